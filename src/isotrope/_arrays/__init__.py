@@ -1,0 +1,34 @@
+"""The few primitives that differ between NumPy, SciPy's sparse arrays and torch.
+
+Everything else is written with what all of them share: `@`, `.T`, slicing and arithmetic.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays.dense import Array, Floats, Library
+from isotrope._arrays.sparse import SparseLibrary
+
+__all__ = ["Array", "Floats", "Library", "is_sparse", "library_of", "output_type"]
+
+_DENSE = Library()
+_SPARSE = SparseLibrary()
+
+
+def is_sparse(values: object) -> bool:
+    """Tell whether `values` is a SciPy sparse matrix or array, without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(values))
+
+
+def library_of(values: Array) -> Library:
+    """Return the primitives that work on `values`."""
+    return _SPARSE if is_sparse(values) else _DENSE
+
+
+def output_type(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """Return float32 for the types that it holds exactly, and float64 for the others."""
+    narrow = stored.itemsize <= (4 if stored.kind == "f" else 2)
+    return np.dtype(np.float32 if narrow else np.float64)

@@ -1,0 +1,70 @@
+"""The primitives for NumPy arrays, which other libraries override."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = Any
+"""A NumPy array, a CSR array or a tensor."""
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+class Library:
+    """Primitives on blocks of rows. Types are always given as NumPy types."""
+
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        """Return the context in which one thread works on a block.
+
+        Overflow and NaN pass quietly in it, because callers check their results.
+        """
+        return np.errstate(all="ignore")
+
+    def to_numpy(self, values: Array) -> NDArray[Any]:
+        """Return the values as a dense array on the host."""
+        return np.asarray(values)
+
+    def from_numpy(self, values: NDArray[Any]) -> Array:
+        """Return a dense array that can be combined with this library's blocks."""
+        return values
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """Return an uninitialised dense array."""
+        return np.empty(shape, dtype)
+
+    def concatenate(self, blocks: Sequence[Array]) -> Array:
+        """Join blocks of rows."""
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+    def row_range(self, values: Array, start: int, stop: int) -> Array:
+        """Return consecutive rows without copying them."""
+        return values[start:stop]
+
+    def cast(self, values: Array, dtype: DTypeLike) -> Array:
+        """Return the values in `dtype`, ready for products. They may be the caller's own."""
+        cast = np.asarray(values, dtype)
+        suits_blas = cast.flags.aligned and cast.itemsize in cast.strides and min(cast.strides) > 0
+        return cast if suits_blas else cast.copy()
+
+    def shifted(self, values: Array, shift: NDArray[Any]) -> Array:
+        """Return values − shift as a new dense array of the shift's type."""
+        return np.subtract(values, shift, dtype=shift.dtype, casting="unsafe")
+
+    def product(self, left: Array, right: Array, out: Array) -> None:
+        """Write left @ right into `out`."""
+        np.matmul(left, right, out=out)
+
+    def triangular_factor(self, values: Array) -> Floats:
+        """Return the R of a QR factorisation of float64 values, on the host."""
+        return np.asarray(np.linalg.qr(values, mode="r"))
+
+    def column_range(self, values: Array) -> tuple[Floats, Floats]:
+        """Return each column's least and greatest value, on the host."""
+        return values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+
+    def all_finite(self, values: Array) -> bool:
+        """Tell whether the values hold no NaN and no infinity."""
+        return bool(np.isfinite(values).all())

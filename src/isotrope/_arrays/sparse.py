@@ -1,0 +1,54 @@
+"""The primitives for blocks in SciPy's CSR format. Results other than blocks are NumPy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from isotrope._arrays.dense import Array, Floats, Library
+
+
+class SparseLibrary(Library):
+    def to_numpy(self, values: Array) -> NDArray[Any]:
+        return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+
+    def concatenate(self, blocks: Sequence[Array]) -> Array:
+        from scipy import sparse
+
+        return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+
+    def row_range(self, values: Array, start: int, stop: int) -> Array:
+        # Slicing copies, and so does the constructor when it is given views.
+        pointers = values.indptr[start : stop + 1]
+        stored = slice(pointers[0], pointers[-1])
+        rows = type(values)((len(pointers) - 1, values.shape[1]), dtype=values.dtype)
+        rows.data, rows.indices = values.data[stored], values.indices[stored]
+        rows.indptr = pointers - pointers[0]
+        return rows
+
+    def cast(self, values: Array, dtype: DTypeLike) -> Array:
+        if values.dtype == dtype:
+            return values
+        cast = self.row_range(values, 0, values.shape[0])
+        cast.data = values.data.astype(dtype)
+        return cast
+
+    def shifted(self, values: Array, shift: NDArray[Any]) -> Array:
+        dense = self.cast(values, shift.dtype).toarray()
+        dense -= shift
+        return dense
+
+    def product(self, left: Array, right: Array, out: Array) -> None:
+        out[...] = left @ right
+
+    def column_range(self, values: Array) -> tuple[Floats, Floats]:
+        stored = values.data.astype(np.float64)
+        has_zero = np.bincount(values.indices, minlength=values.shape[1]) < values.shape[0]
+        low, high = np.where(has_zero, 0.0, np.inf), np.where(has_zero, 0.0, -np.inf)
+        np.minimum.at(low, values.indices, stored)
+        np.maximum.at(high, values.indices, stored)
+        return low, high
+
+    def all_finite(self, values: Array) -> bool:
+        return super().all_finite(values if isinstance(values, np.ndarray) else values.data)

@@ -1,0 +1,1 @@
+"""Sources of rows and writers of results, one file per format."""

@@ -1,0 +1,132 @@
+"""The contract between sources of data and everything that reads them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from isotrope._arrays import Array, library_of
+from isotrope._layout import Layout
+
+T = TypeVar("T")
+Missing = Literal["error", "drop", "mean"]
+
+_BLOCK_VALUES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a source.
+
+    Attributes
+    ----------
+    values : (m, d) NumPy array, CSR array or tensor
+        The features, flattened and as stored. A missing cell is NaN. Readers never write to it,
+        and the source never reuses it, because other threads may still be working on it.
+    start : int
+        The index in the source of the first row.
+    carried : pyarrow.Table or None
+        The m rows of the columns that are not features.
+    weights : (m,) float64 array or None
+    dropped : int
+        How many incomplete rows were left out of this block.
+    """
+
+    values: Array
+    start: int
+    carried: Any = None
+    weights: Array | None = None
+    dropped: int = 0
+
+
+class Rows(ABC):
+    """Samples that can be read in blocks.
+
+    Attributes
+    ----------
+    layout : Layout
+    dtype : numpy.dtype
+        The stored type, which sets the output type and the rounding that the values hold.
+    n_rows : int or None
+        None where only reading everything would tell.
+    repeatable : bool
+        Whether `blocks` can be called again.
+    resident : bool
+        Whether the values are in memory, so that another pass costs no reading.
+    distributed : bool
+        Whether the values lie on other machines, so that `reduce` is the way to reach them.
+    density : float or None
+        The share of stored values where blocks are sparse.
+    carried_names : tuple of str
+        The columns of each block's `carried`.
+    missing : {"error", "drop", "mean"} or None
+        What the reader was asked to do about missing cells. It only reports them, as NaN.
+    """
+
+    layout: Layout
+    dtype: np.dtype[Any]
+    n_rows: int | None = None
+    repeatable: bool = True
+    resident: bool = False
+    distributed: bool = False
+    density: float | None = None
+    carried_names: tuple[str, ...] = ()
+    missing: Missing | None = None
+
+    @abstractmethod
+    def blocks(self, size: int) -> Iterator[Block]:
+        """Yield every row in order, in non-empty blocks of at most `size` rows.
+
+        Blocks should be full where that is cheap: each one has a cost of order d².
+        """
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The number of rows, followed by the shape of one sample."""
+        return (self.n_rows, *self.layout.shape)
+
+    @property
+    def unit_roundoff(self) -> float:
+        """The largest relative error of storing a number in this source; 0 for integers."""
+        return float(np.finfo(self.dtype).eps) / 2 if self.dtype.kind == "f" else 0.0
+
+    @property
+    def block_rows(self) -> int:
+        """A block size that suits a plain scan."""
+        return max(1, _BLOCK_VALUES // max(1, self.layout.size))
+
+    def place(self, row: int, feature: int) -> str:
+        """Say where a cell is, in the words of whoever made the source."""
+        return f"row {row}, {self.layout.describe(feature)}"
+
+    def with_features(self, names: Sequence[str]) -> "Rows":
+        """Return the rows with exactly these columns as features, in this order.
+
+        Sources with named columns override this. The others are matched by position.
+        """
+        return self
+
+    def reduce(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
+        """Summarise each part of the source where it lies, and merge the summaries."""
+        return summarise(self)
+
+    def map(self, compute: Callable[["Rows"], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
+        """Return `compute(part)` for each part, joined in the kind of container the user gave.
+
+        `compute` returns one sample of `layout` and `dtype` for each row.
+        """
+        return compute(self)
+
+    def matrix(self) -> Array:
+        """Return all features as one (n, d) matrix, which may be the source's own memory."""
+        parts = [block.values for block in self.blocks(self.block_rows)]
+        if not parts:
+            return np.empty((0, self.layout.size), self.dtype)
+        return library_of(parts[0]).concatenate(parts)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        matrix = self.matrix()
+        values = library_of(matrix).to_numpy(matrix).reshape(-1, *self.layout.shape)
+        return np.array(values, dtype=dtype, copy=copy)
