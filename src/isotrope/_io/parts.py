@@ -1,0 +1,54 @@
+"""What shards and the blocks of a stream have in common: each must agree with the first."""
+
+from collections.abc import Iterator, Sequence
+
+from isotrope._arrays import is_sparse, library_of
+from isotrope._errors import IsotropeError
+from isotrope._rows import Block, Rows
+
+
+def quoted(names: Sequence[str], limit: int = 8) -> str:
+    """List names for a message."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(f'"{name}"' for name in names[:limit]) + rest
+
+
+def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
+    """Return `part` with the features of `first` in the same order, or say how the two differ."""
+    ours, theirs = _columns(part), _columns(first)
+    if ours != theirs:
+        absent, extra = sorted(theirs - ours), sorted(ours - theirs)
+        differences = [f"lacks {quoted(absent)}"] * bool(absent)
+        differences += [f"adds {quoted(extra)}"] * bool(extra)
+        raise IsotropeError(
+            f"{name} has other columns than {first_name}: it {' and '.join(differences)}.\n"
+            "Give only parts of one data set, with the same columns."
+        )
+    if first.layout.names is not None and part.layout.names != first.layout.names:
+        part = part.with_features(first.layout.names)
+    if part.layout.shape != first.layout.shape:
+        raise IsotropeError(
+            f"{name} has samples of shape {part.layout.shape}, but {first_name} has "
+            f"{first.layout.shape}.\nGive only parts of one data set, with samples of one shape."
+        )
+    return part
+
+
+def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
+    """Yield the blocks of `part`, as sparse or dense as `whole`, with its order of columns."""
+    for block in part.blocks(size):
+        values, carried = block.values, block.carried
+        if whole.density is None and is_sparse(values):
+            values = values.toarray()
+        elif whole.density is not None and not is_sparse(values):
+            from scipy import sparse
+
+            dense = library_of(values).to_numpy(values)
+            values = sparse.csr_array(dense.astype("f4") if dense.dtype == "f2" else dense)
+        if part.carried_names != whole.carried_names:
+            carried = carried.select(whole.carried_names)
+        yield Block(values, block.start, carried)
+
+
+def _columns(rows: Rows) -> set[str]:
+    return {*(rows.layout.names or ()), *rows.carried_names}
