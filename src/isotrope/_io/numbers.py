@@ -1,0 +1,115 @@
+"""Numbers as people write them: 1,234.5 or 1.234,5 or −12 % or ($3) or NA."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+
+_MISSING = (
+    *("", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "missing", "\\n"),
+    *("?", "-", "--", "–", "—", ".", "..", "...", "…"),
+    *("#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!"),
+)
+_ORNAMENT = r"(?:[A-Z]{0,2}\p{Sc}|%)"
+_SPACE = r"[\p{Zs}\t]"
+_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """What each of some cells of text holds: a number, nothing, or else other text.
+
+    `values` is NaN wherever there is no number.
+    """
+
+    values: NDArray[np.float64]
+    text: Mask
+
+    @property
+    def found(self) -> Mask:
+        """Which cells hold a number."""
+        return ~np.isnan(self.values)
+
+
+def parse_numbers(cells: Any, decimal: str | None) -> Numbers:
+    """Read an Arrow array of strings, whose decimal mark is ".", "," or unknown.
+
+    Under an unknown mark, a cell such as 1,234 that has two readings counts as text.
+    """
+    if decimal is None:
+        return _by_either_mark(cells)
+    written, cells = cells, _swap_marks(cells) if decimal == "," else cells
+    if matches(cells[:64], _PLAIN).all():
+        try:
+            return Numbers(_floats(cells), np.zeros(len(cells), bool))
+        except pa.ArrowInvalid:
+            pass
+    # Only the few cells that are not plain pay for the slow reading.
+    plain = matches(cells, _PLAIN)
+    values, text = np.empty(len(cells)), np.zeros(len(cells), bool)
+    values[plain] = _floats(cells.filter(plain))
+    values[~plain] = _formatted(cells.filter(~plain))
+    text[~plain] = np.isnan(values[~plain]) & ~is_missing(written.filter(~plain))
+    return Numbers(values, text)
+
+
+def is_missing(cells: Any) -> Mask:
+    """Which cells are empty, or say that there is no value."""
+    words = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
+    return _mask(pc.is_in(words, pa.array(_MISSING)))
+
+
+def _formatted(cells: Any) -> NDArray[np.float64]:
+    cells = pc.utf8_trim_whitespace(cells)
+    percent = _mask(pc.match_substring(cells, "%"))
+    for pattern, replacement in (
+        ("[−–]", "-"),
+        (rf"^([-+(]?){_SPACE}*{_ORNAMENT}{_SPACE}*|{_SPACE}*{_ORNAMENT}(\)?)$", r"\1\2"),
+        (r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2"),
+        (r"^([-+]?\d*\.\d+)[dD]([-+]\d+)$", r"\1e\2"),
+    ):
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    mark = r"[,'’\p{Zs}]"
+    grouped = rf"^[-+]?[1-9](\d{{0,2}}({mark}\d{{3}})+|\d?(,\d\d)+,\d{{3}})(\.\d*)?$"
+    valid = matches(cells, rf"{_PLAIN}|{grouped}|^(?i:[-+]?inf(inity)?)$")
+    values = np.full(len(cells), np.nan)
+    values[valid] = _floats(pc.replace_substring_regex(cells.filter(valid), mark, ""))
+    values[percent] /= 100
+    return values
+
+
+def _by_either_mark(cells: Any) -> Numbers:
+    point = parse_numbers(cells, ".")
+    if not matches(cells, "[.,]").any():
+        return point
+    comma = parse_numbers(cells, ",")
+    doubtful = point.found & comma.found & (point.values != comma.values)
+    values = np.where(doubtful, np.nan, np.where(point.found, point.values, comma.values))
+    return Numbers(values, doubtful | (point.text & comma.text))
+
+
+def _swap_marks(cells: Any) -> Any:
+    """Exchange points and commas, byte for byte, which is safe in UTF-8."""
+    cells = cells.cast(pa.large_string())
+    validity, offsets, data = cells.buffers()
+    swapped = (data.to_pybytes() if data else b"").translate(bytes.maketrans(b".,", b",."))
+    buffers = [validity, offsets, pa.py_buffer(swapped)]
+    return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
+
+
+def _floats(cells: Any) -> NDArray[np.float64]:
+    return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def matches(cells: Any, pattern: str) -> Mask:
+    """Which cells hold the regular expression."""
+    return _mask(pc.match_substring_regex(cells, pattern))
+
+
+def _mask(flags: Any) -> Mask:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
