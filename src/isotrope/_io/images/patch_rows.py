@@ -1,0 +1,110 @@
+"""Patches of images as samples."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from isotrope._errors import IsotropeError
+from isotrope._io.images.pixels import Pixels
+from isotrope._io.images.sampling import draw_positions
+from isotrope._io.images.stacks import Stack, common_format, describe_size
+from isotrope._layout import Layout
+from isotrope._rows import Block, Rows
+
+Pair: TypeAlias = tuple[int, int]
+Positions: TypeAlias = range | NDArray[np.int64]
+"""Flat indices into a stack's grid of (image, row, column)."""
+
+
+class PatchRows(Rows):
+    """All patches on a grid of `stride`, or `count` of them drawn at random."""
+
+    n_rows: int
+
+    def __init__(
+        self,
+        stacks: Sequence[Stack],
+        size: Pair,
+        *,
+        stride: Pair,
+        count: int | None,
+        gray: bool,
+        seed: int,
+    ) -> None:
+        self._stacks, self._size, self._stride = stacks, size, stride
+        self._count, self._seed = count, seed
+        self._format = common_format(stacks, gray=gray)
+        self._totals = [math.prod(self._grid(stack)) for stack in stacks]
+        self.layout = Layout(self._format.shape(size), kind="patch")
+        self.dtype = self._format.dtype
+        self.n_rows = sum(self._totals) if count is None else count
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        start, filled = 0, 0
+        for stack, positions in self._selections():
+            windows = self._windows(stack, len(positions))
+            while len(positions):
+                if not filled:
+                    shape = (min(size, self.n_rows - start), *self._size, self._format.channels)
+                    block = np.empty(shape, self.dtype)
+                taken = min(len(positions), len(block) - filled)
+                index = np.unravel_index(_as_array(positions[:taken]), windows.shape[:3])
+                block[filled : filled + taken] = self._format.convert(windows[index])
+                positions, filled = positions[taken:], filled + taken
+                if filled == len(block):
+                    yield Block(block.reshape(filled, -1), start)
+                    start, filled = start + filled, 0
+            # Let go of this image before the next one is decoded.
+            del windows
+
+    def place(self, row: int, feature: int) -> str:
+        down, across = divmod(feature // self._format.channels, self._size[1])
+        for stack, positions in self._selections():
+            if row < len(positions):
+                image, y, x = map(int, np.unravel_index(positions[row], self._grid(stack)))
+                return stack.place(image, y * self._stride[0] + down, x * self._stride[1] + across)
+            row -= len(positions)
+        raise IndexError("the row is past the last patch")
+
+    def _grid(self, stack: Stack) -> tuple[int, int, int]:
+        """Return the number of images in a stack, and of rows and columns of patches in each."""
+        down, across = (stack.size[axis] - self._size[axis] for axis in (0, 1))
+        if down < 0 or across < 0:
+            raise IsotropeError(
+                f"A patch {describe_size(self._size)} does not fit in {stack.name}, which is "
+                f"{describe_size(stack.size)}.\nChoose a smaller patch, or leave the image out."
+            )
+        return stack.count, down // self._stride[0] + 1, across // self._stride[1] + 1
+
+    def _selections(self) -> Iterator[tuple[Stack, Positions]]:
+        """Yield each stack that gives any patches, with their positions."""
+        if self._count is None:
+            yield from zip(self._stacks, map(range, self._totals), strict=True)
+            return
+        rng = np.random.default_rng(self._seed)
+        edges = np.cumsum([0, *self._totals])
+        drawn = draw_positions(rng, int(edges[-1]), self._count)
+        shares = np.split(drawn, np.searchsorted(drawn, edges[1:-1]))
+        for stack, first, share in zip(self._stacks, edges[:-1], shares, strict=True):
+            if len(share):
+                share -= first
+                # So that an image's first few patches are a fair sample of it, not its top edge.
+                rng.shuffle(share)
+                yield stack, share
+
+    def _windows(self, stack: Stack, n_patches: int) -> Pixels:
+        """Return a view of every patch, with axes (image, row, column, height, width, channel)."""
+        pixels = stack.load()
+        # Converting a whole image pays only when its patches hold more pixels than it does.
+        if stack.count == 1 and n_patches * math.prod(self._size) > math.prod(stack.size):
+            pixels = self._format.convert(pixels)
+        windows = sliding_window_view(pixels, self._size, axis=(1, 2))
+        return np.moveaxis(windows[:, :: self._stride[0], :: self._stride[1]], 3, -1)
+
+
+def _as_array(positions: Positions) -> NDArray[np.int64]:
+    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions

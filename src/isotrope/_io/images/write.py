@@ -1,0 +1,93 @@
+"""Write one image: its values to compute with, or a picture to look at."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from isotrope._atomic import StrPath, atomic_write
+from isotrope._errors import IsotropeError
+from isotrope._io.images.pixels import Pixels
+
+# Whitened images have long tails. A stretch between their extremes would look flat grey.
+_STRETCH_PERCENTILES = (0.5, 99.5)
+_CLASSIC_TIFF_BYTES = 4_000_000_000
+
+
+def write_image(path: StrPath, pixels: ArrayLike) -> None:
+    """Write an image in the format that its suffix names.
+
+    Parameters
+    ----------
+    path : path
+        `.npy` holds the array as it is, and `.tif` or `.tiff` holds it as float32. `.png` is for
+        viewing: percentiles 0.5 and 99.5 of all channels together become black and white.
+    pixels : (H, W) or (H, W, 3) array
+        `.npy` takes any number of channels.
+    """
+    image = np.asarray(pixels)
+    suffix = Path(path).suffix.lower()
+    if suffix not in _WRITERS:
+        raise IsotropeError(
+            f"Cannot write an image as {path}.\n"
+            "End the name with .npy or .tif for the values, or .png for a picture to view."
+        )
+    if suffix != ".npy":
+        image = _grey_or_colour(image, path)
+    if suffix == ".png" and not np.isfinite(image).all():
+        raise IsotropeError(f"Cannot show NaN or infinity in {path}. Write .npy or .tif instead.")
+    with atomic_write(path) as file:
+        _WRITERS[suffix](file, image)
+
+
+def _grey_or_colour(image: Pixels, path: StrPath) -> Pixels:
+    is_image = image.ndim >= 2 and image.shape[2:] in ((), (1,), (3,)) and image.size > 0
+    if not is_image or image.dtype.kind not in "buif":
+        raise IsotropeError(
+            f"Cannot write {image.dtype} values of shape {image.shape} to {path}.\n"
+            "Give real numbers of shape (H, W) or (H, W, 3), or write a .npy file."
+        )
+    return image[..., 0] if image.shape[2:] == (1,) else image
+
+
+def _write_npy(file: BinaryIO, image: Pixels) -> None:
+    np.save(file, image, allow_pickle=False)
+
+
+def _write_tiff(file: BinaryIO, image: Pixels) -> None:
+    from imagecodecs import tiff_encode
+
+    values = np.ascontiguousarray(image, np.float32)
+    photometric = "minisblack" if image.ndim == 2 else "rgb"
+    is_big = values.nbytes > _CLASSIC_TIFF_BYTES
+    file.write(tiff_encode(values, photometric=photometric, planarconfig="contig", bigtiff=is_big))
+
+
+def _write_png(file: BinaryIO, image: Pixels) -> None:
+    from PIL import Image
+
+    Image.fromarray(_stretched(image)).save(file, "PNG")
+
+
+def _stretched(image: Pixels) -> Pixels:
+    values: Pixels = image.astype(np.result_type(image.dtype, np.float32))
+    black, white = np.percentile(values, _STRETCH_PERCENTILES)
+    if black == white:
+        black, white = values.min(), values.max()
+    if black == white:
+        return np.full(image.shape, 128, np.uint8)
+    np.clip(values, black, white, out=values)
+    values -= black
+    values *= 255 / (white - black)
+    return values.round().astype(np.uint8)
+
+
+_WRITERS: dict[str, Callable[[BinaryIO, Pixels], None]] = {
+    ".npy": _write_npy,
+    ".tif": _write_tiff,
+    ".tiff": _write_tiff,
+    ".png": _write_png,
+}
+WRITTEN_SUFFIXES = frozenset(_WRITERS)
