@@ -33,7 +33,6 @@ def _join(pieces: Sequence[Block], start: int) -> Block:
     values = library_of(pieces[0].values).concatenate([piece.values for piece in pieces])
     if pieces[0].carried is None:
         return Block(values, start)
-    import pyarrow as pa
+    from isotrope._io.columns import join_tables
 
-    tables = [piece.carried for piece in pieces]
-    return Block(values, start, pa.concat_tables(tables, promote_options="permissive"))
+    return Block(values, start, join_tables([piece.carried for piece in pieces]))

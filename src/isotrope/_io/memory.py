@@ -33,11 +33,13 @@ class ArrayRows(Rows):
     Another array library subclasses this, and overrides `_adopt` and `_convert`.
     """
 
+    _chunk_rows = 1
+    _map: mmap.mmap | None = None
+    _sample_shape: tuple[int, ...] = ()
+
     def __init__(self, data: Any) -> None:
-        self._chunk_rows = 1
-        self._map: mmap.mmap | None = None
         self._adopt(data)
-        shape = tuple(self._values.shape)
+        shape = (*self._values.shape[:1], *(self._sample_shape or self._values.shape[1:]))
         self.layout = layout_of(shape)
         self.n_rows = self._length = shape[0]
 
@@ -63,6 +65,7 @@ class ArrayRows(Rows):
         self._values = store
         sample = as_array(store[:1])
         self.dtype = real_type(sample.dtype)
+        self._sample_shape = sample.shape[1:]  # A column of vectors calls itself 1-D.
         if is_sparse(sample):
             self.density = sample.nnz / sample.shape[1]
         chunks = getattr(store, "chunks", None)

@@ -1,16 +1,11 @@
 """What shards and the blocks of a stream have in common: each must agree with the first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from isotrope._arrays import is_sparse, library_of
 from isotrope._errors import IsotropeError
+from isotrope._io.roles import quoted
 from isotrope._rows import Block, Rows
-
-
-def quoted(names: Sequence[str], limit: int = 8) -> str:
-    """List names for a message."""
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(f'"{name}"' for name in names[:limit]) + rest
 
 
 def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:

@@ -1,13 +1,17 @@
 """Recognise whatever a user passes as data."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from isotrope._arrays import is_sparse
 from isotrope._errors import IsotropeError
+from isotrope._io.frames import frame_rows, is_frame
 from isotrope._io.memory import ArrayRows
+from isotrope._io.read import read
 from isotrope._io.stream import StreamRows
 from isotrope._rows import Rows
 
@@ -18,16 +22,31 @@ def as_rows(data: object) -> Rows:
         return ArrayRows(data)
     if isinstance(data, Rows):
         return data
+    if isinstance(data, str | os.PathLike):
+        return read(data)
+    if (rows := frame_rows(data)) is not None:
+        return rows
+    if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
+        return read(data)
     if isinstance(data, list | tuple) and _holds_blocks(data):
         return StreamRows(data, as_rows)
     if isinstance(data, list | tuple | range) or _is_array_like(data):
         return ArrayRows(data)
     if isinstance(data, Iterable) and not isinstance(data, Mapping | Set | bytes):
-        return StreamRows(data, as_rows)
+        return _from_iterable(data)
     raise IsotropeError(
         f"Cannot read rows from a value of type {type(data).__name__}.\n"
         "Give an array, a sparse matrix, a data frame, paths or an iterator of blocks of rows."
     )
+
+
+def _from_iterable(items: Iterable[Any]) -> Rows:
+    if not isinstance(items, Iterator):
+        return StreamRows(items, as_rows)
+    head = list(islice(items, 1))
+    if head and isinstance(head[0], str | os.PathLike):
+        return read([*head, *items])
+    return StreamRows(chain(head, items), as_rows)
 
 
 def _is_array_like(data: object) -> bool:
@@ -36,7 +55,7 @@ def _is_array_like(data: object) -> bool:
 
 def _holds_blocks(items: Sequence[Any]) -> bool:
     """Tell a list of blocks from a list of samples, which NumPy can stack."""
-    if items and (is_sparse(items[0]) or isinstance(items[0], Rows)):
+    if items and (is_sparse(items[0]) or isinstance(items[0], Rows) or is_frame(items[0])):
         return True
     if not items or len(getattr(items[0], "shape", ())) < 2:
         return False

@@ -80,6 +80,8 @@ class StreamRows(Rows):
     def _open(self, block: Any) -> Rows | None:
         if np.isscalar(block) and not isinstance(block, str):
             raise IsotropeError("A single value is not a block. Yield arrays of rows.")
+        if isinstance(block, tuple) and block and len(getattr(block[0], "shape", ())) > 1:
+            raise IsotropeError("A tuple of arrays is not a block. Yield the features alone.")
         if getattr(block, "shape", (None,))[:1] == (0,):
             return None
         part = self._as_rows(block)

@@ -1,0 +1,82 @@
+"""The file formats, their suffixes, and the reading options that each takes."""
+
+from dataclasses import dataclass, fields, replace
+from importlib import import_module
+from pathlib import Path
+
+from isotrope._errors import IsotropeError
+from isotrope._io import images
+from isotrope._io.options import ReadOptions
+from isotrope._rows import Rows
+
+_TABLE = ("columns", "keep", "transpose")
+_SHEET = (*_TABLE, "skip", "header", "decimal")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. `module` is imported only when such a file is read."""
+
+    title: str
+    module: str
+    suffixes: tuple[str, ...]
+    options: tuple[str, ...]
+
+    def check(self, options: ReadOptions, path: Path) -> None:
+        """Refuse an option that would have no effect."""
+        for field in fields(options):
+            if field.name not in self.options and getattr(options, field.name) != field.default:
+                usable = ", ".join(f"--{name}" for name in self.options) or "no reading options"
+                raise IsotropeError(
+                    f"--{field.name} does not apply to {path}. Leave it out.\n"
+                    f"{self.title} files take {usable}."
+                )
+
+    def open(self, path: Path, options: ReadOptions) -> Rows:
+        """Open one file."""
+        reader = import_module(f"isotrope._io.{self.module}")
+        turned = options.transpose and "columns" in self.options
+        rows: Rows = reader.open_rows(
+            path, replace(options, transpose=False) if turned else options
+        )
+        if not turned:
+            return rows
+        from isotrope._io.transposed import TransposedRows
+
+        return TransposedRows(rows, str(path))
+
+
+TEXT = Format(
+    "Text",
+    "text",
+    ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc"),
+    (*_SHEET, "encoding", "delimiter"),
+)
+IMAGES = Format("Image", "images", tuple(sorted(images.SUFFIXES)), ())
+_FORMATS = (
+    TEXT,
+    IMAGES,
+    Format("Parquet", "parquet", (".parquet", ".pq", ".parq"), _TABLE),
+    Format("Excel", "excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")),
+    Format(".npy", "npy", (".npy",), ("transpose",)),
+    Format(".npz", "npz", (".npz",), ("transpose", "key")),
+    Format("MATLAB", "matlab", (".mat",), ("transpose", "key")),
+    Format("HDF5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), ("transpose", "key")),
+)
+_BY_SUFFIX = {suffix: kind for kind in _FORMATS for suffix in kind.suffixes}
+
+
+def format_of(path: Path, options: ReadOptions) -> Format:
+    """Return the format that the suffix names. With a delimiter, any other suffix means text."""
+    name = path.name.lower()
+    kind = _BY_SUFFIX.get(Path(name.removesuffix(".gz")).suffix)
+    if kind is None and options.delimiter is None:
+        raise IsotropeError(
+            f"{path} has no suffix that isotrope reads: .parquet, .csv, .tsv, .txt, .xlsx, .npy, "
+            ".npz, .mat, .h5 or an image's.\nIf it is a table in text, give --delimiter. If it is "
+            "no data, name the data files alone, as in shards/*.parquet."
+        )
+    # Spark writes part-0.gz.parquet, and some tools part-0.parquet.gz, for inner compression.
+    if name.endswith(".gz") and kind not in (None, TEXT) and not name.endswith(".parquet.gz"):
+        raise IsotropeError(f"{path} is gzipped, which only text files can be. Unpack it first.")
+    return kind or TEXT

@@ -1,0 +1,108 @@
+"""Open files as rows."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import get_args
+
+from isotrope._atomic import StrPath
+from isotrope._errors import IsotropeError
+from isotrope._io import images
+from isotrope._io.files import list_files
+from isotrope._io.formats import IMAGES, format_of
+from isotrope._io.options import ReadOptions
+from isotrope._io.shards import ShardRows
+from isotrope._rows import Missing, Rows
+
+__all__ = ["list_files", "read"]
+
+
+def read(
+    paths: StrPath | Iterable[StrPath],
+    *,
+    columns: Sequence[str] | None = None,
+    keep: Sequence[str] = (),
+    missing: Missing | None = None,
+    transpose: bool = False,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    skip: int | None = None,
+    header: bool | None = None,
+    sheet: str | int | None = None,
+    key: str | None = None,
+) -> Rows:
+    """Open files, to be read block by block wherever data is expected.
+
+    Parameters
+    ----------
+    paths : path or sequence of paths
+        Files, folders or patterns, all of one format and with the same columns. A folder is read
+        in sorted order, and "-" is a table in text on standard input.
+    columns : sequence of str, optional
+        The features, or the one column of vectors. By default a table's features are its vectors
+        if it has any, and else its numeric columns other than ids. The rest is carried along.
+    keep : sequence of str
+        Numeric columns to carry to the output instead of using them as features.
+    missing : {"error", "drop", "mean"}, optional
+        Refuse missing cells, fit on complete rows only, or fill in the fitted means.
+    transpose : bool
+        Samples are the columns of a table, or lie along the last axis of an array. `columns` and
+        `keep` still name the file's columns.
+    encoding, delimiter, decimal : str, optional
+        How text is written, where that cannot be detected.
+    skip : int, optional
+        The number of lines above the header.
+    header : bool, optional
+        Whether the first line names the columns.
+    sheet : str or int, optional
+        The sheet of a workbook.
+    key : str, optional
+        The array in a .npz, MATLAB or HDF5 file that holds several matrices.
+
+    Returns
+    -------
+    Rows
+        `numpy.asarray` loads their features.
+
+    Raises
+    ------
+    IsotropeError
+        If a file cannot be read, the files disagree, or an option does not apply to their format.
+    """
+    if missing is not None and missing not in get_args(Missing):
+        raise IsotropeError(f'missing must be "error", "drop" or "mean", not {missing!r}.')
+    options = ReadOptions(
+        columns=None if columns is None else _names(columns),
+        keep=_names(keep),
+        transpose=transpose,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        skip=skip,
+        header=header,
+        sheet=sheet,
+        key=key,
+    )
+    rows = _open(list_files(paths), options)
+    rows.missing = missing
+    return rows
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names))
+
+
+def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
+    kind = format_of(files[0], options)
+    for file in files[1:]:
+        if format_of(file, options) is not kind:
+            raise IsotropeError(
+                f"{files[0]} and {file} are in different formats.\n"
+                f"Name files of one format, as in {files[0].parent / '*'}{files[0].suffix}."
+            )
+    kind.check(options, files[0])
+    if kind is IMAGES:
+        return images.open_images(files)
+    if len(files) == 1:
+        return kind.open(files[0], options)
+    return ShardRows((file, kind.open(file, options)) for file in files)

@@ -1,0 +1,91 @@
+"""Several files of one data set, read one after another."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import library_of
+from isotrope._io.coalesce import coalesce
+from isotrope._io.parts import blocks_like, conform
+from isotrope._rows import Block, Rows
+
+
+class ShardRows(Rows):
+    """The rows of several files. Only the one being read is open.
+
+    Attributes
+    ----------
+    parts : tuple of Rows
+        One for each file that has rows, all with the same features in the same order.
+    paths : tuple of Path
+        Their files.
+    """
+
+    def __init__(self, shards: Iterable[tuple[Path, Rows]]) -> None:
+        # Copying sheds any array that a reader had to load whole.
+        opened = [(path, copy.copy(rows)) for path, rows in shards]
+        # Jobs leave empty shards, whose columns may have no types yet.
+        filled = [(path, rows) for path, rows in opened if rows.n_rows != 0] or opened[:1]
+        self.paths = tuple(path for path, _ in filled)
+        self._adopt([rows for _, rows in filled])
+
+    def _adopt(self, parts: Sequence[Rows]) -> None:
+        first, names = parts[0], [str(path) for path in self.paths]
+        self.parts = tuple(
+            conform(part, name, first, names[0]) for part, name in zip(parts, names, strict=True)
+        )
+        self.layout, self.carried_names = first.layout, first.carried_names
+        self.vector_name = getattr(first, "vector_name", None)
+        self.dtype = np.result_type(*{part.dtype for part in self.parts})
+        self.repeatable = all(part.repeatable for part in parts)
+        self._counts = [part.n_rows for part in parts]
+        known = [count for count in self._counts if count is not None]
+        self.n_rows = sum(known) if len(known) == len(parts) else None
+        if self.n_rows and all(part.density is not None for part in parts):
+            self.density = float(np.average([part.density or 0 for part in parts], weights=known))
+
+    @property
+    def unit_roundoff(self) -> float:
+        return max(part.unit_roundoff for part in self.parts)
+
+    def with_features(self, names: Sequence[str]) -> Rows:
+        rows = copy.copy(self)
+        rows._adopt([part.with_features(names) for part in self.parts])
+        return rows
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return coalesce(self._pieces(size), size)
+
+    def place(self, row: int, feature: int) -> str:
+        for part, count in zip(self.parts[:-1], self._counts, strict=False):
+            # A file whose length is still unknown is the one being read.
+            if count is None or row < count:
+                return part.place(row, feature)
+            row -= count
+        return self.parts[-1].place(row, feature)
+
+    def _pieces(self, size: int) -> Iterator[Block]:
+        schema = self._carried_schema()
+        for index, part in enumerate(self.parts):
+            count = 0
+            for block in blocks_like(self, part, size):
+                values = block.values
+                if values.dtype != self.dtype:
+                    # An integer type would not hold the NaN of a missing cell.
+                    wide = np.promote_types(values.dtype, self.dtype)
+                    values = library_of(values).cast(values, wide)
+                count += values.shape[0]
+                yield Block(values, 0, block.carried.cast(schema) if schema else block.carried)
+            self._counts[index] = count
+
+    def _carried_schema(self) -> Any:
+        """Return types for the carried columns that suit every file, where files have types."""
+        schemas = [getattr(part, "carried_schema", None) for part in self.parts]
+        if not all(schemas):
+            return None
+        from isotrope._io.columns import common_schema
+
+        return common_schema(schemas)
