@@ -93,6 +93,20 @@ def test_one_large_row_group_is_read_in_bounded_memory(tmp_path, rng):
     assert max(held) < values.nbytes / 4
 
 
+def test_a_large_row_group_of_many_columns_is_read_in_bounded_memory(tmp_path, rng):
+    values = rng.random((300, 60_000))
+    labels = pa.array(np.arange(60_000) % 3).cast(pa.string()).dictionary_encode()
+    columns = {f"c{at}": column for at, column in enumerate(values)}
+    pq.write_table(pa.table({**columns, "id": labels}), tmp_path / "x.parquet")
+    before, stop = pa.total_allocated_bytes(), 0
+    for block in read(tmp_path / "x.parquet").blocks(7000):
+        start, stop = stop, stop + len(block.values)
+        assert np.array_equal(block.values, values.T[start:stop])
+        assert block.carried["id"].to_pylist() == labels[start:stop].to_pylist()
+        assert pa.total_allocated_bytes() - before < values.nbytes / 2
+    assert stop == 60_000
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from isotrope._arrays import Array
-from isotrope._io.columns import names_beside, result_table
 from isotrope._io.options import ReadOptions
+from isotrope._io.results import names_beside, result_table
 from isotrope._io.typed import Table, TypedRows, open_table
 from isotrope._layout import Layout
 from isotrope._rows import Rows

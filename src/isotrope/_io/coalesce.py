@@ -33,6 +33,6 @@ def _join(pieces: Sequence[Block], start: int) -> Block:
     values = library_of(pieces[0].values).concatenate([piece.values for piece in pieces])
     if pieces[0].carried is None:
         return Block(values, start)
-    from isotrope._io.columns import join_tables
+    from isotrope._io.results import join_tables
 
     return Block(values, start, join_tables([piece.carried for piece in pieces]))

@@ -1,5 +1,6 @@
 """pandas frames. Columns of plain numbers are sliced in place, and the others go through Arrow."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -9,15 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from isotrope._arrays import Array
-from isotrope._io.columns import names_beside, output_names
 from isotrope._io.memory import ArrayRows
 from isotrope._io.numeric import real_type
 from isotrope._io.options import ReadOptions
+from isotrope._io.results import names_beside, output_names, to_arrow
 from isotrope._io.typed import ScalarRows, Table, TypedRows, open_table
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
-
-_SAMPLE_ROWS = 5000
 
 
 def pandas_rows(data: Any) -> Rows:
@@ -42,25 +41,39 @@ class _Frame(Table):
     def __init__(self, frame: Any) -> None:
         self.frame, self.n_rows = frame, len(frame)
         names, dtypes = [str(label) for label in frame.columns], frame.dtypes.tolist()
-        plain = {dtype: _plain_type(dtype, names[dtypes.index(dtype)]) for dtype in set(dtypes)}
-        self.converted = {
-            at: _to_arrow(frame.iloc[:, at]) for at, dtype in enumerate(dtypes) if not plain[dtype]
+        owners = dict(zip(dtypes, names, strict=True))
+        plain = {dtype: _plain_type(dtype, name) for dtype, name in owners.items()}
+        self._plain = {
+            at: plain[dtype] for at, dtype in enumerate(dtypes) if plain[dtype] is not None
         }
-        kinds = [plain[dtype] or self.converted[at].type for at, dtype in enumerate(dtypes)]
+        self.converted = {
+            at: _converted(frame.iloc[:, at]) for at in range(len(names)) if at not in self._plain
+        }
+        kinds = [
+            pa.from_numpy_dtype(self._plain[at]) if at in self._plain else self.converted[at].type
+            for at in range(len(names))
+        ]
         self.schema = pa.schema(zip(names, kinds, strict=True))
 
     def columns(self, positions: Sequence[int], start: int, size: int) -> list[Any]:
         """Return a range of rows of some columns, as Arrow arrays."""
-        return [
-            self.converted[at].slice(start, size)
-            if at in self.converted
-            else pa.array(self._numbers(at, start, size))
-            for at in positions
-        ]
+        arrays, by_type = {}, defaultdict(list)
+        for at in positions:
+            if at in self.converted:
+                arrays[at] = self.converted[at].slice(start, size)
+            else:
+                by_type[self._plain[at]].append(at)
+        for dtype, group in by_type.items():
+            values = self.numbers(slice(start, start + size), group, dtype)
+            arrays.update(zip(group, map(to_arrow, np.ascontiguousarray(values.T)), strict=True))
+        return [arrays[at] for at in positions]
 
-    def _numbers(self, at: int, start: int, size: int) -> Array:
-        values = self.frame.iloc[:, at].iloc[start : start + size].to_numpy()
-        return values.astype(real_type(values.dtype), copy=False)
+    def numbers(self, rows: slice, positions: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        """Return a range of rows of plain columns, as a view where pandas has them in one piece."""
+        run = range(positions[0], positions[0] + len(positions))
+        columns = slice(run.start, run.stop) if list(positions) == list(run) else list(positions)
+        # In one step, pandas would copy the chosen columns whole before it cut out the rows.
+        return self.frame.iloc[rows].iloc[:, columns].to_numpy(dtype)
 
     def batches(self, size: int) -> Iterator[Any]:
         for start in range(0, self.n_rows, size):
@@ -128,22 +141,15 @@ class _FrameRows(ScalarRows):
         return self.table.converted.keys().isdisjoint(self._roles.features)
 
     def _features(self, rows: slice) -> Array:
-        features = self._roles.features
-        run = range(features[0], features[0] + len(features))
-        columns = slice(run.start, run.stop) if features == tuple(run) else list(features)
-        # In one step, pandas would copy the chosen columns whole before it cut out the rows.
-        return self.table.frame.iloc[rows].iloc[:, columns].to_numpy(self.dtype)
-
-    def _sample(self, columns: list[int]) -> list[Any]:
-        return self.table.columns(columns, 0, _SAMPLE_ROWS)
+        return self.table.numbers(rows, self._roles.features, self.dtype)
 
 
 def _plain_type(dtype: Any, name: str) -> Any:
-    """Return the Arrow type of a NumPy type of number, and None for any other type."""
+    """Return the native NumPy type of a column of plain numbers, and None for any other."""
     stored = dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
     if not isinstance(stored, np.dtype) or stored.kind not in "biufc":
         return None
-    return pa.from_numpy_dtype(real_type(stored, f'The frame\'s column "{name}"'))
+    return real_type(stored, f'The frame\'s column "{name}"')
 
 
 def _holds_vectors(column: Any) -> bool:
@@ -152,7 +158,7 @@ def _holds_vectors(column: Any) -> bool:
     return isinstance(next(iter(column.dropna().iloc[:1]), None), np.ndarray | list | tuple)
 
 
-def _to_arrow(column: Any) -> Any:
+def _converted(column: Any) -> Any:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

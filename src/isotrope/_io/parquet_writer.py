@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from isotrope._errors import IsotropeError
-from isotrope._io.columns import join_tables
+from isotrope._io.results import join_tables
 
 _GROUP_BYTES = 1 << 25
 _WRITE_BATCH = 1 << 16

@@ -38,7 +38,6 @@ class ShardRows(Rows):
             conform(part, name, first, names[0]) for part, name in zip(parts, names, strict=True)
         )
         self.layout, self.carried_names = first.layout, first.carried_names
-        self.vector_name = getattr(first, "vector_name", None)
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
         self._counts = [part.n_rows for part in parts]
@@ -50,6 +49,10 @@ class ShardRows(Rows):
     @property
     def unit_roundoff(self) -> float:
         return max(part.unit_roundoff for part in self.parts)
+
+    @property
+    def is_table(self) -> bool:
+        return self.parts[0].is_table
 
     def with_features(self, names: Sequence[str]) -> Rows:
         rows = copy.copy(self)
@@ -86,6 +89,6 @@ class ShardRows(Rows):
         schemas = [getattr(part, "carried_schema", None) for part in self.parts]
         if not all(schemas):
             return None
-        from isotrope._io.columns import common_schema
+        from isotrope._io.results import common_schema
 
         return common_schema(schemas)

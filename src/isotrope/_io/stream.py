@@ -45,6 +45,13 @@ class StreamRows(Rows):
     def unit_roundoff(self) -> float:
         return self._roundoff
 
+    @property
+    def is_table(self) -> bool:
+        return self._first.is_table
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return self._first.allocate(shape, dtype)
+
     def with_features(self, names: Sequence[str]) -> Rows:
         # A stream has one position, so there can be no second view of it.
         self._describe(self._first.with_features(names))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from isotrope._arrays import Array
 from isotrope._errors import IsotropeError
-from isotrope._io.columns import join_tables
+from isotrope._io.results import join_tables
 from isotrope._io.roles import match_roles, unique_names
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows

@@ -57,6 +57,10 @@ class TypedRows(Rows):
         self.names = unique_names(table.schema.names)
 
     @property
+    def is_table(self) -> bool:
+        return True
+
+    @property
     def carried_positions(self) -> list[int]:
         """Where the carried columns stand in the table."""
         return find_columns(self.names, self.carried_names, self.table.name)

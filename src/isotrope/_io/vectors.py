@@ -56,12 +56,11 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
     cells = getattr(cells, "storage", cells)
     for length in lengths:
         # Flattening skips null cells and ignores lengths, which would misalign the rows.
-        found = cells.value_lengths().fill_null(-1).to_numpy()
+        found = cells.value_lengths().to_numpy(zero_copy_only=False)
         if (found != length).any():
             at = int(np.argmax(found != length))
-            cause = (
-                "is null" if found[at] < 0 else f"has {found[at]} values, not {length} as in row 0"
-            )
+            wrong = f"has {found[at]:.0f} values, not {length} as in row 0"
+            cause = "is null" if np.isnan(found[at]) else wrong
             row = start + at // (len(cells) // count)
             raise IsotropeError(f"{locate(row)}: the vector {cause}.\n{_REMEDY}")
         cells = cells.flatten()

@@ -80,7 +80,7 @@ def _writer(
             yield lambda values, _: append(values)
             return
         from isotrope._io import parquet_writer
-        from isotrope._io.columns import result_table
+        from isotrope._io.results import result_table
 
         vector = None
         if suffix.endswith(".gz"):
