@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import io, sparse
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._io.read import read
 
 X = np.arange(60, dtype=np.float32).reshape(12, 5)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._io.frames import sample_rows
 from isotrope._io.sources import as_rows
 from isotrope._layout import Layout
@@ -101,6 +101,11 @@ def test_a_mostly_numeric_column_is_not_taken_for_text():
     frame = pd.DataFrame({"a": [*range(20), "1o"], "b": 1.0})
     with pytest.raises(IsotropeError, match='row 20, column "a": "1o"'):
         as_rows(frame).matrix()
+
+
+def test_polars_ids_of_128_bits_are_carried():
+    frame = pl.DataFrame({"id": pl.Series([2**100], dtype=pl.Int128), "a": [1.0]})
+    assert doubled(as_rows(frame)).to_dicts() == [{"id": 2**100, "x1": 2}]
 
 
 def test_a_complex_column_is_refused():

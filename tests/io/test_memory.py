@@ -2,6 +2,7 @@ from decimal import Decimal
 
 import h5py
 import numpy as np
+import pandas as pd
 import polars as pl
 import psutil
 import pytest
@@ -9,7 +10,7 @@ import zarr
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._io.sources import as_rows
 
 X = np.arange(70.0).reshape(10, 7)
@@ -51,11 +52,13 @@ def test_a_vector_is_samples_without_axes():
 def test_masked_cells_are_missing():
     masked = np.ma.masked_equal(X.astype(np.int16), 30)
     assert_array_equal(scan(masked), np.where(X == 30, np.nan, X))
+    assert_array_equal(scan(list(masked)), np.where(X == 30, np.nan, X))
     assert masked.data[4, 2] == 30
 
 
 def test_python_numbers_are_read_and_none_is_missing():
     assert_array_equal(scan([[1, Decimal("2.5")], [None, True]]), [[1, 2.5], [np.nan, 1]])
+    assert_array_equal(scan([[1, pd.NA]]), [[1, np.nan]])
 
 
 def test_equal_arrays_in_a_list_or_an_object_array_are_samples():
@@ -78,6 +81,7 @@ def test_equal_arrays_in_a_list_or_an_object_array_are_samples():
         (np.float64(3), "single value"),
         ([[1, 2], [3, 4], [5]], "Row 2 has 1 values"),
         ({"a": [1, 2]}, "type dict"),
+        ([[10**400]], "too large"),
         (None, "NoneType"),
     ],
 )

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._io.read import read
 
 X = np.arange(40.0).reshape(10, 4)
@@ -97,7 +97,8 @@ def test_a_large_row_group_of_many_columns_is_read_in_bounded_memory(tmp_path, r
     values = rng.random((300, 60_000))
     labels = pa.array(np.arange(60_000) % 3).cast(pa.string()).dictionary_encode()
     columns = {f"c{at}": column for at, column in enumerate(values)}
-    pq.write_table(pa.table({**columns, "id": labels}), tmp_path / "x.parquet")
+    table = pa.table({**columns, "id": labels})
+    pq.write_table(table, tmp_path / "x.parquet", use_dictionary=["id"], compression="none")
     before, stop = pa.total_allocated_bytes(), 0
     for block in read(tmp_path / "x.parquet").blocks(7000):
         start, stop = stop, stop + len(block.values)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._io.read import list_files, read
 from isotrope._io.sources import as_rows
 

@@ -1,12 +1,13 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._io.sources import as_rows
 
 X = np.arange(120.0).reshape(40, 3)
@@ -37,6 +38,16 @@ def test_a_generator_may_reuse_its_buffer(size):
 
     blocks = list(as_rows(refill()).blocks(size))
     assert_array_equal(np.concatenate([block.values for block in blocks]), X)
+
+
+def test_a_generator_may_reuse_the_buffer_of_a_carried_column():
+    def refill():
+        ids = np.empty(1, int)
+        for ids[0] in range(3):
+            yield pa.table({"id": ids, "name": pa.array(["x"], pa.string_view()), "a": [1.0]})
+
+    (block,) = as_rows(refill()).blocks(5)
+    assert block.carried["id"].to_pylist() == [0, 1, 2]
 
 
 def test_single_vectors_are_rows():

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._io.read import read
 from isotrope._io.sources import as_rows
 from isotrope._io.write import refuse_overwrite, write_rows

@@ -46,7 +46,9 @@ class _PolarsTable(_ArrowTable):
         self._polars = sys.modules["polars"]
         self._lazy = isinstance(frame, self._polars.LazyFrame)
         self._frame = frame.collect() if self._lazy else frame
-        super().__init__(self._frame.to_arrow())
+        # Arrow has no 128-bit integers. As text they stay exact, and are still read as numbers.
+        huge = [name for name, kind in self._frame.schema.items() if str(kind).endswith("Int128")]
+        super().__init__(self._frame.cast(dict.fromkeys(huge, self._polars.String)).to_arrow())
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         outputs = self._polars.DataFrame(result_table(values, None, layout, rows.vector_name))

@@ -1,5 +1,6 @@
 """Turn what users hold into NumPy or CSR arrays of real numbers, or say why that is impossible."""
 
+import sys
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -36,7 +37,12 @@ def as_array(data: Any) -> Array:
         stored = as_array(data.filled(0))
         return np.where(data.mask, np.nan, stored.astype(output_type(real_type(stored.dtype))))
     try:
+        # NumPy would drop the masks of the arrays in a list.
+        if isinstance(data, list | tuple) and np.ma.MaskedArray in set(map(type, data)):
+            return as_array(np.ma.stack(data))
         values = np.asarray(data)
+    except IsotropeError:
+        raise
     except ValueError as error:
         raise IsotropeError(_ragged(data)) from error
     return _from_objects(values) if values.dtype.kind == "O" and values.ndim else values
@@ -59,14 +65,21 @@ def canonical_csr(matrix: Any) -> Array:
 def _from_objects(values: Array) -> Array:
     if values.size and isinstance(values.flat[0], np.ndarray | list | tuple):
         return as_array(values.tolist())
-    strangers = {kind for kind in set(map(type, values.flat)) if not issubclass(kind, _NUMBERS)}
+    kinds = set(map(type, values.flat))
+    blank = getattr(sys.modules.get("pandas"), "NA", None)
+    if blank is not None and type(blank) in kinds:
+        return _from_objects(np.frompyfunc(lambda x: None if x is blank else x, 1, 1)(values))
+    strangers = {kind for kind in kinds if not issubclass(kind, _NUMBERS)}
     if strangers:
         index, cell = next(item for item in np.ndenumerate(values) if type(item[1]) in strangers)
         raise IsotropeError(
             f"The data holds {cell!r:.60} at index {list(index)}, which is not a real number.\n"
             "Correct the cell, or use None or NaN where it is missing."
         )
-    return values.astype(np.float64)
+    try:
+        return values.astype(np.float64)
+    except OverflowError as error:
+        raise IsotropeError("The data holds a number too large for float64. Rescale it.") from error
 
 
 def _ragged(samples: Any) -> str:

@@ -61,6 +61,11 @@ def join_tables(tables: Sequence[Any]) -> Any:
     return pa.concat_tables(tables)
 
 
+def copy_table(table: Any) -> Any:
+    """Return a table that does not share its cells with `table`."""
+    return pa.table([pa.concat_arrays(column.chunks) for column in table.columns], table.schema)
+
+
 def _common_type(kinds: set[Any]) -> Any:
     if len(kinds) > 1:
         kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}

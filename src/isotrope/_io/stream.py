@@ -120,7 +120,9 @@ class StreamRows(Rows):
             return block
         carried = block.carried
         if carried is not None:
-            carried = carried.take(np.arange(carried.num_rows))
+            from isotrope._io.results import copy_table
+
+            carried = copy_table(carried)
         return Block(_copy(block.values), block.start, carried)
 
 
