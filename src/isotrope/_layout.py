@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Kind = Literal["array", "image", "patch"]
 
@@ -26,3 +26,9 @@ class Layout:
     def describe(self, feature: int) -> str:
         """Name a feature for a message."""
         return f'column "{self.names[feature]}"' if self.names else f"column {feature}"
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Layout":
+        """Rebuild a layout from the JSON form of its fields."""
+        names = fields["names"]
+        return cls(tuple(fields["shape"]), None if names is None else tuple(names), fields["kind"])

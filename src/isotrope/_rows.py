@@ -3,15 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from isotrope._arrays import Array, library_of
 from isotrope._layout import Layout
+from isotrope._options import Missing as Missing
 
 T = TypeVar("T")
-Missing = Literal["error", "drop", "mean"]
 
 _BLOCK_VALUES = 1 << 21
 
@@ -93,6 +93,11 @@ class Rows(ABC):
         return float(np.finfo(self.dtype).eps) / 2 if self.dtype.kind == "f" else 0.0
 
     @property
+    def is_table(self) -> bool:
+        """Whether the rows come from a container that can hold only flat samples."""
+        return self.layout.names is not None or bool(self.carried_names)
+
+    @property
     def block_rows(self) -> int:
         """A block size that suits a plain scan."""
         return max(1, _BLOCK_VALUES // max(1, self.layout.size))
@@ -119,12 +124,20 @@ class Rows(ABC):
         """
         return compute(self)
 
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Return an uninitialised dense array, of the library and on the device of the blocks."""
+        return np.empty(shape, dtype)
+
     def matrix(self) -> Array:
         """Return all features as one (n, d) matrix, which may be the source's own memory."""
         parts = [block.values for block in self.blocks(self.block_rows)]
         if not parts:
             return np.empty((0, self.layout.size), self.dtype)
         return library_of(parts[0]).concatenate(parts)
+
+    def weighted_matrix(self) -> tuple[Array, Array | None]:
+        """Return `matrix()` and the rows' weights."""
+        return self.matrix(), None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         matrix = self.matrix()

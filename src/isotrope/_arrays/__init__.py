@@ -11,7 +11,18 @@ import numpy as np
 from isotrope._arrays.dense import Array, Floats, Library
 from isotrope._arrays.sparse import SparseLibrary
 
-__all__ = ["Array", "Floats", "Library", "is_sparse", "library_of", "output_type"]
+__all__ = [
+    "ROUNDOFF_32",
+    "ROUNDOFF_64",
+    "Array",
+    "Floats",
+    "Library",
+    "is_sparse",
+    "library_of",
+    "output_type",
+]
+
+ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
 
 _DENSE = Library()
 _SPARSE = SparseLibrary()

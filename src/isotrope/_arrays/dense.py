@@ -1,6 +1,6 @@
 """The primitives for NumPy arrays, which other libraries override."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
@@ -15,6 +15,9 @@ Floats: TypeAlias = NDArray[np.float64]
 
 class Library:
     """Primitives on blocks of rows. Types are always given as NumPy types."""
+
+    keeps_zeros = False
+    """Whether products cost less while zeros stay zeros."""
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         """Return the context in which one thread works on a block.
@@ -68,3 +71,30 @@ class Library:
     def all_finite(self, values: Array) -> bool:
         """Tell whether the values hold no NaN and no infinity."""
         return bool(np.isfinite(values).all())
+
+    def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """Return the rows and columns, on the host, of the non-zero cells that pass `test`."""
+        at_rows, at_columns = np.nonzero(test(self.to_numpy(values)))
+        return at_rows, at_columns
+
+    def with_cells(self, values: Array, at_rows: Array, at_columns: Array, cells: Array) -> Array:
+        """Return a copy, in the type of `cells`, with cells that `find` found replaced."""
+        edited = values.astype(np.promote_types(values.dtype, cells.dtype))
+        edited[at_rows, at_columns] = cells
+        return edited
+
+    def column_squares(self, values: Array) -> Floats:
+        """Return each column's sum of squares, summed in float64, on the host."""
+        wide = values.astype(np.float64, copy=False)
+        return np.asarray(np.einsum("ij,ij->j", wide, wide))
+
+    def transposed_product(self, values: Array, thin: Array) -> NDArray[Any]:
+        """Return valuesᵀ @ thin, on the host."""
+        return self.to_numpy(values.T @ thin)
+
+    def flat_view(self, target: Array, dtype: DTypeLike) -> Array | None:
+        """Return (m, ...) samples as an (m, d) view that products can write to, if there is one."""
+        direct = (
+            isinstance(target, np.ndarray) and target.dtype == dtype and target.flags.c_contiguous
+        )
+        return np.asarray(target).reshape(len(target), -1) if direct else None

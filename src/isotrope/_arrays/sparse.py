@@ -1,6 +1,6 @@
 """The primitives for blocks in SciPy's CSR format. Results other than blocks are NumPy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from isotrope._arrays.dense import Array, Floats, Library
 
 
 class SparseLibrary(Library):
+    keeps_zeros = True
+
     def to_numpy(self, values: Array) -> NDArray[Any]:
         return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 
@@ -52,3 +54,7 @@ class SparseLibrary(Library):
 
     def all_finite(self, values: Array) -> bool:
         return super().all_finite(values if isinstance(values, np.ndarray) else values.data)
+
+    def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
+        found = np.flatnonzero(test(values.data))
+        return np.searchsorted(values.indptr, found, side="right") - 1, values.indices[found]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isotrope._errors import IsotropeError
-from isotrope._io.images.pixels import Pixels, full_scale, over_white
+from isotrope._io.images.pixels import Pixels, full_scale, luma, over_white
 from isotrope._io.images.stacks import Stack
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -20,6 +20,27 @@ def stack_of_array(values: ArrayLike, name: str, *, single: bool, gray: bool) ->
     if gray and channels not in (1, 3):
         load, channels = partial(np.asarray, _without_alpha(pixels, name)), 3
     return Stack(name, count, (height, width), channels, pixels.dtype, 8 * pixels.itemsize, load)
+
+
+def conform_image(image: ArrayLike, channels: int) -> Pixels:
+    """Return one finite image as (H, W, channels), made grey or colour as needed."""
+    name = "the image"
+    pixels = _with_four_axes(_real_array(image, name), name, single=True)[0]
+    if not np.isfinite(pixels).all():
+        row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
+        raise IsotropeError(
+            f"The pixel at row {row}, column {column} is NaN or infinite. Correct it."
+        )
+    if pixels.shape[2] == 4 and channels in (1, 3):
+        pixels = _without_alpha(pixels, name)
+    if pixels.shape[2] == 3 and channels == 1:
+        return luma(pixels)
+    if pixels.shape[2] != channels and (pixels.shape[2], channels) != (1, 3):
+        raise IsotropeError(
+            f"The image has shape {pixels.shape}, and the model's patches have {channels} "
+            f"channels.\nGive one image of shape (height, width, {channels})."
+        )
+    return np.broadcast_to(pixels, (*pixels.shape[:2], channels))
 
 
 def _real_array(values: ArrayLike, name: str) -> Pixels:

@@ -1,0 +1,61 @@
+"""Whiten whole images with a ZCA model of patches.
+
+Each output pixel is the centre pixel of the whitened patch around it. That is one linear filter
+for each channel, so the image is convolved with it.
+"""
+
+import numpy as np
+
+from isotrope._affine import Affine
+from isotrope._arrays import Array, Floats, output_type
+from isotrope._errors import IsotropeError
+from isotrope._layout import Layout
+from isotrope._options import Options
+
+_STRIP_PIXELS = 1 << 21
+
+
+def check_convolvable(layout: Layout, options: Options) -> None:
+    """Refuse a model that has no centre filter."""
+    is_picture = len(layout.shape) == 2 or (len(layout.shape) == 3 and layout.shape[2] <= 4)
+    if not (is_picture and options.rotates_back):
+        raise IsotropeError(
+            "Only a ZCA model of patches can whiten whole images, and this model has "
+            f"whiten={options.whiten!r} and samples of shape {layout.shape}.\n"
+            'Fit one with --patch 12 --whiten zca, or fit(patches(images, 12), whiten="zca").'
+        )
+
+
+def centre_filter(forward: Affine, layout: Layout) -> tuple[Floats, Floats]:
+    """Return weights (out, height, width, in) and biases (out,) for the pixel (h // 2, w // 2)."""
+    height, width, channels = (*layout.shape, 1)[:3]
+    centre = (height // 2 * width + width // 2) * channels + np.arange(channels)
+    weights = forward.factors[-1][:, centre]
+    if len(forward.factors) == 2:
+        weights = forward.factors[0] @ weights
+    if forward.diagonal is not None:
+        weights[centre, np.arange(channels)] += forward.diagonal[centre]
+    biases = np.zeros(channels) if forward.shift is None else -forward.shift @ weights
+    if forward.center_rows:
+        weights -= weights.mean(axis=0)
+    return weights.T.reshape(channels, height, width, channels), biases
+
+
+def convolve(image: Array, weights: Floats, biases: Floats) -> Array:
+    """Filter an (H, W, channels) image. Beyond its border, the image is mirrored."""
+    from scipy.signal import oaconvolve
+
+    _, height, width, _ = weights.shape
+    rows, columns = (_mirrored(*each) for each in zip(image.shape, (height, width), strict=False))
+    result = np.empty(image.shape, output_type(image.dtype))
+    step = max(height, _STRIP_PIXELS // len(columns))
+    for top in range(0, len(image), step):
+        strip = image[np.ix_(rows[top : top + step + height - 1], columns)].astype(np.float64)
+        for channel, (kernel, bias) in enumerate(zip(weights, biases, strict=True)):
+            planes = oaconvolve(strip, kernel[::-1, ::-1], mode="valid", axes=(0, 1))
+            result[top : top + step, :, channel] = planes.sum(axis=2) + bias
+    return result
+
+
+def _mirrored(length: int, window: int) -> Array:
+    return np.pad(np.arange(length), (window // 2, (window - 1) // 2), mode="reflect")

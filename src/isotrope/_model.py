@@ -1,0 +1,266 @@
+"""A fitted model: a spectrum, the projection that the options make of it, and the names."""
+
+import math
+import os
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from isotrope import _model_file
+from isotrope._arrays import Array, Floats
+from isotrope._atomic import StrPath
+from isotrope._convolve import centre_filter, check_convolvable, convolve
+from isotrope._errors import IsotropeError
+from isotrope._io.images.arrays import conform_image
+from isotrope._io.images.files import read_image
+from isotrope._layout import Layout
+from isotrope._options import Options, Whiten, check_width
+from isotrope._precision import with_precision
+from isotrope._projection import Projection
+from isotrope._solvers.plan import Plan
+from isotrope._solvers.rescale import rescale
+from isotrope._spectrum import Spectrum
+from isotrope._transform import Transform
+from isotrope._whitening import PROMISE, Choice, choose, project
+
+_UNCHANGED: Any = object()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Principal axes and a whitening, ready to apply. `isotrope.fit` and `load` make one.
+
+    A model never changes, and its arrays are read-only float64.
+
+    Attributes
+    ----------
+    plan : Plan
+        How it was fitted.
+    """
+
+    layout: Layout
+    options: Options
+    spectrum: Spectrum
+    choice: Choice
+    projection: Projection
+    plan: Plan
+
+    def transform(self, X: Any, out: Array | None = None) -> Any:
+        """Rotate, reduce and whiten one sample or a batch.
+
+        Parameters
+        ----------
+        X : (n, ...) array, single sample, or anything that `fit` takes
+            Named columns are matched by name.
+        out : float array, optional
+            Where to write the result; a memory map, for example.
+
+        Returns
+        -------
+        (n, k) array, or X's shape for ZCA
+            In X's kind of container. float32 if that holds X's type exactly, else float64.
+        """
+        return self.forward(X, out)
+
+    def inverse_transform(self, Z: Any, out: Array | None = None) -> Any:
+        """Map outputs of `transform` back to samples, without the row means that were removed."""
+        return self.backward(Z, out)
+
+    def reconstruct(self, X: Any, out: Array | None = None) -> Any:
+        """Return what the kept components keep of X, with each row's own mean restored."""
+        return self.round_trip(X, out)
+
+    def transform_image(self, image: StrPath | Array) -> Array:
+        """Whiten a whole image of any size with a ZCA model of patches.
+
+        Each pixel becomes the centre pixel of the whitened patch around it, and the image is
+        mirrored at its border.
+
+        Parameters
+        ----------
+        image : path, or (H, W) or (H, W, channels) array
+            It is made grey for a model of grey patches, and the other way round.
+        """
+        check_convolvable(self.layout, self.options)
+        channels = (*self.layout.shape, 1)[2]
+        if isinstance(image, str | os.PathLike):
+            image = read_image(image, gray=channels == 1)
+        weights, biases = centre_filter(self.forward.affine, self.layout)
+        whitened = convolve(conform_image(image, channels), weights, biases)
+        return whitened[..., 0] if len(self.layout.shape) == 2 else whitened
+
+    def derive(
+        self,
+        n_components: float | None = _UNCHANGED,
+        *,
+        whiten: Whiten | None = _UNCHANGED,
+        eps: float | str = _UNCHANGED,
+    ) -> "Model":
+        """Return the model that `fit` would give with these options changed, reading no data.
+
+        Raises
+        ------
+        IsotropeError
+            If the stored spectrum is too short or too coarse for that model.
+        """
+        changes: dict[str, Any] = {"n_components": n_components, "whiten": whiten, "eps": eps}
+        if whiten == "cholesky" and n_components is _UNCHANGED:
+            changes["n_components"] = None
+        options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
+        basis, spectrum = self.spectrum.basis, self.spectrum
+        check_width(options, basis.n_effective, basis.n_features)
+        if options.scaling != self.options.scaling:
+            if options.scaling == "maxabs" or len(spectrum.axes) < self._directions():
+                raise _cannot_derive("it has too few components to change the columns' scale")
+            standardised = (basis.std > 0) & (options.scaling == "std")
+            spectrum = rescale(spectrum, np.where(standardised, basis.std, 1.0))
+        choice = choose(spectrum, options)
+        if math.isinf(choice.error) and not 0 < choice.k <= len(spectrum.axes):
+            raise _cannot_derive(f"only its first {len(spectrum.axes):,} components were computed")
+        if choice.error > PROMISE:
+            raise _cannot_derive("its smallest components were not resolved to 0.1%")
+        projection = project(spectrum, options, choice)
+        return Model(self.layout, options, spectrum, choice, projection, self.plan)
+
+    def save(self, path: StrPath) -> None:
+        """Write one safetensors file, replacing an old one only when the new one is complete."""
+        _model_file.write(path, *self._parts())
+
+    @property
+    def n_samples(self) -> int | float:
+        """The number of rows that were fitted, or their total weight."""
+        count = self.spectrum.basis.n_samples
+        return int(count) if count.is_integer() else count
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows that missing="drop" left out."""
+        return self.spectrum.basis.n_dropped
+
+    @property
+    def n_features(self) -> int:
+        return self.layout.size
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return None if self.layout.names is None else list(self.layout.names)
+
+    @property
+    def n_components(self) -> int:
+        return self.choice.k
+
+    @property
+    def whiten(self) -> Whiten | None:
+        return self.options.whiten
+
+    @property
+    def eps(self) -> float:
+        """The ε in use, in the units of the eigenvalues; 0 without whitening."""
+        return self.choice.eps
+
+    @property
+    def error_bound(self) -> float:
+        """The fit's own bound on the relative error of each kept λ + ε."""
+        return self.choice.error
+
+    @property
+    def rank(self) -> int:
+        """The number of directions that are not null; a lower bound unless `rank_is_exact`."""
+        return self.spectrum.rank
+
+    @property
+    def rank_is_exact(self) -> bool:
+        """False if a large fit of a few components left the smallest directions unresolved."""
+        return self.spectrum.rank_is_exact
+
+    @property
+    def mean(self) -> Floats:
+        """(d,) What is subtracted from each sample; zeros without centring."""
+        return _read_only(self.projection.mean)
+
+    @property
+    def scale(self) -> Floats:
+        """(d,) What each column is then divided by; ones without scaling."""
+        return _read_only(self.projection.scale)
+
+    @property
+    def components(self) -> Floats:
+        """(k, d) The principal axes, as orthonormal rows."""
+        return _read_only(self.spectrum.axes[: self.n_components])
+
+    @property
+    def eigenvalues(self) -> Floats:
+        """Every eigenvalue that was computed, descending; at least k of them."""
+        return _read_only(self.spectrum.eigenvalues)
+
+    @property
+    def total_variance(self) -> float:
+        return self.spectrum.total_variance
+
+    @property
+    def variance_retained(self) -> float:
+        """The share of the total variance in the kept components."""
+        kept = float(self.eigenvalues[: self.n_components].sum())
+        return min(kept / self.total_variance, 1.0) if self.total_variance else 1.0
+
+    @cached_property
+    def forward(self) -> Transform:
+        return self._from_samples(self.projection.forward(), self._output_layout)
+
+    @cached_property
+    def round_trip(self) -> Transform:
+        return self._from_samples(self.projection.round_trip(), self.layout)
+
+    @cached_property
+    def backward(self) -> Transform:
+        source, affine = self._output_layout, self.projection.inverse()
+        return Transform(affine, source, self.layout, self.options.missing, np.zeros(source.size))
+
+    def __repr__(self) -> str:
+        whitening = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
+        return (
+            f"Model({self.n_samples:,} rows, {self.n_features:,} features → "
+            f"{self.n_components:,} components, {self.variance_retained:.2%} of the variance, "
+            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{whitening})"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, self._parts()
+
+    def _parts(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, field.name) for field in fields(self))
+
+    def _directions(self) -> float:
+        """Return how many axes span everything that is not null."""
+        return int((~self.spectrum.null).sum()) if self.spectrum.is_complete else math.inf
+
+    @property
+    def _output_layout(self) -> Layout:
+        if self.options.rotates_back:
+            return self.layout
+        if self.whiten == "cholesky":
+            return Layout((self.n_features,), self.layout.names)
+        return Layout((self.n_components,), tuple(f"pc{i + 1}" for i in range(self.n_components)))
+
+    def _from_samples(self, affine: Any, target: Layout) -> Transform:
+        affine = with_precision(affine, self.projection, self.spectrum, self.eps)
+        fills = self.spectrum.basis.column_means
+        return Transform(affine, self.layout, target, self.options.missing, fills)
+
+
+def _read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _cannot_derive(reason: str) -> IsotropeError:
+    return IsotropeError(
+        f"That model cannot be derived from this one: {reason}.\nFit again with the new options."
+    )

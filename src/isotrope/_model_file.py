@@ -1,0 +1,79 @@
+"""The fields and arrays of a model file. docs/model-format.md is the specification."""
+
+from dataclasses import asdict
+from typing import Any
+
+from isotrope import _store
+from isotrope._arrays import Floats
+from isotrope._atomic import StrPath
+from isotrope._layout import Layout
+from isotrope._options import Options
+from isotrope._projection import Projection
+from isotrope._solvers.plan import Plan
+from isotrope._spectrum import Basis, Spectrum
+from isotrope._whitening import Choice
+
+_BASIS_FIELDS = ("n_samples", "n_effective", "n_dropped", "level_spread", "roundoff")
+_BASIS_ARRAYS = ("mean", "scale", "std", "column_means")
+
+
+def write(
+    path: StrPath,
+    layout: Layout,
+    options: Options,
+    spectrum: Spectrum,
+    choice: Choice,
+    projection: Projection,
+    plan: Plan,
+) -> None:
+    """Save the parts of a model."""
+    fields = {
+        "kind": "model",
+        "layout": asdict(layout),
+        "options": asdict(options),
+        "plan": asdict(plan),
+        "n_components": choice.k,
+        "eps": choice.eps,
+        "error_bound": choice.error,
+        "rest_gain": projection.rest_gain,
+        "total_variance": spectrum.total_variance,
+        **{name: getattr(spectrum.basis, name) for name in _BASIS_FIELDS},
+    }
+    arrays = {
+        # Cholesky extends the axes of wide data to a full basis.
+        "axes": max(spectrum.axes, projection.axes, key=len),
+        "eigenvalues": spectrum.eigenvalues,
+        "errors": spectrum.errors,
+        "gains": projection.gains,
+        "rotation": projection.rotation,
+        **{name: getattr(spectrum.basis, name) for name in _BASIS_ARRAYS},
+    }
+    _store.write(path, fields, arrays)
+
+
+def parse(
+    fields: dict[str, Any], arrays: dict[str, Floats]
+) -> tuple[Layout, Options, Spectrum, Choice, Projection, Plan]:
+    """Return the parts of a saved model. Its map is read, not worked out again."""
+    options, stored = Options(**fields["options"]), {**fields, **arrays}
+    basis = Basis(**{name: stored[name] for name in (*_BASIS_FIELDS, *_BASIS_ARRAYS)})
+    axes, eigenvalues, gains = arrays["axes"], arrays["eigenvalues"], arrays["gains"]
+    return (
+        Layout.from_fields(fields["layout"]),
+        options,
+        Spectrum(
+            basis, eigenvalues, arrays["errors"], axes[: len(eigenvalues)], fields["total_variance"]
+        ),
+        Choice(fields["n_components"], fields["eps"], fields["error_bound"]),
+        Projection(
+            basis.mean,
+            basis.scale,
+            options.center_rows,
+            axes[: len(gains)],
+            gains,
+            fields["rest_gain"],
+            options.rotates_back,
+            arrays.get("rotation"),
+        ),
+        Plan(**fields["plan"]),
+    )

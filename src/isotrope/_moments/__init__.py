@@ -1,0 +1,1 @@
+"""Mergeable statistics of rows, and the passes that gather them."""

@@ -1,0 +1,144 @@
+"""One pass that turns rows into a `Scatter`."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from isotrope._arrays import ROUNDOFF_32, Floats
+from isotrope._errors import IsotropeError
+from isotrope._moments.columns import Columns, pool
+from isotrope._moments.products import Product, ProductSum, float64_noise, symmetric_product
+from isotrope._moments.scatter import Scatter, cholesky_factor, compress
+from isotrope._moments.shifted import Shifted, shift, without_weightless
+from isotrope._rows import Block, Rows
+from isotrope._scan import scan
+
+Method = Literal["float32", "float64", "adaptive", "qr"]
+
+_PARTS_BEFORE_POOLING = 256
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    """How to make the pass.
+
+    Attributes
+    ----------
+    method : str
+        Products in "float32" or "float64", "qr" factors, or "adaptive": a float64 product for
+        each block that it resolves within `tolerance`, and a factor for each other block.
+    max_rows : int or None
+        How many rows fit in memory, where a d × d matrix does not.
+    """
+
+    method: Method
+    center_rows: bool
+    ranges: bool
+    block_rows: int
+    workers: int
+    tolerance: float
+    max_rows: int | None = None
+
+
+def accumulate(rows: Rows, how: Accumulation) -> Scatter:
+    """Return the scatter of the rows."""
+    return rows.reduce(partial(_accumulate_part, how), Scatter.merge)
+
+
+def _accumulate_part(how: Accumulation, rows: Rows) -> Scatter:
+    total = _Total(rows.layout.size, how.max_rows)
+    n_blocks = -(-(rows.n_rows or 32 * how.block_rows) // how.block_rows)
+    work = partial(_summarise, how, n_blocks)
+    scan(rows, work, total.add, size=how.block_rows, workers=how.workers, task="Fitting")
+    return total.finish(rows.unit_roundoff, center_rows=how.center_rows)
+
+
+def _summarise(
+    how: Accumulation, n_blocks: int, block: Block
+) -> tuple[Columns, Product | Floats | None]:
+    block = without_weightless(block)
+    n_rows, n_features = block.values.shape
+    if not n_rows:
+        return Columns.empty(n_features, block.dropped), None
+    dtype = np.float32 if how.method == "float32" else np.float64
+    shifted = shift(block, dtype, center_rows=how.center_rows, ranges=how.ranges)
+    if how.method == "qr" or (how.method == "adaptive" and n_rows <= n_features):
+        return _factorise(shifted)
+    product = symmetric_product(shifted.values, block.start // how.block_rows, n_blocks)
+    columns = shifted.columns(product.diagonal)
+    if columns is None:
+        return _summarise(replace(how, method="float64"), n_blocks, block)
+    if how.method == "adaptive":
+        centred = product.matrix - np.outer(columns.weight * columns.offset, columns.offset)
+        margin = float64_noise(product.diagonal) / how.tolerance
+        if cholesky_factor(centred, margin, center_rows=how.center_rows) is None:
+            return _factorise(shifted)
+    return columns, product
+
+
+def _factorise(shifted: Shifted) -> tuple[Columns, Floats]:
+    shifted.recentre()
+    squares = shifted.sum_squares()
+    columns = shifted.columns(squares)
+    assert columns is not None, "only float32 can run out of range"
+    library, values = shifted.library, shifted.values
+    wide = values.shape[0] <= values.shape[1]
+    factor = library.to_numpy(values) if wide else library.triangular_factor(values)
+    return replace(columns, squares=squares), factor
+
+
+class _Total:
+    """The running result, in memory that does not grow with the number of blocks."""
+
+    def __init__(self, n_features: int, max_rows: int | None) -> None:
+        self._n_features, self._max_rows = n_features, max_rows
+        self._parts = [Columns.empty(n_features)]
+        self._products: ProductSum | None = None
+        self._factors: list[Floats] = []
+        # Each product is about its block's origin, not its mean. These rows hold the difference.
+        self._excess: list[Floats] = []
+
+    def add(self, summary: tuple[Columns, Product | Floats | None]) -> None:
+        columns, moments = summary
+        self._parts.append(columns)
+        if isinstance(moments, Product):
+            self._products = self._products or ProductSum(self._n_features)
+            self._products.add(moments)
+            self._excess.append(np.sqrt(columns.weight) * columns.offset[None])
+        elif moments is not None:
+            self._factors.append(moments)
+        if len(self._parts) >= _PARTS_BEFORE_POOLING:
+            self._pool()
+        self._factors, self._excess = self._shortened(self._factors), self._shortened(self._excess)
+        if self._max_rows is not None and sum(map(len, self._factors)) > self._max_rows:
+            raise IsotropeError(
+                f"Only {self._max_rows:,} rows of {self._n_features:,} features fit in memory when "
+                "they can be read only once.\nPass an array or a file with a small n_components "
+                "(-k), or raise memory (--memory)."
+            )
+
+    def finish(self, roundoff: float, *, center_rows: bool) -> Scatter:
+        self._pool()
+        columns = replace(self._parts[0], roundoff=roundoff)
+        product, noise = None, np.zeros(self._n_features)
+        if self._products is not None:
+            with np.errstate(all="ignore"):
+                product, noise = self._products.total, self._products.noise()
+                excess = np.concatenate(self._excess)
+                product -= excess.T @ excess
+                if center_rows and self._products.is_narrow:
+                    # float32 rounded each value while it still held its row's mean.
+                    level_variance = max(columns.level_square - columns.level**2, 0)
+                    noise += 4 * ROUNDOFF_32**2 * level_variance * columns.weight
+        return Scatter(columns, product, noise, compress(self._factors))
+
+    def _pool(self) -> None:
+        whole, between = pool(self._parts)
+        self._parts = [whole]
+        self._factors.append(between)
+
+    def _shortened(self, factors: list[Floats]) -> list[Floats]:
+        too_long = sum(map(len, factors)) > max(2 * self._n_features, _PARTS_BEFORE_POOLING)
+        return [compress(factors)] if too_long else factors

@@ -1,0 +1,89 @@
+"""Sums of symmetric products BᵀB in float64, with a bound on their rounding.
+
+The bound is a vector `noise` with |xᵀEx| ≤ Σ_j noise_j x_j² for the error E.
+
+A worst-case bound would rule out float32 on nearly all data, and an average-case one fails where
+rounding is biased, as it is on repeated values. So float32's error is measured: each block also
+sums the squares of a few witness columns in float64, and the witnesses rotate. Entry (i, j) of E
+is then of relative size γ, and a symmetric matrix of such entries has a norm near 2γρ, with ρ the
+longest row of the correlation matrix.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, library_of
+
+_SAFETY = 2.0
+
+
+@dataclass(frozen=True)
+class Product:
+    """BᵀB on the host and, for float32, the true diagonal in the columns `witnesses`."""
+
+    matrix: Array
+    witnesses: slice | None = None
+    true_diagonal: Floats | None = None
+
+    @property
+    def diagonal(self) -> Floats:
+        return np.asarray(self.matrix.diagonal(), np.float64)
+
+
+def symmetric_product(values: Array, index: int, n_blocks: int) -> Product:
+    """Multiply block number `index`, of about `n_blocks`, by its transpose."""
+    library = library_of(values)
+    matrix = library.to_numpy(values.T @ values)
+    if matrix.dtype == np.float64:
+        return Product(matrix)
+    n_columns = len(matrix)
+    # Every column gets a turn, and more turns where that costs under about 1% of the products.
+    turns = max(1, min(n_blocks, 32, 24_000 // n_columns))
+    turn = index % turns
+    witnesses = slice(turn * n_columns // turns, (turn + 1) * n_columns // turns)
+    return Product(matrix, witnesses, library.column_squares(values[:, witnesses]))
+
+
+def float64_noise(diagonal: Floats) -> Floats:
+    """Bound the rounding of a float64 product. There is room here to assume that it is biased."""
+    return 32 * ROUNDOFF_64 * (2 + math.sqrt(len(diagonal))) * diagonal
+
+
+class ProductSum:
+    """A running float64 sum of products."""
+
+    def __init__(self, size: int) -> None:
+        self.total: Floats = np.zeros((size, size))
+        self._narrow_diagonal, self._witnessed, self._witnessed_error = np.zeros((3, size))
+
+    def add(self, product: Product) -> None:
+        with np.errstate(all="ignore"):
+            self.total += product.matrix
+        if product.true_diagonal is not None:
+            diagonal, witnesses = product.diagonal, product.witnesses
+            self._narrow_diagonal += diagonal
+            self._witnessed[witnesses] += product.true_diagonal
+            self._witnessed_error[witnesses] += diagonal[witnesses] - product.true_diagonal
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether any product was made in float32."""
+        return bool(self._narrow_diagonal.any())
+
+    def noise(self) -> Floats:
+        """Return the bound for `total`, which must not have been changed."""
+        diagonal = self.total.diagonal()
+        noise = float64_noise(diagonal)
+        if not self.is_narrow:
+            return noise
+        seen = self._witnessed > 0
+        errors = np.abs(self._witnessed_error) / np.where(seen, self._witnessed, 1)
+        typical = math.sqrt(np.mean(errors[seen] ** 2)) if seen.any() else 64 * ROUNDOFF_32
+        inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
+        row_squares = np.einsum("ij,ij,j->i", self.total, self.total, inverse) * inverse
+        # Products of uncorrelated columns round too, at about a tenth of the diagonal's size.
+        longest_row = math.sqrt(row_squares.max() + len(diagonal) / 100)
+        relative = _SAFETY * (2 * typical * longest_row + errors) + 2 * ROUNDOFF_32
+        return np.asarray(noise + relative * self._narrow_diagonal)

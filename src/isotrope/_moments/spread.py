@@ -1,0 +1,88 @@
+"""One pass for each column's statistics alone, for solvers that form no d × d matrix."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from isotrope._arrays import is_sparse, library_of
+from isotrope._moments.columns import Columns, pool
+from isotrope._moments.shifted import shift, without_weightless
+from isotrope._rows import Block, Rows
+from isotrope._scan import NotFiniteError, scan
+
+_PARTS_BEFORE_POOLING = 16
+
+
+def measure_columns(
+    rows: Rows, *, center_rows: bool, ranges: bool, block_rows: int, workers: int
+) -> Columns:
+    """Return the statistics of the rows."""
+
+    def measure_part(part: Rows) -> Columns:
+        parts = [Columns.empty(part.layout.size)]
+
+        def take(columns: Columns) -> None:
+            parts.append(columns)
+            if len(parts) >= _PARTS_BEFORE_POOLING:
+                parts[:] = [pool(parts)[0]]
+
+        work = partial(_measure, center_rows, ranges)
+        scan(part, work, take, size=block_rows, workers=workers, task="Measuring")
+        return replace(pool(parts)[0], roundoff=part.unit_roundoff)
+
+    return rows.reduce(measure_part, lambda left, right: pool([left, right])[0])
+
+
+def _measure(center_rows: bool, ranges: bool, block: Block) -> Columns:
+    block = without_weightless(block)
+    n_rows, n_features = block.values.shape
+    if not n_rows:
+        return Columns.empty(n_features, block.dropped)
+    if is_sparse(block.values) and not center_rows:
+        return _measure_sparse(block, ranges=ranges)
+    if is_sparse(block.values) and n_rows > max(1, (1 << 21) // n_features):
+        return pool([_measure(center_rows, ranges, half) for half in _halves(block)])[0]
+    shifted = shift(block, np.float64, center_rows=center_rows, ranges=ranges)
+    columns = shifted.columns(shifted.sum_squares())
+    assert columns is not None, "only float32 can run out of range"
+    return columns
+
+
+def _halves(block: Block) -> list[Block]:
+    """Split a sparse block, since removing its row means makes it dense."""
+    n_rows = block.values.shape[0]
+    return [
+        Block(
+            library_of(block.values).row_range(block.values, start, stop),
+            block.start + start,
+            weights=None if block.weights is None else block.weights[start:stop],
+            dropped=0 if start else block.dropped,
+        )
+        for start, stop in ((0, n_rows // 2), (n_rows // 2, n_rows))
+    ]
+
+
+def _measure_sparse(block: Block, *, ranges: bool) -> Columns:
+    """Measure in time proportional to the stored values; each absent one is −mean from the mean."""
+    library = library_of(block.values)
+    if not library.all_finite(block.values):
+        raise NotFiniteError(block)
+    n_rows = block.values.shape[0]
+    weights = np.ones(n_rows) if block.weights is None else block.weights
+    weight = float(weights.sum())
+    stored = library.cast(block.values, np.float64)
+    pattern = library.row_range(stored, 0, n_rows)
+    origin = (weights @ stored) / weight
+
+    pattern.data = np.ones(len(stored.data))
+    absent = np.maximum(weight - weights @ pattern, 0) * (np.ones(n_rows) @ pattern < n_rows)
+    pattern.data = stored.data - origin[stored.indices]
+    offset = (weights @ pattern - absent * origin) / weight
+    pattern.data *= pattern.data
+    squares = np.maximum(weights @ pattern + absent * origin**2 - weight * offset**2, 0)
+    low, high = library.column_range(block.values) if ranges else (None, None)
+    varies = (squares > 0) | ((absent > 0) & (origin != 0))
+    return Columns(
+        n_rows, weight, origin, offset, squares, varies, low, high, n_dropped=block.dropped
+    )

@@ -1,0 +1,1 @@
+"""The solvers, and the plan that chooses among them."""

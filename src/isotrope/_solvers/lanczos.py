@@ -1,0 +1,151 @@
+"""The largest eigenpairs of a symmetric operator, by block Lanczos with thick restarts.
+
+The basis V and its image ΣV are both kept, so each Ritz pair's residual ‖Σu − θu‖ is measured,
+not inferred. Σ is symmetric, so any asymmetry in VΣVᵀ measures the operator's own rounding.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._arrays import ROUNDOFF_64, Floats
+from isotrope._solvers.settle import Eigenpairs
+
+# Ritz pairs beyond the wanted ones, which show the gap below them.
+_GUARD = 8
+# A small residual means little until the basis has had a few steps to find a lone large eigenvalue.
+_FEWEST_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Search:
+    """What to look for.
+
+    Attributes
+    ----------
+    count : callable
+        Given descending Ritz values, returns how many pairs are wanted. It may exceed their number.
+    residual, tolerance : float
+        The largest residual, and the largest eigenvalue error, relative to the eigenvalue.
+    block : int
+        The vectors per step.
+    max_basis, max_vectors : int
+        The most vectors to hold, and to apply the operator to.
+    """
+
+    count: Callable[[Floats], int]
+    residual: float
+    tolerance: float
+    block: int
+    max_basis: int
+    max_vectors: float
+
+
+def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Search) -> Eigenpairs:
+    """Return the wanted pairs, or the best found. Their errors say which."""
+    rng = np.random.default_rng(0)
+    space = _Space(size, rng)
+    block, steps, applied = search.block, 0, 0
+    fresh = space.orthonormalise(rng.standard_normal((block, size)))
+    while True:
+        image = times(fresh)
+        space.extend(fresh, image)
+        steps, applied = steps + 1, applied + len(fresh)
+        exhausted = space.dimension == size
+        if steps >= _FEWEST_STEPS or exhausted:
+            values, rotation = space.ritz()
+            k = search.count(values)
+            hopeless = applied >= search.max_vectors or k + block >= search.max_basis
+            if k + _GUARD <= len(values) or exhausted or hopeless:
+                pairs, converged, stuck = space.assess(values, rotation, k, search)
+                if exhausted or stuck:
+                    return pairs
+                if converged and not _may_hide_copies(values[:k], block, search.residual):
+                    return pairs
+                if hopeless:
+                    return Eigenpairs(pairs.values, pairs.errors + pairs.values, pairs.axes)
+                if converged:
+                    image = np.vstack([image, rng.standard_normal((block, size))])
+                    block, steps = 2 * block, 0
+        fresh = space.orthonormalise(image)
+        if space.dimension + len(fresh) > search.max_basis:
+            values, rotation = space.ritz()
+            space.restart(rotation, (search.count(values) + search.max_basis - block) // 2)
+
+
+def _may_hide_copies(values: Floats, block: int, residual: float) -> bool:
+    """A block of b vectors finds at most b copies of a repeated eigenvalue; there may be more."""
+    if len(values) <= block:
+        return False
+    first, last = values[: len(values) - block + 1], values[block - 1 :]
+    clustered = first - last <= 4 * max(residual, 1e-6) * first
+    return bool((clustered & (last > values[-1] * (1 + 1e-7))).any())
+
+
+class _Space:
+    """An orthonormal basis as rows, its image, and the operator projected onto it."""
+
+    def __init__(self, size: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._basis, self._image = np.empty((0, size)), np.empty((0, size))
+        self._projected = np.empty((0, 0))
+
+    @property
+    def dimension(self) -> int:
+        return len(self._basis)
+
+    def orthonormalise(self, rows: Floats) -> Floats:
+        """Return what `rows` add to the basis; random directions where they add nothing."""
+        size = self._basis.shape[1]
+        rows = rows[: size - self.dimension]
+        norms = np.linalg.norm(rows, axis=1, keepdims=True)
+        rows = rows / np.where(norms > 0, norms, 1)
+        for _ in range(4):
+            rows = rows - (rows @ self._basis.T) @ self._basis
+            squares, directions = np.linalg.eigh(rows @ rows.T)
+            usable = squares > max(1e-12 * squares[-1], 1e-28)
+            rows = (directions[:, usable] / np.sqrt(squares[usable])).T @ rows
+            if usable.all() and squares[0] > 0.1:
+                break
+            random = self._rng.standard_normal((len(usable) - len(rows), size))
+            rows = np.vstack([rows, random / math.sqrt(size)])
+        return rows
+
+    def extend(self, rows: Floats, image: Floats) -> None:
+        old = self.dimension
+        self._basis, self._image = np.vstack([self._basis, rows]), np.vstack([self._image, image])
+        projected = np.empty((self.dimension, self.dimension))
+        projected[:old, :old] = self._projected
+        projected[:, old:] = self._basis @ image.T
+        projected[old:, :old] = rows @ self._image[:old].T
+        self._projected = projected
+
+    def ritz(self) -> tuple[Floats, Floats]:
+        """Return the descending Ritz values, and their vectors' coordinates as rows."""
+        values, vectors = np.linalg.eigh((self._projected + self._projected.T) / 2)
+        return values[::-1], np.ascontiguousarray(vectors.T[::-1])
+
+    def restart(self, rotation: Floats, keep: int) -> None:
+        rotation = rotation[:keep]
+        self._basis, self._image = rotation @ self._basis, rotation @ self._image
+        self._projected = rotation @ self._projected @ rotation.T
+
+    def assess(
+        self, values: Floats, rotation: Floats, k: int, search: Search
+    ) -> tuple[Eigenpairs, bool, bool]:
+        """Return the first k pairs, whether they converged, and whether rounding prevents that."""
+        rotation, kept = rotation[:k], values[:k]
+        axes = rotation @ self._basis
+        residuals = np.linalg.norm(rotation @ self._image - kept[:, None] * axes, axis=1)
+        asymmetry = rotation @ (self._projected - self._projected.T) @ rotation.T
+        noise = 2 * np.linalg.norm(asymmetry, axis=1) + 32 * ROUNDOFF_64 * abs(values[0])
+        gaps = kept - values[min(k + _GUARD, len(values)) - 1]
+        with np.errstate(all="ignore"):
+            truncation = np.fmin(residuals, 4 * residuals**2 / gaps)
+        errors = truncation + noise
+        good = (errors <= search.tolerance * kept) & (residuals <= search.residual * kept + noise)
+        floored = (noise > search.tolerance / 2 * kept) & (residuals <= 100 * noise)
+        stuck = not good.all() and (good | floored).all()
+        return Eigenpairs(kept, errors, axes), bool(good.all()), bool(stuck)

@@ -1,0 +1,96 @@
+"""Products with A and Aᵀ that read the rows as they are stored, centring and scaling implicitly."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from isotrope._arrays import Array, Floats, Library, library_of
+from isotrope._rows import Block, Rows
+from isotrope._scan import scan
+from isotrope._solvers.plan import Plan
+from isotrope._solvers.problem import Problem
+
+# Up to this many standard deviations from 0, a mean cancels harmlessly after the product.
+_NEAR_ZERO = 4
+
+
+class Covariance:
+    """Σ = AᵀA of a `Problem`, applied to rows of vectors in one pass over the data."""
+
+    def __init__(self, rows: Rows, problem: Problem, plan: Plan) -> None:
+        self._rows, self._problem, self._plan = rows, problem, plan
+        self.passes = 0
+        basis = problem.basis
+        self._centre = basis.column_means if problem.options.center else basis.mean
+        is_far = np.abs(self._centre) > _NEAR_ZERO * np.hypot(basis.std, basis.level_spread)
+        shifts = rows.density is None and is_far[problem.live].any()
+        self._shift = self._centre.astype(plan.precision) if shifts else None
+        self._remainder = self._centre - self._shift if self._shift is not None else self._centre
+
+    def times(self, vectors: Floats) -> Floats:
+        """Return Σv for each row v."""
+        sums = self._pass(vectors, back=True)
+        products = sums[:-1].T - np.outer(sums[-1], self._remainder)
+        if self._problem.options.center_rows:
+            products -= products.mean(axis=1, keepdims=True)
+        return np.asarray(products[:, self._problem.live] * self._problem.multipliers)
+
+    def variances(self, vectors: Floats) -> Floats:
+        """Return ‖Av‖² for each row v, which is accurate even where vᵀΣv is lost in rounding."""
+        return self._pass(vectors, back=False)
+
+    def _pass(self, vectors: Floats, *, back: bool) -> Floats:
+        directions = self._problem.spread_out(vectors * self._problem.multipliers)
+        if self._problem.options.center_rows:
+            directions -= directions.mean(axis=1, keepdims=True)
+        right = np.ascontiguousarray(directions.T, self._plan.precision)
+        offsets = (self._remainder @ right).astype(right.dtype)
+        self.passes += 1
+        job = _Pass(right, offsets, self._shift, back, self._plan)
+        return self._rows.reduce(job.run, lambda left, right: left + right)
+
+
+@dataclass(frozen=True, eq=False)
+class _Pass:
+    """With y = (x − shift) @ right − offsets, sum [x − shift, 1]ᵀ w y if `back`, or else w y²."""
+
+    right: Array
+    offsets: Array
+    shift: Array | None
+    back: bool
+    plan: Plan
+
+    def run(self, rows: Rows) -> Floats:
+        n_features, n_vectors = self.right.shape
+        total = np.zeros((n_features + 1, n_vectors) if self.back else n_vectors)
+
+        def take(sums: tuple[Array, Array]) -> None:
+            if self.back:
+                total[:-1] += sums[0]
+                total[-1] += sums[1]
+            else:
+                total[...] += sums[1]
+
+        work = partial(self._sums, {})
+        scan(
+            rows, work, take, size=self.plan.block_rows, workers=self.plan.workers, task="Refining"
+        )
+        return total
+
+    def _sums(self, lifted: dict[Library, Array], block: Block) -> tuple[Array, Array]:
+        library, dtype = library_of(block.values), self.right.dtype
+        if library not in lifted:
+            lifted[library] = library.from_numpy(self.right)
+        if self.shift is None:
+            values = library.cast(block.values, dtype)
+        else:
+            values = library.shifted(block.values, self.shift)
+        scores = values @ lifted[library] - library.from_numpy(self.offsets)
+        weighted = scores
+        if block.weights is not None:
+            weighted = scores * library.from_numpy(block.weights[:, None].astype(dtype))
+        if not self.back:
+            return None, library.to_numpy((weighted * scores).sum(0))
+        sums = library.to_numpy(weighted).sum(axis=0, dtype=np.float64)
+        return library.transposed_product(values, weighted), sums

@@ -1,0 +1,271 @@
+"""Which solvers to try, in which order: a pure function of shape, sparsity, k and memory.
+
+Costs are in float32 operations of a large matrix product, and their constants are measured.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from isotrope._errors import IsotropeError
+from isotrope._options import Solver, describe_bytes
+
+Precision = Literal["float32", "float64"]
+
+_THOROUGH_COST = 1e9
+_EIGH_COST = 16
+_SPARSE_COST = 40
+_READ_COST = 200
+_FEWEST_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a fit is done.
+
+    A fit starts with the plan that `isotrope.plan` returns, and goes on to a more exact one if its
+    error bound needs that. `Model.plan` is the one that gave the result.
+
+    Attributes
+    ----------
+    solver : {"scatter", "qr", "gram", "krylov"}
+    precision : {"float32", "float64"}
+        The type of the products. Sums are always in float64.
+    passes : int
+        How often the data are read. For Krylov it is an estimate until the fit is done.
+    memory : int
+        An estimate of the working memory in bytes, beyond data that are in memory already.
+    reason : str
+    block_rows, workers : int
+        The rows in a block, and the threads that work on blocks.
+    max_rows : int or None
+        The most rows of a one-shot stream that fit in memory, where there is such a limit.
+    max_basis, max_vectors : int or None
+        How many vectors Krylov may hold, and try before another solver would have been faster.
+    """
+
+    solver: str
+    precision: Precision
+    passes: int
+    memory: int
+    reason: str
+    block_rows: int
+    workers: int
+    max_rows: int | None = None
+    max_basis: int | None = None
+    max_vectors: int | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a plan depends on. `n_rows` is None where it is not known yet."""
+
+    n_rows: int | None
+    n_features: int
+    itemsize: int
+    narrow: bool
+    density: float | None
+    repeatable: bool
+    resident: bool
+    distributed: bool
+    n_components: int | float | None
+    center_rows: bool
+    needs_square: bool
+    memory: int
+    threads: int
+
+    @property
+    def rows(self) -> int:
+        """The number of rows, or a stand-in for many."""
+        return self.n_rows if self.n_rows is not None else max(100_000, 10 * self.n_features)
+
+    @property
+    def width(self) -> int:
+        return min(self.rows, self.n_features)
+
+    @property
+    def thorough(self) -> bool:
+        """Whether the job is too small for any shortcut to be worth its while."""
+        return self.rows * self.n_features * self.width <= _THOROUGH_COST and self.width <= 512
+
+
+def routes(job: Job, solver: Solver = "auto") -> list[Plan]:
+    """Return the plans that fit in memory, to be tried in turn until one is accurate enough."""
+    plans = _automatic(job) if solver == "auto" else _forced(job, solver)
+    floor = 40 * job.n_features**2 if job.needs_square else 0
+    plans = [replace(plan, memory=floor) if floor > plan.memory else plan for plan in plans]
+    possible = [plan for plan in plans if plan.memory <= job.memory]
+    if not possible:
+        shape = "" if job.n_rows is None else f"{job.n_rows:,} rows of "
+        fewer = 'use whiten="zca"' if job.needs_square else "ask for fewer components (-k)"
+        raise IsotropeError(
+            f"Fitting {shape}{job.n_features:,} features needs about "
+            f"{describe_bytes(min(plan.memory for plan in plans))} of memory, and the limit is "
+            f"{describe_bytes(job.memory)}.\nRaise the limit (--memory) or {fewer}."
+        )
+    if possible[0].solver == "krylov" and possible[-1].solver == "krylov":
+        return [replace(plan, max_vectors=None) for plan in possible]
+    return possible
+
+
+def single_pass(job: Job) -> Plan:
+    """Return the plan for rows that are seen once, before it is known what will be asked."""
+    reason = "the rows are read once, so each block that float64 cannot resolve is factorised"
+    plan = _blocked(job, "scatter", "float64", reason)
+    if job.n_rows is not None and job.n_rows <= job.n_features:
+        return _qr(job, reason)
+    if job.n_rows is None and plan.memory > job.memory:
+        # The stream may yet turn out to have few rows, which need no d × d matrix.
+        max_rows = job.memory // (64 * job.n_features)
+        if max_rows >= 2:
+            return replace(_qr(replace(job, n_rows=max_rows), reason), max_rows=max_rows)
+    return plan
+
+
+def from_moments(width: int, n_features: int, *, factored: bool, memory: int) -> Plan:
+    """Return the plan for moments that were gathered already."""
+    needed = 48 * width * n_features
+    if needed > memory:
+        raise IsotropeError(
+            f"Fitting moments of {n_features:,} features needs about {describe_bytes(needed)} of "
+            f"memory, and the limit is {describe_bytes(memory)}.\nRaise the limit (--memory)."
+        )
+    return Plan("qr" if factored else "scatter", "float64", 0, needed, "moments were given", 0, 1)
+
+
+def _automatic(job: Job) -> list[Plan]:
+    if not job.repeatable:
+        return [single_pass(job)]
+    n, d = job.rows, job.n_features
+    if n < d and not job.distributed:
+        direct, cost = (
+            _gram(job, "there are fewer rows than features"),
+            n * n * (d + _EIGH_COST * n),
+        )
+    else:
+        direct, cost = (
+            _scatter(job, "there are more rows than features"),
+            d * d * (n + _EIGH_COST * d),
+        )
+    direct.append(_qr(job, "products in float64 could not resolve the smallest kept component"))
+    k = job.n_components
+    if k is None or (isinstance(k, float) and k == 1) or job.thorough:
+        return direct
+    vector_cost = _vector_cost(job)
+    budget = cost if job.narrow else cost + n * d * job.width
+    if not any(plan.memory <= job.memory for plan in direct[:-1]):
+        return _krylov(job, "no other solver fits in memory", None)
+    if isinstance(k, int) and _krylov_vectors(k) * vector_cost < budget:
+        return _krylov(job, "few components are wanted", 2 * budget / vector_cost) + direct
+    if isinstance(k, float) and 10 * _krylov_vectors(1) * vector_cost < budget:
+        return _krylov(job, "few components may be enough", budget / vector_cost / 3) + direct
+    return direct
+
+
+def _forced(job: Job, solver: Solver) -> list[Plan]:
+    reason = "it was asked for"
+    if solver == "qr":
+        return [_qr(job, reason)]
+    if solver == "scatter":
+        return _scatter(job, reason) if job.repeatable else [single_pass(job)]
+    if not job.repeatable:
+        raise IsotropeError(
+            f'solver="{solver}" reads the data more than once, and this iterator can be read only '
+            'once.\nPass an array or a file, or use solver="auto".'
+        )
+    return _gram(job, reason) if solver == "gram" else _krylov(job, reason, None)
+
+
+def _precisions(job: Job) -> list[Precision]:
+    return ["float32", "float64"] if job.narrow and not job.thorough else ["float64"]
+
+
+def _scatter(job: Job, reason: str) -> list[Plan]:
+    return [_blocked(job, "scatter", precision, reason) for precision in _precisions(job)]
+
+
+def _qr(job: Job, reason: str) -> Plan:
+    return _blocked(job, "qr", "float64", reason)
+
+
+def _blocked(job: Job, solver: str, precision: Precision, reason: str) -> Plan:
+    d, size = job.n_features, 4 if precision == "float32" else 8
+    if solver == "qr":
+        fixed, per_worker, row_bytes = 64 * job.width * d, 16 * job.width * d, 24 * d
+        rows = max(4096, 4 * d) if job.rows > d else (1 << 22) // d
+    else:
+        fixed, per_worker, row_bytes = 48 * d * d, 2 * size * d * d, size * d
+        rows = max(4096, min(65_536, (1 << 20) // d), min(2 * d, 8192))
+    rows, workers, memory = _within_memory(job, rows, fixed, per_worker, row_bytes)
+    return Plan(solver, precision, 1, memory, reason, rows, workers)
+
+
+def _gram(job: Job, reason: str) -> list[Plan]:
+    n, d, k = job.rows, job.n_features, job.n_components
+    axes = k if isinstance(k, int) else job.width
+    loaded = 0 if job.resident else 2 * n * d * job.itemsize * (job.density or 1)
+    fixed = 48 * n * n + 24 * axes * d + int(loaded)
+    scan_rows = max(_FEWEST_ROWS, (1 << 21) // d)
+    rows, workers, memory = _within_memory(job, scan_rows, fixed, 16 * n * (n + 2048), 8 * d)
+    # Whitening the remaining subspace, and removing row means, need more than float32 gives.
+    precisions = _precisions(job)[-1 if k is None or k == job.width or job.center_rows else 0 :]
+    return [Plan("gram", precision, 3, memory, reason, rows, workers) for precision in precisions]
+
+
+def _krylov(job: Job, reason: str, max_vectors: float | None) -> list[Plan]:
+    d, wanted = job.n_features, job.n_components
+    k = wanted if isinstance(wanted, int) else job.width if wanted in (None, 1.0) else 1
+    vector_bytes = 40 * d
+    least = min(d, 2 * k + 128)
+    roomy = min(d, 4 * k + 512 if isinstance(wanted, int) else max(least, 4096))
+    basis = max(least, min(roomy, job.memory // 2 // vector_bytes))
+    stored = d * (job.density or 1)
+    rows = max(256, int((1 << 21) / max(stored, 1)))
+    rows, workers, memory = _within_memory(
+        job, rows, basis * vector_bytes, 512 * d, int(8 * stored)
+    )
+    plan = Plan(
+        "krylov",
+        "float64",
+        1 + _krylov_vectors(k) // 16,
+        memory,
+        reason,
+        rows,
+        workers,
+        max_basis=basis,
+        max_vectors=None if max_vectors is None else int(max_vectors),
+    )
+    return [replace(plan, precision=precision) for precision in _precisions(job)]
+
+
+def _krylov_vectors(k: int) -> int:
+    """Estimate the vectors that Krylov needs on a decaying spectrum."""
+    return 3 * k + 96
+
+
+def _vector_cost(job: Job) -> float:
+    n, d = job.rows, job.n_features
+    products = 4 * n * d * (2 if job.density is None else _SPARSE_COST * job.density)
+    reading = 0 if job.resident else _READ_COST * n * d * (job.density or 1) / 16
+    return (products + reading) * (1 if job.narrow else 2) + 20_000 * d
+
+
+def _within_memory(
+    job: Job, rows: int, fixed: int, per_worker: int, row_bytes: int
+) -> tuple[int, int, int]:
+    """Return block rows, workers and bytes, giving up rows and then workers to fit the limit."""
+    if not job.resident:
+        row_bytes += math.ceil(3 * job.n_features * job.itemsize * (job.density or 1))
+    if job.n_rows is not None and job.n_rows > rows:
+        # An even number of equal blocks leaves no thread idle at the end.
+        rows = -(-job.n_rows // (2 * -(-job.n_rows // (2 * rows))))
+    rows = max(1, min(rows, job.rows))
+    workers = job.threads
+    while (memory := fixed + workers * (per_worker + rows * row_bytes)) > job.memory:
+        if rows > 1024 or (workers == 1 and rows > _FEWEST_ROWS):
+            rows //= 2
+        elif workers > 1:
+            workers -= 1
+        else:
+            break
+    return rows, workers, memory

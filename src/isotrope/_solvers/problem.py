@@ -1,0 +1,192 @@
+"""What a solver is asked: the standardised columns, and the accuracy to reach."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
+from isotrope._errors import IsotropeError
+from isotrope._layout import Layout
+from isotrope._moments.columns import Columns
+from isotrope._options import Options, check_width
+from isotrope._spectrum import Basis, Spectrum
+from isotrope._whitening import choose, relative_error
+
+_SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
+# float64 arithmetic cannot measure a spread below this share of the columns' to 0.1%.
+_SOLVER_FLOOR = 2**14 * ROUNDOFF_64
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The options, and when to stop improving a spectrum.
+
+    Attributes
+    ----------
+    tolerance : float
+        The relative error to aim for.
+    thorough : bool
+        Whether the job is so small that all directions should be resolved, kept or not.
+    """
+
+    options: Options
+    layout: Layout
+    tolerance: float
+    thorough: bool
+
+    def is_met(self, spectrum: Spectrum) -> bool:
+        if (
+            self.thorough
+            and relative_error(spectrum, len(spectrum.eigenvalues), 0) > self.tolerance
+        ):
+            return False
+        return choose(spectrum, self.options).error <= self.tolerance
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Σ = AᵀA, where A is the live columns of (x − mean) ∘ multipliers, times √weight.
+
+    Solvers work with Σ / unit², which keeps its entries far from the ends of float64's range.
+
+    Attributes
+    ----------
+    live : (l,) int array
+        The columns that hold more than rounding. The others are null directions.
+    multipliers : (l,) array
+    variances : (l,) array
+        The diagonal of AᵀA.
+    resolutions : (l,) array
+        The variance below which a column of A holds only rounding.
+    max_rank : int
+        The rank that the numbers of rows and of live columns allow.
+    """
+
+    goal: Goal
+    basis: Basis
+    unit: float
+    live: Array
+    multipliers: Floats
+    variances: Floats
+    resolutions: Floats
+    max_rank: int
+
+    @property
+    def options(self) -> Options:
+        return self.goal.options
+
+    def spread_out(self, rows: Floats) -> Floats:
+        """Turn rows over the live columns into rows over all columns."""
+        if len(self.live) == self.basis.n_features:
+            return rows
+        wide = np.zeros((*rows.shape[:-1], self.basis.n_features))
+        wide[..., self.live] = rows
+        return wide
+
+
+def pose(columns: Columns, goal: Goal) -> Problem:
+    """Apply the options to the columns' statistics, or refuse data that they do not suit."""
+    options, mean = goal.options, columns.mean
+    _check_counts(columns, goal)
+    dof = columns.weight - options.ddof
+    with np.errstate(all="ignore"):
+        std = np.sqrt(columns.squares / dof)
+        spread = std if options.center else np.hypot(std, mean * math.sqrt(columns.weight / dof))
+        _check_range(columns, std, spread, goal)
+        varying = std > _resolution(columns, std)
+    is_live = varying if options.center else varying | (spread > _resolution(columns, spread))
+    live = np.flatnonzero(is_live)
+    scale = _scale(columns, np.where(varying, std, 1.0), is_live, options)
+    largest = float((spread / scale)[live].max(initial=0)) or 1.0
+    unit = 1.0 if 1e-6 < largest < 1e6 else 2.0 ** round(math.log2(largest))
+    divisors = scale[live] * unit
+    # Independent noise in d columns of n rows has eigenvalues up to (1 + √(d/n))² of its variance.
+    edge = 1 + math.sqrt(len(live) / columns.n_rows)
+    noise = np.hypot(edge * _resolution(columns, std), _SOLVER_FLOOR * spread)
+    basis = Basis(
+        n_samples=columns.weight,
+        n_effective=columns.n_effective,
+        n_dropped=columns.n_dropped,
+        mean=mean if options.center else np.zeros(len(mean)),
+        scale=scale,
+        std=std * varying,
+        column_means=mean + columns.level,
+        level_spread=math.sqrt(max(columns.level_square - columns.level**2, 0)),
+        roundoff=columns.roundoff,
+    )
+    return Problem(
+        goal,
+        basis,
+        unit,
+        live,
+        multipliers=1 / (divisors * math.sqrt(dof)),
+        variances=(spread[live] / divisors) ** 2,
+        resolutions=(noise[live] / divisors) ** 2,
+        max_rank=max(0, min(columns.n_rows - options.center, len(live) - options.center_rows)),
+    )
+
+
+def _resolution(columns: Columns, spread: Floats) -> Floats:
+    """Return the standard deviation that rounding alone could give each column.
+
+    That is about 2.5 times the rounding of storing a value, plus room for the float32 arithmetic
+    that made it, such as a normalisation layer's.
+    """
+    roundoff = max(columns.roundoff, ROUNDOFF_64)
+    size = np.abs(columns.mean + columns.level)
+    spacing = np.ldexp(roundoff, np.frexp(size)[1]) * (size > 0)
+    level_spread = math.sqrt(max(columns.level_square - columns.level**2, 0))
+    relative = math.hypot(1.1 * roundoff, 8 * min(roundoff, ROUNDOFF_32))
+    return np.asarray(np.hypot(0.75 * spacing, relative * np.hypot(spread, level_spread)))
+
+
+def _scale(columns: Columns, std: Floats, is_live: Array, options: Options) -> Floats:
+    if options.scaling == "std":
+        return std
+    if options.scaling == "maxabs":
+        assert columns.low is not None
+        assert columns.high is not None
+        centre = columns.mean if options.center else 0.0
+        return np.where(is_live, np.maximum(columns.high - centre, centre - columns.low), 1.0)
+    return np.ones(len(std))
+
+
+def check_row_count(n_rows: int, n_dropped: int = 0) -> None:
+    """Refuse fewer than two rows."""
+    if n_rows < 2:
+        dropped = f" after {n_dropped:,} with missing cells were left out" if n_dropped else ""
+        raise IsotropeError(
+            f"A fit needs at least two rows, and there {'is 1' if n_rows else 'are 0'}{dropped}.\n"
+            "Give more samples, one per row."
+        )
+
+
+def _check_counts(columns: Columns, goal: Goal) -> None:
+    check_row_count(columns.n_effective, columns.n_dropped)
+    check_width(goal.options, columns.n_effective, goal.layout.size)
+    if columns.weight <= goal.options.ddof * (1 + 1e-9):
+        raise IsotropeError(
+            f"The rows count for {columns.weight:g} in all, which leaves nothing to divide by with "
+            f"ddof={goal.options.ddof:g}.\nUse ddof=0, or weights that average 1."
+        )
+
+
+def _check_range(columns: Columns, std: Floats, spread: Floats, goal: Goal) -> None:
+    tiny = (columns.varies & (std < _SMALLEST_SPREAD)) | (
+        (spread > 0) & (spread < _SMALLEST_SPREAD)
+    )
+    huge = ~(spread * max(1.0, math.sqrt(columns.weight) / 1e3) < _LARGEST_SPREAD)
+    if tiny.any() or huge.any():
+        column = int(np.argmax(tiny | huge))
+        raise IsotropeError(
+            f"The variance of {goal.layout.describe(column)} is too "
+            f"{'small' if tiny[column] else 'large'} for float64.\n"
+            "Multiply the data by a constant that brings them between 1e-140 and 1e140."
+        )
+    blurred = (np.abs(columns.mean) > 2.0**53) & (std < np.abs(columns.mean) * 1e-13)
+    if columns.roundoff == 0 and blurred.any():
+        raise IsotropeError(
+            f"The integers in {goal.layout.describe(int(blurred.argmax()))} are too large for "
+            "float64 to tell apart.\nSubtract a constant from the column, or leave it out."
+        )

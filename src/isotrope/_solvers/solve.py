@@ -1,0 +1,156 @@
+"""Follow the plans in turn until a spectrum's error bound meets the goal."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from isotrope._errors import IsotropeError
+from isotrope._moments.accumulate import Accumulation, Method, accumulate
+from isotrope._moments.spread import measure_columns
+from isotrope._rows import Rows
+from isotrope._solvers.gram import solve_gram
+from isotrope._solvers.krylov import leading_eigenpairs
+from isotrope._solvers.operator import Covariance
+from isotrope._solvers.plan import Plan
+from isotrope._solvers.problem import Goal, Problem, pose
+from isotrope._solvers.qr import solve_factor
+from isotrope._solvers.scatter import solve_scatter
+from isotrope._solvers.settle import Eigenpairs, along, complete_basis, safe_null_level, settle
+from isotrope._spectrum import Spectrum
+from isotrope._whitening import PROMISE, choose
+
+_MOST_VECTORS_PER_DIMENSION = 20
+
+
+def solve(rows: Rows, goal: Goal, plans: list[Plan]) -> tuple[Spectrum, Plan]:
+    """Return the first spectrum that meets the goal, or else the best, and the plan behind it."""
+    attempts = _Attempts(rows, goal)
+    best: tuple[float, Spectrum, Plan] | None = None
+    for plan in plans:
+        if plan.solver == "krylov" and attempts.krylov_gave_up:
+            continue
+        spectrum = attempts.follow(plan)
+        if best is not None and best[2].solver == plan.solver:
+            plan = replace(plan, reason=f"{plan.reason}; float32 was not accurate enough")
+        if goal.is_met(spectrum):
+            return spectrum, replace(plan, passes=attempts.passes)
+        error = choose(spectrum, goal.options).error
+        if best is None or error <= best[0]:
+            best = (error, spectrum, plan)
+    assert best is not None
+    return best[1], replace(best[2], passes=attempts.passes)
+
+
+def accumulation(plan: Plan, method: Method, goal: Goal, *, ranges: bool) -> Accumulation:
+    """Return the pass that a plan describes."""
+    return Accumulation(
+        "qr" if plan.solver == "qr" else method,
+        goal.options.center_rows,
+        ranges,
+        plan.block_rows,
+        plan.workers,
+        goal.tolerance / 4,
+        plan.max_rows,
+    )
+
+
+def unresolved(spectrum: Spectrum, solver: str) -> IsotropeError:
+    """Return the error for a spectrum that cannot keep the accuracy promise."""
+    good = int(np.cumprod(spectrum.errors <= PROMISE * spectrum.eigenvalues).sum())
+    other = "" if solver == "qr" else ', allow more memory, or use solver="auto"'
+    return IsotropeError(
+        f"The {solver} solver could resolve only the first {good:,} components to 0.1%: the rest "
+        "are too small beside the largest.\nKeep fewer components (-k), standardise the columns "
+        f"(--scale std), whiten with a larger eps (--eps){other}."
+    )
+
+
+class _Attempts:
+    """What one attempt can hand to the next."""
+
+    def __init__(self, rows: Rows, goal: Goal) -> None:
+        self._rows, self._goal = rows, goal
+        self._ranges = goal.options.scaling == "maxabs"
+        self._problem: Problem | None = None
+        self.passes = 0
+        self.krylov_gave_up = False
+
+    def follow(self, plan: Plan) -> Spectrum:
+        if plan.solver in ("scatter", "qr"):
+            return self._by_scatter(plan)
+        problem = self._measured(plan)
+        if not problem.max_rank:
+            return solve_factor(np.empty((0, len(problem.live))), problem.variances, problem)
+        if not _suits_float32(problem):
+            plan = replace(plan, precision="float64")
+        if plan.solver == "krylov":
+            return self._by_krylov(problem, plan)
+        self.passes += 2
+        return self._with_nulls_confirmed(solve_gram(self._rows, problem, plan), problem, plan)
+
+    def _measured(self, plan: Plan) -> Problem:
+        if self._problem is None:
+            self.passes += 1
+            columns = measure_columns(
+                self._rows,
+                center_rows=self._goal.options.center_rows,
+                ranges=self._ranges,
+                block_rows=plan.block_rows,
+                workers=plan.workers,
+            )
+            self._problem = pose(columns, self._goal)
+        return self._problem
+
+    def _by_scatter(self, plan: Plan) -> Spectrum:
+        self.passes += 1
+        method = plan.precision if self._rows.repeatable else "adaptive"
+        scatter = accumulate(
+            self._rows, accumulation(plan, method, self._goal, ranges=self._ranges)
+        )
+        problem = pose(scatter.columns, self._goal)
+        spectrum = solve_scatter(scatter, problem)
+        if plan.solver == "qr" or not self._rows.repeatable:
+            return spectrum
+        return self._with_nulls_confirmed(spectrum, problem, plan)
+
+    def _by_krylov(self, problem: Problem, plan: Plan) -> Spectrum:
+        covariance, size = Covariance(self._rows, problem, plan), len(problem.live)
+        max_vectors = plan.max_vectors or _MOST_VECTORS_PER_DIMENSION * size
+        # A basis that may grow to the whole space never needs a restart.
+        max_basis = plan.max_basis if plan.max_basis and plan.max_basis < size else 3 * size + 64
+        pairs = leading_eigenpairs(covariance.times, problem, max_basis, max_vectors)
+        self.passes += covariance.passes
+        self.krylov_gave_up = bool(pairs.errors[0] >= pairs.values[0])
+        return self._with_nulls_confirmed(settle(pairs, problem), problem, plan)
+
+    def _with_nulls_confirmed(self, spectrum: Spectrum, problem: Problem, plan: Plan) -> Spectrum:
+        """Measure the variance along axes that are lost in a float64 product's rounding.
+
+        They usually come from redundant columns or rows, and this pass costs far less than a QR.
+        """
+        if plan.precision != "float64" or self._goal.is_met(spectrum):
+            return spectrum
+        real = ~spectrum.null
+        values = spectrum.eigenvalues[real] / problem.unit**2
+        errors = spectrum.errors[real] / problem.unit**2
+        lost = values <= 1e3 * errors
+        found = int(np.argmax(lost))
+        if not 0 < found <= len(spectrum.axes) or not lost[found:].all():
+            return spectrum
+        # Gram has no axes for lost directions. Any that complete the basis would show variance.
+        axes = complete_basis(spectrum.axes[: len(values), problem.live], len(values))
+        self.passes += 1
+        measured = Covariance(self._rows, problem, plan).variances(axes[found:])
+        levels = np.minimum(along(axes[found:], problem.resolutions), safe_null_level(problem))
+        if (measured > levels).any():
+            return spectrum
+        values[found:], errors[found:] = 0, 0
+        return settle(Eigenpairs(values, errors, axes), problem)
+
+
+def _suits_float32(problem: Problem) -> bool:
+    """Tell whether products of the unscaled values stay within float32's range."""
+    largest = float(np.abs(problem.basis.column_means).max()) * math.sqrt(problem.basis.n_samples)
+    multipliers = problem.multipliers
+    return largest < 1e12 and multipliers.min() > 1e-12 and multipliers.max() < 1e12

@@ -1,0 +1,123 @@
+"""Everything that is settled about a fit before its data are read."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from isotrope._arrays import ROUNDOFF_32, Floats, output_type
+from isotrope._io.sources import as_rows
+from isotrope._layout import Layout
+from isotrope._options import Options, check_width, parse_memory
+from isotrope._rows import Rows
+from isotrope._solvers.plan import Job
+from isotrope._solvers.problem import Goal, check_row_count
+from isotrope._threads import allowed_threads
+from isotrope._views import check_weights, prepare
+from isotrope._whitening import PROMISE
+
+_FLOAT64_AIM = 1e-6
+# Up to this many features, a d × d matrix is cheap whatever the number of rows turns out to be.
+_ALWAYS_TALL = 512
+# Asking the system how much memory is free takes longer than a fit that needs less than this.
+_SURELY_FREE = 1 << 26
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A source with the options that apply to it."""
+
+    source: Rows
+    weights: Floats | None
+    options: Options
+    memory: float | str | None
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        options: Options,
+        sample_weight: ArrayLike | None,
+        memory: float | str | None,
+    ) -> "Task":
+        source = as_rows(data)
+        if source.missing is not None and options.missing == "error":
+            options = replace(options, missing=source.missing)
+        return cls(source, check_weights(sample_weight, source), options, memory)
+
+    def rows(self) -> Rows:
+        """Return the rows with their weights, and their missing cells dealt with."""
+        return prepare(self.source, self.weights, self.options.missing)
+
+    def checked_job(self) -> Job:
+        """Return the job of a fit, having refused what the shape alone rules out."""
+        job = self.job()
+        count = job.n_rows
+        if count is not None and self.weights is not None:
+            count = max(count, round(self.weights.sum()))
+        if count is not None:
+            check_row_count(count)
+        check_width(self.options, count, job.n_features)
+        return job
+
+    def job(self) -> Job:
+        source, n_features = self.source, self.source.layout.size
+        n_rows = _count_if_wide(source) if self.weights is None else len(self.weights)
+        as_stored = self.weights is None and self.options.missing == "error"
+        small = n_rows is not None and 1000 * n_rows * n_features < _SURELY_FREE
+        square = self.options.whiten == "cholesky"
+        return Job(
+            n_rows=n_rows,
+            n_features=n_features,
+            itemsize=source.dtype.itemsize,
+            narrow=output_type(source.dtype) == np.float32,
+            density=source.density,
+            repeatable=source.repeatable,
+            resident=source.resident and (as_stored or (n_rows or 0) >= n_features),
+            distributed=source.distributed,
+            n_components=self.options.n_components,
+            center_rows=self.options.center_rows,
+            needs_square=square,
+            memory=_SURELY_FREE
+            if small and not square and self.memory is None
+            else memory_limit(self.memory),
+            threads=allowed_threads(),
+        )
+
+
+def goal_for(options: Options, layout: Layout, *, narrow: bool, thorough: bool) -> Goal:
+    """Aim for half the promised error, as the transform rounds too; for less where it is cheap."""
+    return Goal(options, layout, PROMISE / 2 if narrow and not thorough else _FLOAT64_AIM, thorough)
+
+
+def is_narrow(roundoff: float) -> bool:
+    """Tell whether values were stored as floats with no more digits than float32."""
+    return roundoff >= ROUNDOFF_32
+
+
+def memory_limit(memory: float | str | None) -> int:
+    """Return the bytes that were allowed, or else those that are free."""
+    if memory is not None:
+        return parse_memory(memory)
+    import psutil
+
+    return int(psutil.virtual_memory().available)
+
+
+def _count_if_wide(rows: Rows) -> int | None:
+    """Return the number of rows if it is known, or if reading d of them reaches the end."""
+    n_features = rows.layout.size
+    if (
+        rows.n_rows is not None
+        or not rows.repeatable
+        or rows.distributed
+        or n_features <= _ALWAYS_TALL
+    ):
+        return rows.n_rows
+    count = 0
+    for block in rows.blocks(min(rows.block_rows, n_features)):
+        count += block.values.shape[0]
+        if count >= n_features:
+            return None
+    return count

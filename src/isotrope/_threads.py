@@ -1,0 +1,96 @@
+"""Work on many blocks at once, and take the results in order.
+
+One single-threaded BLAS call per core beats BLAS's own threads on tall blocks, and the passes
+around each product run in parallel too. Taking results in order makes sums repeatable.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import numpy as np  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """BLAS's thread count is global, so overlapping users must share one saved value."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._allowed = 1
+        self._restore = ExitStack()
+
+    def allowed(self) -> int:
+        with self._lock:
+            return self._allowed if self._users else self._current()
+
+    @contextmanager
+    def one_thread(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._allowed = self._current()
+                self._restore.enter_context(_blas().limit(limits=1))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._restore.close()
+
+    @staticmethod
+    def _current() -> int:
+        # A BLAS that cannot be limited, such as Apple's Accelerate, keeps its own threading.
+        return int(min((blas.num_threads for blas in _blas().lib_controllers), default=1))
+
+
+_LIMIT = _BlasLimit()
+
+
+def allowed_threads() -> int:
+    """Return how many threads the caller allows, by environment variable or threadpoolctl."""
+    return _LIMIT.allowed()
+
+
+def for_each(
+    items: Iterable[T], work: Callable[[T], R], take: Callable[[R], object], workers: int
+) -> None:
+    """Call `take(work(item))` for each item, in order.
+
+    `work` runs on up to `workers` threads, while the calling thread reads ahead and takes.
+    """
+    remaining = iter(items)
+    head = deque(islice(remaining, 2 if workers > 1 else 0))
+    alone = len(head) < 2
+    items = chain((head.popleft() for _ in range(len(head))), remaining)
+    workers = 1 if alone else min(workers, allowed_threads())
+    if workers == 1:
+        for item in items:
+            take(work(item))
+        return
+    pending: deque[Future[R]] = deque()
+    with _LIMIT.one_thread(), ThreadPoolExecutor(workers, "isotrope") as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                while pending and (len(pending) >= 2 * workers or pending[0].done()):
+                    take(pending.popleft().result())
+            while pending:
+                take(pending.popleft().result())
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,175 @@
+"""Sources seen with their weights attached and their missing cells dealt with."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from isotrope._arrays import Array, Floats, library_of, output_type
+from isotrope._errors import IsotropeError
+from isotrope._options import Missing
+from isotrope._rows import Block, Rows
+from isotrope._scan import refuse_infinite
+
+T = TypeVar("T")
+
+
+class EditedRows(Rows):
+    """A source whose blocks pass through `edit(source, block)`. `n_rows` is an upper bound."""
+
+    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block]) -> None:
+        self._source, self._edit = source, edit
+        self.layout, self.dtype, self.n_rows = source.layout, source.dtype, source.n_rows
+        self.repeatable, self.distributed = source.repeatable, source.distributed
+        self.density, self.carried_names = source.density, source.carried_names
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return (self._edit(self._source, block) for block in self._source.blocks(size))
+
+    @property
+    def unit_roundoff(self) -> float:
+        return self._source.unit_roundoff
+
+    def place(self, row: int, feature: int) -> str:
+        return self._source.place(row, feature)
+
+    def weighted_matrix(self) -> tuple[Array, Array | None]:
+        blocks = list(self.blocks(self.block_rows))
+        matrix = library_of(blocks[0].values).concatenate([block.values for block in blocks])
+        weights = [block.weights for block in blocks if block.weights is not None]
+        return matrix, np.concatenate(weights) if weights else None
+
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        return self._source.reduce(partial(_summarise_edited, summarise, self._edit), merge)
+
+
+def _summarise_edited(
+    summarise: Callable[[Rows], T], edit: Callable[[Rows, Block], Block], part: Rows
+) -> T:
+    return summarise(EditedRows(part, edit))
+
+
+def prepare(rows: Rows, weights: Floats | None, missing: Missing) -> Rows:
+    """Return the rows that a fit should see. Blocks may then be empty."""
+    if weights is not None:
+        rows = _WeightedRows(rows, weights)
+    if missing == "drop":
+        return EditedRows(rows, _drop_incomplete)
+    if missing == "mean":
+        return filled(rows, _observed_means(rows))
+    return rows
+
+
+def filled(rows: Rows, means: Floats) -> Rows:
+    """Return the rows with each missing cell replaced by its column's value in `means`."""
+    return EditedRows(rows, partial(_fill, means))
+
+
+def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
+    """Return the weights as float64, having checked that they suit the rows."""
+    if sample_weight is None:
+        return None
+    given = np.asarray(sample_weight)
+    if given.dtype.kind not in "biuf" or given.ndim != 1:
+        raise IsotropeError(
+            f"sample_weight has shape {given.shape} and type {given.dtype}. "
+            "Give one real number for each row."
+        )
+    weights = given.astype(np.float64)
+    if len(invalid := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise IsotropeError(
+            f"sample_weight[{invalid[0]}] is {weights[invalid[0]]}. "
+            "Weights count rows, so they must be finite and not negative."
+        )
+    if rows.n_rows not in (None, len(weights)):
+        raise _weight_count_error(weights, f"{rows.n_rows:,}")
+    if not weights.any():
+        raise IsotropeError("Every sample_weight is zero. Give at least two rows some weight.")
+    if rows.distributed:
+        raise IsotropeError("sample_weight cannot be used on a cluster. Fit on one machine.")
+    return weights
+
+
+class _WeightedRows(EditedRows):
+    def __init__(self, source: Rows, weights: Floats) -> None:
+        super().__init__(source, lambda _, block: block)
+        self._weights, self.n_rows = weights, len(weights)
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        stop = 0
+        for block in super().blocks(size):
+            stop = block.start + block.values.shape[0]
+            if stop > len(self._weights):
+                raise _weight_count_error(self._weights, "more")
+            yield replace(block, weights=self._weights[block.start : stop])
+        if stop < len(self._weights):
+            raise _weight_count_error(self._weights, f"{stop:,}")
+
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        return summarise(self)
+
+
+def _weight_count_error(weights: Floats, n_rows: str) -> IsotropeError:
+    return IsotropeError(
+        f"sample_weight has {len(weights):,} values, but there are {n_rows} rows. "
+        "Give one weight for each row."
+    )
+
+
+def _missing_in(rows: Rows, block: Block) -> tuple[Array, Array]:
+    library = library_of(block.values)
+    if library.all_finite(block.values):
+        return np.empty(0, int), np.empty(0, int)
+    refuse_infinite(rows, block)
+    return library.find(block.values, np.isnan)
+
+
+def _drop_incomplete(rows: Rows, block: Block) -> Block:
+    incomplete = np.unique(_missing_in(rows, block)[0])
+    if not len(incomplete):
+        return block
+    kept = np.delete(np.arange(block.values.shape[0]), incomplete)
+    weights = None if block.weights is None else block.weights[kept]
+    return Block(block.values[kept], block.start, None, weights, len(incomplete))
+
+
+def _fill(means: Floats, rows: Rows, block: Block) -> Block:
+    at_rows, at_features = _missing_in(rows, block)
+    if not len(at_rows):
+        return block
+    fills = means[at_features].astype(output_type(rows.dtype))
+    values = library_of(block.values).with_cells(block.values, at_rows, at_features, fills)
+    return replace(block, values=values)
+
+
+def _observed_means(rows: Rows) -> Floats:
+    if not rows.repeatable:
+        raise IsotropeError(
+            'missing="mean" reads the data twice, and this iterator can be read only once.\n'
+            'Pass an array or a file, or use missing="drop".'
+        )
+    sums, weights = rows.reduce(_observed_sums, np.add)
+    if not weights.all():
+        raise IsotropeError(
+            f"{rows.layout.describe(int(np.argmin(weights)))} has no values, so it has no mean.\n"
+            "Leave it out, for example with --keep."
+        )
+    return np.asarray(sums / weights, np.float64)
+
+
+def _observed_sums(rows: Rows) -> Array:
+    # Extended precision, where there is any, keeps a constant column constant once it is filled.
+    totals = np.zeros((2, rows.layout.size), np.longdouble)
+    for block in rows.blocks(rows.block_rows):
+        refuse_infinite(rows, block)
+        values = library_of(block.values).to_numpy(block.values)
+        weights = np.ones(len(values)) if block.weights is None else block.weights
+        observed = ~np.isnan(values)
+        first = np.nan_to_num(values[observed.argmax(axis=0), np.arange(values.shape[1])])
+        deviations = np.where(observed, values - first.astype(np.float64), 0)
+        weight = (weights @ observed).astype(np.longdouble)
+        totals += [weight * first + weights @ deviations, weight]
+    return totals

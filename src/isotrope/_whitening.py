@@ -1,0 +1,121 @@
+"""From a spectrum and the options to the number of components, ε and the gains.
+
+Whitening divides the i-th rotated coordinate by √(λᵢ + ε).
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._arrays import Floats
+from isotrope._errors import IsotropeError
+from isotrope._options import Options, share_of
+from isotrope._projection import Projection
+from isotrope._spectrum import Spectrum, count_for_variance
+
+PROMISE = 1e-3
+"""The largest relative error that a kept λ + ε may have."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The k and ε that the options come to, and the bound on the kept λ + ε's relative error."""
+
+    k: int
+    eps: float
+    error: float
+
+
+def choose(spectrum: Spectrum, options: Options) -> Choice:
+    """Settle k and ε. The error is infinite if the spectrum has too few axes."""
+    k = _count(spectrum, options.n_components)
+    if k is None or k > len(spectrum.axes):
+        return Choice(k or 0, 0.0, math.inf)
+    eps = _eps(spectrum, k, options) if options.whiten else 0.0
+    # ε cannot help to tell the rank, which is what a fraction of 1 keeps.
+    keeps_rank = isinstance(options.n_components, float) and options.n_components == 1
+    return Choice(k, eps, relative_error(spectrum, k, 0.0 if keeps_rank else eps))
+
+
+def relative_error(spectrum: Spectrum, k: int, eps: float) -> float:
+    """Bound the relative error of the first k values of λ + ε that are not null."""
+    real = ~spectrum.null[:k]
+    with np.errstate(divide="ignore", over="ignore"):
+        errors = spectrum.errors[:k][real] / (spectrum.eigenvalues[:k][real] + eps)
+    return float(errors.max(initial=0))
+
+
+def _count(spectrum: Spectrum, wanted: int | float | None) -> int | None:
+    if not isinstance(wanted, float):
+        return wanted or spectrum.basis.width
+    rank = max(1, int(np.count_nonzero(~spectrum.null))) if spectrum.is_complete else None
+    if wanted == 1:
+        return rank
+    total, roundoff = spectrum.total_variance, spectrum.basis.roundoff
+    return count_for_variance(spectrum.eigenvalues, total, wanted, roundoff) or rank
+
+
+def _eps(spectrum: Spectrum, k: int, options: Options) -> float:
+    if options.eps == "auto":
+        kept = spectrum.eigenvalues[:k]
+        return auto_eps(kept[kept > 0], spectrum.basis.n_effective)
+    if isinstance(options.eps, str):
+        return share_of(options.eps) * spectrum.total_variance / spectrum.basis.n_features
+    return options.eps
+
+
+def auto_eps(eigenvalues: Floats, n: int) -> float:
+    """Return the smallest ε ≥ 0 with Σ λ / (λ + ε) ≤ (n − 1) / 2, for positive λ."""
+    limit = (n - 1) / 2
+    if len(eigenvalues) <= limit:
+        return 0.0
+    # The sum is convex and falls with ε, so Newton's steps rise to the root from below.
+    eps = float(eigenvalues.min()) * (len(eigenvalues) / limit - 1)
+    while True:
+        shares = eigenvalues / (eigenvalues + eps)
+        step = float((shares.sum() - limit) / (shares @ (1 - shares)))
+        if not step > 1e-14:
+            return eps
+        eps *= 1 + step
+
+
+def project(spectrum: Spectrum, options: Options, choice: Choice) -> Projection:
+    """Return the map that the options describe."""
+    basis, k, eps = spectrum.basis, choice.k, choice.eps
+    axes, variances = spectrum.axes[:k], spectrum.eigenvalues[:k] + eps
+    gains, rest_gain, rotation = np.ones(k), 0.0, None
+    if options.whiten:
+        gains = np.divide(1, np.sqrt(variances), out=np.zeros(k), where=variances > 0)
+    keeps_all = not isinstance(options.n_components, float) and k == basis.width
+    if options.rotates_back and keeps_all and eps > 0 and k < basis.n_features:
+        rest_gain = 1 / math.sqrt(eps)
+    if options.whiten == "cholesky":
+        axes, gains, rotation = _cholesky(axes, variances, eps)
+    return Projection(
+        basis.mean,
+        basis.scale,
+        options.center_rows,
+        axes,
+        gains,
+        rest_gain,
+        options.rotates_back,
+        rotation,
+    )
+
+
+def _cholesky(axes: Floats, variances: Floats, eps: float) -> tuple[Floats, Floats, Floats]:
+    """Write L⁻¹ as PCA whitening and then a rotation: if √(Λ + ε) Uᵀ = QR, then L is Rᵀ."""
+    k, n_features = axes.shape
+    if eps == 0 and (k < n_features or not variances.all()):
+        raise IsotropeError(
+            f"Cholesky whitening needs a covariance of full rank, and this one has rank "
+            f"{np.count_nonzero(variances):,} of {n_features:,}.\nGive eps (--eps) above 0, like "
+            '"1%", leave out the redundant columns, or use whiten="zca".'
+        )
+    if k < n_features:
+        rest = np.linalg.qr(axes.T, mode="complete").Q[:, k:].T
+        axes, variances = np.vstack([axes, rest]), np.append(variances, np.full(len(rest), eps))
+    spreads = np.sqrt(variances)
+    rotation, upper = np.linalg.qr(spreads[:, None] * axes)
+    return axes, 1 / spreads, rotation * np.sign(upper.diagonal())

@@ -1,0 +1,59 @@
+"""Data with a known spectrum, and a float64 reference that shares no code with the package."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def gaussian(rng, n, d, condition=100.0, dtype=np.float64):
+    """Rotated Gaussian rows whose variances fall geometrically from 1 to 1 / condition."""
+    return with_spreads(rng, n, np.geomspace(1, condition**-0.5, d)).astype(dtype)
+
+
+def with_spreads(rng, n, spreads):
+    rotation = np.linalg.qr(rng.standard_normal((len(spreads), len(spreads)))).Q
+    return (rng.standard_normal((n, len(spreads))) * spreads) @ rotation.T
+
+
+def with_exact_spectrum(rng, n, eigenvalues):
+    """Centred rows whose sample covariance has exactly these eigenvalues."""
+    scores = rng.standard_normal((n, len(eigenvalues)))
+    scores = np.linalg.qr(scores - scores.mean(axis=0)).Q * np.sqrt(n - 1)
+    rotation = np.linalg.qr(rng.standard_normal((len(eigenvalues),) * 2)).Q
+    return (scores * np.sqrt(eigenvalues)) @ rotation.T
+
+
+@dataclass
+class Reference:
+    eigenvalues: np.ndarray
+    components: np.ndarray
+    standardised: np.ndarray
+
+
+def reference_pca(X, *, center=True, center_rows=False, scale=None, ddof=1):
+    """The design's steps one after another, then an SVD."""
+    A = np.array(X, np.float64).reshape(len(X), -1)
+    if center_rows:
+        A -= A.mean(axis=1, keepdims=True)
+    std = A.std(axis=0, ddof=ddof)
+    if center:
+        A -= A.mean(axis=0)
+        A -= A.mean(axis=0)
+    if scale:
+        A /= std if scale == "std" else np.abs(A).max(axis=0)
+    _, singular, axes = np.linalg.svd(A, full_matrices=False)
+    axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
+    return Reference(singular**2 / (len(A) - ddof), axes, A)
+
+
+def covariance(Z, ddof=1):
+    return np.atleast_2d(np.cov(np.asarray(Z, np.float64).reshape(len(Z), -1).T, ddof=ddof))
+
+
+def distance(actual, expected):
+    """The spectral norm of the difference."""
+    return np.linalg.norm(actual - expected, 2)
+
+
+def in_blocks(X, size):
+    return (X[start : start + size] for start in range(0, X.shape[0], size))
