@@ -130,7 +130,7 @@ def pose(columns: Columns, goal: Goal) -> Problem:
 def _resolution(columns: Columns, spread: Floats) -> Floats:
     """Return the standard deviation that rounding alone could give each column.
 
-    That is about 2.5 times the rounding of storing a value, plus room for the float32 arithmetic
+    That is about twice the rounding of storing a value, plus room for the float32 arithmetic
     that made it, such as a normalisation layer's.
     """
     roundoff = max(columns.roundoff, ROUNDOFF_64)
@@ -138,7 +138,7 @@ def _resolution(columns: Columns, spread: Floats) -> Floats:
     spacing = np.ldexp(roundoff, np.frexp(size)[1]) * (size > 0)
     level_spread = math.sqrt(max(columns.level_square - columns.level**2, 0))
     relative = math.hypot(1.1 * roundoff, 8 * min(roundoff, ROUNDOFF_32))
-    return np.asarray(np.hypot(0.75 * spacing, relative * np.hypot(spread, level_spread)))
+    return np.asarray(np.hypot(0.6 * spacing, relative * np.hypot(spread, level_spread)))
 
 
 def _scale(columns: Columns, std: Floats, is_live: Array, options: Options) -> Floats:
