@@ -1,0 +1,62 @@
+"""The command line. Each command is the `command` of the module with its name."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from isotrope._cli.failures import ending_cleanly
+from isotrope._cli.terminal import tolerate_any_text
+from isotrope._progress import showing_progress
+
+_COMMANDS = {
+    "demo": "See the whole pipeline run on two photographs.",
+    "fit": "Fit a PCA or whitening model to data.",
+    "transform": "Reduce or whiten data with a model.",
+    "inverse": "Map transformed data back to the original features.",
+    "info": "Describe a model or a moments file.",
+    "report": "Write a page of findings and plots about a model.",
+    "outliers": "Score each row by how badly the model fits it.",
+    "recall": "Measure how many nearest neighbours each dimension keeps.",
+    "moments": "Summarise one part of the data, for fit to merge.",
+    "export": "Convert a model for ONNX, faiss or sentence-transformers.",
+}
+
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for, and runs it with a tidy end to any failure."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        tolerate_any_text()
+        return super().main(*args, **options)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with ending_cleanly(), showing_progress(sys.stderr is not None and sys.stderr.isatty()):
+            return super().invoke(ctx)
+
+
+@click.group(
+    "isotrope",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  isotrope fit shards/ -o model.safetensors -k 256
+  isotrope transform model.safetensors shards/ -o small.parquet
+
+Run isotrope COMMAND --help for a command's options.""",
+)
+@click.version_option(package_name="isotrope", message="isotrope %(version)s")
+def main() -> None:
+    """PCA and whitening for embeddings, images and tables, from files to files."""

@@ -1,0 +1,127 @@
+"""The DATA argument and the options for reading it."""
+
+import csv
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from isotrope._cli.options import Callback, Decorator
+from isotrope._errors import IsotropeError
+from isotrope._options import MISSING
+
+if TYPE_CHECKING:
+    from isotrope._layout import Layout
+    from isotrope._rows import Rows
+
+
+@dataclass(frozen=True)
+class Data:
+    """The paths that were given, and the options of `isotrope.read` that were given with them."""
+
+    paths: tuple[str, ...]
+    options: dict[str, Any]
+
+    def open(self, expected: "Layout | None" = None) -> "Rows":
+        """Open the data as rows.
+
+        For a model whose samples have the layout `expected`, images are read as its own were:
+        in grey if it is grey, and cut into a grid of patches if it is a model of patches.
+        """
+        from isotrope._io.read import read
+
+        if expected is not None and len(expected.shape) >= 2 and self.are_images():
+            gray = len(expected.shape) == 2
+            if expected.kind == "patch":
+                return self.patches((expected.shape[0], expected.shape[1]), gray=gray)
+            return self.images(gray=gray)
+        return read(self.paths, **self.options)
+
+    def are_images(self) -> bool:
+        """Whether there is an image among the files."""
+        from isotrope._io.files import list_files
+        from isotrope._io.images import SUFFIXES
+
+        return any(file.suffix.lower() in SUFFIXES for file in list_files(self.paths))
+
+    def images(self, *, gray: bool) -> "Rows":
+        """Open image files as one sample each."""
+        from isotrope._io.files import list_files
+        from isotrope._io.images import open_images
+
+        self.refuse_options("images", but="missing")
+        rows = open_images(list_files(self.paths), gray=gray)
+        rows.missing = self.options.get("missing")
+        return rows
+
+    def patches(self, size: int | tuple[int, int], **cutting: Any) -> "Rows":
+        """Open image files as patches. `cutting` holds options of `isotrope.patches`."""
+        from isotrope._io.patches import patches
+
+        self.refuse_options("images", but="missing")
+        rows = patches([Path(path) for path in self.paths], size, **cutting)
+        rows.missing = self.options.get("missing")
+        return rows
+
+    def refuse_options(self, what: str, *, but: str = "") -> None:
+        """Refuse reading options, which would have no effect on `what`."""
+        if unused := [name for name in self.options if name != but]:
+            raise IsotropeError(f"--{unused[0]} does not apply to {what}. Leave it out.")
+
+
+def _split_names(_context: object, _option: object, lists: tuple[str, ...]) -> list[str] | None:
+    """Read each list as a line of CSV, so that quotes protect a comma in a name."""
+    if not lists:
+        return None
+    return [name for row in csv.reader(lists, skipinitialspace=True) for name in row]
+
+
+_NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _split_names}
+_READING: dict[str, dict[str, Any]] = {
+    "--columns": {
+        **_NAMES,
+        "help": "Use only these columns as features. Repeatable. Quote a name that holds a "
+        "comma as in CSV: '\"mass, kg\",age'.",
+    },
+    "--keep": {**_NAMES, "help": "Carry these columns to the output instead of using them."},
+    "--missing": {
+        "type": click.Choice(MISSING),
+        "help": "Refuse missing cells, leave their rows out of the arithmetic, or fill in the "
+        "column means. A model remembers its choice; otherwise the default is error.",
+    },
+    "--transpose": {"is_flag": True, "help": "Samples are the file's columns."},
+    "--encoding": {"metavar": "NAME", "help": "The encoding of a text file."},
+    "--delimiter": {"metavar": "CHAR", "help": "What separates the cells of a text file."},
+    "--decimal": {"metavar": "CHAR", "help": "The decimal mark: a point or a comma."},
+    "--skip": {"metavar": "N", "type": int, "help": "The number of lines above the header."},
+    "--header/--no-header": {"help": "Whether the first line names the columns."},
+    "--sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},
+    "--key": {"metavar": "NAME", "help": "The array in a .npz, MATLAB or HDF5 file."},
+}
+
+
+def data_options(*, required: bool = True) -> Decorator:
+    """Add DATA and the reading options, which are passed together as `data`, a `Data`.
+
+    Put it last among a command's decorators, so that its options come last in the help.
+    """
+
+    def decorate(callback: Callback) -> Callback:
+        @functools.wraps(callback)
+        def gathered(paths: tuple[str, ...], **arguments: Any) -> None:
+            names = (flag.split("/")[0].removeprefix("--") for flag in _READING)
+            given = {name: value for name in names if (value := arguments.pop(name)) is not None}
+            data = Data(paths, given)
+            if not paths:
+                data.refuse_options("a command without DATA")
+            callback(data=data, **arguments)
+
+        command: Callback = gathered
+        for flag, settings in reversed(_READING.items()):
+            command = click.option(flag, default=None, **settings)(command)
+        metavar = "DATA..." if required else "[DATA...]"
+        return click.argument("paths", metavar=metavar, nargs=-1, required=required)(command)
+
+    return decorate

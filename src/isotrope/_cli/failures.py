@@ -1,0 +1,80 @@
+"""End a failed or interrupted command with a short message and a status, never a traceback."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+import click
+
+from isotrope._cli.terminal import printable_lines, tell
+from isotrope._errors import IsotropeError
+
+# A shell reports a command that a signal ended as 128 plus the signal's number.
+_SIGNALLED = 128
+_SIGPIPE = 13
+_STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class _Stopped(KeyboardInterrupt):
+    """A signal to stop. Raising it lets writers remove their unfinished files, as for Ctrl-C."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@contextmanager
+def ending_cleanly() -> Iterator[None]:
+    """Turn what a user can cause into a message."""
+    try:
+        with _raising_on_signals():
+            yield
+    except IsotropeError as error:
+        raise click.ClickException(printable_lines(str(error))) from error
+    except BrokenPipeError:
+        _discard_output()
+        _stop("Stopped: the pipe for the output was closed.", _SIGPIPE)
+    except OSError as error:
+        _discard_output()
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(printable_lines(f"{place}{error.strerror or error}.")) from error
+    except MemoryError as error:
+        raise click.ClickException(
+            "Memory ran out.\nSet a lower limit with --memory, or ask for fewer components."
+        ) from error
+    except KeyboardInterrupt as error:
+        _stop("Interrupted.", error.number if isinstance(error, _Stopped) else signal.SIGINT)
+
+
+def _stop(message: str, number: int) -> NoReturn:
+    with suppress(OSError):  # Standard error may have gone with the pipe or the terminal.
+        tell(message)
+    raise click.exceptions.Exit(_SIGNALLED + number)
+
+
+def _discard_output() -> None:
+    """Keep Python from failing again on unwritable output, when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _raising_on_signals() -> Iterator[None]:
+    def stop(number: int, _frame: object) -> None:
+        raise _Stopped(number)
+
+    allowed = _STOPS if threading.current_thread() is threading.main_thread() else []
+    # A signal that nohup has set to be ignored stays so.
+    handled = [number for number in allowed if signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)

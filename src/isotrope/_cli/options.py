@@ -1,0 +1,74 @@
+"""The MODEL argument, `-o` and `--memory`, which several commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from isotrope._errors import IsotropeError
+from isotrope._options import parse_memory
+
+Callback = Callable[..., None]
+Decorator = Callable[[Callback], Callback]
+
+model_argument = click.argument(
+    "model_path", metavar="MODEL", type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+
+memory_option = click.option(
+    "--memory",
+    metavar="SIZE",
+    type=parse_memory,
+    help="Limit the working memory, as in 500MB or 2GB.",
+)
+
+
+def output_option(
+    description: str, metavar: str = "OUT", *, stream: bool = False, **settings: Any
+) -> Decorator:
+    """Add `-o`, which is passed as `output`, a Path, and is checked before the command runs.
+
+    It must be writable, and be neither MODEL nor one of DATA. `stream` allows "-" for standard
+    output. `settings` go to `click.option`.
+    """
+    option = click.option(
+        "-o",
+        "--output",
+        metavar=metavar,
+        type=click.Path(readable=False, allow_dash=True, path_type=Path),
+        help=description,
+        **{"required": "default" not in settings, **settings},
+    )
+
+    def decorate(callback: Callback) -> Callback:
+        @functools.wraps(callback)
+        def checked(**arguments: Any) -> None:
+            given = click.get_current_context().params
+            model = [given["model_path"]] if given.get("model_path") else []
+            if given["output"] is not None:
+                _check_output(given["output"], [*model, *given.get("paths", ())], stream=stream)
+            callback(**arguments)
+
+        return option(checked)
+
+    return decorate
+
+
+def _check_output(output: Path, inputs: list[Any], *, stream: bool) -> None:
+    from isotrope._io.files import STANDARD_STREAM, refuse_overwrite
+
+    if output == STANDARD_STREAM:
+        if not stream:
+            raise IsotropeError("This command cannot write to standard output. Give -o a name.")
+        return
+    refuse_overwrite(output, inputs)
+    folder = output if output.is_dir() else output.resolve().parent
+    if not folder.is_dir():
+        raise IsotropeError(
+            f"Cannot write {output}: there is no folder {output.parent}. Create it first."
+        )
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise IsotropeError(f"Cannot write {output}: {folder} is not writable. Choose another.")

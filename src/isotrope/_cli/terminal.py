@@ -1,0 +1,71 @@
+"""Text for the terminal: results on standard output, messages on standard error."""
+
+import io
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+# Control characters, and the marks that reverse the direction of the text after them.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LISTED_WHOLE = 12
+_LONGEST_NAME = 40
+
+
+def tolerate_any_text() -> None:
+    """Write a character that the terminal's encoding lacks as an escape, instead of failing."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    """Return text on one line, with whatever a terminal would obey written as an escape."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, but keep the line breaks."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def show(result: str) -> None:
+    """Write a result to standard output."""
+    click.echo(printable_lines(result))
+
+
+def tell(message: str) -> None:
+    """Write a message to standard error."""
+    click.echo(printable_lines(message), err=True)
+
+
+def show_json(result: Any) -> None:
+    """Write a result as strict JSON, in ASCII."""
+    import json
+
+    click.echo(json.dumps(result, indent=2, allow_nan=False))
+
+
+def aligned(facts: Mapping[str, str]) -> str:
+    """Lay out labels and values in two columns."""
+    width = max(map(len, facts))
+    return "\n".join(f"{label:<{width}}  {value}" for label, value in facts.items())
+
+
+def counted(count: float, noun: str) -> str:
+    """Return "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join users' names on one line, leaving out the middle of a long list."""
+    if len(names) <= _LISTED_WHOLE:
+        return ", ".join(map(_name, names))
+    return f"{listed(names[:6])}, ... {len(names) - 8:,} more ..., {listed(names[-2:])}"
+
+
+def _name(name: str) -> str:
+    short = printable(name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}...")
+    return f'"{short}"' if "," in name or not name or name != name.strip() else short
