@@ -1,5 +1,6 @@
 """Numbers as people write them: 1,234.5 or 1.234,5 or −12 % or ($3) or NA."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,25 +37,33 @@ class Numbers:
         return ~np.isnan(self.values)
 
 
-def parse_numbers(cells: Any, decimal: str | None) -> Numbers:
+def parse_numbers(cells: Any, decimal: str | None, *, truths: bool = False) -> Numbers:
     """Read an Arrow array of strings, whose decimal mark is ".", "," or unknown.
 
     Under an unknown mark, a cell such as 1,234 that has two readings counts as text.
+    With `truths`, true and false are 1 and 0.
     """
-    if decimal is None:
-        return _by_either_mark(cells)
+    numbers = _by_either_mark(cells) if decimal is None else _by_mark(cells, decimal)
+    if not (truths and numbers.text.any()):
+        return numbers
+    true, false = (matches(cells, rf"(?i)^\s*{word}\s*$") for word in ("true", "false"))
+    return Numbers(np.where(true | false, true, numbers.values), numbers.text & ~true & ~false)
+
+
+def _by_mark(cells: Any, decimal: str) -> Numbers:
     written, cells = cells, _swap_marks(cells) if decimal == "," else cells
-    if matches(cells[:64], _PLAIN).all():
-        try:
+    # Arrow is slow to fail, so try it only where a spread of the cells is plain.
+    if matches(cells.take(np.arange(0, len(cells), 97)), _PLAIN).all():
+        with suppress(pa.ArrowInvalid):
             return Numbers(_floats(cells), np.zeros(len(cells), bool))
-        except pa.ArrowInvalid:
-            pass
     # Only the few cells that are not plain pay for the slow reading.
     plain = matches(cells, _PLAIN)
-    values, text = np.empty(len(cells)), np.zeros(len(cells), bool)
+    values = np.full(len(cells), np.nan)
     values[plain] = _floats(cells.filter(plain))
-    values[~plain] = _formatted(cells.filter(~plain))
-    text[~plain] = np.isnan(values[~plain]) & ~is_missing(written.filter(~plain))
+    rest = ~plain
+    rest[~plain] = ~is_missing(written.filter(~plain))
+    values[rest] = _formatted(cells.filter(rest))
+    text = rest & np.isnan(values)
     return Numbers(values, text)
 
 
@@ -66,6 +75,8 @@ def is_missing(cells: Any) -> Mask:
 
 def _formatted(cells: Any) -> NDArray[np.float64]:
     cells = pc.utf8_trim_whitespace(cells)
+    if matches(cells, _PLAIN).all():
+        return _floats(cells)
     percent = _mask(pc.match_substring(cells, "%"))
     for pattern, replacement in (
         ("[−–]", "-"),
@@ -84,10 +95,10 @@ def _formatted(cells: Any) -> NDArray[np.float64]:
 
 
 def _by_either_mark(cells: Any) -> Numbers:
-    point = parse_numbers(cells, ".")
+    point = _by_mark(cells, ".")
     if not matches(cells, "[.,]").any():
         return point
-    comma = parse_numbers(cells, ",")
+    comma = _by_mark(cells, ",")
     doubtful = point.found & comma.found & (point.values != comma.values)
     values = np.where(doubtful, np.nan, np.where(point.found, point.values, comma.values))
     return Numbers(values, doubtful | (point.text & comma.text))

@@ -1,6 +1,7 @@
 """Which columns of a table are features, and which are carried to the output."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -8,10 +9,11 @@ from difflib import get_close_matches
 from isotrope._errors import IsotropeError
 from isotrope._io.options import ReadOptions
 
-# Row names as R and pandas write them, and "id" as a word of its own: user_id, id_user, userId.
 _LABEL = re.compile(
-    r"|index|(?i:unnamed: ?\d+|__index_level_\d+__|row[._ ]?names?|(.*[._ -])?(uu)?id|id[._ -].*)"
-    r"|.*[a-z]I[dD]"
+    # Row names as R, pandas and spreadsheets write them.
+    r"|#|index|(?i:unnamed: ?\d+|__index_level_\d+__|row[._ ]?names?)"
+    # "id" and "date" as words of their own: user_id, id_user, userId, Order Date.
+    r"|(?i:(.*[._ -])?(id|uuid|date|datetime|timestamp)|id[._ -].*)|.*[a-z]I[dD]"
 )
 
 
@@ -54,15 +56,15 @@ def unique_names(names: Sequence[str]) -> tuple[str, ...]:
 def find_columns(names: Sequence[str], wanted: Sequence[str], source: str) -> list[int]:
     """Return the positions of the `wanted` columns.
 
-    Letter case and surrounding spaces may differ where that leaves no doubt.
+    Letter case, surrounding spaces and Unicode form may differ where that leaves no doubt.
     """
     exact = {name: position for position, name in enumerate(names)}
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(names):
-        loose.setdefault(name.strip().casefold(), []).append(position)
+        loose.setdefault(_loosely(name), []).append(position)
     found, absent = [], []
     for name in wanted:
-        matches = [exact[name]] if name in exact else loose.get(name.strip().casefold(), [])
+        matches = [exact[name]] if name in exact else loose.get(_loosely(name), [])
         if len(matches) == 1:
             found.append(matches[0])
         else:
@@ -116,3 +118,7 @@ def quoted(names: Sequence[str], most: int = 8) -> str:
     """List names for a message, cut short where there are many."""
     shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()

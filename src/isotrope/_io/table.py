@@ -1,22 +1,23 @@
 """Rows over any source of Arrow record batches whose columns are scalars."""
 
 import copy
+import shlex
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from isotrope._errors import IsotropeError
-from isotrope._io.numbers import matches, parse_numbers
+from isotrope._io.coalesce import coalesce
+from isotrope._io.columns import describe_columns, is_text, stored_dtype
+from isotrope._io.numbers import parse_numbers
 from isotrope._io.options import ReadOptions
-from isotrope._io.roles import Roles, assign_roles, match_roles, unique_names
-from isotrope._io.survey import join_text, survey
+from isotrope._io.roles import Roles, assign_roles, is_label, match_roles, unique_names
+from isotrope._io.survey import join_text, survey, without_unit
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
-
-_SAMPLE_CELLS = 200_000
 
 
 class ArrowRows(Rows):
@@ -33,30 +34,27 @@ class ArrowRows(Rows):
     options : ReadOptions
     named : bool
         False where the schema's names are made up. Features are then matched by position.
-    usual_decimal : {".", ",", None}
-        The decimal mark of text that gives no sign of its own.
     """
 
     def __init__(
-        self,
-        source: str,
-        schema: Any,
-        options: ReadOptions,
-        *,
-        named: bool = True,
-        usual_decimal: str | None = ".",
+        self, source: str, schema: Any, options: ReadOptions, *, named: bool = True
     ) -> None:
         self.source = source
         self._named = named
         self._names = unique_names(schema.names)
         self._types = schema.types
-        texts = [at for at, kind in enumerate(self._types) if _is_text(kind)]
-        found = survey(self._sample(texts))
-        marks = [options.decimal or mark for mark in found.decimals(usual_decimal)]
-        self._decimals = dict(zip(texts, marks, strict=True))
-        numeric = np.array([_is_number(kind) for kind in self._types], bool)
-        numeric[texts] = found.numeric
-        self._adopt(assign_roles(self._names, numeric.tolist(), options, source))
+        open_to_choice = [
+            name in options.columns
+            if options.columns is not None
+            else not is_label(name) and name not in options.keep
+            for name in self._names
+        ]
+        self._columns = describe_columns(self._types, open_to_choice, self.batches, options)
+        numeric = [column.numeric for column in self._columns]
+        self._adopt(assign_roles(self._names, numeric, options, source))
+        self._taken_for_text = [
+            at for at in self._roles.carried if open_to_choice[at] and self._columns[at].words
+        ]
 
     @abstractmethod
     def batches(self, size: int) -> Iterator[Any]:
@@ -67,101 +65,93 @@ class ArrowRows(Rows):
         return f"row {row}"
 
     def place(self, row: int, feature: int) -> str:
-        name = self._names[self._roles.features[feature]]
-        return f'{self.source}, {self.locate(row)}, column "{name}"'
+        return self._cell(row, self._roles.features[feature])
 
     def with_features(self, names: Sequence[str]) -> Self:
         if not self._named:
             return self
         rows = copy.copy(self)
         rows._adopt(match_roles(self._names, names, self.source))
+        rows._taken_for_text = []
         return rows
 
     def blocks(self, size: int) -> Iterator[Block]:
-        start = 0
-        for table in _regroup(self.batches(size), size):
-            carried = table.select(self._roles.carried).rename_columns(self.carried_names)
-            yield Block(self._values(table, start), start, carried if self.carried_names else None)
-            start += table.num_rows
+        return coalesce(self._pieces(size), size)
 
     def _adopt(self, roles: Roles) -> None:
         self._roles = roles
         names = tuple(self._names[at] for at in roles.features)
         self.layout = Layout((len(names),), names if self._named else None)
         self.carried_names = tuple(self._names[at] for at in roles.carried)
-        self.dtype = np.result_type(*{self._dtype_of(at) for at in roles.features})
-
-    def _dtype_of(self, column: int) -> np.dtype[Any]:
-        kind = self._types[column]
-        if pa.types.is_boolean(kind):
-            return np.dtype(np.float32)
-        if pa.types.is_floating(kind):
-            return np.dtype(f"f{kind.byte_width}")
-        if pa.types.is_integer(kind):
-            # Any column may hold nulls, which need a type with NaN.
-            return np.dtype(np.float32 if kind.byte_width <= 2 else np.float64)
-        if _is_number(kind) or _is_text(kind):
-            return np.dtype(np.float64)
-        raise IsotropeError(
-            f'{self.source}, column "{self._names[column]}" holds {kind}, not numbers.\n'
-            "Convert it, or leave it out of the features."
+        kinds = {self._types[at]: self._names[at] for at in roles.features}
+        self.dtype = np.result_type(
+            *(stored_dtype(kind, f'{self.source}, column "{name}"') for kind, name in kinds.items())
         )
 
-    def _sample(self, columns: list[int]) -> list[Any]:
-        """Return the first cells of these columns."""
-        if not columns:
-            return []
-        size = max(20, min(5000, _SAMPLE_CELLS // len(columns)))
-        for table in _regroup(self.batches(size), size):
-            return [table.column(at) for at in columns]
-        return [pa.array([], pa.string()) for _ in columns]
+    def _pieces(self, size: int) -> Iterator[Block]:
+        start = 0
+        surplus = np.zeros(len(self._taken_for_text))
+        for batch in self.batches(size):
+            for offset in range(0, batch.num_rows, size):
+                piece = batch.slice(offset, size) if batch.num_rows > size else batch
+                carried = [piece.column(at) for at in self._roles.carried]
+                table = pa.table(carried, names=self.carried_names) if carried else None
+                yield Block(self._values(piece, start), start, table)
+                start += piece.num_rows
+            surplus += self._surplus_of_numbers(batch)
+        if (surplus > 0).any():
+            raise self._mostly_numeric(self._taken_for_text[surplus.argmax()])
 
-    def _values(self, table: Any, start: int) -> Any:
+    def _values(self, batch: Any, start: int) -> Any:
         features = self._roles.features
-        values = np.empty((len(features), table.num_rows), self.dtype)
-        written: dict[str | None, list[int]] = {}
+        values = np.empty((len(features), batch.num_rows), self.dtype)
+        written: dict[tuple[str | None, str | None], list[int]] = {}
         for feature, at in enumerate(features):
-            if at in self._decimals:
-                written.setdefault(self._decimals[at], []).append(feature)
-            else:
-                column = table.column(at)
-                typed = pa.types.is_floating(column.type)
-                values[feature] = (column if typed else column.cast("f8", safe=False)).to_numpy()
-        for decimal, group in written.items():
-            cells = join_text([table.column(features[feature]) for feature in group])
-            numbers = parse_numbers(cells, decimal)
-            values[group] = numbers.values.reshape(len(group), -1)
-            bad = numbers.text & ~matches(cells, "^$") if numbers.text.any() else numbers.text
-            if bad.any():
-                row, member = np.argwhere(bad.reshape(len(group), -1).T)[0].tolist()
+            if is_text(self._types[at]):
+                notation = (self._columns[at].decimal, self._columns[at].unit)
+                written.setdefault(notation, []).append(feature)
+                continue
+            column = batch.column(at)
+            if not pa.types.is_floating(column.type):
+                column = column.cast(pa.float64(), safe=False)
+            values[feature] = column.to_numpy(zero_copy_only=False)
+        # Columns of one notation are parsed together, because there may be thousands.
+        for (decimal, unit), group in written.items():
+            cells = join_text([batch.column(features[feature]) for feature in group])
+            numbers = parse_numbers(without_unit(cells, unit), decimal, truths=True)
+            if numbers.text.any():
+                row, member = np.argwhere(numbers.text.reshape(len(group), -1).T)[0].tolist()
                 at = features[group[member]]
-                raise IsotropeError(
-                    f'{self.place(start + row, group[member])}: "{table.column(at)[row]}" is not '
-                    "a number.\nCorrect the cell, or carry the column through unchanged with "
-                    f"--keep {self._names[at]}."
-                )
+                raise self._not_a_number(start + row, at, batch.column(at)[row].as_py())
+            values[group] = numbers.values.reshape(len(group), -1)
         return values.T
 
+    def _surplus_of_numbers(self, batch: Any) -> Any:
+        """Estimate by how much numbers outnumber words in the columns that began with words."""
+        if not self._taken_for_text or not batch.num_rows:
+            return 0
+        step = max(1, batch.num_rows // 100)
+        rows = np.arange(0, batch.num_rows, step)
+        found = survey([join_text([batch.column(at)]).take(rows) for at in self._taken_for_text])
+        return step * (found.numbers - 1.25 * found.texts)  # The margin covers sampling error.
 
-def _regroup(batches: Iterable[Any], size: int) -> Iterator[Any]:
-    """Cut and join record batches into tables of `size` rows, and a shorter last one."""
-    held: list[Any] = []
-    room = size
-    for batch in batches:
-        while batch.num_rows >= room:
-            yield pa.Table.from_batches([*held, batch.slice(0, room)])
-            batch, held, room = batch.slice(room), [], size
-        if batch.num_rows:
-            held.append(batch)
-            room -= batch.num_rows
-    if held:
-        yield pa.Table.from_batches(held)
+    def _mostly_numeric(self, column: int) -> IsotropeError:
+        row, cell = self._columns[column].words or (0, "")
+        return self._not_a_number(row, column, cell)
 
+    def _not_a_number(self, row: int, column: int, cell: str) -> IsotropeError:
+        place = f'{self._cell(row, column)}: "{cell[:60]}"'
+        point, comma = (parse_numbers(pa.array([cell]), mark).values[0] for mark in ".,")
+        if not np.isnan([point, comma]).any():
+            return IsotropeError(
+                f"{place} could be {point:g} or {comma:g}.\n"
+                "Name the decimal mark with --decimal . or --decimal ,"
+            )
+        doubt = "" if np.isnan([point, comma]).all() else " with this column's decimal mark"
+        return IsotropeError(
+            f"{place} is not a number{doubt}.\nCorrect the cell, or carry the column through "
+            f"unchanged with --keep {shlex.quote(self._names[column])}."
+        )
 
-def _is_number(kind: Any) -> bool:
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(kind) for test in tests)
-
-
-def _is_text(kind: Any) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    def _cell(self, row: int, column: int) -> str:
+        return f'{self.source}, {self.locate(row)}, column "{self._names[column]}"'

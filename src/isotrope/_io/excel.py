@@ -1,0 +1,160 @@
+"""Read a sheet of an xlsx workbook as rows."""
+
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from isotrope._errors import IsotropeError, import_extra
+from isotrope._io.numbers import matches, parse_numbers
+from isotrope._io.options import ReadOptions
+from isotrope._io.roles import quoted
+from isotrope._io.sheet.heading import Heading, find_heading
+from isotrope._io.sheet.records import Chunk, Record
+from isotrope._io.sheet.rows import SheetRows
+from isotrope._io.survey import survey
+from isotrope._rows import Rows
+
+MAX_UNPACKED_BYTES = 1 << 30
+_SAMPLE_CELLS = 100_000
+
+
+class ExcelRows(SheetRows):
+    """The rows of a sheet, held in memory as text."""
+
+    line_word = "row"
+    resident = True
+
+    def __init__(self, source: str, cells: Any, heading: Heading, options: ReadOptions) -> None:
+        self._cells = cells
+        super().__init__(source, heading, options)
+        self.n_rows = sum(map(len, self.batches(len(cells))))
+
+    def chunks(self) -> Iterator[Chunk]:
+        first, width = self.heading.first_line, self.heading.width
+        cells = self._cells.slice(first - 1)
+        fields = np.full(len(cells), width)
+        for at in range(width, cells.num_columns):
+            fields[matches(cells.column(at), r"\S")] = at + 1
+        yield Chunk(cells.select(range(width)), np.arange(len(cells)) + first, fields)
+
+
+def open_rows(path: Path, options: ReadOptions) -> Rows:
+    """Open the chosen sheet, or else the first visible one that holds a table of numbers."""
+    fastexcel = import_extra("fastexcel", extra="excel", purpose="Reading a workbook")
+    try:
+        _check_size(path)
+        book = fastexcel.read_excel(path)
+        name = _choose_sheet(book, options.sheet, path)
+        text, numbers = _load(book, name)
+    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+        raise IsotropeError(
+            f"{path} is not a readable workbook ({str(error).splitlines()[0]}).\n"
+            "It may be cut short, protected by a password, or in another format. Save it again."
+        ) from error
+    except OSError as error:
+        raise IsotropeError(f"Could not read {path}: {error.strerror or error}.") from error
+    return _rows_of(f'{path}, sheet "{name}"', text, numbers, options)
+
+
+def _check_size(path: Path) -> None:
+    size = path.stat().st_size
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    if size > MAX_UNPACKED_BYTES:
+        raise IsotropeError(
+            f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit for a workbook is "
+            f"{MAX_UNPACKED_BYTES >> 30} GiB.\nSave the sheet as CSV, which is read at any size."
+        )
+
+
+def _choose_sheet(book: Any, wanted: str | int | None, path: Path) -> str:
+    names: list[str] = book.sheet_names
+    if wanted is None:
+        tables = (name for name in names if _holds_table(book, name))
+        return names[0] if len(names) == 1 else next(tables, names[0])
+    by_name = {name.casefold(): name for name in names}
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    choices = by_number if isinstance(wanted, int) else by_number | by_name
+    if str(wanted).casefold() not in choices:
+        raise IsotropeError(
+            f'{path} has no sheet "{wanted}". Its sheets are {quoted(names, 20)}.\n'
+            "Give --sheet one of these names, or a number that counts from 1."
+        )
+    return choices[str(wanted).casefold()]
+
+
+def _holds_table(book: Any, name: str) -> bool:
+    """Whether a sheet is visible and has more numbers than a page of notes would."""
+    sheet = book.load_sheet(name, header_row=None, dtypes="string")
+    if sheet.visible != "visible" or not sheet.width:
+        return False
+    found = survey(sheet.to_arrow().slice(0, _SAMPLE_CELLS // sheet.width).columns)
+    lost_its_rows = sheet.height == 1 and sheet.width > 2
+    return lost_its_rows or bool((found.numeric & (found.numbers > 1)).any())
+
+
+def _load(book: Any, name: str) -> tuple[list[Any], list[Any]]:
+    """Return each column as text, and as the floats of the cells that are stored as numbers.
+
+    One load is not enough: text is rounded to nine decimals, and floats include parsed text.
+    As booleans, exactly the cells that are stored as numbers or truth values are not null.
+    """
+    text, floats, truths = (
+        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_arrow().columns
+        for dtype in ("string", "float", "boolean")
+    )
+    stored = [
+        flags.is_valid().to_numpy(zero_copy_only=False) & ~matches(cells, "^(true|false)$")
+        for cells, flags in zip(text, truths, strict=True)
+    ]
+    numbers = [pc.if_else(mask, values, None) for mask, values in zip(stored, floats, strict=True)]
+    return [cells.fill_null("") for cells in text], numbers
+
+
+def _rows_of(source: str, text: list[Any], numbers: list[Any], options: ReadOptions) -> Rows:
+    skip = options.skip or 0
+    cells = _spelled(text, numbers, ".")
+    sample = cells.slice(skip, int(np.clip(_SAMPLE_CELLS // max(1, len(text)), 20, 500)))
+    rows = zip(*(column.to_pylist() for column in sample.columns), strict=True)
+    records = [Record(line, list(row)) for line, row in enumerate(rows, skip + 1)]
+    if not any(record.extent for record in records):
+        raise IsotropeError(f"{source} is empty.\nChoose another with --sheet.")
+    heading = find_heading(records, options, f"{source}, row")
+    decimal = options.decimal or _typed_decimal(source, text, numbers, heading)
+    if decimal != ".":
+        cells = _spelled(text, numbers, decimal)
+    return ExcelRows(source, cells, heading, replace(options, decimal=decimal))
+
+
+def _spelled(text: list[Any], numbers: list[Any], decimal: str) -> Any:
+    """Write the stored numbers with all their digits, in the notation of those typed as text."""
+    columns = []
+    for cells, values in zip(text, numbers, strict=True):
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 1e19))
+        digits = pc.replace_substring(values.cast(pa.string()), ".", decimal)
+        columns.append(pc.if_else(whole.fill_null(True), cells, digits.cast(cells.type)))
+    return pa.record_batch(columns, names=[str(at) for at in range(len(columns))])
+
+
+def _typed_decimal(source: str, text: list[Any], numbers: list[Any], heading: Heading) -> str:
+    """Return the decimal mark of the numbers that are stored as text."""
+    start = heading.first_line - 1
+    typed = [pc.if_else(numbers[at].is_null(), text[at], "")[start:] for at in heading.numeric]
+    lean = survey([cells.filter(matches(cells, "[.,]")) for cells in typed]).lean.sum()
+    for cells in typed if lean == 0 else ():
+        doubtful = parse_numbers(cells, None).text & parse_numbers(cells, ".").found
+        if doubtful.any():
+            row = int(doubtful.argmax())
+            raise IsotropeError(
+                f'{source}, row {heading.first_line + row}: "{cells[row]}" is stored as text, and '
+                "its mark could stand for decimals or thousands.\n"
+                "Name the decimal mark with --decimal . or --decimal ,"
+            )
+    return "," if lean < 0 else "."

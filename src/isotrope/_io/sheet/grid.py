@@ -1,0 +1,73 @@
+"""The first rows of a table as matrices of what their cells hold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from isotrope._io.numbers import parse_numbers
+from isotrope._io.sheet.records import Record, usual_width
+
+
+class Grid:
+    """Rows that are not blank, cut or padded to their usual width.
+
+    Attributes
+    ----------
+    values : (rows, width) array
+        NaN where a cell is not a number.
+    filled : (rows, width) bool array
+    numeric : (width,) bool array
+        The columns that are mostly numbers, in the rows that have any.
+    numbers, words : (rows, width) bool array
+        The cells of the numeric columns that hold numbers, and those that hold other text.
+    fits, full, worded, headers : (rows,) bool array
+        The rows that have the table's width; that also fill most of it; that have words and no
+        numbers in the numeric columns; and that could name the columns.
+    """
+
+    def __init__(self, rows: Sequence[Record]) -> None:
+        self.rows = rows
+        self.width = width = usual_width(rows)
+        cells = [cell.strip() for row in rows for cell in (row.cells + [""] * width)[:width]]
+        point, comma = (parse_numbers(pa.array(cells, pa.string()), mark) for mark in ".,")
+        self.values = np.where(point.found, point.values, comma.values).reshape(-1, width)
+        self.filled = np.fromiter(map(bool, cells), bool).reshape(-1, width)
+        found, text = ~np.isnan(self.values), (point.text & comma.text).reshape(-1, width)
+        lengths, extents = np.array([(len(row.cells), row.extent) for row in rows]).T
+
+        votes = found.any(axis=1) & (lengths == width)
+        self.numeric = found[votes].sum(axis=0) >= np.maximum(text[votes].sum(axis=0), 1)
+        self.numbers, self.words = found & self.numeric, text & self.numeric
+        self.worded = self.words.any(axis=1) & ~self.numbers.any(axis=1)
+
+        used = self.filled[lengths == width].any(axis=0)
+        reach = np.flatnonzero(used)[-1] + 1
+        count = self.filled.sum(axis=1)
+        self.fits = (lengths >= reach) & (extents <= width)
+        self.full = self.fits & (2 * count > used.sum())
+
+        # A header may leave the name of the first column blank or, as R does, leave it out.
+        corner = self.fits & ~self.filled[:, 0] & (2 * count >= used.sum())
+        short = (lengths == reach - 1) & (count == lengths) & ~found.any(axis=1)
+        short &= [not row.is_comment for row in rows]
+        # One name over two columns may as well be a title, unless the first column labels rows.
+        counts_rows = (self.values[votes, 0] == np.arange(votes.sum()) + 1).all()
+        short &= reach > 2 or counts_rows or not self.numeric[0]
+        self.headers = short | (self.worded & (self.full | corner))
+
+    def first_data(self) -> int:
+        """Return the first row of numbers that is too full to be a title."""
+        data = self.fits & self.numbers.any(axis=1)
+        for row in np.flatnonzero(data[:-1] & self.headers[1:]):
+            # Above a row of names, years and "Rows, 150" are part of the heading.
+            apart = self.rows[row + 1].line > self.rows[row].line + 1
+            values = self.values[row, self.numbers[row]]
+            data[row] = not (are_years(values) or (apart and len(values) == 1 and row < 10))
+        return int((data & self.full if (data & self.full).any() else data).argmax())
+
+
+def are_years(values: Any) -> bool:
+    """Whether all of some numbers could be years."""
+    return bool(np.isin(values, np.arange(1800, 2101)).all())

@@ -1,0 +1,135 @@
+"""Where the header and the data are, in the first rows of a file or a sheet.
+
+1. A column is numeric if most of it is numbers.
+2. The data starts by the first well-filled row that has numbers in those columns.
+3. Above that, the header is the row of words that has the most distinct cells.
+   Rows above the header are titles, and lesser rows of words below it are units.
+4. Where there is no such row, the first row of numbers may be the header.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._errors import IsotropeError
+from isotrope._io.options import ReadOptions
+from isotrope._io.sheet.grid import Grid
+from isotrope._io.sheet.numeric_header import names_columns
+from isotrope._io.sheet.records import Record
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[%°$€£].{0,2}|\w{1,3}/\w{1,3}|:?-+:?|units?"
+    r"|[kcmµμn]?(m|g|s|l|L|V|A|W|N|J|Pa|Hz|mol)[23²³]?|hPa|K|h|min|ppm|USD|EUR"
+)
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The layout of a table.
+
+    Attributes
+    ----------
+    names : tuple of str or None
+    width : int
+        The number of columns, without blank ones at the right.
+    first_line : int
+        The line on which the data starts.
+    numeric : tuple of int
+        The columns that hold numbers.
+    repeats : tuple of tuple of str
+        The words of the header and its units, which come again where files were joined.
+    """
+
+    names: tuple[str, ...] | None
+    width: int
+    first_line: int
+    numeric: tuple[int, ...]
+    repeats: tuple[tuple[str, ...], ...]
+
+
+def find_heading(records: Sequence[Record], options: ReadOptions, where: str) -> Heading:
+    """Lay out a table from its first rows. `where` is the source and its word for a line."""
+    rows = [row for row in records if row.extent]
+    grid = Grid(rows)
+    data = grid.first_data()
+    header = None if options.header is False else _find_header(grid, data, options, where)
+    if header is None:
+        start = int((grid.full | (grid.fits & grid.numbers.any(axis=1))).argmax())
+        while start < data and rows[start].is_comment:
+            start += 1
+    else:
+        start = header + 1
+        while start < data and _annotates(grid, start, header):
+            start += 1
+    if start == len(rows):
+        raise IsotropeError(
+            f"{where} {rows[-1].line} is a header with no rows below it.\n"
+            "Check the export, or give --no-header if this is the only row."
+        )
+    width = max([row.extent for row in rows[start:] if len(row.cells) == grid.width], default=0)
+    names = None if header is None else _names(rows[header], width)
+    width = width if names is None else len(names)
+    numeric = tuple(np.flatnonzero(grid.numeric[:width]).tolist())
+    repeats = () if header is None else tuple(row.words for row in rows[header:start])
+    return Heading(names, width, rows[start].line, numeric, repeats)
+
+
+def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int | None:
+    rows = grid.rows
+    candidates = np.flatnonzero(grid.headers[:data]).tolist()
+    if options.skip is not None and (options.header or 0 in candidates):
+        return 0
+    if candidates:
+        return _best_header(grid, candidates, where)
+    above = rows[data - 1]
+    adjacent = data > 0 and above.line + 1 == rows[data].line and not above.is_comment
+    if adjacent and not grid.fits[data - 1] and above.extent > 1:
+        raise IsotropeError(
+            f"{where} {above.line} has {above.extent} fields, but the rows below it have "
+            f"{grid.width}.\nIf it is the header, correct it or give --delimiter. If it is a "
+            f"title, give --skip {above.line}."
+        )
+    if options.header or not grid.numeric.any():
+        return int(grid.full.argmax())
+    return data if names_columns(grid, data, f"{where} {rows[data].line}") else None
+
+
+def _best_header(grid: Grid, candidates: list[int], where: str) -> int:
+    rows = grid.rows
+    first, *later = [at for at in candidates if not rows[at].is_comment] or candidates[-1:]
+    candidates = [first, *(at for at in later if not _are_units(rows, at))]
+    most = max(_variety(rows[at]) for at in candidates)
+    *rivals, header = [at for at in candidates if _variety(rows[at]) == most]
+    if rivals and grid.numeric.sum() == 1 and rows[rivals[-1]].line + 1 == rows[header].line:
+        raise IsotropeError(
+            f'{where} {rows[header].line}: "{rows[header].cells[grid.numeric.argmax()][:60]}" is '
+            "either a column's name or a cell that is not a number.\n"
+            f"Give --skip {rows[header].line - 1} if this is the header, or correct the cell."
+        )
+    return header
+
+
+def _annotates(grid: Grid, row: int, header: int) -> bool:
+    """Whether a row between the header and the data holds units or remarks, not bad data."""
+    record = grid.rows[row]
+    if not grid.worded[row]:
+        return all(map(_UNIT.fullmatch, record.words)) and not grid.numbers[row].any()
+    lesser = _variety(record) < _variety(grid.rows[header])
+    return lesser or record.is_comment or _are_units(grid.rows, row)
+
+
+def _are_units(rows: Sequence[Record], at: int) -> bool:
+    words = rows[at].words
+    adjacent = rows[at].line == rows[at - 1].line + 1
+    return adjacent and 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words)
+
+
+def _variety(row: Record) -> int:
+    return len(set(row.words))
+
+
+def _names(header: Record, width: int) -> tuple[str, ...]:
+    names = [cell.strip() for cell in header.cells[: max(width, header.extent)]]
+    return tuple([""] * (width - len(names)) + names)

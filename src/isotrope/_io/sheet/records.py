@@ -1,0 +1,85 @@
+"""Rows of cells that know their line, one at a time and in bulk."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+COMMENT = r"^\s*(#|%|//)"
+
+
+@dataclass(frozen=True)
+class Record:
+    """The cells of one row, and the number of the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def extent(self) -> int:
+        """How many cells there are up to the last one that is not blank."""
+        cells = self.cells
+        return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The cells that are not blank, without padding or the mark of a file joined on."""
+        cells = [self.cells[0].removeprefix("\ufeff").strip('"'), *self.cells[1:]]
+        return tuple(filter(None, map(str.strip, cells)))
+
+    @property
+    def is_comment(self) -> bool:
+        """Whether it starts as a comment does. So may a label, such as #1."""
+        return re.match(COMMENT, self.cells[0]) is not None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows.
+
+    Attributes
+    ----------
+    batch : pyarrow.RecordBatch
+        The cells as strings, cut or padded to the table's width.
+    lines : int array
+        The line on which each row starts.
+    fields : int array
+        How many cells each row had, not counting blank ones beyond the width.
+    """
+
+    batch: Any
+    lines: Any
+    fields: Any
+
+    @classmethod
+    def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        """Put chunks end to end."""
+        batches, lines, fields = zip(*((c.batch, c.lines, c.fields) for c in chunks), strict=True)
+        columns = zip(*(batch.columns for batch in batches), strict=True)
+        batch = pa.record_batch(list(map(pa.concat_arrays, columns)), batches[0].schema)
+        return cls(batch, np.concatenate(lines), np.concatenate(fields))
+
+    def records(self, rows: Sequence[int]) -> list[Record]:
+        """Return the rows at these positions."""
+        if not rows:
+            return []
+        cells = zip(*(column.to_pylist() for column in self.batch.take(rows).columns), strict=True)
+        return [Record(int(self.lines[at]), list(row)) for at, row in zip(rows, cells, strict=True)]
+
+    def without(self, rows: Sequence[int]) -> "Chunk":
+        """Leave out the rows at these positions."""
+        if not rows:
+            return self
+        kept = np.delete(np.arange(len(self.lines)), rows)
+        return Chunk(self.batch.take(kept), self.lines[kept], self.fields[kept])
+
+
+def usual_width(records: Sequence[Record]) -> int:
+    """Return the most common number of cells in rows that may be data, the later on a tie."""
+    rows = [row for row in records if not row.is_comment] or records
+    rows = [row for row in rows if any(re.search(r"\d", cell) for cell in row.cells)] or rows
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]

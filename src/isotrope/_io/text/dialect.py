@@ -1,0 +1,110 @@
+"""How lines split into cells, and which delimiter a file uses."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from isotrope._errors import IsotropeError
+from isotrope._io.numbers import parse_numbers
+from isotrope._io.sheet.records import Record, usual_width
+
+# In order of preference. The last one never occurs, and so stands for a single column.
+_DELIMITERS = ("\t", ";", "|", ",", " ", "\x1f")
+_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " "}
+MAX_LINE = 1 << 26
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A delimiter, and whether spaces after it are padding. " " is any run of spaces and tabs."""
+
+    delimiter: str
+    padded: bool
+
+    def split(self, lines: Iterable[str], first: int, source: str) -> Iterator[Record]:
+        """Yield the rows of lines that are numbered from `first`, and skip blank lines."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        taken: list[str] = []
+
+        def feed() -> Iterator[str]:
+            for line in lines:
+                taken.append(line)
+                yield self._tidy(line)
+
+        try:
+            for cells in self._reader(feed()):
+                if len(taken) > 1:
+                    # A quote left open would swallow the rows below it without this check.
+                    next(self._reader(map(self._tidy, taken), strict=True))
+                if taken[0].strip(" \t\r\n\x1a"):
+                    yield Record(first, cells)
+                first += len(taken)
+                taken.clear()
+        except csv.Error as error:
+            raise IsotropeError(
+                f"{source}, line {first} opens a quote that is not closed properly.\n"
+                'Close it, and write a quote inside a cell as "".'
+            ) from error
+
+    def _reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
+        return csv.reader(
+            lines, delimiter=self.delimiter, skipinitialspace=self.padded, strict=strict
+        )
+
+    def _tidy(self, line: str) -> str:
+        if self.delimiter != " ":
+            return line
+        return line.replace("\t", " ").strip() + "\n"
+
+
+def named_delimiter(given: str) -> str:
+    """Return the character that the user means by `given`."""
+    delimiter = _NAMES.get(given.lower(), given)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise IsotropeError(
+            f'--delimiter takes one ASCII character, "tab" or "space", not "{given}".'
+        )
+    return delimiter
+
+
+def find_dialect(lines: Sequence[str], delimiter: str | None) -> Dialect:
+    """Choose the delimiter that reveals the numbers, and that fits the header if several do."""
+    dialects = [_with_padding(lines, mark) for mark in ([delimiter] if delimiter else _DELIMITERS)]
+    scores = [_score(dialect, lines) for dialect in dialects]
+    most = max(digits for digits, _, _ in scores)
+    ranks = [
+        (2 * digits >= most, fits, digits) if most else (width > 1, fits, 0)
+        for digits, fits, width in scores
+    ]
+    return dialects[ranks.index(max(ranks))]
+
+
+def _with_padding(lines: Sequence[str], delimiter: str) -> Dialect:
+    last = [line for line in lines if delimiter in line][-20:]
+    padded = sum(line.count(f"{delimiter} ") for line in last)
+    return Dialect(
+        delimiter, delimiter == " " or 4 * padded > 3 * sum(line.count(delimiter) for line in last)
+    )
+
+
+def _score(dialect: Dialect, lines: Sequence[str]) -> tuple[int, bool, int]:
+    """Return the digits found in numbers, whether the row above them is as wide, and the width."""
+    rows: list[Record] = []
+    with suppress(IsotropeError):  # The sample may end inside quotes.
+        rows.extend(dialect.split(lines, 1, ""))
+    if not rows:
+        return 0, False, 0
+    width = usual_width(rows)
+    regular = [at for at, row in enumerate(rows) if len(row.cells) == width]
+    # Some columns say as much as all, but each delimiter must be judged on the same scale.
+    shown = min(width, 50)
+    cells = pa.array([cell for at in regular for cell in rows[at].cells[:shown]], pa.string())
+    found = parse_numbers(cells, ".").found | parse_numbers(cells, ",").found
+    digits = sum(map("".join(cells.filter(found).to_pylist()).count, "0123456789"))
+    first = regular[found.argmax() // shown]
+    above = rows[max(0, first - 1)]
+    fits = above.is_comment or above.extent <= width <= len(above.cells)
+    return digits * width // shown, fits, width

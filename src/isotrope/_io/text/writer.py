@@ -1,0 +1,51 @@
+"""Write tables as delimited text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from isotrope._io.text.formulas import escape
+
+_CELLS_AT_ONCE = 1 << 19
+
+
+def write(file: BinaryIO, tables: Iterable[pa.Table], *, delimiter: str = ",") -> None:
+    """Write UTF-8 with one header. Floats get the fewest digits that read back the same."""
+    for index, table in enumerate(tables):
+        if index == 0:
+            names = _quoted(escape(pa.array(table.column_names, pa.string())), delimiter)
+            file.write(f"{delimiter.join(names.to_pylist())}\n".encode())
+        for batch in table.to_batches(max(64, _CELLS_AT_ONCE // table.num_columns)):
+            if batch.num_rows:
+                _write_lines(file, [_cells(column, delimiter) for column in batch], delimiter)
+
+
+def _cells(column: Any, delimiter: str) -> Any:
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return column.cast(pa.string()).fill_null("")
+    try:
+        text = column.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        # Lists, records and raw bytes have no text form in Arrow.
+        text = pa.array(
+            [None if cell is None else str(cell) for cell in column.to_pylist()], "string"
+        )
+    return _quoted(escape(text.fill_null("")), delimiter)
+
+
+def _quoted(cells: Any, delimiter: str) -> Any:
+    # Every usual delimiter is quoted, because a spreadsheet may split on another one than ours.
+    needs_quotes = pc.match_substring_regex(cells, rf'["\r\n,;\t{re.escape(delimiter)}]|^ | $')
+    doubled = pc.replace_substring(cells, '"', '""')
+    return pc.if_else(needs_quotes, pc.binary_join_element_wise('"', doubled, '"', ""), cells)
+
+
+def _write_lines(file: BinaryIO, columns: Sequence[Any], delimiter: str) -> None:
+    lines = pc.binary_join_element_wise(*columns, delimiter)
+    lines = pc.if_else(pc.equal(lines, ""), '""', lines)  # Readers skip an empty line.
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+    file.write(text[0].as_buffer())
+    file.write(b"\n")
