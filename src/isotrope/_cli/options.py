@@ -27,20 +27,22 @@ memory_option = click.option(
 
 
 def output_option(
-    description: str, metavar: str = "OUT", *, stream: bool = False, **settings: Any
+    description: str,
+    metavar: str = "OUT",
+    *,
+    stream: bool = False,
+    folder: bool = True,
+    **settings: Any,
 ) -> Decorator:
     """Add `-o`, which is passed as `output`, a Path, and is checked before the command runs.
 
     It must be writable, and be neither MODEL nor one of DATA. `stream` allows "-" for standard
-    output. `settings` go to `click.option`.
+    output, and `folder` an existing folder. `settings` go to `click.option`.
     """
+    path = click.Path(dir_okay=folder, readable=False, allow_dash=True, path_type=Path)
+    settings.setdefault("required", "default" not in settings)
     option = click.option(
-        "-o",
-        "--output",
-        metavar=metavar,
-        type=click.Path(readable=False, allow_dash=True, path_type=Path),
-        help=description,
-        **{"required": "default" not in settings, **settings},
+        "-o", "--output", metavar=metavar, type=path, help=description, **settings
     )
 
     def decorate(callback: Callback) -> Callback:

@@ -68,4 +68,4 @@ def listed(names: Sequence[str]) -> str:
 
 def _name(name: str) -> str:
     short = printable(name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}...")
-    return f'"{short}"' if "," in name or not name or name != name.strip() else short
+    return f'"{short}"' if "," in name or name != name.strip() else short or "(unnamed)"

@@ -1,0 +1,88 @@
+"""`isotrope info`."""
+
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from isotrope._cli.options import model_argument
+from isotrope._cli.summary import model_facts, moments_facts
+from isotrope._cli.terminal import aligned, show, show_json
+
+if TYPE_CHECKING:
+    from isotrope._model import Model
+    from isotrope._saved_moments import Moments
+
+_EXAMPLES = """\b
+Examples:
+  isotrope info model.safetensors
+  isotrope info model.safetensors --json | jq .eigenvalues"""
+
+_LEADING = 10
+_OF_BOTH = ("n_samples", "n_features", "feature_names")
+_OF_MODELS = (
+    *("n_components", "rank", "rank_is_exact", "whiten", "eps"),
+    *("variance_retained", "total_variance", "error_bound"),
+)
+
+
+@click.command("info", epilog=_EXAMPLES)
+@model_argument
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every eigenvalue and name.")
+def command(model_path: Path, as_json: bool) -> None:
+    """Describe MODEL, which may also be a moments file."""
+    from isotrope._load import load
+    from isotrope._model import Model
+
+    saved = load(model_path)
+    if as_json:
+        show_json(_model_fields(saved) if isinstance(saved, Model) else _moments_fields(saved))
+    elif isinstance(saved, Model):
+        show(f"{aligned(model_facts(saved))}\n\n{_spectrum(saved)}")
+    else:
+        show(aligned({"Kind": "moments, for isotrope fit", **moments_facts(saved)}))
+
+
+def _spectrum(model: "Model") -> str:
+    """Tabulate the leading components, and the last one that is kept."""
+    eigenvalues, k = model.eigenvalues.tolist(), model.n_components
+    shares = [eigenvalue / (model.total_variance or 1) for eigenvalue in eigenvalues]
+    cumulative = list(accumulate(shares))
+
+    def line(i: int) -> str:
+        figures = f"{i + 1:>9,}  {eigenvalues[i]:>12.6g}  {shares[i]:>8.2%}  {cumulative[i]:>10.2%}"
+        return figures if i < k else f"{figures}  not kept"
+
+    lines = ["Component    Eigenvalue  Variance  Cumulative"]
+    lines += map(line, range(min(_LEADING, len(eigenvalues))))
+    if k > _LEADING + 1:
+        lines.append(f"{'...':>9}")
+    if k > _LEADING:
+        lines.append(line(k - 1))
+    return "\n".join(lines)
+
+
+def _model_fields(model: "Model") -> dict[str, Any]:
+    options = model.options
+    return {
+        "kind": "model",
+        **{name: getattr(model, name) for name in (*_OF_BOTH, "n_dropped", *_OF_MODELS)},
+        "sample_shape": model.sample_shape,
+        **{name: getattr(options, name) for name in ("center", "center_rows", "ddof", "missing")},
+        "scale": options.scaling,
+        "solver": model.plan.solver,
+        "eigenvalues": model.eigenvalues.tolist(),
+    }
+
+
+def _moments_fields(moments: "Moments") -> dict[str, Any]:
+    return {
+        "kind": "moments",
+        **{name: getattr(moments, name) for name in _OF_BOTH},
+        "n_dropped": moments.scatter.columns.n_dropped,
+        "sample_shape": moments.layout.shape,
+        "center_rows": moments.center_rows,
+        # Scripts can read the same keys of any file. These have no value before a fit.
+        **dict.fromkeys((*_OF_MODELS, "solver", "eigenvalues")),
+    }

@@ -1,0 +1,43 @@
+"""`isotrope inverse`."""
+
+from pathlib import Path
+
+import click
+
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.options import memory_option, model_argument, output_option
+from isotrope._errors import IsotropeError
+
+_EXAMPLES = """\b
+Examples:
+  isotrope transform model.safetensors sales.csv -o scores.csv
+  isotrope inverse model.safetensors scores.csv -o restored.csv"""
+
+
+@click.command("inverse", epilog=_EXAMPLES)
+@model_argument
+@output_option(
+    'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output.',
+    stream=True,
+    folder=False,
+)
+@memory_option
+@data_options()
+def command(model_path: Path, data: Data, output: Path, memory: int | None) -> None:
+    """Map DATA, which `isotrope transform` wrote, back to the features of MODEL.
+
+    The result lacks what the model left out: the components past k, and each row's own mean if it
+    was fitted with --center-rows.
+    """
+    from isotrope._cli.mapping import write_mapped
+    from isotrope._io.write import output_suffix
+    from isotrope._load import load_model
+
+    model = load_model(model_path)
+    output_suffix(output)
+    if model.layout.kind == "patch" and data.are_images():
+        raise IsotropeError(
+            "A whole image cannot be mapped back, because only the centre of each whitened patch "
+            "is kept.\nGive transformed patches, in a .npy, Parquet or CSV file."
+        )
+    write_mapped(model.backward, data.open(), output, model.options.missing, memory)

@@ -1,0 +1,60 @@
+"""Stream rows through a model's map into a file. Only commands that are running import this."""
+
+from pathlib import Path
+
+import numpy as np
+
+from isotrope._arrays import library_of, output_type
+from isotrope._cli.terminal import counted, listed, tell
+from isotrope._io.files import STANDARD_STREAM
+from isotrope._io.write import output_suffix, write_rows
+from isotrope._options import Missing
+from isotrope._rows import Block, Rows
+from isotrope._transform import Transform
+from isotrope._views import EditedRows
+
+
+def write_mapped(
+    transform: Transform, rows: Rows, output: Path, remembered: Missing, memory: int | None
+) -> None:
+    """Write the results for `rows`, and say what was written."""
+    rows = transform.matched(_with_unnamed_features(rows, transform))
+    missing, incomplete = rows.missing or remembered, 0
+
+    def count_incomplete(_source: Rows, block: Block) -> Block:
+        nonlocal incomplete
+        incomplete += len(np.unique(library_of(block.values).find(block.values, np.isnan)[0]))
+        return block
+
+    watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
+    watched.missing = missing
+    written = write_rows(
+        output,
+        rows,
+        transform.target,
+        output_type(rows.dtype),
+        lambda write: transform.stream(watched, write, memory),
+    )
+    place = "standard output" if output == STANDARD_STREAM else output
+    width = counted(transform.target.size, "value")
+    tell(f"Wrote {counted(written, 'row')} of {width} to {place}")
+    if incomplete:
+        fate = "filled in with the fitted means" if missing == "mean" else "written as missing"
+        tell(
+            f"{counted(incomplete, 'incomplete row')} {'were' if incomplete > 1 else 'was'} {fate}."
+        )
+    if rows.carried_names and output_suffix(output) == ".npy":
+        tell(
+            f"A .npy file cannot hold the carried columns ({listed(rows.carried_names)}). "
+            "Write .parquet or .csv to keep them."
+        )
+
+
+def _with_unnamed_features(rows: Rows, transform: Transform) -> Rows:
+    """Find features that have no names in a table of our own, where numbers may be carried too."""
+    if transform.source.names is not None or rows.layout.names is None:
+        return rows
+    from isotrope._io.results import output_names
+
+    written = output_names(transform.source)
+    return rows.with_features(written) if set(written) <= set(rows.layout.names) else rows

@@ -1,0 +1,50 @@
+"""`isotrope moments`."""
+
+from pathlib import Path
+
+import click
+
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.options import memory_option, output_option
+from isotrope._cli.summary import moments_facts
+from isotrope._cli.terminal import aligned, show, tell
+from isotrope._cli.training import ImageOptions, center_rows_option, image_options, open_training
+from isotrope._errors import IsotropeError
+
+_EXAMPLES = """\b
+Examples:
+  isotrope moments january/ -o january.moments
+  isotrope moments february/ -o february.moments
+  isotrope fit january.moments february.moments -o model.safetensors -k 256"""
+
+
+@click.command("moments", epilog=_EXAMPLES)
+@output_option("The moments file to write.", "PART", folder=False)
+@center_rows_option
+@memory_option
+@image_options
+@data_options()
+def command(
+    data: Data, images: ImageOptions, output: Path, center_rows: bool, memory: int | None
+) -> None:
+    """Summarise DATA in one pass, in a file whose size does not grow with the rows.
+
+    `isotrope fit` takes any number of these files in place of the data, and gives the same model.
+    So parts can be read on different machines or days, and options tried without reading again.
+    Moments files as DATA are merged into one.
+    """
+    from isotrope._saved_moments import Moments
+
+    source = open_training(data, images)
+    if not isinstance(source, Moments):
+        moments = Moments.of(source, center_rows, memory=memory)
+    elif center_rows and not source.center_rows:
+        raise IsotropeError(
+            "--center-rows applies to rows, and these are moments.\n"
+            "Give it when the moments are made."
+        )
+    else:
+        moments = source
+    moments.save(output)
+    show(aligned(moments_facts(moments, source)))
+    tell(f"Wrote {output}")

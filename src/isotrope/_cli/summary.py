@@ -1,0 +1,85 @@
+"""The facts about a model or some moments, in words."""
+
+from typing import TYPE_CHECKING
+
+from isotrope._cli.terminal import counted, listed
+
+if TYPE_CHECKING:
+    from isotrope._layout import Layout
+    from isotrope._model import Model
+    from isotrope._saved_moments import Moments
+
+_SCALINGS = {"std": "standardised", "maxabs": "scaled to at most 1"}
+
+
+def model_facts(model: "Model", source: object = None) -> dict[str, str]:
+    """Describe a model, and the columns of the `source` that it was just fitted to."""
+    return {
+        "Rows": _rows(model.n_samples, model.n_dropped),
+        **_features(model.layout, source),
+        "Preparation": _preparation(model),
+        "Components": f"{model.n_components:,}",
+        "Variance retained": _share(model.variance_retained),
+        "Rank": f"{'' if model.rank_is_exact else 'at least '}{model.rank:,}",
+        "Whitening": _whitening(model),
+        "Solver": f"{model.plan.solver}, in {model.plan.precision}",
+    }
+
+
+def moments_facts(moments: "Moments", source: object = None) -> dict[str, str]:
+    """Describe moments, and the columns of the `source` that they were just made of."""
+    return {
+        "Rows": _rows(moments.n_samples, moments.scatter.columns.n_dropped),
+        **_features(moments.layout, source),
+        "Row means": "removed" if moments.center_rows else "kept",
+    }
+
+
+def _rows(used: float, dropped: int) -> str:
+    return f"{used:,}" + (f" ({counted(dropped, 'incomplete row')} dropped)" if dropped else "")
+
+
+def _features(layout: "Layout", source: object) -> dict[str, str]:
+    facts = {"Features": f"{layout.size:,}{_shape(layout)}"}
+    if layout.names:
+        facts["Columns used"] = listed(layout.names)
+    elif vectors := getattr(getattr(source, "parts", [source])[0], "vector_name", None):
+        facts["Columns used"] = f"{listed([vectors])} (vectors)"
+    carried = getattr(source, "carried_names", None)
+    if carried or (carried is not None and "Columns used" in facts):
+        facts["Columns carried"] = listed(carried) or "none"
+    return facts
+
+
+def _shape(layout: "Layout") -> str:
+    if layout.kind == "array":
+        return f" (samples of shape {layout.shape})" if len(layout.shape) > 1 else ""
+    height, width, *channels = layout.shape
+    things = "patches" if layout.kind == "patch" else "images"
+    return f" ({'colour' if channels else 'grey'} {things}, {width} wide and {height} high)"
+
+
+def _preparation(model: "Model") -> str:
+    options = model.options
+    steps = [
+        options.missing == "mean" and "missing cells filled with means",
+        options.center_rows and "row means removed",
+        "centred" if options.center else "not centred",
+        options.scaling and _SCALINGS[options.scaling],
+        options.ddof != 1 and f"ddof {options.ddof:g}",
+    ]
+    return ", ".join(step for step in steps if step)
+
+
+def _share(fraction: float) -> str:
+    """Write a percentage that reads 100% only if no more than rounding is lost."""
+    return "over 99.99%" if 0.9999 < fraction < 1 - 1e-9 else f"{fraction:.2%}"
+
+
+def _whitening(model: "Model") -> str:
+    asked, text = model.options.eps, f"{model.whiten or 'none'}, eps = {model.eps:.4g}"
+    if model.whiten is None or not isinstance(asked, str):
+        return text
+    if asked != "auto":
+        return f"{text} ({asked} of the mean eigenvalue)"
+    return f"{text} (auto{': too few rows to whiten new ones exactly' if model.eps else ''})"

@@ -1,0 +1,58 @@
+"""`isotrope transform`."""
+
+from pathlib import Path
+
+import click
+
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.options import memory_option, model_argument, output_option
+
+_EXAMPLES = """\b
+Examples:
+  isotrope transform model.safetensors shards/ -o small.parquet
+  isotrope transform model.safetensors sales.csv -o - | head
+  isotrope transform zca.safetensors photo.jpg -o white.png
+  isotrope transform zca.safetensors photos/ -o white/ --format tiff"""
+
+
+@click.command("transform", epilog=_EXAMPLES)
+@model_argument
+@output_option(
+    'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output. For whole images: '
+    "a .npy, .tif or .png file, or a folder.",
+    stream=True,
+)
+@click.option(
+    "--format",
+    "image_format",
+    type=click.Choice(["npy", "tiff", "png"]),
+    help="The format of whole images in a folder. PNG is stretched for viewing.  [default: npy]",
+)
+@memory_option
+@data_options()
+def command(
+    model_path: Path, data: Data, output: Path, image_format: str | None, memory: int | None
+) -> None:
+    """Reduce or whiten DATA with MODEL, in bounded memory.
+
+    Columns are matched by name, and the others are carried to the output. Every row keeps its
+    place, and OUT is replaced only when it is complete.
+
+    A ZCA model of patches whitens image files whole, at any size. Other models of patches cut them
+    into a grid, and write a row for each patch.
+    """
+    from isotrope._cli.mapping import write_mapped
+    from isotrope._cli.whole_images import whiten_images
+    from isotrope._io.write import output_suffix
+    from isotrope._load import load_model
+
+    model = load_model(model_path)
+    if model.layout.kind == "patch" and model.options.rotates_back and data.are_images():
+        whiten_images(model, data, output, image_format)
+        return
+    if image_format:
+        raise click.UsageError(
+            "--format applies to images and a ZCA model of patches. Here the suffix of OUT decides."
+        )
+    output_suffix(output)
+    write_mapped(model.forward, data.open(model.layout), output, model.options.missing, memory)

@@ -1,0 +1,101 @@
+"""Whiten image files whole, into a file or a folder. Only a running `transform` imports this."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from isotrope._cli.data import Data
+from isotrope._cli.terminal import counted, tell
+from isotrope._errors import IsotropeError
+from isotrope._io.files import STANDARD_STREAM, refuse_overwrite
+from isotrope._io.images import WRITTEN_SUFFIXES, write_image
+from isotrope._io.images.stacks import common_format
+from isotrope._io.patches import _file_stacks
+from isotrope._model import Model
+from isotrope._progress import progress_bar
+
+_SUFFIXES = {"npy": (".npy",), "tiff": (".tif", ".tiff"), "png": (".png",)}
+
+
+def whiten_images(model: Model, data: Data, output: Path, image_format: str | None) -> None:
+    """Write every image, or none. An output without a suffix is a folder."""
+    data.refuse_options("whole images")
+    stacks = [stack for path in data.paths for stack in _file_stacks(Path(path))]
+    common_format(stacks, gray=False)  # One filter cannot suit values on two scales.
+    files = [Path(stack.name) for stack in stacks]
+    if output != STANDARD_STREAM and (output.is_dir() or not output.suffix):
+        names = _relative_names(files, data.paths, _SUFFIXES[image_format or "npy"][0])
+        _check_folder(output, names, data.paths)
+        _write_folder(model, names, output)
+    else:
+        _check_file(output, len(files), image_format)
+        write_image(output, model.transform_image(files[0]))
+    tell(f"Wrote {counted(len(files), 'whitened image')} to {output}")
+
+
+def _check_file(output: Path, count: int, image_format: str | None) -> None:
+    if count > 1:
+        raise IsotropeError(
+            f"{count:,} whole images cannot be written to the one file {output}.\n"
+            "Name a folder, without a suffix, and choose the files' type with --format."
+        )
+    if output.suffix.lower() not in WRITTEN_SUFFIXES:
+        raise IsotropeError(
+            f"A whole image cannot be written to {output}.\n"
+            "End the name in .npy or .tif for the values, or in .png for a picture to view."
+        )
+    if image_format and output.suffix.lower() not in _SUFFIXES[image_format]:
+        raise IsotropeError(
+            f"{output} is not named as --format {image_format} says. Drop --format."
+        )
+
+
+def _relative_names(files: Sequence[Path], given: Sequence[str], suffix: str) -> dict[Path, Path]:
+    """Map each output's path within its folder to its input."""
+    folders = [Path(path) for path in given if Path(path).is_dir()]
+    root = os.path.commonpath(map(os.path.abspath, [*folders, *(file.parent for file in files)]))
+    taken: dict[str, tuple[Path, Path]] = {}
+    for file in files:
+        name = Path(os.path.relpath(file, root)).with_suffix(suffix)
+        # Many file systems take names that differ only in case or in Unicode form as one.
+        key = unicodedata.normalize("NFC", str(name)).casefold()
+        if key in taken:
+            raise IsotropeError(
+                f"{taken[key][1]} and {file} would both be written as {name}.\n"
+                "Rename one of them, or leave it out."
+            )
+        taken[key] = name, file
+    return dict(taken.values())
+
+
+def _check_folder(folder: Path, names: dict[Path, Path], given: Sequence[str]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise IsotropeError(f"{folder} is a file, not a folder. Choose another name.")
+    inputs = _by_identity(names.values())
+    for identity, target in _by_identity(folder / name for name in names).items():
+        if identity in inputs:
+            refuse_overwrite(target, inputs[identity])
+    refuse_overwrite(folder / next(iter(names)), given)
+
+
+def _by_identity(paths: Iterable[Path]) -> dict[tuple[int, int], Path]:
+    """Index the files that exist by what links to them share."""
+    return {(path.stat().st_dev, path.stat().st_ino): path for path in paths if path.exists()}
+
+
+def _write_folder(model: Model, names: dict[Path, Path], folder: Path) -> None:
+    """Write into a hidden folder first, since damage may show only when an image is decoded."""
+    place = folder if folder.is_dir() else folder.parent
+    with (
+        TemporaryDirectory(".partial", ".isotrope-", place) as drafts,
+        progress_bar("Whitening", len(names), "images") as advance,
+    ):
+        for name, file in names.items():
+            Path(drafts, name).parent.mkdir(parents=True, exist_ok=True)
+            write_image(Path(drafts, name), model.transform_image(file))
+            advance(1)
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            Path(drafts, name).replace(folder / name)
