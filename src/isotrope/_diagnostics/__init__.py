@@ -1,0 +1,1 @@
+"""Questions about a model or its data: which rows are odd, and how many components suffice."""

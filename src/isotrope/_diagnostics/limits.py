@@ -1,0 +1,188 @@
+"""The values of T² and Q that a Gaussian row exceeds with probability α.
+
+The textbook limits (F and Beta for T², weighted χ² for Q) take the fitted axes for the true ones.
+But axes lean towards the rows that they were fitted on, so new rows score less along them and leave
+more behind. Simulated held-out rows measure by how much, and the limits are scaled to match.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._diagnostics.held_out import Draws, draw_held_out
+from isotrope._diagnostics.tail import residual_eigenvalues
+from isotrope._model import Model
+from isotrope._whitening import PROMISE
+
+# The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
+_RAREST = 1e-3
+# The F limit stands while it flags α to within this share of α.
+_CLOSE_ENOUGH = 0.1
+
+
+def live_components(model: Model) -> int:
+    """Count the kept components that are not null. The null ones belong to Q."""
+    return int(np.count_nonzero(model.eigenvalues[: model.n_components]))
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """Control limits for new rows, or for the rows that the model was fitted on."""
+
+    model: Model
+    alpha: float
+    training: bool
+
+    def t2(self) -> float:
+        k, dof = len(self._kept), self._dof
+        if k == 0:
+            return 0.0
+        if self.training and k >= dof:
+            return self._row_factor * (1 + PROMISE)  # Every training row has the same T².
+        if self.training:
+            limit = special.betainccinv(k / 2, (dof - k) / 2, self.alpha)
+        else:
+            complement = special.betaincinv((dof - k + 1) / 2, k / 2, self.alpha)
+            limit = (1 / complement - 1) * self._t2_optimism()
+        ones, offsets = np.ones(k), self._offsets[:k] / np.sqrt(self._kept)
+        off_centre = _upper(ones, offsets, self.alpha) / _upper(ones, 0 * ones, self.alpha)
+        return float(self._row_factor * limit * off_centre)
+
+    def q(self, roundoff: float) -> float:
+        """Return the limit for rows that are stored with this unit roundoff."""
+        k, rest, dof = len(self._kept), self._rest, self._dof
+        if len(rest):
+            known = _upper(rest, self._offsets[k:], self.alpha) / dof
+            limit = known * self._quantile(self._q_draws()) / self._quantile(self._draws.q_known)
+        elif k >= dof and not self.training and k < self._directions:
+            # The rows ran out before the directions did, so new rows do leave their span.
+            limit = self._quantile(draw_held_out(self._kept[:-1], self._kept[-1:], dof).q)
+        else:
+            return _rounding_limit(self.model, k, roundoff)
+        return float(self._row_factor * limit * self._scale_optimism(limit))
+
+    def _t2_optimism(self) -> float:
+        """Return the factor by which the F limit is too high."""
+        k, dof = len(self._kept), self._dof
+        if k >= dof - 1 and self._directions > k > 1:
+            # A fit without the row has fewer components, and the F distribution has no mean.
+            draws = draw_held_out(
+                self._kept[: dof - 1], np.append(self._kept, self._rest)[dof - 1 :], dof
+            )
+            complement = special.betaincinv((dof - k + 1) / 2, k / 2, max(self.alpha, _RAREST))
+            return self._quantile(draws.t2) / float(1 / complement - 1)
+        if not len(self._rest):
+            return 1.0
+        draws = self._draws
+        textbook = self._quantile(draws.t2_fixed_axes)
+        flagged = np.mean(draws.t2 > textbook) / np.mean(draws.t2_fixed_axes > textbook)
+        return 1.0 if abs(flagged - 1) <= _CLOSE_ENOUGH else self._quantile(draws.t2) / textbook
+
+    def _q_draws(self) -> Floats:
+        draws, spare = self._draws, self._dof - len(self._kept)
+        if self.training:
+            return draws.q_training
+        if spare < 2:
+            return draws.q
+        # Taking Q relative to the residual variance allows for the error in that variance.
+        mean_ratio = (self._rest.sum() / spare) / (draws.residual / (spare - 1))
+        return np.asarray(draws.q * mean_ratio)
+
+    def _scale_optimism(self, limit: float) -> float:
+        """Return how much larger residuals are in rows that had no part in the columns' scales.
+
+        By Stein's lemma that is m / (m − 2ρ) for a column whose residual is a share ρ of it.
+        """
+        model, dof = self.model, self._dof
+        if self.training or not model.options.scaling or dof <= 2:
+            return 1.0
+        variances = (model.spectrum.basis.std / model.scale) ** 2
+        explained = self._kept @ model.components[: len(self._kept)] ** 2
+        held_out = max(limit * dof - self._rest.sum(), 0) / model.total_variance
+        residuals = np.clip(variances * (1 + held_out) - explained, 0, variances)
+        if not residuals.any():
+            return 1.0
+        share = np.average(
+            residuals[residuals > 0] / variances[residuals > 0], weights=residuals[residuals > 0]
+        )
+        return float(dof / (dof - 2 * share))
+
+    def _quantile(self, values: Floats) -> float:
+        return float(np.quantile(values, 1 - max(self.alpha, _RAREST)))
+
+    @cached_property
+    def _kept(self) -> Floats:
+        return self.model.eigenvalues[: live_components(self.model)]
+
+    @cached_property
+    def _rest(self) -> Floats:
+        rank = min(self._dof, self._directions)
+        return residual_eigenvalues(self.model.spectrum, len(self._kept), rank)
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return draw_held_out(self._kept, self._rest, self._dof)
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        """The mean row along each axis, which is 0 in a centred model."""
+        basis, options = self.model.spectrum.basis, self.model.options
+        offsets = np.zeros(len(self._kept) + len(self._rest))
+        if not options.center:
+            mean = basis.column_means - options.center_rows * basis.column_means.mean()
+            axes = self.model.spectrum.axes[: len(offsets)]
+            shrink = math.sqrt(basis.n_samples / (basis.n_samples - options.ddof))
+            offsets[: len(axes)] = axes @ (mean / basis.scale) * shrink
+        return offsets
+
+    @property
+    def _dof(self) -> int:
+        return self.model.spectrum.basis.n_effective - self.model.options.center
+
+    @property
+    def _directions(self) -> int:
+        """The most directions that rows like these can span."""
+        basis, options = self.model.spectrum.basis, self.model.options
+        live = (basis.std > 0) | (not options.center)
+        return int(live.sum()) - options.center_rows
+
+    @property
+    def _row_factor(self) -> float:
+        """The scatter over the covariance, times a row's variance about the fitted mean."""
+        basis, options = self.model.spectrum.basis, self.model.options
+        n = basis.n_effective
+        about_mean = n + options.center * (-1 if self.training else 1)
+        return about_mean * (1 - options.ddof / basis.n_samples)
+
+
+def _upper(moments: Floats, means: Floats, alpha: float) -> float:
+    """Return the upper α point of |x|², for Gaussian x with these means and E xxᵀ = diag(moments).
+
+    It is Pearson's fit of a shifted χ² to three cumulants, which exists for every spectrum.
+    """
+    total = float(moments.sum())
+    shares, squares = moments / total, means**2 / total
+    offset = squares.sum()
+    second = max(shares @ shares - offset**2, ROUNDOFF_64)
+    third = (shares**3).sum() - 3 * offset * (shares @ squares) + 2 * offset**3
+    dof = second**3 / max(third, 1e-4 * second**1.5) ** 2
+    return total * (1 + float(special.chdtri(dof, alpha) - dof) * math.sqrt(second / dof))
+
+
+def _rounding_limit(model: Model, k: int, roundoff: float) -> float:
+    """Return a Q above all rounding, for a model whose kept components hold all the variance."""
+    if k == model.n_features:
+        return 0.0
+    basis, axes = model.spectrum.basis, model.components[:k]
+    roundoff = max(roundoff, basis.roundoff, ROUNDOFF_64)
+    spreads = np.hypot(basis.std, basis.level_spread) / basis.scale
+    stored = 8 * roundoff * np.hypot(spreads, basis.column_means / basis.scale)
+    computed = max(64 * min(roundoff, ROUNDOFF_32), 2**17 * ROUNDOFF_64) * spreads
+    # A column's rounding reaches Q only as far as the column lies outside the kept components.
+    outside = np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0)
+    arithmetic = (2**10 * ROUNDOFF_64) ** 2 * model.total_variance
+    return float(outside @ (stored**2 + computed**2) + arithmetic)
