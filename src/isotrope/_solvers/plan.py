@@ -73,6 +73,7 @@ class Job:
     needs_square: bool
     memory: int
     threads: int
+    block_values: int = 0
 
     @property
     def rows(self) -> int:
@@ -116,7 +117,7 @@ def single_pass(job: Job) -> Plan:
         return _qr(job, reason)
     if job.n_rows is None and plan.memory > job.memory:
         # The stream may yet turn out to have few rows, which need no d × d matrix.
-        max_rows = job.memory // (64 * job.n_features)
+        max_rows = job.memory // (128 * job.n_features)
         if max_rows >= 2:
             return replace(_qr(replace(job, n_rows=max_rows), reason), max_rows=max_rows)
     return plan
@@ -256,6 +257,7 @@ def _within_memory(
     """Return block rows, workers and bytes, giving up rows and then workers to fit the limit."""
     if not job.resident:
         row_bytes += math.ceil(3 * job.n_features * job.itemsize * (job.density or 1))
+    rows = max(rows, job.block_values // job.n_features)
     if job.n_rows is not None and job.n_rows > rows:
         # An even number of equal blocks leaves no thread idle at the end.
         rows = -(-job.n_rows // (2 * -(-job.n_rows // (2 * rows))))

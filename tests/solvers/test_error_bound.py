@@ -1,0 +1,42 @@
+"""The float32 bound must cover the true error, also on data whose rounding is biased."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_sample_image
+
+import isotrope
+from isotrope._io.sources import as_rows
+from isotrope._moments.accumulate import Accumulation, accumulate
+from tests.support import gaussian
+
+N, D = 60_000, 64
+
+
+def photo_patches(rng):
+    cut = isotrope.patches(load_sample_image("flower.jpg")[..., 0], 8, N)
+    return np.asarray(cut).reshape(N, D)
+
+
+DATA = {
+    "gaussian": lambda rng: gaussian(rng, N, D, 1e6),
+    "one strong direction": lambda rng: rng.normal(size=(N, D)) + 300 * rng.normal(size=(N, 1)),
+    "few distinct rows": lambda rng: rng.normal(size=(3, D))[rng.integers(3, size=N)],
+    "long runs of one row": lambda rng: np.repeat(rng.normal(size=(100, D)), N // 100, axis=0),
+    "rare tenths": lambda rng: 0.1 * (rng.random((N, D)) < 0.02),
+    "a few two-valued columns": lambda rng: np.c_[
+        rng.normal(size=(N, D - 3)), np.repeat(0.3 * (rng.random((N, 1)) < 0.5), 3, axis=1)
+    ],
+    "heavy tails": lambda rng: rng.standard_cauchy((N, 1)) * gaussian(rng, N, D),
+    "pixels": photo_patches,
+    "pixels over 255": lambda rng: photo_patches(rng) / 255,
+}
+
+
+@pytest.mark.parametrize("case", DATA)
+def test_the_bound_covers_the_error_of_float32_products(rng, case):
+    X = DATA[case](rng).astype(np.float32)
+    scatter = accumulate(as_rows(X), Accumulation("float32", False, False, 4096, 2, 1e-4))
+    centred = X - X.mean(axis=0, dtype=np.float64)
+    error = scatter.product + scatter.factor.T @ scatter.factor - centred.T @ centred
+    bound = np.sqrt(scatter.noise)
+    assert 0.005 < np.linalg.norm(error / bound / bound[:, None], 2) < 1

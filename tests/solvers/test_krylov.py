@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import isotrope
+from tests.support import covariance, distance, with_exact_spectrum
+
+D = 700
+SPECTRA = {
+    "decaying": 1 / np.arange(1, D + 1),
+    "flat": np.ones(D),
+    "nearly flat": np.linspace(1, 0.9, D),
+    "a spike on a flat one": np.r_[1.01, np.ones(D - 1)],
+    "many repeats at the top": np.r_[np.full(45, 10.0), np.geomspace(5, 0.01, D - 45)],
+    "near repeats in the middle": np.r_[
+        50, 20, np.linspace(9.001, 9, 40), np.linspace(1, 0.1, D - 42)
+    ],
+    "rank below k": np.r_[np.geomspace(1, 0.01, 20), np.zeros(D - 20)],
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_the_largest_eigenvalues_are_found_on_any_spectrum(rng, spectrum, dtype):
+    expected = SPECTRA[spectrum][:50]
+    X = with_exact_spectrum(rng, 900, SPECTRA[spectrum]).astype(dtype)
+    model = isotrope.fit(X, 50, whiten="pca", solver="krylov")
+    assert_allclose(model.eigenvalues[:50], expected, rtol=1e-3 if dtype == np.float32 else 1e-6)
+    assert distance(covariance(model.transform(X)), np.diag(expected > 0)) < 1e-3
+
+
+def test_a_small_basis_is_restarted(rng):
+    X = with_exact_spectrum(rng, 900, SPECTRA["nearly flat"])
+    model = isotrope.fit(X, 10, solver="krylov", memory="10MB")
+    assert model.plan.max_basis < 200 < 16 * model.plan.passes
+    assert_allclose(model.eigenvalues, SPECTRA["nearly flat"][:10], rtol=1e-6)
+
+
+@pytest.mark.parametrize("fraction", [0.3, 0.8])
+def test_k_grows_until_a_fraction_is_met(rng, fraction):
+    eigenvalues = SPECTRA["decaying"]
+    model = isotrope.fit(with_exact_spectrum(rng, 900, eigenvalues), fraction, solver="krylov")
+    expected = np.searchsorted(np.cumsum(eigenvalues), fraction * eigenvalues.sum()) + 1
+    assert model.n_components == expected
+    assert not model.rank_is_exact

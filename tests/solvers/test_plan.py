@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+import isotrope
+from tests.support import gaussian, in_blocks
+
+
+def shaped(n, d, dtype=np.float32):
+    """An array of any shape that takes no memory."""
+    return np.broadcast_to(dtype(0), (n, d))
+
+
+@pytest.mark.parametrize(
+    ("data", "k", "solver", "precision"),
+    [
+        (shaped(500_000, 768), 256, "scatter", "float32"),
+        (shaped(500_000, 768, np.float64), 256, "scatter", "float64"),
+        (shaped(150, 4), None, "scatter", "float64"),
+        (shaped(1500, 100_000), 0.9, "gram", "float32"),
+        (shaped(20_000, 8000), 50, "krylov", "float32"),
+        (shaped(20_000, 8000), 4000, "scatter", "float32"),
+        (sparse.eye_array(40_000, 15_000), 50, "krylov", "float64"),
+    ],
+)
+def test_the_solver_follows_from_shape_sparsity_and_k(data, k, solver, precision):
+    plan = isotrope.plan(data, k, memory="16GB")
+    assert (plan.solver, plan.precision) == (solver, precision)
+    assert 0 < plan.memory <= 16e9
+
+
+def test_less_memory_changes_the_solver():
+    data = shaped(100_000, 3000)
+    assert isotrope.plan(data, 700, memory="4GB").solver == "scatter"
+    assert isotrope.plan(data, 700, memory="300MB").solver == "krylov"
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (shaped(10**6, 10**6), {}),
+        (shaped(10, 10**6), {"whiten": "cholesky", "eps": 1}),
+        (shaped(10_000, 2000), {"memory": "10MB"}),
+    ],
+)
+def test_what_cannot_fit_in_memory_is_refused_before_reading(data, options):
+    with pytest.raises(isotrope.IsotropeError, match=r"needs about .* of memory"):
+        isotrope.fit(data, **options)
+
+
+def test_solvers_that_need_two_passes_refuse_an_iterator(rng):
+    with pytest.raises(isotrope.IsotropeError, match="read only once"):
+        isotrope.fit(in_blocks(gaussian(rng, 50, 5), 10), solver="krylov")
+
+
+@pytest.mark.parametrize(
+    ("condition", "dtype", "route"),
+    [
+        (1e2, np.float32, ("scatter", "float32", 1)),
+        (1e8, np.float32, ("scatter", "float64", 2)),
+        (1e4, np.float64, ("scatter", "float64", 1)),
+        (1e11, np.float64, ("qr", "float64", 2)),
+    ],
+)
+def test_a_fit_takes_a_more_exact_route_only_when_it_must(rng, condition, dtype, route):
+    plan = isotrope.fit(gaussian(rng, 65_000, 128, condition, dtype)).plan
+    assert (plan.solver, plan.precision, plan.passes) == route
+
+
+def test_a_forced_solver_refuses_what_it_cannot_resolve(rng):
+    with pytest.raises(isotrope.IsotropeError, match=r'(?s)could resolve only.*solver="auto"'):
+        isotrope.fit(gaussian(rng, 500, 8, 1e16), solver="scatter")

@@ -1,0 +1,220 @@
+"""Ordinary and extreme data on which PCA tools go wrong without a word.
+
+Whitened rows Z are judged by ZZᵀ, which no sign or rotation changes, so that one float64 SVD of
+the equilibrated data is the reference for every method.
+"""
+
+import numpy as np
+import pytest
+
+import isotrope
+from tests.support import distance, gaussian, in_blocks
+
+F32, F64 = np.float32, np.float64
+N, D = 1000, 8
+
+
+def plain(rng, n=N, d=D):
+    return gaussian(rng, n, d, condition=16)
+
+
+def edited(X, where, value):
+    X[where] = value
+    return X
+
+
+def in_units(rng, span, n=N, d=D):
+    return plain(rng, n, d) * rng.permutation(np.geomspace(1 / span, span, d))
+
+
+def whole(X, dtype):
+    limits = np.iinfo(dtype)
+    return np.rint(X).clip(limits.min, limits.max).astype(dtype)
+
+
+def family(name, build, *, float32=(), float64=()):
+    return {
+        f"{name} {size:g} {dtype.__name__}": lambda rng, s=size, t=dtype: build(rng, s).astype(t)
+        for dtype, sizes in ((F32, float32), (F64, float64))
+        for size in sizes
+    }
+
+
+def powers(*exponents):
+    return [10.0**exponent for exponent in exponents]
+
+
+FULL_RANK = {
+    **family(
+        "offset",
+        lambda rng, by: plain(rng) + by,
+        float32=[0, *powers(1, 2, 3, 4, 5, 6)],
+        float64=[0, *powers(3, 4, 5, 6, 7, 8)],
+    ),
+    **family("offset, spread 1000", lambda rng, by: 1e3 * plain(rng) + by, float32=[1e8]),
+    **family(
+        "drift",
+        lambda rng, to: plain(rng) + np.linspace(0, to, N)[:, None],
+        float32=[1e3],
+        float64=[1e8],
+    ),
+    **family("units", in_units, float32=powers(2, 4, 8), float64=powers(2, 4, 8, 30)),
+    **family(
+        "condition",
+        lambda rng, ratio: gaussian(rng, N, D, ratio) * ratio**0.5,
+        float32=powers(4, 6, 8, 10),
+        float64=powers(4, 8, 12, 14, 16),
+    ),
+    **family(
+        "magnitude",
+        lambda rng, by: plain(rng) * by,
+        float32=powers(-25, 25),
+        float64=powers(-3, -25, -140, 140),
+    ),
+    "sorted rows": lambda rng: (X := plain(rng))[X[:, 0].argsort()].astype(F32),
+    "wild first row": lambda rng: plain(rng) + 1e8 * (np.arange(N) == 0)[:, None],
+    "one row over": lambda rng: plain(rng, N + 1),
+    "uint8": lambda rng: whole(128 + 40 * plain(rng), np.uint8),
+    "int16": lambda rng: whole(5000 * plain(rng), np.int16),
+    "float16": lambda rng: (100 * plain(rng)).astype(np.float16),
+    "timestamps": lambda rng: edited(
+        whole(50 * plain(rng), np.int64), np.s_[:, 0], 1_700_000_000 + rng.integers(86_400, size=N)
+    ),
+}
+
+
+def constant_column(rng):
+    return edited(plain(rng), np.s_[:, 3], 0.1), edited(plain(rng, 50), np.s_[:, 3], 0.6), D - 1
+
+
+def repeated_column(rng):
+    X = plain(rng)
+    X[:, 5] = X[:, 2]
+    return X, X[:50] + 0.5 * np.eye(D)[5], D - 1
+
+
+def one_hot(rng):
+    return np.eye(D)[rng.integers(D, size=N)], np.zeros((1, D)), D - 1
+
+
+def rows_sum_to_zero(rng):
+    X = plain(rng)
+    return X - X.mean(axis=1, keepdims=True), X[:50], D - 1
+
+
+def fewer_rows_than_columns(rng):
+    X = plain(rng, 70, 50)
+    return X[:20], X[20:], 19
+
+
+def repeated_rows_of_wide_data(rng):
+    X = plain(rng, 70, 50)
+    return X[np.arange(20) % 15], X[20:], 14
+
+
+def all_rows_equal(rng):
+    X = plain(rng, 51)
+    return np.tile(X[0], (N, 1)), X[1:], 0
+
+
+SINGULAR = [
+    constant_column,
+    repeated_column,
+    one_hot,
+    rows_sum_to_zero,
+    fewer_rows_than_columns,
+    repeated_rows_of_wide_data,
+    all_rows_equal,
+]
+
+
+def merged_moments(X):
+    first, *others = (isotrope.Moments.of(part) for part in np.array_split(X, 3))
+    return first.merge(*others)
+
+
+SOURCES = {"array": lambda X: X, "stream": lambda X: in_blocks(X, 250), "moments": merged_moments}
+METHODS = ["pca", "zca", "pca-cor", "zca-cor"]
+
+
+def whitening_error(model, X, rank=None):
+    chosen = np.linspace(0, len(X) - 1, min(len(X), 200)).astype(int)
+    A = np.asfortranarray(X[:, np.ptp(X.astype(F64), axis=0) > 0], F64)
+    for _ in range(2):
+        A -= A.mean(axis=0)
+    exact = np.linalg.svd(A / np.abs(A).max(axis=0), full_matrices=False).U[chosen, :rank]
+    expected = (len(X) - 1) * exact @ exact.T
+    Z = model.transform(X[chosen]).astype(F64)
+    return distance(Z @ Z.T, expected) / max(np.linalg.norm(expected, 2), 1)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("case", FULL_RANK)
+def test_data_of_full_rank_are_whitened(rng, case, source):
+    X = FULL_RANK[case](rng)
+    for method in [*METHODS, "cholesky"]:
+        model = isotrope.fit(SOURCES[source](X), whiten=method, eps=0)
+        assert model.rank == D
+        assert whitening_error(model, X) < (1e-6 if X.dtype == F64 else 1e-3), method
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("case", SINGULAR)
+def test_null_directions_get_no_gain(rng, case, dtype, source):
+    X, unseen, rank = case(rng)
+    X, unseen = X.astype(dtype), unseen.astype(dtype)
+    for method in METHODS:
+        model = isotrope.fit(SOURCES[source](X), whiten=method, eps=0)
+        assert (model.rank, model.rank_is_exact) == (rank, True)
+        assert whitening_error(model, X, rank) < 1e-3
+        assert np.abs(model.transform(unseen)).max() < 100
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_wide_data_in_very_different_units(rng, dtype):
+    X = in_units(rng, 1e8, 20, 50).astype(dtype)
+    assert whitening_error(isotrope.fit(X, whiten="zca", eps=0), X, 19) < 1e-3
+
+
+@pytest.mark.parametrize("span", [1, 1e3, 1e6])
+def test_units_do_not_change_the_rank(rng, span):
+    X = plain(rng)
+    X = np.c_[X, X[:, 0] + X[:, 1]] * rng.permutation(np.geomspace(1 / span, span, D + 1))
+    assert isotrope.fit(X.astype(F32)).rank == isotrope.fit(X).rank == D
+
+
+def test_two_million_float32_pixels(rng):
+    X = np.rint(200 + 15 * plain(rng, 2_000_000, 3)).clip(0, 255).astype(F32)
+    assert whitening_error(isotrope.fit(X, whiten="zca"), X) < 1e-3
+
+
+@pytest.mark.parametrize("once", [False, True])
+@pytest.mark.parametrize(
+    ("change", "dtype"),
+    [
+        (lambda X, rng: X + 1e5, F32),
+        (lambda X, rng: X * 1e20, F32),
+        (lambda X, rng: X + 1e9, F64),
+        (lambda X, rng: X + 1e8 * rng.standard_normal((len(X), 1)), F64),
+    ],
+)
+def test_data_that_change_character_late(rng, change, dtype, once):
+    X = plain(rng, 70_000, 130)
+    X[-3000:] = change(X[-3000:], rng)
+    X = X.astype(dtype)
+    model = isotrope.fit(in_blocks(X, 1000) if once else X, whiten="zca")
+    assert whitening_error(model, X) < 1e-3
+
+
+@pytest.mark.parametrize(("by", "cause"), [(1e-170, "too small"), (1e170, "too large")])
+@pytest.mark.parametrize("source", SOURCES)
+def test_variances_beyond_float64_are_refused(rng, by, cause, source):
+    with pytest.raises(isotrope.IsotropeError, match=f"column 0 is {cause}"):
+        isotrope.fit(SOURCES[source](plain(rng) * by))
+
+
+def test_integers_that_float64_cannot_tell_apart_are_refused(rng):
+    X = rng.integers(100, size=(N, 2)) + np.array([0, 1_700_000_000_000_000_000])
+    with pytest.raises(isotrope.IsotropeError, match="integers in column 1 are too large"):
+        isotrope.fit(X)

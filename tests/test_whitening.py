@@ -1,0 +1,98 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg
+
+import isotrope
+from tests.support import covariance, gaussian, reference_pca, with_exact_spectrum
+
+
+@pytest.mark.parametrize(
+    ("fraction", "k"), [(0.5, 1), (0.5001, 2), (0.75, 2), (0.99, 4), ("75%", 2)]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_tie_keeps_the_smaller_count(fraction, k, dtype):
+    for seed in range(10):
+        X = with_exact_spectrum(np.random.default_rng(seed), 100, [4, 2, 1, 1]).astype(dtype)
+        assert isotrope.fit(X, fraction).n_components == k
+
+
+def test_a_fraction_of_one_keeps_the_rank_and_a_count_of_one_keeps_one(rng):
+    X = gaussian(rng, 100, 3) @ rng.normal(size=(3, 7))
+    assert [isotrope.fit(X, k).n_components for k in (1.0, 1, None)] == [3, 1, 7]
+
+
+def test_the_first_of_tied_loadings_is_positive(rng):
+    for _ in range(20):
+        assert (isotrope.fit(gaussian(rng, 50, 2), scale="std").components[:, 0] > 0).all()
+
+
+@pytest.mark.parametrize("shape", [(100, 6), (5, 12)])
+def test_zca_is_the_inverse_square_root(rng, shape):
+    X, unseen = gaussian(rng, *shape), rng.normal(size=(4, shape[1]))
+    root = linalg.sqrtm(covariance(X) + 0.1 * np.eye(shape[1]))
+    model = isotrope.fit(X, whiten="zca", eps=0.1)
+    assert_allclose(model.transform(unseen), (unseen - X.mean(0)) @ linalg.inv(root), atol=1e-10)
+    assert_allclose(model.inverse_transform(model.transform(unseen)), unseen, atol=1e-10)
+
+
+@pytest.mark.parametrize(("shape", "eps"), [((100, 6), 0), ((100, 6), 0.1), ((5, 12), 0.1)])
+def test_cholesky_solves_with_the_lower_factor(rng, shape, eps, tmp_path):
+    X, unseen = gaussian(rng, *shape), rng.normal(size=(4, shape[1]))
+    lower = np.linalg.cholesky(covariance(X) + eps * np.eye(shape[1]))
+    expected = linalg.solve_triangular(lower, (unseen - X.mean(0)).T, lower=True).T
+    isotrope.fit(X, whiten="cholesky", eps=eps).save(tmp_path / "model")
+    assert_allclose(isotrope.load(tmp_path / "model").transform(unseen), expected, atol=1e-10)
+
+
+def test_cholesky_refuses_a_singular_covariance(rng):
+    X = gaussian(rng, 100, 4)[:, [0, 1, 2, 3, 3]]
+    with pytest.raises(isotrope.IsotropeError, match=r"(?s)rank 4 of 5.*eps"):
+        isotrope.fit(X, whiten="cholesky")
+
+
+def test_a_null_direction_has_gain_zero_or_that_of_eps(rng):
+    X = np.c_[gaussian(rng, 100, 3), np.full(100, 0.1)]
+    step = X.mean(axis=0) + np.eye(4)[3]
+    assert_allclose(isotrope.fit(X, whiten="zca", eps=0).transform(step), 0, atol=1e-12)
+    assert_allclose(
+        isotrope.fit(X, whiten="zca", eps=0.04).transform(step), [0, 0, 0, 5], atol=1e-12
+    )
+
+
+def test_auto_eps_is_zero_with_enough_rows(rng):
+    assert isotrope.fit(gaussian(rng, 41, 20), whiten="zca").eps == 0
+    assert isotrope.fit(gaussian(rng, 21, 20), 10, whiten="pca").eps == 0
+
+
+@pytest.mark.parametrize(("n", "d"), [(201, 200), (20, 300), (30, 20), (2, 3)])
+def test_auto_eps_solves_its_equation_with_few_rows(rng, n, d):
+    X = gaussian(rng, n, d, condition=1e6)
+    eigenvalues, eps = reference_pca(X).eigenvalues, isotrope.fit(X, whiten="zca").eps
+    assert (eigenvalues / (eigenvalues + eps)).sum() == pytest.approx((n - 1) / 2, rel=1e-9)
+
+
+def test_auto_eps_keeps_unseen_rows_from_inflating(rng):
+    X = gaussian(rng, 1201, 200)
+
+    def inflation(eps):
+        Z = isotrope.fit(X[:201], whiten="zca", eps=eps).transform(X)
+        return Z[201:].std() / Z[:201].std()
+
+    assert inflation("auto") < 1.6 < 10 < inflation(0)
+
+
+def test_zca_of_fifty_large_colour_images_needs_little_memory(rng):
+    images = rng.integers(256, size=(50, 250, 250, 3), dtype=np.uint8)
+    tracemalloc.start()
+    model = isotrope.fit(images, whiten="zca")
+    whitened = model.transform(images)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 400e6
+    assert (model.plan.solver, whitened.shape) == ("gram", images.shape)
+    flat, eigenvalues = whitened.reshape(50, -1).astype(float), model.eigenvalues
+    expected = eigenvalues / (eigenvalues + model.eps)
+    assert_allclose(np.linalg.eigvalsh(flat @ flat.T / 49)[::-1], expected, atol=1e-3)
