@@ -1,0 +1,1 @@
+"""Workloads that run beside their peers. docs/benchmarks.md describes the method."""

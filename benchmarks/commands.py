@@ -1,0 +1,123 @@
+"""The rows for the command line. Time and memory are the whole process's, start-up included."""
+
+import resource
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+
+from benchmarks import data
+from benchmarks.contenders import incremental
+from benchmarks.workload import Result, Workload, peak_memory
+
+D, K, BATCH = 768, 256, 4096
+
+
+def make_files(n, folder):
+    """Write the same rows as .npy and as Parquet with one row group, and a model of them."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    import isotrope
+
+    X = data.embeddings(n, D)
+    np.save(folder / "X.npy", X)
+    np.save(folder / "eigenvalues.npy", data.eigenvalues(X))
+    vectors = pa.FixedSizeListArray.from_arrays(X.ravel(), D)
+    table = pa.table({"id": np.arange(n), "embedding": vectors})
+    pq.write_table(table, folder / "X.parquet", row_group_size=n)
+    isotrope.fit(X, K, whiten="pca").save(folder / "model")
+
+
+def python(*arguments):
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    return peak_memory(resource.RUSAGE_CHILDREN)
+
+
+def fit(suffix, folder):
+    from isotrope import load
+
+    def run():
+        peak = python(
+            "-m", "isotrope", "fit", folder / f"X{suffix}", "-o", folder / "fitted", "-k", K
+        )
+        return Result(load(folder / "fitted").eigenvalues[:K], peak=peak)
+
+    return run
+
+
+def transform(suffix, folder):
+    from isotrope import read
+
+    out = folder / f"out{suffix}"
+
+    def error():
+        covariance = data.covariance(lambda: (block.values for block in read(out).blocks(BATCH)))
+        out.unlink()
+        return float(np.linalg.norm(covariance - np.eye(K), 2))
+
+    def run():
+        peak = python(
+            "-m", "isotrope", "transform", folder / "model", folder / f"X{suffix}", "-o", out
+        )
+        return Result(error=error, peak=peak)
+
+    return run
+
+
+def batches(suffix, folder):
+    from isotrope import read
+
+    return (block.values for block in read(folder / f"X{suffix}").blocks(BATCH))
+
+
+def starting(*arguments):
+    def run():
+        return Result(peak=max(python(*arguments) for _ in range(10)), calls=10)
+
+    return lambda _: run
+
+
+def file_rows(suffix, n, label):
+    make, folder, full = partial(make_files, n), f"files-{n}", n == 1_000_000
+    shape = f"{n:,} × {D} float32 in {suffix} to {K}"
+    fitters = {"isotrope": partial(fit, suffix)}
+    if full:
+        fitters["IncrementalPCA"] = incremental(K, partial(batches, suffix))
+    yield Workload(
+        f"fit-{suffix[1:]}{label}",
+        f"`isotrope fit`, {shape}",
+        make,
+        fitters,
+        n * D * D,
+        8 if full else None,
+        folder=folder,
+    )
+    yield Workload(
+        f"transform-{suffix[1:]}{label}",
+        f"`isotrope transform`, {shape}",
+        make,
+        {"isotrope": partial(transform, suffix)},
+        2 * n * D * K,
+        folder=folder,
+    )
+
+
+ROWS = [
+    *(
+        row
+        for n, label in ((100_000, "-tenth"), (1_000_000, ""))
+        for suffix in (".npy", ".parquet")
+        for row in file_rows(suffix, n, label)
+    ),
+    Workload(
+        "help",
+        "`isotrope --help`",
+        lambda _: None,
+        {
+            "isotrope": starting("-m", "isotrope", "--help"),
+            "import click": starting("-c", "import click"),
+        },
+    ),
+]

@@ -1,0 +1,118 @@
+"""What a benchmark row is, and how one contender is measured in a process of its own."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import psutil
+from scipy import sparse
+
+from benchmarks import data
+
+
+@dataclass
+class Result:
+    """What is compared with the float64 reference, after the clock has stopped."""
+
+    eigenvalues: object = None
+    whitened: object = None
+    eps: float = 0.0
+    calls: int = 1
+    error: Callable[[], float] | None = None
+    peak: int | None = None
+
+
+@dataclass
+class Workload:
+    """One row.
+
+    `make(folder)` writes the data and the reference. Each contender takes that folder, loads what
+    it needs, and returns the function to time. The first contender is ours. `target` is the speed
+    to reach relative to the fastest of the peers in `against`, which by default are all of them.
+    """
+
+    name: str
+    title: str
+    make: Callable[[Path], None]
+    contenders: dict[str, Callable[[Path], Callable[[], Result]]]
+    operations: float | None = None
+    target: float | None = None
+    against: list[str] = field(default_factory=list)
+    folder: str | None = None
+    device: str = "cpu"
+
+
+@dataclass
+class Measurement:
+    seconds: float
+    peak: int
+    error: float | None
+
+
+def saving(build, k=None):
+    """Return a `make` that saves an array and its eigenvalues."""
+
+    def make(folder):
+        X = build()
+        np.save(folder / "eigenvalues.npy", data.eigenvalues(X, k))
+        if sparse.issparse(X):
+            sparse.save_npz(folder / "X.npz", X, compressed=False)
+        else:
+            np.save(folder / "X.npy", X)
+
+    return make
+
+
+def load(folder):
+    if (folder / "X.npz").exists():
+        return sparse.load_npz(folder / "X.npz")
+    return np.load(folder / "X.npy")
+
+
+def measure(contender, folder):
+    """Time a contender. Memory is the peak beyond what was held when the clock started."""
+    run = contender(folder)
+    held = psutil.Process().memory_info().rss
+    start = time.perf_counter()
+    result = run()
+    seconds = (time.perf_counter() - start) / result.calls
+    peak = result.peak or peak_memory(resource.RUSAGE_SELF) - held
+    return Measurement(seconds, max(peak, 0), _error(result, folder))
+
+
+def peak_memory(who):
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _error(result, folder):
+    if result.error is not None:
+        return result.error()
+    errors = []
+    if result.eigenvalues is not None:
+        found = np.asarray(result.eigenvalues, np.float64)
+        expected = np.load(folder / "eigenvalues.npy")[: len(found)]
+        errors.append(np.abs((found + result.eps) / (expected + result.eps) - 1).max())
+    if result.whitened is not None:
+        covariance = data.covariance(lambda: data.in_blocks(result.whitened))
+        errors.append(np.linalg.norm(covariance - np.eye(len(covariance)), 2))
+    return float(max(errors)) if errors else None
+
+
+def product_rate(device):
+    """Return the best rate of a large float32 matrix product, in operations per second."""
+    size = 3072 if device == "cpu" else 8192
+    matrix = np.random.default_rng(0).standard_normal((size, size), np.float32)
+    if device != "cpu":
+        import torch
+
+        matrix = torch.from_numpy(matrix).to(device)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        float((matrix @ matrix)[0, 0])
+        times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)
