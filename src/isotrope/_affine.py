@@ -116,7 +116,7 @@ class Kernel:
         if self._restore_rows:
             result += levels
         if result is not out:
-            out[...] = result
+            self._library.assign(out, result)
 
     def _centred(self, values: Array) -> tuple[Array, Array]:
         library = self._library

@@ -34,6 +34,7 @@ def fit(
     missing: Missing = "error",
     solver: Solver = "auto",
     memory: float | str | None = None,
+    device: Any = None,
     progress: bool = False,
 ) -> Model:
     """Find the principal axes of some rows, and the map that reduces and whitens them.
@@ -43,8 +44,9 @@ def fit(
     Parameters
     ----------
     data : (n, ...) array, or another source of n samples
-        An array, memory map, sparse matrix, data frame, tensor or Dask collection; paths;
-        an iterator of blocks of rows; `Rows`; or `Moments`, their files, or a list of either.
+        An array, memory map, sparse matrix, data frame, tensor or Dask collection; paths; a
+        DataLoader or an iterator of blocks of rows; `Rows`; or `Moments`, their files, or a list
+        of either.
     n_components : int or float, optional
         A count, or the fraction of the variance to retain (1.0 keeps the rank); else min(n, d).
     whiten : {"pca", "zca", "pca-cor", "zca-cor", "cholesky"}, optional
@@ -68,6 +70,8 @@ def fit(
     solver : {"auto", "scatter", "qr", "gram", "krylov"}
     memory : int or str, optional
         A limit on the working memory, such as "2GB". By default, what is free.
+    device : str or torch.device, optional
+        Stream the data through this device, such as "cuda". By default they stay where they lie.
     progress : bool
         Show a bar on standard error during long passes.
 
@@ -83,7 +87,7 @@ def fit(
         return _model(
             solve_scatter(moments.scatter, pose(moments.scatter.columns, goal)), goal, chosen
         )
-    task = Task.of(data, options, sample_weight, memory)
+    task = Task.of(data, options, sample_weight, memory, device)
     job = task.checked_job()
     plans = routes(job, solver)
     goal = goal_for(task.options, task.source.layout, narrow=job.narrow, thorough=job.thorough)
@@ -99,6 +103,7 @@ def plan(
     sample_weight: ArrayLike | None = None,
     solver: Solver = "auto",
     memory: float | str | None = None,
+    device: Any = None,
     **options: Any,
 ) -> Plan:
     """Return the solver, passes, memory and reason that `fit` would start with, without fitting.
@@ -111,7 +116,7 @@ def plan(
     check_choice("solver", solver, SOLVERS)
     if (moments := as_moments(data)) is not None:
         return _for_moments(moments, checked, sample_weight, solver, memory)[1]
-    return routes(Task.of(data, checked, sample_weight, memory).checked_job(), solver)[0]
+    return routes(Task.of(data, checked, sample_weight, memory, device).checked_job(), solver)[0]
 
 
 def _for_moments(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from isotrope._arrays import Array, library_of
+from isotrope._arrays import DENSE, Array, Library, library_of
 from isotrope._layout import Layout
 from isotrope._options import Missing as Missing
 
@@ -57,6 +57,10 @@ class Rows(ABC):
         Whether the values are in memory, so that another pass costs no reading.
     distributed : bool
         Whether the values lie on other machines, so that `reduce` is the way to reach them.
+    shuffled : bool
+        Whether the order of the rows is unknown to the caller, so that no weights can match it.
+    library : Library
+        The primitives for the blocks, where those are dense.
     density : float or None
         The share of stored values where blocks are sparse.
     carried_names : tuple of str
@@ -71,6 +75,8 @@ class Rows(ABC):
     repeatable: bool = True
     resident: bool = False
     distributed: bool = False
+    shuffled: bool = False
+    library: Library = DENSE
     density: float | None = None
     carried_names: tuple[str, ...] = ()
     missing: Missing | None = None

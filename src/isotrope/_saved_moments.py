@@ -42,11 +42,12 @@ class Moments:
         *,
         missing: Literal["error", "drop"] = "error",
         memory: float | str | None = None,
+        device: Any = None,
         progress: bool = False,
     ) -> "Moments":
         """Summarise any number of rows in one pass. The parameters are those of `isotrope.fit`."""
         options = Options(center_rows=center_rows, missing=missing)
-        task = Task.of(data, options, sample_weight, memory)
+        task = Task.of(data, options, sample_weight, memory, device)
         if task.options.missing == "mean":
             raise IsotropeError(
                 "Moments cannot fill in missing cells, because the overall means are not known "

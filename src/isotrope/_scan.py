@@ -40,6 +40,7 @@ def scan(
         take(result[0])
         advance(result[1])
 
+    workers = 1 if rows.library.is_parallel else workers
     try:
         with progress_bar(task, rows.n_rows, "rows") as advance:
             for_each(rows.blocks(size), guarded_work, counted_take, workers)

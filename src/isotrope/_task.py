@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._arrays import ROUNDOFF_32, Floats, output_type
+from isotrope._arrays import ROUNDOFF_32, Floats, Library, output_type
+from isotrope._io.device import library_for, moved
 from isotrope._io.sources import as_rows
 from isotrope._layout import Layout
 from isotrope._options import Options, check_width, parse_memory
@@ -32,6 +33,7 @@ class Task:
     weights: Floats | None
     options: Options
     memory: float | str | None
+    library: Library
 
     @classmethod
     def of(
@@ -40,15 +42,17 @@ class Task:
         options: Options,
         sample_weight: ArrayLike | None,
         memory: float | str | None,
+        device: Any = None,
     ) -> "Task":
         source = as_rows(data)
         if source.missing is not None and options.missing == "error":
             options = replace(options, missing=source.missing)
-        return cls(source, check_weights(sample_weight, source), options, memory)
+        weights = check_weights(sample_weight, source)
+        return cls(source, weights, options, memory, library_for(device, source))
 
     def rows(self) -> Rows:
         """Return the rows with their weights, and their missing cells dealt with."""
-        return prepare(self.source, self.weights, self.options.missing)
+        return moved(prepare(self.source, self.weights, self.options.missing), self.library)
 
     def checked_job(self) -> Job:
         """Return the job of a fit, having refused what the shape alone rules out."""
@@ -74,7 +78,9 @@ class Task:
             narrow=output_type(source.dtype) == np.float32,
             density=source.density,
             repeatable=source.repeatable,
-            resident=source.resident and (as_stored or (n_rows or 0) >= n_features),
+            resident=source.resident
+            and self.library is source.library
+            and (as_stored or (n_rows or 0) >= n_features),
             distributed=source.distributed,
             n_components=self.options.n_components,
             center_rows=self.options.center_rows,
@@ -82,7 +88,8 @@ class Task:
             memory=_SURELY_FREE
             if small and not square and self.memory is None
             else memory_limit(self.memory),
-            threads=allowed_threads(),
+            threads=1 if self.library.is_parallel else allowed_threads(),
+            block_values=self.library.block_values,
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from isotrope._affine import Affine, Kernel
-from isotrope._arrays import Array, Floats, Library, library_of, output_type
+from isotrope._arrays import Array, Floats, Library, is_tensor, library_of, output_type
 from isotrope._errors import IsotropeError
 from isotrope._io.frames import sample_rows
 from isotrope._io.sources import as_rows
@@ -46,6 +46,10 @@ class Transform:
         if type(data) is np.ndarray and out is None and (result := self._quickly(data)) is not None:
             return result
         _refuse_overlap(data, out)
+        if is_tensor(out):
+            from isotrope._io.tensors import check_target
+
+            check_target(out, data)
         if self._is_one_sample(data):
             batch = data.reshape(1, -1) if hasattr(data, "tocsr") else _as_batch(data)
             result = self(batch, None if out is None else out[None])
@@ -134,6 +138,8 @@ class Transform:
         size = max(
             _FEWEST_ROWS, min(max(_BLOCK_VALUES // widths, _ROWS_FOR_FULL_SPEED), affordable)
         )
+        if memory is None:
+            size = max(size, rows.library.block_values // widths)
         work = partial(self._map_block, rows, missing, out)
         scan(source, work, take, size=size, workers=workers, task="Transforming")
 
@@ -149,7 +155,7 @@ class Transform:
             result = library.empty((n_rows, self.target.size), output)
             self._kernel(library, output).apply(block.values, result)
             if target is not None:
-                target[...] = result.reshape(target.shape)
+                library.assign(target, result.reshape(target.shape))
         else:
             self._kernel(library, output).apply(block.values, result)
         # Any NaN or infinity in a row reaches its output, which is the smaller of the two to check.

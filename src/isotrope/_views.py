@@ -25,6 +25,7 @@ class EditedRows(Rows):
         self.layout, self.dtype, self.n_rows = source.layout, source.dtype, source.n_rows
         self.repeatable, self.distributed = source.repeatable, source.distributed
         self.density, self.carried_names = source.density, source.carried_names
+        self.library = source.library
 
     def blocks(self, size: int) -> Iterator[Block]:
         return (self._edit(self._source, block) for block in self._source.blocks(size))
@@ -72,7 +73,17 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
     """Return the weights as float64, having checked that they suit the rows."""
     if sample_weight is None:
         return None
-    given = np.asarray(sample_weight)
+    if rows.distributed:
+        raise IsotropeError(
+            "sample_weight cannot be used with data on a cluster.\n"
+            "Fit on one machine, or give each part its weights in Moments.of and merge the parts."
+        )
+    if rows.shuffled:
+        raise IsotropeError(
+            "sample_weight cannot be matched to the rows of a DataLoader that shuffles or samples."
+            "\nUse shuffle=False, and no sampler."
+        )
+    given = library_of(sample_weight).to_numpy(sample_weight)
     if given.dtype.kind not in "biuf" or given.ndim != 1:
         raise IsotropeError(
             f"sample_weight has shape {given.shape} and type {given.dtype}. "
@@ -88,8 +99,6 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
         raise _weight_count_error(weights, f"{rows.n_rows:,}")
     if not weights.any():
         raise IsotropeError("Every sample_weight is zero. Give at least two rows some weight.")
-    if rows.distributed:
-        raise IsotropeError("sample_weight cannot be used on a cluster. Fit on one machine.")
     return weights
 
 

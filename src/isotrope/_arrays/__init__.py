@@ -12,19 +12,21 @@ from isotrope._arrays.dense import Array, Floats, Library
 from isotrope._arrays.sparse import SparseLibrary
 
 __all__ = [
+    "DENSE",
     "ROUNDOFF_32",
     "ROUNDOFF_64",
     "Array",
     "Floats",
     "Library",
     "is_sparse",
+    "is_tensor",
     "library_of",
     "output_type",
 ]
 
 ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
 
-_DENSE = Library()
+DENSE = Library()
 _SPARSE = SparseLibrary()
 
 
@@ -34,9 +36,18 @@ def is_sparse(values: object) -> bool:
     return sparse is not None and bool(sparse.issparse(values))
 
 
+def is_tensor(values: object) -> bool:
+    """Tell whether `values` is a torch tensor, without importing torch."""
+    return isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def library_of(values: Array) -> Library:
     """Return the primitives that work on `values`."""
-    return _SPARSE if is_sparse(values) else _DENSE
+    if is_tensor(values):
+        from isotrope._arrays.torch import library_on
+
+        return library_on(values.device)
+    return _SPARSE if is_sparse(values) else DENSE
 
 
 def output_type(stored: np.dtype[Any]) -> np.dtype[Any]:

@@ -19,6 +19,12 @@ class Library:
     keeps_zeros = False
     """Whether products cost less while zeros stay zeros."""
 
+    is_parallel = False
+    """Whether each operation fills its device alone, so that one thread should do them all."""
+
+    block_values = 0
+    """The fewest values in a block that keep the device busy."""
+
     def arithmetic(self) -> AbstractContextManager[Any]:
         """Return the context in which one thread works on a block.
 
@@ -37,6 +43,10 @@ class Library:
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """Return an uninitialised dense array."""
         return np.empty(shape, dtype)
+
+    def assign(self, target: Array, values: Array) -> None:
+        """Copy dense values into `target`, which a caller may have made with another library."""
+        target[...] = values
 
     def concatenate(self, blocks: Sequence[Array]) -> Array:
         """Join blocks of rows."""
@@ -60,6 +70,10 @@ class Library:
         """Write left @ right into `out`."""
         np.matmul(left, right, out=out)
 
+    def symmetric_product(self, values: Array) -> NDArray[Any]:
+        """Return valuesᵀ @ values, on the host."""
+        return self.to_numpy(values.T @ values)
+
     def triangular_factor(self, values: Array) -> Floats:
         """Return the R of a QR factorisation of float64 values, on the host."""
         return np.asarray(np.linalg.qr(values, mode="r"))
@@ -73,7 +87,7 @@ class Library:
         return bool(np.isfinite(values).all())
 
     def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """Return the rows and columns, on the host, of the non-zero cells that pass `test`."""
+        """Return the rows and columns, on the host, of the non-finite cells that pass `test`."""
         at_rows, at_columns = np.nonzero(test(self.to_numpy(values)))
         return at_rows, at_columns
 

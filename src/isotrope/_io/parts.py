@@ -40,6 +40,8 @@ def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
 
             dense = library_of(values).to_numpy(values)
             values = sparse.csr_array(dense.astype("f4") if dense.dtype == "f2" else dense)
+        if part.library is not whole.library and whole.density is None:
+            values = whole.library.from_numpy(part.library.to_numpy(values))
         if part.carried_names != whole.carried_names:
             carried = carried.select(whole.carried_names)
         yield Block(values, block.start, carried)

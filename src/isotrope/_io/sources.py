@@ -1,13 +1,14 @@
 """Recognise whatever a user passes as data."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import is_sparse
+from isotrope._arrays import is_sparse, is_tensor
 from isotrope._errors import IsotropeError
 from isotrope._io.frames import frame_rows, is_frame
 from isotrope._io.memory import ArrayRows
@@ -30,6 +31,14 @@ def as_rows(data: object) -> Rows:
         return read(data)
     if isinstance(data, list | tuple) and _holds_blocks(data):
         return StreamRows(data, as_rows)
+    if is_tensor(data[0] if isinstance(data, list | tuple) and data else data):
+        from isotrope._io.tensors import TensorRows
+
+        return TensorRows(data)
+    if isinstance(data, getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())):
+        from isotrope._io.loader import loader_rows
+
+        return loader_rows(data, as_rows)
     if isinstance(data, list | tuple | range) or _is_array_like(data):
         return ArrayRows(data)
     if isinstance(data, Iterable) and not isinstance(data, Mapping | Set | bytes):

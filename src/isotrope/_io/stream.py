@@ -1,6 +1,5 @@
 """Rows that arrive in blocks, from a generator, a list or a data loader."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -39,7 +38,7 @@ class StreamRows(Rows):
     def _describe(self, first: Rows) -> None:
         self._first, self._roundoff = first, first.unit_roundoff
         self.layout, self.dtype, self.density = first.layout, first.dtype, first.density
-        self.carried_names = first.carried_names
+        self.carried_names, self.library = first.carried_names, first.library
 
     @property
     def unit_roundoff(self) -> float:
@@ -72,11 +71,7 @@ class StreamRows(Rows):
         return coalesce(self._copies(parts, size), size)
 
     def _parts(self) -> Iterator[tuple[int, Rows]]:
-        loaders = sys.modules.get("torch.utils.data")
-        from_loader = loaders is not None and isinstance(self._source, loaders.DataLoader)
         for index, block in enumerate(self._source):
-            if from_loader and isinstance(block, list | tuple):
-                block = block[0]  # A loader yields (inputs, targets).
             try:
                 part = self._open(block)
             except IsotropeError as error:

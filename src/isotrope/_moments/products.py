@@ -35,7 +35,7 @@ class Product:
 def symmetric_product(values: Array, index: int, n_blocks: int) -> Product:
     """Multiply block number `index`, of about `n_blocks`, by its transpose."""
     library = library_of(values)
-    matrix = library.to_numpy(values.T @ values)
+    matrix = library.symmetric_product(values)
     if matrix.dtype == np.float64:
         return Product(matrix)
     n_columns = len(matrix)
