@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,8 @@ from isotrope._options import MISSING
 if TYPE_CHECKING:
     from isotrope._layout import Layout
     from isotrope._rows import Rows
+
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,eE+-]*")
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class Data:
             if expected.kind == "patch":
                 return self.patches((expected.shape[0], expected.shape[1]), gray=gray)
             return self.images(gray=gray)
-        return read(self.paths, **self.options)
+        hints = {"header": True} if expected and self._header_looks_like_data(expected) else {}
+        return read(self.paths, **(hints | self.options))
 
     def are_images(self) -> bool:
         """Whether there is an image among the files."""
@@ -69,6 +73,16 @@ class Data:
         """Refuse reading options, which would have no effect on `what`."""
         if unused := [name for name in self.options if name != but]:
             raise IsotropeError(f"--{unused[0]} does not apply to {what}. Leave it out.")
+
+    def _header_looks_like_data(self, expected: "Layout") -> bool:
+        """Whether the model's columns are named by numbers, as wavelengths and years are."""
+        from isotrope._io.files import list_files
+        from isotrope._io.formats import format_of
+        from isotrope._io.options import ReadOptions
+
+        if "transpose" in self.options or not any(map(_NUMBER.fullmatch, expected.names or ())):
+            return False
+        return "header" in format_of(list_files(self.paths)[0], ReadOptions(**self.options)).options
 
 
 def _split_names(_context: object, _option: object, lists: tuple[str, ...]) -> list[str] | None:

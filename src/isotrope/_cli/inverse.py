@@ -40,4 +40,5 @@ def command(model_path: Path, data: Data, output: Path, memory: int | None) -> N
             "A whole image cannot be mapped back, because only the centre of each whitened patch "
             "is kept.\nGive transformed patches, in a .npy, Parquet or CSV file."
         )
-    write_mapped(model.backward, data.open(), output, model.options.missing, memory)
+    rows = data.open(model.backward.source)
+    write_mapped(model.backward, rows, output, model.options.missing, memory)

@@ -10,8 +10,8 @@ import click
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_LISTED_WHOLE = 12
-_LONGEST_NAME = 40
+_LISTED_WHOLE = 20
+_LONGEST_NAME = 80
 
 
 def tolerate_any_text() -> None:
