@@ -18,6 +18,8 @@ _MISSING = (
 )
 _ORNAMENT = r"(?:[A-Z]{0,2}\p{Sc}|%)"
 _SPACE = r"[\p{Zs}\t]"
+# Cells that cannot be numbers: most words, dates and times, and lists.
+_WORDS = r"[a-cghj-mo-su-xz:/;|]|\d-\d|^[^\d]*[^\dfFyY]$"
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -60,11 +62,12 @@ def _by_mark(cells: Any, decimal: str) -> Numbers:
     plain = matches(cells, _PLAIN)
     values = np.full(len(cells), np.nan)
     values[plain] = _floats(cells.filter(plain))
-    rest = ~plain
-    rest[~plain] = ~is_missing(written.filter(~plain))
-    values[rest] = _formatted(cells.filter(rest))
-    text = rest & np.isnan(values)
-    return Numbers(values, text)
+    filled = ~plain
+    filled[~plain] = ~is_missing(written.filter(~plain))
+    hopeful = filled.copy()
+    hopeful[filled] = ~matches(cells.filter(filled), _WORDS)
+    values[hopeful] = _formatted(cells.filter(hopeful))
+    return Numbers(values, filled & np.isnan(values))
 
 
 def is_missing(cells: Any) -> Mask:

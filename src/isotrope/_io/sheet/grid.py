@@ -60,7 +60,7 @@ class Grid:
     def first_data(self) -> int:
         """Return the first row of numbers that is too full to be a title."""
         data = self.fits & self.numbers.any(axis=1)
-        for row in np.flatnonzero(data[:-1] & self.headers[1:]):
+        for row in np.flatnonzero(data[:-1] & self.headers[1:]).tolist():
             # Above a row of names, years and "Rows, 150" are part of the heading.
             apart = self.rows[row + 1].line > self.rows[row].line + 1
             values = self.values[row, self.numbers[row]]

@@ -25,7 +25,7 @@ def names_columns(grid: Grid, row: int, place: str) -> bool:
         return False
     words = grid.words[row].sum()
     corner = grid.rows[row].cells[0].strip()
-    over_labels = is_label(corner) and grid.filled[row + 1 :, 0].all()
+    over_labels = is_label(corner) and bool(grid.filled[row + 1 :, 0].all())
     if words >= len(values) or (over_labels and (corner or not grid.numeric[0])):
         return True
     unlike = bool(words or over_labels) or _is_unlike(values, below)

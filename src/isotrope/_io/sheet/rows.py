@@ -46,7 +46,7 @@ class SheetRows(ArrowRows):
         return "past the end"
 
     def _data(self) -> Iterator[Chunk]:
-        # A footer may begin in the chunk before the last, which is held back while a short one follows.
+        # A footer may span two chunks, so one is held back while a short one follows it.
         held: list[Chunk] = []
         for chunk in self._filled():
             if len(chunk.lines) > FOOTER_ROWS:

@@ -1,17 +1,19 @@
 """Parse text a few megabytes at a time, and know the line of every row.
 
-Arrow parses a stretch in which every line is one regular row. The standard library's slower
-parser takes any other, because it tells where each row starts and tolerates ragged ones.
+Arrow parses a stretch of regular rows. The standard library's slower parser takes any other,
+because it tolerates ragged rows and odd quotes, and tells where each row starts.
 """
 
 import io
 from collections.abc import Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
+from isotrope._io.numbers import matches
 from isotrope._io.sheet.records import Chunk, Record
 from isotrope._io.text.dialect import MAX_LINE, Dialect
 
@@ -24,16 +26,24 @@ def read_chunks(
 ) -> Iterator[Chunk]:
     """Yield the rest of a file, whose next line has the number `line`."""
     size = min(max(_CHUNK, width * _CHUNK_PER_COLUMN), 1 << 25)
-    while text := file.read(size):
-        text += file.readline(MAX_LINE)
+    while text := _read_rows(file, size):
         count = _count_lines(text)
-        batch = _parse_regular(text, count, dialect, width)
-        if batch is not None:
-            yield Chunk(batch, np.arange(line, line + count), np.full(count, width))
-        else:
+        chunk = _parse_regular(text, count, dialect, width, line)
+        if chunk is None:
             records, count = _parse_any(text, file, dialect, line, source)
-            yield _chunk_of(records, width)
+            chunk = _chunk_of(records, width)
+        yield chunk
         line += count
+
+
+def _read_rows(file: TextIO, size: int) -> str:
+    """Read on to the end of a line, and to the end of a quoted cell if that is near."""
+    parts = [file.read(size), file.readline(MAX_LINE)]
+    quotes = sum(part.count('"') for part in parts if '"' in part)
+    while quotes % 2 and len(parts) < 100:
+        parts.append(file.readline(MAX_LINE))
+        quotes += parts[-1].count('"')
+    return "".join(parts)
 
 
 def _count_lines(text: str) -> int:
@@ -41,38 +51,64 @@ def _count_lines(text: str) -> int:
     return ends + (text[-1] not in "\r\n")
 
 
-def _parse_regular(text: str, count: int, dialect: Dialect, width: int) -> pa.RecordBatch | None:
+def _parse_regular(text: str, count: int, dialect: Dialect, width: int, line: int) -> Chunk | None:
     mark = dialect.delimiter
     if '"' in text:
-        last = text[max(text.rfind(end, 0, -2) for end in "\r\n") + 1 :]
-        if dialect.padded or last.count('"') % 2:
+        if dialect.padded or not _quotes_are_sound(text, mark):
             return None
-    elif mark == " ":
-        text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
     elif dialect.padded:
-        while f"{mark} " in text:
-            text = text.replace(f"{mark} ", mark)
-    spare = (
-        text[:MAX_LINE].partition("\n")[0].count(mark) == width and text.rstrip("\r\n")[-1:] == mark
-    )
-    names = [str(at) for at in range(width + spare)]
-    data = text.encode()
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=len(data) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(delimiter=mark, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid:
+        text = _unpadded(text, mark)
+    batch = _parse_by_arrow(text, mark, width)
+    if batch is None:
         return None
-    if table.num_rows != count or (spare and table.column(width).unique().to_pylist() != [""]):
+    spans = np.ones(len(batch), int)
+    if len(batch) != count:
+        spans += sum(pc.count_substring_regex(cells, r"\r\n?|\n").to_numpy() for cells in batch)
+    if spans.sum() != count:
         return None
-    return table.select(range(width)).combine_chunks().to_batches()[0]
+    return Chunk(batch, line + np.cumsum(spans) - spans, np.full(len(batch), width))
+
+
+def _quotes_are_sound(text: str, mark: str) -> bool:
+    """Whether every quoted cell ends at its closing quote. Arrow would not object otherwise."""
+    end = rf"\r\n\x{ord(mark):02x}"
+    cell = rf'(?:"(?:[^"]|"")*"|[^"{end}][^{end}]*|)'
+    return bool(matches(pa.array([text]), rf"^{cell}(?:[{end}]{cell})*$")[0])
+
+
+def _unpadded(text: str, mark: str) -> str:
+    if mark == " ":
+        text = text.replace("\t", " ")
+    while f"{mark} " in text:
+        text = text.replace(f"{mark} ", mark)
+    if mark == " ":
+        text = text.replace(" \n", "\n").replace(" \r", "\r").rstrip(" ")
+    return text.replace("\n ", "\n").lstrip(" ")
+
+
+def _parse_by_arrow(text: str, mark: str, width: int) -> Any:
+    has_spare = text[-3:].rstrip("\r\n").endswith(mark)
+    # A delimiter at the end of a line comes before an empty last cell, or is one too many.
+    for names in ([str(at) for at in range(width + spare)] for spare in range(1 + has_spare)):
+        data = text.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, block_size=len(data) + 1, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=mark, newlines_in_values=True, ignore_empty_lines=width == 1
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            continue
+        if len(table) and (len(names) == width or table[width].unique().to_pylist() == [""]):
+            return table.select(range(width)).combine_chunks().to_batches()[0]
+    return None
 
 
 def _parse_any(

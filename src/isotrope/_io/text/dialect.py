@@ -11,8 +11,8 @@ from isotrope._errors import IsotropeError
 from isotrope._io.numbers import parse_numbers
 from isotrope._io.sheet.records import Record, usual_width
 
-# In order of preference. The last one never occurs, and so stands for a single column.
-_DELIMITERS = ("\t", ";", "|", ",", " ", "\x1f")
+# In order of preference. One that does not occur stands for a single column.
+_DELIMITERS = ("\t", ";", "|", ",", " ")
 _NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " "}
 MAX_LINE = 1 << 26
 
@@ -72,12 +72,13 @@ def named_delimiter(given: str) -> str:
 
 def find_dialect(lines: Sequence[str], delimiter: str | None) -> Dialect:
     """Choose the delimiter that reveals the numbers, and that fits the header if several do."""
-    dialects = [_with_padding(lines, mark) for mark in ([delimiter] if delimiter else _DELIMITERS)]
+    if delimiter:
+        return _with_padding(lines, delimiter)
+    dialects = [_with_padding(lines, mark) for mark in _DELIMITERS]
     scores = [_score(dialect, lines) for dialect in dialects]
     most = max(digits for digits, _, _ in scores)
     ranks = [
-        (2 * digits >= most, fits, digits) if most else (width > 1, fits, 0)
-        for digits, fits, width in scores
+        (2 * digits >= most, fits and most > 0, digits, width > 1) for digits, fits, width in scores
     ]
     return dialects[ranks.index(max(ranks))]
 

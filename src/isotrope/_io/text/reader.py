@@ -20,7 +20,7 @@ from isotrope._io.text.formulas import unescape
 from isotrope._io.text.source import Source, not_text
 from isotrope._rows import Block, Rows
 
-MAX_COLUMNS = 250_000
+MAX_COLUMNS = 100_000
 _SAMPLE_LINES = 500
 _SAMPLE_CHARACTERS = 1 << 19
 _FEWEST_LINES = 8

@@ -1,6 +1,7 @@
 """From a path to text that can be read more than once."""
 
 import atexit
+import codecs
 import gzip
 import io
 import shutil
@@ -10,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -43,29 +45,22 @@ class Source:
                 # The last byte or two complete the line end of UTF-16.
                 head = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
                 head += file.read(len(head) % 2) if b"\0" in head else b""
-        if encoding is None:
-            guess = from_bytes(head, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-            if guess is None:
-                raise not_text(name)
-            encoding = guess.encoding
-        return cls(path.absolute(), name, encoding)
+        try:
+            codec = codecs.lookup(encoding or _guess_encoding(head, name)).name
+        except LookupError as error:
+            raise IsotropeError(
+                f'"{encoding}" is not an encoding. Try utf-8, cp1252, gb18030 or cp932.'
+            ) from error
+        return cls(path.absolute(), name, "utf-8-sig" if codec == "utf-8" else codec)
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
         """Open the text with its line ends as they are."""
-        with _explained(self.name), _open_bytes(self.path) as file:
-            try:
-                codec = (
-                    "utf-8-sig"
-                    if "é".encode(self.encoding, "ignore") == "é".encode()
-                    else self.encoding
-                )
-            except LookupError as error:
-                raise IsotropeError(
-                    f'"{self.encoding}" is not an encoding. Try utf-8, cp1252, gb18030 or cp932.'
-                ) from error
-            with io.TextIOWrapper(file, codec, newline="") as text:
-                yield text
+        with (
+            _explained(self.name),
+            io.TextIOWrapper(_open_bytes(self.path), self.encoding, newline="") as text,
+        ):
+            yield text
 
 
 def not_text(name: str) -> IsotropeError:
@@ -74,6 +69,16 @@ def not_text(name: str) -> IsotropeError:
         f"{name} is not text in a common encoding.\nIf it is in another format, such as Parquet or "
         "xlsx, give it that extension. Otherwise name its encoding with --encoding."
     )
+
+
+def _guess_encoding(head: bytes, name: str) -> str:
+    # The library judges by prose, which lines of figures would drown, and tables look messy to it.
+    prose = head if b"\0" in head else b"\n".join(filterfalse(bytes.isascii, head.splitlines()))
+    guesses = from_bytes(prose, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    if not guesses:
+        raise not_text(name)
+    # Bytes are not valid UTF-8 by chance. Otherwise the best guess comes first.
+    return min(guesses, key=lambda guess: guess.encoding != "utf_8").encoding
 
 
 def _open_bytes(path: Path) -> Any:
