@@ -40,8 +40,10 @@ class Data:
             if expected.kind == "patch":
                 return self.patches((expected.shape[0], expected.shape[1]), gray=gray)
             return self.images(gray=gray)
-        hints = {"header": True} if expected and self._header_looks_like_data(expected) else {}
-        return read(self.paths, **(hints | self.options))
+        options = dict(self.options)
+        if expected is not None and self._header_looks_like_data(expected):
+            options.setdefault("header", True)
+        return read(self.paths, **options)
 
     def are_images(self) -> bool:
         """Whether there is an image among the files."""
