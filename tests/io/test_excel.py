@@ -97,3 +97,16 @@ def test_a_workbook_past_the_limit_is_refused_unread(tmp_path):
         archive.filelist[0].file_size = 3 << 30
     with pytest.raises(IsotropeError, match=r"3\.0 GiB, and the limit"):
         excel.open_rows(path, ReadOptions())
+
+
+def test_a_stray_value_far_away_is_refused_but_far_formatting_is_not(tmp_path):
+    book = openpyxl.Workbook()
+    for row in TABLE:
+        book.active.append(row)
+    book.active["XFD9000"].number_format = "0.00"
+    book.save(tmp_path / "t.xlsx")
+    assert_array_equal(excel.open_rows(tmp_path / "t.xlsx", ReadOptions()).matrix(), VALUES)
+    book.active["XFD9000"] = 1
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(IsotropeError, match="XFD9000"):
+        excel.open_rows(tmp_path / "t.xlsx", ReadOptions())

@@ -18,9 +18,9 @@ from isotrope._io.sheet.heading import Heading, find_heading
 from isotrope._io.sheet.records import Chunk, Record
 from isotrope._io.sheet.rows import SheetRows
 from isotrope._io.survey import survey
+from isotrope._io.workbook_size import check_size
 from isotrope._rows import Rows
 
-MAX_UNPACKED_BYTES = 1 << 30
 _SAMPLE_CELLS = 100_000
 
 
@@ -48,7 +48,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the chosen sheet, or else the first visible one that holds a table of numbers."""
     fastexcel = import_extra("fastexcel", extra="excel", purpose="Reading a workbook")
     try:
-        _check_size(path)
+        check_size(path)
         book = fastexcel.read_excel(path)
         name = _choose_sheet(book, options.sheet, path)
         text, numbers = _load(book, name)
@@ -60,18 +60,6 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     except OSError as error:
         raise IsotropeError(f"Could not read {path}: {error.strerror or error}.") from error
     return _rows_of(f'{path}, sheet "{name}"', text, numbers, options)
-
-
-def _check_size(path: Path) -> None:
-    size = path.stat().st_size
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-    if size > MAX_UNPACKED_BYTES:
-        raise IsotropeError(
-            f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit for a workbook is "
-            f"{MAX_UNPACKED_BYTES >> 30} GiB.\nSave the sheet as CSV, which is read at any size."
-        )
 
 
 def _choose_sheet(book: Any, wanted: str | int | None, path: Path) -> str:

@@ -82,8 +82,9 @@ def _is_remark(record: Record, fields: int, heading: Heading, apart: bool) -> bo
         return bool(is_prose or _REMARK.match(words[0]))
     if heading.width == 1 or record.extent > 1 or has_numbers or is_missing(cells).all():
         return False
-    # A lone cell may also be the label of a row with no values.
-    return bool(apart or _REMARK.match(words[0]) or 0 in heading.numeric)
+    # A lone cell may also be a mistyped number, or the label of a row with no values.
+    is_prose = 0 in heading.numeric and re.search(r"[^\W\d]{3}", words[0])
+    return bool(apart or is_prose or _REMARK.match(words[0]))
 
 
 def _is_total(record: Record, heading: Heading, table: Callable[[], Iterator[Chunk]]) -> bool:

@@ -52,9 +52,8 @@ class Grid:
         corner = self.fits & ~self.filled[:, 0] & (2 * count >= used.sum())
         short = (lengths == reach - 1) & (count == lengths) & ~found.any(axis=1)
         short &= [not row.is_comment for row in rows]
-        # One name over two columns may as well be a title, unless the first column labels rows.
-        counts_rows = (self.values[votes, 0] == np.arange(votes.sum()) + 1).all()
-        short &= reach > 2 or counts_rows or not self.numeric[0]
+        # Otherwise it may as well be a title, and the first column a feature.
+        short &= not self.numeric[0] or _are_row_names(self.values[votes, 0], reach)
         self.headers = short | (self.worded & (self.full | corner))
 
     def first_data(self) -> int:
@@ -71,3 +70,9 @@ class Grid:
 def are_years(values: Any) -> bool:
     """Whether all of some numbers could be years."""
     return bool(np.isin(values, np.arange(1800, 2101)).all())
+
+
+def _are_row_names(values: Any, width: int) -> bool:
+    if width == 2:
+        return bool((values == np.arange(len(values)) + 1).all())
+    return bool((values == np.round(values)).all()) and len(np.unique(values)) == len(values)

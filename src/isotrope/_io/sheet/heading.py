@@ -3,7 +3,7 @@
 1. A column is numeric if most of it is numbers.
 2. The data starts by the first well-filled row that has numbers in those columns.
 3. Above that, the header is the row of words that has the most distinct cells.
-   Rows above the header are titles, and lesser rows of words below it are units.
+   Rows above the header are titles, and sparser rows of words below it are units.
 4. Where there is no such row, the first row of numbers may be the header.
 """
 
@@ -23,6 +23,8 @@ _UNIT = re.compile(
     r"[(\[].*[)\]]|[%°$€£].{0,2}|\w{1,3}/\w{1,3}|:?-+:?|units?"
     r"|[kcmµμn]?(m|g|s|l|L|V|A|W|N|J|Pa|Hz|mol)[23²³]?|hPa|K|h|min|ppm|USD|EUR"
 )
+# A value beyond the limit of an instrument, such as <0.1, marks a row as data.
+_BOUND = re.compile(r"[<>≤≥] ?[\d.,]+$")
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,11 @@ def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int
 def _best_header(grid: Grid, candidates: list[int], where: str) -> int:
     rows = grid.rows
     first, *later = [at for at in candidates if not rows[at].is_comment] or candidates[-1:]
+    later = [at for at in later if not any(map(_BOUND.match, rows[at].words))]
     candidates = [first, *(at for at in later if not _are_units(rows, at))]
     most = max(_variety(rows[at]) for at in candidates)
     *rivals, header = [at for at in candidates if _variety(rows[at]) == most]
-    if rivals and grid.numeric.sum() == 1 and rows[rivals[-1]].line + 1 == rows[header].line:
+    if rivals and grid.numeric.sum() <= 2 and rows[rivals[-1]].line + 1 == rows[header].line:
         raise IsotropeError(
             f'{where} {rows[header].line}: "{rows[header].cells[grid.numeric.argmax()][:60]}" is '
             "either a column's name or a cell that is not a number.\n"
@@ -116,7 +119,9 @@ def _annotates(grid: Grid, row: int, header: int) -> bool:
     record = grid.rows[row]
     if not grid.worded[row]:
         return all(map(_UNIT.fullmatch, record.words)) and not grid.numbers[row].any()
-    lesser = _variety(record) < _variety(grid.rows[header])
+    labels = grid.filled[row + 1 :].any(axis=0) & ~grid.numeric
+    unlabelled = labels.any() and not grid.filled[row, labels].any()
+    lesser = bool(unlabelled) or len(record.words) < len(grid.rows[header].words)
     return lesser or record.is_comment or _are_units(grid.rows, row)
 
 

@@ -57,7 +57,9 @@ class Dialect:
     def _tidy(self, line: str) -> str:
         if self.delimiter != " ":
             return line
-        return line.replace("\t", " ").strip() + "\n"
+        line = line.replace("\t", " ").strip()
+        # In a file of word vectors, a lone quote is one of the words.
+        return f'"""{line}\n' if line.startswith('" ') and line.count('"') == 1 else f"{line}\n"
 
 
 def named_delimiter(given: str) -> str:
@@ -71,16 +73,26 @@ def named_delimiter(given: str) -> str:
 
 
 def find_dialect(lines: Sequence[str], delimiter: str | None) -> Dialect:
-    """Choose the delimiter that reveals the numbers, and that fits the header if several do."""
+    """Choose the delimiter that puts numbers under a header, or else reveals the most of them."""
     if delimiter:
         return _with_padding(lines, delimiter)
     dialects = [_with_padding(lines, mark) for mark in _DELIMITERS]
-    scores = [_score(dialect, lines) for dialect in dialects]
-    most = max(digits for digits, _, _ in scores)
+    trials = [_try(dialect, lines) for dialect in dialects]
+    most = max(trial.digits for trial in trials)
     ranks = [
-        (2 * digits >= most, fits and most > 0, digits, width > 1) for digits, fits, width in scores
+        (it.has_header, 2 * it.digits >= most, it.fits, it.digits, it.width > 1) for it in trials
     ]
     return dialects[ranks.index(max(ranks))]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """How many digits a split reveals in numbers, and whether the row above them is as wide."""
+
+    width: int = 0
+    digits: int = 0
+    fits: bool = False
+    has_header: bool = False
 
 
 def _with_padding(lines: Sequence[str], delimiter: str) -> Dialect:
@@ -91,13 +103,12 @@ def _with_padding(lines: Sequence[str], delimiter: str) -> Dialect:
     )
 
 
-def _score(dialect: Dialect, lines: Sequence[str]) -> tuple[int, bool, int]:
-    """Return the digits found in numbers, whether the row above them is as wide, and the width."""
+def _try(dialect: Dialect, lines: Sequence[str]) -> _Trial:
     rows: list[Record] = []
     with suppress(IsotropeError):  # The sample may end inside quotes.
         rows.extend(dialect.split(lines, 1, ""))
     if not rows:
-        return 0, False, 0
+        return _Trial()
     width = usual_width(rows)
     regular = [at for at, row in enumerate(rows) if len(row.cells) == width]
     # Some columns say as much as all, but each delimiter must be judged on the same scale.
@@ -105,7 +116,12 @@ def _score(dialect: Dialect, lines: Sequence[str]) -> tuple[int, bool, int]:
     cells = pa.array([cell for at in regular for cell in rows[at].cells[:shown]], pa.string())
     found = parse_numbers(cells, ".").found | parse_numbers(cells, ",").found
     digits = sum(map("".join(cells.filter(found).to_pylist()).count, "0123456789"))
+    if not digits:
+        return _Trial(width)
     first = regular[found.argmax() // shown]
     above = rows[max(0, first - 1)]
-    fits = above.is_comment or above.extent <= width <= len(above.cells)
-    return digits * width // shown, fits, width
+    as_wide = above.extent <= width <= len(above.cells)
+    # A lone name with commas in it is more likely several names.
+    as_wide &= width > 1 or first == 0 or "," not in above.cells[0]
+    has_header = as_wide and first > 0 and width > 1 and not above.is_comment
+    return _Trial(width, digits * width // shown, as_wide or above.is_comment, has_header)

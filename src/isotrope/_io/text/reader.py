@@ -24,6 +24,7 @@ MAX_COLUMNS = 100_000
 _SAMPLE_LINES = 500
 _SAMPLE_CHARACTERS = 1 << 19
 _FEWEST_LINES = 8
+# Keeps a row a comment while its own marker is taken away, and is in no real name.
 _HASH = "#\0"
 
 
@@ -67,7 +68,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         dialect = find_dialect(lines, delimiter)
         records = _first_records(lines, file, dialect, skip + 1, source.name)
     if dialect.delimiter == " ":
-        records = [_without_lone_hash(record) for record in records]
+        records = [_without_lone_marker(record) for record in records]
     heading = find_heading(records, options, f"{source.name}, line")
     if heading.names:
         first, *names = unescape(pa.array(heading.names, pa.string())).to_pylist()
@@ -75,9 +76,9 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     return TextRows(source, dialect, heading, options)
 
 
-def _without_lone_hash(record: Record) -> Record:
+def _without_lone_marker(record: Record) -> Record:
     """Count the fields of a header that NumPy wrote as a comment: # x y z."""
-    if record.cells[0] != "#" or len(record.cells) == 1:
+    if record.cells[0] not in ("#", "%") or len(record.cells) == 1:
         return record
     return Record(record.line, [_HASH + record.cells[1], *record.cells[2:]])
 

@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -73,7 +72,8 @@ def not_text(name: str) -> IsotropeError:
 
 def _guess_encoding(head: bytes, name: str) -> str:
     # The library judges by prose, which lines of figures would drown, and tables look messy to it.
-    prose = head if b"\0" in head else b"\n".join(filterfalse(bytes.isascii, head.splitlines()))
+    lines = (line for line in head.splitlines() if not line.isascii())
+    prose = head if b"\0" in head else b"\n".join(lines)
     guesses = from_bytes(prose, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
     if not guesses:
         raise not_text(name)
