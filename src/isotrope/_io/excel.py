@@ -1,6 +1,7 @@
 """Read a sheet of an xlsx workbook as rows."""
 
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -52,7 +53,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         book = fastexcel.read_excel(path)
         name = _choose_sheet(book, options.sheet, path)
         text, numbers = _load(book, name)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise IsotropeError(
             f"{path} is not a readable workbook ({str(error).splitlines()[0]}).\n"
             "It may be cut short, protected by a password, or in another format. Save it again."
