@@ -46,41 +46,42 @@ class Limits:
         if self.training:
             limit = special.betainccinv(k / 2, (dof - k) / 2, self.alpha)
         else:
-            complement = special.betaincinv((dof - k + 1) / 2, k / 2, self.alpha)
-            limit = (1 / complement - 1) * self._t2_optimism()
+            limit = self._new_t2()
         ones, offsets = np.ones(k), self._offsets[:k] / np.sqrt(self._kept)
-        off_centre = _upper(ones, offsets, self.alpha) / _upper(ones, 0 * ones, self.alpha)
-        return float(self._row_factor * limit * off_centre)
+        inflation = self._row_factor * limit / _upper(ones, self.alpha)
+        # In an uncentred model every row shares the mean row's T², which few rows do not inflate.
+        shared = offsets @ offsets
+        varying = _upper(ones, self.alpha, offsets) - shared
+        return float(shared * self._row_factor / dof + varying * inflation)
 
     def q(self, roundoff: float) -> float:
         """Return the limit for rows that are stored with this unit roundoff."""
         k, rest, dof = len(self._kept), self._rest, self._dof
         if len(rest):
-            known = _upper(rest, self._offsets[k:], self.alpha) / dof
-            limit = known * self._quantile(self._q_draws()) / self._quantile(self._draws.q_known)
-        elif k >= dof and not self.training and k < self._directions:
-            # The rows ran out before the directions did, so new rows do leave their span.
-            limit = self._quantile(draw_held_out(self._kept[:-1], self._kept[-1:], dof).q)
+            known = _upper(rest, self.alpha, self._offsets[k:]) / dof
+            limit = known * (self._quantile(self._q_draws()) / self._quantile(self._draws.q_known))
+        elif self._lacks_rows and not self.training:
+            limit = self._quantile(self._draws.q)
         else:
             return _rounding_limit(self.model, k, roundoff)
         return float(self._row_factor * limit * self._scale_optimism(limit))
 
-    def _t2_optimism(self) -> float:
-        """Return the factor by which the F limit is too high."""
+    def _new_t2(self) -> float:
+        """Return the F limit, unless the kept components are so much noise that it is too high."""
         k, dof = len(self._kept), self._dof
-        if k >= dof - 1 and self._directions > k > 1:
-            # A fit without the row has fewer components, and the F distribution has no mean.
-            draws = draw_held_out(
-                self._kept[: dof - 1], np.append(self._kept, self._rest)[dof - 1 :], dof
-            )
-            complement = special.betaincinv((dof - k + 1) / 2, k / 2, max(self.alpha, _RAREST))
-            return self._quantile(draws.t2) / float(1 / complement - 1)
-        if not len(self._rest):
-            return 1.0
+        if dof < 2 or not (len(self._rest) or self._lacks_rows):
+            return _f_ratio(k, dof, self.alpha)
         draws = self._draws
         textbook = self._quantile(draws.t2_fixed_axes)
         flagged = np.mean(draws.t2 > textbook) / np.mean(draws.t2_fixed_axes > textbook)
-        return 1.0 if abs(flagged - 1) <= _CLOSE_ENOUGH else self._quantile(draws.t2) / textbook
+        if not self._lacks_rows and flagged > 1 - _CLOSE_ENOUGH:
+            return _f_ratio(k, dof, self.alpha)
+        ones = np.ones(k)
+        rarer = _upper(ones, self.alpha) / _upper(ones, max(self.alpha, _RAREST))
+        # Whatever the draws say, a kept axis holds no less than the average direction left out.
+        least = draws.q.mean() / (self._directions - k) / self._kept
+        simulated = max(self._quantile(draws.t2) * rarer, _upper(least, self.alpha))
+        return min(simulated, _f_ratio(k, dof, self.alpha))
 
     def _q_draws(self) -> Floats:
         draws, spare = self._draws, self._dof - len(self._kept)
@@ -104,11 +105,8 @@ class Limits:
         explained = self._kept @ model.components[: len(self._kept)] ** 2
         held_out = max(limit * dof - self._rest.sum(), 0) / model.total_variance
         residuals = np.clip(variances * (1 + held_out) - explained, 0, variances)
-        if not residuals.any():
-            return 1.0
-        share = np.average(
-            residuals[residuals > 0] / variances[residuals > 0], weights=residuals[residuals > 0]
-        )
+        shares = np.divide(residuals, variances, out=0 * residuals, where=variances > 0)
+        share = shares @ residuals / (residuals.sum() or 1)
         return float(dof / (dof - 2 * share))
 
     def _quantile(self, values: Floats) -> float:
@@ -125,7 +123,14 @@ class Limits:
 
     @cached_property
     def _draws(self) -> Draws:
+        if self._lacks_rows:  # A fit without one of them has one component fewer.
+            return draw_held_out(self._kept[:-1], self._kept[-1:], self._dof)
         return draw_held_out(self._kept, self._rest, self._dof)
+
+    @property
+    def _lacks_rows(self) -> bool:
+        """Whether the kept components span the fitted rows only because those are so few."""
+        return self._dof <= len(self._kept) < self._directions
 
     @cached_property
     def _offsets(self) -> Floats:
@@ -159,13 +164,19 @@ class Limits:
         return about_mean * (1 - options.ddof / basis.n_samples)
 
 
-def _upper(moments: Floats, means: Floats, alpha: float) -> float:
+def _f_ratio(k: int, dof: int, alpha: float) -> float:
+    """Return the upper α point of χ²(k) / χ²(dof − k + 1), which is a multiple of F."""
+    return float(1 / special.betaincinv((dof - k + 1) / 2, k / 2, alpha) - 1)
+
+
+def _upper(moments: Floats, alpha: float, means: Floats | None = None) -> float:
     """Return the upper α point of |x|², for Gaussian x with these means and E xxᵀ = diag(moments).
 
     It is Pearson's fit of a shifted χ² to three cumulants, which exists for every spectrum.
     """
     total = float(moments.sum())
-    shares, squares = moments / total, means**2 / total
+    shares = moments / total
+    squares = 0 * shares if means is None else means**2 / total
     offset = squares.sum()
     second = max(shares @ shares - offset**2, ROUNDOFF_64)
     third = (shares**3).sum() - 3 * offset * (shares @ squares) + 2 * offset**3

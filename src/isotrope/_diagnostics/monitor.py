@@ -1,11 +1,12 @@
 """T², Q and the columns behind them, block by block.
 
-All of it is in float64, and Q is the length of the residual itself: ‖z‖² − ‖t‖² would cancel.
+All of it is in float64, and Q is the length of the residual itself. The shorter ‖z‖² − ‖t‖² serves
+only to keep sparse rows sparse, and only where it does not cancel.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,8 @@ _BLOCK_VALUES = 1 << 20
 _TOP_COLUMNS = 3
 # A column is named only if it contributes at least this share of what the first one does.
 _WORTH_NAMING = 0.05
+# A difference that is this share of its terms still has ten digits.
+_SAFE_DIFFERENCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,7 @@ class Monitor:
     """Scores rows that `model.forward.matched` returned."""
 
     def __init__(self, model: Model, rows: Rows, alpha: float, training: bool) -> None:
-        if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
+        if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
             raise IsotropeError(
                 f"alpha is {alpha!r}. Give the share of ordinary rows to flag, above 0 and below "
                 "1, like 0.05."
@@ -60,7 +63,8 @@ class Monitor:
         """Pass `take` each block's statistics, in order."""
         rows, fills = self._rows, self._model.spectrum.basis.column_means
         source = filled(rows, fills) if self._missing == "mean" else rows
-        size = max(1, _BLOCK_VALUES // self._model.n_features)
+        width = self._model.n_features * (rows.density or 1) + len(self._axes)
+        size = max(1, int(_BLOCK_VALUES / max(width, 16)))
         scan(source, self._score, take, size=size, workers=allowed_threads(), task="Scoring")
 
     def excess(self, t2: Floats, q: Floats) -> tuple[Floats, Floats]:
@@ -69,12 +73,39 @@ class Monitor:
             return np.nan_to_num(t2 / self.t2_limit), np.nan_to_num(q / self.q_limit)
 
     def _score(self, block: Block) -> Scored:
-        t2, q, top_columns = self._measure(library_of(block.values).to_numpy(block.values))
+        values, library = block.values, library_of(block.values)
+        t2, q = np.empty((2, values.shape[0]))
+        top_columns: dict[int, tuple[Column, ...]] = {}
+        pending = np.arange(len(t2))
+        if library.keeps_zeros and not self._model.options.center_rows:
+            t2, q, settled = self._screen(values)
+            pending = pending[~settled]
+        step = max(1, _BLOCK_VALUES // self._model.n_features)
+        for start in range(0, len(pending), step):
+            at = pending[start : start + step]
+            dense = library.to_numpy(values if len(at) == len(t2) else values[at])
+            t2[at], q[at], flagged, columns = self._measure(dense)
+            top_columns.update(zip(at[flagged].tolist(), columns, strict=True))
         if not np.isfinite(t2 + q).all():
             self._settle_non_finite(block, t2, q)
         return Scored(block.start, block.carried, t2, q, top_columns)
 
-    def _measure(self, values: Array) -> tuple[Floats, Floats, dict[int, tuple[Column, ...]]]:
+    def _screen(self, sparse: Array) -> tuple[Floats, Floats, Array]:
+        """Return T² and Q without filling in zeros, and which rows are surely ordinary."""
+        z = library_of(sparse).cast(sparse, np.float64) * (1 / self._model.scale)
+        centre = self._model.mean / self._model.scale
+        scores = z @ self._axes_as_columns - self._axes @ centre
+        terms = (z * z).sum(axis=1) + centre @ centre
+        t2 = np.vecdot(scores, scores / self._variances)
+        q = terms - 2 * (z @ centre) - np.vecdot(scores, scores)
+        return t2, q, (t2 < self.t2_limit) & (q < self.q_limit) & (q > _SAFE_DIFFERENCE * terms)
+
+    @cached_property
+    def _axes_as_columns(self) -> Floats:
+        return np.ascontiguousarray(self._axes.T)
+
+    def _measure(self, values: Array) -> tuple[Floats, Floats, Array, list[tuple[Column, ...]]]:
+        """Return T², Q, the flagged rows and their top columns."""
         z = np.empty(values.shape)
         self._standardise.apply(values, z)
         scores = z @ self._axes.T
@@ -88,7 +119,7 @@ class Monitor:
         # Either kind of contribution adds up to its statistic.
         contributions = residuals[flagged] ** 2
         contributions[by_t2] = z[flagged[by_t2]] * (weighted[flagged[by_t2]] @ self._axes)
-        return t2, q, dict(zip(flagged.tolist(), self._largest(contributions), strict=True))
+        return t2, q, flagged, self._largest(contributions)
 
     def _largest(self, contributions: Floats) -> list[tuple[Column, ...]]:
         names = self._model.layout.names or range(self._model.n_features)

@@ -75,11 +75,13 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
     Outliers
         `.t2`, `.q`, `.t2_limit`, `.q_limit`, `.t2_flags`, `.q_flags`, `.flags`, `.top_columns`.
     """
-    if isinstance(X, np.ndarray) and X.shape == model.sample_shape:
-        X = X[None]
+    is_numbers = isinstance(X, list | tuple) and all(isinstance(x, int | float) for x in X)
+    if (is_numbers or isinstance(X, np.ndarray)) and np.shape(X) == model.sample_shape:
+        X = np.asarray(X)[None]
     rows = model.forward.matched(sample_rows(X) if model.sample_shape else None, X)
     monitor = Monitor(model, rows, alpha, training)
-    t2, q, top_columns = [np.empty(0)], [np.empty(0)], {}
+    t2, q = [np.empty(0)], [np.empty(0)]
+    top_columns: dict[int, tuple[Column, ...]] = {}
 
     def take(scored: Scored) -> None:
         t2.append(scored.t2)

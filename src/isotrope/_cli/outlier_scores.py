@@ -1,0 +1,109 @@
+"""Write outlier scores and sum them up. Only a running `outliers` imports this."""
+
+import heapq
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from isotrope._cli.terminal import aligned, counted, listed
+from isotrope._diagnostics.monitor import Column, Monitor, Scored
+from isotrope._io.results import names_beside, to_arrow
+from isotrope._io.write import Write, output_suffix, write_rows
+from isotrope._layout import Layout
+from isotrope._rows import Block, Rows
+from isotrope._views import EditedRows
+
+_RESULTS = ("row", "t2", "q", "t2_flag", "q_flag", "top_columns")
+_WORST_ROWS = 5
+_SHOWN_IDS = 2
+
+
+def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
+    """Write every row's scores, and return what to tell about them."""
+    summary = Summary(monitor, rows.carried_names[:_SHOWN_IDS])
+    number, *statistics = _RESULTS
+    names = (number, *names_beside(rows.carried_names, _RESULTS), *statistics)
+    # A table mixes numbers with text, so all of its columns go as carried ones.
+    numbers = ("t2", "q") if output_suffix(output) == ".npy" else ()
+    scores = EditedRows(rows, lambda _, block: block)
+    scores.layout, scores.carried_names = Layout((len(numbers),), numbers), names
+
+    def produce(write: Write) -> None:
+        def take(scored: Scored) -> None:
+            summary.add(scored)
+            values = np.column_stack([scored.t2, scored.q])[:, : len(numbers)]
+            write(Block(values, scored.start, pa.table(_columns(scored, monitor), names)))
+
+        monitor.stream(take)
+
+    write_rows(output, scores, scores.layout, np.dtype(np.float64), produce)
+    return summary
+
+
+def _columns(scored: Scored, monitor: Monitor) -> list[Any]:
+    top_columns = [""] * len(scored.t2)
+    for row, columns in scored.top_columns.items():
+        top_columns[row] = "; ".join(map(_label, columns))
+    unscored = np.isnan(scored.t2)
+    results = scored.t2, scored.q, scored.t2 > monitor.t2_limit, scored.q > monitor.q_limit
+    return [
+        to_arrow(scored.start + np.arange(1, len(scored.t2) + 1)),
+        *(() if scored.carried is None else scored.carried.columns),
+        *(pa.array(values, mask=unscored) for values in results),
+        pa.array(top_columns, pa.string()),
+    ]
+
+
+def _label(column: Column) -> str:
+    """Name a column that has no name as `transform` does."""
+    return column if isinstance(column, str) else f"x{column + 1}"
+
+
+class Summary:
+    """Counts of flagged rows, and the rows that are furthest over a limit."""
+
+    def __init__(self, monitor: Monitor, ids: Sequence[str]) -> None:
+        self._monitor, self._ids = monitor, ids
+        self._n_rows = self._n_unscored = self._n_t2 = self._n_q = 0
+        self._worst: list[tuple[float, list[str]]] = []
+
+    def add(self, scored: Scored) -> None:
+        self._n_rows += len(scored.t2)
+        self._n_unscored += int(np.isnan(scored.t2).sum())
+        self._n_t2 += int((scored.t2 > self._monitor.t2_limit).sum())
+        self._n_q += int((scored.q > self._monitor.q_limit).sum())
+        excess = np.maximum(*self._monitor.excess(scored.t2, scored.q))
+        worst = heapq.nlargest(_WORST_ROWS, scored.top_columns, key=excess.item)
+        self._worst += [(excess[row], self._cells(scored, row)) for row in worst]
+        self._worst = heapq.nlargest(_WORST_ROWS, self._worst, key=lambda entry: entry[0])
+
+    def __str__(self) -> str:
+        unscored = f" ({counted(self._n_unscored, 'incomplete row')} not scored)"
+        facts = {
+            "Rows": f"{self._n_rows:,}{unscored if self._n_unscored else ''}",
+            f"T² over {self._monitor.t2_limit:.4g}": self._share(self._n_t2),
+            f"Q over {self._monitor.q_limit:.4g}": self._share(self._n_q),
+        }
+        if not self._worst:
+            return aligned(facts)
+        heading = ["row", *(listed([name]) for name in self._ids), "T²", "Q", "top columns"]
+        table = [heading, *(cells for _, cells in self._worst)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
+        return "\n".join([aligned(facts), "", "Furthest over a limit:", *lines])
+
+    def _share(self, count: int) -> str:
+        return f"{count:,} ({count / max(self._n_rows - self._n_unscored, 1):.1%})"
+
+    def _cells(self, scored: Scored, row: int) -> list[str]:
+        ids = (scored.carried.column(at)[row].as_py() for at in range(len(self._ids)))
+        return [
+            str(scored.start + row + 1),
+            *("" if cell in (None, "") else listed([str(cell)]) for cell in ids),
+            f"{scored.t2[row]:.4g}",
+            f"{scored.q[row]:.4g}",
+            listed([_label(column) for column in scored.top_columns[row]]),
+        ]

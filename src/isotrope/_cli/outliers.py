@@ -1,0 +1,57 @@
+"""`isotrope outliers`."""
+
+from pathlib import Path
+
+import click
+
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.options import model_argument, output_option
+from isotrope._cli.terminal import show, tell
+
+_EXAMPLES = """\b
+Examples:
+  isotrope outliers model.safetensors today.csv -o scores.csv
+  isotrope outliers model.safetensors fitted.csv -o scores.parquet --training --alpha 0.01"""
+
+
+@click.command("outliers", epilog=_EXAMPLES)
+@model_argument
+@output_option(
+    'A .csv, .tsv or .parquet file, or "-" for CSV on standard output. A .npy file holds only '
+    "T² and Q.",
+    stream=True,
+    folder=False,
+)
+@click.option(
+    "--alpha",
+    default=0.05,
+    metavar="SHARE",
+    show_default=True,
+    help="The share of ordinary rows that each limit flags.",
+)
+@click.option(
+    "--training", is_flag=True, help="DATA is what MODEL was fitted on, and not new rows."
+)
+@data_options()
+def command(model_path: Path, data: Data, output: Path, alpha: float, training: bool) -> None:
+    """Score each row of DATA against MODEL, and print the worst.
+
+    Hotelling's T² measures how far out a row lies along the kept components, and Q how far off
+    them. OUT gets every row: its number, its carried columns, both statistics, whether each is
+    over its limit, and for a flagged row the columns that contribute most.
+    """
+    from isotrope._cli.outlier_scores import write_scores
+    from isotrope._diagnostics.monitor import Monitor
+    from isotrope._io.files import STANDARD_STREAM
+    from isotrope._io.write import output_suffix
+    from isotrope._load import load_model
+
+    output_suffix(output)
+    model = load_model(model_path)
+    rows = model.forward.matched(data.open(model.layout))
+    summary = write_scores(Monitor(model, rows, alpha, training), rows, output)
+    if output == STANDARD_STREAM:
+        tell(str(summary))
+    else:
+        show(str(summary))
+        tell(f"Wrote {output}")

@@ -1,0 +1,144 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import isotrope
+from isotrope import IsotropeError
+from tests.support import gaussian, in_blocks, reference_pca, with_spreads
+
+
+def expected_statistics(X, k, **options):
+    reference = reference_pca(X, **options)
+    scores = reference.standardised @ reference.components.T
+    return (scores[:, :k] ** 2 / reference.eigenvalues[:k]).sum(1), (scores[:, k:] ** 2).sum(1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"scale": "std"},
+        {"center": False},
+        {"center_rows": True, "ddof": 0},
+        {"scale": "maxabs"},
+    ],
+)
+def test_statistics_match_an_svd(rng, options):
+    X = gaussian(rng, 200, 8) * np.arange(1, 9) + 3
+    result = isotrope.outliers(isotrope.fit(X, 3, **options), in_blocks(X, 37))
+    np.testing.assert_allclose([result.t2, result.q], expected_statistics(X, 3, **options), 1e-8)
+
+
+@pytest.mark.parametrize(("whiten", "k"), [("pca", 3), ("zca", 3), ("cholesky", None)])
+def test_whitening_and_eps_play_no_part(rng, whiten, k):
+    X = gaussian(rng, 100, 6)
+    plain = isotrope.outliers(isotrope.fit(X, k), X)
+    white = isotrope.outliers(isotrope.fit(X, k, whiten=whiten, eps=0.5), X)
+    np.testing.assert_allclose([white.t2, white.q], [plain.t2, plain.q], 1e-8)
+    assert (white.t2_limit, white.q_limit) == pytest.approx((plain.t2_limit, plain.q_limit))
+
+
+def test_a_point_off_the_plane_ranks_first_by_q_and_its_column_is_named(rng):
+    X = rng.standard_normal((500, 2)) @ rng.standard_normal((2, 20))
+    X += 0.01 * rng.standard_normal(X.shape)
+    frame = pd.DataFrame(X, columns=[f"s{i}" for i in range(20)]).assign(label="text")
+    model = isotrope.fit(frame, 2)
+    frame.loc[123, "s7"] += 0.3
+    result = isotrope.outliers(model, frame[frame.columns[::-1]])
+    assert result.q.argmax() == 123
+    assert result.top_columns[123][0] == "s7"
+    assert list(result.top_columns) == np.flatnonzero(result.flags).tolist()
+
+
+def test_the_column_behind_a_large_t2_is_named_whatever_its_units(rng):
+    units = np.array([1e6, 1, 1e-4, 10])
+    model = isotrope.fit(rng.standard_normal((1000, 4)) * units)
+    result = isotrope.outliers(model, np.array([1, -1, 12, 0.5]) * units)
+    assert result.top_columns == {0: (2,)}
+    assert result.t2_flags[0]
+
+
+def test_q_does_not_cancel_in_float32(rng):
+    X = with_spreads(rng, 500, [1e4, 1e4, 0.1, 0.1, 0.1]).astype(np.float32)
+    result = isotrope.outliers(isotrope.fit(X, 2), X)
+    np.testing.assert_allclose(result.q, expected_statistics(X, 2)[1], 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": "std"}, {"n_components": 1.0}, {"whiten": "zca"}]
+)
+def test_a_full_model_flags_a_broken_relation_but_not_rounding(rng, dtype, offset, options):
+    free = gaussian(rng, 2000, 4) + offset
+    X = np.column_stack([free, free[:, 0] + free[:, 1], np.full(2000, 7.1)]).astype(dtype)
+    model, new = isotrope.fit(X[:1000], **options), X[1000:].copy()
+    new[5, 4] += 0.1
+    new[9, 5] += 0.01
+    result = isotrope.outliers(model, new)
+    assert np.flatnonzero(result.q_flags).tolist() == [5, 9]
+    assert set(result.top_columns[5]) == {0, 1, 4}
+    assert result.top_columns[9] == (5,)
+    assert result.t2.mean() == pytest.approx(4, rel=0.15)
+
+
+@pytest.mark.parametrize("options", [{}, {"center_rows": True}])
+def test_a_model_that_spans_every_direction_flags_nothing_by_q(rng, options):
+    X = gaussian(rng, 300, 6, dtype=np.float32) + 50
+    assert not isotrope.outliers(isotrope.fit(X[:100], **options), X).q_flags.any()
+
+
+def test_rows_that_span_a_wide_model_are_not_flagged(rng):
+    X = gaussian(rng, 20, 100)
+    assert not isotrope.outliers(isotrope.fit(X), X, training=True).flags.any()
+
+
+def test_a_model_of_constant_data_flags_any_change():
+    result = isotrope.outliers(isotrope.fit(np.ones((5, 3))), [[1, 1, 1], [1, 2, 1]])
+    assert result.top_columns == {1: (1,)}
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "std"}, {"center_rows": True}])
+def test_sparse_rows_score_as_dense_ones(rng, options):
+    X = sparse.random_array((400, 60), density=0.1, rng=rng, dtype=np.float32).tocsr()
+    model = isotrope.fit(X, 5, **options)
+    actual, expected = isotrope.outliers(model, X), isotrope.outliers(model, X.toarray())
+    np.testing.assert_allclose([actual.t2, actual.q], [expected.t2, expected.q], 1e-9)
+    assert actual.top_columns == expected.top_columns
+
+
+def test_q_does_not_cancel_in_sparse_rows_with_an_offset(rng):
+    X = gaussian(rng, 100, 5) + 1e7
+    model = isotrope.fit(X, 2)
+    result = isotrope.outliers(model, sparse.csr_array(X))
+    np.testing.assert_allclose(result.q, expected_statistics(X, 2)[1], 1e-5)
+
+
+def test_missing_cells_follow_the_model(rng):
+    X = gaussian(rng, 100, 4)
+    holed, patched = X.copy(), X.copy()
+    holed[7, 1], patched[7, 1] = np.nan, X[:, 1].mean()
+    with pytest.raises(IsotropeError, match="row 7, column 1"):
+        isotrope.outliers(isotrope.fit(X, 2), holed)
+    dropped = isotrope.outliers(isotrope.fit(X, missing="drop"), holed)
+    assert np.flatnonzero(np.isnan(dropped.q)).tolist() == [7]
+    assert not dropped.flags[7]
+    model = isotrope.fit(X, 2, missing="mean")
+    np.testing.assert_allclose(
+        isotrope.outliers(model, holed).q, isotrope.outliers(model, patched).q
+    )
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.inf, "infinite"), (1e300, "too far")])
+def test_a_row_without_a_finite_distance_is_refused(rng, value, message):
+    model = isotrope.fit(gaussian(rng, 50, 3), 2)
+    with pytest.raises(IsotropeError, match=message):
+        isotrope.outliers(model, [value, 0, 0])
+
+
+@pytest.mark.parametrize("alpha", [0, 1.0, 5, np.nan, "0.05"])
+def test_alpha_must_be_a_share(rng, alpha):
+    X = gaussian(rng, 50, 3)
+    with pytest.raises(IsotropeError, match="alpha is"):
+        isotrope.outliers(isotrope.fit(X), X, alpha)
