@@ -1,0 +1,58 @@
+"""`isotrope report`."""
+
+from pathlib import Path
+
+import click
+
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.options import model_argument, output_option
+from isotrope._cli.terminal import tell
+
+
+@click.command(
+    "report",
+    epilog="""\b
+Examples:
+  isotrope report model.safetensors -o report.html
+  isotrope report model.safetensors iris.csv --color Species -o report.html""",
+)
+@model_argument
+@output_option("The page to write.", "PAGE", default="report.html", show_default=True)
+@click.option("--color", metavar="COLUMN", help="Colour the scores by a column of DATA.")
+@click.option("--title", metavar="TEXT", help="The page's heading.")
+@click.option(
+    "--alpha",
+    default=0.05,
+    show_default=True,
+    help="The share of ordinary rows that each outlier limit flags.",
+)
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, help="Chooses the sample of rows to plot."
+)
+@data_options(required=False)
+def command(
+    model_path: Path,
+    data: Data,
+    output: Path,
+    color: str | None,
+    title: str | None,
+    alpha: float,
+    seed: int,
+) -> None:
+    """Write a page of findings and plots about a model.
+
+    It says how many components are needed and what is amiss, and shows the spectrum and the
+    loadings. With DATA it adds scores, correlations, reconstruction error and outliers, and for
+    images what k and eps do to them. The page is one file that opens offline.
+    """
+    from isotrope._load import load_model
+    from isotrope._report import report
+
+    model = load_model(model_path)
+    rows = data.open(model.layout) if data.paths else None
+    if title is None:
+        subject = Path(data.paths[0]).name if len(data.paths) == 1 else ""
+        subject = model_path.name if subject in ("", "-") else subject
+        title = f"{'Whitening' if model.whiten else 'PCA'} report: {subject}"
+    report(model, output, rows, color=color, title=title, alpha=alpha, seed=seed)
+    tell(f"Wrote {output}.")

@@ -1,0 +1,89 @@
+"""PCA and whitening on two photographs, from patches to a report, by the public interface only."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+import isotrope
+from isotrope import figures
+
+_PATCH, _COUNT = 12, 10_000
+_EPS = "10%"
+_DOTS_PER_INCH = 130
+
+
+def run(folder: Path) -> Iterator[tuple[Path, str]]:
+    """Write the demo into a folder, yielding each file and what it shows."""
+    photos = _photographs()
+    patches = isotrope.patches(photos, _PATCH, count=_COUNT, gray=True)
+    # The recipe of Stanford's UFLDL tutorial.
+    model = isotrope.fit(patches, center_rows=True, center=False, ddof=0)
+    zca = model.derive(whiten="zca", eps=_EPS)
+    for number, (name, about, figure) in enumerate(_story(model, zca, patches, photos[0]), 1):
+        path = folder / f"{number:02}-{name}.png"
+        figure.savefig(path, dpi=_DOTS_PER_INCH)
+        yield path, about
+    page, title = folder / "report.html", "ZCA whitening of patches from two photographs"
+    isotrope.report(zca, page, patches, title=title)
+    yield page, "findings and figures on one page: open it in a browser"
+
+
+def _story(
+    model: isotrope.Model, zca: isotrope.Model, patches: isotrope.Rows, photo: Path
+) -> Iterator[tuple[str, str, Figure]]:
+    points = np.random.default_rng(2).standard_normal((300, 2)) @ np.array([[2, 1.3], [0, 1]])
+    yield (
+        "two-dimensions",
+        "every step, on points in a plane",
+        figures.steps(isotrope.fit(points), points),
+    )
+    yield "patches", f"some of the {_COUNT:,} grey patches", figures.samples(model, patches)
+    yield "components", "their principal components", figures.components(model)
+
+    pixels = np.asarray(patches)
+    levelled = pixels - pixels.mean(axis=(1, 2), keepdims=True)
+    rotation = {
+        "Covariance before rotation": _covariance(levelled),
+        "Covariance after rotation": _covariance(model.transform(patches)),
+    }
+    yield "rotation", "rotation makes the covariance diagonal", figures.matrices(rotation, log=True)
+
+    about = f"{model.derive(0.99).n_components} of {model.n_features} components retain 99%"
+    yield "retained-variance", about, figures.retained_variance(model)
+    rebuilt = figures.reconstructions(model, patches, [0.99, 0.9])
+    yield "reconstructions", "patches rebuilt from 99% and 90% of the variance", rebuilt
+
+    whitened = {
+        f"Covariance after PCA whitening, ε = {white.eps:.3g}": _covariance(
+            white.transform(patches)
+        )
+        for white in (model.derive(whiten="pca", eps=eps) for eps in (0, _EPS))
+    }
+    yield "pca-whitening", "the covariance, without and with ε", figures.matrices(whitened)
+    yield "zca-whitening", "patches at three values of ε", figures.whitening(model, patches)
+
+    pair = {
+        "Photograph": np.asarray(isotrope.read(photo))[0],
+        f"ZCA-whitened in grey, ε = {_EPS}": zca.transform_image(photo),
+    }
+    yield "whole-image", "a whole photograph, whitened", figures.images(pair)
+
+
+def _covariance(samples: NDArray[Any]) -> NDArray[np.float64]:
+    """Measure XᵀX / n on the samples themselves, so that a picture is a check on the model."""
+    rows = samples.reshape(len(samples), -1).astype(np.float64)
+    return rows.T @ rows / len(rows)
+
+
+def _photographs() -> list[Path]:
+    # Finding scikit-learn's files takes no time, and importing it takes over a second.
+    package = find_spec("sklearn")
+    if package is None or package.origin is None:
+        raise isotrope.IsotropeError("The demo's photographs come with scikit-learn. Install it.")
+    folder = Path(package.origin).parent / "datasets" / "images"
+    return [folder / "china.jpg", folder / "flower.jpg"]

@@ -1,0 +1,60 @@
+"""`report`: findings and figures on one self-contained page."""
+
+import os
+from typing import Any
+
+from isotrope._atomic import StrPath, atomic_write
+from isotrope._errors import IsotropeError
+from isotrope._io.files import refuse_overwrite
+from isotrope._model import Model
+from isotrope._report.survey import survey
+
+
+def report(
+    model: Model,
+    path: StrPath,
+    data: Any = None,
+    *,
+    color: Any = None,
+    title: str | None = None,
+    alpha: float = 0.05,
+    seed: int = 0,
+) -> None:
+    """Write a page of findings and figures about a model. It opens offline, and runs no script.
+
+    Parameters
+    ----------
+    model : Model
+    path : path
+        The HTML file to write.
+    data : anything that `fit` takes, optional
+        The fitted rows or new ones, for the figures that show rows. They are read once, in bounded
+        memory. Outliers are sought among all of them, and at most 3,000 are plotted.
+    color : str or (n,) array, optional
+        The column that colours the scores, or a category or number for each row.
+    title : str, optional
+    alpha : float
+        The share of ordinary Gaussian rows that each outlier limit flags.
+    seed : int
+        Chooses the sample of rows.
+
+    Raises
+    ------
+    IsotropeError
+        If the data do not suit the model, or `color` is not among their columns.
+    """
+    from isotrope._report.page import render
+
+    if not isinstance(model, Model):
+        raise IsotropeError(
+            f"A report needs a Model, not a {type(model).__name__}.\n"
+            "Give the result of isotrope.fit or isotrope.load."
+        )
+    if data is None and color is not None:
+        raise IsotropeError("color (--color) colours rows, and there are none. Give the data too.")
+    given = data if isinstance(data, list | tuple) else [data]
+    refuse_overwrite(path, [each for each in given if isinstance(each, str | os.PathLike)])
+    seen = None if data is None else survey(model, data, color, alpha, seed)
+    page = render(model, seen, title or ("Whitening report" if model.whiten else "PCA report"))
+    with atomic_write(path) as file:
+        file.write(page.encode())

@@ -1,0 +1,166 @@
+"""What the page says first, in plain words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._model import Model
+from isotrope._report import residuals, variants
+from isotrope._report.nulls import null_causes
+from isotrope._report.pictures import is_pictorial
+from isotrope._report.survey import Survey
+from isotrope._report.words import counted, listed, number, percent, quoted_names
+from isotrope._whitening import auto_eps
+
+_MOST_DOMINANT = 3
+_DOMINANCE = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A headline and its grounds. `caution` marks one that may call for action."""
+
+    headline: str
+    detail: str
+    caution: bool = False
+
+
+def findings(model: Model, survey: Survey | None) -> list[Finding]:
+    """Return all that applies."""
+    found = [_widths(model), _nulls(model), _dominance(model), _eps(model), _dropped(model)]
+    if survey is not None:
+        found += [_outliers(survey), _incomplete(survey)]
+    return [finding for finding in found if finding is not None]
+
+
+def _widths(model: Model) -> Finding:
+    if not model.total_variance:
+        return Finding("The data do not vary.", "There are no components to choose from.", True)
+    ks = {f"{share:.0%}": variants.count_for(model, share) for share in (0.9, 0.95, 0.99)}
+    computed = len(model.eigenvalues)
+    first, *others = (f"{k:,}" if k else f"more than {computed:,}" for k in ks.values())
+    noun = "component" if first in ("1", "more than 1") else "components"
+    headline = f"90% of the variance takes {first} {noun}, "
+    headline += f"95% takes {others[0]}, and 99% takes {others[1]}."
+    detail = (
+        f"The model keeps {model.n_components:,} of {counted(model.n_features, 'dimension')}, "
+        f"and with that {percent(model.variance_retained)} of the variance."
+    )
+    if None in ks.values():
+        detail += f" The fit stopped at {counted(computed, 'component')}; -k 0.99 goes further."
+    if not model.options.center:
+        detail += " Columns are not centred, so “variance” here is the mean square about zero."
+    return Finding(headline, detail)
+
+
+def _nulls(model: Model) -> Finding | None:
+    n_null = model.n_features - model.rank
+    if not model.rank_is_exact:
+        dead = np.flatnonzero(variants.spreads(model) == 0).tolist()
+        rows = model.spectrum.basis.n_effective
+        detail = "The fit did not resolve the smallest directions, so some may be null."
+        if dead:
+            detail += f" These columns add nothing: {quoted_names(model.layout, dead)}."
+        if (most := rows - model.options.center) < model.n_features:
+            detail += f" {counted(rows, 'row')} can span at most {counted(most, 'direction')}."
+        return Finding(f"The rank is at least {model.rank:,}.", detail, bool(dead))
+    if not n_null:
+        return Finding("There are no null directions.", "No column is a combination of the others.")
+    headline = (
+        f"{counted(n_null, 'direction')} {'is' if n_null == 1 else 'are'} null: "
+        f"the rank is {model.rank:,} of {model.n_features:,}."
+    )
+    return Finding(headline, " ".join(null_causes(model)), n_null > model.options.center_rows)
+
+
+def _dominance(model: Model) -> Finding | None:
+    variances = variants.spreads(model) ** 2
+    order = np.argsort(-variances, kind="stable")[: np.count_nonzero(variances)]
+    if model.options.scaling or is_pictorial(model.layout) or len(order) < 2:
+        return None
+    ranked = variances[order]
+    # The dominant columns are those above the widest gap near the top.
+    top = min(_MOST_DOMINANT, len(ranked) // 2)
+    count = int(np.argmax(np.sqrt(ranked[:top]) / np.sqrt(ranked[1 : top + 1]))) + 1
+    share = ranked[:count].sum() / ranked.sum()
+    if share <= 0.5 or ranked[count - 1] < _DOMINANCE * ranked[count:].mean():
+        return None
+    names = quoted_names(model.layout, order[:count].tolist())
+    measure = "standard deviation" if model.options.center else "root mean square"
+    sizes = listed([number(size) for size in np.sqrt(ranked[:count])])
+    return Finding(
+        f"{percent(share).capitalize()} of the variance is in {names} alone.",
+        f"The columns are not scaled, and {'its' if count == 1 else 'their'} {measure} is {sizes}, "
+        f"against at most {number(np.sqrt(ranked[count]))} for the others. If the columns are in "
+        'different units, fit with --scale std (scale="std").',
+        caution=True,
+    )
+
+
+def _eps(model: Model) -> Finding | None:
+    kept = model.eigenvalues[: model.n_components]
+    kept, rows = kept[kept > 0], model.spectrum.basis.n_effective
+    if not model.whiten or not len(kept):
+        return None
+    directions, safe = counted(len(kept), "direction"), auto_eps(kept, rows)
+    most, least = (number(value / (value + model.eps)) for value in (kept[0], kept[-1]))
+    damping = f"Once whitened, their variances run from {most} down to {least}."
+    if model.options.eps == "auto" and model.eps:
+        return Finding(
+            f"ε was raised to {number(model.eps)} for lack of rows.",
+            f"{counted(rows, 'row')} cannot whiten {directions} exactly without inflating new "
+            f"rows. {damping} Exact whitening needs over twice as many rows as directions.",
+            caution=True,
+        )
+    if model.eps < safe:
+        return Finding(
+            f"ε = {number(model.eps)} is small for {counted(rows, 'row')}.",
+            f"With {directions} to whiten, new rows will come out larger than the fitted ones. "
+            f'eps="auto" would choose {number(safe)}.',
+            caution=True,
+        )
+    if not model.eps:
+        return Finding(
+            "Whitening is exact, with ε = 0.", f"There are enough rows for {directions}."
+        )
+    damped = int((kept < model.eps).sum())
+    return Finding(
+        f"ε = {number(model.eps)} is above {damped:,} of the {len(kept):,} whitened eigenvalues.",
+        damping,
+    )
+
+
+def _dropped(model: Model) -> Finding | None:
+    if not model.n_dropped:
+        return None
+    headline = f"The fit left out {counted(model.n_dropped, 'incomplete row')}."
+    return Finding(headline, f"It used {counted(model.n_samples, 'row')}.", caution=True)
+
+
+def _incomplete(survey: Survey) -> Finding | None:
+    if not survey.n_incomplete:
+        return None
+    headline = f"The plots leave out {counted(survey.n_incomplete, 'incomplete row')}."
+    return Finding(headline, "--missing mean would fill in the missing cells.")
+
+
+def _outliers(survey: Survey) -> Finding | None:
+    control, rows = survey.control, residuals.worst_first(survey)
+    if not control.k:
+        return None
+    headline = f"Of {counted(survey.n_rows, 'row')}, the T² limit flags {control.n_over_t2:,}"
+    headline += f" and the Q limit {control.n_over_q:,}." if control.q_limit else "."
+    expected = control.alpha * survey.n_rows
+    detail = (
+        f"Among Gaussian rows, chance would put about {number(round(expected, 1))} over each limit."
+    )
+    if (worst := residuals.excess(rows, control)[0]) > 1:
+        blame = f", mostly through {rows['blame'][0]}" if rows["blame"][0] else ""
+        detail += (
+            f" The furthest out is “{rows['id'][0]}”, at {number(worst)} times the limit{blame}."
+        )
+    too_many = max(control.n_over_t2, control.n_over_q) > 1.5 * expected + 3 * np.sqrt(expected)
+    if too_many:
+        cause = "" if control.training else ", or differ from the fitted ones"
+        detail += f" So many suggest that the rows are far from Gaussian{cause}."
+    return Finding(headline, detail, bool(too_many or worst > 10))

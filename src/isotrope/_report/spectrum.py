@@ -1,0 +1,73 @@
+"""The eigenvalues, and the variance that the first k of them retain."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from numpy.typing import NDArray
+
+from isotrope._model import Model
+from isotrope._report import canvas
+from isotrope._report.canvas import BLUE, GREY, INK, RED, Hover
+from isotrope._report.variants import count_for, require_axes, shares
+from isotrope._report.words import number, percent
+
+_FEW = 30
+_MOST_HOVERS = 200
+
+
+def scree(model: Model) -> Figure:
+    """Plot the eigenvalues that are known not to be null."""
+    require_axes(model)
+    values, parts = model.eigenvalues[: model.rank], shares(model)
+    figure, axes = canvas.new_plot("Scree", "Component", "Eigenvalue λ")
+    ks = np.arange(1, len(values) + 1)
+    if len(values) <= _FEW and values[0] < 1000 * values[-1]:
+        axes.bar(ks, values, 0.7, color=np.where(ks <= model.n_components, BLUE, "#b9c2cc"))
+        axes.grid(visible=False, axis="x")
+    else:
+        marker = "o" if len(values) <= _FEW else ""
+        axes.plot(ks, values, color="#9aa5b1", marker=marker, markersize=4)
+        kept = slice(model.n_components)
+        axes.plot(ks[kept], values[kept], color=BLUE, marker=marker, markersize=4, linewidth=2)
+        if values[0] > 30 * values[-1]:
+            axes.set_yscale("log")
+            canvas.plain_numbers(axes.yaxis)
+    if model.eps:
+        axes.axhline(model.eps, color=RED, linestyle="--", linewidth=1)
+        place = axes.get_yaxis_transform()
+        label = f"ε = {number(model.eps)}"
+        axes.text(0.02, model.eps, label, transform=place, va="bottom", c=RED, size=9)
+    canvas.whole_numbers(axes.xaxis)
+    at = _hovered(len(values))
+    words = [f"PC{i + 1}: λ = {number(values[i])}, {percent(parts[i])}" for i in at]
+    Hover(axes, np.c_[at + 1, values[at]], words)
+    return figure
+
+
+def retained_variance(model: Model) -> Figure:
+    """Plot the retained share against k, and mark where it reaches 90, 95 and 99%."""
+    require_axes(model)
+    retained = np.minimum(np.cumsum(shares(model)), 1)
+    figure, axes = canvas.new_plot("Retained variance", "Components kept, k", "Share of the total")
+    ks = np.arange(1, len(retained) + 1)
+    axes.plot(ks, retained, color=BLUE, marker="o" if len(ks) <= _FEW else "", markersize=4, lw=2)
+    marks: dict[int, list[str]] = {}
+    for fraction in (0.9, 0.95, 0.99):
+        if k := count_for(model, fraction):
+            marks.setdefault(k, []).append(f"{fraction:.0%}")
+    for (k, reached), marker in zip(marks.items(), "s^o"[-len(marks) :], strict=False):
+        axes.vlines(k, 0, retained[k - 1], color=GREY, linestyle=":", linewidth=1)
+        label = f"{', '.join(reached)} at k = {k:,}"
+        axes.plot(k, retained[k - 1], marker, color=RED, markersize=6, label=label)
+    if marks:
+        axes.legend(loc="lower right", fontsize=9, labelcolor=INK, edgecolor="none", framealpha=1)
+    axes.set_ylim(0, 1.04)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    canvas.whole_numbers(axes.xaxis)
+    at = _hovered(len(ks))
+    Hover(axes, np.c_[at + 1, retained[at]], [f"k = {i + 1}: {percent(retained[i])}" for i in at])
+    return figure
+
+
+def _hovered(count: int) -> NDArray[np.int_]:
+    return np.unique(np.linspace(0, count - 1, _MOST_HOVERS).round().astype(int))

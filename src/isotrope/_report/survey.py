@@ -1,0 +1,192 @@
+"""One pass over the data, in bounded memory, for everything that the figures show of them."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isotrope._arrays import Floats, library_of
+from isotrope._diagnostics.limits import live_components
+from isotrope._diagnostics.monitor import Monitor, Scored
+from isotrope._model import Model
+from isotrope._report import variants
+from isotrope._report.annotations import Colours, Ids
+from isotrope._report.reservoir import MOST_ROWS, Columns, Reservoir, no_rows, whole_row_reservoir
+from isotrope._report.words import feature_name, shown
+from isotrope._rows import Block, Rows
+from isotrope._views import EditedRows, filled
+from isotrope._whitening import PROMISE
+
+_MOST_EXTREMES = 100
+_ALL_COLUMNS_UP_TO, _SOME_COLUMNS = 150, 64
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """The limits on T² and Q for the first k components, and how many of all rows pass them."""
+
+    k: int
+    alpha: float
+    training: bool
+    t2_limit: float
+    q_limit: float
+    n_over_t2: int
+    n_over_q: int
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Samples of the complete rows, in random order.
+
+    Attributes
+    ----------
+    points : dict of arrays
+        Each sampled row's "position", "id", "t2", "q", "blame", "colour", first two "scores", and
+        first columns "before" and "after" the transform.
+    extremes : dict of arrays
+        The first five of those for the rows that are furthest out, of all rows, worst first.
+    values : (m, d) array
+        The first of the sampled rows, whole: as many as is cheap.
+    """
+
+    n_rows: int
+    n_incomplete: int
+    points: Columns
+    extremes: Columns
+    values: Floats
+    control: Control
+    colour_name: str
+    ids_are_names: bool
+
+    @property
+    def n_points(self) -> int:
+        return len(self.points["id"])
+
+
+def survey(
+    model: Model, data: Any, color: Any = None, alpha: float = 0.05, seed: int = 0
+) -> Survey:
+    """Read the data once."""
+    rows = model.forward.matched(None, data)
+    return _Surveyor(model, rows, Ids(data), Colours(color, rows), alpha, seed).run()
+
+
+def _monitored(model: Model) -> Model:
+    """Return the model, or fewer of its components if it keeps all and so leaves nothing to Q."""
+    known = variants.known_axes(model)
+    if known < 2 or model.n_components < model.rank or not model.spectrum.is_complete:
+        return model
+    return variants.rotation(model, min(variants.count_for(model, 0.9) or known, known - 1))
+
+
+class _Surveyor:
+    def __init__(
+        self, model: Model, rows: Rows, ids: Ids, colours: Colours, alpha: float, seed: int
+    ) -> None:
+        self._model, self._ids, self._colours, self._alpha = model, ids, colours, alpha
+        known = min(variants.known_axes(model), 2)
+        self._plane = variants.rotation(model, known) if known else None
+        self._monitored = _monitored(model)
+        tapped = _carrying_values(rows, model)
+        # Only the whole pass tells whether these are the fitted rows, so both limits are tallied.
+        self._monitors = [Monitor(self._monitored, tapped, alpha, each) for each in (False, True)]
+        self._over = np.zeros((2, 2), int)
+        self._n_read = self._n_rows = 0
+        self._t2_sum = 0.0
+        self._rng = np.random.default_rng(seed)
+        self._points, self._whole = Reservoir(MOST_ROWS), whole_row_reservoir(model)
+        self._extremes = Reservoir(_MOST_EXTREMES)
+
+    def run(self) -> Survey:
+        # A monitor names the columns behind the rows that it flags, so it gets the lower limits.
+        scorer = copy.copy(self._monitors[0])
+        scorer.t2_limit = min(monitor.t2_limit for monitor in self._monitors)
+        scorer.q_limit = min(monitor.q_limit for monitor in self._monitors)
+        scorer.stream(self._take)
+        self._colours.check_count(self._n_read)
+        if not self._n_rows:
+            raise no_rows()
+        return Survey(
+            self._n_rows,
+            self._n_read - self._n_rows,
+            self._points.columns(),
+            self._extremes.columns(),
+            self._whole.columns()["values"],
+            self._control(),
+            self._colours.name,
+            self._ids.are_names,
+        )
+
+    def _take(self, scored: Scored) -> None:
+        block, complete = scored.carried, ~np.isnan(scored.t2)
+        if not self._n_read:
+            self._ids.choose(block.carried)
+        self._n_read += len(complete)
+        self._n_rows += int(complete.sum())
+        self._t2_sum += float(scored.t2[complete].sum())
+        for over, monitor in zip(self._over, self._monitors, strict=True):
+            over += [(scored.t2 > monitor.t2_limit).sum(), (scored.q > monitor.q_limit).sum()]
+        keys = np.where(complete, self._rng.random(len(complete)), np.nan)
+        self._points.offer(keys, partial(self._point, scored))
+        self._whole.offer(keys, lambda at: {"values": _dense(block, at)})
+        excess = np.maximum(*self._monitors[0].excess(scored.t2, scored.q))
+        self._extremes.offer(np.where(complete, -excess, np.nan), partial(self._distances, scored))
+
+    def _distances(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
+        blame = [
+            ", ".join(
+                shown(column)
+                if isinstance(column, str)
+                else feature_name(self._model.layout, column)
+                for column in scored.top_columns.get(row, ())
+            )
+            for row in at.tolist()
+        ]
+        return {
+            "position": scored.start + at,
+            "id": self._ids.of(scored.carried, at),
+            "t2": scored.t2[at],
+            "q": scored.q[at],
+            "blame": np.array(blame, object),
+        }
+
+    def _point(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
+        values = _dense(scored.carried, at)
+        samples = values.reshape(len(at), *self._model.sample_shape)
+        return self._distances(scored, at) | {
+            "colour": self._colours.of(scored.carried, at),
+            "scores": self._plane.transform(samples) if self._plane else np.empty((len(at), 0)),
+            "before": _first_columns(values),
+            "after": _first_columns(self._model.transform(samples).reshape(len(at), -1)),
+        }
+
+    def _control(self) -> Control:
+        model, k = self._monitored, live_components(self._monitored)
+        # Over the rows that a model was fitted on, T² adds up to exactly k (n − ddof).
+        fitted_sum = k * (model.n_samples - model.options.ddof)
+        training = self._n_rows == model.n_samples and math.isclose(
+            self._t2_sum, fitted_sum, rel_tol=PROMISE
+        )
+        monitor, over = self._monitors[training], self._over[int(training)].tolist()
+        return Control(k, self._alpha, training, monitor.t2_limit, monitor.q_limit, *over)
+
+
+def _carrying_values(rows: Rows, model: Model) -> Rows:
+    """Return rows whose blocks carry themselves, so that their values come back with the scores."""
+    missing = rows.missing or model.options.missing
+    source = filled(rows, model.spectrum.basis.column_means) if missing == "mean" else rows
+    tapped = EditedRows(source, lambda _, block: replace(block, carried=block))
+    tapped.missing = "drop" if missing == "drop" else "error"
+    return tapped
+
+
+def _dense(block: Block, at: NDArray[np.intp]) -> Floats:
+    return library_of(block.values).to_numpy(block.values[at]).astype(np.float64)
+
+
+def _first_columns(values: Floats) -> Floats:
+    return values if values.shape[1] <= _ALL_COLUMNS_UP_TO else values[:, :_SOME_COLUMNS].copy()

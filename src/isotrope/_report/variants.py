@@ -1,0 +1,65 @@
+"""What a model's stored spectrum can tell, beyond the components that the model keeps."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from isotrope._arrays import Floats
+from isotrope._errors import IsotropeError
+from isotrope._model import Model
+from isotrope._spectrum import count_for_variance
+from isotrope._whitening import PROMISE
+
+
+def count_for(model: Model, fraction: float) -> int | None:
+    """Return the k that retains a fraction of the variance; None if too few were computed."""
+    roundoff = model.spectrum.basis.roundoff
+    return count_for_variance(model.eigenvalues, model.total_variance, fraction, roundoff)
+
+
+def shares(model: Model) -> Floats:
+    """Return each computed eigenvalue's share of the total variance."""
+    return model.eigenvalues / (model.total_variance or 1)
+
+
+def known_axes(model: Model) -> int:
+    """Count the leading axes that are stored, resolved and not null."""
+    spectrum = model.spectrum
+    good = (spectrum.eigenvalues > 0) & (spectrum.errors <= PROMISE * spectrum.eigenvalues)
+    return int(np.argmin([*good[: len(spectrum.axes)], False]))
+
+
+def require_axes(model: Model) -> int:
+    """Return `known_axes`, or refuse a model that has nothing to draw."""
+    if not (count := known_axes(model)):
+        raise IsotropeError("This model has no component to draw. Fit it on rows that differ.")
+    return count
+
+
+def rotation(model: Model, k: float) -> Model:
+    """Return the model's first k components without whitening, on the columns as it scales them."""
+    scaled = replace(model, options=replace(model.options, scale=model.options.scaling))
+    return scaled.derive(k, whiten=None)
+
+
+def zca(model: Model, eps: float | str) -> Model:
+    """Return the ZCA whitening at another ε, of as many components as are stored."""
+    scaled = replace(model, options=replace(model.options, scale=model.options.scaling))
+    stored = len(model.spectrum.axes)
+    k = None if stored == model.spectrum.basis.width else stored
+    return scaled.derive(k, whiten="zca", eps=eps)
+
+
+def spreads(model: Model) -> Floats:
+    """Return each column's root mean square about the point that the model rotates around."""
+    basis, options = model.spectrum.basis, model.options
+    if options.center:
+        return basis.std
+    means = basis.column_means - (basis.column_means.mean() if options.center_rows else 0)
+    means *= np.sqrt(basis.n_samples / (basis.n_samples - options.ddof))
+    return np.asarray(np.hypot(basis.std, means))
+
+
+def axis_label(model: Model, component: int) -> str:
+    """Name a component, counted from 0, with its share of the variance."""
+    return f"PC{component + 1} ({shares(model)[component]:.1%})"

@@ -1,0 +1,109 @@
+"""The report's figures, as matplotlib figures.
+
+Each function returns a new `Figure`, to show in a notebook or to `savefig`. None of them uses
+pyplot or changes a global setting. Where one takes `data`, that is anything that `isotrope.fit`
+takes: it is read once, and a sample of at most 3,000 rows, chosen by `seed`, is drawn.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from isotrope._model import Model
+from isotrope._report import matrices as _matrices
+from isotrope._report import pictures, plane, residuals
+from isotrope._report import scores as _scores
+from isotrope._report.matrices import loadings, matrices
+from isotrope._report.pictures import components, images
+from isotrope._report.reservoir import sample_values
+from isotrope._report.spectrum import retained_variance, scree
+from isotrope._report.survey import survey
+
+__all__ = [
+    "biplot",
+    "components",
+    "correlation",
+    "images",
+    "loadings",
+    "matrices",
+    "outliers",
+    "reconstruction_error",
+    "reconstructions",
+    "retained_variance",
+    "samples",
+    "scores",
+    "scree",
+    "steps",
+    "whitening",
+]
+
+
+def scores(model: Model, data: Any, *, color: Any = None, seed: int = 0) -> Figure:
+    """Plot rows on the first two components, before any whitening.
+
+    Parameters
+    ----------
+    color : str or (n,) array, optional
+        The column that colours the points, or a category or number for each row.
+    """
+    return _scores.scores(model, survey(model, data, color, seed=seed))
+
+
+def biplot(model: Model, data: Any, *, color: Any = None, seed: int = 0) -> Figure:
+    """Plot `scores`, with the loadings of the heaviest columns as arrows."""
+    return _scores.biplot(model, survey(model, data, color, seed=seed))
+
+
+def correlation(model: Model, data: Any, *, seed: int = 0) -> Figure:
+    """Show the correlation matrix before and after the transform; past 150 columns, of 64."""
+    return _matrices.correlation(model, survey(model, data, seed=seed))
+
+
+def reconstruction_error(model: Model, data: Any, *, seed: int = 0) -> Figure:
+    """Plot the root mean square error of reconstruction against the number of components."""
+    return residuals.reconstruction_error(model, survey(model, data, seed=seed))
+
+
+def outliers(model: Model, data: Any, *, alpha: float = 0.05, seed: int = 0) -> Figure:
+    """Plot Q against T² with their limits, for the sample and the 100 rows furthest out of all.
+
+    A model that keeps every direction is cut to 90% of the variance, to leave something to Q.
+    """
+    return residuals.outliers(survey(model, data, alpha=alpha, seed=seed))
+
+
+def samples(model: Model, data: Any, *, seed: int = 0) -> Figure:
+    """Show a random choice of images or patches."""
+    return pictures.samples(model, sample_values(model, data, seed))
+
+
+def reconstructions(
+    model: Model, data: Any, n_components: Sequence[float] | None = None, *, seed: int = 0
+) -> Figure:
+    """Show images or patches above their reconstructions.
+
+    Parameters
+    ----------
+    n_components : sequence of int or float, optional
+        A count, or a fraction of the variance, for each row of the grid.
+    """
+    return pictures.reconstructions(model, sample_values(model, data, seed), n_components)
+
+
+def whitening(
+    model: Model, data: Any, eps: Sequence[float | str] = pictures.USUAL_EPS, *, seed: int = 0
+) -> Figure:
+    """Show images or patches above their ZCA whitening.
+
+    Parameters
+    ----------
+    eps : sequence of float or str
+        An ε for each row of the grid, in any form that `isotrope.fit` takes.
+    """
+    return pictures.whitening(model, sample_values(model, data, seed), eps)
+
+
+def steps(model: Model, data: Any, *, seed: int = 0) -> Figure:
+    """Follow points in a plane: raw, rotated, reduced, reconstructed, PCA- and ZCA-whitened."""
+    return plane.steps(model, sample_values(model, data, seed))

@@ -1,0 +1,94 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import isotrope
+from isotrope._report.findings import findings
+from isotrope._report.survey import survey
+from tests.support import gaussian, with_exact_spectrum
+
+
+def said(model, data=None):
+    found = findings(model, None if data is None else survey(model, data))
+    return " ".join(f"{finding.headline} {finding.detail}" for finding in found)
+
+
+def table(rng, names="abcdef", n=200):
+    return pd.DataFrame(rng.standard_normal((n, len(names))), columns=list(names))
+
+
+def test_the_widths_are_those_of_the_whole_spectrum_even_when_few_are_kept(rng):
+    text = said(isotrope.fit(with_exact_spectrum(rng, 100, [80, 10, 4, 3, 2.5, 0.5]), 1))
+    assert "90% of the variance takes 2 components, 95% takes 4, and 99% takes 5." in text
+    assert "keeps 1 of 6 dimensions, and with that 80% of" in text
+    assert "no null directions" in text
+
+
+def test_a_partial_spectrum_claims_no_width_or_rank_that_it_does_not_know(rng):
+    model = isotrope.fit(gaussian(rng, 400, 300, 10), 3, solver="krylov")
+    text = said(model)
+    assert f"99% takes more than {len(model.eigenvalues)}" in text
+    assert "The rank is at least" in text
+    assert "are null" not in text
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("options", [{}, {"scale": "std"}, {"n_components": 2}, {"center": False}])
+def test_each_null_direction_is_traced_to_its_columns_in_any_units(rng, dtype, options):
+    frame = table(rng).assign(mm=lambda t: 1e6 * t.a, total=lambda t: t.b + t.c, zero=0.0)
+    text = said(isotrope.fit(frame.astype(dtype), **options))
+    assert "3 directions are null: the rank is 6 of 9." in text
+    assert ": “zero”." in text
+    assert "offset: “a” and “mm”." in text
+    assert "dependent: “b”, “c” and “total”." in text
+
+
+def test_a_constant_column_is_not_called_null_without_centring(rng):
+    assert "no null directions" in said(isotrope.fit(table(rng).assign(one=1.0), center=False))
+
+
+@pytest.mark.parametrize("scale", [None, "std"])
+def test_removing_row_means_is_not_blamed_on_the_columns(rng, scale):
+    frame = (table(rng) * np.arange(1, 7)).assign(twin=lambda t: t.c)
+    text = said(isotrope.fit(frame, center_rows=True, scale=scale))
+    assert "takes away one direction" in text
+    assert "offset: “c” and “twin”." in text
+    assert "dependent" not in text
+
+
+def test_too_few_rows_are_not_blamed_on_the_columns(rng):
+    text = said(isotrope.fit(table(rng, n=4)))
+    assert "the rank is 3 of 6. 4 rows can span at most 3 directions." in text
+    assert "dependent" not in text
+
+
+def test_a_column_dominates_only_for_lack_of_scaling(rng):
+    frame = table(rng).assign(salary=lambda t: 50 * rng.standard_normal(len(t)))
+    share = frame.salary.var() / frame.var().sum()
+    assert f"{share:.1%} of the variance is in “salary” alone" in said(isotrope.fit(frame))
+    assert "alone" not in said(isotrope.fit(frame, whiten="zca-cor"))
+    assert "alone" not in said(isotrope.fit(table(rng, "ab")))
+
+
+def test_assault_dominates_usarrests(reference):
+    text = said(isotrope.fit(reference / "tables/usarrests_writecsv.csv"))
+    assert "95.6% of the variance is in “Assault” alone" in text
+
+
+def test_eps_is_said_to_be_raised_only_when_it_was(rng):
+    X = gaussian(rng, 41, 20)
+    assert "Whitening is exact" in said(isotrope.fit(X, whiten="zca"))
+    few = isotrope.fit(X[:40], whiten="zca")
+    assert "for lack of rows" in said(few)
+    assert "40 rows cannot whiten 20 directions" in said(few)
+    assert "ε = 0 is small for 40 rows" in said(few.derive(eps=0))
+    assert "raised" not in said(few.derive(eps=1.0))
+
+
+def test_a_planted_row_is_named_with_its_column(rng):
+    frame = table(rng).set_axis([f"site {i}" for i in range(200)])
+    model = isotrope.fit(frame, 3)
+    frame.loc["site 17", "e"] = 60
+    text = said(model, frame)
+    assert "The furthest out is “site 17”" in text
+    assert "mostly through e" in text
