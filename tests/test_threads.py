@@ -6,7 +6,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import isotrope
-from isotrope._threads import for_each
+from isotrope._threads import for_each, on_one_core
 
 
 def blas_threads():
@@ -50,3 +50,13 @@ def test_results_come_in_order_and_reading_stays_close_behind():
 
 def test_a_threaded_fit_repeats_exactly(X):
     assert np.array_equal(isotrope.fit(X).components, isotrope.fit(X).components)
+
+
+def test_a_limit_that_one_thread_set_is_restored_by_another():
+    before = blas_threads()
+    first, last = on_one_core(), on_one_core()
+    with ThreadPoolExecutor(1) as other:
+        with first:
+            other.submit(last.__enter__).result()
+        other.submit(last.__exit__, None, None, None).result()
+    assert blas_threads() == before

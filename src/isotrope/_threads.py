@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -23,6 +24,16 @@ R = TypeVar("R")
 @cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
+
+
+def _give_up_control() -> None:
+    """Let another thread restore the limit.
+
+    From threadpoolctl 3.8, a thread that sets OpenBLAS's limit is the only one that can change it,
+    until it leaves a `with` block. Calls from the others silently do nothing.
+    """
+    with _blas().limit(limits=None):
+        pass
 
 
 class _BlasLimit:
@@ -43,7 +54,9 @@ class _BlasLimit:
         with self._lock:
             if not self._users:
                 self._allowed = self._current()
-                self._restore.enter_context(_blas().limit(limits=1))
+                self._restore.callback(_give_up_control)
+                self._restore.callback(_blas().limit(limits=1).restore_original_limits)
+                _give_up_control()
             self._users += 1
         try:
             yield
@@ -60,11 +73,23 @@ class _BlasLimit:
 
 
 _LIMIT = _BlasLimit()
+_ONE_CORE = ContextVar("one_core", default=False)
 
 
 def allowed_threads() -> int:
     """Return how many threads the caller allows, by environment variable or threadpoolctl."""
-    return _LIMIT.allowed()
+    return 1 if _ONE_CORE.get() else _LIMIT.allowed()
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """Keep this thread's work to one core, because a scheduler runs other tasks on the others."""
+    token = _ONE_CORE.set(True)
+    try:
+        with _LIMIT.one_thread():
+            yield
+    finally:
+        _ONE_CORE.reset(token)
 
 
 def for_each(
