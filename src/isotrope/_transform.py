@@ -155,7 +155,8 @@ class Transform:
             result = library.empty((n_rows, self.target.size), output)
             self._kernel(library, output).apply(block.values, result)
             if target is not None:
-                library.assign(target, result.reshape(target.shape))
+                writer = library_of(target) if is_tensor(target) else library
+                writer.assign(target, result.reshape(target.shape))
         else:
             self._kernel(library, output).apply(block.values, result)
         # Any NaN or infinity in a row reaches its output, which is the smaller of the two to check.

@@ -45,7 +45,7 @@ class Library:
         return np.empty(shape, dtype)
 
     def assign(self, target: Array, values: Array) -> None:
-        """Copy dense values into `target`, which a caller may have made with another library."""
+        """Copy dense values into `target`. Either of them may be a NumPy array."""
         target[...] = values
 
     def concatenate(self, blocks: Sequence[Array]) -> Array:

@@ -1,12 +1,18 @@
 """torch's DataLoader, which may shuffle, drop and augment its samples afresh on each pass."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    SequentialSampler,
+    default_collate,
+)
 
 from isotrope._errors import IsotropeError
 from isotrope._io.stream import StreamRows
@@ -21,6 +27,10 @@ def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
     sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler or loader.sampler)
     streams = isinstance(loader.dataset, IterableDataset)
     rows.shuffled = not (streams or isinstance(sampler, SequentialSampler))
+    plain = type(loader.batch_sampler) is BatchSampler and loader.collate_fn is default_collate
+    if plain and not streams and isinstance(sampler, Sized):
+        dropped = len(sampler) % loader.batch_sampler.batch_size * loader.batch_sampler.drop_last
+        rows.n_rows = len(sampler) - dropped
     return rows
 
 
