@@ -119,6 +119,10 @@ class Rows(ABC):
         """
         return self
 
+    def split(self) -> Sequence["Rows"]:
+        """Return consecutive parts that can be read apart from each other, such as files."""
+        return [self]
+
     def reduce(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         """Summarise each part of the source where it lies, and merge the summaries."""
         return summarise(self)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from isotrope._cli.cluster import Cluster, device_option, scheduler_option, spread
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import memory_option, output_option
 from isotrope._cli.summary import model_facts
@@ -70,6 +71,8 @@ def _number_or_text(text: str) -> float | str:
     help="By default, the fastest that is accurate enough.",
 )
 @memory_option
+@device_option
+@scheduler_option
 @image_options
 @data_options()
 def command(
@@ -78,6 +81,8 @@ def command(
     output: Path,
     solver: Solver,
     memory: int | None,
+    device: str | None,
+    cluster: Cluster | None,
     **chosen: Any,
 ) -> None:
     """Fit a PCA or whitening model to DATA, save it, and print a summary.
@@ -92,7 +97,9 @@ def command(
     from isotrope._fit import fit
 
     source = open_training(data, images)
-    model = fit(source, **vars(options), solver=solver, memory=memory)
+    model = fit(
+        spread(source, cluster), **vars(options), solver=solver, memory=memory, device=device
+    )
     model.save(output)
     show(aligned(model_facts(model, source)))
     tell(f"Wrote {output}")

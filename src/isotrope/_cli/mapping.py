@@ -1,13 +1,16 @@
 """Stream rows through a model's map into a file. Only commands that are running import this."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from isotrope._arrays import library_of, output_type
+from isotrope._cli.cluster import Cluster
 from isotrope._cli.terminal import counted, listed, tell
+from isotrope._io.device import library_for, moved
 from isotrope._io.files import STANDARD_STREAM
-from isotrope._io.write import output_suffix, write_rows
+from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._options import Missing
 from isotrope._rows import Block, Rows
 from isotrope._transform import Transform
@@ -15,26 +18,26 @@ from isotrope._views import EditedRows
 
 
 def write_mapped(
-    transform: Transform, rows: Rows, output: Path, remembered: Missing, memory: int | None
+    transform: Transform,
+    rows: Rows,
+    output: Path,
+    remembered: Missing,
+    memory: int | None,
+    device: str | None = None,
+    cluster: Cluster | None = None,
 ) -> None:
     """Write the results for `rows`, and say what was written."""
     rows = transform.matched(_with_unnamed_features(rows, transform))
     missing, incomplete = rows.missing or remembered, 0
+    stream = partial(_stream, transform, missing, memory, device)
 
-    def count_incomplete(_source: Rows, block: Block) -> Block:
+    def produce(write: Write) -> None:
         nonlocal incomplete
-        incomplete += len(np.unique(library_of(block.values).find(block.values, np.isnan)[0]))
-        return block
+        incomplete = sum(
+            cluster.relay(stream, rows, write, output) if cluster else [stream(rows, write)]
+        )
 
-    watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
-    watched.missing = missing
-    written = write_rows(
-        output,
-        rows,
-        transform.target,
-        output_type(rows.dtype),
-        lambda write: transform.stream(watched, write, memory),
-    )
+    written = write_rows(output, rows, transform.target, output_type(rows.dtype), produce)
     place = "standard output" if output == STANDARD_STREAM else output
     width = counted(transform.target.size, "value")
     tell(f"Wrote {counted(written, 'row')} of {width} to {place}")
@@ -48,6 +51,28 @@ def write_mapped(
             f"A .npy file cannot hold the carried columns ({listed(rows.carried_names)}). "
             "Write .parquet or .csv to keep them."
         )
+
+
+def _stream(
+    transform: Transform,
+    missing: Missing,
+    memory: int | None,
+    device: str | None,
+    rows: Rows,
+    write: Write,
+) -> int:
+    """Pass the results to `write`, and return the number of incomplete rows."""
+    incomplete = 0
+
+    def count_incomplete(_source: Rows, block: Block) -> Block:
+        nonlocal incomplete
+        incomplete += len(np.unique(library_of(block.values).find(block.values, np.isnan)[0]))
+        return block
+
+    watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
+    watched.missing = missing
+    transform.stream(moved(watched, library_for(device, rows)), write, memory)
+    return incomplete
 
 
 def _with_unnamed_features(rows: Rows, transform: Transform) -> Rows:

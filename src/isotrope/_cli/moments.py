@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from isotrope._cli.cluster import Cluster, device_option, scheduler_option, spread
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import memory_option, output_option
 from isotrope._cli.summary import moments_facts
@@ -22,10 +23,18 @@ Examples:
 @output_option("The moments file to write.", "PART", folder=False)
 @center_rows_option
 @memory_option
+@device_option
+@scheduler_option
 @image_options
 @data_options()
 def command(
-    data: Data, images: ImageOptions, output: Path, center_rows: bool, memory: int | None
+    data: Data,
+    images: ImageOptions,
+    output: Path,
+    center_rows: bool,
+    memory: int | None,
+    device: str | None,
+    cluster: Cluster | None,
 ) -> None:
     """Summarise DATA in one pass, in a file whose size does not grow with the rows.
 
@@ -37,7 +46,7 @@ def command(
 
     source = open_training(data, images)
     if not isinstance(source, Moments):
-        moments = Moments.of(source, center_rows, memory=memory)
+        moments = Moments.of(spread(source, cluster), center_rows, memory=memory, device=device)
     elif center_rows and not source.center_rows:
         raise IsotropeError(
             "--center-rows applies to rows, and these are moments.\n"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from isotrope._cli.cluster import Cluster, device_option, scheduler_option
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import memory_option, model_argument, output_option
 
@@ -29,9 +30,17 @@ Examples:
     help="The format of whole images in a folder. PNG is stretched for viewing.  [default: npy]",
 )
 @memory_option
+@device_option
+@scheduler_option
 @data_options()
 def command(
-    model_path: Path, data: Data, output: Path, image_format: str | None, memory: int | None
+    model_path: Path,
+    data: Data,
+    output: Path,
+    image_format: str | None,
+    memory: int | None,
+    device: str | None,
+    cluster: Cluster | None,
 ) -> None:
     """Reduce or whiten DATA with MODEL, in bounded memory.
 
@@ -48,6 +57,11 @@ def command(
 
     model = load_model(model_path)
     if model.layout.kind == "patch" and model.options.rotates_back and data.are_images():
+        if device is not None or cluster is not None:
+            raise click.UsageError(
+                "Whole images are whitened on this machine's CPU. Leave out --device and "
+                "--scheduler, or use isotrope.nn.conv2d."
+            )
         whiten_images(model, data, output, image_format)
         return
     if image_format:
@@ -55,4 +69,5 @@ def command(
             "--format applies to images and a ZCA model of patches. Here the suffix of OUT decides."
         )
     output_suffix(output)
-    write_mapped(model.forward, data.open(model.layout), output, model.options.missing, memory)
+    rows = data.open(model.layout)
+    write_mapped(model.forward, rows, output, model.options.missing, memory, device, cluster)

@@ -40,6 +40,7 @@ class ShardRows(Rows):
         self.layout, self.carried_names = first.layout, first.carried_names
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
+        self._schema = self._carried_schema()
         self._counts = [part.n_rows for part in parts]
         known = [count for count in self._counts if count is not None]
         self.n_rows = sum(known) if len(known) == len(parts) else None
@@ -59,6 +60,14 @@ class ShardRows(Rows):
         rows._adopt([part.with_features(names) for part in self.parts])
         return rows
 
+    def split(self) -> Sequence[Rows]:
+        pieces = [copy.copy(self) for _ in self.parts]
+        for piece, path, part in zip(pieces, self.paths, self.parts, strict=True):
+            # Each keeps the types of the whole.
+            piece.paths, piece.parts = (path,), (part,)
+            piece.n_rows, piece._counts = part.n_rows, [part.n_rows]
+        return pieces
+
     def blocks(self, size: int) -> Iterator[Block]:
         return coalesce(self._pieces(size), size)
 
@@ -71,7 +80,7 @@ class ShardRows(Rows):
         return self.parts[-1].place(row, feature)
 
     def _pieces(self, size: int) -> Iterator[Block]:
-        schema = self._carried_schema()
+        schema = self._schema
         for index, part in enumerate(self.parts):
             count = 0
             for block in blocks_like(self, part, size):

@@ -25,7 +25,7 @@ def as_rows(data: object) -> Rows:
         return data
     if isinstance(data, str | os.PathLike):
         return read(data)
-    if (rows := frame_rows(data)) is not None:
+    if (rows := frame_rows(data) or _dask_rows(data)) is not None:
         return rows
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
         return read(data)
@@ -47,6 +47,22 @@ def as_rows(data: object) -> Rows:
         f"Cannot read rows from a value of type {type(data).__name__}.\n"
         "Give an array, a sparse matrix, a data frame, paths or an iterator of blocks of rows."
     )
+
+
+def _dask_rows(data: Any) -> Rows | None:
+    frames = sys.modules.get("dask.dataframe")
+    series: Any = getattr(frames, "Series", ())
+    if isinstance(data, series) and data.dtype != object:
+        data = data.to_dask_array()
+    if isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ())):
+        from isotrope._io.dask.arrays import DaskArrayRows
+
+        return DaskArrayRows(data)
+    if isinstance(data, (getattr(frames, "DataFrame", ()), series)):
+        from isotrope._io.dask.frames import DaskFrameRows
+
+        return DaskFrameRows(data)
+    return None
 
 
 def _from_iterable(items: Iterable[Any]) -> Rows:

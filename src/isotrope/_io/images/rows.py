@@ -1,7 +1,9 @@
 """Image files as samples, one each."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,8 @@ from isotrope._io.images.files import stack_of_file
 from isotrope._io.images.stacks import common_format, describe_size, require_alike
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
+
+_FILES_PER_PART = 1024
 
 
 class ImageRows(Rows):
@@ -35,14 +39,26 @@ class ImageRows(Rows):
     def blocks(self, size: int) -> Iterator[Block]:
         import pyarrow as pa
 
-        names = _names(self.paths)
         for start in range(0, len(self.stacks), size):
             stacks = self.stacks[start : start + size]
             values = np.empty((len(stacks), *stacks[0].size, self._format.channels), self.dtype)
             for row, stack in enumerate(stacks):
                 values[row] = self._format.convert(stack.load()[0])
-            carried = pa.table({"file": names[start : start + size]})
+            carried = pa.table({"file": self._files[start : start + size]})
             yield Block(values.reshape(len(stacks), -1), start, carried)
+
+    def split(self) -> Sequence[Rows]:
+        files, parts = self._files, []
+        for start in range(0, len(files), _FILES_PER_PART):
+            part, chosen = copy.copy(self), slice(start, start + _FILES_PER_PART)
+            part.paths, part.stacks = self.paths[chosen], self.stacks[chosen]
+            part._files, part.n_rows = files[chosen], len(part.paths)
+            parts.append(part)
+        return parts
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return _names(self.paths)
 
     def place(self, row: int, feature: int) -> str:
         y, x = divmod(feature // self._format.channels, self.layout.shape[1])

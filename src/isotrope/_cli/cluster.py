@@ -1,0 +1,170 @@
+"""`--scheduler` and `--device`: where a command's arithmetic runs."""
+
+import functools
+import glob
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from isotrope._cli.options import Callback
+from isotrope._errors import IsotropeError, import_extra
+
+if TYPE_CHECKING:
+    from isotrope._io.write import Write
+    from isotrope._rows import Rows
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 5
+
+device_option = click.option(
+    "--device", metavar="NAME", help="Do the arithmetic on this torch device, such as cuda."
+)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A connection to workers that all see the files of DATA."""
+
+    client: Any
+
+    def relay(
+        self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write", output: Path
+    ) -> list[T]:
+        """Run `produce` on the workers, and `write` its blocks here, via `output`'s folder."""
+        from isotrope._io.dask.files import relay
+
+        beside = output.resolve().parent
+        with tempfile.TemporaryDirectory(
+            ".partial", ".isotrope.", beside, ignore_cleanup_errors=True
+        ) as folder:
+            for worker, writable in _ask(self.client, os.access, folder, os.W_OK).items():
+                if writable is False:
+                    raise IsotropeError(
+                        f"The worker {worker} cannot write in {beside}.\nPut the output on a file "
+                        "system that all workers share, and run them under your own user."
+                    )
+            return relay(self.client, produce, rows, write, Path(folder))
+
+
+def spread(source: Any, cluster: Cluster | None) -> Any:
+    """Return rows for the workers of `cluster` to read, if there is one. Moments stay here."""
+    from isotrope._rows import Rows
+
+    if cluster is None or not isinstance(source, Rows):
+        return source
+    from isotrope._io.dask.files import SpreadRows
+
+    return SpreadRows(source)
+
+
+def scheduler_option(callback: Callback) -> Callback:
+    """Add `--scheduler`, which is passed as `cluster`: a connected `Cluster`, or None."""
+
+    @functools.wraps(callback)
+    def connected(paths: tuple[str, ...], scheduler: str | None, **arguments: Any) -> None:
+        if scheduler is None:
+            return callback(paths=paths, cluster=None, **arguments)
+        if arguments.get("device") is not None:
+            raise click.UsageError("--device cannot be used with --scheduler. Give one of them.")
+        sizes = _files_to_share(paths)
+        with _client(scheduler) as client:
+            _check_workers(client, sizes)
+            paths = tuple(map(_absolute, paths))
+            return callback(paths=paths, cluster=Cluster(client), **arguments)
+
+    return click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Spread the files over a running Dask cluster, whose workers see them under the same "
+        "paths.",
+    )(connected)
+
+
+def _absolute(given: str) -> str:
+    """Return a path or pattern that means the same in a worker's own working folder."""
+    path = Path(given).expanduser()
+    return str(path.absolute() if path.exists() else glob.escape(str(Path.cwd())) / path)
+
+
+def _files_to_share(paths: tuple[str, ...]) -> list[tuple[str, int]]:
+    """Return each file's absolute path and size."""
+    from isotrope._io.files import list_files
+
+    files = list_files(paths)
+    for file in files:
+        if not file.is_file():
+            raise IsotropeError(
+                f'Workers cannot read "{file}", which is a pipe or standard input.\n'
+                "Save it as a file, or leave out --scheduler."
+            )
+    return [(str(file.absolute()), file.stat().st_size) for file in files]
+
+
+@contextmanager
+def _client(address: str) -> Iterator[Any]:
+    distributed = import_extra("distributed", extra="dask", purpose="--scheduler")
+    try:
+        client = distributed.Client(
+            distributed.comm.normalize_address(address), timeout=_PATIENCE_SECONDS
+        )
+    except (OSError, ValueError) as error:
+        raise IsotropeError(
+            f'Could not reach a Dask scheduler at "{address}" ({error}).\n'
+            "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786."
+        ) from error
+    with client:
+        try:
+            yield client
+        except distributed.KilledWorker as error:
+            raise IsotropeError(
+                "Several workers died on the same file, most likely for lack of memory.\n"
+                "Set --memory below what each of a worker's threads has."
+            ) from error
+        except (CancelledError, distributed.comm.CommClosedError) as error:
+            raise IsotropeError(
+                f"The connection to the scheduler at {address} was lost.\n"
+                "Nothing was replaced. Check the cluster, and run the command again."
+            ) from error
+
+
+def _check_workers(client: Any, sizes: list[tuple[str, int]]) -> None:
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        raise IsotropeError(
+            f"The scheduler has no workers. Start some with: dask worker {client.scheduler.address}"
+        ) from error
+    ours = metadata.version("isotrope")
+    for worker, theirs in _ask(client, metadata.version, "isotrope").items():
+        if isinstance(theirs, str | ImportError) and theirs != ours:
+            raise IsotropeError(
+                f"The worker {worker} does not have isotrope {ours}. Install it on every worker."
+            )
+    for worker, unseen in _ask(client, _first_unseen, sizes).items():
+        if isinstance(unseen, str):
+            raise IsotropeError(
+                f"The worker {worker} cannot read {unseen}, or has another file of that name.\n"
+                "Put the data on a file system that all workers share, under the same path. "
+                "Without one, run `isotrope moments` on each machine and fit the parts."
+            )
+
+
+def _ask(client: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Return each worker's answer or error. One that has just died must not stop the command."""
+    return dict(client.run(function, *arguments, on_error="return"))
+
+
+def _first_unseen(sizes: list[tuple[str, int]]) -> str | None:
+    for path, size in sizes:
+        if not os.access(path, os.R_OK) or Path(path).stat().st_size != size:
+            return path
+    return None
