@@ -50,14 +50,13 @@ def settle(
     errors[: len(null)][doubtful] += np.abs(pairs.values[: len(null)][doubtful])
     pairs = Eigenpairs(np.maximum(pairs.values, 0), errors, pairs.axes)
 
-    null_axes = pairs.axes[null]
+    # A solver's null axes depend on its rounding, so `_completed` supplies others that do not.
     if null.any():
         pairs = pairs.take(np.flatnonzero(~null))
     values, errors = pairs.values * problem.unit**2, pairs.errors * problem.unit**2
     axes, width = problem.spread_out(pairs.axes), problem.basis.width
     if is_complete or null.any():
         if len(axes) == len(values):
-            axes = np.vstack([axes, problem.spread_out(null_axes)]) if null.any() else axes
             axes = _completed(axes, problem)
         values, errors = (np.append(each, np.zeros(width - len(each))) for each in (values, errors))
     total = float(values.sum()) if null.any() else float(problem.variances.sum()) * problem.unit**2
