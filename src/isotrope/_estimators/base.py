@@ -1,0 +1,173 @@
+"""What both estimators do: fit at once or in batches, transform and invert."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from isotrope._arrays import Array, output_type
+from isotrope._errors import IsotropeError
+from isotrope._estimators.batches import Batches, moments_behind
+from isotrope._estimators.inputs import check_columns, giving_array, numbers_in
+from isotrope._model import Model
+from isotrope._saved_moments import Moments
+
+
+class NoModelError(IsotropeError, NotFittedError):  # type: ignore[misc]
+    """There are no rows yet, or those that `partial_fit` was given do not make a model."""
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """A scikit-learn transformer around a `Model`."""
+
+    _ANY_SHAPE: ClassVar[bool]
+    _DESCRIBED: ClassVar[tuple[str, ...]]
+    """The attributes that `_describe` sets."""
+
+    model_: Model
+    n_components_: int
+    n_samples_seen_: float
+
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to these rows, forgetting any earlier ones.
+
+        Parameters
+        ----------
+        X : (n, d) array, sparse matrix or data frame
+            It is never written to.
+        y : ignored
+        sample_weight : (n,) array, optional
+            A weight of w counts a row w times.
+        """
+        self._fit(X, sample_weight)
+        return self
+
+    def fit_transform(
+        self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Array:
+        """Fit to these rows and return their transform."""
+        return self._forward(self._fit(X, sample_weight))
+
+    def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Add a batch of any size, giving the model that one `fit` to all the rows would give.
+
+        The decomposition waits until a fitted attribute or a transform needs it. A batch that is
+        refused changes nothing.
+
+        Raises
+        ------
+        IsotropeError
+            After a `fit` whose model no longer describes its rows in full, as when only a few
+            components of large data were computed.
+        """
+        is_first, options = not self.__sklearn_is_fitted__(), self._batch_options()
+        values = self._checked(X, reset=is_first)
+        batch = _moments_of(values, sample_weight, options)
+        if is_first:
+            batches, self._dtype = Batches(batch), self._result_type(values.dtype)
+        else:
+            earlier = vars(self).get("_batches") or Batches(moments_behind(self.model_))
+            batches = earlier.plus(batch)
+        self._forget("model_", *self._DESCRIBED)
+        self._dtype = np.promote_types(self._dtype, self._result_type(values.dtype))
+        self._batches = batches
+        self.n_samples_seen_ = batch.n_samples + (0 if is_first else self.n_samples_seen_)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Apply the model to rows with the columns of the training data."""
+        self._require_fitted()
+        return self._forward(self._checked(X, reset=False))
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Map outputs of `transform` back to the columns of the training data."""
+        self._require_fitted()
+        return self._backward(numbers_in(X, any_shape=self._ANY_SHAPE))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("model_", *self._DESCRIBED) or "_batches" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        try:
+            self._adopt(self._solve(self._batches.total(), None))
+        except IsotropeError as error:
+            raise NoModelError(f"The batches so far do not make a model. {error}") from error
+        return vars(self)[name]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_samples_seen_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
+        return tags
+
+    @abstractmethod
+    def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
+        """Call `isotrope.fit` on rows or moments."""
+
+    @abstractmethod
+    def _batch_options(self) -> dict[str, Any]:
+        """Check the parameters, and return those that `Moments.of` takes."""
+
+    @abstractmethod
+    def _describe(self, model: Model) -> None:
+        """Set the fitted attributes."""
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _result_type(self, stored: np.dtype[Any]) -> np.dtype[Any]:
+        return output_type(stored)
+
+    def _current_model(self) -> Model:
+        return self.model_
+
+    def _fit(self, X: Any, sample_weight: ArrayLike | None) -> Any:
+        self._forget("model_", "n_samples_seen_", "_batches", *self._DESCRIBED)
+        values = self._checked(X, reset=True, fewest_rows=2 if sample_weight is None else 1)
+        self._dtype = self._result_type(values.dtype)
+        self._adopt(self._solve(values, sample_weight))
+        self.n_samples_seen_ = self.model_.n_samples
+        return values
+
+    def _adopt(self, model: Model) -> None:
+        names: NDArray[Any] | None = vars(self).get("feature_names_in_")
+        if names is not None:
+            model = replace(model, layout=replace(model.layout, names=tuple(names)))
+        self._describe(model)
+        self.model_ = model
+
+    def _checked(self, X: Any, *, reset: bool, fewest_rows: int = 1) -> Any:
+        values = numbers_in(X, fewest_rows=fewest_rows, any_shape=self._ANY_SHAPE)
+        check_columns(self, X, reset=reset)
+        return values
+
+    def _forward(self, values: Any) -> Array:
+        source = giving_array(values, self._result_type(values.dtype))
+        return self._current_model().transform(source)
+
+    def _backward(self, values: Any) -> Array:
+        source = giving_array(values, self._result_type(values.dtype))
+        return self._current_model().inverse_transform(source)
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            self.__dict__.pop(name, None)
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NoModelError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first."
+            )
+
+
+def _moments_of(values: Any, sample_weight: ArrayLike | None, options: dict[str, Any]) -> Moments:
+    moments = Moments.of(values, sample_weight=sample_weight, **options)
+    # The estimator has checked the names, and its rule for them is by position.
+    return replace(moments, layout=replace(moments.layout, names=None))

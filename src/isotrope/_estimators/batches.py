@@ -1,0 +1,67 @@
+"""The moments that `partial_fit` gathers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._errors import IsotropeError
+from isotrope._model import Model
+from isotrope._moments.columns import Columns
+from isotrope._moments.scatter import Scatter
+from isotrope._saved_moments import Moments
+
+# An error that is this small beside its own eigenvalue stays so, whatever rows are added.
+_HARMLESS = 1e-7
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Moments of batches. A merge can cost d³, so small batches wait until 2d rows share one."""
+
+    merged: Moments
+    waiting: tuple[Moments, ...] = ()
+    waiting_rows: int = 0
+
+    def plus(self, batch: Moments) -> "Batches":
+        n_rows = self.waiting_rows + batch.scatter.columns.n_rows
+        if n_rows < 2 * batch.n_features:
+            return Batches(self.merged, (*self.waiting, batch), n_rows)
+        return Batches(self.merged.merge(*self.waiting, batch))
+
+    def total(self) -> Moments:
+        return self.merged.merge(*self.waiting)
+
+
+def moments_behind(model: Model) -> Moments:
+    """Recover the moments of a model's rows: √((n − ddof) Λ) U is a factor of their scatter."""
+    spectrum, basis, options = model.spectrum, model.spectrum.basis, model.options
+    real = np.flatnonzero(~spectrum.null)
+    if not spectrum.is_complete or len(spectrum.axes) < len(real):
+        raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")
+    if not options.center or options.scaling == "maxabs":
+        raise _cannot_continue('keeps too little with center=False or scale="maxabs"')
+    dof, axes = basis.n_samples - options.ddof, spectrum.axes[real] * basis.scale
+    eigenvalues, errors = spectrum.eigenvalues[real], spectrum.errors[real]
+    factor = np.sqrt(dof * eigenvalues)[:, None] * axes
+    noise = dof * np.where(errors > _HARMLESS * eigenvalues, errors, 0) @ axes**2
+    level = float(basis.column_means.mean()) if options.center_rows else 0.0
+    columns = Columns(
+        n_rows=basis.n_effective,
+        weight=basis.n_samples,
+        origin=basis.mean,
+        offset=np.zeros(basis.n_features),
+        squares=dof * basis.std**2,
+        varies=basis.std > 0,
+        level=level,
+        level_square=level**2 + basis.level_spread**2,
+        roundoff=basis.roundoff,
+        n_dropped=basis.n_dropped,
+    )
+    return Moments(model.layout, options.center_rows, Scatter(columns, None, noise, factor))
+
+
+def _cannot_continue(reason: str) -> IsotropeError:
+    return IsotropeError(
+        f"partial_fit cannot add rows exactly to this fit, which {reason}.\n"
+        "Start with a new estimator, and give it the first rows through partial_fit as well."
+    )
