@@ -11,6 +11,7 @@ eigenvalues to the roots of g(t) = Σ aᵢvᵢ² / (aᵢ − t) = 1. They interl
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -51,6 +52,13 @@ class Draws:
 
 def draw_held_out(kept: Floats, rest: Floats, dof: int) -> Draws:
     """Simulate rows, the same each time, for positive kept and residual eigenvalues."""
+    return _draw(kept.tobytes(), rest.tobytes(), dof)
+
+
+# A monitor that scores each small batch as it comes would spend nearly all of its time here.
+@lru_cache(maxsize=4)
+def _draw(kept_bytes: bytes, rest_bytes: bytes, dof: int) -> Draws:
+    kept, rest = np.frombuffer(kept_bytes), np.frombuffer(rest_bytes)
     (high, high_counts), (low, low_counts) = _pooled(kept, rest[0]), _pooled(rest, rest[0])
     values, radius = np.append(high, low), low.max()
     counts = np.concatenate([high_counts, low_counts, [dof - len(kept) - len(rest)]])
