@@ -1,0 +1,113 @@
+"""An ONNX graph that follows the formula of `Affine` term by term."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from isotrope._affine import Affine
+from isotrope._atomic import StrPath, atomic_write
+from isotrope._errors import IsotropeError, import_extra
+from isotrope._export.rehearsal import TOLERANCE, Rehearsal
+from isotrope._model import Model
+from isotrope._options import describe_bytes
+
+# The onnx package's defaults are newer than runtimes accept.
+_OPSET, _IR_VERSION = 17, 8
+# Protocol buffers end at 2 GiB. This leaves room for the vectors and names.
+_MOST_BYTES = 2_000_000_000
+
+
+def write_onnx(model: Model, path: StrPath) -> None:
+    onnx = import_extra("onnx", extra="onnx", purpose="Exporting to ONNX")
+    affine = replace(model.forward.affine, shift_can_fold=False)
+    _check_size(affine, np.float32)
+    outer, working = _types(model, affine)
+    _check_size(affine, working)
+
+    graph = _Graph(onnx)
+    x = graph.add("Reshape", "input", graph.constant([-1, affine.n_in], np.int64))
+    if model.options.missing == "mean":
+        fills = graph.constant(model.spectrum.basis.column_means, outer)
+        x = graph.add("Where", graph.add("IsNaN", x), fills, x)
+    y = _add_affine(graph, graph.cast(x, outer, working), affine.rounded_for(working), working)
+    shape = graph.constant([-1, *model.forward.target.shape], np.int64)
+    graph.add("Reshape", graph.cast(y, working, outer), shape, output="output")
+    with atomic_write(path) as file:
+        file.write(graph.serialised(model, outer))
+
+
+def _types(model: Model, affine: Affine) -> tuple[DTypeLike, DTypeLike]:
+    """Return the type of the input and output, and the type to compute in."""
+    rehearsal = Rehearsal(model)
+    # float64 is there to be had, so float32 must leave room for large outputs and for outliers.
+    if rehearsal.error_of(affine) * max(rehearsal.spread, 1) <= TOLERANCE / 4:
+        return np.float32, np.float32
+    return np.float32 if rehearsal.input_error() <= TOLERANCE else np.float64, np.float64
+
+
+def _check_size(affine: Affine, working: DTypeLike) -> None:
+    size = sum(factor.size for factor in affine.factors) * np.dtype(working).itemsize
+    if size > _MOST_BYTES:
+        raise IsotropeError(
+            f"This model needs {describe_bytes(size)} in ONNX, where a file holds at most "
+            f"{describe_bytes(_MOST_BYTES)}.\nKeep fewer components (-k)."
+        )
+
+
+def _add_affine(graph: "_Graph", z: str, affine: Affine, working: DTypeLike) -> str:
+    def apply(operator: str, value: str, term: ArrayLike | None) -> str:
+        return value if term is None else graph.add(operator, value, graph.constant(term, working))
+
+    # The first row means are rounded at the size of the offset; the second remove the rest.
+    for _ in range(2 if affine.center_rows else 0):
+        z = graph.add("Sub", z, apply("MatMul", z, np.full((affine.n_in, 1), 1 / affine.n_in)))
+    y = z = apply("Sub", z, affine.shift)
+    for factor in affine.factors:
+        y = apply("MatMul", y, factor)
+    if affine.diagonal is not None:
+        y = graph.add("Add", y, apply("Mul", z, affine.diagonal))
+    return apply("Add", y, affine.bias)
+
+
+class _Graph:
+    """Nodes and constants. Each method that adds one returns the name of its value."""
+
+    def __init__(self, onnx: Any) -> None:
+        self._helper, self._from_array = onnx.helper, onnx.numpy_helper.from_array
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike) -> str:
+        name = f"constant{len(self._constants)}"
+        self._constants.append(self._from_array(np.ascontiguousarray(values, dtype), name))
+        return name
+
+    def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"{operator.lower()}{len(self._nodes)}"
+        self._nodes.append(self._helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def cast(self, value: str, given: DTypeLike, wanted: DTypeLike) -> str:
+        return value if given == wanted else self.add("Cast", value, to=self._element(wanted))
+
+    def serialised(self, model: Model, outer: DTypeLike) -> bytes:
+        helper, element = self._helper, self._element(outer)
+        source, target = (
+            helper.make_tensor_value_info(name, element, ["batch", *layout.shape])
+            for name, layout in (("input", model.layout), ("output", model.forward.target))
+        )
+        proto = helper.make_model(
+            helper.make_graph(self._nodes, "transform", [source], [target], self._constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="isotrope",
+        )
+        if model.feature_names is not None:
+            helper.set_model_props(proto, {"feature_names": json.dumps(model.feature_names)})
+        return bytes(proto.SerializeToString())
+
+    def _element(self, dtype: DTypeLike) -> Any:
+        return self._helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

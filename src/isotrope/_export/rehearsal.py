@@ -1,0 +1,84 @@
+"""How far a map in float32 strays from a model, measured on rows like its training data.
+
+The rows are Gaussian, with the mean, the covariance and the row means that the fit saw.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from isotrope._affine import Affine, Kernel
+from isotrope._arrays import DENSE, ROUNDOFF_32, Floats
+from isotrope._model import Model
+
+TOLERANCE = 1e-4
+"""The largest error of an export, in units of the largest output's spread."""
+
+# Real data have more rows and heavier tails, and a runtime adds up in an order of its own.
+_MARGIN = 3
+_FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 1024, 1 << 20
+
+
+class Rehearsal:
+    """Made-up rows, and the model's exact outputs for them.
+
+    Attributes
+    ----------
+    spread : float
+        The root mean square of the largest output.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._affine, self._rows = model.forward.affine, _rows_like_training(model)
+        if _float32_holds(model, self._rows):
+            self._rows = self._rows.astype(np.float32).astype(np.float64)
+        self._exact = _applied(self._affine, self._rows, np.float64)
+        self.spread = float(np.sqrt((self._exact**2).mean(axis=0).max())) or 1.0
+
+    def error_of(self, affine: Affine) -> float:
+        """Estimate the largest relative error of `affine`, with float32 input and arithmetic."""
+        affine = replace(affine, float32_is_enough=True)
+        if affine.working_type(np.float32) != np.float32:
+            return math.inf
+        return self._error(affine, np.float32)
+
+    def input_error(self) -> float:
+        """Estimate the largest relative error that comes of rounding the input to float32 alone."""
+        return self._error(self._affine, np.float64)
+
+    def _error(self, affine: Affine, working: DTypeLike) -> float:
+        with np.errstate(all="ignore"):
+            outputs = _applied(affine, self._rows.astype(np.float32), working)
+            error = np.abs(outputs.astype(np.float32) - self._exact).max() / self.spread
+        return _MARGIN * float(error) if np.isfinite(error) else math.inf
+
+
+def _applied(affine: Affine, rows: Floats, working: DTypeLike) -> Floats:
+    outputs = np.empty((len(rows), affine.n_out), working)
+    Kernel(replace(affine, shift_can_fold=False), DENSE, working).apply(rows, outputs)
+    return outputs
+
+
+def _float32_holds(model: Model, rows: Floats) -> bool:
+    """Tell whether the training data were narrow floats, or integers that float32 holds."""
+    roundoff = model.spectrum.basis.roundoff
+    return roundoff >= ROUNDOFF_32 or (roundoff == 0 and np.abs(rows).max() < 2**22)
+
+
+def _rows_like_training(model: Model) -> Floats:
+    spectrum, basis, rng = model.spectrum, model.spectrum.basis, np.random.default_rng(0)
+    axes, eigenvalues = spectrum.axes, spectrum.eigenvalues[: len(spectrum.axes)]
+    n_rows = max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_VALUES // basis.n_features))
+    rows = (rng.standard_normal((n_rows, len(axes))) * np.sqrt(eigenvalues)) @ axes
+    if len(axes) < basis.width:
+        # What the known axes leave of each column's variance is taken as noise across them.
+        known = np.einsum("i,ij,ij->j", eigenvalues, axes, axes)
+        unknown = np.maximum((basis.std / basis.scale) ** 2 - known, 0)
+        noise = rng.standard_normal(rows.shape) * np.sqrt(unknown)
+        rows += noise - (noise @ axes.T) @ axes
+    rows = rows * basis.scale + basis.mean
+    if model.options.center_rows:
+        rows += rng.normal(basis.column_means.mean(), basis.level_spread, (n_rows, 1))
+    return np.asarray(rows)
