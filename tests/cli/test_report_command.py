@@ -1,36 +1,25 @@
-import numpy as np
-import pandas as pd
-from click.testing import CliRunner
-from PIL import Image
+from pathlib import Path
 
-import isotrope
-from isotrope._cli import main
+import pytest
+
+from tests.cli.running import refusal, run
 
 
-def report(*arguments):
-    return CliRunner().invoke(main, ["report", *map(str, arguments)])
+@pytest.mark.usefixtures("table")
+def test_a_table_is_coloured_by_a_carried_column():
+    run("fit table.csv -o m.safetensors")
+    assert 'no column "genus"' in refusal("report m.safetensors table.csv --color genus")
+    assert "would be lost" in refusal("report m.safetensors table.csv -o table.csv")
+    run("report m.safetensors table.csv --color id")
+    page = Path("report.html").read_text("utf-8")
+    assert "<title>name 7 · 007</title>" in page
+    assert "<h1>PCA report: table.csv</h1>" in page
 
 
-def test_a_table_is_coloured_by_a_carried_column(rng, tmp_path):
-    data, model, page = tmp_path / "plants.csv", tmp_path / "m.safetensors", tmp_path / "r.html"
-    frame = pd.DataFrame(rng.random((20, 3)), columns=list("abc"))
-    frame.assign(id=range(100, 120), kind=["fern", "moss"] * 10).to_csv(data, index=False)
-    isotrope.fit(data).save(model)
-
-    mistaken = report(model, data, "--color", "genus", "-o", page)
-    assert mistaken.exit_code == 1
-    assert 'no column "genus"' in mistaken.stderr
-    assert not page.exists()
-
-    assert report(model, data, "--color", "kind", "-o", page).exit_code == 0
-    assert "<title>103 · moss</title>" in page.read_text("utf-8")
-    assert "<h1>PCA report: plants.csv</h1>" in page.read_text("utf-8")
-
-
-def test_photographs_are_cut_into_the_models_patches(rng, tmp_path):
-    photo, model, page = tmp_path / "p.png", tmp_path / "m.safetensors", tmp_path / "r.html"
-    Image.fromarray(rng.integers(256, size=(20, 24, 3), dtype=np.uint8)).save(photo)
-    isotrope.fit(isotrope.patches(photo, 4, count=200), whiten="zca").save(model)
-    assert report(model, photo, "-o", page).exit_code == 0
-    assert "Of 30 rows" in page.read_text("utf-8")
-    assert ">ZCA whitening</text>" in page.read_text("utf-8")
+@pytest.mark.usefixtures("photos")
+def test_photographs_are_cut_into_the_models_patches():
+    run("fit photos -o m.safetensors --patch 4 --count 200 --whiten zca")
+    run("report m.safetensors photos -o page.html")
+    page = Path("page.html").read_text("utf-8")
+    assert f"Of {5 * 7 + 6 * 4} rows" in page
+    assert ">ZCA whitening</text>" in page

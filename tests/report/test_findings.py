@@ -43,6 +43,16 @@ def test_each_null_direction_is_traced_to_its_columns_in_any_units(rng, dtype, o
     assert "dependent: “b”, “c” and “total”." in text
 
 
+def test_a_large_float32_fit_still_names_its_duplicates(rng):
+    X = rng.standard_normal((150_000, 100), np.float32)
+    X[:, 5], X[:, 9] = X[:, 3], 1
+    model = isotrope.fit(X, 2)
+    assert not model.rank_is_exact
+    assert "Constant: column 9. Linearly dependent, or nearly so: column 3 and column 5." in said(
+        model
+    )
+
+
 def test_a_constant_column_is_not_called_null_without_centring(rng):
     assert "no null directions" in said(isotrope.fit(table(rng).assign(one=1.0), center=False))
 
@@ -68,6 +78,7 @@ def test_a_column_dominates_only_for_lack_of_scaling(rng):
     assert f"{share:.1%} of the variance is in “salary” alone" in said(isotrope.fit(frame))
     assert "alone" not in said(isotrope.fit(frame, whiten="zca-cor"))
     assert "alone" not in said(isotrope.fit(table(rng, "ab")))
+    assert "alone" not in said(isotrope.fit(rng.random((99, 40)) * 0.7 ** np.arange(40)))
 
 
 def test_assault_dominates_usarrests(reference):

@@ -6,14 +6,14 @@ import numpy as np
 
 from isotrope._model import Model
 from isotrope._report import residuals, variants
-from isotrope._report.nulls import null_causes
+from isotrope._report.nulls import null_causes, partial_causes
 from isotrope._report.pictures import is_pictorial
 from isotrope._report.survey import Survey
 from isotrope._report.words import counted, listed, number, percent, quoted_names
 from isotrope._whitening import auto_eps
 
 _MOST_DOMINANT = 3
-_DOMINANCE = 10
+_OVER_MEAN, _OVER_NEXT = 10, 4
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,10 @@ def _widths(model: Model) -> Finding:
 def _nulls(model: Model) -> Finding | None:
     n_null = model.n_features - model.rank
     if not model.rank_is_exact:
-        dead = np.flatnonzero(variants.spreads(model) == 0).tolist()
-        rows = model.spectrum.basis.n_effective
+        causes = partial_causes(model)
         detail = "The fit did not resolve the smallest directions, so some may be null."
-        if dead:
-            detail += f" These columns add nothing: {quoted_names(model.layout, dead)}."
-        if (most := rows - model.options.center) < model.n_features:
-            detail += f" {counted(rows, 'row')} can span at most {counted(most, 'direction')}."
-        return Finding(f"The rank is at least {model.rank:,}.", detail, bool(dead))
+        headline = f"The rank is at least {model.rank:,}."
+        return Finding(headline, " ".join([detail, *causes]), bool(causes))
     if not n_null:
         return Finding("There are no null directions.", "No column is a combination of the others.")
     headline = (
@@ -83,14 +79,16 @@ def _dominance(model: Model) -> Finding | None:
     top = min(_MOST_DOMINANT, len(ranked) // 2)
     count = int(np.argmax(np.sqrt(ranked[:top]) / np.sqrt(ranked[1 : top + 1]))) + 1
     share = ranked[:count].sum() / ranked.sum()
-    if share <= 0.5 or ranked[count - 1] < _DOMINANCE * ranked[count:].mean():
+    bar = max(_OVER_MEAN * ranked[count:].mean(), _OVER_NEXT * ranked[count])
+    if share <= 0.5 or ranked[count - 1] < bar:
         return None
     names = quoted_names(model.layout, order[:count].tolist())
     measure = "standard deviation" if model.options.center else "root mean square"
+    measure = f"its {measure} is" if count == 1 else f"their {measure}s are"
     sizes = listed([number(size) for size in np.sqrt(ranked[:count])])
     return Finding(
         f"{percent(share).capitalize()} of the variance is in {names} alone.",
-        f"The columns are not scaled, and {'its' if count == 1 else 'their'} {measure} is {sizes}, "
+        f"The columns are not scaled, and {measure} {sizes}, "
         f"against at most {number(np.sqrt(ranked[count]))} for the others. If the columns are in "
         'different units, fit with --scale std (scale="std").',
         caution=True,

@@ -7,20 +7,46 @@ from isotrope._model import Model
 from isotrope._report.variants import spreads
 from isotrope._report.words import counted, quoted_names
 
-# A column counts as part of a relation from this weight up, with all columns at one spread.
-_INVOLVED = 1e-4
+# A column is part of a relation from this weight up, with all columns at one spread. An axis that
+# was not resolved holds more noise, so it takes more.
+_INVOLVED, _SURELY_INVOLVED = 1e-4, 0.05
+_NEARLY_NULL = 1e-4
 _MOST_TO_GROUP = 500
 _MOST_GROUPS = 4
 
 
 def null_causes(model: Model) -> list[str]:
     """Account for the d − rank null directions of a model whose rank is exact."""
-    options, layout, n_rows = model.options, model.layout, model.spectrum.basis.n_effective
-    spread, causes = spreads(model), []
-    if len(dead := np.flatnonzero(spread == 0).tolist()):
+    causes, possible, most = _evident(model)
+    if (count := min(most, possible) - model.rank) <= 0:
+        return causes
+    if len(model.spectrum.axes) < model.n_features or most < possible:
+        return [*causes, "Some rows or columns are copies or exact combinations of others."]
+    groups = _related(model, model.spectrum.axes[model.spectrum.null], count, _INVOLVED)
+    return causes + _named(model, groups, "Copies, up to scale and offset", "Linearly dependent")
+
+
+def partial_causes(model: Model) -> list[str]:
+    """Say what can be told of the null directions of a model whose rank is a lower bound."""
+    causes, possible, most = _evident(model)
+    spectrum, stored = model.spectrum, len(model.spectrum.axes)
+    if stored < model.n_features or most < possible:
+        return causes
+    # A direction may be faint only because its columns are in small units. That is no relation.
+    if_independent = spectrum.axes**2 @ (spreads(model) / model.scale) ** 2
+    faint = ~spectrum.null & (spectrum.eigenvalues <= spectrum.errors)
+    faint &= spectrum.eigenvalues + spectrum.errors < _NEARLY_NULL * if_independent
+    groups = _related(model, spectrum.axes[faint], int(faint.sum()), _SURELY_INVOLVED)
+    return causes + _named(model, groups, *["Linearly dependent, or nearly so"] * 2)
+
+
+def _evident(model: Model) -> tuple[list[str], int, int]:
+    """Return the causes that need no axes, and the ranks that the columns and the rows allow."""
+    options, n_rows, causes = model.options, model.spectrum.basis.n_effective, []
+    if dead := np.flatnonzero(spreads(model) == 0).tolist():
         state = "Constant" if options.center else "Always zero"
         when = ", once each row’s mean is removed" if options.center_rows else ""
-        causes.append(f"{state}{when}: {quoted_names(layout, dead)}.")
+        causes.append(f"{state}{when}: {quoted_names(model.layout, dead)}.")
     possible = model.n_features - len(dead)
     if options.center_rows and possible:
         possible -= 1
@@ -28,39 +54,35 @@ def null_causes(model: Model) -> list[str]:
     most = n_rows - options.center
     if most < possible:
         causes.append(f"{counted(n_rows, 'row')} can span at most {counted(most, 'direction')}.")
-    if model.rank < min(most, possible):
-        count = min(most, possible) - model.rank
-        if len(model.spectrum.axes) == model.n_features and possible <= most:
-            return causes + _dependent_columns(model, spread, count)
-        causes.append("Some rows or columns are copies or exact combinations of others.")
-    return causes
+    return causes, possible, most
 
 
-def _dependent_columns(model: Model, spread: Floats, count: int) -> list[str]:
+def _related(model: Model, axes: Floats, count: int, least: float) -> list[list[int]]:
+    """Group the columns of the `count` relations that these axes hold, so that none is shared."""
+    from scipy.sparse.csgraph import connected_components
+
+    spread = spreads(model)
     live = np.flatnonzero(spread)
-    relations = (model.spectrum.axes[model.spectrum.null] / model.scale)[:, live]
+    relations = (axes / model.scale)[:, live]
     if model.options.center_rows:
         relations -= relations.mean(axis=1, keepdims=True)
     # Units must not decide who is named: metres and millimetres are equal partners.
     relations = np.linalg.svd(relations * spread[live], full_matrices=False).Vh[:count]
-    involved = np.flatnonzero(np.linalg.norm(relations, axis=0) > _INVOLVED)
-    groups = [live[involved[group]].tolist() for group in _linked(relations[:, involved])]
+    weights = np.linalg.norm(relations, axis=0)
+    involved = np.flatnonzero(weights > least)
+    if len(involved) > _MOST_TO_GROUP:
+        return [live[involved].tolist()]
+    unit = relations[:, involved] / weights[involved]
+    n_groups, labels = connected_components(np.abs(unit.T @ unit) > least, directed=False)
+    groups = [live[involved[labels == group]].tolist() for group in range(n_groups)]
+    return [group for group in groups if len(group) > 1]
+
+
+def _named(model: Model, groups: list[list[int]], of_two: str, of_more: str) -> list[str]:
     causes = [
-        f"{'Copies, up to scale and offset' if len(group) == 2 else 'Linearly dependent'}: "
-        f"{quoted_names(model.layout, group)}."
+        f"{of_two if len(group) == 2 else of_more}: {quoted_names(model.layout, group)}."
         for group in groups[:_MOST_GROUPS]
     ]
     if len(groups) > _MOST_GROUPS:
         causes.append(f"The same goes for {counted(len(groups) - _MOST_GROUPS, 'more group')}.")
     return causes
-
-
-def _linked(relations: Floats) -> list[list[int]]:
-    """Split the columns into groups that share no relation."""
-    from scipy.sparse.csgraph import connected_components
-
-    if relations.shape[1] > _MOST_TO_GROUP:
-        return [list(range(relations.shape[1]))]
-    unit = relations / np.linalg.norm(relations, axis=0)
-    count, labels = connected_components(np.abs(unit.T @ unit) > _INVOLVED, directed=False)
-    return [np.flatnonzero(labels == group).tolist() for group in range(count)]

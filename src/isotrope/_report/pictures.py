@@ -19,7 +19,7 @@ from isotrope._report.words import number, percent
 USUAL_EPS = ("1%", "100%", "10000%")
 
 _CHANNELS = (1, 3, 4)
-_LARGEST_SIDE = 128
+_LARGEST_SIDE = 96
 _SMALLEST_ARRAY_SIDE = 4
 _CANDIDATES_EACH = 4
 _TAILS = (0.5, 99.5)

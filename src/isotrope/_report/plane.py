@@ -31,7 +31,7 @@ def steps(model: Model, points: Floats) -> Figure:
     ]
     # A point keeps its colour, so the eye can follow it: ZCA leaves each nearest to where it was.
     colours = scores[:, 0].argsort().argsort()
-    figure = canvas.new_figure(FULL, 6.8)
+    figure = canvas.new_figure(FULL, 7.1)
     grid = figure.subplots(2, 3).ravel()
     for axes, (title, letter, values) in zip(grid, panels, strict=True):
         canvas.dress(axes, title, f"{letter}₁", f"{letter}₂")

@@ -12,7 +12,7 @@ from isotrope._report.canvas import GREY, HALF, INK, Hover, Labels
 from isotrope._report.survey import Survey
 from isotrope._report.words import feature_name, shown
 
-MOST_ARROWS = 12
+_MOST_ARROWS, _SHORTEST_ARROW = 12, 0.05
 _MOST_LABELS = 60
 
 
@@ -32,12 +32,10 @@ def biplot(model: Model, survey: Survey) -> Figure:
     if variants.known_axes(model) < 2:
         raise IsotropeError("A biplot needs two components, and this model has fewer. Use scores.")
     figure, axes, points = _plane("Biplot", model, survey)
-    weights = model.spectrum.axes[:2].T
-    lengths = np.hypot(*weights.T)
-    heaviest = np.argsort(-lengths, kind="stable")[:MOST_ARROWS]
-    heaviest = heaviest[lengths[heaviest] > 1e-6]
+    heaviest = arrowed_columns(model)
+    weights = model.spectrum.axes[:2, heaviest].T
     reach = np.quantile(np.hypot(*(points - points.mean(axis=0)).T), 0.9) or 1.0
-    tips = weights[heaviest] * reach / lengths.max()
+    tips = weights * reach / np.hypot(*weights[0])
     arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
     for tip in tips:
         axes.annotate("", tip, (0, 0), arrowprops=arrow).set_in_layout(False)
@@ -48,6 +46,13 @@ def biplot(model: Model, survey: Survey) -> Figure:
     Labels(axes, tips, names, size=8.5, weight="bold", color=INK)
     Hover(axes, tips, [feature_name(model.layout, feature, 80) for feature in heaviest])
     return figure
+
+
+def arrowed_columns(model: Model) -> list[int]:
+    """Return the columns with the longest arrows, less any that would be too short to see."""
+    lengths = np.hypot(*model.spectrum.axes[:2])
+    longest = np.argsort(-lengths, kind="stable")[:_MOST_ARROWS]
+    return [int(i) for i in longest if lengths[i] >= _SHORTEST_ARROW * lengths[longest[0]]]
 
 
 def _plane(title: str, model: Model, survey: Survey) -> tuple[Figure, Axes, Floats]:

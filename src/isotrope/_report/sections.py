@@ -88,8 +88,8 @@ def _rows(model: Model, survey: Survey) -> Iterator[Panel]:
     yield Panel(section, scores.scores(model, survey), caption)
     if variants.known_axes(model) > 1:
         caption = "An arrow points where its column grows. Arrows are loadings, on a common scale."
-        if model.n_features > scores.MOST_ARROWS:
-            caption += f" These are the {scores.MOST_ARROWS} longest."
+        if (count := len(scores.arrowed_columns(model))) < model.n_features:
+            caption += f" These are the {count} longest of {model.n_features:,}."
         yield Panel(section, scores.biplot(model, survey), caption + sample)
     if model.n_features > 1 and survey.n_points > 2:
         caption = (
