@@ -37,6 +37,7 @@ def write(
         "error_bound": choice.error,
         "rest_gain": projection.rest_gain,
         "total_variance": spectrum.total_variance,
+        "rest_norm": spectrum.rest_norm,
         **{name: getattr(spectrum.basis, name) for name in _BASIS_FIELDS},
     }
     arrays = {
@@ -62,7 +63,12 @@ def parse(
         Layout.from_fields(fields["layout"]),
         options,
         Spectrum(
-            basis, eigenvalues, arrays["errors"], axes[: len(eigenvalues)], fields["total_variance"]
+            basis,
+            eigenvalues,
+            arrays["errors"],
+            axes[: len(eigenvalues)],
+            fields["total_variance"],
+            fields["rest_norm"],
         ),
         Choice(fields["n_components"], fields["eps"], fields["error_bound"]),
         Projection(

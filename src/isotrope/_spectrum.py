@@ -64,6 +64,8 @@ class Spectrum:
         The eigenvectors of the first a ≤ m eigenvalues, as rows.
     total_variance : float
         The trace of Σ.
+    rest_norm : float
+        An estimate of √Σλ² over the eigenvalues that were not computed, for the limit of Q.
     """
 
     basis: Basis
@@ -71,6 +73,7 @@ class Spectrum:
     errors: Floats
     axes: Floats
     total_variance: float
+    rest_norm: float = 0.0
 
     @property
     def null(self) -> NDArray[np.bool_]:

@@ -39,6 +39,7 @@ def flagged_shares(rng, n, variances, k, *, fits=1, offset=0, alpha=0.05, **opti
         (5000, power_law(10), 1, {"center": False, "offset": 1e4}),
         (2000, np.ones(50), 5, {"fits": 3}),
         (3000, power_law(200), 10, {"solver": "krylov"}),
+        (3000, spikes(200), 3, {"solver": "krylov"}),
     ],
 )
 def test_each_limit_flags_alpha_of_new_rows(rng, n, variances, k, options):

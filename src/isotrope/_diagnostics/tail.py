@@ -1,8 +1,7 @@
 """The eigenvalues beyond the kept ones, estimated where a fit did not compute them."""
 
-import math
-
 import numpy as np
+from scipy.special import betainccinv
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._spectrum import Spectrum
@@ -17,19 +16,18 @@ def residual_eigenvalues(spectrum: Spectrum, k: int, rank: int) -> Floats:
     total = spectrum.total_variance
     rounding = max(min(spectrum.basis.roundoff, ROUNDOFF_32), 64 * ROUNDOFF_64) * total
     remainder = max(total - float(spectrum.eigenvalues.sum()), rounding)
-    return np.append(known, _power_law(spectrum.eigenvalues, count, remainder))
+    ceiling = spectrum.eigenvalues[-1] / remainder
+    return np.append(known, remainder * _shares(count, spectrum.rest_norm / remainder, ceiling))
 
 
-def _power_law(computed: Floats, count: int, remainder: float) -> Floats:
-    """Continue the eigenvalues as λⱼ ∝ j⁻ᵖ, with the p that gives them this sum.
-
-    Text, images and embeddings decay much like that. After a cliff, it overstates the spread of Q.
-    """
-    from scipy.optimize import brentq
-
-    steps = np.log1p(np.arange(1, count + 1) / len(computed))
-    share = min(remainder / computed[-1], count)
-    steepest = (math.log(count / share) + 1) / steps[0]
-    power = brentq(lambda p: np.exp(-p * steps).sum() - share, 0, steepest)
-    values = computed[-1] * np.exp(-power * steps)
-    return np.asarray(values[values > ROUNDOFF_64 * values[0]])
+def _shares(count: int, norm: float, ceiling: float) -> Floats:
+    """Return descending shares of 1 with about this norm: quantiles of a Beta below `ceiling`."""
+    # No share exceeds 1, however high the ceiling is.
+    mean = 1 / (count * min(ceiling, 1))
+    variance = (count * norm**2 - 1) * mean**2
+    if mean >= 1 or variance <= 0:
+        return np.full(count, 1 / count)
+    # The norm is an estimate, which may be more than any shares below the ceiling can have.
+    size = max(mean * (1 - mean) / variance - 1, 0.1 / (count * mean))
+    values = betainccinv(mean * size, (1 - mean) * size, (np.arange(count) + 0.5) / count)
+    return np.asarray(values[values > ROUNDOFF_64 * values[0]] / values.sum())

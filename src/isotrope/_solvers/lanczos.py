@@ -91,6 +91,7 @@ class _Space:
         self._rng = rng
         self._basis, self._image = np.empty((0, size)), np.empty((0, size))
         self._projected = np.empty((0, 0))
+        self._probed = np.empty((0, size))
 
     @property
     def dimension(self) -> int:
@@ -115,6 +116,7 @@ class _Space:
 
     def extend(self, rows: Floats, image: Floats) -> None:
         old = self.dimension
+        self._probed = self._probed if old else image
         self._basis, self._image = np.vstack([self._basis, rows]), np.vstack([self._image, image])
         projected = np.empty((self.dimension, self.dimension))
         projected[:old, :old] = self._projected
@@ -148,4 +150,7 @@ class _Space:
         good = (errors <= search.tolerance * kept) & (residuals <= search.residual * kept + noise)
         floored = (noise > search.tolerance / 2 * kept) & (residuals <= 100 * noise)
         stuck = not good.all() and (good | floored).all()
-        return Eigenpairs(kept, errors, axes), bool(good.all()), bool(stuck)
+        # The first block was random, so its image measures the rest of the operator (Hutchinson).
+        rest = self._probed - (self._probed @ axes.T) @ axes
+        rest_norm = float(np.linalg.norm(rest)) * math.sqrt(rest.shape[1] / len(rest))
+        return Eigenpairs(kept, errors, axes, rest_norm), bool(good.all()), bool(stuck)

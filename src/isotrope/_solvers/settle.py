@@ -19,6 +19,7 @@ class Eigenpairs:
     values: Floats
     errors: Floats
     axes: Floats
+    rest_norm: float = 0.0
 
     def take(self, chosen: Array) -> "Eigenpairs":
         """Return the pairs at these ascending positions."""

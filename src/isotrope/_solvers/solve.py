@@ -122,7 +122,8 @@ class _Attempts:
         pairs = leading_eigenpairs(covariance.times, problem, max_basis, max_vectors)
         self.passes += covariance.passes
         self.krylov_gave_up = bool(pairs.errors[0] >= pairs.values[0])
-        return self._with_nulls_confirmed(settle(pairs, problem), problem, plan)
+        spectrum = replace(settle(pairs, problem), rest_norm=pairs.rest_norm * problem.unit**2)
+        return self._with_nulls_confirmed(spectrum, problem, plan)
 
     def _with_nulls_confirmed(self, spectrum: Spectrum, problem: Problem, plan: Plan) -> Spectrum:
         """Measure the variance along axes that are lost in a float64 product's rounding.
