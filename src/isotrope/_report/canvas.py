@@ -78,7 +78,7 @@ def dress_colour_bar(bar: Colorbar, label: str) -> None:
     bar.ax.tick_params(labelsize=8.5, color=GREY, labelcolor=INK)
     bar.ax.spines[:].set_visible(False)
     bar.minorticks_off()
-    bar.formatter = FuncFormatter(lambda value, _: f"{value:,.6g}")
+    bar.formatter = FuncFormatter(lambda value, _: f"{value:,.12g}")
     # matplotlib would turn the strip into pixels, which the page's renderer cannot do.
     if bar.solids:
         bar.solids.set(rasterized=False, edgecolor="face")

@@ -152,13 +152,12 @@ def _outliers(survey: Survey) -> Finding | None:
     detail = (
         f"Among Gaussian rows, chance would put about {number(round(expected, 1))} over each limit."
     )
-    if (worst := residuals.excess(rows, control)[0]) > 1:
-        blame = f", mostly through {rows['blame'][0]}" if rows["blame"][0] else ""
-        detail += (
-            f" The furthest out is “{rows['id'][0]}”, at {number(worst)} times the limit{blame}."
-        )
     too_many = max(control.n_over_t2, control.n_over_q) > 1.5 * expected + 3 * np.sqrt(expected)
     if too_many:
         cause = "" if control.training else ", or differ from the fitted ones"
-        detail += f" So many suggest that the rows are far from Gaussian{cause}."
+        detail += f" This many suggests that the rows are far from Gaussian{cause}."
+    if (worst := residuals.excess(rows, control)[0]) > 1:
+        how_far = f"at {number(worst)} times" if worst >= 1.1 else "just over"
+        blame = f", mostly through {rows['blame'][0]}" if rows["blame"][0] else ""
+        detail += f" The furthest out is “{rows['id'][0]}”, {how_far} the limit{blame}."
     return Finding(headline, detail, bool(too_many or worst > 10))

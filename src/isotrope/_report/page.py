@@ -65,7 +65,7 @@ def _recipe(model: Model) -> str:
 
 def _facts(model: Model) -> dict[str, str]:
     facts = {
-        "Rows fitted": f"{model.n_samples:,.12g}",
+        "Rows fitted": f"{round(model.n_samples, 2):,.12g}",
         "Features": f"{model.n_features:,}",
         "Components": f"{model.n_components:,}",
         "Variance retained": percent(model.variance_retained),

@@ -77,7 +77,7 @@ def outliers(survey: Survey) -> Figure:
             knee = 10 ** np.floor(np.log10(limit))
             set_scale("symlog", linthresh=knee)
             axis.set_major_locator(
-                FixedLocator([0, *knee * 10.0 ** np.arange(_decades(values / knee))], 7)
+                FixedLocator([0, *knee * 10.0 ** np.arange(_decades(values / knee))], 5)
             )
             canvas.plain_numbers(axis)
     axes.margins(0.08)

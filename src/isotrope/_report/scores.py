@@ -34,7 +34,7 @@ def biplot(model: Model, survey: Survey) -> Figure:
     figure, axes, points = _plane("Biplot", model, survey)
     heaviest = arrowed_columns(model)
     weights = model.spectrum.axes[:2, heaviest].T
-    reach = np.quantile(np.hypot(*(points - points.mean(axis=0)).T), 0.9) or 1.0
+    reach = 0.65 * np.hypot(*(points - points.mean(axis=0)).T).max() or 1.0
     tips = weights * reach / np.hypot(*weights[0])
     arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
     for tip in tips:

@@ -110,8 +110,8 @@ def _misfit(model: Model, survey: Survey) -> Iterator[Panel]:
     )
     if control.k < min(model.n_components, model.rank):
         caption += (
-            " The model keeps every direction, which leaves nothing to Q, so this uses the first "
-            f"{counted(control.k, 'component')}."
+            " The model keeps every direction, which leaves nothing to Q, so this uses "
+            f"k = {control.k:,}."
         )
     if sample := _sample(survey.n_points, survey):
         caption += f"{sample} The {len(survey.extremes['id'])} furthest out of all rows are added."
