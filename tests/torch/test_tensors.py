@@ -114,6 +114,19 @@ def large():
     return (gaussian(np.random.default_rng(1), 40_000, 160) + 1000).astype(np.float32)
 
 
+@pytest.mark.parametrize("solver", ["gram", "krylov"])
+def test_wide_tensors_keep_the_float32_route(rng, device, solver):
+    X = rng.standard_normal((400, 20)) @ rng.standard_normal((20, 12_000))
+    X = (X + rng.standard_normal(X.shape) + 100).astype(np.float32)
+    model = isotrope.fit(torch.tensor(X, device=device), 5, whiten="pca", solver=solver)
+    centred = X - X.mean(axis=0, dtype=np.float64)
+    assert model.plan.precision == "float32"
+    assert_allclose(
+        model.eigenvalues[:5], np.linalg.eigvalsh(centred @ centred.T)[:-6:-1] / 399, 1e-4
+    )
+    assert distance(covariance(model.transform(X)), np.eye(5)) < 1e-3
+
+
 class Watch(TorchDispatchMode):
     """Records the types of all results, and the precision setting of each product."""
 

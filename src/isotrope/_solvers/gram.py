@@ -82,12 +82,19 @@ class _Panels:
         return cls(matrix, root_weights, levels, multipliers, factor, problem, plan)
 
     @property
+    def width(self) -> int:
+        """The columns in a panel. A device takes more, as it sends n × n values back for each."""
+        planned = self.plan.block_rows * self.problem.basis.n_features
+        values = min(library_of(self.matrix).block_values, planned)
+        return max(PANEL_COLUMNS, values // len(self.root_weights))
+
+    @property
     def count(self) -> int:
-        return -(-self.problem.basis.n_features // PANEL_COLUMNS)
+        return -(-self.problem.basis.n_features // self.width)
 
     def read(self, index: int) -> Array:
         library, dtype = library_of(self.matrix), self.plan.precision
-        columns = _columns(index)
+        columns = _columns(index, self.width)
         panel = library.shifted(
             self.matrix[:, columns], _centre(self.problem)[columns].astype(dtype)
         )
@@ -126,8 +133,8 @@ class _Panels:
             )
 
 
-def _columns(index: int) -> slice:
-    return slice(index * PANEL_COLUMNS, (index + 1) * PANEL_COLUMNS)
+def _columns(index: int, width: int = PANEL_COLUMNS) -> slice:
+    return slice(index * width, (index + 1) * width)
 
 
 def _centre(problem: Problem) -> Floats:
