@@ -1,14 +1,21 @@
+import os
+from unittest.mock import patch
+
 import pytest
 from distributed import Client, LocalCluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
     """Two worker processes on this machine."""
     # A scheduler serves HTTP even without a dashboard, on a fixed port unless told otherwise.
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": quiet}
-    with LocalCluster(n_workers=2, threads_per_worker=2, **options) as started:
+    # Starting workers sets thread limits in this process's environment too.
+    with (
+        patch.dict(os.environ),
+        LocalCluster(n_workers=2, threads_per_worker=2, **options) as started,
+    ):
         yield started
 
 

@@ -1,3 +1,4 @@
+import os
 import socket
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 import isotrope
 from isotrope._cli import cluster as connecting
+from isotrope._io.dask.files import relay
 from isotrope._io.images import rows as image_rows
 from tests.cli.running import read_csv, refusal, run, write_csv
 from tests.support import gaussian, reference_pca
@@ -51,6 +53,20 @@ def test_transform_writes_the_same_file_as_one_machine(shards, on_cluster):
     assert there["id"].to_pylist() == list(range(1200))
     assert_allclose(there["embedding"].to_pylist(), here["embedding"].to_pylist(), atol=1e-6)
     assert not list(Path().glob(".*"))
+
+
+def test_a_worker_that_dies_while_writing_loses_and_repeats_no_row(shards, client, tmp_path):
+    def produce(part, write):
+        for block in part.blocks(100):
+            write(block)
+            if block.start == 300 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os._exit(1)
+
+    blocks = []
+    relay(client, produce, isotrope.read(tmp_path / "data"), blocks.append, tmp_path)
+    assert (tmp_path / "died").exists()
+    assert np.array_equal(np.concatenate([block.values for block in blocks]), shards)
 
 
 def test_missing_cells_in_text_are_named_or_counted(rng, on_cluster):

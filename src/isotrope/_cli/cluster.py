@@ -25,7 +25,13 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 5
 
-device_option = click.option(
+_scheduler_option = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Spread the files over a running Dask cluster, whose workers see them under the same "
+    "paths.",
+)
+_device_option = click.option(
     "--device", metavar="NAME", help="Do the arithmetic on this torch device, such as cuda."
 )
 
@@ -66,8 +72,8 @@ def spread(source: Any, cluster: Cluster | None) -> Any:
     return SpreadRows(source)
 
 
-def scheduler_option(callback: Callback) -> Callback:
-    """Add `--scheduler`, which is passed as `cluster`: a connected `Cluster`, or None."""
+def placement_options(callback: Callback) -> Callback:
+    """Add `--device`, and `--scheduler`, which is passed as `cluster`: a `Cluster` or None."""
 
     @functools.wraps(callback)
     def connected(paths: tuple[str, ...], scheduler: str | None, **arguments: Any) -> None:
@@ -81,12 +87,7 @@ def scheduler_option(callback: Callback) -> Callback:
             paths = tuple(map(_absolute, paths))
             return callback(paths=paths, cluster=Cluster(client), **arguments)
 
-    return click.option(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="Spread the files over a running Dask cluster, whose workers see them under the same "
-        "paths.",
-    )(connected)
+    return _device_option(_scheduler_option(connected))
 
 
 def _absolute(given: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from isotrope._cli.cluster import Cluster, device_option, scheduler_option, spread
+from isotrope._cli.cluster import Cluster, placement_options, spread
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import memory_option, output_option
 from isotrope._cli.summary import model_facts
@@ -71,8 +71,7 @@ def _number_or_text(text: str) -> float | str:
     help="By default, the fastest that is accurate enough.",
 )
 @memory_option
-@device_option
-@scheduler_option
+@placement_options
 @image_options
 @data_options()
 def command(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from isotrope._cli.cluster import Cluster, device_option, scheduler_option, spread
+from isotrope._cli.cluster import Cluster, placement_options, spread
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import memory_option, output_option
 from isotrope._cli.summary import moments_facts
@@ -23,8 +23,7 @@ Examples:
 @output_option("The moments file to write.", "PART", folder=False)
 @center_rows_option
 @memory_option
-@device_option
-@scheduler_option
+@placement_options
 @image_options
 @data_options()
 def command(

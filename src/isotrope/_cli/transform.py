@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from isotrope._cli.cluster import Cluster, device_option, scheduler_option
+from isotrope._cli.cluster import Cluster, placement_options
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import memory_option, model_argument, output_option
 
@@ -30,8 +30,7 @@ Examples:
     help="The format of whole images in a folder. PNG is stretched for viewing.  [default: npy]",
 )
 @memory_option
-@device_option
-@scheduler_option
+@placement_options
 @data_options()
 def command(
     model_path: Path,
