@@ -88,7 +88,7 @@ def fit(
             solve_scatter(moments.scatter, pose(moments.scatter.columns, goal)), goal, chosen
         )
     task = Task.of(data, options, sample_weight, memory, device)
-    job = task.checked_job()
+    job = task.checked_job(solver)
     plans = routes(job, solver)
     goal = goal_for(task.options, task.source.layout, narrow=job.narrow, thorough=job.thorough)
     with showing_progress(progress):
@@ -116,7 +116,9 @@ def plan(
     check_choice("solver", solver, SOLVERS)
     if (moments := as_moments(data)) is not None:
         return _for_moments(moments, checked, sample_weight, solver, memory)[1]
-    return routes(Task.of(data, checked, sample_weight, memory, device).checked_job(), solver)[0]
+    return routes(
+        Task.of(data, checked, sample_weight, memory, device).checked_job(solver), solver
+    )[0]
 
 
 def _for_moments(

@@ -1,5 +1,6 @@
 """Everything that is settled about a fit before its data are read."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from isotrope._arrays import ROUNDOFF_32, Floats, Library, output_type
 from isotrope._io.device import library_for, moved
 from isotrope._io.sources import as_rows
 from isotrope._layout import Layout
-from isotrope._options import Options, check_width, parse_memory
+from isotrope._options import Options, Solver, check_width, parse_memory
 from isotrope._rows import Rows
 from isotrope._solvers.plan import Job
 from isotrope._solvers.problem import Goal, check_row_count
@@ -54,9 +55,11 @@ class Task:
         """Return the rows with their weights, and their missing cells dealt with."""
         return moved(prepare(self.source, self.weights, self.options.missing), self.library)
 
-    def checked_job(self) -> Job:
+    def checked_job(self, solver: Solver) -> Job:
         """Return the job of a fit, having refused what the shape alone rules out."""
         job = self.job()
+        if solver == "gram" and job.n_rows is None and job.repeatable:
+            job = replace(job, n_rows=_count(self.source, math.inf))
         count = job.n_rows
         if count is not None and self.weights is not None:
             count = max(count, round(self.weights.sum()))
@@ -94,8 +97,10 @@ class Task:
 
 
 def goal_for(options: Options, layout: Layout, *, narrow: bool, thorough: bool) -> Goal:
-    """Aim for half the promised error, as the transform rounds too; for less where it is cheap."""
-    return Goal(options, layout, PROMISE / 2 if narrow and not thorough else _FLOAT64_AIM, thorough)
+    """Leave some of the promised error to the transform, and aim lower where that is cheap."""
+    return Goal(
+        options, layout, 0.8 * PROMISE if narrow and not thorough else _FLOAT64_AIM, thorough
+    )
 
 
 def is_narrow(roundoff: float) -> bool:
@@ -122,9 +127,13 @@ def _count_if_wide(rows: Rows) -> int | None:
         or n_features <= _ALWAYS_TALL
     ):
         return rows.n_rows
+    return _count(rows, n_features)
+
+
+def _count(rows: Rows, limit: float) -> int | None:
     count = 0
-    for block in rows.blocks(min(rows.block_rows, n_features)):
+    for block in rows.blocks(int(min(rows.block_rows, limit))):
         count += block.values.shape[0]
-        if count >= n_features:
+        if count >= limit:
             return None
     return count

@@ -36,6 +36,13 @@ def _give_up_control() -> None:
         pass
 
 
+def _limit_this_thread() -> None:
+    """MKL, and any BLAS that is built on OpenMP, keep a limit for each thread."""
+    for blas in _blas().lib_controllers:
+        if blas.num_threads > 1:
+            blas.set_num_threads(1)
+
+
 class _BlasLimit:
     """BLAS's thread count is global, so overlapping users must share one saved value."""
 
@@ -109,7 +116,7 @@ def for_each(
             take(work(item))
         return
     pending: deque[Future[R]] = deque()
-    with _LIMIT.one_thread(), ThreadPoolExecutor(workers, "isotrope") as pool:
+    with _LIMIT.one_thread(), ThreadPoolExecutor(workers, "isotrope", _limit_this_thread) as pool:
         try:
             for item in items:
                 pending.append(pool.submit(work, item))

@@ -20,7 +20,7 @@ from isotrope._views import filled
 
 _BLOCK_VALUES = 1 << 20
 _FEWEST_ROWS = 16
-_ROWS_FOR_FULL_SPEED = 2048
+_ROWS_FOR_FULL_SPEED = 6144
 _DEFAULT_MEMORY = 1 << 28
 
 

@@ -99,12 +99,11 @@ class Library:
 
     def column_squares(self, values: Array) -> Floats:
         """Return each column's sum of squares, summed in float64, on the host."""
-        wide = values.astype(np.float64, copy=False)
-        return np.asarray(np.einsum("ij,ij->j", wide, wide))
-
-    def transposed_product(self, values: Array, thin: Array) -> NDArray[Any]:
-        """Return valuesᵀ @ thin, on the host."""
-        return self.to_numpy(values.T @ thin)
+        if values.shape[1] > 16:
+            return np.asarray(np.einsum("ij,ij->j", values, values, dtype=np.float64))
+        # NumPy is slow along short rows.
+        columns = values.T.astype(np.float64, order="C")
+        return np.asarray(np.vecdot(columns, columns))
 
     def flat_view(self, target: Array, dtype: DTypeLike) -> Array | None:
         """Return (m, ...) samples as an (m, d) view that products can write to, if there is one."""

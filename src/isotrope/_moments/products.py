@@ -16,7 +16,7 @@ import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, library_of
 
-_SAFETY = 2.0
+_SAFETY = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ def symmetric_product(values: Array, index: int, n_blocks: int) -> Product:
     if matrix.dtype == np.float64:
         return Product(matrix)
     n_columns = len(matrix)
-    # Every column gets a turn, and more turns where that costs under about 1% of the products.
-    turns = max(1, min(n_blocks, 32, 24_000 // n_columns))
+    # Every column gets a turn, and more turns where they cost little beside the product.
+    turns = max(1, min(n_blocks, 32, round((3072 / n_columns) ** 2)))
     turn = index % turns
     witnesses = slice(turn * n_columns // turns, (turn + 1) * n_columns // turns)
     return Product(matrix, witnesses, library.column_squares(values[:, witnesses]))
@@ -57,6 +57,7 @@ class ProductSum:
     def __init__(self, size: int) -> None:
         self.total: Floats = np.zeros((size, size))
         self._narrow_diagonal, self._witnessed, self._witnessed_error = np.zeros((3, size))
+        self._unbiased_variance = np.zeros(size)
 
     def add(self, product: Product) -> None:
         with np.errstate(all="ignore"):
@@ -65,7 +66,11 @@ class ProductSum:
             diagonal, witnesses = product.diagonal, product.witnesses
             self._narrow_diagonal += diagonal
             self._witnessed[witnesses] += product.true_diagonal
-            self._witnessed_error[witnesses] += diagonal[witnesses] - product.true_diagonal
+            errors = diagonal[witnesses] - product.true_diagonal
+            self._witnessed_error[witnesses] += errors
+            # One block may outweigh all others, so its witnesses also speak for its other columns.
+            relative = errors / np.maximum(product.true_diagonal, 1e-300)
+            self._unbiased_variance += (relative @ relative / max(len(relative), 1)) * diagonal**2
 
     @property
     def is_narrow(self) -> bool:
@@ -80,7 +85,10 @@ class ProductSum:
             return noise
         seen = self._witnessed > 0
         errors = np.abs(self._witnessed_error) / np.where(seen, self._witnessed, 1)
-        typical = math.sqrt(np.mean(errors[seen] ** 2)) if seen.any() else 64 * ROUNDOFF_32
+        used = self._narrow_diagonal > 0
+        unbiased = np.mean(self._unbiased_variance[used] / self._narrow_diagonal[used] ** 2)
+        measured = np.mean(errors[seen] ** 2) if seen.any() else (64 * ROUNDOFF_32) ** 2
+        typical = math.sqrt(max(measured, unbiased))
         inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
         row_squares = np.einsum("ij,ij,j->i", self.total, self.total, inverse) * inverse
         # Products of uncorrelated columns round too, at about a tenth of the diagonal's size.

@@ -22,7 +22,6 @@ class Shifted:
     block: Block
     library: Library
     values: Array
-    weights: Floats
     origin: Floats
     offset: Floats
     levels: Floats | None
@@ -45,13 +44,14 @@ class Shifted:
             varies[quiet] = self.library.to_numpy((self.values[:, quiet] != 0).any(0))
             if narrow and varies[quiet].any():
                 return None
-        weight = float(self.weights.sum())
+        n_rows, weights = len(self.values), self.block.weights
+        weight = float(n_rows if weights is None else weights.sum())
         level = level_square = 0.0
         if self.levels is not None:
-            level = float(self.weights @ self.levels) / weight
-            level_square = float(self.weights @ self.levels**2) / weight
+            level = float(np.average(self.levels, weights=weights))
+            level_square = float(np.average(self.levels**2, weights=weights))
         return Columns(
-            len(self.weights),
+            n_rows,
             weight,
             self.origin,
             self.offset,
@@ -66,8 +66,8 @@ class Shifted:
 
     def recentre(self) -> None:
         """Remove what is left of the mean from float64 `values`, which a QR must not see."""
-        lift = self.library.from_numpy
-        rooted = lift(np.sqrt(self.weights)[:, None]) if self.block.weights is not None else 1.0
+        lift, weights = self.library.from_numpy, self.block.weights
+        rooted = 1.0 if weights is None else lift(np.sqrt(weights)[:, None])
         self.values -= rooted * lift(self.offset)
 
     def sum_squares(self) -> Floats:
@@ -97,19 +97,21 @@ def shift(block: Block, dtype: DTypeLike, *, center_rows: bool, ranges: bool) ->
         # The two subtractions commute, and this order keeps a large offset out of the row sums.
         row_means = values @ library.from_numpy(np.full(n_features, 1 / n_features, dtype))
         values -= row_means[:, None]
-        levels = library.to_numpy(row_means) + origin.mean()
+        levels = library.to_numpy(row_means).astype(np.float64) + origin.mean()
         origin = origin - origin[0]
         origin -= origin.mean()
     bounds: tuple[Floats, Floats] | tuple[None, None] = (None, None)
     if ranges:
         low, high = library.column_range(values)
         bounds = (low + origin, high + origin)
-    weights = np.ones(n_rows) if block.weights is None else block.weights
-    sums = library.from_numpy((weights / weights.max()).astype(dtype)) @ values
-    offset = library.to_numpy(sums).astype(np.float64) * (weights.max() / weights.sum())
-    if block.weights is not None:
+    if (weights := block.weights) is None:
+        offset = library.to_numpy(library.from_numpy(np.ones(n_rows, dtype)) @ values)
+        offset = np.divide(offset, n_rows, dtype=np.float64)
+    else:
+        shares = library.from_numpy((weights / weights.sum()).astype(dtype))
+        offset = library.to_numpy(shares @ values).astype(np.float64)
         values *= library.from_numpy(np.sqrt(weights).astype(dtype)[:, None])
-    return Shifted(block, library, values, weights, origin, offset, levels, bounds)
+    return Shifted(block, library, values, origin, offset, levels, bounds)
 
 
 def _rough_mean(values: Array, library: Library) -> Floats:

@@ -108,10 +108,14 @@ class _Panels:
 
     def combine(self, vectors: Floats) -> Floats:
         """Return Aᵀv for each row v, over the live columns and of unit length."""
-        library, parts = library_of(self.matrix), list[Array]()
+        library = library_of(self.matrix)
+        axes = np.empty((len(vectors), self.problem.basis.n_features))
         left = library.from_numpy(np.ascontiguousarray(vectors, self.plan.precision))
-        self.for_each(lambda index: library.to_numpy(left @ self.read(index)), parts.append, "Axes")
-        axes = np.concatenate(parts, axis=1, dtype=np.float64)
+
+        def fill(index: int) -> None:
+            axes[:, _columns(index, self.width)] = library.to_numpy(left @ self.read(index))
+
+        self.for_each(fill, lambda _: None, "Finding axes")
         if len(self.problem.live) < axes.shape[1]:
             axes = axes[:, self.problem.live]
         axes /= np.sqrt(np.einsum("ij,ij->i", axes, axes))[:, None]

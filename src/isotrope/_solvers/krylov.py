@@ -9,13 +9,16 @@ from isotrope._solvers.problem import Problem
 from isotrope._solvers.settle import Eigenpairs
 from isotrope._spectrum import count_for_variance
 
-BLOCK = 16
 _RESIDUAL = 5e-4
 _THOROUGH_RESIDUAL = 1e-10
 
 
 def leading_eigenpairs(
-    times: Callable[[Floats], Floats], problem: Problem, max_basis: int, max_vectors: float
+    times: Callable[[Floats], Floats],
+    problem: Problem,
+    block: int,
+    max_basis: int,
+    max_vectors: float,
 ) -> Eigenpairs:
     """Return the pairs that the options keep, given a function that applies Σ to rows."""
     goal, total = problem.goal, float(problem.variances.sum())
@@ -27,7 +30,7 @@ def leading_eigenpairs(
         return min(wanted, problem.max_rank) if isinstance(wanted, int) else problem.max_rank
 
     residual = _THOROUGH_RESIDUAL if goal.thorough else _RESIDUAL
-    search = Search(count, residual, goal.tolerance, BLOCK, max_basis, max_vectors)
+    search = Search(count, residual, goal.tolerance, block, max_basis, max_vectors)
     return largest_eigenpairs(times, len(problem.live), search)
 
 

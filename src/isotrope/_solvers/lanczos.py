@@ -47,7 +47,7 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
     """Return the wanted pairs, or the best found. Their errors say which."""
     rng = np.random.default_rng(0)
     space = _Space(size, rng)
-    block, steps, applied = search.block, 0, 0
+    block, steps, applied, last = search.block, 0, 0, 0.0
     fresh = space.orthonormalise(rng.standard_normal((block, size)))
     while True:
         image = times(fresh)
@@ -58,7 +58,10 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
             values, rotation = space.ritz()
             k = search.count(values)
             hopeless = applied >= search.max_vectors or k + block >= search.max_basis
-            if k + _GUARD <= len(values) or exhausted or hopeless:
+            # Residuals cost as much as a sparse product, so they wait until the values settle.
+            last, before = values[min(k, len(values)) - 1], last
+            settled = abs(last - before) <= 1e-3 * last + 1e-6 * values[0]
+            if (settled and k + _GUARD <= len(values)) or exhausted or hopeless:
                 pairs, converged, stuck = space.assess(values, rotation, k, search)
                 if exhausted or stuck:
                     return pairs

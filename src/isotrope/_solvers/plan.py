@@ -13,8 +13,8 @@ from isotrope._options import Solver, describe_bytes
 Precision = Literal["float32", "float64"]
 
 _THOROUGH_COST = 1e9
-_EIGH_COST = 16
-_SPARSE_COST = 40
+_EIGH_COST = 20
+_SPARSE_COST = 16
 _READ_COST = 200
 _FEWEST_ROWS = 16
 
@@ -196,7 +196,7 @@ def _blocked(job: Job, solver: str, precision: Precision, reason: str) -> Plan:
         rows = max(4096, 4 * d) if job.rows > d else (1 << 22) // d
     else:
         fixed, per_worker, row_bytes = 48 * d * d, 2 * size * d * d, size * d
-        rows = max(4096, min(65_536, (1 << 20) // d), min(2 * d, 8192))
+        rows = max(4096, min(65_536, (1 << 19) // d), min(3 * d // 2, 8192))
     rows, workers, memory = _within_memory(job, rows, fixed, per_worker, row_bytes)
     return Plan(solver, precision, 1, memory, reason, rows, workers)
 
@@ -205,7 +205,7 @@ def _gram(job: Job, reason: str) -> list[Plan]:
     n, d, k = job.rows, job.n_features, job.n_components
     axes = k if isinstance(k, int) else job.width
     loaded = 0 if job.resident else 2 * n * d * job.itemsize * (job.density or 1)
-    fixed = 48 * n * n + 24 * axes * d + int(loaded)
+    fixed = 48 * n * n + 16 * axes * d + int(loaded)
     scan_rows = max(_FEWEST_ROWS, (1 << 21) // d)
     rows, workers, memory = _within_memory(job, scan_rows, fixed, 16 * n * (n + 2048), 8 * d)
     # Whitening the remaining subspace, and removing row means, need more than float32 gives.
@@ -228,7 +228,7 @@ def _krylov(job: Job, reason: str, max_vectors: float | None) -> list[Plan]:
     plan = Plan(
         "krylov",
         "float64",
-        1 + _krylov_vectors(k) // 16,
+        1 + _krylov_vectors(k) // krylov_block(job.density),
         memory,
         reason,
         rows,
@@ -239,6 +239,11 @@ def _krylov(job: Job, reason: str, max_vectors: float | None) -> list[Plan]:
     return [replace(plan, precision=precision) for precision in _precisions(job)]
 
 
+def krylov_block(density: float | None) -> int:
+    """Return the vectors per pass. Small blocks converge in fewer vectors, but in more passes."""
+    return 24 if density is None else 8
+
+
 def _krylov_vectors(k: int) -> int:
     """Estimate the vectors that Krylov needs on a decaying spectrum."""
     return 3 * k + 96
@@ -247,7 +252,9 @@ def _krylov_vectors(k: int) -> int:
 def _vector_cost(job: Job) -> float:
     n, d = job.rows, job.n_features
     products = 4 * n * d * (2 if job.density is None else _SPARSE_COST * job.density)
-    reading = 0 if job.resident else _READ_COST * n * d * (job.density or 1) / 16
+    reading = (
+        0 if job.resident else _READ_COST * n * d * (job.density or 1) / krylov_block(job.density)
+    )
     return (products + reading) * (1 if job.narrow else 2) + 20_000 * d
 
 

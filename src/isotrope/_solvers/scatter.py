@@ -56,7 +56,7 @@ def _by_eigh(
         scaled = factor[:, live] * multipliers
         covariance += scaled.T @ scaled
     values, vectors = np.linalg.eigh(covariance)
-    values, axes = values[::-1], vectors.T[::-1]
+    values, axes = values[::-1], np.ascontiguousarray(vectors.T[::-1])
 
     from_products = along(axes, _scaled_noise(noise, problem))
     from_solver = along(axes, float64_noise(problem.variances) * bool(len(factor)))

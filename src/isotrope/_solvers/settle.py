@@ -70,11 +70,17 @@ def safe_null_level(problem: Problem) -> float:
 
 
 def fix_signs(axes: Floats) -> Floats:
-    """Make each axis's largest loading positive; among loadings tied within rounding, the first."""
-    sizes = np.abs(axes)
-    first = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - _TIED)).argmax(axis=1)
-    signs = np.where(axes[np.arange(len(axes)), first] < 0, -1.0, 1.0)
-    return np.asarray(np.multiply(axes, signs[:, None], order="C"))
+    """Make each axis's largest loading positive; among loadings tied within rounding, the first.
+
+    Axes in C order are changed in place, since they can be larger than the data.
+    """
+    axes = np.ascontiguousarray(axes)
+    highest, lowest = axes.max(axis=1), -axes.min(axis=1)
+    largest = np.maximum(highest, lowest) * (1 - _TIED)
+    for at in np.flatnonzero(lowest >= largest):
+        if highest[at] < largest[at] or axes[at, (np.abs(axes[at]) >= largest[at]).argmax()] < 0:
+            axes[at] *= -1
+    return axes
 
 
 def _within_max_rank(pairs: Eigenpairs, problem: Problem) -> Eigenpairs:

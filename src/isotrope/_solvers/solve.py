@@ -12,7 +12,7 @@ from isotrope._rows import Rows
 from isotrope._solvers.gram import solve_gram
 from isotrope._solvers.krylov import leading_eigenpairs
 from isotrope._solvers.operator import Covariance
-from isotrope._solvers.plan import Plan
+from isotrope._solvers.plan import Plan, krylov_block
 from isotrope._solvers.problem import Goal, Problem, pose
 from isotrope._solvers.qr import solve_factor
 from isotrope._solvers.scatter import solve_scatter
@@ -119,7 +119,8 @@ class _Attempts:
         max_vectors = plan.max_vectors or _MOST_VECTORS_PER_DIMENSION * size
         # A basis that may grow to the whole space never needs a restart.
         max_basis = plan.max_basis if plan.max_basis and plan.max_basis < size else 3 * size + 64
-        pairs = leading_eigenpairs(covariance.times, problem, max_basis, max_vectors)
+        block = krylov_block(self._rows.density)
+        pairs = leading_eigenpairs(covariance.times, problem, block, max_basis, max_vectors)
         self.passes += covariance.passes
         self.krylov_gave_up = bool(pairs.errors[0] >= pairs.values[0])
         spectrum = replace(settle(pairs, problem), rest_norm=pairs.rest_norm * problem.unit**2)
