@@ -41,6 +41,16 @@ class Block:
     dropped: int = 0
 
 
+@dataclass(frozen=True)
+class Omission:
+    """`count` rows of one `kind` that a reader took not to be data, and the first of them."""
+
+    kind: str
+    count: int
+    place: str
+    text: str
+
+
 class Rows(ABC):
     """Samples that can be read in blocks.
 
@@ -65,6 +75,8 @@ class Rows(ABC):
         The share of stored values where blocks are sparse.
     carried_names : tuple of str
         The columns of each block's `carried`.
+    vector_name : str or None
+        The column of a table that holds the features, where they are one column of vectors.
     missing : {"error", "drop", "mean"} or None
         What the reader was asked to do about missing cells. It only reports them, as NaN.
     """
@@ -79,6 +91,7 @@ class Rows(ABC):
     library: Library = DENSE
     density: float | None = None
     carried_names: tuple[str, ...] = ()
+    vector_name: str | None = None
     missing: Missing | None = None
 
     @abstractmethod
@@ -101,7 +114,18 @@ class Rows(ABC):
     @property
     def is_table(self) -> bool:
         """Whether the rows come from a container that can hold only flat samples."""
-        return self.layout.names is not None or bool(self.carried_names)
+        named = self.layout.names is not None or self.vector_name is not None
+        return named or bool(self.carried_names)
+
+    @property
+    def carried_schema(self) -> Any:
+        """The Arrow schema of the carried columns, or None where the source stores no types."""
+        return None
+
+    @property
+    def left_out(self) -> Sequence[Omission]:
+        """The titles, totals and other rows of a file that are not data, as far as it was read."""
+        return ()
 
     @property
     def block_rows(self) -> int:

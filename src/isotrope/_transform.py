@@ -68,7 +68,9 @@ class Transform:
         given, expected = rows.layout.shape, self.source.shape
         # A table has no way to hold a sample's shape, and a single value has none to speak of.
         flattened = len(given) == 1 and (rows.is_table or len(expected) == 0)
-        if given == expected or (flattened and given[0] == self.source.size):
+        # Without a row, a column of lists does not tell their length.
+        unknown = rows.n_rows == 0 and rows.layout.size == 0
+        if given == expected or unknown or (flattened and given[0] == self.source.size):
             return rows
         raise self._layout_error(rows)
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import isotrope
-from tests.cli.running import read_csv, refusal, run, write_csv
+from tests.cli.running import facts, read_csv, refusal, run, write_csv
 from tests.support import covariance, gaussian, reference_pca
 
 SUFFIXES = ["npy", "parquet", "csv"]
@@ -82,6 +82,37 @@ def test_images_come_back(faces, whiten, suffix):
     run(f"transform model faces -o white.{suffix}")
     run(f"inverse model white.{suffix} -o back.npy")
     assert_allclose(np.load("back.npy"), faces, atol=1e-3)
+
+
+def test_flat_rows_of_any_table_reach_a_model_of_images(faces):
+    flat = faces.reshape(30, -1)
+    pq.write_table(pa.table({"pixels": flat.tolist()}), "flat.parquet")
+    np.savetxt("flat.csv", flat, "%d", ",")
+    run("fit faces -o model -k 3")
+    for suffix in ("parquet", "csv"):
+        run(f"transform model flat.{suffix} -o scores.npy")
+        assert_allclose(np.load("scores.npy"), isotrope.load("model").transform(faces), atol=1e-3)
+
+
+def test_no_rows_of_lists_give_no_rows(vectors):
+    empty = pa.schema({"serial": pa.int64(), "text": pa.list_(pa.float32())}).empty_table()
+    pq.write_table(empty, "empty.parquet")
+    run("fit vectors.parquet -o model -k 2")
+    run("transform model empty.parquet empty.parquet -o small.parquet")
+    small = pq.read_table("small.parquet")
+    assert (len(small), small.schema.types) == (0, [pa.int64(), pa.list_(pa.float32(), 2)])
+    assert isotrope.load("model").transform(empty).shape == (0, 2)
+
+
+def test_every_command_that_counts_rows_tells_of_those_left_out():
+    for name in "ab":
+        Path(f"{name}.csv").write_text("Sales\n\nn,x,y\np,1,9\nq,2,4\nr,6,5\nTotal,9,18\n")
+    for command in ("moments -o moments", "fit -o model -k 1", "outliers model -o scores.csv"):
+        told = facts(run(f"{command} a.csv b.csv"))
+        assert told["Titles left out"] == '2 rows, the first at a.csv, line 1: "Sales"'
+        assert told["Footers left out"] == '2 rows, the first at a.csv, line 7: "Total 9 18"'
+    told = run("transform model b.csv -o scores.csv").stderr
+    assert 'Footers left out  1 row at b.csv, line 7: "Total 9 18"' in told
 
 
 def test_a_grey_model_reads_colour_files_as_grey(faces):

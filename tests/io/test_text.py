@@ -88,6 +88,7 @@ def test_a_table_saved_another_way_reads_the_same(read, content):
     ("encoding", "towns"),
     [
         ("utf-8", ["Gabès", "Köln", "東京"]),
+        ("utf-8", ["€", "a", "b"]),
         ("cp1252", ["Gabès", "Köln", "Málaga"]),
         ("gbk", ["北京市", "内蒙古自治区", "黑龙江省"]),
         ("cp932", ["さいたま市", "北海道", "つくば市"]),
@@ -131,6 +132,13 @@ def test_labels_are_decoded(read, encoding, towns):
         ("firm,x\nBP,5\nShell,7\nTotal,4\n", ("x",), [[5], [7], [4]]),
         ("hue,x\n#f00,5\n# 2,7\n", ("x",), [[5], [7]]),
         ("day,x\n31 Jan 2024,5\n1 Feb 2024,7\n", ("x",), [[5], [7]]),
+        ("31 Jan 2024,5\n1 Feb 2024,7\n", None, [[5], [7]]),
+        ("Order day;Net sales\n31 Jan 2024;5\n1 Feb 2024;7\n", ("Net sales",), [[5], [7]]),
+        ("Sample name,Mass\nA 1,5\nB 2,7\n", ("Mass",), [[5], [7]]),
+        ("1,5 20\n2,25 31\n-3,0 12\n", None, VALUES),
+        ("400,410\n500,123\n600,321\n", None, [[400, 410], [500, 123], [600, 321]]),
+        ("firm,x\nBP,5\nShell,7\nMeander,6\n", ("x",), [[5], [7], [6]]),
+        ("n,x\nm,\nf,1\nf,3\n", ("x",), [[np.nan], [1], [3]]),
         ('the .5 .1\n" .3 .2\n# .4 .9\n, .7 .6\n', None, [[.5, .1], [.3, .2], [.4, .9], [.7, .6]]),
         ("x,empty,ok\n1,,TRUE\n2,,FALSE\n", ("x",), [[1], [2]]),
     ],
@@ -189,6 +197,7 @@ def test_a_doubt_names_the_option_that_settles_it(read, content, message, option
         (CLEAN.replace("Bath", "Bath, Avon"), "line 3 has 4 fields"),
         ("n,x,y,z\na,ND,ND,ND\nb,1,2,4\nc,2,1,1\n", 'line 2, column "x": "ND"'),
         ("n,x,y,z\na,<1,<2,<3\nb,1,2,4\nc,2,1,1\n", 'line 2, column "x": "<1"'),
+        ("n,x,y\na,err,\nb,1,2\nc,3,5\n", 'line 2, column "x": "err"'),
         ("x,y\n1,2\n3,4\n5o,\n", 'line 4, column "x": "5o"'),
         ("x,y,note\n1,2\n3,4\n", "line 1 has 3 fields"),
         ("My data\n1.5 2 3\n2.5 1 7\n", "line 1 has 2 fields"),
@@ -225,6 +234,21 @@ def test_carried_cells_are_exact(read):
     quoted = [['"' + cell.replace('"', '""') + '"' for cell in it] for it in cells.values()]
     body = "".join(",".join(row) + ",1.5\n" for row in zip(*quoted, strict=True))
     assert carried(read("id,agent,tweet,note,x\n" + body)) == cells
+
+
+def test_rows_left_out_are_counted_once_however_often_they_are_read(read):
+    body = ",,\n" + BODY + "# moved\n" + HEAD + ",,\n" + "Total,0.75,63\nSource: us\n"
+    rows = read("Weather\n\n" + HEAD + ",mm,h\n" + body)
+    for _ in range(2):
+        assert_array_equal(rows.with_features(["rain", "sun"]).matrix(), VALUES)
+    assert {it.kind: (it.count, it.place.split()[-1], it.text) for it in rows.left_out} == {
+        "titles": (1, "1", "Weather"),
+        "units": (1, "4", "mm h"),
+        "blanks": (2, "5", ""),
+        "comments": (1, "9", "# moved"),
+        "headers": (1, "10", "town rain sun"),
+        "footers": (2, "12", "Total 0.75 63"),
+    }
 
 
 def test_a_place_is_the_line_in_the_file(read):

@@ -1,5 +1,6 @@
 """Stream rows through a model's map into a file. Only commands that are running import this."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from isotrope._arrays import library_of, output_type
 from isotrope._cli.cluster import Cluster
-from isotrope._cli.terminal import counted, listed, tell
+from isotrope._cli.summary import omissions
+from isotrope._cli.terminal import aligned, counted, listed, tell
 from isotrope._io.device import library_for, moved
 from isotrope._io.files import STANDARD_STREAM
 from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._options import Missing
-from isotrope._rows import Block, Rows
+from isotrope._rows import Block, Omission, Rows
 from isotrope._transform import Transform
 from isotrope._views import EditedRows
 
@@ -28,12 +30,12 @@ def write_mapped(
 ) -> None:
     """Write the results for `rows`, and say what was written."""
     rows = transform.matched(_with_unnamed_features(rows, transform))
-    missing, incomplete = rows.missing or remembered, 0
+    missing = rows.missing or remembered
+    reports: list[tuple[int, Sequence[Omission]]] = []
     stream = partial(_stream, transform, missing, memory, device)
 
     def produce(write: Write) -> None:
-        nonlocal incomplete
-        incomplete = sum(
+        reports.extend(
             cluster.relay(stream, rows, write, output) if cluster else [stream(rows, write)]
         )
 
@@ -41,7 +43,9 @@ def write_mapped(
     place = "standard output" if output == STANDARD_STREAM else output
     width = counted(transform.target.size, "value")
     tell(f"Wrote {counted(written, 'row')} of {width} to {place}")
-    if incomplete:
+    if left_out := [omission for _, found in reports for omission in found]:
+        tell(aligned(omissions(left_out)))
+    if incomplete := sum(count for count, _ in reports):
         fate = "filled in with the fitted means" if missing == "mean" else "written as missing"
         tell(
             f"{counted(incomplete, 'incomplete row')} {'were' if incomplete > 1 else 'was'} {fate}."
@@ -60,8 +64,8 @@ def _stream(
     device: str | None,
     rows: Rows,
     write: Write,
-) -> int:
-    """Pass the results to `write`, and return the number of incomplete rows."""
+) -> tuple[int, Sequence[Omission]]:
+    """Pass the results to `write`, and return the number of incomplete rows and those left out."""
     incomplete = 0
 
     def count_incomplete(_source: Rows, block: Block) -> Block:
@@ -72,7 +76,7 @@ def _stream(
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
     watched.missing = missing
     transform.stream(moved(watched, library_for(device, rows)), write, memory)
-    return incomplete
+    return incomplete, rows.left_out
 
 
 def _with_unnamed_features(rows: Rows, transform: Transform) -> Rows:

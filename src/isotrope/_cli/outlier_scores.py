@@ -1,13 +1,13 @@
 """Write outlier scores and sum them up. Only a running `outliers` imports this."""
 
 import heapq
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from isotrope._cli.summary import omissions
 from isotrope._cli.terminal import aligned, counted, listed
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._io.results import names_beside, to_arrow
@@ -23,7 +23,7 @@ _SHOWN_IDS = 2
 
 def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
     """Write every row's scores, and return what to tell about them."""
-    summary = Summary(monitor, rows.carried_names[:_SHOWN_IDS])
+    summary = Summary(monitor, rows)
     number, *statistics = _RESULTS
     names = (number, *names_beside(rows.carried_names, _RESULTS), *statistics)
     # A table mixes numbers with text, so all of its columns go as carried ones.
@@ -65,8 +65,9 @@ def _label(column: Column) -> str:
 class Summary:
     """Counts of flagged rows, and the rows that are furthest over a limit."""
 
-    def __init__(self, monitor: Monitor, ids: Sequence[str]) -> None:
-        self._monitor, self._ids = monitor, ids
+    def __init__(self, monitor: Monitor, rows: Rows) -> None:
+        self._monitor, self._rows = monitor, rows
+        self._ids = rows.carried_names[:_SHOWN_IDS]
         self._n_rows = self._n_unscored = self._n_t2 = self._n_q = 0
         self._worst: list[tuple[float, list[str]]] = []
 
@@ -84,6 +85,7 @@ class Summary:
         unscored = f" ({counted(self._n_unscored, 'incomplete row')} not scored)"
         facts = {
             "Rows": f"{self._n_rows:,}{unscored if self._n_unscored else ''}",
+            **omissions(self._rows.left_out),
             f"T² over {self._monitor.t2_limit:.4g}": self._share(self._n_t2),
             f"Q over {self._monitor.q_limit:.4g}": self._share(self._n_q),
         }

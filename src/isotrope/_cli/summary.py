@@ -1,18 +1,21 @@
 """The facts about a model or some moments, in words."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from isotrope._cli.terminal import counted, listed
+from isotrope._cli.terminal import counted, listed, printable
 
 if TYPE_CHECKING:
     from isotrope._layout import Layout
     from isotrope._model import Model
+    from isotrope._rows import Omission, Rows
     from isotrope._saved_moments import Moments
 
 _SCALINGS = {"std": "standardised", "maxabs": "scaled to at most 1"}
 
 
-def model_facts(model: "Model", source: object = None) -> dict[str, str]:
+def model_facts(model: "Model", source: "Rows | Moments | None" = None) -> dict[str, str]:
     """Describe a model, and the columns of the `source` that it was just fitted to."""
     return {
         "Rows": _rows(model.n_samples, model.n_dropped),
@@ -26,7 +29,7 @@ def model_facts(model: "Model", source: object = None) -> dict[str, str]:
     }
 
 
-def moments_facts(moments: "Moments", source: object = None) -> dict[str, str]:
+def moments_facts(moments: "Moments", source: "Rows | Moments | None" = None) -> dict[str, str]:
     """Describe moments, and the columns of the `source` that they were just made of."""
     return {
         "Rows": _rows(moments.n_samples, moments.scatter.columns.n_dropped),
@@ -35,19 +38,37 @@ def moments_facts(moments: "Moments", source: object = None) -> dict[str, str]:
     }
 
 
+def omissions(left_out: Sequence["Omission"]) -> dict[str, str]:
+    """Count the rows of each kind that a reader left out, and quote the first."""
+    counts: Counter[str] = Counter()
+    first: dict[str, Omission] = {}
+    for omission in left_out:
+        counts[omission.kind] += omission.count
+        first.setdefault(omission.kind, omission)
+    return {
+        f"{kind.capitalize()} left out": f"{counted(counts[kind], 'row')}"
+        f"{', the first' if counts[kind] > 1 else ''} at {it.place}"
+        + (f': "{printable(it.text)}"' if it.text else "")
+        for kind, it in first.items()
+    }
+
+
 def _rows(used: float, dropped: int) -> str:
     return f"{used:,}" + (f" ({counted(dropped, 'incomplete row')} dropped)" if dropped else "")
 
 
-def _features(layout: "Layout", source: object) -> dict[str, str]:
-    facts = {"Features": f"{layout.size:,}{_shape(layout)}"}
+def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, str]:
+    from isotrope._rows import Rows
+
+    rows = source if isinstance(source, Rows) else None
+    facts = omissions(rows.left_out) if rows else {}
+    facts["Features"] = f"{layout.size:,}{_shape(layout)}"
     if layout.names:
         facts["Columns used"] = listed(layout.names)
-    elif vectors := getattr(getattr(source, "parts", [source])[0], "vector_name", None):
-        facts["Columns used"] = f"{listed([vectors])} (vectors)"
-    carried = getattr(source, "carried_names", None)
-    if carried or (carried is not None and "Columns used" in facts):
-        facts["Columns carried"] = listed(carried) or "none"
+    elif rows and rows.vector_name is not None:
+        facts["Columns used"] = f"{listed([rows.vector_name])} (vectors)"
+    if rows and rows.is_table:
+        facts["Columns carried"] = listed(rows.carried_names) or "none"
     return facts
 
 

@@ -12,7 +12,7 @@ from isotrope._errors import IsotropeError
 from isotrope._io.files import STANDARD_STREAM, refuse_overwrite
 from isotrope._io.images import WRITTEN_SUFFIXES, write_image
 from isotrope._io.images.stacks import common_format
-from isotrope._io.patches import _file_stacks
+from isotrope._io.patches import file_stacks
 from isotrope._model import Model
 from isotrope._progress import progress_bar
 
@@ -22,7 +22,7 @@ _SUFFIXES = {"npy": (".npy",), "tiff": (".tif", ".tiff"), "png": (".png",)}
 def whiten_images(model: Model, data: Data, output: Path, image_format: str | None) -> None:
     """Write every image, or none. An output without a suffix is a folder."""
     data.refuse_options("whole images")
-    stacks = [stack for path in data.paths for stack in _file_stacks(Path(path))]
+    stacks = [stack for path in data.paths for stack in file_stacks(Path(path))]
     common_format(stacks, gray=False)  # One filter cannot suit values on two scales.
     files = [Path(stack.name) for stack in stacks]
     if output != STANDARD_STREAM and (output.is_dir() or not output.suffix):

@@ -70,20 +70,21 @@ def _stacks(images: Any, gray: bool) -> list[Stack]:
     if isinstance(images, ImageRows):
         return images.stacks
     if isinstance(images, str | os.PathLike):
-        return _file_stacks(Path(images))
+        return file_stacks(Path(images))
     is_array = hasattr(images, "__array__") or not isinstance(images, Iterable)
     if is_array:
         return [stack_of_array(images, "the array", single=False, gray=gray)]
     stacks = []
     for index, image in enumerate(images):
         if isinstance(image, str | os.PathLike):
-            stacks += _file_stacks(Path(image))
+            stacks += file_stacks(Path(image))
         else:
             stacks.append(stack_of_array(image, f"images[{index}]", single=True, gray=gray))
     return stacks
 
 
-def _file_stacks(path: Path) -> list[Stack]:
+def file_stacks(path: Path) -> list[Stack]:
+    """Describe the images in a file, or in a folder whose other files are ignored."""
     files = [
         file for file in list_files(path) if file == path or file.suffix.lower() in _PHOTO_SUFFIXES
     ]

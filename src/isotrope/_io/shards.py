@@ -10,7 +10,7 @@ import numpy as np
 from isotrope._arrays import library_of
 from isotrope._io.coalesce import coalesce
 from isotrope._io.parts import blocks_like, conform
-from isotrope._rows import Block, Rows
+from isotrope._rows import Block, Omission, Rows
 
 
 class ShardRows(Rows):
@@ -38,9 +38,10 @@ class ShardRows(Rows):
             conform(part, name, first, names[0]) for part, name in zip(parts, names, strict=True)
         )
         self.layout, self.carried_names = first.layout, first.carried_names
+        self.vector_name = first.vector_name
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
-        self._schema = self._carried_schema()
+        self._schema = self._common_schema()
         self._counts = [part.n_rows for part in parts]
         known = [count for count in self._counts if count is not None]
         self.n_rows = sum(known) if len(known) == len(parts) else None
@@ -54,6 +55,14 @@ class ShardRows(Rows):
     @property
     def is_table(self) -> bool:
         return self.parts[0].is_table
+
+    @property
+    def carried_schema(self) -> Any:
+        return self._schema
+
+    @property
+    def left_out(self) -> Sequence[Omission]:
+        return [omission for part in self.parts for omission in part.left_out]
 
     def with_features(self, names: Sequence[str]) -> Rows:
         rows = copy.copy(self)
@@ -93,9 +102,9 @@ class ShardRows(Rows):
                 yield Block(values, 0, block.carried.cast(schema) if schema else block.carried)
             self._counts[index] = count
 
-    def _carried_schema(self) -> Any:
+    def _common_schema(self) -> Any:
         """Return types for the carried columns that suit every file, where files have types."""
-        schemas = [getattr(part, "carried_schema", None) for part in self.parts]
+        schemas = [part.carried_schema for part in self.parts]
         if not all(schemas):
             return None
         from isotrope._io.results import common_schema

@@ -60,6 +60,10 @@ class ArrowRows(Rows):
     def batches(self, size: int) -> Iterator[Any]:
         """Yield all columns of every row in record batches, ideally of about `size` rows."""
 
+    @property
+    def is_table(self) -> bool:
+        return True
+
     def locate(self, row: int) -> str:
         """Name a row as its owner would find it."""
         return f"row {row}"

@@ -12,7 +12,7 @@ from isotrope._errors import IsotropeError
 from isotrope._io.results import join_tables
 from isotrope._io.roles import match_roles, unique_names
 from isotrope._layout import Layout
-from isotrope._rows import Block, Rows
+from isotrope._rows import Block, Omission, Rows
 
 _HEADER_COLUMN = "sample"
 
@@ -37,6 +37,14 @@ class TransposedRows(Rows):
         self.layout = Layout((len(self._order),), labels)
         self._header = table.layout.names and pa.table({_HEADER_COLUMN: table.layout.names})
         self.carried_names = (_HEADER_COLUMN,) if self._header else ()
+
+    @property
+    def is_table(self) -> bool:
+        return True
+
+    @property
+    def left_out(self) -> Sequence[Omission]:
+        return self._table.left_out
 
     def blocks(self, size: int) -> Iterator[Block]:
         for start in range(0, len(self._values), size):

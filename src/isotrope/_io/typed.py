@@ -47,18 +47,13 @@ class Table(ABC):
 
 
 class TypedRows(Rows):
-    """The rows of a `Table`. `vector_name` is the column of vectors, where the features are one."""
+    """The rows of a `Table`."""
 
     table: Table
-    vector_name: str | None = None
 
     def _attach(self, table: Table) -> None:
         self.table, self.n_rows, self.resident = table, table.n_rows, table.resident
         self.names = unique_names(table.schema.names)
-
-    @property
-    def is_table(self) -> bool:
-        return True
 
     @property
     def carried_positions(self) -> list[int]:
@@ -67,7 +62,6 @@ class TypedRows(Rows):
 
     @property
     def carried_schema(self) -> Any:
-        """The names and types of the carried columns."""
         kinds = [self.table.schema.field(at).type for at in self.carried_positions]
         return pa.schema(zip(self.carried_names, kinds, strict=True))
 

@@ -102,12 +102,9 @@ def _writer(
 
 def _vector_name(source: Rows) -> str | None:
     """Name the column of vectors that results go in, or return None for a column each."""
-    from isotrope._io.table import ArrowRows
-
-    first = getattr(source, "parts", [source])[0]
-    if first.layout.names is not None or isinstance(first, ArrowRows):
+    if source.is_table and source.vector_name is None:
         return None
-    return getattr(first, "vector_name", None) or _VECTOR_NAME
+    return source.vector_name or _VECTOR_NAME
 
 
 def _no_cells(source: Rows) -> Any:
@@ -116,7 +113,7 @@ def _no_cells(source: Rows) -> Any:
     import pyarrow as pa
 
     as_text = pa.schema((name, pa.string()) for name in source.carried_names)
-    return getattr(source, "carried_schema", as_text).empty_table()
+    return (source.carried_schema or as_text).empty_table()
 
 
 @contextmanager

@@ -16,16 +16,23 @@ FOOTER_ROWS = 30
 _PROBES = 8
 _REMARK = re.compile(r"(?i)[*©]|(sources?|notes?|quelle|fuente|注|出典|来源)\s*[:：]")
 _TOTAL = (
-    r"(?i)^\s*((grand |sub)?total|sum|somme|gesamt|insgesamt|mean|average|итого|合计|总计|合計|"
-    r"総計|합계)"
+    r"(?i)^\s*((grand |sub)?total|(sums?|summe|summ?a|somm[ae]|means?)\b|gesamt|insgesamt|average|"
+    r"итого|合计|总计|合計|総計|합계)"
 )
 
 
-def filler_rows(chunk: Chunk, heading: Heading) -> list[int]:
-    """Return the blank rows, the comments and the repeats of the header."""
+def filler_rows(chunk: Chunk, heading: Heading) -> dict[int, Record]:
+    """Return the blank rows, the comments and the repeats of the header, by position."""
     rows = _suspects(chunk, heading)
     records = zip(rows, chunk.records(rows), strict=True)
-    return [at for at, record in records if _is_filler(record, chunk.fields[at], heading)]
+    return {at: record for at, record in records if _is_filler(record, chunk.fields[at], heading)}
+
+
+def filler_kind(record: Record, heading: Heading) -> str:
+    """Say which kind of filler a row is."""
+    if not record.words:
+        return "blanks"
+    return "headers" if record.words in heading.repeats else "comments"
 
 
 def footer_rows(last: Chunk, heading: Heading, table: Callable[[], Iterator[Chunk]]) -> list[int]:

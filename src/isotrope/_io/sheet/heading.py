@@ -42,6 +42,8 @@ class Heading:
         The columns that hold numbers.
     repeats : tuple of tuple of str
         The words of the header and its units, which come again where files were joined.
+    titles, units : tuple of Record
+        The rows above the header, and those between it and the data.
     """
 
     names: tuple[str, ...] | None
@@ -49,6 +51,8 @@ class Heading:
     first_line: int
     numeric: tuple[int, ...]
     repeats: tuple[tuple[str, ...], ...]
+    titles: tuple[Record, ...]
+    units: tuple[Record, ...]
 
 
 def find_heading(records: Sequence[Record], options: ReadOptions, where: str) -> Heading:
@@ -75,7 +79,14 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
     width = width if names is None else len(names)
     numeric = tuple(np.flatnonzero(grid.numeric[:width]).tolist())
     repeats = () if header is None else tuple(row.words for row in rows[header:start])
-    return Heading(names, width, rows[start].line, numeric, repeats)
+    top = start if header is None else header
+    # Rows of blank cells below the header are counted with those among the data.
+    first_line = rows[start].line
+    if header is not None:
+        first_line = next(row.line for row in records if row.line > rows[start - 1].line)
+    return Heading(
+        names, width, first_line, numeric, repeats, tuple(rows[:top]), tuple(rows[top + 1 : start])
+    )
 
 
 def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int | None:
@@ -118,10 +129,15 @@ def _annotates(grid: Grid, row: int, header: int) -> bool:
     """Whether a row between the header and the data holds units or remarks, not bad data."""
     record = grid.rows[row]
     if not grid.worded[row]:
-        return all(map(_UNIT.fullmatch, record.words)) and not grid.numbers[row].any()
+        # A lone label such as "m" belongs to a row with no values.
+        is_label = len(record.words) == 1 and record.words[0].isalpha()
+        has_numbers = grid.numbers[row].any()
+        return not (is_label or has_numbers) and all(map(_UNIT.fullmatch, record.words))
     labels = grid.filled[row + 1 :].any(axis=0) & ~grid.numeric
-    unlabelled = labels.any() and not grid.filled[row, labels].any()
-    lesser = bool(unlabelled) or len(record.words) < len(grid.rows[header].words)
+    if labels.any():
+        lesser = not grid.filled[row, labels].any()
+    else:
+        lesser = len(record.words) < len(grid.rows[header].words)
     return lesser or record.is_comment or _are_units(grid.rows, row)
 
 

@@ -1,7 +1,8 @@
 """The data rows below a heading."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ import pyarrow as pa
 
 from isotrope._errors import IsotropeError
 from isotrope._io.options import ReadOptions
-from isotrope._io.sheet.filler import FOOTER_ROWS, filler_rows, footer_rows
+from isotrope._io.sheet.filler import FOOTER_ROWS, filler_kind, filler_rows, footer_rows
 from isotrope._io.sheet.heading import Heading
-from isotrope._io.sheet.records import Chunk
+from isotrope._io.sheet.records import Chunk, Record
 from isotrope._io.table import ArrowRows
+from isotrope._rows import Omission
+
+_QUOTED_CHARACTERS = 60
 
 
 class SheetRows(ArrowRows):
@@ -26,6 +30,9 @@ class SheetRows(ArrowRows):
     def __init__(self, source: str, heading: Heading, options: ReadOptions) -> None:
         self.source = source
         self.heading = heading
+        self._left_out: dict[str, Omission] = {}
+        self._tally(self._left_out, "titles", heading.titles)
+        self._tally(self._left_out, "units", heading.units)
         names = heading.names or [str(at + 1) for at in range(heading.width)]
         schema = pa.schema([(name, pa.string()) for name in names])
         super().__init__(source, schema, options, named=heading.names is not None)
@@ -33,6 +40,10 @@ class SheetRows(ArrowRows):
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:
         """Yield everything from the first line of data onwards."""
+
+    @property
+    def left_out(self) -> Sequence[Omission]:
+        return tuple(self._left_out.values())
 
     def batches(self, size: int) -> Iterator[Any]:
         return (chunk.batch for chunk in self._data())
@@ -48,7 +59,8 @@ class SheetRows(ArrowRows):
     def _data(self) -> Iterator[Chunk]:
         # A footer may span two chunks, so one is held back while a short one follows it.
         held: list[Chunk] = []
-        for chunk in self._filled():
+        found: dict[str, Omission] = {}
+        for chunk in self._filled(found):
             if len(chunk.lines) > FOOTER_ROWS:
                 yield from map(self._checked, held)
                 held = []
@@ -57,11 +69,27 @@ class SheetRows(ArrowRows):
             held.append(chunk)
         if held:
             last = Chunk.join(held) if len(held) == 2 else held[0]
-            yield self._checked(last.without(footer_rows(last, self.heading, self._filled)))
+            footer = footer_rows(last, self.heading, lambda: self._filled({}))
+            self._tally(found, "footers", last.records(sorted(footer)))
+            yield self._checked(last.without(footer))
+        # Copies of these rows share the tallies, and another pass replaces them.
+        self._left_out.update(found)
 
-    def _filled(self) -> Iterator[Chunk]:
-        chunks = (chunk.without(filler_rows(chunk, self.heading)) for chunk in self.chunks())
-        return (chunk for chunk in chunks if len(chunk.lines))
+    def _filled(self, found: dict[str, Omission]) -> Iterator[Chunk]:
+        for chunk in self.chunks():
+            filler = filler_rows(chunk, self.heading)
+            for record in filler.values():
+                self._tally(found, filler_kind(record, self.heading), [record])
+            if len(filler) < len(chunk.lines):
+                yield chunk.without(list(filler))
+
+    def _tally(self, found: dict[str, Omission], kind: str, records: Sequence[Record]) -> None:
+        if kind in found:
+            found[kind] = replace(found[kind], count=found[kind].count + len(records))
+        elif records:
+            place = f"{self.source}, {self.line_word} {records[0].line}"
+            text = " ".join(records[0].words)[:_QUOTED_CHARACTERS]
+            found[kind] = Omission(kind, len(records), place, text)
 
     def _checked(self, chunk: Chunk) -> Chunk:
         ragged = np.flatnonzero(chunk.fields != self.heading.width)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from isotrope._errors import IsotropeError
-from isotrope._io.numbers import parse_numbers
+from isotrope._io.numbers import matches, parse_numbers
 from isotrope._io.sheet.records import Record, usual_width
 
 # In order of preference. One that does not occur stands for a single column.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " "}
+_RUN_OF_NUMBERS = r"^\s*[-+]?\.?\d[-+.,\deE]*(\s+[-+]?\.?\d[-+.,\deE]*)+\s*$"
 MAX_LINE = 1 << 26
 
 
@@ -78,6 +79,9 @@ def find_dialect(lines: Sequence[str], delimiter: str | None) -> Dialect:
         return _with_padding(lines, delimiter)
     dialects = [_with_padding(lines, mark) for mark in _DELIMITERS]
     trials = [_try(dialect, lines) for dialect in dialects]
+    if any(trial.is_clean for trial in trials[:-1]):
+        # Spaces are then part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
+        trials.pop()
     most = max(trial.digits for trial in trials)
     ranks = [
         (it.has_header, 2 * it.digits >= most, it.fits, it.digits, it.width > 1) for it in trials
@@ -87,12 +91,16 @@ def find_dialect(lines: Sequence[str], delimiter: str | None) -> Dialect:
 
 @dataclass(frozen=True)
 class _Trial:
-    """How many digits a split reveals in numbers, and whether the row above them is as wide."""
+    """How many digits a split reveals in numbers, and whether the row above them is as wide.
+
+    A clean split also gives several columns, and leaves no run of numbers in one cell.
+    """
 
     width: int = 0
     digits: int = 0
     fits: bool = False
     has_header: bool = False
+    is_clean: bool = False
 
 
 def _with_padding(lines: Sequence[str], delimiter: str) -> Dialect:
@@ -124,4 +132,6 @@ def _try(dialect: Dialect, lines: Sequence[str]) -> _Trial:
     # A lone name with commas in it is more likely several names.
     as_wide &= width > 1 or first == 0 or "," not in above.cells[0]
     has_header = as_wide and first > 0 and width > 1 and not above.is_comment
-    return _Trial(width, digits * width // shown, as_wide or above.is_comment, has_header)
+    fits = as_wide or above.is_comment
+    is_clean = fits and width > 1 and not matches(cells.filter(~found), _RUN_OF_NUMBERS).any()
+    return _Trial(width, digits * width // shown, fits, has_header, is_clean)

@@ -24,8 +24,8 @@ MAX_COLUMNS = 100_000
 _SAMPLE_LINES = 500
 _SAMPLE_CHARACTERS = 1 << 19
 _FEWEST_LINES = 8
-# Keeps a row a comment while its own marker is taken away, and is in no real name.
-_HASH = "#\0"
+# Joined to a comment's first word, it keeps the row a comment. Spaces split, so no name has one.
+_HASH = "# "
 
 
 class TextRows(SheetRows):

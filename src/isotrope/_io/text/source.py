@@ -71,13 +71,11 @@ def not_text(name: str) -> IsotropeError:
 
 
 def _guess_encoding(head: bytes, name: str) -> str:
-    # The library judges by prose, which lines of figures would drown, and tables look messy to it.
-    lines = (line for line in head.splitlines() if not line.isascii())
-    prose = head if b"\0" in head else b"\n".join(lines)
-    guesses = from_bytes(prose, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    # No threshold, because figures look messy to the library.
+    guesses = from_bytes(head, cp_isolation=_ENCODINGS, threshold=100)
     if not guesses:
         raise not_text(name)
-    # Bytes are not valid UTF-8 by chance. Otherwise the best guess comes first.
+    # Its best guess for a short UTF-8 table with a lone symbol such as € is Japanese or Chinese.
     return min(guesses, key=lambda guess: guess.encoding != "utf_8").encoding
 
 
