@@ -94,6 +94,14 @@ def test_flat_rows_of_any_table_reach_a_model_of_images(faces):
         assert_allclose(np.load("scores.npy"), isotrope.load("model").transform(faces), atol=1e-3)
 
 
+def test_a_carried_duration_keeps_its_unit_in_csv():
+    waits = pa.array([1500, None, 20], pa.duration("ms"))
+    pq.write_table(pa.table({"wait": waits, "x": [1.0, 2.0, 4.0]}), "waits.parquet")
+    run("fit waits.parquet -o model")
+    run("transform model waits.parquet -o scores.csv")
+    assert read_csv("scores.csv")["wait"] == ["1500 ms", "", "20 ms"]
+
+
 def test_no_rows_of_lists_give_no_rows(vectors):
     empty = pa.schema({"serial": pa.int64(), "text": pa.list_(pa.float32())}).empty_table()
     pq.write_table(empty, "empty.parquet")

@@ -37,6 +37,25 @@ def test_a_list_column_is_the_features_and_the_rest_is_carried(saved, list_of, d
     assert [cell for block in blocks for cell in block.carried["id"].to_pylist()] == IDS
 
 
+def test_spark_vectors_are_read_whether_dense_or_sparse(saved):
+    dense = {"type": 1, "size": None, "indices": None, "values": [1.0, 2.0, 3.0]}
+    sparse = {"type": 0, "size": 3, "indices": [0, 2], "values": [4.0, 5.0]}
+    zero = {"type": 0, "size": 3, "indices": [], "values": []}
+    rows = read(saved(label=X[:5, 0], features=[sparse, dense, zero, sparse, dense]))
+    assert_array_equal(rows, [[4, 0, 5], [1, 2, 3], [0, 0, 0], [4, 0, 5], [1, 2, 3]])
+    with pytest.raises(IsotropeError, match=r"row 1.*is null"):
+        read(saved(features=[sparse, None, dense])).matrix()
+
+
+def test_periods_are_carried_where_pandas_is_not_loaded(tmp_path):
+    frame = pd.DataFrame({"month": pd.period_range("2024-01", periods=10, freq="M"), "x": X[:, 0]})
+    metadata = pa.table(frame).schema.metadata
+    # This is how the column reads until pandas has registered its types.
+    plain = pa.table({"month": frame["month"].array.asi8, "x": X[:, 0]}, metadata=metadata)
+    pq.write_table(plain, tmp_path / "x.parquet")
+    assert read(tmp_path / "x.parquet").carried_names == ("month",)
+
+
 def test_nested_lists_and_tensors_keep_their_shape(saved):
     images = X.reshape(10, 2, 2)
     assert_array_equal(read(saved(x=images.tolist())), images)

@@ -154,3 +154,30 @@ def test_a_transposed_table_takes_its_names_from_its_first_text_column():
     assert_array_equal(block.values, [[2, 1], [5, 4]])
     assert block.carried.to_pydict() == {"sample": ["s1", "s2"]}
     assert rows.with_features(["q", "p"]).place(1, 0) == 't.parquet, row 1, column "s2"'
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": list("abcd")}])
+def test_columns_in_folder_names_are_carried(ids):
+    cells = {"x": [1.0, 2.0, 3.0, 4.0], **ids, "city": ["A/B", "A/B", "São", None]}
+    pq.write_to_dataset(pa.table(cells), "data", partition_cols=["city"])
+    rows = read("data")
+    assert rows.carried_names == (*ids, "city")
+    for parts in ([rows], rows.split()):
+        blocks = [block for part in parts for block in part.blocks(3)]
+        assert_array_equal(np.concatenate([block.values[:, 0] for block in blocks]), cells["x"])
+        carried = pa.concat_tables(block.carried for block in blocks)
+        assert {"x": cells["x"], **carried.to_pydict()} == cells
+
+
+def test_empty_text_shards_are_skipped_only_where_they_are_known_to_be_complete(folder):
+    for name, text in {"0": "x,y\n", "1": "x,y\n1,2\n3,5\n", "2": ""}.items():
+        (folder / f"{name}.csv").write_text(text)
+    with pytest.raises(IsotropeError, match=r"2\.csv is empty"):
+        read(folder)
+    touch(folder, "_SUCCESS")
+    assert_array_equal(read(folder), [[1, 2], [3, 5]])
+    with pytest.raises(IsotropeError, match="no rows"):
+        read(["0.csv", "2.csv"])
+    (folder / "0.csv").write_text("pending,pending\n")
+    with pytest.raises(IsotropeError, match="no rows"):
+        read(folder)

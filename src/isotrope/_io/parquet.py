@@ -28,8 +28,8 @@ _LARGEST_OPEN_GROUP = 1 << 27
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a file with scalar columns or with one column of vectors."""
     table = _ParquetTable(path)
-    index = [name for name in table.index if name not in (options.columns or ())]
-    return open_table(table, replace(options, keep=[*options.keep, *index]))
+    labels = [name for name in table.labels if name not in (options.columns or ())]
+    return open_table(table, replace(options, keep=[*options.keep, *labels]))
 
 
 class _ParquetTable(Table):
@@ -40,9 +40,14 @@ class _ParquetTable(Table):
         with self._open(_COLUMN_BUFFER) as file:
             schema = file.schema_arrow
             self.schema, self.n_rows = schema.remove_metadata(), file.metadata.num_rows
-            # pandas stores a frame's index among the columns.
-            index = (schema.pandas_metadata or {}).get("index_columns", ())
-        self.index = [name for name in index if name in schema.names]
+            # pandas stores a frame's index among the columns, and periods as integers.
+            pandas = schema.pandas_metadata or {}
+        labels = [*pandas.get("index_columns", ())] + [
+            column.get("field_name")
+            for column in pandas.get("columns", ())
+            if str(column.get("numpy_type")).startswith("period")
+        ]
+        self.labels = [name for name in labels if name in schema.names]
 
     def batches(self, size: int) -> Iterator[Any]:
         count = 0

@@ -1,6 +1,6 @@
 """What shards and the blocks of a stream have in common: each must agree with the first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from isotrope._arrays import is_sparse, library_of
 from isotrope._errors import IsotropeError
@@ -8,9 +8,17 @@ from isotrope._io.roles import quoted
 from isotrope._rows import Block, Rows
 
 
+class NoRowsError(IsotropeError):
+    """A text file or a sheet that holds at most a header, whose columns are `names`."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
     """Return `part` with the features of `first` in the same order, or say how the two differ."""
-    ours, theirs = _columns(part), _columns(first)
+    ours, theirs = column_names(part), column_names(first)
     if ours != theirs:
         absent, extra = sorted(theirs - ours), sorted(ours - theirs)
         differences = [f"lacks {quoted(absent)}"] * bool(absent)
@@ -31,6 +39,8 @@ def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
 
 def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
     """Yield the blocks of `part`, as sparse or dense as `whole`, with its order of columns."""
+    stored = set(part.carried_names)
+    order = tuple(name for name in whole.carried_names if name in stored)
     for block in part.blocks(size):
         values, carried = block.values, block.carried
         if whole.density is None and is_sparse(values):
@@ -42,10 +52,11 @@ def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
             values = sparse.csr_array(dense.astype("f4") if dense.dtype == "f2" else dense)
         if part.library is not whole.library and whole.density is None:
             values = whole.library.from_numpy(part.library.to_numpy(values))
-        if part.carried_names != whole.carried_names:
-            carried = carried.select(whole.carried_names)
+        if part.carried_names != order:
+            carried = carried.select(order)
         yield Block(values, block.start, carried)
 
 
-def _columns(rows: Rows) -> set[str]:
+def column_names(rows: Rows) -> set[str]:
+    """Return the names of the features and of the carried columns."""
     return {*(rows.layout.names or ()), *rows.carried_names}

@@ -1,6 +1,6 @@
 """Open files as rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -8,8 +8,9 @@ from isotrope._atomic import StrPath
 from isotrope._errors import IsotropeError
 from isotrope._io import images
 from isotrope._io.files import list_files
-from isotrope._io.formats import IMAGES, format_of
+from isotrope._io.formats import IMAGES, Format, format_of
 from isotrope._io.options import ReadOptions
+from isotrope._io.parts import NoRowsError, column_names
 from isotrope._io.shards import ShardRows
 from isotrope._rows import Missing, Rows
 
@@ -105,4 +106,25 @@ def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
         return images.open_images(files)
     if len(files) == 1:
         return kind.open(files[0], options)
-    return ShardRows((file, kind.open(file, options)) for file in files)
+    return ShardRows(_shards(files, kind, options))
+
+
+def _shards(
+    files: Sequence[Path], kind: Format, options: ReadOptions
+) -> Iterator[tuple[Path, Rows]]:
+    """Open each file, except the empty ones that a finished job leaves beside its others."""
+    columns: set[str] | None = None
+    empty: list[tuple[Path, NoRowsError]] = []
+    for file in files:
+        try:
+            rows = kind.open(file, options)
+        except NoRowsError as error:
+            empty.append((file, error))
+            continue
+        columns = columns or column_names(rows)
+        yield file, rows
+    for file, refusal in empty:
+        names = set(refusal.names)
+        is_complete = names == columns if names else file.with_name("_SUCCESS").exists()
+        if columns is None or not is_complete:
+            raise refusal

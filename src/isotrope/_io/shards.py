@@ -9,7 +9,8 @@ import numpy as np
 
 from isotrope._arrays import library_of
 from isotrope._io.coalesce import coalesce
-from isotrope._io.parts import blocks_like, conform
+from isotrope._io.partitions import find_partitions, with_partition
+from isotrope._io.parts import blocks_like, column_names, conform
 from isotrope._rows import Block, Omission, Rows
 
 
@@ -21,7 +22,7 @@ class ShardRows(Rows):
     parts : tuple of Rows
         One for each file that has rows, all with the same features in the same order.
     paths : tuple of Path
-        Their files.
+        Their files. Folders named like year=2024 add carried columns.
     """
 
     def __init__(self, shards: Iterable[tuple[Path, Rows]]) -> None:
@@ -30,6 +31,7 @@ class ShardRows(Rows):
         # Jobs leave empty shards, whose columns may have no types yet.
         filled = [(path, rows) for path, rows in opened if rows.n_rows != 0] or opened[:1]
         self.paths = tuple(path for path, _ in filled)
+        self._partitions = find_partitions(self.paths, column_names(filled[0][1]))
         self._adopt([rows for _, rows in filled])
 
     def _adopt(self, parts: Sequence[Rows]) -> None:
@@ -37,8 +39,8 @@ class ShardRows(Rows):
         self.parts = tuple(
             conform(part, name, first, names[0]) for part, name in zip(parts, names, strict=True)
         )
-        self.layout, self.carried_names = first.layout, first.carried_names
-        self.vector_name = first.vector_name
+        self.layout, self.vector_name = first.layout, first.vector_name
+        self.carried_names = (*first.carried_names, *self._partitions[0])
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
         self._schema = self._common_schema()
@@ -58,7 +60,9 @@ class ShardRows(Rows):
 
     @property
     def carried_schema(self) -> Any:
-        return self._schema
+        if self._schema is None:
+            return None
+        return with_partition(self._schema.empty_table(), self._partitions[0], 0).schema
 
     @property
     def left_out(self) -> Sequence[Omission]:
@@ -71,9 +75,10 @@ class ShardRows(Rows):
 
     def split(self) -> Sequence[Rows]:
         pieces = [copy.copy(self) for _ in self.parts]
-        for piece, path, part in zip(pieces, self.paths, self.parts, strict=True):
+        for at, (piece, part) in enumerate(zip(pieces, self.parts, strict=True)):
             # Each keeps the types of the whole.
-            piece.paths, piece.parts = (path,), (part,)
+            piece.paths, piece.parts = (self.paths[at],), (part,)
+            piece._partitions = [self._partitions[at]]
             piece.n_rows, piece._counts = part.n_rows, [part.n_rows]
         return pieces
 
@@ -99,7 +104,10 @@ class ShardRows(Rows):
                     wide = np.promote_types(values.dtype, self.dtype)
                     values = library_of(values).cast(values, wide)
                 count += values.shape[0]
-                yield Block(values, 0, block.carried.cast(schema) if schema else block.carried)
+                carried = block.carried.cast(schema) if schema else block.carried
+                yield Block(
+                    values, 0, with_partition(carried, self._partitions[index], values.shape[0])
+                )
             self._counts[index] = count
 
     def _common_schema(self) -> Any:

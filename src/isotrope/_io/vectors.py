@@ -19,12 +19,15 @@ _LISTS = (
     pa.ListViewType,
     pa.LargeListViewType,
 )
+_SPARK_FIELDS = ["type", "size", "indices", "values"]
 _REMEDY = "Correct or remove the row. If the column holds no features, carry it along with --keep."
 
 
 def element_type(kind: Any) -> np.dtype[Any] | None:
     """Return the type of the numbers in a column of vectors, or None for any other column."""
     kind = getattr(kind, "storage_type", kind)
+    if _is_spark_vector(kind):
+        return np.dtype(np.float64)
     if not isinstance(kind, _LISTS):
         return None
     inner = kind.value_type
@@ -38,7 +41,7 @@ def first_shape(cells: Any, locate: Locate) -> tuple[int, ...]:
     """Return the shape of the first cell. Without one, a length that the type leaves open is 0."""
     if isinstance(cells.type, pa.FixedShapeTensorType):
         return tuple(cells.type.shape)
-    cells = getattr(cells, "storage", cells)
+    cells = _as_lists(cells)
     shape = []
     while isinstance(cells.type, _LISTS):
         inner = cells[:1].flatten()
@@ -53,7 +56,7 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
     """Return cells of one `shape` as an (m, d) matrix, without a copy. A null element is NaN."""
     count, dtype = len(cells), element_type(cells.type)
     lengths = (math.prod(shape),) if isinstance(cells.type, pa.FixedShapeTensorType) else shape
-    cells = getattr(cells, "storage", cells)
+    cells = _as_lists(cells)
     for length in lengths:
         # Flattening skips null cells and ignores lengths, which would misalign the rows.
         found = cells.value_lengths().to_numpy(zero_copy_only=False)
@@ -68,3 +71,27 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
         needs_nan = cells.null_count or pa.types.is_decimal(cells.type)
         cells = cells.cast(output_type(dtype).name, safe=False) if needs_nan else cells
     return cells.to_numpy(zero_copy_only=False).reshape(count, math.prod(shape))
+
+
+def _is_spark_vector(kind: Any) -> bool:
+    return pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_FIELDS
+
+
+def _as_lists(cells: Any) -> Any:
+    """Unwrap an extension type, and spell out Spark's vectors, of which any may be sparse."""
+    cells = getattr(cells, "storage", cells)
+    if not _is_spark_vector(cells.type):
+        return cells
+    _, sizes, indices, values = cells.flatten()
+    if sizes.null_count == len(cells):
+        return values
+    counts = values.value_lengths().fill_null(0).to_numpy()
+    is_sparse = sizes.is_valid().to_numpy(zero_copy_only=False)
+    lengths = np.where(is_sparse, sizes.fill_null(0).to_numpy(), counts)
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    rows = np.repeat(np.arange(len(cells)), counts)
+    positions = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    positions[is_sparse[rows]] = indices.flatten().to_numpy()
+    dense = np.zeros(offsets[-1])
+    dense[offsets[rows] + positions] = values.flatten().to_numpy(zero_copy_only=False)
+    return pa.LargeListArray.from_arrays(offsets, dense, mask=cells.is_null())

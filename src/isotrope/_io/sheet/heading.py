@@ -15,6 +15,7 @@ import numpy as np
 
 from isotrope._errors import IsotropeError
 from isotrope._io.options import ReadOptions
+from isotrope._io.parts import NoRowsError
 from isotrope._io.sheet.grid import Grid
 from isotrope._io.sheet.numeric_header import names_columns
 from isotrope._io.sheet.records import Record
@@ -70,9 +71,10 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
         while start < data and _annotates(grid, start, header):
             start += 1
     if start == len(rows):
-        raise IsotropeError(
+        raise NoRowsError(
             f"{where} {rows[-1].line} is a header with no rows below it.\n"
-            "Check the export, or give --no-header if this is the only row."
+            "Check the export, or give --no-header if this is the only row.",
+            _names(rows[-1], 0),
         )
     width = max([row.extent for row in rows[start:] if len(row.cells) == grid.width], default=0)
     names = None if header is None else _names(rows[header], width)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from isotrope._errors import IsotropeError
 from isotrope._io.options import ReadOptions
+from isotrope._io.parts import NoRowsError
 from isotrope._io.sheet.heading import Heading, find_heading
 from isotrope._io.sheet.records import Chunk, Record
 from isotrope._io.sheet.rows import SheetRows
@@ -115,7 +116,7 @@ def _first_records(
         records.append(record)
     if not any(record.extent for record in records):
         below = f" below line {first - 1}" if first > 1 else ""
-        raise IsotropeError(f"{name} is empty{below}.\nCheck that the export finished.")
+        raise NoRowsError(f"{name} is empty{below}.\nCheck that the export finished.")
     return records
 
 

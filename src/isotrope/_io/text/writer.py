@@ -33,6 +33,8 @@ def _cells(column: Any, delimiter: str) -> Any:
         text = pa.array(
             [None if cell is None else str(cell) for cell in column.to_pylist()], "string"
         )
+    if pa.types.is_duration(column.type):
+        text = pc.binary_join_element_wise(text, column.type.unit, " ")
     return _quoted(escape(text.fill_null("")), delimiter)
 
 
