@@ -142,3 +142,17 @@ def test_alpha_must_be_a_share(rng, alpha):
     X = gaussian(rng, 50, 3)
     with pytest.raises(IsotropeError, match="alpha is"):
         isotrope.outliers(isotrope.fit(X), X, alpha)
+
+
+def test_one_sample_may_be_a_tensor_or_a_list_of_numpy_numbers(rng):
+    X = gaussian(rng, 50, 3, dtype=np.float32)
+    model = isotrope.fit(X, 2)
+    for sample in (list(X[4]), pytest.importorskip("torch").from_numpy(X[4])):
+        q = isotrope.outliers(model, sample).q
+        np.testing.assert_allclose(q, isotrope.outliers(model, X).q[4:5])
+
+
+def test_an_estimator_is_told_from_its_model(rng):
+    X = gaussian(rng, 50, 3)
+    with pytest.raises(IsotropeError, match="an estimator's model_"):
+        isotrope.outliers(isotrope.PCA(2).fit(X), X)

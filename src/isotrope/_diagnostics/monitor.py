@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from isotrope._affine import Affine, Kernel
-from isotrope._arrays import Array, Floats, library_of
+from isotrope._arrays import DENSE, Array, Floats, library_of
 from isotrope._diagnostics.limits import Limits, live_components
 from isotrope._errors import IsotropeError
 from isotrope._model import Model
@@ -57,7 +57,7 @@ class Monitor:
         self._missing = rows.missing or model.options.missing
         self._axes, self._variances = model.components[:k], model.eigenvalues[:k]
         standardise = Affine(model.mean, (), 1 / model.scale, None, model.options.center_rows)
-        self._standardise = Kernel(standardise, library_of(model.mean), np.dtype(np.float64))
+        self._standardise = Kernel(standardise, DENSE, np.dtype(np.float64))
 
     def stream(self, take: Callable[[Scored], object]) -> None:
         """Pass `take` each block's statistics, in order."""

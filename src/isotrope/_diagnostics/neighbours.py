@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope._affine import Kernel
-from isotrope._arrays import Array, Floats, library_of
+from isotrope._arrays import DENSE, Array, Floats, library_of
 from isotrope._diagnostics.similarity import Metric, Similarity
 from isotrope._model import Model
 from isotrope._rows import Block, Rows
@@ -78,7 +78,7 @@ class _Reduced:
         if metric == "euclidean":
             # Distances are the same about any origin, and keep their digits about a near one.
             affine = replace(affine, shift=np.median(queries, axis=0))
-        self._kernel = Kernel(affine, library_of(queries), np.dtype(np.float64))
+        self._kernel = Kernel(affine, DENSE, np.dtype(np.float64))
         self._width = affine.n_out
         self.similarity = Similarity(self.project(queries), dims, metric)
 

@@ -1,12 +1,14 @@
 """`outliers`: rows that lie far out along a model's components, or far off them."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._arrays import Floats
+from isotrope._arrays import Floats, is_tensor
+from isotrope._diagnostics.arguments import check_model
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._io.frames import sample_rows
 from isotrope._model import Model
@@ -75,9 +77,11 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
     Outliers
         `.t2`, `.q`, `.t2_limit`, `.q_limit`, `.t2_flags`, `.q_flags`, `.flags`, `.top_columns`.
     """
-    is_numbers = isinstance(X, list | tuple) and all(isinstance(x, int | float) for x in X)
-    if (is_numbers or isinstance(X, np.ndarray)) and np.shape(X) == model.sample_shape:
-        X = np.asarray(X)[None]
+    check_model(model, "outliers")
+    is_numbers = isinstance(X, list | tuple) and all(isinstance(x, Real) for x in X)
+    is_plain = is_numbers or isinstance(X, np.ndarray) or is_tensor(X)
+    if is_plain and np.shape(X) == model.sample_shape:
+        X = [X] if is_numbers else X[None]
     rows = model.forward.matched(sample_rows(X) if model.sample_shape else None, X)
     monitor = Monitor(model, rows, alpha, training)
     t2, q = [np.empty(0)], [np.empty(0)]

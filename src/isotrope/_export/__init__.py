@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from isotrope._atomic import StrPath
+from isotrope._diagnostics.arguments import check_model
 from isotrope._errors import IsotropeError
 from isotrope._export.faiss import write_faiss
 from isotrope._export.onnx import write_onnx
@@ -44,11 +45,7 @@ def export(model: Model, path: StrPath, format: Format | None = None) -> None:
     IsotropeError
         If the format cannot hold this model accurately.
     """
-    if not isinstance(model, Model):
-        raise IsotropeError(
-            f"export takes a Model, not a value of type {type(model).__name__}.\n"
-            "Give the result of isotrope.fit or isotrope.load, or an estimator's model_."
-        )
+    check_model(model, "export")
     _WRITERS[format_for(path, format)](model, path)
 
 

@@ -58,6 +58,8 @@ def _inaccurate(model: Model, target: str, error: float) -> IsotropeError:
     elif is_offset and np.isfinite(error):
         cause = "its mean is too large to be folded into a bias"
         remedy = "subtract the offset from the data, for the fit and for serving"
+        if model.whiten:
+            remedy += ". A larger eps (--eps) also lowers the error"
     else:
         cause = "the gains of its smallest components are too large"
         remedy = "keep fewer components (-k), or whiten with a larger eps (--eps)"

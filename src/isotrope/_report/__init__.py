@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from isotrope._atomic import StrPath, atomic_write
+from isotrope._diagnostics.arguments import check_model
 from isotrope._errors import IsotropeError
 from isotrope._io.files import refuse_overwrite
 from isotrope._model import Model
@@ -45,11 +46,7 @@ def report(
     """
     from isotrope._report.page import render
 
-    if not isinstance(model, Model):
-        raise IsotropeError(
-            f"A report needs a Model, not a {type(model).__name__}.\n"
-            "Give the result of isotrope.fit or isotrope.load."
-        )
+    check_model(model, "report")
     if data is None and color is not None:
         raise IsotropeError("color (--color) colours rows, and there are none. Give the data too.")
     given = data if isinstance(data, list | tuple) else [data]
