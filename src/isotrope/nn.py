@@ -11,8 +11,11 @@ import_extra("torch", extra="torch", purpose="isotrope.nn")
 # ruff: noqa: E402  (a missing torch must be reported before anything imports it)
 import torch
 
+from isotrope._arrays import Array
 from isotrope._arrays.torch import has_float64
 from isotrope._convolve import folded
+from isotrope._diagnostics.arguments import check_model
+from isotrope._io.frames import frame_rows, is_frame, sample_rows
 from isotrope._layers import AffineLayer
 from isotrope._model import Model
 from isotrope._transform import Transform
@@ -24,7 +27,8 @@ class Projection(torch.nn.Module):
     """`model.transform` as a differentiable module, with buffers and no parameters.
 
     It takes one sample or samples with any leading axes, as a tensor, an array or a PIL image, so
-    it also serves as a dataset's transform. Unlike `model.transform`, it lets NaN pass.
+    it also serves as a dataset's transform. A frame's columns are matched by name. Unlike
+    `model.transform`, it lets NaN pass.
 
     Autocast, TF32 and casts such as `.half()` never lower the precision of its arithmetic. The
     result has the type that the module was cast to, or else the one that `model.transform` gives.
@@ -38,11 +42,7 @@ class Projection(torch.nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        if not isinstance(model, Model):
-            raise IsotropeError(
-                f"Projection needs a Model, not a {type(model).__name__}.\n"
-                "Give what isotrope.fit or isotrope.load returns."
-            )
+        check_model(model, "Projection")
         fills = model.spectrum.basis.column_means if model.options.missing == "mean" else None
         self.there, self.back = _Map(model.forward, fills), _Map(model.backward, None)
         self.register_buffer("_cast_to", torch.empty(0, dtype=torch.float32), persistent=False)
@@ -57,7 +57,7 @@ class Projection(torch.nn.Module):
 
     def _through(self, layer: "_Map", samples: Any) -> torch.Tensor:
         if not isinstance(samples, torch.Tensor):
-            samples = torch.from_numpy(np.array(samples)).to(self._cast_to.device)
+            samples = torch.from_numpy(layer.array_of(samples)).to(self._cast_to.device)
         dtype = self._cast_to.dtype
         if dtype == torch.float32 and not _fits_float32(samples) and has_float64(samples.device):
             dtype = torch.float64
@@ -71,11 +71,21 @@ class _Map(torch.nn.Module):
     def __init__(self, transform: Transform, fills: Any) -> None:
         super().__init__()
         self._source, self._target = transform.source.shape, transform.target.shape
+        self._names = transform.source.names
         self.wide = AffineLayer(transform.affine, fills, np.float64)
         self.narrow = AffineLayer(transform.affine, fills, np.float32)
 
     def extra_repr(self) -> str:
         return f"{self._source} → {self._target}"
+
+    def array_of(self, samples: Any) -> Array:
+        """Return a copy that torch can take over, with named columns in the model's order."""
+        named = frame_rows(samples) if is_frame(samples) else sample_rows(samples)
+        if named is not None and self._names is not None:
+            ordered = np.asarray(named.with_features(self._names))
+            samples = ordered if is_frame(samples) else ordered[0]
+        values = np.asarray(samples)
+        return values.astype(values.dtype.newbyteorder("="))
 
     def forward(self, x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         batch = x.shape[: max(0, x.ndim - len(self._source))]

@@ -1,9 +1,24 @@
+import sys
+
 import pytest
 import torch
 
 
+def only_for_tests(convert):
+    """Fail where isotrope hands NumPy a tensor, which works on the CPU and on no other device."""
+
+    def checked(*arguments, **options):
+        caller = sys._getframe(1).f_globals["__name__"]
+        assert not caller.startswith("isotrope."), f"{caller} gave a tensor to NumPy"
+        return convert(*arguments, **options)
+
+    return checked
+
+
 @pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
-def device(request):
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setattr(torch.Tensor, "__array__", only_for_tests(torch.Tensor.__array__))
     return torch.zeros(1, device=request.param).device
 
 

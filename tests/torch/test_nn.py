@@ -2,6 +2,7 @@ import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -114,6 +115,15 @@ def test_missing_cells_are_filled_as_the_model_fills_them(rng):
     X[2, 1] = np.nan
     model = isotrope.fit(X, missing="mean")
     assert_allclose(nn.Projection(model)(X), model.transform(X), atol=1e-12)
+
+
+def test_named_columns_are_matched_by_name(rng):
+    frame = pd.DataFrame(gaussian(rng, 50, 4), columns=list("abcd"))
+    model = isotrope.fit(frame, 2)
+    layer, expected = nn.Projection(model), model.transform(frame)
+    assert_allclose(layer(frame[list("dbca")].assign(note="text")), expected, atol=1e-12)
+    assert_allclose(layer(frame[list("dbca")].iloc[3]), expected.iloc[3], atol=1e-12)
+    assert_allclose(layer(frame.to_numpy().astype(">f8")), expected, atol=1e-12)
 
 
 def test_another_layout_of_the_same_size_is_refused(rng):
