@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,9 +27,12 @@ def test_the_widths_are_those_of_the_whole_spectrum_even_when_few_are_kept(rng):
 
 
 def test_a_partial_spectrum_claims_no_width_or_rank_that_it_does_not_know(rng):
-    model = isotrope.fit(gaussian(rng, 400, 300, 10), 3, solver="krylov")
+    X = gaussian(rng, 400, 300, 10)
+    model = isotrope.fit(X, 3, solver="krylov")
     text = said(model)
-    assert f"99% takes more than {len(model.eigenvalues)}" in text
+    bounds = [int(k) for k in re.findall(r"takes at least (\d+)", text)]
+    truths = [isotrope.fit(X, share).n_components for share in (0.9, 0.95, 0.99)]
+    assert all(true / 4 < bound <= true for bound, true in zip(bounds, truths, strict=True))
     assert "The rank is at least" in text
     assert "are null" not in text
 
@@ -79,6 +84,21 @@ def test_a_column_dominates_only_for_lack_of_scaling(rng):
     assert "alone" not in said(isotrope.fit(frame, whiten="zca-cor"))
     assert "alone" not in said(isotrope.fit(table(rng, "ab")))
     assert "alone" not in said(isotrope.fit(rng.random((99, 40)) * 0.7 ** np.arange(40)))
+
+
+def test_an_offset_is_not_blamed_on_the_units(rng):
+    text = said(isotrope.fit(table(rng).assign(a=lambda t: t.a + 100), center=False))
+    assert "“a” alone. The columns are not centred" in text
+    assert "--scale" not in text
+
+
+def test_rows_are_counted_from_1_in_files_and_from_0_in_arrays(rng, tmp_path):
+    X = gaussian(rng, 100, 4)
+    model, X[17] = isotrope.fit(X, 2), 100
+    np.save(tmp_path / "rows.npy", X)
+    assert "“row 17”" in said(model, X)
+    assert "“row 18”" in said(model, tmp_path / "rows.npy")
+    assert "“row 18”" in said(model, isotrope.read(tmp_path / "rows.npy"))
 
 
 def test_assault_dominates_usarrests(reference):

@@ -1,5 +1,6 @@
 """What names each row, and what colours it."""
 
+import os
 import sys
 from typing import Any
 
@@ -25,6 +26,9 @@ class Ids:
         self._index = data.index if is_indexed and data.index.dtype.kind not in "iu" else None
         self._fallback = data.index if is_indexed else None
         self._column: int | None = None
+        # Rows of files have the numbers that `isotrope outliers` gives them.
+        first = data[0] if isinstance(data, list | tuple) else data
+        self._first_row = int(isinstance(first, str | os.PathLike | Rows))
 
     @property
     def are_names(self) -> bool:
@@ -37,7 +41,7 @@ class Ids:
         elif self._column is not None:
             ids = block.carried.column(self._column).take(at).to_pylist()
         else:
-            places = block.start + at
+            places = block.start + at + self._first_row
             ids = [
                 f"row {i}" for i in (places if self._fallback is None else self._fallback[places])
             ]
@@ -76,7 +80,8 @@ class Colours:
             self._position = find_columns(names, [color], "The table")[0]
             self.name = shown(names[self._position])
         elif color is not None:
-            self._values, self.name = np.asarray(color), shown(getattr(color, "name", None) or "")
+            self._values = library_of(color).to_numpy(color)
+            self.name = shown(getattr(color, "name", None) or "")
             self.check_count(rows.n_rows)
 
     def check_count(self, n_rows: int | None) -> None:

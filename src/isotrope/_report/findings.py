@@ -1,5 +1,6 @@
 """What the page says first, in plain words."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,10 +37,11 @@ def findings(model: Model, survey: Survey | None) -> list[Finding]:
 def _widths(model: Model) -> Finding:
     if not model.total_variance:
         return Finding("The data do not vary.", "There are no components to choose from.", True)
-    ks = {f"{share:.0%}": variants.count_for(model, share) for share in (0.9, 0.95, 0.99)}
-    computed = len(model.eigenvalues)
-    first, *others = (f"{k:,}" if k else f"more than {computed:,}" for k in ks.values())
-    noun = "component" if first in ("1", "more than 1") else "components"
+    ks = {share: variants.count_for(model, share) for share in (0.9, 0.95, 0.99)}
+    first, *others = (
+        f"{k:,}" if k else f"at least {_fewest_beyond(model, share):,}" for share, k in ks.items()
+    )
+    noun = "component" if first == "1" else "components"
     headline = f"90% of the variance takes {first} {noun}, "
     headline += f"95% takes {others[0]}, and 99% takes {others[1]}."
     detail = (
@@ -47,17 +49,25 @@ def _widths(model: Model) -> Finding:
         f"and with that {percent(model.variance_retained)} of the variance."
     )
     if None in ks.values():
-        detail += f" The fit stopped at {counted(computed, 'component')}; -k 0.99 goes further."
+        computed = counted(len(model.eigenvalues), "component")
+        detail += f" The fit stopped at {computed}; -k 0.99 goes further."
     if not model.options.center:
         detail += " Columns are not centred, so “variance” here is the mean square about zero."
     return Finding(headline, detail)
+
+
+def _fewest_beyond(model: Model, share: float) -> int:
+    """Bound k from below: no eigenvalue that was left out exceeds the last one computed."""
+    values, errors = model.eigenvalues, model.spectrum.errors
+    missing = share * model.total_variance - (values + errors).sum()
+    return len(values) + max(math.ceil(missing / (values[-1] + errors[-1])), 1)
 
 
 def _nulls(model: Model) -> Finding | None:
     n_null = model.n_features - model.rank
     if not model.rank_is_exact:
         causes = partial_causes(model)
-        detail = "The fit did not resolve the smallest directions, so some may be null."
+        detail = "The fit did not resolve the smallest directions, so it cannot count null ones."
         headline = f"The rank is at least {model.rank:,}."
         return Finding(headline, " ".join([detail, *causes]), bool(causes))
     if not n_null:
@@ -86,11 +96,15 @@ def _dominance(model: Model) -> Finding | None:
     measure = "standard deviation" if model.options.center else "root mean square"
     measure = f"its {measure} is" if count == 1 else f"their {measure}s are"
     sizes = listed([number(size) for size in np.sqrt(ranked[:count])])
+    if 2 * np.sum(model.spectrum.basis.std[order[:count]] ** 2) < ranked[:count].sum():
+        lack, remedy = "centred", "That is mostly an offset, which centring would remove."
+    else:
+        lack = "scaled"
+        remedy = 'If the columns are in different units, fit with --scale std (scale="std").'
     return Finding(
         f"{percent(share).capitalize()} of the variance is in {names} alone.",
-        f"The columns are not scaled, and {measure} {sizes}, "
-        f"against at most {number(np.sqrt(ranked[count]))} for the others. If the columns are in "
-        'different units, fit with --scale std (scale="std").',
+        f"The columns are not {lack}, and {measure} {sizes}, "
+        f"against at most {number(np.sqrt(ranked[count]))} for the others. {remedy}",
         caution=True,
     )
 
@@ -150,7 +164,8 @@ def _outliers(survey: Survey) -> Finding | None:
     headline += f" and the Q limit {control.n_over_q:,}." if control.q_limit else "."
     expected = control.alpha * survey.n_rows
     detail = (
-        f"Among Gaussian rows, chance would put about {number(round(expected, 1))} over each limit."
+        f"The limits are for {counted(control.k, 'component')}. Among Gaussian rows, chance would "
+        f"put about {number(round(expected, 1))} over each."
     )
     too_many = max(control.n_over_t2, control.n_over_q) > 1.5 * expected + 3 * np.sqrt(expected)
     if too_many:

@@ -38,16 +38,19 @@ def require_axes(model: Model) -> int:
 
 def rotation(model: Model, k: float) -> Model:
     """Return the model's first k components without whitening, on the columns as it scales them."""
-    scaled = replace(model, options=replace(model.options, scale=model.options.scaling))
-    return scaled.derive(k, whiten=None)
+    return _keeping_scale(model).derive(k, whiten=None)
 
 
 def zca(model: Model, eps: float | str) -> Model:
     """Return the ZCA whitening at another ε, of as many components as are stored."""
-    scaled = replace(model, options=replace(model.options, scale=model.options.scaling))
     stored = len(model.spectrum.axes)
     k = None if stored == model.spectrum.basis.width else stored
-    return scaled.derive(k, whiten="zca", eps=eps)
+    return _keeping_scale(model).derive(k, whiten="zca", eps=eps)
+
+
+def _keeping_scale(model: Model) -> Model:
+    """Make the scaling of a "-cor" whitening explicit, so that it outlasts that whitening."""
+    return replace(model, options=replace(model.options, scale=model.options.scaling))
 
 
 def spreads(model: Model) -> Floats:
