@@ -143,3 +143,16 @@ def test_a_wide_stream_needs_no_square_matrix(rng):
     assert_allclose(model.eigenvalues[:11], reference_pca(X).eigenvalues[:11])
     with pytest.raises(IsotropeError, match="rows of 200,000 features fit in memory"):
         isotrope.fit(in_blocks(X, 5), 3, memory="100MB")
+
+
+@pytest.mark.parametrize(("rank", "weight", "k"), [(50, 1000, 5), (10, 1, 15)])
+def test_only_the_null_axes_that_are_kept_take_memory(rng, rank, weight, k):
+    X = rng.standard_normal((50, rank)) @ rng.standard_normal((rank, 20_000))
+    weights = np.full(50, weight)
+    assert traced_peak(lambda: isotrope.fit(X, k, sample_weight=weights, memory="60MB")) < 60e6
+
+
+def test_the_gram_solver_counts_the_rows_of_a_text_file(X, tmp_path):
+    np.savetxt(tmp_path / "table.csv", X, delimiter=",")
+    model = isotrope.fit(tmp_path / "table.csv", solver="gram")
+    assert_allclose(model.eigenvalues, reference_pca(X).eigenvalues)

@@ -218,3 +218,28 @@ def test_integers_that_float64_cannot_tell_apart_are_refused(rng):
     X = rng.integers(100, size=(N, 2)) + np.array([0, 1_700_000_000_000_000_000])
     with pytest.raises(isotrope.IsotropeError, match="integers in column 1 are too large"):
         isotrope.fit(X)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("row", [0, 501])
+def test_a_wild_float32_row_hides_no_direction(rng, source, row):
+    X = edited(plain(rng), row, 1e8).astype(F32)
+    model = isotrope.fit(SOURCES[source](X), whiten="zca")
+    assert model.rank == D
+    assert whitening_error(model, X) < 1e-3
+
+
+def test_a_few_narrow_rows_do_not_set_the_resolution_of_all(rng):
+    X = gaussian(rng, 20_000, 20, condition=1e7)
+    parts = [X[:-10], X[-10:].astype(np.float16)]
+    assert isotrope.fit([isotrope.Moments.of(part) for part in parts]).rank == 20
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_smooth_curves_whose_spectrum_runs_into_rounding(rng, source):
+    X = np.exp(-np.linspace(0, 1, 300) * rng.integers(1, 60, (200, 1)))
+    model = isotrope.fit(SOURCES[source](X))
+    singular = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[: model.rank]
+    assert model.rank > 15
+    assert np.abs(model.eigenvalues[: model.rank] * 199 / singular**2 - 1).max() < 1e-3
+    assert distance(model.components @ model.components.T, np.eye(200)) < 1e-9

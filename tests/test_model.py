@@ -155,3 +155,9 @@ def test_the_repr_sums_the_model_up(X):
         "Model(200 rows, 6 features → 6 components, 100.00% of the variance, rank 6, "
         "whiten='zca', eps=0.5)"
     )
+
+
+def test_derive_can_keep_null_components_that_the_fit_did_not(X):
+    X = X[:, [0, 1, 2, 2, 3]]
+    components = isotrope.fit(X, 2).derive(None).components
+    assert_allclose(components, isotrope.fit(X).components, atol=1e-12)

@@ -12,7 +12,7 @@ from isotrope._errors import IsotropeError
 from isotrope._layout import Layout
 from isotrope._options import Options
 
-_STRIP_PIXELS = 1 << 21
+_STRIP_PIXELS = 1 << 20
 
 
 def check_convolvable(layout: Layout, options: Options) -> None:
@@ -49,17 +49,21 @@ def folded(forward: Affine, outputs: Array) -> tuple[Floats, Floats]:
 
 def convolve(image: Array, weights: Floats, biases: Floats) -> Array:
     """Filter an (H, W, channels) image. Beyond its border, the image is mirrored."""
-    from scipy.signal import oaconvolve
+    from scipy import fft
 
     _, height, width, _ = weights.shape
     rows, columns = (_mirrored(*each) for each in zip(image.shape, (height, width), strict=False))
     result = np.empty(image.shape, output_type(image.dtype))
-    step = max(height, _STRIP_PIXELS // len(columns))
+    step = min(max(height, _STRIP_PIXELS // len(columns)), len(image))
+    size = [fft.next_fast_len(length, real=True) for length in (step + height - 1, len(columns))]
+    responses = fft.rfft2(weights, size, axes=(1, 2)).conj()
     for top in range(0, len(image), step):
         strip = image[np.ix_(rows[top : top + step + height - 1], columns)].astype(np.float64)
-        for channel, (kernel, bias) in enumerate(zip(weights, biases, strict=True)):
-            planes = oaconvolve(strip, kernel[::-1, ::-1], mode="valid", axes=(0, 1))
-            result[top : top + step, :, channel] = planes.sum(axis=2) + bias
+        spectrum = fft.rfft2(strip, size, axes=(0, 1))
+        for channel, response in enumerate(responses):
+            plane = fft.irfft2(np.einsum("ijc,ijc->ij", spectrum, response), size)
+            valid = plane[: len(strip) - height + 1, : image.shape[1]]
+            result[top : top + step, :, channel] = valid + biases[channel]
     return result
 
 

@@ -21,6 +21,7 @@ from isotrope._precision import with_precision
 from isotrope._projection import Projection
 from isotrope._solvers.plan import Plan
 from isotrope._solvers.rescale import rescale
+from isotrope._solvers.settle import with_null_axes
 from isotrope._spectrum import Spectrum
 from isotrope._transform import Transform
 from isotrope._whitening import PROMISE, Choice, choose, project
@@ -116,8 +117,9 @@ class Model:
                 raise _cannot_derive("it has too few components to change the columns' scale")
             standardised = (basis.std > 0) & (options.scaling == "std")
             spectrum = rescale(spectrum, np.where(standardised, basis.std, 1.0))
+        spectrum = with_null_axes(spectrum, options.n_components)
         choice = choose(spectrum, options)
-        if math.isinf(choice.error) and not 0 < choice.k <= len(spectrum.axes):
+        if math.isinf(choice.error):
             raise _cannot_derive(f"only its first {len(spectrum.axes):,} components were computed")
         if choice.error > PROMISE:
             raise _cannot_derive("its smallest components were not resolved to 0.1%")

@@ -53,7 +53,7 @@ class Moments:
                 "Moments cannot fill in missing cells, because the overall means are not known "
                 'yet.\nUse --missing drop (missing="drop"), or fit on the data themselves.'
             )
-        job, layout = replace(task.job(), repeatable=False), task.source.layout
+        job, layout = replace(task.job(), repeatable=False, n_axes=0), task.source.layout
         goal = goal_for(task.options, layout, narrow=job.narrow, thorough=job.thorough)
         how = accumulation(routes(job)[0], "adaptive", goal, ranges=True)
         with showing_progress(progress):

@@ -1,6 +1,7 @@
 """The principal axes of some data, Σ = U Λ Uᵀ, with a bound on each eigenvalue's error."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,7 +76,7 @@ class Spectrum:
     total_variance: float
     rest_norm: float = 0.0
 
-    @property
+    @cached_property
     def null(self) -> NDArray[np.bool_]:
         return np.asarray((self.eigenvalues == 0) & (self.errors == 0))
 

@@ -60,10 +60,7 @@ class Task:
         job = self.job()
         if solver == "gram" and job.n_rows is None and job.repeatable:
             job = replace(job, n_rows=_count(self.source, math.inf))
-        count = job.n_rows
-        if count is not None and self.weights is not None:
-            count = max(count, round(self.weights.sum()))
-        if count is not None:
+        if (count := self._effective(job.n_rows)) is not None:
             check_row_count(count)
         check_width(self.options, count, job.n_features)
         return job
@@ -71,9 +68,11 @@ class Task:
     def job(self) -> Job:
         source, n_features = self.source, self.source.layout.size
         n_rows = _count_if_wide(source) if self.weights is None else len(self.weights)
+        # Weights and missing cells make a copy of wide data, which is read by columns.
         as_stored = self.weights is None and self.options.missing == "error"
-        small = n_rows is not None and 1000 * n_rows * n_features < _SURELY_FREE
-        square = self.options.whiten == "cholesky"
+        in_place = self.library is source.library and (as_stored or (n_rows or 0) >= n_features)
+        n_axes = self._n_axes(n_rows)
+        small = n_rows is not None and 1000 * max(n_rows, n_axes) * n_features < _SURELY_FREE
         return Job(
             n_rows=n_rows,
             n_features=n_features,
@@ -81,19 +80,25 @@ class Task:
             narrow=output_type(source.dtype) == np.float32,
             density=source.density,
             repeatable=source.repeatable,
-            resident=source.resident
-            and self.library is source.library
-            and (as_stored or (n_rows or 0) >= n_features),
+            resident=source.resident and in_place,
             distributed=source.distributed,
             n_components=self.options.n_components,
             center_rows=self.options.center_rows,
-            needs_square=square,
-            memory=_SURELY_FREE
-            if small and not square and self.memory is None
-            else memory_limit(self.memory),
+            n_axes=n_axes,
+            memory=_SURELY_FREE if small and self.memory is None else memory_limit(self.memory),
             threads=1 if self.library.is_parallel else allowed_threads(),
             block_values=self.library.block_values,
         )
+
+    def _effective(self, n_rows: int | None) -> int | None:
+        """Count a row of weight w as w rows."""
+        return n_rows if self.weights is None else max(len(self.weights), round(self.weights.sum()))
+
+    def _n_axes(self, n_rows: int | None) -> int:
+        wanted, n_features = self.options.n_components, self.source.layout.size
+        if self.options.whiten == "cholesky":
+            return 2 * n_features  # Its rotation is as large as its axes.
+        return min(self._effective(n_rows) or 0, n_features) if wanted is None else int(wanted)
 
 
 def goal_for(options: Options, layout: Layout, *, narrow: bool, thorough: bool) -> Goal:

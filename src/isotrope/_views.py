@@ -172,7 +172,8 @@ def _observed_means(rows: Rows) -> Floats:
 def _observed_sums(rows: Rows) -> Array:
     # Extended precision, where there is any, keeps a constant column constant once it is filled.
     totals = np.zeros((2, rows.layout.size), np.longdouble)
-    for block in rows.blocks(rows.block_rows):
+    # Each block is copied several times over.
+    for block in rows.blocks(max(1, rows.block_rows // 16)):
         refuse_infinite(rows, block)
         values = library_of(block.values).to_numpy(block.values)
         weights = np.ones(len(values)) if block.weights is None else block.weights

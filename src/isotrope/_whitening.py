@@ -40,10 +40,11 @@ def choose(spectrum: Spectrum, options: Options) -> Choice:
 
 def relative_error(spectrum: Spectrum, k: int, eps: float) -> float:
     """Bound the relative error of the first k values of λ + ε that are not null."""
-    real = ~spectrum.null[:k]
-    with np.errstate(divide="ignore", over="ignore"):
-        errors = spectrum.errors[:k][real] / (spectrum.eigenvalues[:k][real] + eps)
-    return float(errors.max(initial=0))
+    errors = spectrum.errors[:k]
+    # The floor makes the ratio 0 in a null direction, and keeps it finite in an unresolved one.
+    floor = 1e-9 * errors + math.ulp(0)
+    worst = float((errors / np.maximum(spectrum.eigenvalues[:k] + eps, floor)).max(initial=0))
+    return math.inf if math.isnan(worst) else worst
 
 
 def _count(spectrum: Spectrum, wanted: int | float | None) -> int | None:

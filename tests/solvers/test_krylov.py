@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import isotrope
 from tests.support import covariance, distance, with_exact_spectrum
@@ -43,3 +44,10 @@ def test_k_grows_until_a_fraction_is_met(rng, fraction):
     expected = np.searchsorted(np.cumsum(eigenvalues), fraction * eigenvalues.sum()) + 1
     assert model.n_components == expected
     assert not model.rank_is_exact
+
+
+def test_an_eigenvalue_just_above_a_large_cluster_is_found():
+    eigenvalues = np.r_[1.003, np.ones(3000), np.linspace(0.9, 0, 1000)]
+    X = sparse.diags_array(np.sqrt(eigenvalues * len(eigenvalues)).astype(np.float32))
+    model = isotrope.fit(X, 1, center=False, ddof=0, solver="krylov")
+    assert_allclose(model.eigenvalues, [1.003], rtol=1e-3)

@@ -31,10 +31,13 @@ class Columns:
         Whether a column holds different values, even if their squares underflow.
     low, high : (d,) arrays or None
         The range, where it was asked for.
+    exponents, n_exponents : (d,) arrays or None
+        The sum and the count of the binary exponents of some non-zero values. They give a typical
+        size that a few wild rows do not sway. Only floats narrower than float64 have them.
     level, level_square : float
         The mean and the mean square of the row means that were removed.
     roundoff : float
-        The unit roundoff of the stored values.
+        The unit roundoff of the stored values; its root mean square where types differ.
     n_dropped : int
         The incomplete rows that were left out.
     """
@@ -47,6 +50,8 @@ class Columns:
     varies: NDArray[np.bool_]
     low: Floats | None = None
     high: Floats | None = None
+    exponents: Floats | None = None
+    n_exponents: Floats | None = None
     level: float = 0.0
     level_square: float = 0.0
     roundoff: float = 0.0
@@ -86,8 +91,12 @@ def pool(parts: Sequence[Columns]) -> tuple[Columns, Floats]:
     weights = np.array([part.weight for part in parts])
     shares = weights / weights.sum()
     origins = np.array([part.origin for part in parts])
-    lows = [part.low for part in parts if part.low is not None]
-    highs = [part.high for part in parts if part.high is not None]
+
+    def gathered(name: str, combine: np.ufunc) -> Floats | None:
+        known = [value for part in parts if (value := getattr(part, name)) is not None]
+        return combine.reduce(known) if known else None
+
+    roundoffs = np.array([part.roundoff for part in parts])
     with np.errstate(all="ignore"):
         # Averaging differences leaves the mean of a constant column exact.
         origin = origins[0] + shares @ (origins - origins[0])
@@ -102,11 +111,13 @@ def pool(parts: Sequence[Columns]) -> tuple[Columns, Floats]:
         offset=offset,
         squares=squares,
         varies=np.any([part.varies for part in parts], axis=0) | (means != means[0]).any(axis=0),
-        low=np.min(lows, axis=0) if lows else None,
-        high=np.max(highs, axis=0) if highs else None,
+        low=gathered("low", np.minimum),
+        high=gathered("high", np.maximum),
+        exponents=gathered("exponents", np.add),
+        n_exponents=gathered("n_exponents", np.add),
         level=float(shares @ [part.level for part in parts]),
         level_square=float(shares @ [part.level_square for part in parts]),
-        roundoff=max(part.roundoff for part in parts),
+        roundoff=float(np.sqrt(shares @ roundoffs**2) if np.ptp(roundoffs) else roundoffs[0]),
         n_dropped=n_dropped,
     )
     return whole, between

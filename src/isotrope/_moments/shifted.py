@@ -21,6 +21,7 @@ class Shifted:
 
     block: Block
     library: Library
+    sample: Array
     values: Array
     origin: Floats
     offset: Floats
@@ -50,6 +51,10 @@ class Shifted:
         if self.levels is not None:
             level = float(np.average(self.levels, weights=weights))
             level_square = float(np.average(self.levels**2, weights=weights))
+        exponents = n_exponents = None
+        if self.sample.dtype.char in "ef":
+            exponents = np.frexp(self.sample)[1].sum(axis=0, dtype=np.float64)
+            n_exponents = (self.sample != 0).sum(axis=0, dtype=np.float64)
         return Columns(
             n_rows,
             weight,
@@ -59,6 +64,8 @@ class Shifted:
             varies,
             low=self.bounds[0],
             high=self.bounds[1],
+            exponents=exponents,
+            n_exponents=n_exponents,
             level=level,
             level_square=level_square,
             n_dropped=self.block.dropped,
@@ -89,7 +96,8 @@ def shift(block: Block, dtype: DTypeLike, *, center_rows: bool, ranges: bool) ->
     """Subtract an estimate of the block's mean, and each row's own mean if asked."""
     library = library_of(block.values)
     n_rows, n_features = block.values.shape
-    rough_mean = _rough_mean(block.values, library).astype(dtype)
+    sample = library.to_numpy(block.values[:: max(n_rows // _SAMPLED_ROWS, 8)])
+    rough_mean = _rough_mean(sample.astype(np.float64)).astype(dtype)
     values = library.shifted(block.values, rough_mean)
     library = library_of(values)
     origin, levels = rough_mean.astype(np.float64), None
@@ -111,12 +119,10 @@ def shift(block: Block, dtype: DTypeLike, *, center_rows: bool, ranges: bool) ->
         shares = library.from_numpy((weights / weights.sum()).astype(dtype))
         offset = library.to_numpy(shares @ values).astype(np.float64)
         values *= library.from_numpy(np.sqrt(weights).astype(dtype)[:, None])
-    return Shifted(block, library, values, origin, offset, levels, bounds)
+    return Shifted(block, library, sample, values, origin, offset, levels, bounds)
 
 
-def _rough_mean(values: Array, library: Library) -> Floats:
-    n_rows = values.shape[0]
-    sample = library.to_numpy(values[:: max(n_rows // _SAMPLED_ROWS, 8)]).astype(np.float64)
+def _rough_mean(sample: Floats) -> Floats:
     # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
     mean: Floats = sample[0] + (sample - sample[0]).sum(axis=0) / len(sample)
     # A whole shift keeps whole numbers whole, so that their products are exact.

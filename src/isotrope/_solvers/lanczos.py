@@ -17,6 +17,8 @@ from isotrope._solvers.settle import Eigenpairs
 _GUARD = 8
 # A small residual means little until the basis has had a few steps to find a lone large eigenvalue.
 _FEWEST_STEPS = 5
+# How far, relatively, an eigenvalue may hide above a cluster.
+_HIDDEN = 2e-4
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,11 @@ class _Space:
         with np.errstate(all="ignore"):
             truncation = np.fmin(residuals, 4 * residuals**2 / gaps)
         errors = truncation + noise
-        good = (errors <= search.tolerance * kept) & (residuals <= search.residual * kept + noise)
+        # A vector in a cluster of m eigenvalues shows one that is δ higher by a residual of δ/√m.
+        below = values[np.minimum(np.arange(len(kept)) + _GUARD - 2, len(values) - 1)]
+        searching = min(search.residual, _HIDDEN / math.sqrt(axes.shape[1]))
+        limits = np.where(kept - below <= 10 * _HIDDEN * kept, searching, search.residual)
+        good = (errors <= search.tolerance * kept) & (residuals <= limits * kept + noise)
         floored = (noise > search.tolerance / 2 * kept) & (residuals <= 100 * noise)
         stuck = not good.all() and (good | floored).all()
         # The first block was random, so its image measures the rest of the operator (Hutchinson).

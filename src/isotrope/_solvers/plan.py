@@ -58,7 +58,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class Job:
-    """All that a plan depends on. `n_rows` is None where it is not known yet."""
+    """All that a plan depends on.
+
+    `n_rows` is None where it is not known yet. `n_axes` is how many the model is sure to hold.
+    """
 
     n_rows: int | None
     n_features: int
@@ -70,7 +73,7 @@ class Job:
     distributed: bool
     n_components: int | float | None
     center_rows: bool
-    needs_square: bool
+    n_axes: int
     memory: int
     threads: int
     block_values: int = 0
@@ -87,22 +90,24 @@ class Job:
     @property
     def thorough(self) -> bool:
         """Whether the job is too small for any shortcut to be worth its while."""
-        return self.rows * self.n_features * self.width <= _THOROUGH_COST and self.width <= 512
+        values = self.n_features * self.width
+        cheap = self.rows * values <= _THOROUGH_COST and self.width <= 512
+        return cheap and 64 * values <= self.memory
 
 
 def routes(job: Job, solver: Solver = "auto") -> list[Plan]:
     """Return the plans that fit in memory, to be tried in turn until one is accurate enough."""
     plans = _automatic(job) if solver == "auto" else _forced(job, solver)
-    floor = 40 * job.n_features**2 if job.needs_square else 0
+    floor = 24 * job.n_axes * job.n_features
     plans = [replace(plan, memory=floor) if floor > plan.memory else plan for plan in plans]
     possible = [plan for plan in plans if plan.memory <= job.memory]
     if not possible:
         shape = "" if job.n_rows is None else f"{job.n_rows:,} rows of "
-        fewer = 'use whiten="zca"' if job.needs_square else "ask for fewer components (-k)"
         raise IsotropeError(
             f"Fitting {shape}{job.n_features:,} features needs about "
             f"{describe_bytes(min(plan.memory for plan in plans))} of memory, and the limit is "
-            f"{describe_bytes(job.memory)}.\nRaise the limit (--memory) or {fewer}."
+            f"{describe_bytes(job.memory)}.\nRaise the limit (--memory) or ask for fewer "
+            "components (-k)."
         )
     if possible[0].solver == "krylov" and possible[-1].solver == "krylov":
         return [replace(plan, max_vectors=None) for plan in possible]
@@ -216,14 +221,15 @@ def _gram(job: Job, reason: str) -> list[Plan]:
 def _krylov(job: Job, reason: str, max_vectors: float | None) -> list[Plan]:
     d, wanted = job.n_features, job.n_components
     k = wanted if isinstance(wanted, int) else job.width if wanted in (None, 1.0) else 1
-    vector_bytes = 40 * d
+    # Vectors leave out empty columns, and hashed features have many.
+    vector_bytes = 40 * min(d, math.ceil(job.rows * d * (job.density or 1)))
     least = min(d, 2 * k + 128)
     roomy = min(d, 4 * k + 512 if isinstance(wanted, int) else max(least, 4096))
     basis = max(least, min(roomy, job.memory // 2 // vector_bytes))
     stored = d * (job.density or 1)
     rows = max(256, int((1 << 21) / max(stored, 1)))
     rows, workers, memory = _within_memory(
-        job, rows, basis * vector_bytes, 512 * d, int(8 * stored)
+        job, rows, basis * vector_bytes, 32 * krylov_block(job.density) * d, int(8 * stored)
     )
     plan = Plan(
         "krylov",

@@ -16,6 +16,8 @@ from isotrope._whitening import choose, relative_error
 _SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
 # float64 arithmetic cannot measure a spread below this share of the columns' to 0.1%.
 _SOLVER_FLOOR = 2**14 * ROUNDOFF_64
+# A spread of this many times the typical value is taken to come from a few wild rows.
+_WILD = 100
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ class Goal:
     thorough: bool
 
     def is_met(self, spectrum: Spectrum) -> bool:
-        if (
-            self.thorough
-            and relative_error(spectrum, len(spectrum.eigenvalues), 0) > self.tolerance
-        ):
+        count = len(spectrum.eigenvalues)
+        if self.thorough and relative_error(spectrum, count, 0) > self.tolerance:
             return False
+        if self.thorough and len(spectrum.axes) == spectrum.basis.width:
+            return True
         return choose(spectrum, self.options).error <= self.tolerance
 
 
@@ -94,7 +96,8 @@ def pose(columns: Columns, goal: Goal) -> Problem:
         std = np.sqrt(columns.squares / dof)
         spread = std if options.center else np.hypot(std, mean * math.sqrt(columns.weight / dof))
         _check_range(columns, std, spread, goal)
-        varying = std > _resolution(columns, std)
+        resolution = _resolution(columns, std)
+    varying = std > resolution
     is_live = varying if options.center else varying | (spread > _resolution(columns, spread))
     live = np.flatnonzero(is_live)
     scale = _scale(columns, np.where(varying, std, 1.0), is_live, options)
@@ -103,7 +106,7 @@ def pose(columns: Columns, goal: Goal) -> Problem:
     divisors = scale[live] * unit
     # Independent noise in d columns of n rows has eigenvalues up to (1 + √(d/n))² of its variance.
     edge = 1 + math.sqrt(len(live) / columns.n_rows)
-    noise = np.hypot(edge * _resolution(columns, std), _SOLVER_FLOOR * spread)
+    noise = np.hypot(edge * resolution, _SOLVER_FLOOR * spread)
     basis = Basis(
         n_samples=columns.weight,
         n_effective=columns.n_effective,
@@ -138,7 +141,14 @@ def _resolution(columns: Columns, spread: Floats) -> Floats:
     spacing = np.ldexp(roundoff, np.frexp(size)[1]) * (size > 0)
     level_spread = math.sqrt(max(columns.level_square - columns.level**2, 0))
     relative = math.hypot(1.1 * roundoff, 8 * min(roundoff, ROUNDOFF_32))
-    return np.asarray(np.hypot(0.6 * spacing, relative * np.hypot(spread, level_spread)))
+    resolution: Floats = np.hypot(0.6 * spacing, relative * np.hypot(spread, level_spread))
+    if columns.exponents is None or columns.n_exponents is None:
+        return resolution
+    # A wild row makes the spread huge, but its rounding does not blur the other rows.
+    seen = columns.n_exponents > 0
+    typical = np.exp2(columns.exponents[seen] / columns.n_exponents[seen])
+    resolution[seen] = np.minimum(resolution[seen], relative * _WILD * typical)
+    return resolution
 
 
 def _scale(columns: Columns, std: Floats, is_live: Array, options: Options) -> Floats:
@@ -173,8 +183,8 @@ def _check_counts(columns: Columns, goal: Goal) -> None:
 
 
 def _check_range(columns: Columns, std: Floats, spread: Floats, goal: Goal) -> None:
-    tiny = (columns.varies & (std < _SMALLEST_SPREAD)) | (
-        (spread > 0) & (spread < _SMALLEST_SPREAD)
+    tiny = (std < _SMALLEST_SPREAD) & (
+        columns.varies | ((spread > 0) & (spread < _SMALLEST_SPREAD))
     )
     huge = ~(spread * max(1.0, math.sqrt(columns.weight) / 1e3) < _LARGEST_SPREAD)
     if tiny.any() or huge.any():
@@ -184,8 +194,10 @@ def _check_range(columns: Columns, std: Floats, spread: Floats, goal: Goal) -> N
             f"{'small' if tiny[column] else 'large'} for float64.\n"
             "Multiply the data by a constant that brings them between 1e-140 and 1e140."
         )
+    if columns.roundoff:
+        return
     blurred = (np.abs(columns.mean) > 2.0**53) & (std < np.abs(columns.mean) * 1e-13)
-    if columns.roundoff == 0 and blurred.any():
+    if blurred.any():
         raise IsotropeError(
             f"The integers in {goal.layout.describe(int(blurred.argmax()))} are too large for "
             "float64 to tell apart.\nSubtract a constant from the column, or leave it out."

@@ -67,6 +67,8 @@ def _decoupled(factor: Floats, singular: Floats, axes: Floats) -> tuple[Floats, 
     A loading of 1e-16 is rounding to the SVD, but on a column 1e16 times larger than the axis's
     own scores it is as large as they are. Regressing on the larger scores corrects it.
     """
+    # Scores that are only rounding would make the corrections diverge.
+    singular = np.where(singular > _FAR * ROUNDOFF_64 * _sizes(factor, axes), singular, 0)
     inverse = np.divide(1, singular, out=np.zeros(len(singular)), where=singular > 0)
     far_larger = singular > _FAR * singular[:, None]
     for _ in range(_MOST_SWEEPS):

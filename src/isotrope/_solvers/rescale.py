@@ -6,7 +6,7 @@ import numpy as np
 
 from isotrope._arrays import Floats
 from isotrope._solvers.qr import factor_eigenpairs
-from isotrope._solvers.settle import complete_basis, fix_signs
+from isotrope._solvers.settle import fix_signs
 from isotrope._spectrum import Spectrum
 
 
@@ -25,6 +25,6 @@ def rescale(spectrum: Spectrum, scale: Floats) -> Spectrum:
         basis,
         np.append(pairs.values, zeros),
         np.append(errors, zeros),
-        fix_signs(complete_basis(pairs.axes, len(spectrum.axes))),
+        fix_signs(pairs.axes),
         float(pairs.values.sum()),
     )

@@ -1,7 +1,7 @@
 """Turn any solver's eigenpairs into a `Spectrum`: null directions, order, width and signs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from isotrope._solvers.problem import Problem
 from isotrope._spectrum import Spectrum
 
 _TIED = 1e-6
+# An error of 0 marks a null direction.
+_SMALLEST_ERROR = np.finfo(np.float64).tiny
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,21 +49,21 @@ def settle(
         # Smaller directions were not looked at. Ones that are real must not pass for null.
         doubtful |= null & (pairs.values[: len(null)] > safe_null_level(problem))
         null &= ~doubtful
-    errors = np.maximum(pairs.errors, np.finfo(np.float64).tiny)
-    errors[: len(null)][doubtful] += np.abs(pairs.values[: len(null)][doubtful])
+    has_null = bool(null.any())
+    errors = np.maximum(pairs.errors, _SMALLEST_ERROR)
+    errors[: len(null)] += doubtful * np.abs(pairs.values[: len(null)])
     pairs = Eigenpairs(np.maximum(pairs.values, 0), errors, pairs.axes)
 
-    # A solver's null axes depend on its rounding, so `_completed` supplies others that do not.
-    if null.any():
+    # A solver's null axes depend on its rounding, so `with_null_axes` supplies others that do not.
+    if has_null:
         pairs = pairs.take(np.flatnonzero(~null))
     values, errors = pairs.values * problem.unit**2, pairs.errors * problem.unit**2
-    axes, width = problem.spread_out(pairs.axes), problem.basis.width
-    if is_complete or null.any():
-        if len(axes) == len(values):
-            axes = _completed(axes, problem)
-        values, errors = (np.append(each, np.zeros(width - len(each))) for each in (values, errors))
-    total = float(values.sum()) if null.any() else float(problem.variances.sum()) * problem.unit**2
-    return Spectrum(problem.basis, values, errors, fix_signs(axes), total)
+    total = float(values.sum()) if has_null else float(problem.variances.sum()) * problem.unit**2
+    if (is_complete or has_null) and (unseen := problem.basis.width - len(values)):
+        values, errors = (np.append(each, np.zeros(unseen)) for each in (values, errors))
+    axes = fix_signs(problem.spread_out(pairs.axes))
+    spectrum = Spectrum(problem.basis, values, errors, axes, total)
+    return with_null_axes(spectrum, problem.options.n_components)
 
 
 def safe_null_level(problem: Problem) -> float:
@@ -99,6 +101,8 @@ def _find_null(
     """Return which axes are null, and which may be but have too wide an error to tell."""
     values, errors = pairs.values[: len(pairs.axes)], pairs.errors[: len(pairs.axes)]
     levels = along(pairs.axes, problem.resolutions)
+    if (values > 100 * levels).all():
+        return np.zeros(len(values), bool), np.zeros(len(values), bool)
     with np.errstate(all="ignore"):
         ratios = values / levels
     faint = ratios <= 1
@@ -109,19 +113,16 @@ def _find_null(
     return faint & certain, faint & ~certain
 
 
-def _completed(axes: Floats, problem: Problem) -> Floats:
-    """Add null axes, which no solver needs to find, up to as many as could be kept."""
-    wanted, n_features = problem.options.n_components, problem.basis.n_features
-    few = isinstance(wanted, int | float) and problem.basis.width < n_features
-    missing = (
-        int(wanted or 0) if few and not problem.goal.thorough else problem.basis.width
-    ) - len(axes)
-    if missing <= 0:
-        return axes
-    dead = np.delete(np.arange(n_features), problem.live)[:missing]
-    along_dead = np.zeros((len(dead), n_features))
-    along_dead[np.arange(len(dead)), dead] = 1
-    return complete_basis(np.vstack([axes, along_dead]), len(axes) + missing)
+def with_null_axes(spectrum: Spectrum, n_components: float | None) -> Spectrum:
+    """Add the null axes that `n_components` keeps, which no solver needs to find."""
+    axes = spectrum.axes
+    count = spectrum.basis.width if n_components is None else max(int(n_components), 1)
+    if len(axes) >= count or len(spectrum.null) < count or not spectrum.null[len(axes) :].all():
+        return spectrum
+    unused = np.flatnonzero(~axes.any(axis=0))[: count - len(axes)]
+    along_unused = np.zeros((len(unused), axes.shape[1]))
+    along_unused[np.arange(len(unused)), unused] = 1
+    return replace(spectrum, axes=fix_signs(complete_basis(np.vstack([axes, along_unused]), count)))
 
 
 def complete_basis(axes: Floats, count: int) -> Floats:

@@ -21,6 +21,7 @@ from isotrope._spectrum import Spectrum
 from isotrope._whitening import PROMISE, choose
 
 _MOST_VECTORS_PER_DIMENSION = 20
+_PROBES = 8
 
 
 def solve(rows: Rows, goal: Goal, plans: list[Plan]) -> tuple[Spectrum, Plan]:
@@ -30,10 +31,14 @@ def solve(rows: Rows, goal: Goal, plans: list[Plan]) -> tuple[Spectrum, Plan]:
     for plan in plans:
         if plan.solver == "krylov" and attempts.krylov_gave_up:
             continue
-        spectrum = attempts.follow(plan)
+        spectrum, problem = attempts.follow(plan)
         if best is not None and best[2].solver == plan.solver:
             plan = replace(plan, reason=f"{plan.reason}; float32 was not accurate enough")
-        if goal.is_met(spectrum):
+        met = goal.is_met(spectrum)
+        if not met and rows.repeatable and plan.precision == "float64" and plan.solver != "qr":
+            spectrum = attempts.with_nulls_confirmed(spectrum, problem, plan)
+            met = goal.is_met(spectrum)
+        if met:
             return spectrum, replace(plan, passes=attempts.passes)
         error = choose(spectrum, goal.options).error
         if best is None or error <= best[0]:
@@ -76,18 +81,19 @@ class _Attempts:
         self.passes = 0
         self.krylov_gave_up = False
 
-    def follow(self, plan: Plan) -> Spectrum:
+    def follow(self, plan: Plan) -> tuple[Spectrum, Problem]:
         if plan.solver in ("scatter", "qr"):
             return self._by_scatter(plan)
         problem = self._measured(plan)
         if not problem.max_rank:
-            return solve_factor(np.empty((0, len(problem.live))), problem.variances, problem)
+            nothing = np.empty((0, len(problem.live)))
+            return solve_factor(nothing, problem.variances, problem), problem
         if not _suits_float32(problem):
             plan = replace(plan, precision="float64")
         if plan.solver == "krylov":
-            return self._by_krylov(problem, plan)
+            return self._by_krylov(problem, plan), problem
         self.passes += 2
-        return self._with_nulls_confirmed(solve_gram(self._rows, problem, plan), problem, plan)
+        return solve_gram(self._rows, problem, plan), problem
 
     def _measured(self, plan: Plan) -> Problem:
         if self._problem is None:
@@ -102,17 +108,14 @@ class _Attempts:
             self._problem = pose(columns, self._goal)
         return self._problem
 
-    def _by_scatter(self, plan: Plan) -> Spectrum:
+    def _by_scatter(self, plan: Plan) -> tuple[Spectrum, Problem]:
         self.passes += 1
         method = plan.precision if self._rows.repeatable else "adaptive"
         scatter = accumulate(
             self._rows, accumulation(plan, method, self._goal, ranges=self._ranges)
         )
         problem = pose(scatter.columns, self._goal)
-        spectrum = solve_scatter(scatter, problem)
-        if plan.solver == "qr" or not self._rows.repeatable:
-            return spectrum
-        return self._with_nulls_confirmed(spectrum, problem, plan)
+        return solve_scatter(scatter, problem), problem
 
     def _by_krylov(self, problem: Problem, plan: Plan) -> Spectrum:
         covariance, size = Covariance(self._rows, problem, plan), len(problem.live)
@@ -123,16 +126,13 @@ class _Attempts:
         pairs = leading_eigenpairs(covariance.times, problem, block, max_basis, max_vectors)
         self.passes += covariance.passes
         self.krylov_gave_up = bool(pairs.errors[0] >= pairs.values[0])
-        spectrum = replace(settle(pairs, problem), rest_norm=pairs.rest_norm * problem.unit**2)
-        return self._with_nulls_confirmed(spectrum, problem, plan)
+        return replace(settle(pairs, problem), rest_norm=pairs.rest_norm * problem.unit**2)
 
-    def _with_nulls_confirmed(self, spectrum: Spectrum, problem: Problem, plan: Plan) -> Spectrum:
+    def with_nulls_confirmed(self, spectrum: Spectrum, problem: Problem, plan: Plan) -> Spectrum:
         """Measure the variance along axes that are lost in a float64 product's rounding.
 
         They usually come from redundant columns or rows, and this pass costs far less than a QR.
         """
-        if plan.precision != "float64" or self._goal.is_met(spectrum):
-            return spectrum
         real = ~spectrum.null
         values = spectrum.eigenvalues[real] / problem.unit**2
         errors = spectrum.errors[real] / problem.unit**2
@@ -140,15 +140,16 @@ class _Attempts:
         found = int(np.argmax(lost))
         if not 0 < found <= len(spectrum.axes) or not lost[found:].all():
             return spectrum
-        # Gram has no axes for lost directions. Any that complete the basis would show variance.
-        axes = complete_basis(spectrum.axes[: len(values), problem.live], len(values))
+        # Gram has no axes for lost directions. A few random ones would show their variance.
+        count = min(len(values), max(len(spectrum.axes), found + _PROBES))
+        axes = complete_basis(spectrum.axes[:count, problem.live], count)
         self.passes += 1
         measured = Covariance(self._rows, problem, plan).variances(axes[found:])
         levels = np.minimum(along(axes[found:], problem.resolutions), safe_null_level(problem))
         if (measured > levels).any():
             return spectrum
         values[found:], errors[found:] = 0, 0
-        return settle(Eigenpairs(values, errors, axes), problem)
+        return settle(Eigenpairs(values[:count], errors[:count], axes), problem)
 
 
 def _suits_float32(problem: Problem) -> bool:
