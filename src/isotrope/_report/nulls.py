@@ -6,12 +6,14 @@ from isotrope._arrays import Floats
 from isotrope._model import Model
 from isotrope._report.variants import spreads
 from isotrope._report.words import counted, quoted_names
+from isotrope._solvers.settle import with_null_axes
 
 # A column is part of a relation from this weight up, with all columns at one spread. An axis that
 # was not resolved holds more noise, so it takes more.
 _INVOLVED, _SURELY_INVOLVED = 1e-4, 0.05
 _NEARLY_NULL = 1e-4
 _MOST_TO_GROUP = 500
+_MOST_TO_COMPLETE = 2048
 _MOST_GROUPS = 4
 
 
@@ -20,24 +22,32 @@ def null_causes(model: Model) -> list[str]:
     causes, possible, most = _evident(model)
     if (count := min(most, possible) - model.rank) <= 0:
         return causes
-    if len(model.spectrum.axes) < model.n_features or most < possible:
+    if most < possible or (axes := _all_axes(model)) is None:
         return [*causes, "Some rows or columns are copies or exact combinations of others."]
-    groups = _related(model, model.spectrum.axes[model.spectrum.null], count, _INVOLVED)
+    groups = _related(model, axes[model.spectrum.null], count, _INVOLVED)
     return causes + _named(model, groups, "Copies, up to scale and offset", "Linearly dependent")
 
 
 def partial_causes(model: Model) -> list[str]:
     """Say what can be told of the null directions of a model whose rank is a lower bound."""
     causes, possible, most = _evident(model)
-    spectrum, stored = model.spectrum, len(model.spectrum.axes)
-    if stored < model.n_features or most < possible:
+    if most < possible or (axes := _all_axes(model)) is None:
         return causes
+    spectrum = model.spectrum
     # A direction may be faint only because its columns are in small units. That is no relation.
-    if_independent = spectrum.axes**2 @ (spreads(model) / model.scale) ** 2
+    if_independent = axes**2 @ (spreads(model) / model.scale) ** 2
     faint = ~spectrum.null & (spectrum.eigenvalues <= spectrum.errors)
     faint &= spectrum.eigenvalues + spectrum.errors < _NEARLY_NULL * if_independent
-    groups = _related(model, spectrum.axes[faint], int(faint.sum()), _SURELY_INVOLVED)
+    groups = _related(model, axes[faint], int(faint.sum()), _SURELY_INVOLVED)
     return causes + _named(model, groups, *["Linearly dependent, or nearly so"] * 2)
+
+
+def _all_axes(model: Model) -> Floats | None:
+    """Return all d axes, unless some are unknown or the null ones would dwarf the model."""
+    if model.n_features > max(2 * len(model.spectrum.axes), _MOST_TO_COMPLETE):
+        return None
+    axes = with_null_axes(model.spectrum, None).axes
+    return axes if len(axes) == model.n_features else None
 
 
 def _evident(model: Model) -> tuple[list[str], int, int]:

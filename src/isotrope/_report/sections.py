@@ -65,7 +65,7 @@ def _pictures(model: Model, survey: Survey | None) -> Iterator[Panel]:
             "The same pictures, whitened. A small ε brings up fine detail and noise, and a large "
             "one changes little. Percentages are of the mean eigenvalue. Each row is stretched."
         )
-        if (stored := len(model.spectrum.axes)) < model.spectrum.basis.width:
+        if stored := variants.partial_width(model):
             caption += f" The model holds {counted(stored, 'component')}, and only those are used."
         yield Panel(section, pictures.whitening(model, values, eps), caption)
 

@@ -43,9 +43,13 @@ def rotation(model: Model, k: float) -> Model:
 
 def zca(model: Model, eps: float | str) -> Model:
     """Return the ZCA whitening at another ε, of as many components as are stored."""
-    stored = len(model.spectrum.axes)
-    k = None if stored == model.spectrum.basis.width else stored
-    return _keeping_scale(model).derive(k, whiten="zca", eps=eps)
+    return _keeping_scale(model).derive(partial_width(model), whiten="zca", eps=eps)
+
+
+def partial_width(model: Model) -> int | None:
+    """Return the number of stored axes, or None if they span everything that is not null."""
+    spectrum, stored = model.spectrum, len(model.spectrum.axes)
+    return None if spectrum.is_complete and spectrum.null[stored:].all() else stored
 
 
 def _keeping_scale(model: Model) -> Model:
