@@ -233,6 +233,7 @@ def test_a_few_narrow_rows_do_not_set_the_resolution_of_all(rng):
     X = gaussian(rng, 20_000, 20, condition=1e7)
     parts = [X[:-10], X[-10:].astype(np.float16)]
     assert isotrope.fit([isotrope.Moments.of(part) for part in parts]).rank == 20
+    assert isotrope.fit(iter(parts)).rank == 20
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -35,7 +35,7 @@ class Options:
         check_choice("missing", self.missing, MISSING)
         for name in ("center", "center_rows"):
             check_choice(name, getattr(self, name), (True, False))
-        if not (isinstance(self.ddof, Real) and 0 <= float(self.ddof) < math.inf):
+        if not (isinstance(self.ddof, int | float | Real) and 0 <= float(self.ddof) < math.inf):
             raise IsotropeError(f"ddof is {self.ddof!r}. Use 1 to divide by n − 1, or 0 for n.")
         # Plain Python values, so that NumPy scalars can be saved too.
         vars(self).update(

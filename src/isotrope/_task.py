@@ -86,7 +86,7 @@ class Task:
             center_rows=self.options.center_rows,
             n_axes=n_axes,
             memory=_SURELY_FREE if small and self.memory is None else memory_limit(self.memory),
-            threads=1 if self.library.is_parallel else allowed_threads(),
+            threads=1 if small or self.library.is_parallel else allowed_threads(),
             block_values=self.library.block_values,
         )
 

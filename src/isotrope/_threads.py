@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
@@ -86,6 +86,22 @@ _ONE_CORE = ContextVar("one_core", default=False)
 def allowed_threads() -> int:
     """Return how many threads the caller allows, by environment variable or threadpoolctl."""
     return 1 if _ONE_CORE.get() else _LIMIT.allowed()
+
+
+def limiting_scipy() -> AbstractContextManager[Any]:
+    """Hold SciPy's own BLAS to the caller's limit, which it misses if it is loaded after that."""
+    ours = {blas.filepath for blas in _blas().lib_controllers}
+    loaded = ThreadpoolController().select(user_api="blas")
+    others = [blas.filepath for blas in loaded.lib_controllers if blas.filepath not in ours]
+    limit: AbstractContextManager[Any] = loaded.select(filepath=others).limit(
+        limits=allowed_threads()
+    )
+    return limit
+
+
+def sharing_cores(workers: int) -> AbstractContextManager[None]:
+    """Keep BLAS to one thread between passes too: its idle threads spin, and starve the workers."""
+    return _LIMIT.one_thread() if workers > 1 else nullcontext()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_sample_image, load_sample_images
 
 import isotrope
 from isotrope._io.sources import as_rows
@@ -40,3 +40,13 @@ def test_the_bound_covers_the_error_of_float32_products(rng, case):
     error = scatter.product + scatter.factor.T @ scatter.factor - centred.T @ centred
     bound = np.sqrt(scatter.noise)
     assert 0.005 < np.linalg.norm(error / bound / bound[:, None], 2) < 1
+
+
+def test_zca_of_colour_patches_stays_in_float32_and_keeps_the_promise():
+    X = np.asarray(isotrope.patches(load_sample_images().images, 24, 20_000)).reshape(20_000, -1)
+    model = isotrope.fit(X, whiten="zca", eps="2%")
+    identity = np.eye(X.shape[1])
+    matrix = model.transform(model.mean + identity)
+    whitened = matrix @ (np.cov(X.T) + model.eps * identity) @ matrix
+    assert model.plan.precision == "float32"
+    assert np.abs(np.linalg.eigvalsh(whitened) - 1).max() < model.error_bound < 1e-3

@@ -4,6 +4,7 @@ Everything else is written with what all of them share: `@`, `.T`, slicing and a
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ __all__ = [
     "is_tensor",
     "library_of",
     "output_type",
+    "pooled_roundoff",
 ]
 
 ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
@@ -54,3 +56,10 @@ def output_type(stored: np.dtype[Any]) -> np.dtype[Any]:
     """Return float32 for the types that it holds exactly, and float64 for the others."""
     narrow = stored.itemsize <= (4 if stored.kind == "f" else 2)
     return np.dtype(np.float32 if narrow else np.float64)
+
+
+def pooled_roundoff(roundoffs: Sequence[float], n_rows: Sequence[float]) -> float:
+    """Return the unit roundoff of parts together: the variances of their rounding add up."""
+    if len(set(roundoffs)) == 1:
+        return roundoffs[0]
+    return float(np.sqrt(np.average(np.square(roundoffs), weights=n_rows)))

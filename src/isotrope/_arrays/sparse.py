@@ -21,13 +21,14 @@ class SparseLibrary(Library):
         return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
 
     def row_range(self, values: Array, start: int, stop: int) -> Array:
-        # Slicing copies, and so does the constructor when it is given views.
         pointers = values.indptr[start : stop + 1]
         stored = slice(pointers[0], pointers[-1])
-        rows = type(values)((len(pointers) - 1, values.shape[1]), dtype=values.dtype)
-        rows.data, rows.indices = values.data[stored], values.indices[stored]
-        rows.indptr = pointers - pointers[0]
-        return rows
+        parts = (
+            _detached(values.data[stored]),
+            _detached(values.indices[stored]),
+            pointers - pointers[0],
+        )
+        return type(values)(parts, shape=(len(pointers) - 1, values.shape[1]))
 
     def cast(self, values: Array, dtype: DTypeLike) -> Array:
         if values.dtype == dtype:
@@ -58,3 +59,8 @@ class SparseLibrary(Library):
     def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
         found = np.flatnonzero(test(values.data))
         return np.searchsorted(values.indptr, found, side="right") - 1, values.indices[found]
+
+
+def _detached(view: NDArray[Any]) -> NDArray[Any]:
+    """Hide that this is a small view of a large array, which SciPy would copy at each transpose."""
+    return np.asarray(view.data)[:]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import library_of
+from isotrope._arrays import library_of, pooled_roundoff
 from isotrope._io.coalesce import coalesce
 from isotrope._io.partitions import find_partitions, with_partition
 from isotrope._io.parts import blocks_like, column_names, conform
@@ -52,7 +52,8 @@ class ShardRows(Rows):
 
     @property
     def unit_roundoff(self) -> float:
-        return max(part.unit_roundoff for part in self.parts)
+        counts = [count or 1 for count in self._counts]
+        return pooled_roundoff([part.unit_roundoff for part in self.parts], counts)
 
     @property
     def is_table(self) -> bool:

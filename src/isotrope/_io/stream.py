@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import Array, library_of
+from isotrope._arrays import Array, library_of, pooled_roundoff
 from isotrope._errors import IsotropeError
 from isotrope._io.coalesce import coalesce
 from isotrope._io.parts import blocks_like, conform
@@ -16,7 +16,7 @@ from isotrope._rows import Block, Rows
 class StreamRows(Rows):
     """The rows of an iterable of blocks. A 1-D block is a single row.
 
-    `dtype` and `unit_roundoff` describe the blocks seen so far, so both can grow during a pass.
+    `dtype` and `unit_roundoff` describe the blocks seen so far, so both can change during a pass.
     Each block keeps at least its own precision.
     """
 
@@ -98,9 +98,12 @@ class StreamRows(Rows):
                 part = part.with_features(self._features)
             part = conform(part, f"Block {index}", self._first, f"block {self._first_index}")
             self.dtype = np.promote_types(self.dtype, part.dtype)
-            self._roundoff = max(self._roundoff, part.unit_roundoff)
             for block in blocks_like(self, part, size):
-                count += block.values.shape[0]
+                n_rows = block.values.shape[0]
+                self._roundoff = pooled_roundoff(
+                    [self._roundoff, part.unit_roundoff], [count, n_rows]
+                )
+                count += n_rows
                 yield self._keep(block)
         if self.n_rows not in (None, count):
             raise IsotropeError(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._arrays import Array, Floats
+from isotrope._arrays import Array, Floats, pooled_roundoff
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,6 @@ def pool(parts: Sequence[Columns]) -> tuple[Columns, Floats]:
         known = [value for part in parts if (value := getattr(part, name)) is not None]
         return combine.reduce(known) if known else None
 
-    roundoffs = np.array([part.roundoff for part in parts])
     with np.errstate(all="ignore"):
         # Averaging differences leaves the mean of a constant column exact.
         origin = origins[0] + shares @ (origins - origins[0])
@@ -117,7 +116,7 @@ def pool(parts: Sequence[Columns]) -> tuple[Columns, Floats]:
         n_exponents=gathered("n_exponents", np.add),
         level=float(shares @ [part.level for part in parts]),
         level_square=float(shares @ [part.level_square for part in parts]),
-        roundoff=float(np.sqrt(shares @ roundoffs**2) if np.ptp(roundoffs) else roundoffs[0]),
+        roundoff=pooled_roundoff([part.roundoff for part in parts], weights.tolist()),
         n_dropped=n_dropped,
     )
     return whole, between

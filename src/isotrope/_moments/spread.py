@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from isotrope._arrays import is_sparse, library_of
 from isotrope._moments.columns import Columns, pool
@@ -15,7 +16,7 @@ _PARTS_BEFORE_POOLING = 16
 
 
 def measure_columns(
-    rows: Rows, *, center_rows: bool, ranges: bool, block_rows: int, workers: int
+    rows: Rows, dtype: DTypeLike, *, center_rows: bool, ranges: bool, block_rows: int, workers: int
 ) -> Columns:
     """Return the statistics of the rows."""
 
@@ -27,14 +28,14 @@ def measure_columns(
             if len(parts) >= _PARTS_BEFORE_POOLING:
                 parts[:] = [pool(parts)[0]]
 
-        work = partial(_measure, center_rows, ranges)
+        work = partial(_measure, dtype, center_rows, ranges)
         scan(part, work, take, size=block_rows, workers=workers, task="Measuring")
         return replace(pool(parts)[0], roundoff=part.unit_roundoff)
 
     return rows.reduce(measure_part, lambda left, right: pool([left, right])[0])
 
 
-def _measure(center_rows: bool, ranges: bool, block: Block) -> Columns:
+def _measure(dtype: DTypeLike, center_rows: bool, ranges: bool, block: Block) -> Columns:
     block = without_weightless(block)
     n_rows, n_features = block.values.shape
     if not n_rows:
@@ -42,11 +43,11 @@ def _measure(center_rows: bool, ranges: bool, block: Block) -> Columns:
     if is_sparse(block.values) and not center_rows:
         return _measure_sparse(block, ranges=ranges)
     if is_sparse(block.values) and n_rows > max(1, (1 << 21) // n_features):
-        return pool([_measure(center_rows, ranges, half) for half in _halves(block)])[0]
-    shifted = shift(block, np.float64, center_rows=center_rows, ranges=ranges)
-    columns = shifted.columns(shifted.sum_squares())
-    assert columns is not None, "only float32 can run out of range"
-    return columns
+        return pool([_measure(dtype, center_rows, ranges, half) for half in _halves(block)])[0]
+    shifted = shift(block, dtype, center_rows=center_rows, ranges=ranges)
+    return shifted.columns(shifted.sum_squares()) or _measure(
+        np.float64, center_rows, ranges, block
+    )
 
 
 def _halves(block: Block) -> list[Block]:
@@ -76,8 +77,10 @@ def _measure_sparse(block: Block, *, ranges: bool) -> Columns:
     origin = (weights @ stored) / weight
 
     pattern.data = np.ones(len(stored.data))
-    absent = np.maximum(weight - weights @ pattern, 0) * (np.ones(n_rows) @ pattern < n_rows)
-    pattern.data = stored.data - origin[stored.indices]
+    absent = n_rows - np.ones(n_rows) @ pattern
+    if block.weights is not None:
+        absent = np.maximum(weight - weights @ pattern, 0) * (absent > 0)
+    pattern.data = stored.data - origin.take(stored.indices)
     offset = (weights @ pattern - absent * origin) / weight
     pattern.data *= pattern.data
     squares = np.maximum(weights @ pattern + absent * origin**2 - weight * offset**2, 0)

@@ -10,9 +10,9 @@ from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, library_of
 from isotrope._moments.products import Product, ProductSum, symmetric_product
 from isotrope._progress import progress_bar
 from isotrope._rows import Rows
+from isotrope._solvers.eigh import eigh
 from isotrope._solvers.plan import Plan
 from isotrope._solvers.problem import Problem
-from isotrope._solvers.scatter import eigh_error
 from isotrope._solvers.settle import Eigenpairs, along, settle
 from isotrope._spectrum import Spectrum, count_for_variance
 from isotrope._threads import for_each
@@ -35,12 +35,12 @@ def solve_gram(rows: Rows, problem: Problem, plan: Plan) -> Spectrum:
         direction = panels.root_weights / np.linalg.norm(panels.root_weights)
         gram -= np.outer(direction, direction @ gram)
         gram -= np.outer(gram @ direction, direction)
-    values, vectors = np.linalg.eigh(gram)
-    values, vectors = values[::-1][: problem.max_rank], vectors.T[::-1][: problem.max_rank]
-    values, noise = values * panels.factor**2, noise * panels.factor**2
+    gram *= panels.factor**2
+    pairs = eigh(gram).take(np.arange(problem.max_rank))
+    values, vectors = pairs.values, pairs.axes
     roundoff = ROUNDOFF_32 if plan.precision == "float32" else ROUNDOFF_64
     from_axes = 2 * roundoff * values[0] / math.sqrt(len(gram))
-    errors = along(vectors, noise) + eigh_error(values[0], len(gram)) + from_axes
+    errors = along(vectors, noise * panels.factor**2) + pairs.errors + from_axes
 
     resolved = int(np.cumprod(values > errors).sum())
     axes = panels.combine(vectors[: min(_wanted(values, problem), resolved)])

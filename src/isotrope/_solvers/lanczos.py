@@ -59,7 +59,7 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
         if steps >= _FEWEST_STEPS or exhausted:
             values, rotation = space.ritz()
             k = search.count(values)
-            hopeless = applied >= search.max_vectors or k + block >= search.max_basis
+            hopeless = max(applied, 2 * k) >= search.max_vectors or k + block >= search.max_basis
             # Residuals cost as much as a sparse product, so they wait until the values settle.
             last, before = values[min(k, len(values)) - 1], last
             settled = abs(last - before) <= 1e-3 * last + 1e-6 * values[0]

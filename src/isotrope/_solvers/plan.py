@@ -5,6 +5,7 @@ Costs are in float32 operations of a large matrix product, and their constants a
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from isotrope._errors import IsotropeError
@@ -13,6 +14,8 @@ from isotrope._options import Solver, describe_bytes
 Precision = Literal["float32", "float64"]
 
 _THOROUGH_COST = 1e9
+# Below this, the whole spectrum is worth more than the time that Krylov could save.
+_NEGLIGIBLE_COST = 1e10
 _EIGH_COST = 20
 _SPARSE_COST = 16
 _READ_COST = 200
@@ -95,7 +98,8 @@ class Job:
         return cheap and 64 * values <= self.memory
 
 
-def routes(job: Job, solver: Solver = "auto") -> list[Plan]:
+@lru_cache(maxsize=64)  # Resampling repeats one small job many times.
+def routes(job: Job, solver: Solver = "auto") -> tuple[Plan, ...]:
     """Return the plans that fit in memory, to be tried in turn until one is accurate enough."""
     plans = _automatic(job) if solver == "auto" else _forced(job, solver)
     floor = 24 * job.n_axes * job.n_features
@@ -110,8 +114,8 @@ def routes(job: Job, solver: Solver = "auto") -> list[Plan]:
             "components (-k)."
         )
     if possible[0].solver == "krylov" and possible[-1].solver == "krylov":
-        return [replace(plan, max_vectors=None) for plan in possible]
-    return possible
+        return tuple(replace(plan, max_vectors=None) for plan in possible)
+    return tuple(possible)
 
 
 def single_pass(job: Job) -> Plan:
@@ -143,24 +147,22 @@ def _automatic(job: Job) -> list[Plan]:
     if not job.repeatable:
         return [single_pass(job)]
     n, d = job.rows, job.n_features
-    if n < d and not job.distributed:
-        direct, cost = (
-            _gram(job, "there are fewer rows than features"),
-            n * n * (d + _EIGH_COST * n),
-        )
-    else:
-        direct, cost = (
-            _scatter(job, "there are more rows than features"),
-            d * d * (n + _EIGH_COST * d),
-        )
+    wide = n < d and not job.distributed
+    size = n if wide else d
+    cost = n * d * size + _EIGH_COST * size**3
+    direct = (_gram if wide else _scatter)(
+        job, f"there are {'fewer' if wide else 'more'} rows than features"
+    )
     direct.append(_qr(job, "products in float64 could not resolve the smallest kept component"))
     k = job.n_components
     if k is None or (isinstance(k, float) and k == 1) or job.thorough:
         return direct
     vector_cost = _vector_cost(job)
-    budget = cost if job.narrow else cost + n * d * job.width
+    budget = cost if job.narrow else cost + n * d * size
     if not any(plan.memory <= job.memory for plan in direct[:-1]):
         return _krylov(job, "no other solver fits in memory", None)
+    if budget < _NEGLIGIBLE_COST:
+        return direct
     if isinstance(k, int) and _krylov_vectors(k) * vector_cost < budget:
         return _krylov(job, "few components are wanted", 2 * budget / vector_cost) + direct
     if isinstance(k, float) and 10 * _krylov_vectors(1) * vector_cost < budget:
@@ -227,14 +229,14 @@ def _krylov(job: Job, reason: str, max_vectors: float | None) -> list[Plan]:
     roomy = min(d, 4 * k + 512 if isinstance(wanted, int) else max(least, 4096))
     basis = max(least, min(roomy, job.memory // 2 // vector_bytes))
     stored = d * (job.density or 1)
-    rows = max(256, int((1 << 21) / max(stored, 1)))
+    rows = max(512, int((1 << 20) / max(stored, 1)))
     rows, workers, memory = _within_memory(
-        job, rows, basis * vector_bytes, 32 * krylov_block(job.density) * d, int(8 * stored)
+        job, rows, basis * vector_bytes, 32 * _block(job) * d, int(8 * stored)
     )
     plan = Plan(
         "krylov",
         "float64",
-        1 + _krylov_vectors(k) // krylov_block(job.density),
+        1 + _krylov_vectors(k) // _block(job),
         memory,
         reason,
         rows,
@@ -245,9 +247,16 @@ def _krylov(job: Job, reason: str, max_vectors: float | None) -> list[Plan]:
     return [replace(plan, precision=precision) for precision in _precisions(job)]
 
 
-def krylov_block(density: float | None) -> int:
+def krylov_block(n_features: int, density: float | None, precision: Precision) -> int:
     """Return the vectors per pass. Small blocks converge in fewer vectors, but in more passes."""
-    return 24 if density is None else 8
+    if density is None:
+        return 24
+    # A sparse product is fast only while the vectors stay in a core's cache.
+    return 16 if precision == "float32" and n_features <= 8192 else 8
+
+
+def _block(job: Job) -> int:
+    return krylov_block(job.n_features, job.density, _precisions(job)[0])
 
 
 def _krylov_vectors(k: int) -> int:
@@ -257,10 +266,8 @@ def _krylov_vectors(k: int) -> int:
 
 def _vector_cost(job: Job) -> float:
     n, d = job.rows, job.n_features
-    products = 4 * n * d * (2 if job.density is None else _SPARSE_COST * job.density)
-    reading = (
-        0 if job.resident else _READ_COST * n * d * (job.density or 1) / krylov_block(job.density)
-    )
+    products = 4 * n * d * (3 if job.density is None else _SPARSE_COST * job.density)
+    reading = 0 if job.resident else _READ_COST * n * d * (job.density or 1) / _block(job)
     return (products + reading) * (1 if job.narrow else 2) + 20_000 * d
 
 

@@ -14,6 +14,7 @@ from isotrope._spectrum import Basis, Spectrum
 from isotrope._whitening import choose, relative_error
 
 _SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
+_ORDINARY_SPREADS = (1e-100, 1e100)
 # float64 arithmetic cannot measure a spread below this share of the columns' to 0.1%.
 _SOLVER_FLOOR = 2**14 * ROUNDOFF_64
 # A spread of this many times the typical value is taken to come from a few wild rows.
@@ -95,12 +96,15 @@ def pose(columns: Columns, goal: Goal) -> Problem:
     with np.errstate(all="ignore"):
         std = np.sqrt(columns.squares / dof)
         spread = std if options.center else np.hypot(std, mean * math.sqrt(columns.weight / dof))
-        _check_range(columns, std, spread, goal)
+        if not _ORDINARY_SPREADS[0] < std.min() <= spread.max() < _ORDINARY_SPREADS[1]:
+            _check_range(columns, std, spread, goal)
+        if not columns.roundoff:
+            _check_integers(columns, std, goal)
         resolution = _resolution(columns, std)
     varying = std > resolution
     is_live = varying if options.center else varying | (spread > _resolution(columns, spread))
-    live = np.flatnonzero(is_live)
-    scale = _scale(columns, np.where(varying, std, 1.0), is_live, options)
+    live = is_live.nonzero()[0]
+    scale = _scale(columns, std, varying, is_live, options)
     largest = float((spread / scale)[live].max(initial=0)) or 1.0
     unit = 1.0 if 1e-6 < largest < 1e6 else 2.0 ** round(math.log2(largest))
     divisors = scale[live] * unit
@@ -151,9 +155,11 @@ def _resolution(columns: Columns, spread: Floats) -> Floats:
     return resolution
 
 
-def _scale(columns: Columns, std: Floats, is_live: Array, options: Options) -> Floats:
+def _scale(
+    columns: Columns, std: Floats, varying: Array, is_live: Array, options: Options
+) -> Floats:
     if options.scaling == "std":
-        return std
+        return np.where(varying, std, 1.0)
     if options.scaling == "maxabs":
         assert columns.low is not None
         assert columns.high is not None
@@ -194,8 +200,9 @@ def _check_range(columns: Columns, std: Floats, spread: Floats, goal: Goal) -> N
             f"{'small' if tiny[column] else 'large'} for float64.\n"
             "Multiply the data by a constant that brings them between 1e-140 and 1e140."
         )
-    if columns.roundoff:
-        return
+
+
+def _check_integers(columns: Columns, std: Floats, goal: Goal) -> None:
     blurred = (np.abs(columns.mean) > 2.0**53) & (std < np.abs(columns.mean) * 1e-13)
     if blurred.any():
         raise IsotropeError(

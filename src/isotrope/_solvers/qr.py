@@ -12,6 +12,7 @@ from isotrope._moments.scatter import compress
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.settle import Eigenpairs, along, settle
 from isotrope._spectrum import Spectrum
+from isotrope._threads import limiting_scipy
 
 _FAR = 1e3
 _MOST_SWEEPS = 12
@@ -55,7 +56,8 @@ def _jacobi_svd(factor: Floats) -> tuple[Floats, Floats]:
 
     # The routine takes tall matrices, so columns in different units become rows. joba=2 pivots
     # rows as well as columns; jobr=0 and jobp=0 keep it from discarding or perturbing anything.
-    singular, left, _, work, _, info = dgejsv(factor.T, joba=2, jobu=0, jobv=0, jobr=0, jobp=0)
+    with limiting_scipy():
+        singular, left, _, work, _, info = dgejsv(factor.T, joba=2, jobu=0, jobv=0, jobr=0, jobp=0)
     if info:
         raise IsotropeError('The Jacobi SVD did not converge. Try scale="std" (--scale std).')
     return singular * (work[0] / work[1]), left.T
@@ -74,8 +76,11 @@ def _decoupled(factor: Floats, singular: Floats, axes: Floats) -> tuple[Floats, 
     for _ in range(_MOST_SWEEPS):
         scores = axes @ factor.T
         leaks = (scores @ (scores * inverse[:, None]).T) * far_larger
+        leaks *= (
+            np.abs(leaks) > (1e-10 * singular + 8 * ROUNDOFF_64 * _sizes(factor, axes))[:, None]
+        )
         sizes = np.linalg.norm(leaks, axis=1)
-        if (sizes <= 1e-10 * singular + ROUNDOFF_64 * _sizes(factor, axes)).all():
+        if not sizes.any():
             break
         axes = axes - (leaks * inverse) @ axes
     return axes, sizes

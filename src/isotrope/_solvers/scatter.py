@@ -1,51 +1,52 @@
 """The eigenpairs of a finished scatter matrix: the route for tall data."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_64, Floats
+from isotrope._arrays import Floats
 from isotrope._moments.products import float64_noise
 from isotrope._moments.scatter import Scatter, cholesky_factor
+from isotrope._solvers.eigh import SMALLEST_TO_DEFLATE, deflated_eigh, eigh
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.qr import solve_factor
 from isotrope._solvers.settle import Eigenpairs, along, settle
 from isotrope._spectrum import Spectrum
 
 
-def solve_scatter(scatter: Scatter, problem: Problem) -> Spectrum:
-    """Return the spectrum by the cheapest decomposition that meets the goal, or else the best."""
-    factor = scatter.factor
+def solve_scatter(scatter: Scatter, problem: Problem, *, narrow: bool = False) -> Spectrum:
+    """Return the spectrum by the cheapest decomposition that meets the goal, or else the best.
+
+    `narrow` says that the products were in float32, so that float32 may do for this step too.
+    """
+    factor, goal = scatter.factor, problem.goal
+    noise = scatter.noise[problem.live] * problem.multipliers * problem.multipliers
     if not problem.options.center:
         factor = np.vstack([factor, math.sqrt(scatter.columns.weight) * scatter.columns.mean])
     if scatter.product is not None and len(problem.live):
-        spectrum, solver_is_the_limit = _by_eigh(scatter.product, scatter.noise, factor, problem)
-        if not solver_is_the_limit or problem.goal.is_met(spectrum):
-            return spectrum
-        center_rows = problem.options.center_rows
-        root = cholesky_factor(scatter.product, None, center_rows=center_rows)
+        covariance = _covariance(scatter.product, factor, problem)
+        deflates = narrow and len(covariance) >= SMALLEST_TO_DEFLATE
+        for decompose in (deflated_eigh, eigh) if deflates else (eigh,):
+            pairs = decompose(covariance)
+            from_products, own = along(pairs.axes, noise), pairs.errors
+            if len(factor):
+                own = own + along(pairs.axes, float64_noise(problem.variances))
+            pairs = Eigenpairs(pairs.values, from_products + own, pairs.axes)
+            spectrum = settle(pairs, problem, partial(_rank, covariance, problem))
+            to_blame = own > np.maximum(goal.tolerance / 2 * pairs.values, from_products / 4)
+            if not to_blame[: problem.max_rank].any() or goal.is_met(spectrum):
+                return spectrum
+        root = cholesky_factor(scatter.product, None, center_rows=problem.options.center_rows)
         if root is None:
             return spectrum
         factor = np.vstack([root, factor])
-    noise = _scaled_noise(scatter.noise, problem)
     return solve_factor(factor[:, problem.live] * problem.multipliers, noise, problem)
 
 
-def eigh_error(largest: float, size: int) -> float:
-    """Bound the error that a symmetric eigensolver adds to every eigenvalue."""
-    return 2 * ROUNDOFF_64 * (4 + math.sqrt(size)) * largest
-
-
-def _scaled_noise(noise: Floats, problem: Problem) -> Floats:
-    return np.asarray(noise[problem.live] * problem.multipliers * problem.multipliers)
-
-
-def _by_eigh(
-    product: Floats, noise: Floats, factor: Floats, problem: Problem
-) -> tuple[Spectrum, bool]:
-    """Return the spectrum, and whether a more careful decomposition could improve it."""
+def _covariance(product: Floats, factor: Floats, problem: Problem) -> Floats:
     live, multipliers = problem.live, problem.multipliers
-    covariance = (product if len(live) == len(product) else product[np.ix_(live, live)]).copy()
+    covariance = product.copy() if len(live) == len(product) else product[np.ix_(live, live)]
     if problem.options.center_rows:
         # Rounding left a little along the removed direction.
         covariance -= covariance.mean(axis=0)
@@ -55,19 +56,12 @@ def _by_eigh(
     if len(factor):
         scaled = factor[:, live] * multipliers
         covariance += scaled.T @ scaled
-    values, vectors = np.linalg.eigh(covariance)
-    values, axes = values[::-1], np.ascontiguousarray(vectors.T[::-1])
+    return covariance
 
-    from_products = along(axes, _scaled_noise(noise, problem))
-    from_solver = along(axes, float64_noise(problem.variances) * bool(len(factor)))
-    from_solver += eigh_error(values[0], len(values))
 
-    def rank_of() -> int:
-        inverse = 1 / np.sqrt(problem.variances)
-        correlation = covariance * inverse * inverse[:, None]
-        correlation.flat[:: len(live) + 1] -= problem.resolutions / problem.variances
-        return int(np.count_nonzero(np.linalg.eigvalsh(correlation) > 0))
-
-    spectrum = settle(Eigenpairs(values, from_products + from_solver, axes), problem, rank_of)
-    unresolved = from_solver > problem.goal.tolerance / 2 * values
-    return spectrum, bool(unresolved[: problem.max_rank].any())
+def _rank(covariance: Floats, problem: Problem) -> int:
+    """Count the directions in which the correlation matrix exceeds what rounding could give."""
+    inverse = 1 / np.sqrt(problem.variances)
+    correlation = covariance * inverse * inverse[:, None]
+    correlation.flat[:: len(inverse) + 1] -= problem.resolutions / problem.variances
+    return int(np.count_nonzero(np.linalg.eigvalsh(correlation) > 0))

@@ -45,11 +45,12 @@ def settle(
     pairs = _within_max_rank(pairs, problem)
     is_complete = len(pairs.values) == problem.max_rank
     null, doubtful = _find_null(pairs, problem, rank_of)
-    if null.any() and not (is_complete and len(pairs.axes) == len(pairs.values)):
+    has_null = bool(null.any())
+    if has_null and not (is_complete and len(pairs.axes) == len(pairs.values)):
         # Smaller directions were not looked at. Ones that are real must not pass for null.
         doubtful |= null & (pairs.values[: len(null)] > safe_null_level(problem))
         null &= ~doubtful
-    has_null = bool(null.any())
+        has_null = bool(null.any())
     errors = np.maximum(pairs.errors, _SMALLEST_ERROR)
     errors[: len(null)] += doubtful * np.abs(pairs.values[: len(null)])
     pairs = Eigenpairs(np.maximum(pairs.values, 0), errors, pairs.axes)
@@ -79,7 +80,7 @@ def fix_signs(axes: Floats) -> Floats:
     axes = np.ascontiguousarray(axes)
     highest, lowest = axes.max(axis=1), -axes.min(axis=1)
     largest = np.maximum(highest, lowest) * (1 - _TIED)
-    for at in np.flatnonzero(lowest >= largest):
+    for at in (lowest >= largest).nonzero()[0].tolist():
         if highest[at] < largest[at] or axes[at, (np.abs(axes[at]) >= largest[at]).argmax()] < 0:
             axes[at] *= -1
     return axes

@@ -18,13 +18,14 @@ from isotrope._solvers.qr import solve_factor
 from isotrope._solvers.scatter import solve_scatter
 from isotrope._solvers.settle import Eigenpairs, along, complete_basis, safe_null_level, settle
 from isotrope._spectrum import Spectrum
+from isotrope._threads import sharing_cores
 from isotrope._whitening import PROMISE, choose
 
 _MOST_VECTORS_PER_DIMENSION = 20
 _PROBES = 8
 
 
-def solve(rows: Rows, goal: Goal, plans: list[Plan]) -> tuple[Spectrum, Plan]:
+def solve(rows: Rows, goal: Goal, plans: tuple[Plan, ...]) -> tuple[Spectrum, Plan]:
     """Return the first spectrum that meets the goal, or else the best, and the plan behind it."""
     attempts = _Attempts(rows, goal)
     best: tuple[float, Spectrum, Plan] | None = None
@@ -39,12 +40,12 @@ def solve(rows: Rows, goal: Goal, plans: list[Plan]) -> tuple[Spectrum, Plan]:
             spectrum = attempts.with_nulls_confirmed(spectrum, problem, plan)
             met = goal.is_met(spectrum)
         if met:
-            return spectrum, replace(plan, passes=attempts.passes)
+            return spectrum, attempts.counted(plan)
         error = choose(spectrum, goal.options).error
         if best is None or error <= best[0]:
             best = (error, spectrum, plan)
     assert best is not None
-    return best[1], replace(best[2], passes=attempts.passes)
+    return best[1], attempts.counted(best[2])
 
 
 def accumulation(plan: Plan, method: Method, goal: Goal, *, ranges: bool) -> Accumulation:
@@ -77,9 +78,13 @@ class _Attempts:
     def __init__(self, rows: Rows, goal: Goal) -> None:
         self._rows, self._goal = rows, goal
         self._ranges = goal.options.scaling == "maxabs"
-        self._problem: Problem | None = None
+        self._problems: dict[str, Problem] = {}
         self.passes = 0
         self.krylov_gave_up = False
+
+    def counted(self, plan: Plan) -> Plan:
+        """Return the plan with the number of passes that were really made."""
+        return plan if plan.passes == self.passes else replace(plan, passes=self.passes)
 
     def follow(self, plan: Plan) -> tuple[Spectrum, Problem]:
         if plan.solver in ("scatter", "qr"):
@@ -96,17 +101,18 @@ class _Attempts:
         return solve_gram(self._rows, problem, plan), problem
 
     def _measured(self, plan: Plan) -> Problem:
-        if self._problem is None:
+        if plan.precision not in self._problems:
             self.passes += 1
             columns = measure_columns(
                 self._rows,
+                plan.precision,
                 center_rows=self._goal.options.center_rows,
                 ranges=self._ranges,
                 block_rows=plan.block_rows,
                 workers=plan.workers,
             )
-            self._problem = pose(columns, self._goal)
-        return self._problem
+            self._problems[plan.precision] = pose(columns, self._goal)
+        return self._problems[plan.precision]
 
     def _by_scatter(self, plan: Plan) -> tuple[Spectrum, Problem]:
         self.passes += 1
@@ -115,15 +121,16 @@ class _Attempts:
             self._rows, accumulation(plan, method, self._goal, ranges=self._ranges)
         )
         problem = pose(scatter.columns, self._goal)
-        return solve_scatter(scatter, problem), problem
+        return solve_scatter(scatter, problem, narrow=method == "float32"), problem
 
     def _by_krylov(self, problem: Problem, plan: Plan) -> Spectrum:
         covariance, size = Covariance(self._rows, problem, plan), len(problem.live)
         max_vectors = plan.max_vectors or _MOST_VECTORS_PER_DIMENSION * size
         # A basis that may grow to the whole space never needs a restart.
         max_basis = plan.max_basis if plan.max_basis and plan.max_basis < size else 3 * size + 64
-        block = krylov_block(self._rows.density)
-        pairs = leading_eigenpairs(covariance.times, problem, block, max_basis, max_vectors)
+        block = krylov_block(size, self._rows.density, plan.precision)
+        with sharing_cores(plan.workers):
+            pairs = leading_eigenpairs(covariance.times, problem, block, max_basis, max_vectors)
         self.passes += covariance.passes
         self.krylov_gave_up = bool(pairs.errors[0] >= pairs.values[0])
         return replace(settle(pairs, problem), rest_norm=pairs.rest_norm * problem.unit**2)

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from isotrope._solvers.eigh import deflated_eigh
+from tests.support import distance
+
+D = 1536
+SPECTRA = {
+    "steep": 1 / np.arange(1, D + 1) ** 2,
+    "slow": 1 / np.arange(1, D + 1) ** 0.5,
+    "flat": np.linspace(1, 0.9, D),
+    "of low rank": np.r_[np.geomspace(1, 1e-3, 20), np.zeros(D - 20)],
+}
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_the_deflated_solver_keeps_within_its_bound(rng, spectrum):
+    expected = SPECTRA[spectrum]
+    rotation = np.linalg.qr(rng.standard_normal((D, D))).Q
+    matrix = (rotation * expected) @ rotation.T
+    pairs = deflated_eigh(matrix)
+    rest = pairs.axes[64:]
+    assert np.abs(pairs.values[:20] / expected[:20] - 1).max() < 1e-10
+    assert (np.abs(pairs.values - expected)[64:] <= pairs.errors[64:]).all()
+    assert distance(rest @ matrix @ rest.T, np.diag(pairs.values[64:])) <= pairs.errors[-1]
+    assert np.abs(pairs.axes @ pairs.axes.T - np.eye(D)).max() < 1e-5
