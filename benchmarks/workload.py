@@ -76,12 +76,24 @@ def load(folder):
 def measure(contender, folder):
     """Time a contender. Memory is the peak beyond what was held when the clock started."""
     run = contender(folder)
+    _warm_free_memory()
     held = psutil.Process().memory_info().rss
     start = time.perf_counter()
     result = run()
     seconds = (time.perf_counter() - start) / result.calls
     peak = result.peak or peak_memory(resource.RUSAGE_SELF) - held
     return Measurement(seconds, max(peak, 0), _error(result, folder))
+
+
+def _warm_free_memory():
+    """Touch and free 2 GB, then reset the process's peak, which only Linux allows.
+
+    A virtual machine hands idle pages back to its host. Their first use then costs ten times as
+    much, and would count against whichever contender happened to get them.
+    """
+    if sys.platform == "linux":
+        np.empty(2 << 30, np.uint8)[::4096] = 1
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def peak_memory(who):

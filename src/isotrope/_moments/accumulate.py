@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_32, Floats
+from isotrope._arrays import ROUNDOFF_32, Floats, library_of
 from isotrope._errors import IsotropeError
 from isotrope._moments.columns import Columns, pool
 from isotrope._moments.products import Product, ProductSum, float64_noise, symmetric_product
 from isotrope._moments.scatter import Scatter, cholesky_factor, compress
-from isotrope._moments.shifted import Shifted, shift, without_weightless
+from isotrope._moments.shifted import Shifted, without_weightless
 from isotrope._rows import Block, Rows
 from isotrope._scan import scan
 
@@ -47,6 +47,11 @@ def accumulate(rows: Rows, how: Accumulation) -> Scatter:
     return rows.reduce(partial(_accumulate_part, how), Scatter.merge)
 
 
+def _piece_rows(n_features: int) -> int | None:
+    """Return the rows in one product: few enough to stay in the cache, if enough for full speed."""
+    return max(2048, (1 << 18) // n_features) if n_features <= 384 else None
+
+
 def _accumulate_part(how: Accumulation, rows: Rows) -> Scatter:
     total = _Total(rows.layout.size, how.max_rows)
     n_blocks = -(-(rows.n_rows or 32 * how.block_rows) // how.block_rows)
@@ -63,10 +68,12 @@ def _summarise(
     if not n_rows:
         return Columns.empty(n_features, block.dropped), None
     dtype = np.float32 if how.method == "float32" else np.float64
-    shifted = shift(block, dtype, center_rows=how.center_rows, ranges=how.ranges)
+    shifted = Shifted(block, dtype, center_rows=how.center_rows, ranges=how.ranges)
     if how.method == "qr" or (how.method == "adaptive" and n_rows <= n_features):
         return _factorise(shifted)
-    product = symmetric_product(shifted.values, block.start // how.block_rows, n_blocks)
+    whole = library_of(block.values).is_parallel
+    pieces = shifted.pieces(None if whole else _piece_rows(n_features))
+    product = symmetric_product(pieces, block.start // how.block_rows, n_blocks)
     columns = shifted.columns(product.diagonal)
     if columns is None:
         return _summarise(replace(how, method="float64"), n_blocks, block)
@@ -79,11 +86,11 @@ def _summarise(
 
 
 def _factorise(shifted: Shifted) -> tuple[Columns, Floats]:
-    shifted.recentre()
-    squares = shifted.sum_squares()
+    values = shifted.centred()
+    library = library_of(values)
+    squares = library.column_squares(values)
     columns = shifted.columns(squares)
     assert columns is not None, "only float32 can run out of range"
-    library, values = shifted.library, shifted.values
     wide = values.shape[0] <= values.shape[1]
     factor = library.to_numpy(values) if wide else library.triangular_factor(values)
     return replace(columns, squares=squares), factor

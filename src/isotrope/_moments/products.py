@@ -10,6 +10,7 @@ longest row of the correlation matrix.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,18 +33,26 @@ class Product:
         return np.asarray(self.matrix.diagonal(), np.float64)
 
 
-def symmetric_product(values: Array, index: int, n_blocks: int) -> Product:
-    """Multiply block number `index`, of about `n_blocks`, by its transpose."""
-    library = library_of(values)
-    matrix = library.symmetric_product(values)
-    if matrix.dtype == np.float64:
-        return Product(matrix)
-    n_columns = len(matrix)
+def symmetric_product(pieces: Iterable[Array], index: int, n_blocks: int) -> Product:
+    """Multiply block number `index`, of about `n_blocks`, by its transpose, piece by piece."""
+    total: Array = None
+    witnesses, true_diagonal = None, None
+    for values in pieces:
+        library = library_of(values)
+        matrix = library.symmetric_product(values)
+        total = matrix if total is None else np.add(total, matrix, dtype=np.float64)
+        if matrix.dtype == np.float32:
+            witnesses = witnesses or _witnesses(len(matrix), index, n_blocks)
+            squares = library.column_squares(values[:, witnesses])
+            true_diagonal = squares if true_diagonal is None else true_diagonal + squares
+    return Product(total, witnesses, true_diagonal)
+
+
+def _witnesses(n_columns: int, index: int, n_blocks: int) -> slice:
     # Every column gets a turn, and more turns where they cost little beside the product.
-    turns = max(1, min(n_blocks, 32, round((3072 / n_columns) ** 2)))
+    turns = max(1, min(n_blocks, n_columns, 32, round((3072 / n_columns) ** 2)))
     turn = index % turns
-    witnesses = slice(turn * n_columns // turns, (turn + 1) * n_columns // turns)
-    return Product(matrix, witnesses, library.column_squares(values[:, witnesses]))
+    return slice(turn * n_columns // turns, (turn + 1) * n_columns // turns)
 
 
 def float64_noise(diagonal: Floats) -> Floats:
@@ -70,7 +79,7 @@ class ProductSum:
             self._witnessed_error[witnesses] += errors
             # One block may outweigh all others, so its witnesses also speak for its other columns.
             relative = errors / np.maximum(product.true_diagonal, 1e-300)
-            self._unbiased_variance += (relative @ relative / max(len(relative), 1)) * diagonal**2
+            self._unbiased_variance += (relative @ relative / len(relative)) * diagonal**2
 
     @property
     def is_narrow(self) -> bool:

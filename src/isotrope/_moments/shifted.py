@@ -1,9 +1,10 @@
 """A block of rows moved close to its own mean, so that its products do not cancel."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from isotrope._arrays import Array, Floats, Library, library_of
 from isotrope._moments.columns import Columns
@@ -15,71 +16,111 @@ _SAMPLED_ROWS = 32
 _TINY_SQUARES = {4: 1e-25, 8: 1e-290}
 
 
-@dataclass
 class Shifted:
-    """The rows √w (x − origin) in a working type. Their weighted mean is `offset`."""
+    """The rows √w (x − origin) in a working type, less their own means if that is asked for.
 
-    block: Block
-    library: Library
-    sample: Array
-    values: Array
-    origin: Floats
-    offset: Floats
-    levels: Floats | None
-    bounds: tuple[Floats, Floats] | tuple[None, None]
+    `offset` and `columns` describe them once `pieces` has been read to its end.
+    """
+
+    def __init__(self, block: Block, dtype: DTypeLike, *, center_rows: bool, ranges: bool) -> None:
+        self._block, self._center_rows, self._ranges = block, center_rows, ranges
+        self._n_rows = n_rows = block.values.shape[0]
+        self._weight = float(n_rows if block.weights is None else block.weights.sum())
+        sampled = block.values[:: max(n_rows // _SAMPLED_ROWS, 8)]
+        self._sample = library_of(sampled).to_numpy(sampled)
+        self._shift = _rough_mean(self._sample.astype(np.float64)).astype(dtype)
+
+    def pieces(self, size: int | None = None) -> Iterator[Array]:
+        """Yield the rows `size` at a time, so that each piece is used while it is in the cache."""
+        stored, weights, dtype = self._block.values, self._block.weights, self._shift.dtype
+        source, size = library_of(stored), min(size or self._n_rows, self._n_rows)
+        ones = source.from_numpy(np.ones(size, dtype))
+        self._sums = np.zeros(len(self._shift))
+        self._levels: list[Floats] = []
+        self._bounds: list[tuple[Floats, Floats]] = []
+        for start in range(0, self._n_rows, size):
+            values = source.shifted(source.row_range(stored, start, start + size), self._shift)
+            library = library_of(values)
+            if self._center_rows:
+                self._remove_row_means(values, library)
+            if self._ranges:
+                self._bounds.append(library.column_range(values))
+            if weights is None:
+                self._sums += library.to_numpy(ones[: len(values)] @ values)
+            else:
+                roots = library.from_numpy(np.sqrt(weights[start : start + size]).astype(dtype))
+                values *= roots[:, None]
+                self._sums += library.to_numpy(roots @ values)
+            yield values
+
+    @property
+    def offset(self) -> Floats:
+        """The weighted mean of x − origin."""
+        return self._sums / self._weight
+
+    def centred(self) -> Array:
+        """Return all the rows with nothing left of their mean, as a QR needs them."""
+        (values,) = self.pieces()
+        lift, weights = library_of(values).from_numpy, self._block.weights
+        roots = 1.0 if weights is None else lift(np.sqrt(weights)[:, None])
+        values -= roots * lift(self.offset)
+        return values
 
     def columns(self, squares: Floats) -> Columns | None:
-        """Return the statistics, given the sums of squares of `values`.
-
-        Return None if they left float32's range.
-        """
-        narrow = self.values.dtype.itemsize == 4
+        """Return the statistics, given the pieces' sums of squares; None if float32 fell short."""
+        block, narrow = self._block, self._shift.itemsize == 4
         if not np.isfinite(squares).all():
-            if not library_of(self.block.values).all_finite(self.block.values):
-                raise NotFiniteError(self.block)
+            if not library_of(block.values).all_finite(block.values):
+                raise NotFiniteError(block)
             if narrow:
                 return None
-        varies = ~(squares <= _TINY_SQUARES[self.values.dtype.itemsize])
-        if not varies.all():
-            quiet = np.flatnonzero(~varies)
-            varies[quiet] = self.library.to_numpy((self.values[:, quiet] != 0).any(0))
+        varies = ~(squares <= _TINY_SQUARES[self._shift.itemsize])
+        if len(quiet := (~varies).nonzero()[0]):
+            varies[quiet] = self._any_nonzero(quiet)
             if narrow and varies[quiet].any():
                 return None
-        n_rows, weights = len(self.values), self.block.weights
-        weight = float(n_rows if weights is None else weights.sum())
-        level = level_square = 0.0
-        if self.levels is not None:
-            level = float(np.average(self.levels, weights=weights))
-            level_square = float(np.average(self.levels**2, weights=weights))
-        exponents = n_exponents = None
-        if self.sample.dtype.char in "ef":
-            exponents = np.frexp(self.sample)[1].sum(axis=0, dtype=np.float64)
-            n_exponents = (self.sample != 0).sum(axis=0, dtype=np.float64)
+        origin, offset, extras = self._shift.astype(np.float64), self.offset, {}
+        if self._center_rows:
+            levels = np.concatenate(self._levels, dtype=np.float64) + origin.mean()
+            extras["level"] = float(np.average(levels, weights=block.weights))
+            extras["level_square"] = float(np.average(levels**2, weights=block.weights))
+            origin -= origin[0]
+            origin -= origin.mean()
+        low = high = exponents = n_exponents = None
+        if self._ranges:
+            low, high = np.min(self._bounds, (0, 1)) + origin, np.max(self._bounds, (0, 1)) + origin
+        if self._sample.dtype.char in "ef":
+            exponents = np.frexp(self._sample)[1].sum(axis=0, dtype=np.float64)
+            n_exponents = (self._sample != 0).sum(axis=0, dtype=np.float64)
         return Columns(
-            n_rows,
-            weight,
-            self.origin,
-            self.offset,
-            np.maximum(squares - weight * self.offset**2, 0),
+            self._n_rows,
+            self._weight,
+            origin,
+            offset,
+            np.maximum(squares - self._weight * offset**2, 0),
             varies,
-            low=self.bounds[0],
-            high=self.bounds[1],
-            exponents=exponents,
-            n_exponents=n_exponents,
-            level=level,
-            level_square=level_square,
-            n_dropped=self.block.dropped,
+            low,
+            high,
+            exponents,
+            n_exponents,
+            n_dropped=block.dropped,
+            **extras,
         )
 
-    def recentre(self) -> None:
-        """Remove what is left of the mean from float64 `values`, which a QR must not see."""
-        lift, weights = self.library.from_numpy, self.block.weights
-        rooted = 1.0 if weights is None else lift(np.sqrt(weights)[:, None])
-        self.values -= rooted * lift(self.offset)
+    def _remove_row_means(self, values: Array, library: Library) -> None:
+        # The two subtractions commute, and this order keeps a large offset out of the row sums.
+        means = values @ library.from_numpy(np.full_like(self._shift, 1 / len(self._shift)))
+        values -= means[:, None]
+        self._levels.append(library.to_numpy(means))
 
-    def sum_squares(self) -> Floats:
-        """Return the sum of squares of each column of `values`."""
-        return self.library.column_squares(self.values)
+    def _any_nonzero(self, columns: Array) -> NDArray[np.bool_]:
+        if self._center_rows:
+            (values,) = self.pieces()
+            values = values[:, columns]
+        else:
+            stored = self._block.values
+            values = library_of(stored).shifted(stored[:, columns], self._shift[columns])
+        return library_of(values).to_numpy((values != 0).any(0))
 
 
 def without_weightless(block: Block) -> Block:
@@ -90,36 +131,6 @@ def without_weightless(block: Block) -> Block:
         raise NotFiniteError(block)
     kept = np.flatnonzero(block.weights)
     return replace(block, values=block.values[kept], weights=block.weights[kept])
-
-
-def shift(block: Block, dtype: DTypeLike, *, center_rows: bool, ranges: bool) -> Shifted:
-    """Subtract an estimate of the block's mean, and each row's own mean if asked."""
-    library = library_of(block.values)
-    n_rows, n_features = block.values.shape
-    sample = library.to_numpy(block.values[:: max(n_rows // _SAMPLED_ROWS, 8)])
-    rough_mean = _rough_mean(sample.astype(np.float64)).astype(dtype)
-    values = library.shifted(block.values, rough_mean)
-    library = library_of(values)
-    origin, levels = rough_mean.astype(np.float64), None
-    if center_rows:
-        # The two subtractions commute, and this order keeps a large offset out of the row sums.
-        row_means = values @ library.from_numpy(np.full(n_features, 1 / n_features, dtype))
-        values -= row_means[:, None]
-        levels = library.to_numpy(row_means).astype(np.float64) + origin.mean()
-        origin = origin - origin[0]
-        origin -= origin.mean()
-    bounds: tuple[Floats, Floats] | tuple[None, None] = (None, None)
-    if ranges:
-        low, high = library.column_range(values)
-        bounds = (low + origin, high + origin)
-    if (weights := block.weights) is None:
-        offset = library.to_numpy(library.from_numpy(np.ones(n_rows, dtype)) @ values)
-        offset = np.divide(offset, n_rows, dtype=np.float64)
-    else:
-        shares = library.from_numpy((weights / weights.sum()).astype(dtype))
-        offset = library.to_numpy(shares @ values).astype(np.float64)
-        values *= library.from_numpy(np.sqrt(weights).astype(dtype)[:, None])
-    return Shifted(block, library, sample, values, origin, offset, levels, bounds)
 
 
 def _rough_mean(sample: Floats) -> Floats:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from isotrope._arrays import is_sparse, library_of
 from isotrope._moments.columns import Columns, pool
-from isotrope._moments.shifted import shift, without_weightless
+from isotrope._moments.shifted import Shifted, without_weightless
 from isotrope._rows import Block, Rows
 from isotrope._scan import NotFiniteError, scan
 
@@ -44,10 +44,10 @@ def _measure(dtype: DTypeLike, center_rows: bool, ranges: bool, block: Block) ->
         return _measure_sparse(block, ranges=ranges)
     if is_sparse(block.values) and n_rows > max(1, (1 << 21) // n_features):
         return pool([_measure(dtype, center_rows, ranges, half) for half in _halves(block)])[0]
-    shifted = shift(block, dtype, center_rows=center_rows, ranges=ranges)
-    return shifted.columns(shifted.sum_squares()) or _measure(
-        np.float64, center_rows, ranges, block
-    )
+    shifted = Shifted(block, dtype, center_rows=center_rows, ranges=ranges)
+    (values,) = shifted.pieces()
+    columns = shifted.columns(library_of(values).column_squares(values))
+    return columns or _measure(np.float64, center_rows, ranges, block)
 
 
 def _halves(block: Block) -> list[Block]:

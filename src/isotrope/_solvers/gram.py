@@ -26,7 +26,7 @@ def solve_gram(rows: Rows, problem: Problem, plan: Plan) -> Spectrum:
     total = ProductSum(len(panels.root_weights))
 
     def multiply(index: int) -> Product:
-        return symmetric_product(panels.read(index).T, index, panels.count)
+        return symmetric_product([panels.read(index).T], index, panels.count)
 
     panels.for_each(multiply, total.add, "Fitting")
     gram, noise = total.total, total.noise()

@@ -203,7 +203,8 @@ def _blocked(job: Job, solver: str, precision: Precision, reason: str) -> Plan:
         rows = max(4096, 4 * d) if job.rows > d else (1 << 22) // d
     else:
         fixed, per_worker, row_bytes = 48 * d * d, 2 * size * d * d, size * d
-        rows = max(4096, min(65_536, (1 << 19) // d), min(3 * d // 2, 8192))
+        # Narrow blocks are long, to spread the cost of handling each, but leave work to share.
+        rows = max(4096, min((1 << 22) // d, job.rows // 16), min(3 * d // 2, 8192))
     rows, workers, memory = _within_memory(job, rows, fixed, per_worker, row_bytes)
     return Plan(solver, precision, 1, memory, reason, rows, workers)
 
