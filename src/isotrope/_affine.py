@@ -112,7 +112,7 @@ class Kernel:
         if self._diagonal is not None:
             result += z * self._diagonal
         if self._bias is not None:
-            result += self._bias
+            self._library.add_to_rows(result, self._bias)
         if self._restore_rows:
             result += levels
         if result is not out:

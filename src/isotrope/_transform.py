@@ -20,7 +20,8 @@ from isotrope._views import filled
 
 _BLOCK_VALUES = 1 << 20
 _FEWEST_ROWS = 16
-_ROWS_FOR_FULL_SPEED = 6144
+_MOST_PIECES = 8
+_ROWS_FOR_FULL_SPEED = 4096
 _DEFAULT_MEMORY = 1 << 28
 
 
@@ -137,33 +138,40 @@ class Transform:
         source = filled(rows, self._fills) if missing == "mean" else rows
         workers, widths = allowed_threads(), self.affine.n_in + self.affine.n_out
         affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
-        size = max(
-            _FEWEST_ROWS, min(max(_BLOCK_VALUES // widths, _ROWS_FOR_FULL_SPEED), affordable)
+        piece = max(
+            _FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, _ROWS_FOR_FULL_SPEED), affordable)
         )
         if memory is None:
-            size = max(size, rows.library.block_values // widths)
-        work = partial(self._map_block, rows, missing, out)
+            piece = max(piece, rows.library.block_values // widths)
+        size = piece
+        if source.resident and out is not None:
+            # These blocks are views, so long ones cost no memory and spare the threads' handling.
+            size *= max(1, min(_MOST_PIECES, len(out) // (16 * workers * piece)))
+        work = partial(self._map_block, rows, missing, out, piece)
         scan(source, work, take, size=size, workers=workers, task="Transforming")
 
-    def _map_block(self, rows: Rows, missing: Missing, out: Array | None, block: Block) -> Block:
+    def _map_block(
+        self, rows: Rows, missing: Missing, out: Array | None, piece: int, block: Block
+    ) -> Block:
         library, n_rows = library_of(block.values), block.values.shape[0]
         # A stream's type can widen as it goes.
         output = output_type(rows.dtype)
         target = None if out is None else out[block.start : block.start + n_rows]
         if target is not None and len(target) < n_rows:
             self._check_out(out, block.start + n_rows)
-        result = None if target is None else library.flat_view(target, output)
-        if result is None:
-            result = library.empty((n_rows, self.target.size), output)
-            self._kernel(library, output).apply(block.values, result)
-            if target is not None:
-                writer = library_of(target) if is_tensor(target) else library
-                writer.assign(target, result.reshape(target.shape))
-        else:
-            self._kernel(library, output).apply(block.values, result)
-        # Any NaN or infinity in a row reaches its output, which is the smaller of the two to check.
-        if not library.all_finite(result):
+        view = None if target is None else library.flat_view(target, output)
+        result = library.empty((n_rows, self.target.size), output) if view is None else view
+        kernel, finite = self._kernel(library, output), True
+        for start in range(0, n_rows, piece):
+            part = result[start : start + piece]
+            kernel.apply(library.row_range(block.values, start, start + piece), part)
+            # Any NaN or infinity in a row reaches its output, which is the smaller one to check.
+            finite &= library.all_finite(part)
+        if not finite:
             _refuse_non_finite(rows, block, result, missing)
+        if view is None and target is not None:
+            writer = library_of(target) if is_tensor(target) else library
+            writer.assign(target, result.reshape(target.shape))
         return Block(result, block.start, block.carried)
 
     def _check_out(self, out: Array, n_rows: int | None) -> None:

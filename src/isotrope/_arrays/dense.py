@@ -1,5 +1,6 @@
 """The primitives for NumPy arrays, which other libraries override."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
@@ -62,9 +63,10 @@ class Library:
         suits_blas = cast.flags.aligned and cast.itemsize in cast.strides and min(cast.strides) > 0
         return cast if suits_blas else cast.copy()
 
-    def shifted(self, values: Array, shift: NDArray[Any]) -> Array:
-        """Return values − shift as a new dense array of the shift's type."""
-        return np.subtract(values, shift, dtype=shift.dtype, casting="unsafe")
+    def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
+        """Return values − shift as a dense array of the shift's type, which may reuse `spare`."""
+        out = None if spare is None else spare[: len(values)]
+        return np.subtract(values, shift, out=out, dtype=shift.dtype, casting="unsafe")
 
     def product(self, left: Array, right: Array, out: Array) -> None:
         """Write left @ right into `out`."""
@@ -73,6 +75,14 @@ class Library:
     def symmetric_product(self, values: Array) -> NDArray[Any]:
         """Return valuesᵀ @ values, on the host."""
         return self.to_numpy(values.T @ values)
+
+    def add_to_rows(self, values: Array, row: Array) -> None:
+        """Add `row` to each row of `values`, in place."""
+        whole = isinstance(values, np.ndarray) and values.flags.c_contiguous
+        if whole and values.size > 1 << 16 and len(values) % 64 == 0:
+            # NumPy is slow along short rows.
+            values, row = values.reshape(-1, 64 * len(row)), np.tile(row, 64)
+        values += row
 
     def triangular_factor(self, values: Array) -> Floats:
         """Return the R of a QR factorisation of float64 values, on the host."""
@@ -84,7 +94,11 @@ class Library:
 
     def all_finite(self, values: Array) -> bool:
         """Tell whether the values hold no NaN and no infinity."""
-        return bool(np.isfinite(values).all())
+        # BLAS is the fastest way through them, but its sum can overflow on finite values too.
+        suits_blas = values.dtype.char in "fd" and values.flags.c_contiguous
+        return (suits_blas and math.isfinite(np.vdot(values, values))) or bool(
+            np.isfinite(values).all()
+        )
 
     def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
         """Return the rows and columns, on the host, of the non-finite cells that pass `test`."""

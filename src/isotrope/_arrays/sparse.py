@@ -37,7 +37,7 @@ class SparseLibrary(Library):
         cast.data = values.data.astype(dtype)
         return cast
 
-    def shifted(self, values: Array, shift: NDArray[Any]) -> Array:
+    def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
         dense = self.cast(values, shift.dtype).toarray()
         dense -= shift
         return dense

@@ -115,7 +115,7 @@ class TorchLibrary(Library):
             return super().cast(self.to_numpy(values), dtype)
         return values.to(torch_type(dtype))
 
-    def shifted(self, values: Array, shift: NDArray[Any]) -> Array:
+    def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
         if not self.holds(shift.dtype):
             return super().shifted(self.to_numpy(values), shift)
         lifted = self.from_numpy(shift)

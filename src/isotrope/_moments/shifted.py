@@ -31,15 +31,18 @@ class Shifted:
         self._shift = _rough_mean(self._sample.astype(np.float64)).astype(dtype)
 
     def pieces(self, size: int | None = None) -> Iterator[Array]:
-        """Yield the rows `size` at a time, so that each piece is used while it is in the cache."""
+        """Yield the rows `size` at a time, in one buffer that can stay in the cache."""
         stored, weights, dtype = self._block.values, self._block.weights, self._shift.dtype
         source, size = library_of(stored), min(size or self._n_rows, self._n_rows)
         ones = source.from_numpy(np.ones(size, dtype))
         self._sums = np.zeros(len(self._shift))
         self._levels: list[Floats] = []
         self._bounds: list[tuple[Floats, Floats]] = []
+        values = None
         for start in range(0, self._n_rows, size):
-            values = source.shifted(source.row_range(stored, start, start + size), self._shift)
+            values = source.shifted(
+                source.row_range(stored, start, start + size), self._shift, values
+            )
             library = library_of(values)
             if self._center_rows:
                 self._remove_row_means(values, library)
