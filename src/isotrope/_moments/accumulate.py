@@ -49,7 +49,7 @@ def accumulate(rows: Rows, how: Accumulation) -> Scatter:
 
 def _piece_rows(n_features: int) -> int | None:
     """Return the rows in one product: few enough to stay in the cache, if enough for full speed."""
-    return max(2048, (1 << 18) // n_features) if n_features <= 384 else None
+    return max(4096, (1 << 18) // n_features) if n_features <= 384 else None
 
 
 def _accumulate_part(how: Accumulation, rows: Rows) -> Scatter:
