@@ -47,7 +47,7 @@ def lines(workload, best, rate):
             name,
             duration(found.seconds),
             speed,
-            f"{found.peak / 1e6:,.0f} MB",
+            f"{found.peak / 1e6:,.0f} MB" if found.peak > 5e6 else "",
             "" if found.error is None else f"{found.error:.0e}",
             f"{floor:.2f}" if floor else "",
         ]

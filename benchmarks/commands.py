@@ -74,7 +74,9 @@ def batches(suffix, folder):
 
 def starting(*arguments):
     def run():
-        return Result(peak=max(python(*arguments) for _ in range(10)), calls=10)
+        for _ in range(10):
+            python(*arguments)
+        return Result(calls=10)
 
     return lambda _: run
 

@@ -23,7 +23,13 @@ def on_cluster(library, folder):
 
     from isotrope import fit
 
-    client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    client = Client(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs="error",
+    )
 
     def chunk(start):
         return np.array(np.load(folder / "X.npy", mmap_mode="r")[start : start + CHUNK])
