@@ -88,6 +88,7 @@ def test_its_state_replaces_that_of_another_fit(rng, device, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.filterwarnings("ignore:Guards may run slower on Python 3.13.0")
 def test_it_compiles_into_one_graph(rng, device, lowered_precision):
     X = (gaussian(rng, 100, 8) + 100).astype(np.float32)
     layer = nn.Projection(isotrope.fit(X, whiten="zca")).to(device)

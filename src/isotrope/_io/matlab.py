@@ -34,7 +34,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 @contextmanager
 def _loaded(path: Path, key: str, kind: str, transpose: bool) -> Iterator[Any]:
     with parsing(path, ".mat"), path.open("rb") as file:
-        values = checked_sparse(io.loadmat(file, variable_names=[key])[key])
+        values = checked_sparse(io.loadmat(file, variable_names=[key], spmatrix=False)[key])
         # MATLAB stores whole numbers in the narrowest type that holds them.
         if values.dtype.kind in "iu" and kind != "logical":
             values = values.astype("double" if kind == "sparse" else kind, copy=False)
