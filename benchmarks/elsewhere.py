@@ -1,5 +1,6 @@
 """The rows for a Dask cluster, and for a GPU where there is one."""
 
+import logging
 import shutil
 from functools import partial
 
@@ -28,7 +29,7 @@ def on_cluster(library, folder):
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
-        silence_logs="error",
+        silence_logs=logging.ERROR,
     )
 
     def chunk(start):
