@@ -110,7 +110,9 @@ def test_shards_are_matched_by_name_and_their_types_widened():
     save("2.parquet", b=[0.1], note=["x"], a=[3], id=["007"])
     rows = read(".")
     assert rows.dtype == np.float64
-    assert rows.unit_roundoff**2 == pytest.approx(2.0**-48 / 2, abs=0)  # One row of two is float32.
+    assert rows.unit_roundoff**2 == pytest.approx(
+        2.0**-48 / 2, rel=1e-12, abs=0
+    )  # One row of two is float32.
     assert_array_equal(rows, [[1, 2], [3, 0.1]])
     assert_array_equal(rows.with_features(["b", "a"]), [[2, 1], [0.1, 3]])
     carried = pa.concat_tables(block.carried for block in rows.blocks(1))

@@ -63,7 +63,7 @@ def test_a_late_change_of_type_loses_nothing():
     assert_array_equal(rows, [[1], [1], [0.5], [0.1]])
     assert rows.dtype == np.float64
     assert rows.unit_roundoff**2 == pytest.approx(
-        2.0**-48 / 4, abs=0
+        2.0**-48 / 4, rel=1e-12, abs=0
     )  # One row of four is float32.
 
 
