@@ -59,6 +59,16 @@ class Affine:
         bias = self.linear(moved) + (0 if self.bias is None else self.bias)
         return replace(self, shift=shift, bias=bias)
 
+    def folded(self, outputs: Array) -> tuple[Floats, Floats]:
+        """Return W and b such that these outputs of a map from samples are x @ W + b."""
+        weights = reduce(np.matmul, (*self.factors[:-1], self.factors[-1][:, outputs]))
+        if self.diagonal is not None:
+            weights[outputs, np.arange(len(outputs))] += self.diagonal[outputs]
+        biases = np.zeros(len(outputs)) if self.shift is None else -self.shift @ weights
+        if self.center_rows:
+            weights -= weights.mean(axis=0)
+        return weights, biases
+
     def working_type(self, output: DTypeLike) -> np.dtype[np.floating]:
         """Return the type to compute in, for results of type `output`."""
         if output == np.float32 and self.float32_is_enough:

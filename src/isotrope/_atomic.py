@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from isotrope._errors import IsotropeError
@@ -38,3 +39,10 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def draft_folder(parent: Path) -> Iterator[Path]:
+    """Make a hidden folder for unfinished files, and remove it with whatever is left in it."""
+    with TemporaryDirectory(".partial", ".isotrope-", parent, ignore_cleanup_errors=True) as name:
+        yield Path(name)

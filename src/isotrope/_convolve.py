@@ -30,21 +30,8 @@ def centre_filter(forward: Affine, layout: Layout) -> tuple[Floats, Floats]:
     """Return weights (out, height, width, in) and biases (out,) for the pixel (h // 2, w // 2)."""
     height, width, channels = (*layout.shape, 1)[:3]
     centre = (height // 2 * width + width // 2) * channels + np.arange(channels)
-    weights, biases = folded(forward, centre)
+    weights, biases = forward.folded(centre)
     return weights.T.reshape(channels, height, width, channels), biases
-
-
-def folded(forward: Affine, outputs: Array) -> tuple[Floats, Floats]:
-    """Return W and b such that these outputs of the map are x @ W + b."""
-    weights = forward.factors[-1][:, outputs]
-    if len(forward.factors) == 2:
-        weights = forward.factors[0] @ weights
-    if forward.diagonal is not None:
-        weights[outputs, np.arange(len(outputs))] += forward.diagonal[outputs]
-    biases = np.zeros(len(outputs)) if forward.shift is None else -forward.shift @ weights
-    if forward.center_rows:
-        weights -= weights.mean(axis=0)
-    return weights, biases
 
 
 def convolve(image: Array, weights: Floats, biases: Floats) -> Array:

@@ -11,8 +11,9 @@ from isotrope._model import Model
 from isotrope._options import SOLVERS, Missing, Options, Scale, Solver, Whiten, check_choice
 from isotrope._progress import showing_progress
 from isotrope._saved_moments import Moments
-from isotrope._solvers.plan import Plan, from_moments, routes
+from isotrope._solvers.plan import Plan
 from isotrope._solvers.problem import Goal, pose
+from isotrope._solvers.routes import from_moments, routes
 from isotrope._solvers.scatter import solve_scatter
 from isotrope._solvers.solve import solve, unresolved
 from isotrope._spectrum import Spectrum

@@ -1,6 +1,5 @@
 """A fitted model: a spectrum, the projection that the options make of it, and the names."""
 
-import math
 import os
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from isotrope import _model_file
+from isotrope._affine import Affine
 from isotrope._arrays import Array, Floats
 from isotrope._atomic import StrPath
 from isotrope._convolve import centre_filter, check_convolvable, convolve
@@ -16,15 +16,14 @@ from isotrope._errors import IsotropeError
 from isotrope._io.images.arrays import conform_image
 from isotrope._io.images.files import read_image
 from isotrope._layout import Layout
-from isotrope._options import Options, Whiten, check_width
+from isotrope._options import Options, Whiten
 from isotrope._precision import with_precision
 from isotrope._projection import Projection
+from isotrope._solvers.derive import derive
 from isotrope._solvers.plan import Plan
-from isotrope._solvers.rescale import rescale
-from isotrope._solvers.settle import with_null_axes
 from isotrope._spectrum import Spectrum
 from isotrope._transform import Transform
-from isotrope._whitening import PROMISE, Choice, choose, project
+from isotrope._whitening import Choice, project
 
 _UNCHANGED: Any = object()
 
@@ -110,19 +109,7 @@ class Model:
         if whiten == "cholesky" and n_components is _UNCHANGED:
             changes["n_components"] = None
         options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
-        basis, spectrum = self.spectrum.basis, self.spectrum
-        check_width(options, basis.n_effective, basis.n_features)
-        if options.scaling != self.options.scaling:
-            if options.scaling == "maxabs" or len(spectrum.axes) < self._directions():
-                raise _cannot_derive("it has too few components to change the columns' scale")
-            standardised = (basis.std > 0) & (options.scaling == "std")
-            spectrum = rescale(spectrum, np.where(standardised, basis.std, 1.0))
-        spectrum = with_null_axes(spectrum, options.n_components)
-        choice = choose(spectrum, options)
-        if math.isinf(choice.error):
-            raise _cannot_derive(f"only its first {len(spectrum.axes):,} components were computed")
-        if choice.error > PROMISE:
-            raise _cannot_derive("its smallest components were not resolved to 0.1%")
+        spectrum, choice = derive(self.spectrum, self.options, options)
         projection = project(spectrum, options, choice)
         return Model(self.layout, options, spectrum, choice, projection, self.plan)
 
@@ -238,10 +225,6 @@ class Model:
     def _parts(self) -> tuple[Any, ...]:
         return tuple(getattr(self, field.name) for field in fields(self))
 
-    def _directions(self) -> float:
-        """Return how many axes span everything that is not null."""
-        return int((~self.spectrum.null).sum()) if self.spectrum.is_complete else math.inf
-
     @property
     def _output_layout(self) -> Layout:
         if self.options.rotates_back:
@@ -250,19 +233,22 @@ class Model:
             return Layout((self.n_features,), self.layout.names)
         return Layout((self.n_components,), tuple(f"pc{i + 1}" for i in range(self.n_components)))
 
-    def _from_samples(self, affine: Any, target: Layout) -> Transform:
+    def _from_samples(self, affine: Affine, target: Layout) -> Transform:
         affine = with_precision(affine, self.projection, self.spectrum, self.eps)
         fills = self.spectrum.basis.column_means
         return Transform(affine, self.layout, target, self.options.missing, fills)
+
+
+def check_model(model: object, user: str) -> None:
+    """Refuse an estimator, a path or anything else in the place of a `Model`."""
+    if not isinstance(model, Model):
+        raise IsotropeError(
+            f"{user} needs a Model, not a value of type {type(model).__name__}.\n"
+            "Give the result of isotrope.fit or isotrope.load, or an estimator's model_."
+        )
 
 
 def _read_only(array: Floats) -> Floats:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _cannot_derive(reason: str) -> IsotropeError:
-    return IsotropeError(
-        f"That model cannot be derived from this one: {reason}.\nFit again with the new options."
-    )

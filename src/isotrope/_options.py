@@ -64,6 +64,13 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise IsotropeError(f"{name} is {value!r}, which is not known. Choose from {listed}.")
 
 
+def whole_number(name: str, value: object, *, least: int) -> int:
+    """Return the value as an int, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise IsotropeError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
 def check_width(options: Options, n_rows: int | None, n_features: int) -> None:
     """Refuse a number of components that data of this shape cannot give."""
     k = options.n_components
@@ -98,12 +105,6 @@ def parse_memory(memory: float | str) -> int:
         raise IsotropeError(f'memory is {memory!r}. Give bytes, or a size like "500MB" or "2GB".')
     power = " kmgt".index(found[2] or " ")
     return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
-
-
-def describe_bytes(size: float) -> str:
-    """Write a size for a message."""
-    power = min(int(math.log10(max(size, 1)) // 3), 4)
-    return f"{size / 1000**power:,.1f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def _width(given: object) -> int | float | None:

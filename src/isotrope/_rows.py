@@ -9,7 +9,7 @@ import numpy as np
 
 from isotrope._arrays import DENSE, Array, Library, library_of
 from isotrope._layout import Layout
-from isotrope._options import Missing as Missing
+from isotrope._options import Missing
 
 T = TypeVar("T")
 

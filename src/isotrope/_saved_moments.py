@@ -16,7 +16,7 @@ from isotrope._moments.columns import Columns
 from isotrope._moments.scatter import Scatter
 from isotrope._options import Options
 from isotrope._progress import showing_progress
-from isotrope._solvers.plan import routes
+from isotrope._solvers.routes import routes
 from isotrope._solvers.solve import accumulation
 from isotrope._task import Task, goal_for
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from isotrope._arrays import Array, library_of
 from isotrope._errors import IsotropeError
+from isotrope._options import Missing
 from isotrope._progress import progress_bar
 from isotrope._rows import Block, Rows
 from isotrope._threads import for_each
@@ -57,6 +58,20 @@ def refuse_infinite(rows: Rows, block: Block) -> None:
             f"{rows.place(block.start + int(at_rows[0]), int(at_features[0]))}: the value is "
             "infinite.\nCorrect it, or make it a missing value and use missing (--missing)."
         )
+
+
+def excuse_non_finite(rows: Rows, block: Block, failed: Array, missing: Missing) -> Array:
+    """Return the block's incomplete rows, if missing="drop" explains all the `failed` results."""
+    refuse_infinite(rows, block)
+    incomplete = _find_missing(block.values)[0]
+    if len(incomplete) and missing != "drop":
+        raise NotFiniteError(block)
+    if len(overflowed := np.setdiff1d(np.flatnonzero(failed), incomplete)):
+        raise IsotropeError(
+            f"The result for row {block.start + overflowed[0]} is too large for its type.\n"
+            "Correct that row or leave it out. Input in float64 has the widest range."
+        )
+    return incomplete
 
 
 def _missing_cells(rows: Rows, block: Block) -> IsotropeError:

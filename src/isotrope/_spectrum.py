@@ -86,6 +86,11 @@ class Spectrum:
         return len(self.eigenvalues) == self.basis.width or bool(self.null.any())
 
     @property
+    def has_all_axes(self) -> bool:
+        """Whether the axes span every direction that is not null."""
+        return self.is_complete and bool(self.null[len(self.axes) :].all())
+
+    @property
     def rank(self) -> int:
         """The number of directions that were shown not to be null."""
         return int(np.count_nonzero(self.eigenvalues > self.errors))

@@ -8,13 +8,12 @@ import numpy as np
 
 from isotrope._affine import Affine, Kernel
 from isotrope._arrays import Array, Floats, Library, is_tensor, library_of, output_type
-from isotrope._errors import IsotropeError
-from isotrope._io.frames import sample_rows
-from isotrope._io.sources import as_rows
+from isotrope._io.matching import batch_of_one, matched
+from isotrope._io.target import check_target_shape, refuse_unsafe_target
 from isotrope._layout import Layout
 from isotrope._options import Missing
 from isotrope._rows import Block, Rows
-from isotrope._scan import NotFiniteError, refuse_infinite, scan
+from isotrope._scan import excuse_non_finite, scan
 from isotrope._threads import allowed_threads
 from isotrope._views import filled
 
@@ -46,34 +45,16 @@ class Transform:
         """Map one sample or a batch, and return the result in the same kind of container."""
         if type(data) is np.ndarray and out is None and (result := self._quickly(data)) is not None:
             return result
-        _refuse_overlap(data, out)
-        if is_tensor(out):
-            from isotrope._io.tensors import check_target
-
-            check_target(out, data)
-        if self._is_one_sample(data):
-            batch = data.reshape(1, -1) if hasattr(data, "tocsr") else _as_batch(data)
+        if out is not None:
+            refuse_unsafe_target(out, data)
+        if (batch := batch_of_one(data, self.source)) is not None:
             result = self(batch, None if out is None else out[None])
             return result[0] if out is None else out
-        rows = self.matched(sample_rows(data) if self.source.shape else None, data)
+        rows = matched(data, self.source)
         if out is not None:
             return self._collect(out, self._policy(rows), rows)
         compute = partial(self._collect, None, self._policy(rows))
         return rows.map(compute, self.target, output_type(rows.dtype))
-
-    def matched(self, rows: Rows | None, data: Any = None) -> Rows:
-        """Return the rows with their columns matched by name, or refuse another layout."""
-        rows = rows or as_rows(data)
-        if self.source.names is not None:
-            rows = rows.with_features(self.source.names)
-        given, expected = rows.layout.shape, self.source.shape
-        # A table has no way to hold a sample's shape, and a single value has none to speak of.
-        flattened = len(given) == 1 and (rows.is_table or len(expected) == 0)
-        # Without a row, a column of lists does not tell their length.
-        unknown = rows.n_rows == 0 and rows.layout.size == 0
-        if given == expected or unknown or (flattened and given[0] == self.source.size):
-            return rows
-        raise self._layout_error(rows)
 
     def stream(
         self, rows: Rows, take: Callable[[Block], object], memory: int | None = None
@@ -83,14 +64,6 @@ class Transform:
 
     def _policy(self, rows: Rows) -> Missing:
         return rows.missing or self._missing
-
-    def _is_one_sample(self, data: Any) -> bool:
-        if isinstance(data, list | tuple) and data and np.isscalar(data[0]):
-            return (len(data),) == self.source.shape and not isinstance(data[0], str)
-        # A frame or a Series has labels to match, and a lazy collection has no single samples.
-        is_plain = not hasattr(data, "index") or hasattr(data, "index_select")
-        is_array = hasattr(data, "reshape") and is_plain and not hasattr(data, "dask")
-        return is_array and tuple(data.shape) == self.source.shape
 
     def _quickly(self, data: Array) -> Array | None:
         """Map a few rows of floats with none of the machinery for many; None if it is needed."""
@@ -117,14 +90,14 @@ class Transform:
             return library_of(parts[0]).concatenate(parts).reshape(-1, *self.target.shape)
         if out is None:
             out = rows.allocate((rows.n_rows or 0, *self.target.shape), output_type(rows.dtype))
-        self._check_out(out, rows.n_rows)
+        check_target_shape(out, rows.n_rows, self.target)
         filled_rows = [0]
 
         def count(block: Block) -> None:
             filled_rows[0] = block.start + len(block.values)
 
         self._run(rows, missing, out, count, None)
-        self._check_out(out, filled_rows[0])
+        check_target_shape(out, filled_rows[0], self.target)
         return out
 
     def _run(
@@ -158,7 +131,7 @@ class Transform:
         output = output_type(rows.dtype)
         target = None if out is None else out[block.start : block.start + n_rows]
         if target is not None and len(target) < n_rows:
-            self._check_out(out, block.start + n_rows)
+            check_target_shape(out, block.start + n_rows, self.target)
         view = None if target is None else library.flat_view(target, output)
         result = library.empty((n_rows, self.target.size), output) if view is None else view
         kernel, finite = self._kernel(library, output), True
@@ -168,62 +141,9 @@ class Transform:
             # Any NaN or infinity in a row reaches its output, which is the smaller one to check.
             finite &= library.all_finite(part)
         if not finite:
-            _refuse_non_finite(rows, block, result, missing)
+            failed = ~np.isfinite(library.to_numpy(result)).all(axis=1)
+            excuse_non_finite(rows, block, failed, missing)
         if view is None and target is not None:
             writer = library_of(target) if is_tensor(target) else library
             writer.assign(target, result.reshape(target.shape))
         return Block(result, block.start, block.carried)
-
-    def _check_out(self, out: Array, n_rows: int | None) -> None:
-        shape = tuple(getattr(out, "shape", ()))
-        expected = (*(shape[:1] if n_rows is None else (n_rows,)), *self.target.shape)
-        writable = getattr(getattr(out, "flags", None), "writeable", True)
-        if (
-            not shape
-            or shape != expected
-            or str(out.dtype)[-7:] not in ("float32", "float64")
-            or not writable
-        ):
-            raise IsotropeError(
-                f"out must be a writable float32 or float64 array of shape {expected}, but it has "
-                f"shape {shape} and type {getattr(out, 'dtype', type(out).__name__)}."
-            )
-
-    def _layout_error(self, rows: Rows) -> IsotropeError:
-        given, expected = rows.layout, self.source
-        if expected.kind == "patch" and given.size != expected.size:
-            remedy = "Cut patches with isotrope.patches, or whiten whole images with a ZCA model."
-        elif given.size == expected.size:
-            remedy = "Transpose or reshape the samples to the layout of the training data."
-        else:
-            remedy = "Give data with the columns of the training data, one sample per row."
-        return IsotropeError(
-            f"The model expects samples of shape {expected.shape} ({expected.size:,} features), "
-            f"but these have shape {given.shape} ({given.size:,} features).\n{remedy}"
-        )
-
-
-def _as_batch(sample: Any) -> Array:
-    return [sample] if isinstance(sample, list | tuple) else sample[None]
-
-
-def _refuse_overlap(data: Any, out: Array | None) -> None:
-    arrays = isinstance(data, np.ndarray) and isinstance(out, np.ndarray)
-    if out is not None and (data is out or (arrays and np.shares_memory(data, out))):
-        raise IsotropeError(
-            "out overlaps the input, which is never written to. Give another array."
-        )
-
-
-def _refuse_non_finite(rows: Rows, block: Block, result: Array, missing: Missing) -> None:
-    refuse_infinite(rows, block)
-    library = library_of(block.values)
-    incomplete = library.find(block.values, np.isnan)[0]
-    if len(incomplete) and missing != "drop":
-        raise NotFiniteError(block)
-    failed = np.flatnonzero(~np.isfinite(library.to_numpy(result)).all(axis=1))
-    if len(overflowed := np.setdiff1d(failed, incomplete)):
-        raise IsotropeError(
-            f"The result for row {block.start + overflowed[0]} is too large for its type.\n"
-            "Check that row, or convert the input to float64."
-        )

@@ -17,10 +17,14 @@ from isotrope._scan import refuse_infinite
 T = TypeVar("T")
 
 
+def _unchanged(_source: Rows, block: Block) -> Block:
+    return block
+
+
 class EditedRows(Rows):
     """A source whose blocks pass through `edit(source, block)`. `n_rows` is an upper bound."""
 
-    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block]) -> None:
+    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block] = _unchanged) -> None:
         self._source, self._edit = source, edit
         self.layout, self.dtype, self.n_rows = source.layout, source.dtype, source.n_rows
         self.repeatable, self.distributed = source.repeatable, source.distributed
@@ -104,7 +108,7 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
 
 class _WeightedRows(EditedRows):
     def __init__(self, source: Rows, weights: Floats) -> None:
-        super().__init__(source, lambda _, block: block)
+        super().__init__(source)
         self._weights, self.n_rows = weights, len(weights)
 
     def blocks(self, size: int) -> Iterator[Block]:

@@ -130,7 +130,7 @@ def test_missing_cells_follow_the_model(rng):
     )
 
 
-@pytest.mark.parametrize(("value", "message"), [(np.inf, "infinite"), (1e300, "too far")])
+@pytest.mark.parametrize(("value", "message"), [(np.inf, "infinite"), (1e300, "too large")])
 def test_a_row_without_a_finite_distance_is_refused(rng, value, message):
     model = isotrope.fit(gaussian(rng, 50, 3), 2)
     with pytest.raises(IsotropeError, match=message):

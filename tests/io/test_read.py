@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from isotrope import IsotropeError
-from isotrope._io.read import list_files, read
+from isotrope._io.files import list_files
+from isotrope._io.read import read
 from isotrope._io.sources import as_rows
 
 X = np.arange(600.0).reshape(300, 2)
@@ -73,7 +74,7 @@ def test_a_folder_must_hold_one_known_format(folder, names, message):
         ("a.parquet", {"header": False}, "--header does not apply"),
         ("a.csv", {"sheet": 1}, "--sheet does not apply"),
         ("a.png", {"transpose": True}, "--transpose does not apply"),
-        ("a.npy", {"missing": "zero"}, "missing must be"),
+        ("a.npy", {"missing": "zero"}, "missing is 'zero'"),
     ],
 )
 def test_mistaken_arguments_are_refused(folder, name, options, message):

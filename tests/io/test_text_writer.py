@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from isotrope._io.options import ReadOptions
 from isotrope._io.text import open_rows
-from isotrope._io.text.writer import write
+from isotrope._io.text.writer import writer
 
 FORMULAS = ["=1+1", "@SUM(A1)", "+cmd|' /C calc'!A0", "-2+3", "-SUM(A1)", " =A1", "\t=A1", "'=A1"]
 ORDINARY = ["-a1", "-5", "+5", "-1.5e+10", "-24%", "-x_Y-z", "007", "a=b", "'tis", "-"]
@@ -19,7 +19,9 @@ ORDINARY = ["-a1", "-5", "+5", "-1.5e+10", "-24%", "-x_Y-z", "007", "a=b", "'tis
 
 def written(*tables, **options):
     file = io.BytesIO()
-    write(file, tables, **options)
+    with writer(file, **options) as write:
+        for table in tables:
+            write(table)
     return file.getvalue()
 
 

@@ -10,9 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from isotrope import IsotropeError
+from isotrope._io.files import refuse_overwrite
 from isotrope._io.read import read
 from isotrope._io.sources import as_rows
-from isotrope._io.write import refuse_overwrite, write_rows
+from isotrope._io.write import write_rows
 from isotrope._layout import Layout
 
 X = np.arange(24, dtype=np.float32).reshape(6, 4) / 7

@@ -3,7 +3,6 @@
 import functools
 import glob
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -46,19 +45,18 @@ class Cluster:
         self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write", output: Path
     ) -> list[T]:
         """Run `produce` on the workers, and `write` its blocks here, via `output`'s folder."""
+        from isotrope._atomic import draft_folder
         from isotrope._io.dask.files import relay
 
         beside = output.resolve().parent
-        with tempfile.TemporaryDirectory(
-            ".partial", ".isotrope.", beside, ignore_cleanup_errors=True
-        ) as folder:
+        with draft_folder(beside) as folder:
             for worker, writable in _ask(self.client, os.access, folder, os.W_OK).items():
                 if writable is False:
                     raise IsotropeError(
                         f"The worker {worker} cannot write in {beside}.\nPut the output on a file "
                         "system that all workers share, and run them under your own user."
                     )
-            return relay(self.client, produce, rows, write, Path(folder))
+            return relay(self.client, produce, rows, write, folder)
 
 
 def spread(source: Any, cluster: Cluster | None) -> Any:

@@ -55,10 +55,10 @@ class Data:
     def images(self, *, gray: bool) -> "Rows":
         """Open image files as one sample each."""
         from isotrope._io.files import list_files
-        from isotrope._io.images import open_images
+        from isotrope._io.images import ImageRows
 
         self.refuse_options("images", but="missing")
-        rows = open_images(list_files(self.paths), gray=gray)
+        rows = ImageRows(list_files(self.paths), gray=gray)
         rows.missing = self.options.get("missing")
         return rows
 

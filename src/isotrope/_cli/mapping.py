@@ -9,14 +9,16 @@ import numpy as np
 from isotrope._arrays import library_of, output_type
 from isotrope._cli.cluster import Cluster
 from isotrope._cli.summary import omissions
-from isotrope._cli.terminal import aligned, counted, listed, tell
+from isotrope._cli.terminal import aligned, listed, tell
 from isotrope._io.device import library_for, moved
 from isotrope._io.files import STANDARD_STREAM
+from isotrope._io.matching import matched
 from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._options import Missing
 from isotrope._rows import Block, Omission, Rows
 from isotrope._transform import Transform
 from isotrope._views import EditedRows
+from isotrope._wording import counted
 
 
 def write_mapped(
@@ -29,7 +31,7 @@ def write_mapped(
     cluster: Cluster | None = None,
 ) -> None:
     """Write the results for `rows`, and say what was written."""
-    rows = transform.matched(_with_unnamed_features(rows, transform))
+    rows = matched(_with_unnamed_features(rows, transform), transform.source)
     missing = rows.missing or remembered
     reports: list[tuple[int, Sequence[Omission]]] = []
     stream = partial(_stream, transform, missing, memory, device)

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from isotrope._cli.summary import omissions
-from isotrope._cli.terminal import aligned, counted, listed
+from isotrope._cli.terminal import aligned, listed
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._io.results import names_beside, to_arrow
 from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
 from isotrope._views import EditedRows
+from isotrope._wording import counted
 
 _RESULTS = ("row", "t2", "q", "t2_flag", "q_flag", "top_columns")
 _WORST_ROWS = 5
@@ -28,7 +29,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
     names = (number, *names_beside(rows.carried_names, _RESULTS), *statistics)
     # A table mixes numbers with text, so all of its columns go as carried ones.
     numbers = ("t2", "q") if output_suffix(output) == ".npy" else ()
-    scores = EditedRows(rows, lambda _, block: block)
+    scores = EditedRows(rows)
     scores.layout, scores.carried_names = Layout((len(numbers),), numbers), names
 
     def produce(write: Write) -> None:

@@ -43,12 +43,13 @@ def command(model_path: Path, data: Data, output: Path, alpha: float, training: 
     from isotrope._cli.outlier_scores import write_scores
     from isotrope._diagnostics.monitor import Monitor
     from isotrope._io.files import STANDARD_STREAM
+    from isotrope._io.matching import matched
     from isotrope._io.write import output_suffix
     from isotrope._load import load_model
 
     output_suffix(output)
     model = load_model(model_path)
-    rows = model.forward.matched(data.open(model.layout))
+    rows = matched(data.open(model.layout), model.layout)
     summary = write_scores(Monitor(model, rows, alpha, training), rows, output)
     if output == STANDARD_STREAM:
         tell(str(summary))

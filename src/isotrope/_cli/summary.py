@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from isotrope._cli.terminal import counted, listed, printable
+from isotrope._cli.terminal import listed, printable
+from isotrope._wording import counted
 
 if TYPE_CHECKING:
     from isotrope._layout import Layout

@@ -54,11 +54,6 @@ def aligned(facts: Mapping[str, str]) -> str:
     return "\n".join(f"{label:<{width}}  {value}" for label, value in facts.items())
 
 
-def counted(count: float, noun: str) -> str:
-    """Return "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(names: Sequence[str]) -> str:
     """Join users' names on one line, leaving out the middle of a long list."""
     if len(names) <= _LISTED_WHOLE:

@@ -4,10 +4,10 @@ import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from isotrope._atomic import draft_folder
 from isotrope._cli.data import Data
-from isotrope._cli.terminal import counted, tell
+from isotrope._cli.terminal import tell
 from isotrope._errors import IsotropeError
 from isotrope._io.files import STANDARD_STREAM, refuse_overwrite
 from isotrope._io.images import WRITTEN_SUFFIXES, write_image
@@ -15,6 +15,7 @@ from isotrope._io.images.stacks import common_format
 from isotrope._io.patches import file_stacks
 from isotrope._model import Model
 from isotrope._progress import progress_bar
+from isotrope._wording import counted
 
 _SUFFIXES = {"npy": (".npy",), "tiff": (".tif", ".tiff"), "png": (".png",)}
 
@@ -89,13 +90,13 @@ def _write_folder(model: Model, names: dict[Path, Path], folder: Path) -> None:
     """Write into a hidden folder first, since damage may show only when an image is decoded."""
     place = folder if folder.is_dir() else folder.parent
     with (
-        TemporaryDirectory(".partial", ".isotrope-", place) as drafts,
+        draft_folder(place) as drafts,
         progress_bar("Whitening", len(names), "images") as advance,
     ):
         for name, file in names.items():
-            Path(drafts, name).parent.mkdir(parents=True, exist_ok=True)
-            write_image(Path(drafts, name), model.transform_image(file))
+            (drafts / name).parent.mkdir(parents=True, exist_ok=True)
+            write_image(drafts / name, model.transform_image(file))
             advance(1)
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            Path(drafts, name).replace(folder / name)
+            (drafts / name).replace(folder / name)

@@ -17,7 +17,7 @@ from isotrope._diagnostics.limits import Limits, live_components
 from isotrope._errors import IsotropeError
 from isotrope._model import Model
 from isotrope._rows import Block, Rows
-from isotrope._scan import NotFiniteError, refuse_infinite, scan
+from isotrope._scan import excuse_non_finite, scan
 from isotrope._threads import allowed_threads
 from isotrope._views import filled
 
@@ -43,7 +43,7 @@ class Scored:
 
 
 class Monitor:
-    """Scores rows that `model.forward.matched` returned."""
+    """Scores rows that `matched` returned."""
 
     def __init__(self, model: Model, rows: Rows, alpha: float, training: bool) -> None:
         if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
@@ -86,8 +86,9 @@ class Monitor:
             dense = library.to_numpy(values if len(at) == len(t2) else values[at])
             t2[at], q[at], flagged, columns = self._measure(dense)
             top_columns.update(zip(at[flagged].tolist(), columns, strict=True))
-        if not np.isfinite(t2 + q).all():
-            self._settle_non_finite(block, t2, q)
+        if (failed := ~np.isfinite(t2 + q)).any():
+            incomplete = excuse_non_finite(self._rows, block, failed, self._missing)
+            t2[incomplete] = q[incomplete] = np.nan
         return Scored(block.start, block.carried, t2, q, top_columns)
 
     def _screen(self, sparse: Array) -> tuple[Floats, Floats, Array]:
@@ -130,15 +131,3 @@ class Monitor:
             ranked[:, place] = np.where(contributions[every_row, best] >= least, best, -1)
             contributions[every_row, best] = -np.inf
         return [tuple(names[at] for at in row if at >= 0) for row in ranked.tolist()]
-
-    def _settle_non_finite(self, block: Block, t2: Floats, q: Floats) -> None:
-        refuse_infinite(self._rows, block)
-        incomplete = library_of(block.values).find(block.values, np.isnan)[0]
-        if len(incomplete) and self._missing != "drop":
-            raise NotFiniteError(block)
-        if len(overflowed := np.setdiff1d(np.flatnonzero(~np.isfinite(t2 + q)), incomplete)):
-            raise IsotropeError(
-                f"Row {block.start + overflowed[0]} is too far from the model for float64 to hold "
-                "its distance.\nCorrect that row, or leave it out."
-            )
-        t2[incomplete] = q[incomplete] = np.nan

@@ -1,17 +1,15 @@
 """`outliers`: rows that lie far out along a model's components, or far off them."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._arrays import Floats, is_tensor
-from isotrope._diagnostics.arguments import check_model
+from isotrope._arrays import Floats
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
-from isotrope._io.frames import sample_rows
-from isotrope._model import Model
+from isotrope._io.matching import batch_of_one, matched
+from isotrope._model import Model, check_model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,11 +76,8 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
         `.t2`, `.q`, `.t2_limit`, `.q_limit`, `.t2_flags`, `.q_flags`, `.flags`, `.top_columns`.
     """
     check_model(model, "outliers")
-    is_numbers = isinstance(X, list | tuple) and all(isinstance(x, Real) for x in X)
-    is_plain = is_numbers or isinstance(X, np.ndarray) or is_tensor(X)
-    if is_plain and np.shape(X) == model.sample_shape:
-        X = [X] if is_numbers else X[None]
-    rows = model.forward.matched(sample_rows(X) if model.sample_shape else None, X)
+    batch = batch_of_one(X, model.layout)
+    rows = matched(X if batch is None else batch, model.layout)
     monitor = Monitor(model, rows, alpha, training)
     t2, q = [np.empty(0)], [np.empty(0)]
     top_columns: dict[int, tuple[Column, ...]] = {}

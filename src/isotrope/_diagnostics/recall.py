@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from numbers import Integral
 from typing import Any, get_args
 
 import numpy as np
@@ -16,7 +15,7 @@ from isotrope._diagnostics.similarity import Metric
 from isotrope._errors import IsotropeError
 from isotrope._fit import fit
 from isotrope._model import Model
-from isotrope._options import Missing, Options, check_choice
+from isotrope._options import Missing, Options, check_choice, whole_number
 from isotrope._progress import showing_progress
 from isotrope._saved_moments import Moments
 from isotrope._task import Task
@@ -64,12 +63,9 @@ def recall(
         `result[128, "centred"]` is one figure, and `result.smallest(0.95)` picks a setting.
     """
     check_choice("metric", metric, get_args(Metric))
-    for name, value, least in [
-        ("neighbours", neighbours, 1),
-        ("queries", queries, 1),
-        ("seed", seed, 0),
-    ]:
-        _check_whole(name, value, least)
+    whole_number("neighbours", neighbours, least=1)
+    whole_number("queries", queries, least=1)
+    whole_number("seed", seed, least=0)
     task = Task.of(data, Options(missing=missing), None, memory)
     if not task.source.repeatable:
         raise IsotropeError(
@@ -116,11 +112,6 @@ def _default_dims(n_features: int, n_corpus: int) -> list[int]:
     most = max(1, min(n_features - 1, n_corpus))
     usual = sorted(base << power for base in (1, 3) for power in range(most.bit_length()))
     return [dim for dim in usual if dim <= most][-_DEFAULT_DIMS:]
-
-
-def _check_whole(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise IsotropeError(f"{name} is {value!r}. Give a whole number from {least} up.")
 
 
 def _checked_dims(dims: int | Iterable[int], n_features: int) -> list[int]:

@@ -36,7 +36,7 @@ def moments_behind(model: Model) -> Moments:
     """Recover the moments of a model's rows: √((n − ddof) Λ) U is a factor of their scatter."""
     spectrum, basis, options = model.spectrum, model.spectrum.basis, model.options
     real = np.flatnonzero(~spectrum.null)
-    if not spectrum.is_complete or len(spectrum.axes) < len(real):
+    if not spectrum.has_all_axes:
         raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")
     if not options.center or options.scaling == "maxabs":
         raise _cannot_continue('keeps too little with center=False or scale="maxabs"')

@@ -49,7 +49,7 @@ def giving_array(values: Any, dtype: np.dtype[Any]) -> Any:
     """Return a source of these values whose transform is an array, as if they had this type."""
     if values.dtype == dtype and not isinstance(values, Rows):
         return values
-    rows = EditedRows(as_rows(values), lambda _, block: block)
+    rows = EditedRows(as_rows(values))
     rows.dtype = dtype
     return rows
 

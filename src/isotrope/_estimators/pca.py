@@ -15,6 +15,7 @@ from isotrope._estimators.base import Estimator
 from isotrope._estimators.evidence import likeliest_count
 from isotrope._estimators.probabilistic import Gaussian, noise_variance
 from isotrope._fit import fit
+from isotrope._io.matching import matched
 from isotrope._model import Model
 from isotrope._options import Options, Whiten, check_choice
 from isotrope._saved_moments import Moments
@@ -106,7 +107,7 @@ class PCA(Estimator):
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-likelihood under the probabilistic PCA model."""
         gaussian = self._gaussian()
-        rows = self.model_.forward.matched(None, self._checked(X, reset=False))
+        rows = matched(self._checked(X, reset=False), self.model_.layout)
         roundoff = max(rows.unit_roundoff, self.model_.spectrum.basis.roundoff)
         return gaussian.log_densities(rows, roundoff).astype(self._result_type(rows.dtype))
 

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from isotrope._atomic import StrPath
-from isotrope._diagnostics.arguments import check_model
 from isotrope._errors import IsotropeError
 from isotrope._export.faiss import write_faiss
 from isotrope._export.onnx import write_onnx
 from isotrope._export.sentence_transformers import write_dense_module
-from isotrope._model import Model
+from isotrope._model import Model, check_model
 from isotrope._options import check_choice
 
 __all__ = ["Format", "export", "format_for"]

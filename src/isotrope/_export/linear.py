@@ -1,7 +1,5 @@
 """A model as y = A x + b in float32, for the formats that hold nothing else."""
 
-from functools import reduce
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +7,7 @@ from isotrope._affine import Affine
 from isotrope._errors import IsotropeError
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
 from isotrope._model import Model
-from isotrope._options import describe_bytes
+from isotrope._wording import describe_bytes
 
 _MOST_WEIGHTS = 1 << 28
 
@@ -29,22 +27,10 @@ def matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], NDA
             f"{describe_bytes(4 * _MOST_WEIGHTS)}.\nExport to ONNX, which keeps ZCA in its two "
             'factors, or keep fewer components (-k) with whiten="pca".'
         )
-    folded = _folded(affine)
-    if (error := Rehearsal(model).error_of(folded)) > TOLERANCE:
+    weights, bias = affine.folded(np.arange(affine.n_out))
+    if (error := Rehearsal(model).error_of(Affine(None, (weights,), None, bias))) > TOLERANCE:
         raise _inaccurate(model, target, error)
-    assert folded.bias is not None
-    return np.ascontiguousarray(folded.factors[0].T, np.float32), folded.bias.astype(np.float32)
-
-
-def _folded(affine: Affine) -> Affine:
-    """Return the same map as one factor and a bias."""
-    matrix = reduce(np.matmul, affine.factors)
-    if affine.diagonal is not None:
-        matrix = matrix + np.diag(affine.diagonal)
-    if affine.center_rows:
-        matrix = matrix - matrix.mean(axis=0)
-    bias = affine.with_shift(None).bias
-    return Affine(None, (matrix,), None, np.zeros(affine.n_out) if bias is None else bias)
+    return np.ascontiguousarray(weights.T, np.float32), bias.astype(np.float32)
 
 
 def _inaccurate(model: Model, target: str, error: float) -> IsotropeError:

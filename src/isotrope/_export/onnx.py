@@ -12,7 +12,7 @@ from isotrope._atomic import StrPath, atomic_write
 from isotrope._errors import IsotropeError, import_extra
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
 from isotrope._model import Model
-from isotrope._options import describe_bytes
+from isotrope._wording import describe_bytes
 
 # The onnx package's defaults are newer than runtimes accept.
 _OPSET, _IR_VERSION = 17, 8

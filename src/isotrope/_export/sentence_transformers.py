@@ -5,11 +5,10 @@ It is two plain files, so writing it needs neither torch nor sentence-transforme
 
 import json
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import safetensors.numpy
 
-from isotrope._atomic import StrPath, atomic_write
+from isotrope._atomic import StrPath, atomic_write, draft_folder
 from isotrope._errors import IsotropeError
 from isotrope._export.linear import matrix_and_bias
 from isotrope._model import Model
@@ -44,10 +43,8 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
             f"{path} exists, and is not an empty folder. It was left as it is.\n"
             "Give the name of a new folder for the module."
         )
-    with TemporaryDirectory(
-        ".partial", ".isotrope-", target if target.exists() else target.parent
-    ) as scratch:
-        draft = Path(scratch, "module")
+    with draft_folder(target if target.exists() else target.parent) as scratch:
+        draft = scratch / "module"
         draft.mkdir()
         for name, content in files.items():
             with atomic_write(draft / name) as file:

@@ -12,8 +12,8 @@ from isotrope._arrays import Array, is_sparse
 from isotrope._errors import IsotropeError
 from isotrope._io.memory import ArrayRows, layout_of
 from isotrope._io.numeric import real_type
-from isotrope._io.roles import quoted
 from isotrope._rows import Block, Rows
+from isotrope._wording import quoted
 
 _SLAB_BYTES = 1 << 25
 

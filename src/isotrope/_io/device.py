@@ -50,7 +50,7 @@ class _DeviceRows(EditedRows):
     library: "TorchLibrary"
 
     def __init__(self, source: Rows, library: "TorchLibrary") -> None:
-        super().__init__(source, lambda _, block: block)
+        super().__init__(source)
         self.library, self.missing = library, source.missing
 
     def blocks(self, size: int) -> Iterator[Block]:

@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 from isotrope._errors import IsotropeError, import_extra
 from isotrope._io.numbers import matches, parse_numbers
 from isotrope._io.options import ReadOptions
-from isotrope._io.roles import quoted
 from isotrope._io.sheet.heading import Heading, find_heading
 from isotrope._io.sheet.records import Chunk, Record
 from isotrope._io.sheet.rows import SheetRows
 from isotrope._io.survey import survey
 from isotrope._io.workbook_size import check_size
 from isotrope._rows import Rows
+from isotrope._wording import quoted
 
 _SAMPLE_CELLS = 100_000
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from isotrope._arrays import is_sparse, library_of
 from isotrope._errors import IsotropeError
-from isotrope._io.roles import quoted
 from isotrope._rows import Block, Rows
+from isotrope._wording import quoted
 
 
 class NoRowsError(IsotropeError):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from isotrope._io.images.files import stack_of_file
 from isotrope._io.images.patch_rows import Pair, PatchRows
 from isotrope._io.images.sampling import BYTES_PER_DRAW
 from isotrope._io.images.stacks import Stack
+from isotrope._options import whole_number
 from isotrope._rows import Rows
 
 # Labels and notes in a folder are passed over, but photos that cannot be read are an error.
@@ -60,8 +60,8 @@ def patches(
     if stride is None:
         stride = shape if count is None else 1
     step = _pair(stride, "stride")
-    count = None if count is None else _affordable(_whole(count, "count", least=1))
-    seed = _whole(seed, "seed", least=0)
+    count = None if count is None else _affordable(whole_number("count", count, least=1))
+    seed = whole_number("seed", seed, least=0)
     gray = gray or (isinstance(images, ImageRows) and images.gray)
     return PatchRows(_stacks(images, gray), shape, stride=step, count=count, gray=gray, seed=seed)
 
@@ -95,17 +95,11 @@ def file_stacks(path: Path) -> list[Stack]:
     return [stack_of_file(file) for file in files]
 
 
-def _whole(value: object, name: str, *, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise IsotropeError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
 def _pair(value: object, name: str) -> Pair:
     sides = value if isinstance(value, tuple | list) else (value, value)
     if len(sides) != 2:
         raise IsotropeError(f"{name} must be one number or a pair (height, width), not {value!r}.")
-    return _whole(sides[0], name, least=1), _whole(sides[1], name, least=1)
+    return whole_number(name, sides[0], least=1), whole_number(name, sides[1], least=1)
 
 
 def _affordable(count: int) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import get_args
 
 from isotrope._atomic import StrPath
 from isotrope._errors import IsotropeError
@@ -12,9 +11,8 @@ from isotrope._io.formats import IMAGES, Format, format_of
 from isotrope._io.options import ReadOptions
 from isotrope._io.parts import NoRowsError, column_names
 from isotrope._io.shards import ShardRows
-from isotrope._rows import Missing, Rows
-
-__all__ = ["list_files", "read"]
+from isotrope._options import MISSING, Missing, check_choice
+from isotrope._rows import Rows
 
 
 def read(
@@ -70,8 +68,7 @@ def read(
     IsotropeError
         If a file cannot be read, the files disagree, or an option does not apply to their format.
     """
-    if missing is not None and missing not in get_args(Missing):
-        raise IsotropeError(f'missing must be "error", "drop" or "mean", not {missing!r}.')
+    check_choice("missing", missing, (None, *MISSING))
     options = ReadOptions(
         columns=None if columns is None else _names(columns),
         keep=_names(keep),
@@ -103,7 +100,7 @@ def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
             )
     kind.check(options, files[0])
     if kind is IMAGES:
-        return images.open_images(files)
+        return images.ImageRows(files)
     if len(files) == 1:
         return kind.open(files[0], options)
     return ShardRows(_shards(files, kind, options))

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 
 from isotrope._errors import IsotropeError
 from isotrope._io.options import ReadOptions
+from isotrope._wording import quoted
 
 _LABEL = re.compile(
     # Row names as R, pandas and spreadsheets write them.
@@ -112,12 +113,6 @@ def assign_roles(
             "--delimiter, --decimal or --skip."
         )
     return roles
-
-
-def quoted(names: Sequence[str], most: int = 8) -> str:
-    """List names for a message, cut short where there are many."""
-    shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def _loosely(name: str) -> str:

@@ -15,11 +15,12 @@ from isotrope._arrays import Array
 from isotrope._errors import IsotropeError
 from isotrope._io.coalesce import coalesce
 from isotrope._io.options import ReadOptions
-from isotrope._io.roles import find_columns, quoted, unique_names
+from isotrope._io.roles import find_columns, unique_names
 from isotrope._io.table import ArrowRows
 from isotrope._io.vectors import element_type, first_shape, unpack
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
+from isotrope._wording import quoted
 
 # Decoding lists takes several times their own size, so large blocks are read in pieces.
 _BATCH_VALUES = 1 << 22

@@ -2,11 +2,9 @@
 
 import gzip
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from queue import Queue
-from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,9 @@ from isotrope._arrays import library_of
 from isotrope._atomic import StrPath, atomic_write
 from isotrope._errors import IsotropeError
 from isotrope._io import npy
-from isotrope._io.files import STANDARD_STREAM, refuse_overwrite
+from isotrope._io.files import STANDARD_STREAM
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
-
-__all__ = ["output_suffix", "refuse_overwrite", "write_rows"]
 
 Write = Callable[[Block], None]
 
@@ -93,10 +89,7 @@ def _writer(
             from isotrope._io.text import writer as text_writer
 
             delimiter = "\t" if suffix.startswith(".tsv") else ","
-            stack.callback(file.flush)
-            append = stack.enter_context(
-                _feeding(lambda tables: text_writer.write(file, tables, delimiter=delimiter))
-            )
+            append = stack.enter_context(text_writer.writer(file, delimiter))
         yield lambda values, carried: append(result_table(values, carried, layout, vector))
 
 
@@ -114,34 +107,3 @@ def _no_cells(source: Rows) -> Any:
 
     as_text = pa.schema((name, pa.string()) for name in source.carried_names)
     return (source.carried_schema or as_text).empty_table()
-
-
-@contextmanager
-def _feeding(consume: Callable[[Iterable[Any]], None]) -> Iterator[Callable[[Any], None]]:
-    """Yield a function whose arguments `consume` iterates over, on a thread of its own."""
-    queue: Queue[Any] = Queue(maxsize=1)
-    items = iter(queue.get, None)
-    failures: list[BaseException] = []
-
-    def work() -> None:
-        try:
-            consume(items)
-        except BaseException as error:
-            failures.append(error)
-            for _ in items:  # The other side must not wait for room forever.
-                pass
-
-    def feed(item: Any) -> None:
-        if failures:
-            raise failures[0]
-        queue.put(item)
-
-    thread = Thread(target=work, daemon=True)
-    thread.start()
-    try:
-        yield feed
-    finally:
-        queue.put(None)
-        thread.join()
-    if failures:
-        raise failures[0]

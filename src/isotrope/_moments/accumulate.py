@@ -137,8 +137,7 @@ class _Total:
                 product -= excess.T @ excess
                 if center_rows and self._products.is_narrow:
                     # float32 rounded each value while it still held its row's mean.
-                    level_variance = max(columns.level_square - columns.level**2, 0)
-                    noise += 4 * ROUNDOFF_32**2 * level_variance * columns.weight
+                    noise += (2 * ROUNDOFF_32 * columns.level_spread) ** 2 * columns.weight
         return Scatter(columns, product, noise, compress(self._factors))
 
     def _pool(self) -> None:

@@ -4,6 +4,7 @@ With parts b of weight w_b and mean μ_b, the scatter about the pooled mean μ i
 Σ_b S_b + Σ_b w_b (μ_b − μ)(μ_b − μ)ᵀ.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -66,6 +67,11 @@ class Columns:
     @property
     def mean(self) -> Floats:
         return self.origin + self.offset
+
+    @property
+    def level_spread(self) -> float:
+        """The standard deviation of the row means that were removed."""
+        return math.sqrt(max(self.level_square - self.level**2, 0))
 
     @property
     def n_effective(self) -> int:

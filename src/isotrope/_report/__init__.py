@@ -4,10 +4,9 @@ import os
 from typing import Any
 
 from isotrope._atomic import StrPath, atomic_write
-from isotrope._diagnostics.arguments import check_model
 from isotrope._errors import IsotropeError
 from isotrope._io.files import refuse_overwrite
-from isotrope._model import Model
+from isotrope._model import Model, check_model
 from isotrope._report.survey import survey
 
 

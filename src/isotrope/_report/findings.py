@@ -10,8 +10,9 @@ from isotrope._report import residuals, variants
 from isotrope._report.nulls import null_causes, partial_causes
 from isotrope._report.pictures import is_pictorial
 from isotrope._report.survey import Survey
-from isotrope._report.words import counted, listed, number, percent, quoted_names
+from isotrope._report.words import listed, number, percent, quoted_names
 from isotrope._whitening import auto_eps
+from isotrope._wording import counted
 
 _MOST_DOMINANT = 3
 _OVER_MEAN, _OVER_NEXT = 10, 4

@@ -5,8 +5,9 @@ import numpy as np
 from isotrope._arrays import Floats
 from isotrope._model import Model
 from isotrope._report.variants import spreads
-from isotrope._report.words import counted, quoted_names
+from isotrope._report.words import quoted_names
 from isotrope._solvers.settle import with_null_axes
+from isotrope._wording import counted
 
 # A column is part of a relation from this weight up, with all columns at one spread. An axis that
 # was not resolved holds more noise, so it takes more.

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from isotrope._arrays import Floats
 from isotrope._errors import IsotropeError
+from isotrope._io.images.pixels import stretched
 from isotrope._layout import Layout
 from isotrope._model import Model
 from isotrope._report import canvas, variants
@@ -22,7 +23,6 @@ _CHANNELS = (1, 3, 4)
 _LARGEST_SIDE = 96
 _SMALLEST_ARRAY_SIDE = 4
 _CANDIDATES_EACH = 4
-_TAILS = (0.5, 99.5)
 
 
 def is_pictorial(layout: Layout) -> bool:
@@ -49,7 +49,7 @@ def samples(model: Model, values: Floats) -> Figure:
     kinds = {"As stored": values}
     if model.options.center_rows:
         kinds["Mean removed"] = values - values.mean(axis=1, keepdims=True)
-    tiles = np.concatenate([_stretched(_tiles(each, model.layout)) for each in kinds.values()])
+    tiles = np.concatenate([stretched(_tiles(each, model.layout)) for each in kinds.values()])
     per_row = min(per_row, len(values))
     labels = [label for kind in kinds for label in [kind] + [""] * (len(values) // per_row - 1)]
     return _grid("Patches" if model.layout.kind == "patch" else "Samples", tiles, per_row, labels)
@@ -64,7 +64,7 @@ def reconstructions(model: Model, values: Floats, widths: Sequence[float] | None
     for reduced in (variants.rotation(model, k) for k in ks):
         label = f"k = {reduced.n_components:,} ({percent(reduced.variance_retained)})"
         rows[label] = _tiles(reduced.reconstruct(_shaped(values, model)), model.layout)
-    tiles = _stretched(np.concatenate(list(rows.values())), original)
+    tiles = stretched(np.concatenate(list(rows.values())), original)
     return _grid("Reconstructions", tiles, len(values), beside=list(rows))
 
 
@@ -77,7 +77,7 @@ def whitening(model: Model, values: Floats, eps: Sequence[float | str]) -> Figur
         white = variants.zca(model, each)
         label = f"ε = {number(white.eps)}" + (f" ({each})" if isinstance(each, str) else "")
         rows[label] = white.transform(_shaped(values, model))
-    tiles = np.concatenate([_stretched(_tiles(row, model.layout)) for row in rows.values()])
+    tiles = np.concatenate([stretched(_tiles(row, model.layout)) for row in rows.values()])
     return _grid("ZCA whitening", tiles, len(values), beside=list(rows))
 
 
@@ -90,7 +90,7 @@ def images(named: Mapping[str, ArrayLike]) -> Figure:
     figure = canvas.new_figure(FULL, 0.3 + min(tallness, 2) * FULL / len(arrays))
     panels = figure.subplots(1, len(arrays), squeeze=False)[0]
     for axes, title, image in zip(panels, named, arrays, strict=True):
-        axes.imshow(_stretched(image).repeat(3 // image.shape[2], axis=2))
+        axes.imshow(stretched(image).repeat(3 // image.shape[2], axis=2))
         axes.set_axis_off()
         canvas.set_title(axes, title)
     return figure
@@ -146,17 +146,6 @@ def _tiles(values: Floats, layout: Layout) -> Floats:
         counts = np.diff(starts, append=tiles.shape[axis]).reshape(-1, *[1] * (3 - axis))
         tiles = np.add.reduceat(tiles, starts, axis) / counts
     return np.broadcast_to(tiles[..., :3], (*tiles.shape[:3], 3))
-
-
-def _stretched(tiles: Floats, like: Floats | None = None) -> Floats:
-    """Map the range of `like`, or else of the tiles themselves, to black and white."""
-    like = tiles if like is None else like
-    black, white = np.percentile(like, _TAILS)
-    if black == white:
-        black, white = like.min(), like.max()
-    if black == white:
-        return np.full(tiles.shape, 0.5)
-    return np.asarray(np.clip((tiles - black) / (white - black), 0, 1))
 
 
 def _grid(

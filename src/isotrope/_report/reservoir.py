@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from isotrope._affine import Affine
 from isotrope._arrays import Floats, library_of
 from isotrope._errors import IsotropeError
+from isotrope._io.matching import matched
 from isotrope._model import Model
 from isotrope._rows import Block
 from isotrope._transform import Transform
@@ -67,7 +68,7 @@ def sample_values(model: Model, data: Any, seed: int) -> Floats:
     identity = Affine(None, (), np.ones(model.n_features), None)
     missing, fills = model.options.missing, model.spectrum.basis.column_means
     reading = Transform(identity, model.layout, model.layout, missing, fills)
-    reading.stream(reading.matched(None, data), take)
+    reading.stream(matched(data, model.layout), take)
     if not (columns := reservoir.columns()):
         raise no_rows()
     return columns["values"]

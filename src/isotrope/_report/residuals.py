@@ -10,7 +10,8 @@ from isotrope._report import canvas, colours, variants
 from isotrope._report.canvas import BLUE, GREY, HALF, INK, RED, Hover, Labels
 from isotrope._report.reservoir import Columns
 from isotrope._report.survey import Control, Survey
-from isotrope._report.words import counted, number, shown
+from isotrope._report.words import number, shown
+from isotrope._wording import counted
 
 _SIZE = (HALF, 4.0)
 _MOST_WIDTHS = 200

@@ -9,7 +9,8 @@ from isotrope._errors import IsotropeError
 from isotrope._model import Model
 from isotrope._report import matrices, pictures, residuals, scores, spectrum, variants
 from isotrope._report.survey import Survey
-from isotrope._report.words import counted, percent
+from isotrope._report.words import percent
+from isotrope._wording import counted
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from isotrope._arrays import Floats, library_of
 from isotrope._diagnostics.limits import live_components
 from isotrope._diagnostics.monitor import Monitor, Scored
+from isotrope._io.matching import matched
 from isotrope._model import Model
 from isotrope._report import variants
 from isotrope._report.annotations import Colours, Ids
@@ -71,7 +72,7 @@ def survey(
     model: Model, data: Any, color: Any = None, alpha: float = 0.05, seed: int = 0
 ) -> Survey:
     """Read the data once."""
-    rows = model.forward.matched(None, data)
+    rows = matched(data, model.layout)
     return _Surveyor(model, rows, Ids(data), Colours(color, rows), alpha, seed).run()
 
 

@@ -48,8 +48,7 @@ def zca(model: Model, eps: float | str) -> Model:
 
 def partial_width(model: Model) -> int | None:
     """Return the number of stored axes, or None if they span everything that is not null."""
-    spectrum, stored = model.spectrum, len(model.spectrum.axes)
-    return None if spectrum.is_complete and spectrum.null[stored:].all() else stored
+    return None if model.spectrum.has_all_axes else len(model.spectrum.axes)
 
 
 def _keeping_scale(model: Model) -> Model:

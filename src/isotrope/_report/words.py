@@ -51,11 +51,6 @@ def listed(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else items[0]
 
 
-def counted(count: float, noun: str) -> str:
-    """Write "1 row" or "2,000 rows"."""
-    return f"{count:,.12g} {noun}{'' if count == 1 else 's'}"
-
-
 def percent(share: float) -> str:
     """Write a share, never rounding it to all or to nothing."""
     if 0.9995 <= share < 1 - 1e-12:

@@ -95,9 +95,7 @@ class _Panels:
     def read(self, index: int) -> Array:
         library, dtype = library_of(self.matrix), self.plan.precision
         columns = _columns(index, self.width)
-        panel = library.shifted(
-            self.matrix[:, columns], _centre(self.problem)[columns].astype(dtype)
-        )
+        panel = library.shifted(self.matrix[:, columns], self.problem.centre[columns].astype(dtype))
         if self.levels is not None:
             panel -= library.from_numpy(self.levels[:, None].astype(dtype))
         if self.multipliers is not None:
@@ -141,12 +139,8 @@ def _columns(index: int, width: int = PANEL_COLUMNS) -> slice:
     return slice(index * width, (index + 1) * width)
 
 
-def _centre(problem: Problem) -> Floats:
-    return problem.basis.column_means if problem.options.center else problem.basis.mean
-
-
 def _row_levels(matrix: Array, problem: Problem) -> Floats:
-    library, centre = library_of(matrix), _centre(problem)
+    library, centre = library_of(matrix), problem.centre
     sums = np.zeros(matrix.shape[0])
     for index in range(-(-len(centre) // PANEL_COLUMNS)):
         panel = library.shifted(matrix[:, _columns(index)], centre[_columns(index)])

@@ -21,12 +21,11 @@ class Covariance:
     def __init__(self, rows: Rows, problem: Problem, plan: Plan) -> None:
         self._rows, self._problem, self._plan = rows, problem, plan
         self.passes = 0
-        basis = problem.basis
-        self._centre = basis.column_means if problem.options.center else basis.mean
-        is_far = np.abs(self._centre) > _NEAR_ZERO * np.hypot(basis.std, basis.level_spread)
+        basis, centre = problem.basis, problem.centre
+        is_far = np.abs(centre) > _NEAR_ZERO * np.hypot(basis.std, basis.level_spread)
         shifts = rows.density is None and is_far[problem.live].any()
-        self._shift = self._centre.astype(plan.precision) if shifts else None
-        self._remainder = self._centre - self._shift if self._shift is not None else self._centre
+        self._shift = centre.astype(plan.precision) if shifts else None
+        self._remainder = centre - self._shift if self._shift is not None else centre
 
     def times(self, vectors: Floats) -> Floats:
         """Return Σv for each row v."""

@@ -79,6 +79,11 @@ class Problem:
     def options(self) -> Options:
         return self.goal.options
 
+    @property
+    def centre(self) -> Floats:
+        """What to subtract from the stored values, before any row means are removed."""
+        return self.basis.column_means if self.options.center else self.basis.mean
+
     def spread_out(self, rows: Floats) -> Floats:
         """Turn rows over the live columns into rows over all columns."""
         if len(self.live) == self.basis.n_features:
@@ -119,7 +124,7 @@ def pose(columns: Columns, goal: Goal) -> Problem:
         scale=scale,
         std=std * varying,
         column_means=mean + columns.level,
-        level_spread=math.sqrt(max(columns.level_square - columns.level**2, 0)),
+        level_spread=columns.level_spread,
         roundoff=columns.roundoff,
     )
     return Problem(
@@ -143,9 +148,8 @@ def _resolution(columns: Columns, spread: Floats) -> Floats:
     roundoff = max(columns.roundoff, ROUNDOFF_64)
     size = np.abs(columns.mean + columns.level)
     spacing = np.ldexp(roundoff, np.frexp(size)[1]) * (size > 0)
-    level_spread = math.sqrt(max(columns.level_square - columns.level**2, 0))
     relative = math.hypot(1.1 * roundoff, 8 * min(roundoff, ROUNDOFF_32))
-    resolution: Floats = np.hypot(0.6 * spacing, relative * np.hypot(spread, level_spread))
+    resolution: Floats = np.hypot(0.6 * spacing, relative * np.hypot(spread, columns.level_spread))
     if columns.exponents is None or columns.n_exponents is None:
         return resolution
     # A wild row makes the spread huge, but its rounding does not blur the other rows.

@@ -12,11 +12,12 @@ from isotrope._rows import Rows
 from isotrope._solvers.gram import solve_gram
 from isotrope._solvers.krylov import leading_eigenpairs
 from isotrope._solvers.operator import Covariance
-from isotrope._solvers.plan import Plan, krylov_block
+from isotrope._solvers.plan import Plan
 from isotrope._solvers.problem import Goal, Problem, pose
 from isotrope._solvers.qr import solve_factor
 from isotrope._solvers.scatter import solve_scatter
 from isotrope._solvers.settle import Eigenpairs, along, complete_basis, safe_null_level, settle
+from isotrope._solvers.sizing import krylov_block
 from isotrope._spectrum import Spectrum
 from isotrope._threads import sharing_cores
 from isotrope._whitening import PROMISE, choose

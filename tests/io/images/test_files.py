@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from isotrope._errors import IsotropeError
-from isotrope._io.images import open_images, read_image
+from isotrope._io.images import ImageRows, read_image
 
 
 def chunk(kind, body):
@@ -213,7 +213,7 @@ def test_a_missing_file_is_named(tmp_path):
 def test_the_pixel_limit_admits_phone_photos_and_refuses_more(tmp_path):
     path = tmp_path / "a.png"
     path.write_bytes(png([], 16320, 12240, 8, 2))
-    assert open_images([path]).shape == (1, 12240, 16320, 3)
+    assert ImageRows([path]).shape == (1, 12240, 16320, 3)
     path.write_bytes(png([], 30000, 30000, 8, 2))
     with pytest.raises(IsotropeError, match=r"a\.png .* 500 megapixels"):
         read_image(path)

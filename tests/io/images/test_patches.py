@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.stats import chisquare
 
 from isotrope._errors import IsotropeError
-from isotrope._io.images import open_images
+from isotrope._io.images import ImageRows
 from isotrope._io.patches import patches
 
 pairs = st.tuples(st.integers(1, 5), st.integers(1, 5))
@@ -106,7 +106,7 @@ def test_files_and_arrays_give_the_same_patches(tmp_path, rng):
     for path, pixels in zip(paths, [images[0], images[1, ..., 0], images[2]], strict=True):
         Image.fromarray(pixels).save(path)
     (tmp_path / "README.md").write_text("Three photos")
-    for source in (images, list(images), tmp_path, str(tmp_path), paths, open_images(paths)):
+    for source in (images, list(images), tmp_path, str(tmp_path), paths, ImageRows(paths)):
         rows = pickle.loads(pickle.dumps(patches(source, 3)))
         assert_array_equal(np.asarray(rows), sliced(images, (3, 3), (3, 3)), strict=True)
 

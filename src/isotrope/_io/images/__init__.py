@@ -1,7 +1,7 @@
 """Image files in and out. Pillow and imagecodecs load on first use."""
 
 from isotrope._io.images.files import MAX_PIXELS, SUFFIXES, read_image
-from isotrope._io.images.rows import ImageRows, open_images
+from isotrope._io.images.rows import ImageRows
 from isotrope._io.images.write import WRITTEN_SUFFIXES, write_image
 
 __all__ = [
@@ -9,7 +9,6 @@ __all__ = [
     "SUFFIXES",
     "WRITTEN_SUFFIXES",
     "ImageRows",
-    "open_images",
     "read_image",
     "write_image",
 ]

@@ -13,6 +13,8 @@ Pixels: TypeAlias = NDArray[Any]
 # Rec. 601 in thousandths: the sums are exact, so a grey pixel keeps its value.
 _LUMA = np.array([299.0, 587.0, 114.0])
 _BAND_PIXELS = 1 << 16
+# Whitened images have long tails. A stretch between their extremes would look flat grey.
+_STRETCH_PERCENTILES = (0.5, 99.5)
 # The order of rows and of columns that each EXIF orientation asks for; 5 to 8 then transpose.
 _STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 6: (-1, 1), 7: (-1, -1), 8: (1, -1)}
 TRANSPOSED = (5, 6, 7, 8)
@@ -62,3 +64,18 @@ def _in_bands(
             band = slice(start, start + _BAND_PIXELS)
             result[band] = formula(source[band].astype(np.float64))
     return result.reshape(*pixels.shape[:-1], channels)
+
+
+def stretched(values: Pixels, like: Pixels | None = None) -> Pixels:
+    """Map the range of `like`, or else of the values themselves, to floats from 0 to 1."""
+    floats = values.astype(np.result_type(values.dtype, np.float32))
+    like = floats if like is None else like
+    black, white = np.percentile(like, _STRETCH_PERCENTILES)
+    if black == white:
+        black, white = like.min(), like.max()
+    if black == white:
+        return np.full_like(floats, 0.5)
+    np.clip(floats, black, white, out=floats)
+    floats -= black
+    floats /= white - black
+    return np.clip(floats, 0, 1, out=floats)

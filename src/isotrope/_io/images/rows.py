@@ -17,11 +17,15 @@ _FILES_PER_PART = 1024
 
 
 class ImageRows(Rows):
-    """Image files of one size and depth. `paths` holds the file of each row."""
+    """Image files of one size and depth, of which only the headers are read at first.
+
+    The carried column "file" holds each file's name. Where the files lie in several folders, it
+    holds the path from the folder that contains them all, so that equal names stay apart.
+    """
 
     carried_names = ("file",)
 
-    def __init__(self, paths: Sequence[Path], *, gray: bool) -> None:
+    def __init__(self, paths: Sequence[Path], *, gray: bool = False) -> None:
         self.paths = tuple(map(Path, paths))
         self.gray = gray
         self.stacks = [stack_of_file(path) for path in self.paths]
@@ -63,15 +67,6 @@ class ImageRows(Rows):
     def place(self, row: int, feature: int) -> str:
         y, x = divmod(feature // self._format.channels, self.layout.shape[1])
         return self.stacks[row].place(0, y, x)
-
-
-def open_images(paths: Sequence[Path], *, gray: bool = False) -> ImageRows:
-    """Open image files as one sample each, reading only their headers for now.
-
-    The carried column "file" holds each file's name. Where the files lie in several folders, it
-    holds the path from the folder that contains them all, so that equal names stay apart.
-    """
-    return ImageRows(paths, gray=gray)
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

@@ -9,10 +9,8 @@ from numpy.typing import ArrayLike
 
 from isotrope._atomic import StrPath, atomic_write
 from isotrope._errors import IsotropeError
-from isotrope._io.images.pixels import Pixels
+from isotrope._io.images.pixels import Pixels, stretched
 
-# Whitened images have long tails. A stretch between their extremes would look flat grey.
-_STRETCH_PERCENTILES = (0.5, 99.5)
 _CLASSIC_TIFF_BYTES = 4_000_000_000
 
 
@@ -68,20 +66,7 @@ def _write_tiff(file: BinaryIO, image: Pixels) -> None:
 def _write_png(file: BinaryIO, image: Pixels) -> None:
     from PIL import Image
 
-    Image.fromarray(_stretched(image)).save(file, "PNG")
-
-
-def _stretched(image: Pixels) -> Pixels:
-    values: Pixels = image.astype(np.result_type(image.dtype, np.float32))
-    black, white = np.percentile(values, _STRETCH_PERCENTILES)
-    if black == white:
-        black, white = values.min(), values.max()
-    if black == white:
-        return np.full(image.shape, 128, np.uint8)
-    np.clip(values, black, white, out=values)
-    values -= black
-    values *= 255 / (white - black)
-    return values.round().astype(np.uint8)
+    Image.fromarray(np.rint(255 * stretched(image)).astype(np.uint8)).save(file, "PNG")
 
 
 _WRITERS: dict[str, Callable[[BinaryIO, Pixels], None]] = {

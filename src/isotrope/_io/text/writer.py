@@ -1,7 +1,8 @@
 """Write tables as delimited text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -12,15 +13,26 @@ from isotrope._io.text.formulas import escape
 _CELLS_AT_ONCE = 1 << 19
 
 
-def write(file: BinaryIO, tables: Iterable[pa.Table], *, delimiter: str = ",") -> None:
-    """Write UTF-8 with one header. Floats get the fewest digits that read back the same."""
-    for index, table in enumerate(tables):
-        if index == 0:
+@contextmanager
+def writer(file: BinaryIO, delimiter: str = ",") -> Iterator[Callable[[Any], None]]:
+    """Yield a function that appends tables as UTF-8, under one header.
+
+    Floats get the fewest digits that read back the same.
+    """
+    has_header = False
+
+    def write(table: Any) -> None:
+        nonlocal has_header
+        if not has_header:
             names = _quoted(escape(pa.array(table.column_names, pa.string())), delimiter)
             file.write(f"{delimiter.join(names.to_pylist())}\n".encode())
+            has_header = True
         for batch in table.to_batches(max(64, _CELLS_AT_ONCE // table.num_columns)):
             if batch.num_rows:
                 _write_lines(file, [_cells(column, delimiter) for column in batch], delimiter)
+
+    yield write
+    file.flush()
 
 
 def _cells(column: Any, delimiter: str) -> Any:

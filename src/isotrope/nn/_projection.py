@@ -1,26 +1,17 @@
-"""A fitted model as a torch layer."""
+"""A model's transform and its inverse as one module."""
 
 from typing import Any
 
 import numpy as np
-
-from isotrope._errors import IsotropeError, import_extra
-
-import_extra("torch", extra="torch", purpose="isotrope.nn")
-
-# ruff: noqa: E402  (a missing torch must be reported before anything imports it)
 import torch
 
 from isotrope._arrays import Array
 from isotrope._arrays.torch import has_float64
-from isotrope._convolve import folded
-from isotrope._diagnostics.arguments import check_model
+from isotrope._errors import IsotropeError
 from isotrope._io.frames import frame_rows, is_frame, sample_rows
-from isotrope._layers import AffineLayer
-from isotrope._model import Model
+from isotrope._model import Model, check_model
 from isotrope._transform import Transform
-
-__all__ = ["Projection", "conv2d"]
+from isotrope.nn._affine_layer import AffineLayer
 
 
 class Projection(torch.nn.Module):
@@ -108,53 +99,3 @@ class _Map(torch.nn.Module):
 
 def _fits_float32(x: torch.Tensor) -> bool:
     return x.element_size() <= (4 if x.is_floating_point() else 2)
-
-
-def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None) -> torch.nn.Conv2d:
-    """Return a model of patches as a frozen convolution over (n, channels, H, W) images.
-
-    A PCA model gives one filter for each component, and an output for each whole patch. A ZCA
-    model gives its centre filter with mirrored borders, as in `model.transform_image`. The layer
-    is torch's own, so it follows autocast, TF32 and casts as the rest of a network does.
-
-    Parameters
-    ----------
-    model : Model
-    stride : int
-    channels_first : bool, optional
-        Whether a model that was fitted on a 4-D array has samples of (channels, height, width).
-        Those of `isotrope.patches` are (height, width, channels).
-    """
-    shape = model.sample_shape
-    if len(shape) not in (2, 3):
-        raise IsotropeError(
-            f"Only a model of patches is a convolution, and this one has samples of shape {shape}."
-            "\nFit one with fit(patches(images, 12))."
-        )
-    if len(shape) == 3 and model.layout.kind == "array" and channels_first is None:
-        raise IsotropeError(
-            f"Samples of shape {shape} could have their channels first or last.\n"
-            "Give channels_first=True or channels_first=False."
-        )
-    features = np.arange(model.n_features).reshape(shape)
-    if len(shape) == 2 or not channels_first:
-        features = np.moveaxis(np.atleast_3d(features), 2, 0)
-    _, height, width = features.shape
-    is_zca = model.options.rotates_back
-    outputs = features[:, height // 2, width // 2] if is_zca else np.arange(model.n_components)
-    weights, biases = folded(model.forward.affine, outputs)
-    filters = weights.T[:, features]
-    if is_zca:
-        # torch pads both sides alike, so an even filter needs a blank row and column to be centred.
-        filters = np.pad(filters, ((0, 0), (0, 0), (0, 1 - height % 2), (0, 1 - width % 2)))
-    layer: torch.nn.Conv2d = torch.nn.utils.skip_init(
-        torch.nn.Conv2d,
-        filters.shape[1],
-        filters.shape[0],
-        filters.shape[2:],
-        stride,
-        padding=(height // 2, width // 2) if is_zca else 0,
-        padding_mode="reflect" if is_zca else "zeros",
-    )
-    layer.load_state_dict({"weight": torch.from_numpy(filters), "bias": torch.from_numpy(biases)})
-    return layer.requires_grad_(False)

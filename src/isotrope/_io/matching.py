@@ -1,0 +1,52 @@
+"""See data as samples of the layout that a model expects."""
+
+from typing import Any
+
+import numpy as np
+
+from isotrope._errors import IsotropeError
+from isotrope._io.frames import sample_rows
+from isotrope._io.sources import as_rows
+from isotrope._layout import Layout
+from isotrope._rows import Rows
+
+
+def matched(data: Any, expected: Layout) -> Rows:
+    """Return the rows with their columns matched by name, or refuse another layout."""
+    rows = (sample_rows(data) if expected.shape else None) or as_rows(data)
+    if expected.names is not None:
+        rows = rows.with_features(expected.names)
+    given = rows.layout.shape
+    # A table has no way to hold a sample's shape, and a single value has none to speak of.
+    flattened = len(given) == 1 and (rows.is_table or not expected.shape)
+    # Without a row, a column of lists does not tell their length.
+    unknown = rows.n_rows == 0 and rows.layout.size == 0
+    if given == expected.shape or unknown or (flattened and given[0] == expected.size):
+        return rows
+    raise _layout_error(rows.layout, expected)
+
+
+def batch_of_one(data: Any, expected: Layout) -> Any:
+    """Return a single sample as a batch, and None for anything else."""
+    if isinstance(data, list | tuple) and data and np.isscalar(data[0]):
+        is_sample = (len(data),) == expected.shape and not isinstance(data[0], str)
+        return [data] if is_sample else None
+    # A frame or a Series has labels to match, and a lazy collection has no single samples.
+    is_plain = not hasattr(data, "index") or hasattr(data, "index_select")
+    is_array = hasattr(data, "reshape") and is_plain and not hasattr(data, "dask")
+    if not is_array or tuple(data.shape) != expected.shape:
+        return None
+    return data.reshape(1, -1) if hasattr(data, "tocsr") else data[None]
+
+
+def _layout_error(given: Layout, expected: Layout) -> IsotropeError:
+    if expected.kind == "patch" and given.size != expected.size:
+        remedy = "Cut patches with isotrope.patches, or whiten whole images with a ZCA model."
+    elif given.size == expected.size:
+        remedy = "Transpose or reshape the samples to the layout of the training data."
+    else:
+        remedy = "Give data with the columns of the training data, one sample per row."
+    return IsotropeError(
+        f"The model expects samples of shape {expected.shape} ({expected.size:,} features), "
+        f"but these have shape {given.shape} ({given.size:,} features).\n{remedy}"
+    )

@@ -1,0 +1,21 @@
+"""Counts, sizes and names as messages write them."""
+
+import math
+from collections.abc import Sequence
+
+
+def counted(count: float, noun: str) -> str:
+    """Write "1 row" or "2,000 rows"."""
+    return f"{count:,.12g} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_bytes(size: float) -> str:
+    """Write a size for a message."""
+    power = min(int(math.log10(max(size, 1)) // 3), 4)
+    return f"{size / 1000**power:,.1f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def quoted(names: Sequence[str], most: int = 8) -> str:
+    """List names for a message, cut short where there are many."""
+    shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,11 @@
+"""A fitted model as a torch layer."""
+
+from isotrope._errors import import_extra
+
+import_extra("torch", extra="torch", purpose="isotrope.nn")
+
+# ruff: noqa: E402  (a missing torch must be reported before anything imports it)
+from isotrope.nn._convolution import conv2d
+from isotrope.nn._projection import Projection
+
+__all__ = ["Projection", "conv2d"]
