@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from isotrope._affine import Affine, Kernel
-from isotrope._arrays import Array, Floats, Library, is_tensor, library_of, output_type
+from isotrope._arrays import DENSE, Array, Floats, Library, is_tensor, library_of, output_type
 from isotrope._io.matching import batch_of_one, matched
 from isotrope._io.target import check_target_shape, refuse_unsafe_target
 from isotrope._layout import Layout
@@ -17,10 +17,10 @@ from isotrope._scan import excuse_non_finite, scan
 from isotrope._threads import allowed_threads
 from isotrope._views import filled
 
-_BLOCK_VALUES = 1 << 20
-_FEWEST_ROWS = 16
-_MOST_PIECES = 8
-_ROWS_FOR_FULL_SPEED = 4096
+_BLOCK_VALUES, _BLOCK_ROWS, _FEWEST_ROWS = 1 << 20, 4096, 16
+_LONGEST_VIEW = 8
+# A piece stays in a core's cache from its shift to its check, yet is long enough for full speed.
+_PIECE_VALUES, _PIECE_ROWS = 1 << 18, 512
 _DEFAULT_MEMORY = 1 << 28
 
 
@@ -111,15 +111,15 @@ class Transform:
         source = filled(rows, self._fills) if missing == "mean" else rows
         workers, widths = allowed_threads(), self.affine.n_in + self.affine.n_out
         affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
-        piece = max(
-            _FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, _ROWS_FOR_FULL_SPEED), affordable)
-        )
+        size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, _BLOCK_ROWS), affordable))
         if memory is None:
-            piece = max(piece, rows.library.block_values // widths)
-        size = piece
+            size = max(size, rows.library.block_values // widths)
+        piece = size
+        if rows.library is DENSE and rows.density is None:
+            piece = min(size, max(_PIECE_ROWS, _PIECE_VALUES // widths))
         if source.resident and out is not None:
             # These blocks are views, so long ones cost no memory and spare the threads' handling.
-            size *= max(1, min(_MOST_PIECES, len(out) // (16 * workers * piece)))
+            size *= max(1, min(_LONGEST_VIEW, len(out) // (16 * workers * size)))
         work = partial(self._map_block, rows, missing, out, piece)
         scan(source, work, take, size=size, workers=workers, task="Transforming")
 

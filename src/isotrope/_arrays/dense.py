@@ -13,6 +13,8 @@ Array: TypeAlias = Any
 
 Floats: TypeAlias = NDArray[np.float64]
 
+_LONG_ROW = 8192
+
 
 class Library:
     """Primitives on blocks of rows. Types are always given as NumPy types."""
@@ -65,8 +67,9 @@ class Library:
 
     def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
         """Return values − shift as a dense array of the shift's type, which may reuse `spare`."""
-        out = None if spare is None else spare[: len(values)]
-        return np.subtract(values, shift, out=out, dtype=shift.dtype, casting="unsafe")
+        out = np.empty_like(values, shift.dtype) if spare is None else spare[: len(values)]
+        _with_each_row(np.subtract, values, shift, out)
+        return out
 
     def product(self, left: Array, right: Array, out: Array) -> None:
         """Write left @ right into `out`."""
@@ -78,11 +81,7 @@ class Library:
 
     def add_to_rows(self, values: Array, row: Array) -> None:
         """Add `row` to each row of `values`, in place."""
-        whole = isinstance(values, np.ndarray) and values.flags.c_contiguous
-        if whole and values.size > 1 << 16 and len(values) % 64 == 0:
-            # NumPy is slow along short rows.
-            values, row = values.reshape(-1, 64 * len(row)), np.tile(row, 64)
-        values += row
+        _with_each_row(np.add, values, row, values)
 
     def triangular_factor(self, values: Array) -> Floats:
         """Return the R of a QR factorisation of float64 values, on the host."""
@@ -125,3 +124,15 @@ class Library:
             isinstance(target, np.ndarray) and target.dtype == dtype and target.flags.c_contiguous
         )
         return np.asarray(target).reshape(len(target), -1) if direct else None
+
+
+def _with_each_row(operation: np.ufunc, values: Array, row: Array, out: Array) -> None:
+    """Apply an operation in the type of `out`. NumPy is slow along short rows, so join them."""
+    is_large = values.size >= 8 * _LONG_ROW and row.shape == values.shape[1:]
+    if is_large and len(row) < _LONG_ROW and values.flags.c_contiguous and out.flags.c_contiguous:
+        count = -(-_LONG_ROW // len(row))
+        whole, long_row = len(values) - len(values) % count, row[None].repeat(count, 0).ravel()
+        joined, target = (each[:whole].reshape(-1, len(long_row)) for each in (values, out))
+        operation(joined, long_row, out=target, dtype=out.dtype, casting="unsafe")
+        values, out = values[whole:], out[whole:]
+    operation(values, row, out=out, dtype=out.dtype, casting="unsafe")

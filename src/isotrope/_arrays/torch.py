@@ -139,6 +139,9 @@ class TorchLibrary(Library):
             total += (stretches.mT @ stretches).sum(0)
         return self.to_numpy(total)
 
+    def add_to_rows(self, values: Array, row: Array) -> None:
+        values += row
+
     def triangular_factor(self, values: Array) -> Floats:
         return self.to_numpy(torch.linalg.qr(values, mode="r").R)
 
