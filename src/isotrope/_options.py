@@ -126,7 +126,7 @@ def _eps(given: object) -> float | str:
     if isinstance(given, str):
         if given == "auto" or 0 <= share_of(given) < math.inf:
             return given
-    elif isinstance(given, Real) and 0 <= float(given) < math.inf:
+    elif isinstance(given, float | Real) and 0 <= float(given) < math.inf:
         return float(given)
     raise IsotropeError(
         f'eps is {given!r}. Give a number from 0 up, a share of the mean eigenvalue like "10%", '

@@ -35,10 +35,10 @@ def choose(spectrum: Spectrum, options: Options) -> Choice:
     eps = _eps(spectrum, k, options) if options.whiten else 0.0
     # ε cannot help to tell the rank, which is what a fraction of 1 keeps.
     keeps_rank = isinstance(options.n_components, float) and options.n_components == 1
-    return Choice(k, eps, relative_error(spectrum, k, 0.0 if keeps_rank else eps))
+    return Choice(k, eps, _relative_error(spectrum, k, 0.0 if keeps_rank else eps))
 
 
-def relative_error(spectrum: Spectrum, k: int, eps: float) -> float:
+def _relative_error(spectrum: Spectrum, k: int, eps: float) -> float:
     """Bound the relative error of the first k values of λ + ε that are not null."""
     errors = spectrum.errors[:k]
     # The floor makes the ratio 0 in a null direction, and keeps it finite in an unresolved one.

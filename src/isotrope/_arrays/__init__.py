@@ -34,7 +34,7 @@ _SPARSE = SparseLibrary()
 
 def is_sparse(values: object) -> bool:
     """Tell whether `values` is a SciPy sparse matrix or array, without importing SciPy."""
-    sparse = sys.modules.get("scipy.sparse")
+    sparse = None if isinstance(values, np.ndarray) else sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(values))
 
 
@@ -45,6 +45,8 @@ def is_tensor(values: object) -> bool:
 
 def library_of(values: Array) -> Library:
     """Return the primitives that work on `values`."""
+    if isinstance(values, np.ndarray):
+        return DENSE
     if is_tensor(values):
         from isotrope._arrays.torch import library_on
 

@@ -157,8 +157,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self._current_model().inverse_transform(source)
 
     def _forget(self, *names: str) -> None:
-        for name in names:
-            self.__dict__.pop(name, None)
+        for name in vars(self).keys() & names:
+            delattr(self, name)
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -146,14 +146,15 @@ class PCA(Estimator):
 
     def _describe(self, model: Model) -> None:
         k, dtype = 0 if self._keeps_none() else model.n_components, self._dtype
-        variances = model.eigenvalues[:k]
-        self.components_ = model.components[:k].astype(dtype)
+        spectrum, n_samples = model.spectrum, model.n_samples
+        variances = spectrum.eigenvalues[:k]
+        self.components_ = spectrum.axes[:k].astype(dtype)
         self.explained_variance_ = variances.astype(dtype)
         self.explained_variance_ratio_ = (variances / (model.total_variance or 1)).astype(dtype)
-        self.singular_values_ = (np.sqrt(variances) * math.sqrt(model.n_samples - 1)).astype(dtype)
-        self.mean_ = model.mean.astype(dtype)
-        self.noise_variance_ = dtype.type(noise_variance(model.spectrum, k))
-        self.n_components_, self.n_samples_ = k, model.n_samples
+        self.singular_values_ = (np.sqrt(variances) * math.sqrt(n_samples - 1)).astype(dtype)
+        self.mean_ = spectrum.basis.mean.astype(dtype)
+        self.noise_variance_ = dtype.type(noise_variance(spectrum, k))
+        self.n_components_, self.n_samples_ = k, n_samples
 
     @property
     def _n_features_out(self) -> int:

@@ -17,11 +17,13 @@ from isotrope._threads import allowed_threads
 
 def noise_variance(spectrum: Spectrum, k: int) -> float:
     """Return the mean of the min(n, d) − k eigenvalues that are left out."""
+    if not (n_rest := spectrum.basis.width - k):
+        return 0.0
     if spectrum.is_complete:
         rest = spectrum.eigenvalues[k:].sum()
     else:
         rest = max(spectrum.total_variance - spectrum.eigenvalues[:k].sum(), 0)
-    return float(rest) / max(spectrum.basis.width - k, 1)
+    return float(rest) / n_rest
 
 
 @dataclass(frozen=True, eq=False)

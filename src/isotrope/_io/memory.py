@@ -9,7 +9,7 @@ import numpy as np
 from isotrope._arrays import Array, is_sparse, library_of, output_type
 from isotrope._errors import IsotropeError
 from isotrope._io.coalesce import coalesce
-from isotrope._io.numeric import as_array, real_type
+from isotrope._io.numeric import as_array, is_masked, real_type
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
 
@@ -48,7 +48,7 @@ class ArrayRows(Rows):
         if _is_store(data):
             self._adopt_store(data)
             return
-        masked = isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data)
+        masked = is_masked(data)
         self._values = values = data if masked and data.dtype.kind != "O" else as_array(data)
         self.dtype = output_type(real_type(values.dtype)) if masked else real_type(values.dtype)
         if is_sparse(values):

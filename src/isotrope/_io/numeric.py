@@ -29,11 +29,17 @@ def real_type(stored: np.dtype[Any], what: str = "The data") -> np.dtype[Any]:
     return stored if stored.isnative else stored.newbyteorder("=")
 
 
+def is_masked(data: object) -> bool:
+    """Tell whether `data` has masked cells, without importing numpy.ma."""
+    masked = sys.modules.get("numpy.ma")
+    return masked is not None and isinstance(data, masked.MaskedArray) and masked.is_masked(data)
+
+
 def as_array(data: Any) -> Array:
     """Return a plain NumPy array or a canonical CSR array, sharing memory where possible."""
     if is_sparse(data):
         return canonical_csr(data)
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+    if is_masked(data):
         stored = as_array(data.filled(0))
         return np.where(data.mask, np.nan, stored.astype(output_type(real_type(stored.dtype))))
     try:

@@ -101,7 +101,7 @@ class _Total:
 
     def __init__(self, n_features: int, max_rows: int | None) -> None:
         self._n_features, self._max_rows = n_features, max_rows
-        self._parts = [Columns.empty(n_features)]
+        self._parts: list[Columns] = []
         self._products: ProductSum | None = None
         self._factors: list[Floats] = []
         # Each product is about its block's origin, not its mean. These rows hold the difference.
@@ -129,8 +129,10 @@ class _Total:
     def finish(self, roundoff: float, *, center_rows: bool) -> Scatter:
         self._pool()
         columns = replace(self._parts[0], roundoff=roundoff)
-        product, noise = None, np.zeros(self._n_features)
-        if self._products is not None:
+        product = None
+        if self._products is None:
+            noise = np.zeros(self._n_features)
+        else:
             with np.errstate(all="ignore"):
                 product, noise = self._products.total, self._products.noise()
                 excess = np.concatenate(self._excess)
@@ -141,7 +143,7 @@ class _Total:
         return Scatter(columns, product, noise, compress(self._factors))
 
     def _pool(self) -> None:
-        whole, between = pool(self._parts)
+        whole, between = pool(self._parts or [Columns.empty(self._n_features)])
         self._parts = [whole]
         self._factors.append(between)
 

@@ -61,18 +61,20 @@ def float64_noise(diagonal: Floats) -> Floats:
 
 
 class ProductSum:
-    """A running float64 sum of products."""
+    """A running float64 sum of products. `is_narrow` tells whether any was made in float32."""
 
     def __init__(self, size: int) -> None:
         self.total: Floats = np.zeros((size, size))
-        self._narrow_diagonal, self._witnessed, self._witnessed_error = np.zeros((3, size))
-        self._unbiased_variance = np.zeros(size)
+        self.is_narrow = False
+        self._narrow_diagonal, self._unbiased_variance = np.zeros(size), np.zeros(size)
+        self._witnessed, self._witnessed_error = np.zeros(size), np.zeros(size)
 
     def add(self, product: Product) -> None:
         with np.errstate(all="ignore"):
             self.total += product.matrix
         if product.true_diagonal is not None:
             diagonal, witnesses = product.diagonal, product.witnesses
+            self.is_narrow |= bool(diagonal.any())
             self._narrow_diagonal += diagonal
             self._witnessed[witnesses] += product.true_diagonal
             errors = diagonal[witnesses] - product.true_diagonal
@@ -80,11 +82,6 @@ class ProductSum:
             # One block may outweigh all others, so its witnesses also speak for its other columns.
             relative = errors / np.maximum(product.true_diagonal, 1e-300)
             self._unbiased_variance += (relative @ relative / len(relative)) * diagonal**2
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether any product was made in float32."""
-        return bool(self._narrow_diagonal.any())
 
     def noise(self) -> Floats:
         """Return the bound for `total`, which must not have been changed."""

@@ -28,7 +28,7 @@ class Shifted:
         self._weight = float(n_rows if block.weights is None else block.weights.sum())
         sampled = block.values[:: max(n_rows // _SAMPLED_ROWS, 8)]
         self._sample = library_of(sampled).to_numpy(sampled)
-        self._shift = _rough_mean(self._sample.astype(np.float64)).astype(dtype)
+        self._shift = _rough_mean(self._sample.astype(np.float64, copy=False), dtype)
 
     def pieces(self, size: int | None = None) -> Iterator[Array]:
         """Yield the rows `size` at a time, in one buffer that can stay in the cache."""
@@ -136,8 +136,11 @@ def without_weightless(block: Block) -> Block:
     return replace(block, values=block.values[kept], weights=block.weights[kept])
 
 
-def _rough_mean(sample: Floats) -> Floats:
+def _rough_mean(sample: Floats, dtype: DTypeLike) -> Floats:
     # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
-    mean: Floats = sample[0] + (sample - sample[0]).sum(axis=0) / len(sample)
-    # A whole shift keeps whole numbers whole, so that their products are exact.
-    return np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean)
+    first = sample[0]
+    mean: Floats = first + np.add.reduce(sample - first) / len(sample)
+    if np.dtype(dtype) == np.float64:
+        return mean
+    # A whole shift keeps whole numbers whole, so that their float32 products are exact.
+    return np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean).astype(dtype)

@@ -11,7 +11,7 @@ from isotrope._layout import Layout
 from isotrope._moments.columns import Columns
 from isotrope._options import Options, check_width
 from isotrope._spectrum import Basis, Spectrum
-from isotrope._whitening import choose, relative_error
+from isotrope._whitening import choose
 
 _SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
 _ORDINARY_SPREADS = (1e-100, 1e100)
@@ -39,8 +39,7 @@ class Goal:
     thorough: bool
 
     def is_met(self, spectrum: Spectrum) -> bool:
-        count = len(spectrum.eigenvalues)
-        if self.thorough and relative_error(spectrum, count, 0) > self.tolerance:
+        if self.thorough and not (spectrum.errors <= self.tolerance * spectrum.eigenvalues).all():
             return False
         if self.thorough and len(spectrum.axes) == spectrum.basis.width:
             return True

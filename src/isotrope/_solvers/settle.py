@@ -44,15 +44,15 @@ def settle(
     """
     pairs = _within_max_rank(pairs, problem)
     is_complete = len(pairs.values) == problem.max_rank
-    null, doubtful = _find_null(pairs, problem, rank_of)
-    has_null = bool(null.any())
-    if has_null and not (is_complete and len(pairs.axes) == len(pairs.values)):
-        # Smaller directions were not looked at. Ones that are real must not pass for null.
-        doubtful |= null & (pairs.values[: len(null)] > safe_null_level(problem))
-        null &= ~doubtful
+    errors, has_null = np.maximum(pairs.errors, _SMALLEST_ERROR), False
+    if (faint := _find_null(pairs, problem, rank_of)) is not None:
+        null, doubtful = faint
+        if not (is_complete and len(pairs.axes) == len(pairs.values)):
+            # Smaller directions were not looked at. Ones that are real must not pass for null.
+            doubtful |= null & (pairs.values[: len(null)] > safe_null_level(problem))
+            null &= ~doubtful
+        errors[: len(null)] += doubtful * np.abs(pairs.values[: len(null)])
         has_null = bool(null.any())
-    errors = np.maximum(pairs.errors, _SMALLEST_ERROR)
-    errors[: len(null)] += doubtful * np.abs(pairs.values[: len(null)])
     pairs = Eigenpairs(np.maximum(pairs.values, 0), errors, pairs.axes)
 
     # A solver's null axes depend on its rounding, so `with_null_axes` supplies others that do not.
@@ -98,12 +98,12 @@ def _within_max_rank(pairs: Eigenpairs, problem: Problem) -> Eigenpairs:
 
 def _find_null(
     pairs: Eigenpairs, problem: Problem, rank_of: Callable[[], int] | None
-) -> tuple[Array, Array]:
-    """Return which axes are null, and which may be but have too wide an error to tell."""
+) -> tuple[Array, Array] | None:
+    """Return which axes are null, and which are too uncertain to tell; None if none comes near."""
     values, errors = pairs.values[: len(pairs.axes)], pairs.errors[: len(pairs.axes)]
     levels = along(pairs.axes, problem.resolutions)
     if (values > 100 * levels).all():
-        return np.zeros(len(values), bool), np.zeros(len(values), bool)
+        return None
     with np.errstate(all="ignore"):
         ratios = values / levels
     faint = ratios <= 1
