@@ -10,7 +10,7 @@ from isotrope._layout import Layout
 from isotrope._options import Options
 from isotrope._projection import Projection
 from isotrope._solvers.plan import Plan
-from isotrope._spectrum import Basis, Spectrum
+from isotrope._spectrum import NO_TAIL, Basis, Spectrum, Tail
 from isotrope._whitening import Choice
 
 _BASIS_FIELDS = ("n_samples", "n_effective", "n_dropped", "level_spread", "roundoff")
@@ -37,7 +37,7 @@ def write(
         "error_bound": choice.error,
         "rest_gain": projection.rest_gain,
         "total_variance": spectrum.total_variance,
-        "rest_norm": spectrum.rest_norm,
+        "rest_norm": spectrum.tail.norm,
         **{name: getattr(spectrum.basis, name) for name in _BASIS_FIELDS},
     }
     arrays = {
@@ -45,6 +45,7 @@ def write(
         "axes": max(spectrum.axes, projection.axes, key=len),
         "eigenvalues": spectrum.eigenvalues,
         "errors": spectrum.errors,
+        "estimates": spectrum.tail.first if len(spectrum.tail.first) else None,
         "gains": projection.gains,
         "rotation": projection.rotation,
         **{name: getattr(spectrum.basis, name) for name in _BASIS_ARRAYS},
@@ -68,7 +69,7 @@ def parse(
             arrays["errors"],
             axes[: len(eigenvalues)],
             fields["total_variance"],
-            fields["rest_norm"],
+            Tail(arrays.get("estimates", NO_TAIL.first), fields["rest_norm"]),
         ),
         Choice(fields["n_components"], fields["eps"], fields["error_bound"]),
         Projection(

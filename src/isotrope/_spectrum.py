@@ -54,6 +54,20 @@ class Basis:
 
 
 @dataclass(frozen=True, eq=False)
+class Tail:
+    """Estimates, for the limit of Q, of the eigenvalues that were not computed.
+
+    `first` holds the next few, roughly, and `norm` is √Σλ² over all those after them.
+    """
+
+    first: Floats
+    norm: float
+
+
+NO_TAIL = Tail(np.empty(0), 0.0)
+
+
+@dataclass(frozen=True, eq=False)
 class Spectrum:
     """What a solver returns.
 
@@ -65,8 +79,7 @@ class Spectrum:
         The eigenvectors of the first a ≤ m eigenvalues, as rows.
     total_variance : float
         The trace of Σ.
-    rest_norm : float
-        An estimate of √Σλ² over the eigenvalues that were not computed, for the limit of Q.
+    tail : Tail
     """
 
     basis: Basis
@@ -74,7 +87,7 @@ class Spectrum:
     errors: Floats
     axes: Floats
     total_variance: float
-    rest_norm: float = 0.0
+    tail: Tail = NO_TAIL
 
     @cached_property
     def null(self) -> NDArray[np.bool_]:

@@ -59,6 +59,16 @@ def test_limits_hold_on_average_with_few_rows(rng, n, variances, k, options):
     assert shares == pytest.approx([0.05] * 2, abs=0.015)
 
 
+@pytest.mark.parametrize("n_large", [12, 40])
+def test_a_saved_krylov_model_has_the_q_limit_of_the_whole_spectrum(rng, tmp_path, n_large):
+    variances = np.r_[np.linspace(200, 100, n_large), np.ones(600 - n_large)]
+    X = with_spreads(rng, 2000, np.sqrt(variances))
+    isotrope.fit(X, 10, solver="krylov").save(tmp_path / "model")
+    found = isotrope.outliers(isotrope.load(tmp_path / "model"), X[:1]).q_limit
+    exact = isotrope.outliers(isotrope.fit(X, 10, solver="scatter"), X[:1]).q_limit
+    assert found == pytest.approx(exact, rel=0.01)
+
+
 def test_limits_hold_at_another_level(rng):
     shares = flagged_shares(rng, 5000, power_law(20), 3, alpha=0.01)
     assert shares == pytest.approx([0.01] * 2, abs=0.004)

@@ -10,14 +10,17 @@ from isotrope._spectrum import Spectrum
 def residual_eigenvalues(spectrum: Spectrum, k: int, rank: int) -> Floats:
     """Return the positive eigenvalues after the first k, of at most `rank` in all."""
     known = np.maximum(spectrum.eigenvalues, spectrum.errors)[k:rank]
-    count = rank - len(spectrum.eigenvalues)
-    if spectrum.is_complete or count <= 0:
+    if spectrum.is_complete or rank <= len(spectrum.eigenvalues):
         return -np.sort(-known[known > 0])
+    leading = np.append(spectrum.eigenvalues, spectrum.tail.first)[:rank]
+    known = np.append(known, leading[len(spectrum.eigenvalues) :])
+    if not (count := rank - len(leading)):
+        return known
     total = spectrum.total_variance
     rounding = max(min(spectrum.basis.roundoff, ROUNDOFF_32), 64 * ROUNDOFF_64) * total
-    remainder = max(total - float(spectrum.eigenvalues.sum()), rounding)
-    ceiling = spectrum.eigenvalues[-1] / remainder
-    return np.append(known, remainder * _shares(count, spectrum.rest_norm / remainder, ceiling))
+    remainder = max(total - float(leading.sum()), rounding)
+    shares = _shares(count, spectrum.tail.norm / remainder, leading[-1] / remainder)
+    return -np.sort(-np.append(known, remainder * shares))
 
 
 def _shares(count: int, norm: float, ceiling: float) -> Floats:

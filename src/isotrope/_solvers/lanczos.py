@@ -6,12 +6,13 @@ not inferred. Σ is symmetric, so any asymmetry in VΣVᵀ measures the operator
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_64, Floats
 from isotrope._solvers.settle import Eigenpairs
+from isotrope._spectrum import Tail
 
 # Ritz pairs beyond the wanted ones, which show the gap below them.
 _GUARD = 8
@@ -19,6 +20,8 @@ _GUARD = 8
 _FEWEST_STEPS = 5
 # How far, relatively, an eigenvalue may hide above a cluster.
 _HIDDEN = 2e-4
+# Further Ritz values serve as estimates while their relative residuals stay below this.
+_ROUGH, _MOST_ESTIMATES = 0.1, 64
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,9 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
             settled = abs(last - before) <= 1e-3 * last + 1e-6 * values[0]
             if (settled and k + _GUARD <= len(values)) or exhausted or hopeless:
                 pairs, converged, stuck = space.assess(values, rotation, k, search)
-                if exhausted or stuck:
-                    return pairs
-                if converged and not _may_hide_copies(values[:k], block, search.residual):
-                    return pairs
+                done = converged and not _may_hide_copies(values[:k], block, search.residual)
+                if done or exhausted or stuck:
+                    return replace(pairs, tail=space.tail(values, rotation, pairs.axes))
                 if hopeless:
                     return Eigenpairs(pairs.values, pairs.errors + pairs.values, pairs.axes)
                 if converged:
@@ -144,8 +146,7 @@ class _Space:
     ) -> tuple[Eigenpairs, bool, bool]:
         """Return the first k pairs, whether they converged, and whether rounding prevents that."""
         rotation, kept = rotation[:k], values[:k]
-        axes = rotation @ self._basis
-        residuals = np.linalg.norm(rotation @ self._image - kept[:, None] * axes, axis=1)
+        axes, residuals = self._vectors(kept, rotation)
         asymmetry = rotation @ (self._projected - self._projected.T) @ rotation.T
         noise = 2 * np.linalg.norm(asymmetry, axis=1) + 32 * ROUNDOFF_64 * abs(values[0])
         gaps = kept - values[min(k + _GUARD, len(values)) - 1]
@@ -159,7 +160,21 @@ class _Space:
         good = (errors <= search.tolerance * kept) & (residuals <= limits * kept + noise)
         floored = (noise > search.tolerance / 2 * kept) & (residuals <= 100 * noise)
         stuck = not good.all() and (good | floored).all()
+        return Eigenpairs(kept, errors, axes), bool(good.all()), bool(stuck)
+
+    def tail(self, values: Floats, rotation: Floats, axes: Floats) -> Tail:
+        """Return what the basis shows of the eigenvalues after those of `axes`."""
+        beyond = slice(len(axes), len(axes) + _MOST_ESTIMATES)
+        more, residuals = self._vectors(values[beyond], rotation[beyond])
+        count = int(np.cumprod(residuals < _ROUGH * values[beyond]).sum())
         # The first block was random, so its image measures the rest of the operator (Hutchinson).
-        rest = self._probed - (self._probed @ axes.T) @ axes
-        rest_norm = float(np.linalg.norm(rest)) * math.sqrt(rest.shape[1] / len(rest))
-        return Eigenpairs(kept, errors, axes, rest_norm), bool(good.all()), bool(stuck)
+        rest = self._probed
+        for found in (axes, more[:count]):
+            rest = rest - (rest @ found.T) @ found
+        norm = float(np.linalg.norm(rest)) * math.sqrt(rest.shape[1] / len(rest))
+        return Tail(values[beyond][:count], norm)
+
+    def _vectors(self, values: Floats, rotation: Floats) -> tuple[Floats, Floats]:
+        """Return Ritz vectors as rows, and their residuals."""
+        axes = rotation @ self._basis
+        return axes, np.linalg.norm(rotation @ self._image - values[:, None] * axes, axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from isotrope._arrays import Array, Floats
 from isotrope._solvers.problem import Problem
-from isotrope._spectrum import Spectrum
+from isotrope._spectrum import NO_TAIL, Spectrum, Tail
 
 _TIED = 1e-6
 # An error of 0 marks a null direction.
@@ -21,7 +21,7 @@ class Eigenpairs:
     values: Floats
     errors: Floats
     axes: Floats
-    rest_norm: float = 0.0
+    tail: Tail = NO_TAIL
 
     def take(self, chosen: Array) -> "Eigenpairs":
         """Return the pairs at these ascending positions."""

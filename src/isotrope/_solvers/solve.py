@@ -18,7 +18,7 @@ from isotrope._solvers.qr import solve_factor
 from isotrope._solvers.scatter import solve_scatter
 from isotrope._solvers.settle import Eigenpairs, along, complete_basis, safe_null_level, settle
 from isotrope._solvers.sizing import krylov_block
-from isotrope._spectrum import Spectrum
+from isotrope._spectrum import Spectrum, Tail
 from isotrope._threads import sharing_cores
 from isotrope._whitening import PROMISE, choose
 
@@ -134,7 +134,8 @@ class _Attempts:
             pairs = leading_eigenpairs(covariance.times, problem, block, max_basis, max_vectors)
         self.passes += covariance.passes
         self.krylov_gave_up = bool(pairs.errors[0] >= pairs.values[0])
-        return replace(settle(pairs, problem), rest_norm=pairs.rest_norm * problem.unit**2)
+        tail = Tail(pairs.tail.first * problem.unit**2, pairs.tail.norm * problem.unit**2)
+        return replace(settle(pairs, problem), tail=tail)
 
     def with_nulls_confirmed(self, spectrum: Spectrum, problem: Problem, plan: Plan) -> Spectrum:
         """Measure the variance along axes that are lost in a float64 product's rounding.
