@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    SequentialSampler,
+    TensorDataset,
+)
 
 import isotrope
 from isotrope import IsotropeError
@@ -78,3 +85,19 @@ def test_weights_need_a_known_order(pairs):
 def test_samples_that_the_loader_splits_into_columns_are_refused(rng):
     with pytest.raises(IsotropeError, match="one number for each sample"):
         isotrope.fit(DataLoader(rng.standard_normal((20, 3)).tolist(), 5))
+
+
+def test_a_dataset_of_unknown_length_is_read_in_batches(pairs):
+    class Streamed(IterableDataset):
+        def __iter__(self):
+            return iter(pairs)
+
+    model = isotrope.fit(DataLoader(Streamed(), 32))
+    assert_allclose(model.eigenvalues, isotrope.fit(pairs.tensors[0]).eigenvalues)
+
+
+def test_a_sampler_of_whole_batches_in_order_takes_weights(pairs):
+    batches, weights = BatchSampler(SequentialSampler(pairs), 32, False), np.arange(100) % 3
+    model = isotrope.fit(DataLoader(pairs, None, sampler=batches), sample_weight=weights)
+    expected = isotrope.fit(pairs.tensors[0], sample_weight=weights)
+    assert_allclose(model.eigenvalues, expected.eigenvalues)

@@ -24,7 +24,8 @@ def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
     # Workers that persist keep random states that cannot be set back from here.
     batches = _inputs(loader) if loader.persistent_workers else _Epoch(loader)
     rows = StreamRows(batches, as_rows)
-    sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler or loader.sampler)
+    outer = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    sampler = outer.sampler if isinstance(outer, BatchSampler) else outer
     streams = isinstance(loader.dataset, IterableDataset)
     rows.shuffled = not (streams or isinstance(sampler, SequentialSampler))
     plain = type(loader.batch_sampler) is BatchSampler and loader.collate_fn is default_collate
