@@ -44,11 +44,18 @@ def test_a_few_components_from_krylov(rng, tmp_path, format):
     assert error_of_export(model, X, format, tmp_path) < 1e-4
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_faint_column_is_whitened_where_float32_holds_its_gain(rng, tmp_path, format):
+    """Two columns of all-MiniLM-L6-v2's embeddings are of this size."""
+    X = gaussian(rng, 500, 3, dtype=np.float32) * np.float32([1, 2e-33, 1])
+    assert error_of_export(isotrope.fit(X, whiten="zca"), X, format, tmp_path) < 1e-4
+
+
 def levels(rng):
     return gaussian(rng, 500, 12) + 1e4 * rng.standard_normal((500, 1))
 
 
-FAINT = np.float32([1, 1e-33, 1])
+FAINT = np.float32([1, 1e-40, 1])
 
 HARD = {
     "offset": (lambda rng: gaussian(rng, 500, 12, dtype=np.float32) + 1e4, {}, "mean"),

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._affine import Affine
 from isotrope._errors import IsotropeError
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
 from isotrope._model import Model
@@ -28,7 +27,7 @@ def matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], NDA
             'factors, or keep fewer components (-k) with whiten="pca".'
         )
     weights, bias = affine.folded(np.arange(affine.n_out))
-    if (error := Rehearsal(model).error_of(Affine(None, (weights,), None, bias))) > TOLERANCE:
+    if (error := Rehearsal(model).error_of_matrix(weights, bias)) > TOLERANCE:
         raise _inaccurate(model, target, error)
     return np.ascontiguousarray(weights.T, np.float32), bias.astype(np.float32)
 

@@ -4,13 +4,14 @@ The rows are Gaussian, with the mean, the covariance and the row means that the 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from isotrope._affine import Affine, Kernel
-from isotrope._arrays import DENSE, ROUNDOFF_32, Floats
+from isotrope._arrays import DENSE, ROUNDOFF_32, Array, Floats
 from isotrope._model import Model
 
 TOLERANCE = 1e-4
@@ -42,15 +43,19 @@ class Rehearsal:
         affine = replace(affine, float32_is_enough=True)
         if affine.working_type(np.float32) != np.float32:
             return math.inf
-        return self._error(affine, np.float32)
+        return self._error(lambda rows: _applied(affine, rows, np.float32))
+
+    def error_of_matrix(self, weights: Floats, bias: Floats) -> float:
+        """Estimate the same for x @ weights + bias, which may use all of float32's range."""
+        return self._error(lambda rows: rows @ weights.astype(np.float32) + bias.astype(np.float32))
 
     def input_error(self) -> float:
         """Estimate the largest relative error that comes of rounding the input to float32 alone."""
-        return self._error(self._affine, np.float64)
+        return self._error(lambda rows: _applied(self._affine, rows, np.float64))
 
-    def _error(self, affine: Affine, working: DTypeLike) -> float:
+    def _error(self, apply: Callable[[Array], Array]) -> float:
         with np.errstate(all="ignore"):
-            outputs = _applied(affine, self._rows.astype(np.float32), working)
+            outputs = apply(self._rows.astype(np.float32))
             error = np.abs(outputs.astype(np.float32) - self._exact).max() / self.spread
         return _MARGIN * float(error) if np.isfinite(error) else math.inf
 
