@@ -101,3 +101,18 @@ def test_a_sampler_of_whole_batches_in_order_takes_weights(pairs):
     model = isotrope.fit(DataLoader(pairs, None, sampler=batches), sample_weight=weights)
     expected = isotrope.fit(pairs.tensors[0], sample_weight=weights)
     assert_allclose(model.eigenvalues, expected.eigenvalues)
+
+
+@pytest.mark.parametrize(
+    ("item", "options", "cause"),
+    [
+        (lambda x: (x, 7), {"batch_size": None}, "may be single samples"),
+        (lambda x: x, {"batch_size": 10, "collate_fn": list}, "lists of samples"),
+        (lambda x: ((x, x), 7), {"batch_size": 10}, "begin with a list"),
+        (lambda x: ("a.png", x), {"batch_size": 10}, "begin with a tuple"),
+        (lambda x: {"pixels": x, "label": 7}, {"batch_size": 10}, "dictionaries of .*pixels"),
+    ],
+)
+def test_batches_whose_first_axis_may_not_count_samples_are_refused(pairs, item, options, cause):
+    with pytest.raises(IsotropeError, match=cause):
+        isotrope.fit(DataLoader([item(x) for x, _ in pairs], **options))

@@ -1,7 +1,7 @@
 """torch's DataLoader, which may shuffle, drop and augment its samples afresh on each pass."""
 
 import random
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from torch.utils.data import (
 from isotrope._errors import IsotropeError
 from isotrope._io.stream import StreamRows
 from isotrope._rows import Rows
+from isotrope._wording import quoted
 
 
 def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
@@ -70,14 +71,41 @@ class _Epoch:
 
 
 def _inputs(loader: DataLoader[Any]) -> Iterator[Any]:
-    for batch in loader:
-        inputs = batch[0] if isinstance(batch, list | tuple) else batch
-        if loader.batch_sampler is not None and getattr(inputs, "ndim", None) == 1:
-            raise IsotropeError(
-                "The DataLoader's batches begin with one number for each sample.\n"
-                "Have its dataset return x or (x, label), where x is a tensor or an array."
-            )
+    for index, batch in enumerate(loader):
+        inputs, *labels = batch if isinstance(batch, list | tuple) else [batch]
+        if not index:
+            _check_batch(loader, inputs, labels)
         yield inputs
+
+
+def _check_batch(loader: DataLoader[Any], inputs: Any, labels: list[Any]) -> None:
+    """Refuse a batch whose first axis may not count samples."""
+    shape, batched = getattr(inputs, "shape", None), loader.batch_sampler is not None
+    remedy = "Have its dataset return x or (x, label), where x is a tensor or an array"
+    if isinstance(inputs, Mapping):
+        problem = f"batches are dictionaries of {quoted(list(map(str, inputs)))}"
+        remedy = "Pick the features, as in (batch[name] for batch in loader)"
+    elif shape is None:
+        problem = f"batches begin with a {type(inputs).__name__}"
+    elif batched and labels and _lists_samples(loader, shape, 1 + len(labels)):
+        problem, remedy = "batches are lists of samples", "Have its collate_fn stack them"
+    elif batched and len(shape) == 1:
+        problem = "batches begin with one number for each sample"
+    elif not batched and len(shape) > 1 and labels and _is_single(labels[0]):
+        problem = f"items have shape {tuple(shape)} and one label, so they may be single samples"
+        remedy = "Give it a batch_size or, if they are blocks of samples, leave out the label"
+    else:
+        return
+    raise IsotropeError(f"The DataLoader's {problem}.\n{remedy}.")
+
+
+def _lists_samples(loader: DataLoader[Any], shape: tuple[int, ...], n_items: int) -> bool:
+    stacks = loader.collate_fn is default_collate or shape[:1] == (n_items,)
+    return n_items == loader.batch_size and not stacks
+
+
+def _is_single(label: Any) -> bool:
+    return np.isscalar(label) or getattr(label, "ndim", None) == 0
 
 
 def _sum_of_bits(batch: Any) -> Any:
