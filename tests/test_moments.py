@@ -53,3 +53,11 @@ def test_files_that_are_not_distinct_moments_are_refused(X, tmp_path):
     for other, cause in [(part, "twice"), (model, "is a model"), (rows, "not a moments file")]:
         with pytest.raises(IsotropeError, match=cause):
             isotrope.fit([part, other])
+
+
+def test_a_model_remembers_that_its_moments_dropped_rows(rng, tmp_path):
+    X = rng.standard_normal((40, 3))
+    X[0, 1] = np.nan
+    isotrope.Moments.of(X[:20], missing="drop").save(tmp_path / "part")
+    model = isotrope.fit([isotrope.Moments.of(X[20:]), tmp_path / "part"])
+    assert_allclose(model.transform(X), isotrope.fit(X, missing="drop").transform(X))

@@ -145,7 +145,8 @@ def _for_moments(
         factored=scatter.product is None,
         memory=memory_limit(memory),
     )
-    options = replace(options, center_rows=moments.center_rows)
+    missing = moments.missing if options.missing == "error" else options.missing
+    options = replace(options, center_rows=moments.center_rows, missing=missing)
     narrow = is_narrow(scatter.columns.roundoff)
     return goal_for(options, moments.layout, narrow=narrow, thorough=n_features <= 256), chosen
 

@@ -14,7 +14,7 @@ from isotrope._layout import Layout
 from isotrope._moments.accumulate import accumulate
 from isotrope._moments.columns import Columns
 from isotrope._moments.scatter import Scatter
-from isotrope._options import Options
+from isotrope._options import Missing, Options
 from isotrope._progress import showing_progress
 from isotrope._solvers.routes import routes
 from isotrope._solvers.solve import accumulation
@@ -32,6 +32,7 @@ class Moments:
     layout: Layout
     center_rows: bool
     scatter: Scatter
+    missing: Missing = "error"
 
     @classmethod
     def of(
@@ -57,12 +58,18 @@ class Moments:
         goal = goal_for(task.options, layout, narrow=job.narrow, thorough=job.thorough)
         how = accumulation(routes(job)[0], "adaptive", goal, ranges=True)
         with showing_progress(progress):
-            return cls(layout, options.center_rows, accumulate(task.rows(), how))
+            scatter = accumulate(task.rows(), how)
+        return cls(layout, options.center_rows, scatter, task.options.missing)
 
     def merge(self, *others: "Moments") -> "Moments":
         """Return the moments of these rows and the others' together. Names match columns up."""
         parts = [self._aligned(other, number) for number, other in enumerate(others, 2)]
-        return replace(self, scatter=self.scatter.merge(*parts)) if parts else self
+        if not parts:
+            return self
+        drops = any(part.missing == "drop" for part in (self, *others))
+        return replace(
+            self, scatter=self.scatter.merge(*parts), missing="drop" if drops else "error"
+        )
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, which `isotrope.load` and `isotrope fit` read."""
@@ -75,6 +82,7 @@ class Moments:
                 "kind": "moments",
                 "layout": asdict(self.layout),
                 "center_rows": self.center_rows,
+                "missing": self.missing,
                 **fields,
             },
             {
@@ -93,7 +101,8 @@ class Moments:
             **{name: stored[name] for name in Columns.__annotations__ if name in stored}
         )
         scatter = Scatter(columns, arrays.get("product"), arrays["noise"], arrays["factor"])
-        return cls(Layout.from_fields(fields["layout"]), fields["center_rows"], scatter)
+        layout = Layout.from_fields(fields["layout"])
+        return cls(layout, fields["center_rows"], scatter, fields.get("missing", "error"))
 
     @property
     def n_samples(self) -> int | float:
