@@ -51,6 +51,7 @@ def test_sparse_data_are_not_made_dense():
         ({"n_components": -1}, "out of range"),
         ({"n_components": 1.5}, "out of range"),
         ({"n_components": True}, "out of range"),
+        ({"n_components": "abc"}, "not a number"),
         ({"n_components": 6}, "at most 5"),
         ({"n_components": 2, "whiten": "cholesky"}, "keeps every dimension"),
         ({"whiten": True}, "Choose from None, 'pca', 'zca'"),

@@ -116,8 +116,9 @@ def _width(given: object) -> int | float | None:
             return int(value)
     elif isinstance(value, Real) and 0 < float(value) <= 1:
         return float(value)
+    fault = "out of range" if isinstance(value, Real) and not math.isnan(value) else "not a number"
     raise IsotropeError(
-        f"n_components (-k) is {given!r}, which is out of range.\nGive a whole number of "
+        f"n_components (-k) is {given!r}, which is {fault}.\nGive a whole number of "
         "components from 1 up, or a fraction of the variance above 0 and up to 1, like 0.99."
     )
 

@@ -229,3 +229,8 @@ def test_one_bad_image_leaves_nothing_written(zca, photos):
     # The header is sound, so this shows only after the other images are done.
     Path("photos/z.png").write_bytes(whole[: len(whole) // 2])
     assert "z.png" in refusal(line)
+
+
+def test_a_whitened_image_has_no_inverse(zca):
+    run("transform zca photos/a.png -o white.npy")
+    assert "cannot be mapped back" in refusal("inverse zca white.npy -o back.npy")

@@ -151,6 +151,11 @@ class ArrowRows(Rows):
                 f"{place} could be {point:g} or {comma:g}.\n"
                 "Name the decimal mark with --decimal . or --decimal ,"
             )
+        if cell.lstrip().startswith("["):
+            return IsotropeError(
+                f"{place} is a vector written as text, which is not read.\n"
+                "Save the table as Parquet with a list column, or give each element a column."
+            )
         doubt = "" if np.isnan([point, comma]).all() else " with this column's decimal mark"
         return IsotropeError(
             f"{place} is not a number{doubt}.\nCorrect the cell, or carry the column through "

@@ -15,6 +15,7 @@ from isotrope._io.sheet.heading import Heading
 from isotrope._io.sheet.records import Chunk, Record
 from isotrope._io.table import ArrowRows
 from isotrope._rows import Omission
+from isotrope._wording import counted
 
 _QUOTED_CHARACTERS = 60
 
@@ -96,7 +97,8 @@ class SheetRows(ArrowRows):
         if len(ragged):
             raise IsotropeError(
                 f"{self.source}, {self.line_word} {chunk.lines[ragged[0]]} has "
-                f"{chunk.fields[ragged[0]]} fields, but the table has {self.heading.width}.\n"
+                f"{counted(chunk.fields[ragged[0]], 'field')}, but the table has "
+                f"{self.heading.width}.\n"
                 "Correct the row: a cell that holds the delimiter needs quotes, and an empty one "
                 "its delimiter. If this is the last row, the file may be cut short."
             )
