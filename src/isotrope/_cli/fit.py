@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from isotrope._cli.cluster import Cluster, placement_options, spread
-from isotrope._cli.data import Data, data_options
-from isotrope._cli.options import memory_option, output_option
+from isotrope._cli.cluster import Cluster, spread
+from isotrope._cli.data import Data
+from isotrope._cli.options import output_option
 from isotrope._cli.summary import model_facts
 from isotrope._cli.terminal import aligned, show, tell
-from isotrope._cli.training import ImageOptions, center_rows_option, image_options, open_training
+from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 from isotrope._options import SCALES, SOLVERS, WHITENINGS, Options, Solver
 
 _EXAMPLES = """\b
@@ -70,10 +70,7 @@ def _number_or_text(text: str) -> float | str:
     default="auto",
     help="By default, the fastest that is accurate enough.",
 )
-@memory_option
-@placement_options
-@image_options
-@data_options()
+@training_options
 def command(
     data: Data,
     images: ImageOptions,

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from isotrope._cli.cluster import Cluster, placement_options, spread
-from isotrope._cli.data import Data, data_options
-from isotrope._cli.options import memory_option, output_option
+from isotrope._cli.cluster import Cluster, spread
+from isotrope._cli.data import Data
+from isotrope._cli.options import output_option
 from isotrope._cli.summary import moments_facts
 from isotrope._cli.terminal import aligned, show, tell
-from isotrope._cli.training import ImageOptions, center_rows_option, image_options, open_training
+from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 from isotrope._errors import IsotropeError
 
 _EXAMPLES = """\b
@@ -22,10 +22,7 @@ Examples:
 @click.command("moments", epilog=_EXAMPLES)
 @output_option("The moments file to write.", "PART", folder=False)
 @center_rows_option
-@memory_option
-@placement_options
-@image_options
-@data_options()
+@training_options
 def command(
     data: Data,
     images: ImageOptions,

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from isotrope._cli.data import Data
-from isotrope._cli.options import Callback
+from isotrope._cli.cluster import placement_options
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.options import Callback, memory_option
 from isotrope._errors import IsotropeError
 
 if TYPE_CHECKING:
@@ -43,7 +44,12 @@ class ImageOptions:
     cutting: dict[str, int]
 
 
-def image_options(callback: Callback) -> Callback:
+def training_options(callback: Callback) -> Callback:
+    """Add DATA, and the options for where and how it is read."""
+    return memory_option(placement_options(_image_options(data_options()(callback))))
+
+
+def _image_options(callback: Callback) -> Callback:
     """Add the options for images, which are passed together as `images`."""
 
     @functools.wraps(callback)
