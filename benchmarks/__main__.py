@@ -37,16 +37,17 @@ def lines(workload, best, rate):
     ours, *peers = best
     against = [name for name in peers if name in (workload.against or peers)]
     for name, found in best.items():
-        speed = f"{found.seconds / best[ours].seconds:.2f}×" if name != ours else ""
+        speed, target = f"{found.seconds / best[ours].seconds:.2f}×" if name != ours else "", ""
         if name == ours and against and workload.target:
             ratio = min(best[peer].seconds for peer in against) / found.seconds
-            speed = f"target {workload.target}×: {'met' if ratio >= workload.target else 'missed'}"
+            target = f"{workload.target}×, {'met' if ratio >= workload.target else 'missed'}"
         floor = workload.operations and found.seconds * rate / workload.operations
         cells = [
             workload.title if name == ours else "",
             name,
             duration(found.seconds),
             speed,
+            target,
             f"{found.peak / 1e6:,.0f} MB" if found.peak > 5e6 else "",
             "" if found.error is None else f"{found.error:.0e}",
             f"{floor:.2f}" if floor else "",
@@ -69,8 +70,10 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.rows) - set(runner.WORKLOADS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
-    print("| Workload | Library | Time | Over ours | Peak memory | Error | Over the floor |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Workload | Library | Time | Over ours | Target | Peak memory | Error | Over the floor |"
+    )
+    print("|---|---|--:|--:|---|--:|--:|--:|")
     rates = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.rows or runner.WORKLOADS:
