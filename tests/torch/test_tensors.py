@@ -241,3 +241,22 @@ def test_an_unavailable_device_is_refused(name):
 def test_sparse_data_are_not_made_dense_for_a_device():
     with pytest.raises(IsotropeError, match="Sparse data"):
         isotrope.fit(sparse.eye_array(3), device="cpu")
+
+
+class IndexesLikeCuda(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function is torch.ops.aten.index.Tensor:
+            assert arguments[0].dtype not in (torch.uint16, torch.uint32, torch.uint64)
+        return function(*arguments, **(options or {}))
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+def test_wide_unsigned_types_may_have_constant_columns_and_weightless_rows(rng, device, dtype):
+    X, weights = rng.integers(0, 65536, (100, 5)).astype(dtype), np.arange(100) % 3
+    X[:, 2] = 65535
+    expected, tensor = isotrope.fit(X, 4, sample_weight=weights), torch.tensor(X, device=device)
+    for data in (X, tensor):
+        with IndexesLikeCuda():
+            model = isotrope.fit(data, 4, sample_weight=weights, device=device)
+        assert_allclose(model.eigenvalues[:4], expected.eigenvalues[:4], rtol=1e-6)
+    assert model.transform(tensor).cpu().numpy().dtype == expected.transform(X).dtype

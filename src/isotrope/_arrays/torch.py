@@ -13,12 +13,14 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 
+from isotrope._arrays import output_type
 from isotrope._arrays.dense import Array, Floats, Library
 from isotrope._arrays.torch_precision import full_precision, without_autocast
 from isotrope._errors import IsotropeError
 
 # The rounding of a product grows with the length of its sums, so long ones are made in stretches.
 _STRETCH = 4096
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
 @cache
@@ -67,6 +69,14 @@ class TorchLibrary(Library):
     def holds(self, dtype: DTypeLike) -> bool:
         """Tell whether values of this type can lie on the device."""
         return self._has_float64 or np.dtype(dtype) != np.float64
+
+    def workable(self, values: Array) -> Array:
+        """Widen the types that have casts and little else: CUDA cannot even index them."""
+        if not isinstance(values, torch.Tensor):
+            return values
+        if values.dtype in _WIDE_UNSIGNED or (values.is_floating_point() and values.itemsize == 1):
+            return self.cast(values, output_type(numpy_type(values.dtype)))
+        return values
 
     @contextmanager
     def arithmetic(self) -> Iterator[None]:

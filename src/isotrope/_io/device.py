@@ -60,7 +60,8 @@ class _DeviceRows(EditedRows):
 
         def arrived(block: Block, sent: Future[Any]) -> Block:
             with self.library.arithmetic():
-                return replace(block, values=uploader.receive(*sent.result()))
+                values = uploader.receive(*sent.result())
+                return replace(block, values=self.library.workable(values))
 
         # The source is read on this thread, as a caller's generator may depend on that.
         with ThreadPoolExecutor(1, "isotrope-upload") as thread:

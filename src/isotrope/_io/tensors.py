@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from isotrope._arrays import Array, library_of
-from isotrope._arrays.torch import host_tensor, numpy_type
+from isotrope._arrays import Array
+from isotrope._arrays.torch import TorchLibrary, host_tensor, library_on, numpy_type
 from isotrope._errors import IsotropeError
 from isotrope._io.memory import ArrayRows
 
@@ -14,16 +14,17 @@ from isotrope._io.memory import ArrayRows
 class TensorRows(ArrayRows):
     """The rows of a tensor, or of a list of tensors that are one sample each."""
 
+    library: TorchLibrary
+
     def _adopt(self, data: Any) -> None:
         tensor = data if isinstance(data, torch.Tensor) else _stacked(data)
         _check(tensor)
         self._values = tensor.detach()
-        self.dtype, self.library, self.resident = numpy_type(tensor.dtype), library_of(tensor), True
+        self.dtype, self.resident = numpy_type(tensor.dtype), True
+        self.library = library_on(tensor.device)
 
     def _convert(self, values: Any) -> Array:
-        # The 8-bit floats have casts and little else.
-        values = values.float() if values.is_floating_point() and values.itemsize == 1 else values
-        return values.reshape(len(values), self.layout.size)
+        return self.library.workable(values).reshape(len(values), self.layout.size)
 
     @property
     def unit_roundoff(self) -> float:
