@@ -62,6 +62,17 @@ def test_sparse_blocks_and_single_values_are_rows_too(rng):
     assert_allclose(whitened[:, 0], (X[:, 0] - X[:, 0].mean()) / X[:, 0].std(ddof=1))
 
 
+@pytest.mark.parametrize("kind", ["COO", "GCXS"])
+def test_blocks_of_the_sparse_package_stay_sparse(rng, kind):
+    X = np.where(rng.random((90, 5)) < 0.3, gaussian(rng, 90, 5), 0)
+    convert = getattr(pytest.importorskip("sparse"), kind).from_numpy
+    array = da.from_array(X, (40, 3)).map_blocks(convert, meta=convert(X[:0, :0]))
+    assert as_rows(array).density < 0.5
+    model = isotrope.fit(array, 2)
+    assert_allclose(model.eigenvalues[:2], reference_pca(X).eigenvalues[:2])
+    assert_allclose(model.transform(array).compute(), model.transform(X), atol=1e-12)
+
+
 @pytest.mark.parametrize("missing", ["drop", "mean"])
 def test_a_frame_keeps_its_index_and_carried_columns(rng, client, missing):
     frame = pd.DataFrame(gaussian(rng, 100, 3), np.arange(100) * 2, ["a", "b", "c"])

@@ -42,6 +42,8 @@ class DaskArrayRows(DistributedRows):
                 "The Dask array has an unknown number of columns. Call its compute_chunk_sizes()."
             )
         layout = layout_of(array.shape)
+        if array.ndim == 2 and hasattr(array._meta, "to_scipy_sparse"):
+            array = array.map_blocks(_to_csr, meta=_to_csr(array._meta))
         self._array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
         n_rows = None if math.isnan(array.shape[0]) else array.shape[0]
         like = ArrayRows(np.empty((0, *layout.shape), array.dtype))
@@ -61,6 +63,11 @@ class DaskArrayRows(DistributedRows):
             chunks=(self._array.chunks[0], *layout.shape),
             meta=np.empty((0,) * (1 + len(layout.shape)), dtype),
         )
+
+
+def _to_csr(block: Any) -> Array:
+    """Convert a block of the `sparse` package, which is the kind that Dask's manual teaches."""
+    return block.to_scipy_sparse().tocsr()
 
 
 def _map_block(block: Any, job: Any, block_id: tuple[int, ...] = (0,)) -> Array:
