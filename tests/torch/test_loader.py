@@ -116,3 +116,8 @@ def test_a_sampler_of_whole_batches_in_order_takes_weights(pairs):
 def test_batches_whose_first_axis_may_not_count_samples_are_refused(pairs, item, options, cause):
     with pytest.raises(IsotropeError, match=cause):
         isotrope.fit(DataLoader([item(x) for x, _ in pairs], **options))
+
+
+def test_batches_without_their_loader_are_not_taken_for_samples():
+    with pytest.raises(IsotropeError, match="Pass the DataLoader itself"):
+        isotrope.fit(iter(DataLoader(TensorDataset(torch.rand(400, 12)), 40)))

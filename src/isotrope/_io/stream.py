@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import Array, library_of, pooled_roundoff
+from isotrope._arrays import Array, is_tensor, library_of, pooled_roundoff
 from isotrope._errors import IsotropeError
 from isotrope._io.coalesce import coalesce
 from isotrope._io.parts import blocks_like, conform
@@ -84,6 +84,11 @@ class StreamRows(Rows):
             raise IsotropeError("A single value is not a block. Yield arrays of rows.")
         if isinstance(block, tuple) and block and len(getattr(block[0], "shape", ())) > 1:
             raise IsotropeError("A tuple of arrays is not a block. Yield the features alone.")
+        if isinstance(block, list) and block and is_tensor(block[0]) and block[0].ndim > 1:
+            raise IsotropeError(
+                "A list of tensors could be samples, or a batch with its labels.\n"
+                "Pass the DataLoader itself, or yield one tensor: (batch[0] for batch in loader)."
+            )
         if getattr(block, "shape", (None,))[:1] == (0,):
             return None
         part = self._as_rows(block)
