@@ -33,6 +33,9 @@ class Projection:
         into = (self.axes * (self.gains - self.rest_gain)[:, None] / self.scale).T
         diagonal = self.rest_gain / self.scale if self.rest_gain else None
         factors = (into,) if self._out_of is None else _chain(into, self._out_of)
+        if self.center_rows:
+            # Rows have nothing along this direction, so a gain there would only magnify rounding.
+            factors = (factors[0] - factors[0].mean(axis=0), *factors[1:])
         return Affine(self.mean, factors, diagonal, None, self.center_rows)
 
     def inverse(self) -> Affine:
