@@ -260,3 +260,11 @@ def test_wide_unsigned_types_may_have_constant_columns_and_weightless_rows(rng, 
             model = isotrope.fit(data, 4, sample_weight=weights, device=device)
         assert_allclose(model.eigenvalues[:4], expected.eigenvalues[:4], rtol=1e-6)
     assert model.transform(tensor).cpu().numpy().dtype == expected.transform(X).dtype
+
+
+def test_estimators_and_patches_take_tensors_that_numpy_cannot(device):
+    image = torch.rand(30, 8, device=device).bfloat16()
+    values = host(image.float())
+    expected = reference_pca(values).eigenvalues[:3]
+    assert_allclose(isotrope.PCA(3).fit(image).explained_variance_, expected, rtol=1e-5)
+    assert_allclose(isotrope.patches(image, 4), isotrope.patches(values, 4), rtol=0)

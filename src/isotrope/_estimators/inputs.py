@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
+from isotrope._arrays import is_tensor, library_of
 from isotrope._errors import IsotropeError
 from isotrope._io.frames import frame_rows, is_frame
 from isotrope._io.sources import as_rows
@@ -37,7 +38,7 @@ def numbers_in(X: Any, *, fewest_rows: int = 1, any_shape: bool = False) -> Any:
         return rows
     with _as_our_error():
         return check_array(
-            X,
+            library_of(X).to_numpy(X) if is_tensor(X) else X,
             accept_sparse=True,
             ensure_all_finite=False,
             allow_nd=any_shape,

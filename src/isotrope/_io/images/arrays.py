@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from isotrope._arrays import library_of
 from isotrope._errors import IsotropeError
 from isotrope._io.images.pixels import Pixels, full_scale, luma, over_white
 from isotrope._io.images.stacks import Stack
@@ -47,7 +48,7 @@ def _real_array(values: ArrayLike, name: str) -> Pixels:
     if np.ma.is_masked(values):
         raise IsotropeError(f"There are masked pixels in {name}. Fill them first.")
     try:
-        pixels = np.asarray(values)
+        pixels = library_of(values).to_numpy(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise IsotropeError(f"Could not make a NumPy array of {name}: {error}") from error
     if pixels.dtype.kind not in "buif":
