@@ -81,7 +81,6 @@ class Task:
             density=source.density,
             repeatable=source.repeatable,
             resident=source.resident and in_place,
-            distributed=source.distributed,
             n_components=self.options.n_components,
             center_rows=self.options.center_rows,
             n_axes=n_axes,

@@ -161,3 +161,17 @@ def test_neither_dask_nor_torch_is_imported_for_other_data():
         "assert not {'dask', 'distributed', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_wide_data_need_no_square_of_their_width(rng, client):
+    X = gaussian(rng, 20, 30).repeat(300, axis=1)
+    model = isotrope.fit(da.from_array(X, (5, 3000)), 0.9)
+    assert model.plan.solver == "gram"
+    assert_allclose(model.eigenvalues[:5], np.linalg.svdvals(X - X.mean(0))[:5] ** 2 / 19)
+
+
+def test_numbers_that_start_late_in_a_text_column_are_not_passed_over(rng, client):
+    frame = pd.DataFrame(rng.random((80, 2)), columns=["a", "b"])
+    frame["late"] = pd.Series([None] * 40 + [str(x) for x in rng.random(40)], dtype=object)
+    with pytest.raises(IsotropeError, match='column "late" holds numbers as text'):
+        isotrope.fit(dd.from_pandas(frame, npartitions=2), missing="drop")

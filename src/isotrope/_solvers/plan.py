@@ -59,7 +59,6 @@ class Job:
     density: float | None
     repeatable: bool
     resident: bool
-    distributed: bool
     n_components: int | float | None
     center_rows: bool
     n_axes: int

@@ -76,7 +76,7 @@ def _automatic(job: Job) -> list[Plan]:
     if not job.repeatable:
         return [single_pass(job)]
     n, d = job.rows, job.n_features
-    wide = n < d and not job.distributed
+    wide = n < d
     size = n if wide else d
     cost = n * d * size + _EIGH_COST * size**3
     direct = (gram_plans if wide else scatter_plans)(

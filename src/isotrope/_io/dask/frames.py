@@ -8,6 +8,7 @@ import dask
 import numpy as np
 
 from isotrope._arrays import Array
+from isotrope._errors import IsotropeError
 from isotrope._io.dask.rows import DistributedRows, Opener, shared
 from isotrope._io.memory import ArrayRows
 from isotrope._io.pandas_frames import pandas_rows
@@ -34,7 +35,17 @@ class _PartitionOpener(Opener):
         if not len(part):  # It may have no types, and its vectors have no length.
             return ArrayRows(np.empty((0, *first.layout.shape), first.dtype))
         rows = self._with_features(pandas_rows(part), self.features)
+        self._refuse_late_features(rows, first)
         return conform(rows, "it", first, "the first")
+
+    def _refuse_late_features(self, rows: Rows, first: Any) -> None:
+        features = set(rows.layout.names or ())
+        for name, at in zip(first.carried_names, first.carried_positions, strict=True):
+            if name in features and self.head.iloc[:, at].isna().all():
+                raise IsotropeError(
+                    f'column "{name}" holds numbers as text or objects, and is empty in the '
+                    "frame's first rows.\nConvert it with astype(float), or drop it."
+                )
 
     def name(self, index: int) -> str:
         return f"Partition {index} of the Dask frame"
