@@ -9,6 +9,9 @@ from pathlib import Path
 from benchmarks import runner
 
 SLOW_SECONDS = 20
+HEADER = """\
+| Workload | Library | Time | Over ours | Target | Peak memory | Error | Over the floor |
+|---|---|--:|--:|---|--:|--:|--:|"""
 
 
 def in_fresh_process(function, *arguments):
@@ -70,10 +73,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.rows) - set(runner.WORKLOADS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
-    print(
-        "| Workload | Library | Time | Over ours | Target | Peak memory | Error | Over the floor |"
-    )
-    print("|---|---|--:|--:|---|--:|--:|--:|")
+    print(HEADER)
     rates = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.rows or runner.WORKLOADS:
