@@ -15,7 +15,8 @@ def blas_threads():
 
 @pytest.fixture
 def X(rng):
-    return rng.standard_normal((70_000, 128), np.float32)
+    """Long enough for the fit and the transform to use threads of their own."""
+    return rng.standard_normal((220_001, 128), np.float32)
 
 
 def test_the_callers_limit_is_respected():
@@ -29,7 +30,7 @@ def test_limits_are_restored_after_success_failure_and_overlap(X):
     with threadpool_limits(2):
         before = blas_threads()
         with ThreadPoolExecutor(3) as pool:
-            list(pool.map(lambda _: isotrope.fit(X, 3).transform(X), range(4)))
+            list(pool.map(lambda _: isotrope.fit(X).transform(X), range(3)))
         X[60_000, 0] = np.nan
         with pytest.raises(isotrope.IsotropeError, match="row 60000"):
             isotrope.fit(X)
@@ -50,6 +51,12 @@ def test_results_come_in_order_and_reading_stays_close_behind():
 
 def test_a_threaded_fit_repeats_exactly(X):
     assert np.array_equal(isotrope.fit(X).components, isotrope.fit(X).components)
+
+
+def test_a_threaded_transform_puts_every_row_in_its_place(X):
+    X += 100
+    model = isotrope.fit(X)
+    assert np.abs(model.transform(X) - (X - model.mean) @ model.components.T).max() < 1e-5
 
 
 def test_a_limit_that_one_thread_set_is_restored_by_another():

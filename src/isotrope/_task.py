@@ -15,7 +15,7 @@ from isotrope._options import Options, Solver, check_width, parse_memory
 from isotrope._rows import Rows
 from isotrope._solvers.plan import Job
 from isotrope._solvers.problem import Goal, check_row_count
-from isotrope._threads import allowed_threads
+from isotrope._threads import threads_for
 from isotrope._views import check_weights, prepare
 from isotrope._whitening import PROMISE
 
@@ -24,6 +24,8 @@ _FLOAT64_AIM = 1e-6
 _ALWAYS_TALL = 512
 # Asking the system how much memory is free takes longer than a fit that needs less than this.
 _SURELY_FREE = 1 << 26
+# The passes around a product cost about this many multiplications for each value.
+_COST_OF_A_VALUE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,9 @@ class Task:
         in_place = self.library is source.library and (as_stored or (n_rows or 0) >= n_features)
         n_axes = self._n_axes(n_rows)
         small = n_rows is not None and 1000 * max(n_rows, n_axes) * n_features < _SURELY_FREE
+        cost = None
+        if n_rows is not None and source.resident and source.density is None:
+            cost = n_rows * n_features * (min(n_rows, n_features) + _COST_OF_A_VALUE)
         return Job(
             n_rows=n_rows,
             n_features=n_features,
@@ -85,7 +90,7 @@ class Task:
             center_rows=self.options.center_rows,
             n_axes=n_axes,
             memory=_SURELY_FREE if small and self.memory is None else memory_limit(self.memory),
-            threads=1 if small or self.library.is_parallel else allowed_threads(),
+            threads=1 if small or self.library.is_parallel else threads_for(cost),
             block_values=self.library.block_values,
         )
 

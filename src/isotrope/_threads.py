@@ -20,6 +20,8 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+_SHORT_JOB = 2e9
+
 
 @cache
 def _blas() -> Any:
@@ -86,6 +88,15 @@ _ONE_CORE = ContextVar("one_core", default=False)
 def allowed_threads() -> int:
     """Return how many threads the caller allows, by environment variable or threadpoolctl."""
     return 1 if _ONE_CORE.get() else _LIMIT.allowed()
+
+
+def threads_for(cost: float | None) -> int:
+    """Return the workers for a job of about this many multiplications; None if that is unknown.
+
+    BLAS's own threads spin for a tenth of a second after any use, and starve ours meanwhile. So a
+    short job is left to them.
+    """
+    return 1 if cost is not None and cost < _SHORT_JOB else allowed_threads()
 
 
 def limiting_scipy() -> AbstractContextManager[Any]:

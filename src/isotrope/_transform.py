@@ -14,7 +14,7 @@ from isotrope._layout import Layout
 from isotrope._options import Missing
 from isotrope._rows import Block, Rows
 from isotrope._scan import excuse_non_finite, scan
-from isotrope._threads import allowed_threads
+from isotrope._threads import threads_for
 from isotrope._views import filled
 
 _BLOCK_VALUES, _BLOCK_ROWS, _FEWEST_ROWS = 1 << 20, 4096, 16
@@ -109,13 +109,18 @@ class Transform:
         memory: int | None,
     ) -> None:
         source = filled(rows, self._fills) if missing == "mean" else rows
-        workers, widths = allowed_threads(), self.affine.n_in + self.affine.n_out
+        widths = self.affine.n_in + self.affine.n_out
+        is_plain = rows.library is DENSE and rows.density is None
+        cost = None
+        if is_plain and source.resident and rows.n_rows is not None:
+            cost = rows.n_rows * (self.affine.n_in * self.affine.n_out / 2 + 8 * widths)
+        workers = threads_for(cost)
         affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
         size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, _BLOCK_ROWS), affordable))
         if memory is None:
             size = max(size, rows.library.block_values // widths)
         piece = size
-        if rows.library is DENSE and rows.density is None:
+        if is_plain:
             piece = min(size, max(_PIECE_ROWS, _PIECE_VALUES // widths))
         if source.resident and out is not None:
             # These blocks are views, so long ones cost no memory and spare the threads' handling.

@@ -28,7 +28,8 @@ def blocked_plan(job: Job, solver: str, precision: Precision, reason: str) -> Pl
     else:
         fixed, per_worker, row_bytes = 48 * d * d, 2 * size * d * d, size * d
         # Narrow blocks are long, to spread the cost of handling each, but leave work to share.
-        rows = max(4096, min((1 << 22) // d, job.rows // 16), min(3 * d // 2, 8192))
+        shared = min((1 << 22) // d, job.rows // 16)
+        rows = max(4096, (1 << 19) // d, shared, min(3 * d // 2, 8192))
         if job.n_rows is None:
             rows -= rows % 4096  # The usual batches of a stream then need no cutting.
     rows, workers, memory = _within_memory(job, rows, fixed, per_worker, row_bytes)

@@ -24,6 +24,7 @@ from isotrope._whitening import PROMISE, choose
 
 _MOST_VECTORS_PER_DIMENSION = 20
 _PROBES = 8
+_SMALL_MATRIX = 400
 
 
 def solve(rows: Rows, goal: Goal, plans: tuple[Plan, ...]) -> tuple[Spectrum, Plan]:
@@ -89,7 +90,10 @@ class _Attempts:
 
     def follow(self, plan: Plan) -> tuple[Spectrum, Problem]:
         if plan.solver in ("scatter", "qr"):
-            return self._by_scatter(plan)
+            # A small eigensolver gains less from BLAS's threads than their spinning costs after it.
+            is_small = self._rows.layout.size <= _SMALL_MATRIX
+            with sharing_cores(plan.workers if is_small else 1):
+                return self._by_scatter(plan)
         problem = self._measured(plan)
         if not problem.max_rank:
             nothing = np.empty((0, len(problem.live)))
