@@ -67,7 +67,7 @@ def duration(seconds):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(runner.WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=3, help="the best round counts")
+    parser.add_argument("--rounds", type=int, default=5, help="the best round counts")
     parser.add_argument("--data", type=Path, help="keep the generated data in this folder")
     parser.add_argument("--ours", action="store_true", help="leave out the peers")
     options = parser.parse_args()

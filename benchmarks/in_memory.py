@@ -111,6 +111,9 @@ ROWS = [
         64,
         None,
     ),
+    whitening(
+        "medium", "Few embeddings", lambda: data.embeddings(5000, 384), (5000, 384), 128, None
+    ),
     Workload(
         "zca",
         "ZCA fit, 50,000 colour patches of 32 × 32 × 3 uint8, ε = 1%",
