@@ -1,6 +1,10 @@
 """Our fit and the peers', each with its default options unless its name says otherwise."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks import data
 from benchmarks.workload import Result, load
@@ -31,6 +35,33 @@ def scikit_learn(k, *, transform=False, **options):
         def run():
             whitened = pca.fit_transform(X) if transform else None
             return Result((pca if transform else pca.fit(X)).explained_variance_, whitened)
+
+        return run
+
+    return prepare
+
+
+def bare_products(k):
+    """The two float32 products alone, on a thread per core: no mean, eigensolver or check."""
+
+    def prepare(folder):
+        X = load(folder)
+        weights, workers = np.ascontiguousarray(X[:k].T), os.cpu_count()
+
+        def square(part):
+            for block in data.in_blocks(part, 4096):
+                block.T @ block
+
+        def project(part, out):
+            for start in range(0, len(part), 1024):
+                np.matmul(part[start : start + 1024], weights, out=out[start : start + 1024])
+
+        def run():
+            parts, out = np.array_split(X, 16 * workers), np.empty((len(X), k), X.dtype)
+            with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
+                list(pool.map(square, parts))
+                list(pool.map(project, parts, np.array_split(out, len(parts))))
+            return Result()
 
         return run
 

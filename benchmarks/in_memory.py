@@ -5,7 +5,14 @@ from functools import partial
 import numpy as np
 
 from benchmarks import data
-from benchmarks.contenders import faiss_whitening, incremental, ours, scikit_learn, zca
+from benchmarks.contenders import (
+    bare_products,
+    faiss_whitening,
+    incremental,
+    ours,
+    scikit_learn,
+    zca,
+)
 from benchmarks.workload import Result, Workload, load, saving
 
 DEFAULT = "scikit-learn"
@@ -19,8 +26,11 @@ def whitening(name, title, build, shape, k, target):
         DEFAULT: scikit_learn(k, transform=True),
         "faiss": faiss_whitening(k),
     }
+    if target:
+        contenders["the products alone"] = bare_products(k)
     title = f"{title}, {n:,} × {d} float32 to {k}, whitened, fit and transform"
-    return Workload(name, title, saving(build), contenders, n * d * (d + 2 * k), target)
+    operations = n * d * (d + 2 * k)
+    return Workload(name, title, saving(build), contenders, operations, target, [DEFAULT, "faiss"])
 
 
 def fitting(name, title, make, k, operations, target, *other_solvers):
