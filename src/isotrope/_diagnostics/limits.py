@@ -178,9 +178,9 @@ def _upper(moments: Floats, alpha: float, means: Floats | None = None) -> float:
     shares = moments / total
     squares = 0 * shares if means is None else means**2 / total
     offset = squares.sum()
-    second = max(shares @ shares - offset**2, ROUNDOFF_64)
+    second = max(float(shares @ shares - offset**2), ROUNDOFF_64)
     third = (shares**3).sum() - 3 * offset * (shares @ squares) + 2 * offset**3
-    dof = second**3 / max(third, 1e-4 * second**1.5) ** 2
+    dof = second**3 / max(float(third), 1e-4 * second**1.5) ** 2
     return total * (1 + float(special.chdtri(dof, alpha) - dof) * math.sqrt(second / dof))
 
 

@@ -20,10 +20,8 @@ def noise_variance(spectrum: Spectrum, k: int) -> float:
     if not (n_rest := spectrum.basis.width - k):
         return 0.0
     if spectrum.is_complete:
-        rest = spectrum.eigenvalues[k:].sum()
-    else:
-        rest = max(spectrum.total_variance - spectrum.eigenvalues[:k].sum(), 0)
-    return float(rest) / n_rest
+        return float(spectrum.eigenvalues[k:].sum()) / n_rest
+    return max(spectrum.total_variance - float(spectrum.eigenvalues[:k].sum()), 0) / n_rest
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,7 @@ def squared_errors(model: Model, values: Floats) -> Floats:
     samples = values.reshape(len(values), *model.sample_shape)
     beyond = (values - full.reconstruct(samples).reshape(values.shape)) / model.scale
     parts = np.c_[full.transform(samples) ** 2, np.vecdot(beyond, beyond)]
-    return np.cumsum(parts[:, ::-1], axis=1)[:, ::-1]
+    return np.asarray(np.cumsum(parts[:, ::-1], axis=1)[:, ::-1])
 
 
 def outliers(survey: Survey) -> Figure:

@@ -169,4 +169,4 @@ def _suits_float32(problem: Problem) -> bool:
     """Tell whether products of the unscaled values stay within float32's range."""
     largest = float(np.abs(problem.basis.column_means).max()) * math.sqrt(problem.basis.n_samples)
     multipliers = problem.multipliers
-    return largest < 1e12 and multipliers.min() > 1e-12 and multipliers.max() < 1e12
+    return bool(largest < 1e12 and multipliers.min() > 1e-12 and multipliers.max() < 1e12)

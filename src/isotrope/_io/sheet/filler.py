@@ -103,7 +103,7 @@ def _is_total(record: Record, heading: Heading, table: Callable[[], Iterator[Chu
         stated = parse_numbers(pa.array([record.cells[at] for at in columns], "string"), mark)
         sums, counts = _sums_above(record, columns, mark, table())
         agree = [np.isclose(stated.values, it, rtol=5e-3) for it in (sums, sums / counts.clip(1))]
-        if 2 * np.any(agree, axis=0).sum() >= max(1, stated.found.sum()):
+        if 2 * np.any(agree, axis=0).sum() >= max(1, int(stated.found.sum())):
             return True
     return False
 
