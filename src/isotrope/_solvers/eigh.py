@@ -21,7 +21,7 @@ _LEADING = Search(lambda _: _DEFLATED, 1e-8, 1e-8, block=24, max_basis=640, max_
 def eigh(matrix: Floats) -> Eigenpairs:
     """Return the eigenpairs in float64."""
     values, vectors = np.linalg.eigh(matrix)
-    error = 2 * ROUNDOFF_64 * (4 + math.sqrt(len(values))) * values[-1]
+    error = 4 * ROUNDOFF_64 * (4 + math.sqrt(len(values))) * values[-1]
     axes = np.ascontiguousarray(vectors.T[::-1])
     return Eigenpairs(values[::-1], np.full(len(values), error), axes)
 
