@@ -175,3 +175,10 @@ def test_numbers_that_start_late_in_a_text_column_are_not_passed_over(rng, clien
     frame["late"] = pd.Series([None] * 40 + [str(x) for x in rng.random(40)], dtype=object)
     with pytest.raises(IsotropeError, match='column "late" holds numbers as text'):
         isotrope.fit(dd.from_pandas(frame, npartitions=2), missing="drop")
+
+
+def test_a_series_of_numbers_held_as_objects_is_one_feature(client):
+    values = [1.0, 2.0, 4.0, 8.0]
+    with dask.config.set({"dataframe.convert-string": False}):
+        model = isotrope.fit(dd.from_pandas(pd.Series(values, dtype=object), npartitions=2))
+    assert_allclose(model.eigenvalues, [np.var(values, ddof=1)])

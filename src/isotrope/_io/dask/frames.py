@@ -40,8 +40,8 @@ class _PartitionOpener(Opener):
 
     def _refuse_late_features(self, rows: Rows, first: Any) -> None:
         features = set(rows.layout.names or ())
-        for name, at in zip(first.carried_names, first.carried_positions, strict=True):
-            if name in features and self.head.iloc[:, at].isna().all():
+        for index, name in enumerate(first.carried_names):
+            if name in features and self.head.iloc[:, first.carried_positions[index]].isna().all():
                 raise IsotropeError(
                     f'column "{name}" holds numbers as text or objects, and is empty in the '
                     "frame's first rows.\nConvert it with astype(float), or drop it."
