@@ -24,7 +24,7 @@ from isotrope._solvers.plan import Plan
 from isotrope._spectrum import Spectrum
 from isotrope._transform import Transform
 from isotrope._whitening import Choice, project
-from isotrope._wording import counted
+from isotrope._wording import counted, quoted
 
 _UNCHANGED: Any = object()
 
@@ -214,8 +214,9 @@ class Model:
 
     def __repr__(self) -> str:
         whitening = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
+        names = f" ({quoted(self.layout.names)})" if self.layout.names else ""
         return (
-            f"Model({self.n_samples:,} rows, {counted(self.n_features, 'feature')} → "
+            f"Model({self.n_samples:,} rows, {counted(self.n_features, 'feature')}{names} → "
             f"{counted(self.n_components, 'component')}, "
             f"{self.variance_retained:.2%} of the variance, "
             f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{whitening})"

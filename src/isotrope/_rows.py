@@ -77,6 +77,10 @@ class Rows(ABC):
         The columns of each block's `carried`.
     vector_name : str or None
         The column of a table that holds the features, where they are one column of vectors.
+    feature_columns : tuple of str or None
+        What options call the features of a table without a header, whose layout has no names.
+    key : str or None
+        The array that is read, of a file that can hold several.
     missing : {"error", "drop", "mean"} or None
         What the reader was asked to do about missing cells. It only reports them, as NaN.
     """
@@ -92,6 +96,8 @@ class Rows(ABC):
     density: float | None = None
     carried_names: tuple[str, ...] = ()
     vector_name: str | None = None
+    feature_columns: tuple[str, ...] | None = None
+    key: str | None = None
     missing: Missing | None = None
 
     @abstractmethod

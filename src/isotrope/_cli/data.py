@@ -111,6 +111,7 @@ _READING: dict[str, dict[str, Any]] = {
     "--encoding": {"metavar": "NAME", "help": "The encoding of a text file."},
     "--delimiter": {"metavar": "CHAR", "help": "What separates the cells of a text file."},
     "--decimal": {"metavar": "CHAR", "help": "The decimal mark: a point or a comma."},
+    "--na": {**_NAMES, "help": "Further cells that mean missing in a table, such as -999."},
     "--skip": {"metavar": "N", "type": int, "help": "The number of lines above the header."},
     "--header/--no-header": {"help": "Whether the first line names the columns."},
     "--sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},

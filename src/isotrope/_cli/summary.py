@@ -64,8 +64,10 @@ def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, st
     rows = source if isinstance(source, Rows) else None
     facts = omissions(rows.left_out) if rows else {}
     facts["Features"] = f"{layout.size:,}{_shape(layout)}"
-    if layout.names:
-        facts["Columns used"] = listed(layout.names)
+    if rows and rows.key is not None:
+        facts["Array"] = listed([rows.key])
+    if names := layout.names or (rows and rows.feature_columns):
+        facts["Columns used"] = listed(names)
     elif rows and rows.vector_name is not None:
         facts["Columns used"] = f"{listed([rows.vector_name])} (vectors)"
     if rows and rows.is_table:

@@ -9,7 +9,7 @@ from isotrope._io import images
 from isotrope._io.options import ReadOptions
 from isotrope._rows import Rows
 
-_TABLE = ("columns", "keep", "transpose")
+_TABLE = ("columns", "keep", "transpose", "na")
 _SHEET = (*_TABLE, "skip", "header", "decimal")
 
 

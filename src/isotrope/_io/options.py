@@ -14,6 +14,7 @@ class ReadOptions:
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    na: Sequence[str] = ()
     skip: int | None = None
     header: bool | None = None
     sheet: str | int | None = None

@@ -25,6 +25,7 @@ def read(
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
+    na: Sequence[str] = (),
     skip: int | None = None,
     header: bool | None = None,
     sheet: str | int | None = None,
@@ -49,6 +50,8 @@ def read(
         `keep` still name the file's columns.
     encoding, delimiter, decimal : str, optional
         How text is written, where that cannot be detected.
+    na : sequence of str
+        Further cells that mean "missing" in a table, such as "-999".
     skip : int, optional
         The number of lines above the header.
     header : bool, optional
@@ -76,6 +79,7 @@ def read(
         encoding=encoding,
         delimiter=delimiter,
         decimal=decimal,
+        na=_names(na),
         skip=skip,
         header=header,
         sheet=sheet,
