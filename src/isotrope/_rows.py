@@ -149,6 +149,10 @@ class Rows(ABC):
         """
         return self
 
+    def features_only(self) -> "Rows":
+        """Return the rows for a reader that ignores `carried`, which blocks may then leave out."""
+        return self
+
     def split(self) -> Sequence["Rows"]:
         """Return consecutive parts that can be read apart from each other, such as files."""
         return [self]

@@ -47,7 +47,7 @@ class Task:
         memory: float | str | None,
         device: Any = None,
     ) -> "Task":
-        source = as_rows(data)
+        source = as_rows(data).features_only()
         if source.missing is not None and options.missing == "error":
             options = replace(options, missing=source.missing)
         weights = check_weights(sample_weight, source)
