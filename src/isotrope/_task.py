@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from isotrope._arrays import ROUNDOFF_32, Floats, Library, output_type
 from isotrope._io.device import library_for, moved
+from isotrope._io.frames import in_row_order
 from isotrope._io.sources import as_rows
 from isotrope._layout import Layout
 from isotrope._options import Options, Solver, check_width, parse_memory
@@ -50,7 +51,7 @@ class Task:
         source = as_rows(data).features_only()
         if source.missing is not None and options.missing == "error":
             options = replace(options, missing=source.missing)
-        weights = check_weights(sample_weight, source)
+        weights = check_weights(in_row_order(sample_weight, data, "sample_weight"), source)
         return cls(source, weights, options, memory, library_for(device, source))
 
     def rows(self) -> Rows:

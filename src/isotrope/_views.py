@@ -87,6 +87,11 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
             "sample_weight cannot be matched to the rows of a DataLoader that shuffles or samples."
             "\nUse shuffle=False, and no sampler."
         )
+    if isinstance(sample_weight, np.ma.MaskedArray) and np.ma.is_masked(sample_weight):
+        raise IsotropeError(
+            "Some values of sample_weight are masked.\n"
+            "Give every row a weight. sample_weight.filled(0) leaves those rows out."
+        )
     given = library_of(sample_weight).to_numpy(sample_weight)
     if given.dtype.kind not in "biuf" or given.ndim != 1:
         raise IsotropeError(

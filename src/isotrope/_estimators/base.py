@@ -13,6 +13,7 @@ from isotrope._arrays import Array, output_type
 from isotrope._errors import IsotropeError
 from isotrope._estimators.batches import Batches, moments_behind
 from isotrope._estimators.inputs import check_columns, giving_array, numbers_in
+from isotrope._io.frames import in_row_order
 from isotrope._model import Model
 from isotrope._saved_moments import Moments
 
@@ -41,7 +42,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             It is never written to.
         y : ignored
         sample_weight : (n,) array, optional
-            A weight of w counts a row w times.
+            A weight of w counts a row w times. Beside a frame, a Series is matched by its index.
         """
         self._fit(X, sample_weight)
         return self
@@ -66,7 +67,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """
         is_first, options = not self.__sklearn_is_fitted__(), self._batch_options()
         values = self._checked(X, reset=is_first)
-        batch = _moments_of(values, sample_weight, options)
+        batch = _moments_of(values, in_row_order(sample_weight, X, "sample_weight"), options)
         if is_first:
             batches, self._dtype = Batches(batch), self._result_type(values.dtype)
         else:
@@ -132,7 +133,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._forget("model_", "n_samples_seen_", "_batches", *self._DESCRIBED)
         values = self._checked(X, reset=True, fewest_rows=2 if sample_weight is None else 1)
         self._dtype = self._result_type(values.dtype)
-        self._adopt(self._solve(values, sample_weight))
+        self._adopt(self._solve(values, in_row_order(sample_weight, X, "sample_weight")))
         self.n_samples_seen_ = self.model_.n_samples
         return values
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, validate_data
 from isotrope._arrays import is_tensor, library_of
 from isotrope._errors import IsotropeError
 from isotrope._io.frames import frame_rows, is_frame
+from isotrope._io.numeric import as_array, is_masked
 from isotrope._io.sources import as_rows
 from isotrope._rows import Rows
 from isotrope._views import EditedRows
@@ -36,6 +37,8 @@ def numbers_in(X: Any, *, fewest_rows: int = 1, any_shape: bool = False) -> Any:
             return X
     elif is_frame(X) and (rows := _large_frame_rows(X)) is not None:
         return rows
+    elif any(map(is_masked, X if isinstance(X, list | tuple) else [X])):
+        X = as_array(X)  # scikit-learn would use the values under the mask.
     with _as_our_error():
         return check_array(
             library_of(X).to_numpy(X) if is_tensor(X) else X,

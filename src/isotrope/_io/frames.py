@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from isotrope._errors import IsotropeError
 from isotrope._rows import Rows
 
 _FRAME_TYPES = {
@@ -40,6 +41,30 @@ def sample_rows(data: Any) -> Rows | None:
     from isotrope._io.pandas_frames import series_as_sample
 
     return series_as_sample(data)
+
+
+def in_row_order(values: Any, data: Any, name: str) -> Any:
+    """Return one value for each row of `data`, matched by index where both have one."""
+    parts = data if isinstance(data, list | tuple) and data else [data]
+    if not _is(values, "pandas", "Series") or not all(
+        _is(part, "pandas", "DataFrame", "Series") for part in parts
+    ):
+        return values
+    index = parts[0].index.append([part.index for part in parts[1:]])
+    if values.index.equals(index):
+        return values
+    if len(values) != len(index):
+        cause = f"it has {len(values):,} labels, and they have {len(index):,}"
+    elif not (values.index.is_unique and index.is_unique):
+        cause = "some labels are repeated"
+    elif (absent := (positions := values.index.get_indexer(index)) < 0).any():
+        cause = f"it lacks the label {index[absent].tolist()[0]!r:.60}"
+    else:
+        return values.iloc[positions]
+    raise IsotropeError(
+        f"The index of {name} does not match that of the rows: {cause}.\n"
+        f"Give both the same index, or pass {name}.to_numpy() if it is in the order of the rows."
+    )
 
 
 def _is(data: object, package: str, *kinds: str) -> bool:
