@@ -75,6 +75,8 @@ class Rows(ABC):
         The share of stored values where blocks are sparse.
     carried_names : tuple of str
         The columns of each block's `carried`.
+    carries_first : bool
+        Whether the first of them is the table's own first column, which usually names the rows.
     vector_name : str or None
         The column of a table that holds the features, where they are one column of vectors.
     feature_columns : tuple of str or None
@@ -95,6 +97,7 @@ class Rows(ABC):
     library: Library = DENSE
     density: float | None = None
     carried_names: tuple[str, ...] = ()
+    carries_first: bool = False
     vector_name: str | None = None
     feature_columns: tuple[str, ...] | None = None
     key: str | None = None

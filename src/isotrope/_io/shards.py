@@ -41,6 +41,7 @@ class ShardRows(Rows):
         )
         self.layout, self.vector_name = first.layout, first.vector_name
         self.carried_names = (*first.carried_names, *self._partitions[0])
+        self.carries_first = first.carries_first
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
         self._schema = self._common_schema()

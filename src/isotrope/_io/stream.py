@@ -39,6 +39,7 @@ class StreamRows(Rows):
         self._first, self._roundoff = first, first.unit_roundoff
         self.layout, self.dtype, self.density = first.layout, first.dtype, first.density
         self.carried_names, self.library = first.carried_names, first.library
+        self.carries_first = first.carries_first
 
     @property
     def unit_roundoff(self) -> float:

@@ -87,6 +87,7 @@ class ArrowRows(Rows):
         names = tuple(self._names[at] for at in roles.features)
         self.layout = Layout((len(names),), names if self._named else None)
         self.carried_names = tuple(self._names[at] for at in roles.carried)
+        self.carries_first = 0 in roles.carried
         kinds = {self._types[at]: self._names[at] for at in roles.features}
         self.dtype = np.result_type(
             *(stored_dtype(kind, f'{self.source}, column "{name}"') for kind, name in kinds.items())

@@ -37,6 +37,7 @@ class TransposedRows(Rows):
         self.layout = Layout((len(self._order),), labels)
         self._header = table.layout.names and pa.table({_HEADER_COLUMN: table.layout.names})
         self.carried_names = (_HEADER_COLUMN,) if self._header else ()
+        self.carries_first = bool(self._header)
 
     @property
     def is_table(self) -> bool:

@@ -88,6 +88,7 @@ class VectorRows(TypedRows):
         self._attach(table)
         self._column, self.vector_name = column, self.names[column]
         self.carried_names = self.names[:column] + self.names[column + 1 :]
+        self.carries_first = column > 0
         kind = table.schema.field(column).type
         self.dtype = np.dtype(element_type(kind))
         head = (batch.column(column) for batch in table.batches(1) if batch.num_rows)

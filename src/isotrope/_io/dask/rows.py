@@ -52,6 +52,7 @@ class DistributedRows(Rows):
         self._like, self._opener, self.n_rows = like, opener, n_rows
         self.layout, self.dtype, self.density = like.layout, like.dtype, like.density
         self.carried_names, self.missing = like.carried_names, like.missing
+        self.carries_first = like.carries_first
 
     @abstractmethod
     def delayed_parts(self) -> Sequence[Any]:

@@ -24,6 +24,7 @@ class ImageRows(Rows):
     """
 
     carried_names = ("file",)
+    carries_first = True
 
     def __init__(self, paths: Sequence[Path], *, gray: bool = False) -> None:
         self.paths = tuple(map(Path, paths))
