@@ -39,15 +39,19 @@ __all__ = [
 ]
 
 
-def scores(model: Model, data: Any, *, color: Any = None, seed: int = 0) -> Figure:
+def scores(
+    model: Model, data: Any, *, color: Any = None, label: Any = None, seed: int = 0
+) -> Figure:
     """Plot rows on the first two components, before any whitening.
 
     Parameters
     ----------
     color : str or (n,) array, optional
         The column that colours the points, or a category or number for each row.
+    label : str or (n,) array, optional
+        What names the points, as in `isotrope.report`.
     """
-    return _scores.scores(model, survey(model, data, color, seed=seed))
+    return _scores.scores(model, survey(model, data, color, seed=seed, label=label))
 
 
 def biplot(model: Model, data: Any, *, color: Any = None, seed: int = 0) -> Figure:
@@ -65,12 +69,14 @@ def reconstruction_error(model: Model, data: Any, *, seed: int = 0) -> Figure:
     return residuals.reconstruction_error(model, survey(model, data, seed=seed))
 
 
-def outliers(model: Model, data: Any, *, alpha: float = 0.05, seed: int = 0) -> Figure:
+def outliers(
+    model: Model, data: Any, *, label: Any = None, alpha: float = 0.05, seed: int = 0
+) -> Figure:
     """Plot Q against T² with their limits, for the sample and the 100 rows furthest out of all.
 
     A model that keeps every direction is cut to 90% of the variance, to leave something to Q.
     """
-    return residuals.outliers(survey(model, data, alpha=alpha, seed=seed))
+    return residuals.outliers(survey(model, data, alpha=alpha, seed=seed, label=label))
 
 
 def samples(model: Model, data: Any, *, seed: int = 0) -> Figure:

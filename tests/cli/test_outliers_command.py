@@ -38,6 +38,17 @@ def test_the_worst_row_comes_first_and_its_text_stays_text(rng):
     assert (ids[1][:5], tops[1], float(q[1])) == ("'=1+1", "'=a()", 0)
 
 
+def test_only_an_id_is_printed_beside_the_worst_rows(rng):
+    rows = [[f"p{i}@example.org", f"note {i}", x, f"S{i}"] for i, x in enumerate(rng.random(300))]
+    rows[5][2], rows[299][2:] = 50, [60, "late@example.org"]
+    write_csv("people.csv", ["contact", "notes", "x", "sample_id"], rows)
+    run("fit people.csv -o m")
+    shown = run("outliers m people.csv -o out.csv").stdout
+    assert "S5" in shown
+    assert "@" not in shown
+    assert "note" not in shown
+
+
 def test_vectors_in_parquet_keep_their_ids_and_get_plain_columns(rng):
     X = gaussian(rng, 100, 6, dtype=np.float32)
     ids = 2**60 + np.arange(100)

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,10 @@ def test_a_table_is_coloured_by_a_carried_column():
     run("fit table.csv -o m.safetensors")
     assert 'no column "genus"' in refusal("report m.safetensors table.csv --color genus")
     assert "would be lost" in refusal("report m.safetensors table.csv -o table.csv")
-    run("report m.safetensors table.csv --color id")
+    assert 'by the column "id"' in run("report m.safetensors table.csv").stderr
+    assert "by their numbers" in run("report m.safetensors table.csv --label none").stderr
+    assert "007" not in re.findall("<title>(.*?)</title>", Path("report.html").read_text("utf-8"))
+    run("report m.safetensors table.csv --color id --label name")
     page = Path("report.html").read_text("utf-8")
     assert "<title>name 7 · 007</title>" in page
     assert "<h1>PCA report: table.csv</h1>" in page

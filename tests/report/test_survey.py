@@ -64,7 +64,7 @@ def test_incomplete_rows_keep_ids_and_colours_aligned(rng):
     frame = pd.DataFrame(gaussian(rng, 30, 3), columns=list("abc"))
     frame = frame.assign(kind=list("xyz") * 10, name=[f"n{i}" for i in range(30)])
     frame.loc[[2, 9], "b"] = np.nan
-    seen = survey(isotrope.fit(frame, missing="drop"), frame, "kind")
+    seen = survey(isotrope.fit(frame, missing="drop"), frame, "kind", label="name")
     assert (seen.n_rows, seen.n_incomplete, seen.control.training) == (28, 2, True)
     assert list(seen.points["id"]) == list(frame.name[seen.points["position"]])
     assert list(seen.points["colour"]) == list(frame.kind[seen.points["position"]])

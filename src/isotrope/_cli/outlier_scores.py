@@ -13,13 +13,13 @@ from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._io.results import names_beside, to_arrow
 from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._layout import Layout
+from isotrope._report.annotations import naming_column, unless_address
 from isotrope._rows import Block, Rows
 from isotrope._views import EditedRows
 from isotrope._wording import counted
 
 _RESULTS = ("row", "t2", "q", "t2_flag", "q_flag", "top_columns")
 _WORST_ROWS = 5
-_SHOWN_IDS = 2
 
 
 def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
@@ -68,11 +68,13 @@ class Summary:
 
     def __init__(self, monitor: Monitor, rows: Rows) -> None:
         self._monitor, self._rows = monitor, rows
-        self._ids = rows.carried_names[:_SHOWN_IDS]
+        self._ids: list[int] = []
         self._n_rows = self._n_unscored = self._n_t2 = self._n_q = 0
         self._worst: list[tuple[float, list[str]]] = []
 
     def add(self, scored: Scored) -> None:
+        if not self._n_rows and (at := naming_column(self._rows, scored.carried)) is not None:
+            self._ids = [at]
         self._n_rows += len(scored.t2)
         self._n_unscored += int(np.isnan(scored.t2).sum())
         self._n_t2 += int((scored.t2 > self._monitor.t2_limit).sum())
@@ -92,7 +94,8 @@ class Summary:
         }
         if not self._worst:
             return aligned(facts)
-        heading = ["row", *(listed([name]) for name in self._ids), "T²", "Q", "top columns"]
+        ids = (listed([self._rows.carried_names[at]]) for at in self._ids)
+        heading = ["row", *ids, "T²", "Q", "top columns"]
         table = [heading, *(cells for _, cells in self._worst)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
@@ -102,10 +105,11 @@ class Summary:
         return f"{count:,} ({count / max(self._n_rows - self._n_unscored, 1):.1%})"
 
     def _cells(self, scored: Scored, row: int) -> list[str]:
-        ids = (scored.carried.column(at)[row].as_py() for at in range(len(self._ids)))
+        cells = (scored.carried.column(at)[row].as_py() for at in self._ids)
+        ids = (unless_address("" if cell is None else str(cell)) for cell in cells)
         return [
             str(scored.start + row + 1),
-            *("" if cell in (None, "") else listed([str(cell)]) for cell in ids),
+            *(text and listed([text]) for text in ids),
             f"{scored.t2[row]:.4g}",
             f"{scored.q[row]:.4g}",
             listed([_label(column) for column in scored.top_columns[row]]),

@@ -19,6 +19,12 @@ Examples:
 @model_argument
 @output_option("The page to write.", "PAGE", default="report.html", show_default=True)
 @click.option("--color", metavar="COLUMN", help="Colour the scores by a column of DATA.")
+@click.option(
+    "--label",
+    metavar="COLUMN",
+    help='Name the rows by a column of DATA, or by their numbers with "none". The default is the '
+    "row names, an id or the first column, unless that holds addresses.",
+)
 @click.option("--title", metavar="TEXT", help="The page's heading.")
 @click.option(
     "--alpha",
@@ -35,6 +41,7 @@ def command(
     data: Data,
     output: Path,
     color: str | None,
+    label: str | None,
     title: str | None,
     alpha: float,
     seed: int,
@@ -46,7 +53,7 @@ def command(
     images what k and eps do to them. The page is one file that opens offline.
     """
     from isotrope._load import load_model
-    from isotrope._report import report
+    from isotrope._report import write_report
 
     model = load_model(model_path)
     rows = data.open(model.layout) if data.paths else None
@@ -54,5 +61,7 @@ def command(
         subject = Path(data.paths[0]).name if len(data.paths) == 1 else ""
         subject = model_path.name if subject in ("", "-") else subject
         title = f"{'Whitening' if model.whiten else 'PCA'} report: {subject}"
-    report(model, output, rows, color=color, title=title, alpha=alpha, seed=seed)
+    named_by = write_report(model, output, rows, color, label, title, alpha, seed)
+    if rows is not None:
+        tell(f"Rows are labelled by {named_by or 'their numbers'}. --label changes that.")
     tell(f"Wrote {output}.")

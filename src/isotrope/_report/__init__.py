@@ -16,6 +16,7 @@ def report(
     data: Any = None,
     *,
     color: Any = None,
+    label: Any = None,
     title: str | None = None,
     alpha: float = 0.05,
     seed: int = 0,
@@ -32,6 +33,9 @@ def report(
         memory. Outliers are sought among all of them, and at most 3,000 are plotted.
     color : str or (n,) array, optional
         The column that colours the scores, or a category or number for each row.
+    label : str or (n,) array, optional
+        The column that names the rows, a name for each, or "none" for their numbers. By default
+        it is the row names, an id or the first column, unless that holds addresses.
     title : str, optional
     alpha : float
         The share of ordinary Gaussian rows that each outlier limit flags.
@@ -41,16 +45,32 @@ def report(
     Raises
     ------
     IsotropeError
-        If the data do not suit the model, or `color` is not among their columns.
+        If the data do not suit the model, or `color` or `label` is not among their columns.
     """
+    write_report(model, path, data, color, label, title, alpha, seed)
+
+
+def write_report(
+    model: Model,
+    path: StrPath,
+    data: Any,
+    color: Any,
+    label: Any,
+    title: str | None,
+    alpha: float,
+    seed: int,
+) -> str | None:
+    """Do the work of `report`, and say what names the rows, unless that is their numbers."""
     from isotrope._report.page import render
 
     check_model(model, "report")
-    if data is None and color is not None:
-        raise IsotropeError("color (--color) colours rows, and there are none. Give the data too.")
+    if data is None and (color is not None or label is not None):
+        option = "label (--label)" if color is None else "color (--color)"
+        raise IsotropeError(f"{option} applies to rows, and there are none. Give the data too.")
     given = data if isinstance(data, list | tuple) else [data]
     refuse_overwrite(path, [each for each in given if isinstance(each, str | os.PathLike)])
-    seen = None if data is None else survey(model, data, color, alpha, seed)
+    seen = None if data is None else survey(model, data, color, alpha, seed, label)
     page = render(model, seen, title or ("Whitening report" if model.whiten else "PCA report"))
     with atomic_write(path) as file:
         file.write(page.encode())
+    return None if seen is None else seen.named_by

@@ -1,6 +1,11 @@
-"""What names each row, and what colours it."""
+"""What names each row, and what colours it.
+
+Pages and logs get passed on, and a table's other text may be private. So unless the user chooses a
+column, a row is named only by its row name, an id or the first column, and never by an address.
+"""
 
 import os
+import re
 import sys
 from typing import Any
 
@@ -9,79 +14,49 @@ from numpy.typing import NDArray
 
 from isotrope._arrays import library_of
 from isotrope._errors import IsotropeError
+from isotrope._io.frames import in_row_order
 from isotrope._io.roles import find_columns, is_label
 from isotrope._report.words import shown
 from isotrope._rows import Block, Rows
 
 _ROWS_TO_JUDGE = 200
-_COLUMNS_TO_JUDGE = 20
+_ADDRESS = re.compile(r"\S@[\w-]+\.\w")
+_ADDRESS_COLUMN = re.compile(r"(?i)e.?mail|address|phone")
+# Readers carry dates along as they do ids, but one may be a date of birth.
+_DATE_COLUMN = re.compile(r"(?i)(date|datetime|timestamp)\s*$")
 
 
-class Ids:
-    """A pandas index, or the carried column that best tells rows apart, or else the position."""
+class Cells:
+    """The cells of the column that an option names, or the values that it holds, as text.
 
-    def __init__(self, data: Any) -> None:
-        pandas = sys.modules.get("pandas")
-        is_indexed = pandas and isinstance(data, pandas.DataFrame)
-        self._index = data.index if is_indexed and data.index.dtype.kind not in "iu" else None
-        self._fallback = data.index if is_indexed else None
-        self._column: int | None = None
-        # Rows of files have the numbers that `isotrope outliers` gives them.
-        first = data[0] if isinstance(data, list | tuple) else data
-        self._first_row = int(isinstance(first, str | os.PathLike | Rows))
+    `name` is that of the column, if it has one.
+    """
 
-    @property
-    def are_names(self) -> bool:
-        return self._index is not None or self._column is not None
-
-    def of(self, block: Block, at: NDArray[np.intp]) -> NDArray[np.object_]:
-        """Return the ids of some rows of a block."""
-        if self._index is not None:
-            ids = list(self._index[block.start + at])
-        elif self._column is not None:
-            ids = block.carried.column(self._column).take(at).to_pylist()
-        else:
-            places = block.start + at + self._first_row
-            ids = [
-                f"row {i}" for i in (places if self._fallback is None else self._fallback[places])
-            ]
-        return np.array([shown("" if each is None else each, 80) for each in ids], object)
-
-    def choose(self, carried: Any) -> None:
-        """Pick the column from the first block's carried table."""
-        if carried is None:
-            return
-        head, merits = carried.slice(0, _ROWS_TO_JUDGE), {}
-        for at, name in enumerate(head.column_names[:_COLUMNS_TO_JUDGE]):
-            cells = [str(cell) for cell in head.column(at).to_pylist()]
-            distinct, in_words = len(set(cells)), any(map(str.isalpha, cells[0]))
-            could_name = in_words or is_label(name) or cells[0].isdigit()
-            if could_name and 2 * distinct > len(cells):
-                is_short = sum(map(len, cells)) <= 40 * len(cells)
-                merits[at] = (distinct >= 0.9 * len(cells), in_words and is_short, is_label(name))
-        self._column = max(merits, key=merits.__getitem__, default=None)
-
-
-class Colours:
-    """The cells of the column that `color` names, or the values that it holds, as text."""
-
-    def __init__(self, color: Any, rows: Rows) -> None:
-        self.name = ""
+    def __init__(self, choice: Any, data: Any, rows: Rows, option: str) -> None:
+        self.name, self._option = "", option
         self._values: NDArray[Any] | None = None
         self._position: int | None = None
         self._n_carried = len(rows.carried_names)
-        if isinstance(color, str):
-            names = (*rows.carried_names, *(rows.layout.names or ()))
+        names, index = (*rows.carried_names, *(rows.layout.names or ())), _index_of(data)
+        if (
+            isinstance(choice, str)
+            and choice not in names
+            and choice in getattr(index, "names", ())
+        ):
+            choice = index.get_level_values(choice)
+        if isinstance(choice, str):
             if not names:
                 raise IsotropeError(
-                    f'These data have no named columns, so no column "{color}" to colour by.\n'
-                    "Use a table, or from Python give color one value for each row."
+                    f'These data have no named columns, so no column "{choice}" for {option}.\n'
+                    f"Use a table, or from Python give {option} one value for each row."
                 )
-            self._position = find_columns(names, [color], "The table")[0]
+            self._position = find_columns(names, [choice], "The table")[0]
             self.name = shown(names[self._position])
-        elif color is not None:
-            self._values = library_of(color).to_numpy(color)
-            self.name = shown(getattr(color, "name", None) or "")
+        elif choice is not None:
+            self._values = library_of(choice).to_numpy(in_row_order(choice, data, option))
+            if np.ma.is_masked(choice):
+                self._values = np.where(choice.mask, "", self._values.astype(str))
+            self.name = shown(getattr(choice, "name", None) or "")
             self.check_count(rows.n_rows)
 
     def check_count(self, n_rows: int | None) -> None:
@@ -89,12 +64,12 @@ class Colours:
         values = self._values
         if values is not None and (values.ndim != 1 or n_rows not in (None, len(values))):
             raise IsotropeError(
-                f"color has shape {values.shape}, which does not match the rows.\n"
+                f"{self._option} has shape {values.shape}, which does not match the rows.\n"
                 "Give the name of a column, or one value for each row."
             )
 
     def of(self, block: Block, at: NDArray[np.intp]) -> NDArray[np.object_]:
-        """Return the colour values of some rows of a block. A missing one is empty."""
+        """Return the cells of some rows of a block. A missing one is empty."""
         if self._values is not None:
             self.check_count(max(len(self._values), block.start + block.values.shape[0]))
             cells = list(self._values[block.start + at])
@@ -107,3 +82,79 @@ class Colours:
             cells = list(values[at, self._position - self._n_carried])
         texts = ("" if cell is None else str(cell).strip()[:200] for cell in cells)
         return np.array(["" if text in ("nan", "<NA>", "NaT") else text for text in texts], object)
+
+
+class RowNames:
+    """The rows' names: as `label` chooses them, else by the rule above, else their numbers.
+
+    `source` says where they come from, or is None for numbers. The first block settles that.
+    """
+
+    def __init__(self, label: Any, data: Any, rows: Rows) -> None:
+        self._data, self._rows, self._is_default = data, rows, label is None
+        self.source: str | None = None
+        self._cells = Cells(None, data, rows, "label")
+        # Rows of files have the numbers that `isotrope outliers` gives them.
+        first = data[0] if isinstance(data, list | tuple) else data
+        self._first_row = int(isinstance(first, str | os.PathLike | Rows))
+        self._numbers = None
+        if label is None and (index := _index_of(data)) is not None:
+            if index.dtype.kind in "iu":
+                self._numbers = index
+            elif not _is_private(str(index.names), list(index[:_ROWS_TO_JUDGE])):
+                self._cells, self.source = Cells(index, data, rows, "label"), "the frame’s index"
+        elif label is not None and not _asks_for_none(label):
+            self._use(label)
+
+    def choose(self, carried: Any) -> None:
+        """Pick a column of the first block's carried table, if there are no names yet."""
+        is_open = self._is_default and self.source is None
+        if is_open and (at := naming_column(self._rows, carried)) is not None:
+            self._use(self._rows.carried_names[at])
+
+    def check_count(self, n_rows: int) -> None:
+        self._cells.check_count(n_rows)
+
+    def of(self, block: Block, at: NDArray[np.intp]) -> NDArray[np.object_]:
+        """Return the names of some rows of a block."""
+        places = block.start + at
+        numbers = places + self._first_row if self._numbers is None else self._numbers[places]
+        cells = self._cells.of(block, at)
+        names = map(unless_address, cells) if self._is_default else cells
+        pairs = zip(names, numbers, strict=True)
+        return np.array([shown(name or f"row {number}", 80) for name, number in pairs], object)
+
+    def _use(self, label: Any) -> None:
+        self._cells = Cells(label, self._data, self._rows, "label")
+        if isinstance(label, str):
+            self.source = f'the column "{self._cells.name}"' if label else "their row names"
+        else:
+            self.source = "the values given"
+
+
+def naming_column(rows: Rows, carried: Any) -> int | None:
+    """Return which of a block's carried columns names the rows by default, if any does."""
+    for at, name in enumerate(rows.carried_names):
+        if (at == 0 and rows.carries_first) or (is_label(name) and not _DATE_COLUMN.search(name)):
+            cells = carried.column(at)[:_ROWS_TO_JUDGE].to_pylist()
+            if 2 * len(set(map(str, cells))) > len(cells) and not _is_private(name, cells):
+                return at
+    return None
+
+
+def unless_address(text: str) -> str:
+    """Blank an address that turns up below the rows by which its column was judged."""
+    return "" if _ADDRESS.search(text) else text
+
+
+def _is_private(name: str, cells: list[Any]) -> bool:
+    return bool(_ADDRESS_COLUMN.search(name)) or any(_ADDRESS.search(str(cell)) for cell in cells)
+
+
+def _asks_for_none(label: Any) -> bool:
+    return label is False or (isinstance(label, str) and label.lower() in ("none", ""))
+
+
+def _index_of(data: Any) -> Any:
+    pandas = sys.modules.get("pandas")
+    return data.index if pandas and isinstance(data, pandas.DataFrame) else None

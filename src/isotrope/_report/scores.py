@@ -20,7 +20,7 @@ def scores(model: Model, survey: Survey) -> Figure:
     """Plot the rows on the first two components, or on the only one against their position."""
     variants.require_axes(model)
     figure, axes, points = _plane("Scores", model, survey)
-    if survey.ids_are_names and len(points) <= _MOST_LABELS:
+    if survey.named_by and len(points) <= _MOST_LABELS:
         outermost = np.argsort(-survey.points["t2"])
         ids = [shown(each, 18) for each in survey.points["id"][outermost]]
         Labels(axes, points[outermost], ids, size=7, color="#49525e")

@@ -15,7 +15,7 @@ from isotrope._diagnostics.monitor import Monitor, Scored
 from isotrope._io.matching import matched
 from isotrope._model import Model
 from isotrope._report import variants
-from isotrope._report.annotations import Colours, Ids
+from isotrope._report.annotations import Cells, RowNames
 from isotrope._report.reservoir import MOST_ROWS, Columns, Reservoir, no_rows, whole_row_reservoir
 from isotrope._report.words import feature_name, shown
 from isotrope._rows import Block, Rows
@@ -52,6 +52,8 @@ class Survey:
         The first five of those for the rows that are furthest out, of all rows, worst first.
     values : (m, d) array
         The first of the sampled rows, whole: as many as is cheap.
+    named_by : str or None
+        Where the ids come from, unless they are row numbers.
     """
 
     n_rows: int
@@ -61,7 +63,7 @@ class Survey:
     values: Floats
     control: Control
     colour_name: str
-    ids_are_names: bool
+    named_by: str | None
 
     @property
     def n_points(self) -> int:
@@ -69,11 +71,17 @@ class Survey:
 
 
 def survey(
-    model: Model, data: Any, color: Any = None, alpha: float = 0.05, seed: int = 0
+    model: Model,
+    data: Any,
+    color: Any = None,
+    alpha: float = 0.05,
+    seed: int = 0,
+    label: Any = None,
 ) -> Survey:
     """Read the data once."""
     rows = matched(data, model.layout)
-    return _Surveyor(model, rows, Ids(data), Colours(color, rows), alpha, seed).run()
+    ids, colours = RowNames(label, data, rows), Cells(color, data, rows, "color")
+    return _Surveyor(model, rows, ids, colours, alpha, seed).run()
 
 
 def _monitored(model: Model) -> Model:
@@ -86,7 +94,7 @@ def _monitored(model: Model) -> Model:
 
 class _Surveyor:
     def __init__(
-        self, model: Model, rows: Rows, ids: Ids, colours: Colours, alpha: float, seed: int
+        self, model: Model, rows: Rows, ids: RowNames, colours: Cells, alpha: float, seed: int
     ) -> None:
         self._model, self._ids, self._colours, self._alpha = model, ids, colours, alpha
         known = min(variants.known_axes(model), 2)
@@ -109,6 +117,7 @@ class _Surveyor:
         scorer.q_limit = min(monitor.q_limit for monitor in self._monitors)
         scorer.stream(self._take)
         self._colours.check_count(self._n_read)
+        self._ids.check_count(self._n_read)
         if not self._n_rows:
             raise no_rows()
         return Survey(
@@ -119,7 +128,7 @@ class _Surveyor:
             self._whole.columns()["values"],
             self._control(),
             self._colours.name,
-            self._ids.are_names,
+            self._ids.source,
         )
 
     def _take(self, scored: Scored) -> None:
