@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import io, sparse
 
-from isotrope import IsotropeError
-from isotrope._io.read import read
+from isotrope import IsotropeError, read
 
 X = np.arange(60, dtype=np.float32).reshape(12, 5)
 SPARSE = sparse.csc_array(X.astype(float) * (X % 4 == 0))
@@ -118,6 +117,12 @@ def test_a_key_chooses_among_matrices(tmp_path, name, save):
         opened()
     with pytest.raises(IsotropeError, match='named "valid"'):
         opened(key="valid")
+    save(tmp_path / name, train=X, labels=X[:, 0])
+    save(tmp_path / f"more-{name}", train=X)
+    assert opened().key == read(tmp_path).key == "train"
+    save(tmp_path / name, height=X[:, 0], weight=X[:, 1])
+    with pytest.raises(IsotropeError, match="no matrix"):
+        opened()
 
 
 @pytest.mark.parametrize("name", SAVERS)

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, validate_data
 from isotrope._arrays import is_tensor, library_of
 from isotrope._errors import IsotropeError
 from isotrope._io.frames import frame_rows, is_frame
+from isotrope._io.hdf5_dataset import decoded
 from isotrope._io.numeric import as_array, is_masked
 from isotrope._io.sources import as_rows
 from isotrope._rows import Rows
@@ -41,7 +42,7 @@ def numbers_in(X: Any, *, fewest_rows: int = 1, any_shape: bool = False) -> Any:
         X = as_array(X)  # scikit-learn would use the values under the mask.
     with _as_our_error():
         return check_array(
-            library_of(X).to_numpy(X) if is_tensor(X) else X,
+            library_of(X).to_numpy(X) if is_tensor(X) else decoded(X),
             accept_sparse=True,
             ensure_all_finite=False,
             allow_nd=any_shape,

@@ -24,15 +24,21 @@ class ArrayFile(Rows):
     `opener` is picklable, and its context gives anything that `ArrayRows` takes.
     """
 
-    def __init__(self, path: Path, opener: Callable[[], AbstractContextManager[Any]]) -> None:
-        self.path, self._opener = path, opener
+    def __init__(
+        self, path: Path, opener: Callable[[], AbstractContextManager[Any]], key: str | None = None
+    ) -> None:
+        self.path, self._opener, self.key = path, opener, key
         with opener() as array:
             real_type(array.dtype, str(path))
             self.layout = layout_of(array.shape, str(path))
             rows = ArrayRows(array)
         self.n_rows, self.dtype, self.density = rows.n_rows, rows.dtype, rows.density
-        self.resident = rows.resident
+        self.resident, self._roundoff = rows.resident, rows.unit_roundoff
         self._loaded = rows if rows.resident else None
+
+    @property
+    def unit_roundoff(self) -> float:
+        return self._roundoff
 
     def blocks(self, size: int) -> Iterator[Block]:
         with self._open() as rows:
@@ -72,7 +78,7 @@ class StoredSamples:
         self._axis = 0 if fortran == transpose else -1
         saved = stored.shape[::-1] if fortran else stored.shape
         self.shape = (*saved[-1:], *saved[:-1]) if transpose else saved
-        self.dtype = stored.dtype
+        self.dtype, self.unit_roundoff = stored.dtype, getattr(stored, "unit_roundoff", 0.0)
         if getattr(stored, "chunks", None):
             self.chunks = (stored.chunks[self._axis],)
         elif self._axis:
@@ -113,8 +119,13 @@ def choose_key(path: Path, shapes: Mapping[str, tuple[int, ...]], key: str | Non
     matrices = [name for name, shape in shapes.items() if sum(n > 1 for n in shape) > 1]
     if key is None and len(matrices or shapes) == 1:
         return next(iter(matrices or shapes))
+    if key is None and not matrices:
+        raise IsotropeError(
+            f"{path} holds no matrix, only the vectors {quoted(list(shapes), most=20)}.\n"
+            "If they are the features, save them as the columns of one array or table."
+        )
     cause = "holds several arrays" if key is None else f'has no array of numbers named "{key}"'
-    names = sorted(shapes, key=lambda name: -math.prod(shapes[name]))
+    names = sorted(matrices or shapes, key=lambda name: -math.prod(shapes[name]))
     raise IsotropeError(
         f"{path} {cause}. Choose among {quoted(names, most=20)} with --key, "
         f'such as --key "{names[0]}" for the one of shape {shapes[names[0]]}.'

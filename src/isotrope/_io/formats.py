@@ -61,7 +61,12 @@ _FORMATS = (
     Format(".npy", "npy", (".npy",), ("transpose",)),
     Format(".npz", "npz", (".npz",), ("transpose", "key")),
     Format("MATLAB", "matlab", (".mat",), ("transpose", "key")),
-    Format("HDF5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), ("transpose", "key")),
+    Format(
+        "HDF5",
+        "hdf5",
+        (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4"),
+        ("transpose", "key"),
+    ),
 )
 _BY_SUFFIX = {suffix: kind for kind in _FORMATS for suffix in kind.suffixes}
 

@@ -11,6 +11,7 @@ from scipy import io, sparse
 from isotrope._io import hdf5
 from isotrope._io.arrayfile import ArrayFile, StoredSamples, checked_sparse, choose_key, orient
 from isotrope._io.damage import parsing
+from isotrope._io.hdf5_dataset import decoded
 from isotrope._io.options import ReadOptions
 from isotrope._rows import Rows
 
@@ -26,9 +27,9 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     shapes = {name: shape for name, shape, kind in variables if kind in _NUMERIC_CLASSES}
     key = choose_key(path, shapes, options.key)
     if is_hdf5:
-        return ArrayFile(path, partial(_from_hdf5, path, key, options.transpose))
+        return ArrayFile(path, partial(_from_hdf5, path, key, options.transpose), key)
     kind = next(kind for name, _, kind in variables if name == key)
-    return ArrayFile(path, partial(_loaded, path, key, kind, options.transpose))
+    return ArrayFile(path, partial(_loaded, path, key, kind, options.transpose), key)
 
 
 @contextmanager
@@ -63,7 +64,7 @@ def _from_hdf5(path: Path, key: str, transpose: bool) -> Iterator[Any]:
     with hdf5.open_file(path, ".mat") as file:
         item = file[key]
         if "MATLAB_sparse" not in item.attrs:
-            yield StoredSamples(item, fortran=True, transpose=transpose)
+            yield StoredSamples(decoded(item), fortran=True, transpose=transpose)
         elif "data" not in item:
             yield orient(sparse.csc_array(_sparse_shape(item)), transpose)
         else:

@@ -9,6 +9,7 @@ import numpy as np
 from isotrope._arrays import Array, is_sparse, library_of, output_type
 from isotrope._errors import IsotropeError
 from isotrope._io.coalesce import coalesce
+from isotrope._io.hdf5_dataset import decoded
 from isotrope._io.numeric import as_array, is_masked, real_type
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
@@ -34,6 +35,7 @@ class ArrayRows(Rows):
     """
 
     _chunk_rows = 1
+    _packing_roundoff = 0.0
     _map: mmap.mmap | None = None
     _sample_shape: tuple[int, ...] = ()
 
@@ -46,7 +48,7 @@ class ArrayRows(Rows):
     def _adopt(self, data: Any) -> None:
         """Set `_values`, `dtype`, `resident` and `density`."""
         if _is_store(data):
-            self._adopt_store(data)
+            self._adopt_store(decoded(data))
             return
         masked = is_masked(data)
         self._values = values = data if masked and data.dtype.kind != "O" else as_array(data)
@@ -65,6 +67,10 @@ class ArrayRows(Rows):
         self._values = store
         sample = as_array(store[:1])
         self.dtype = real_type(sample.dtype)
+        if hasattr(store, "unit_roundoff"):
+            self._packing_roundoff = store.unit_roundoff
+            # A missing cell in the first row does not make floats of the whole.
+            self.dtype = real_type(store.dtype)
         self._sample_shape = sample.shape[1:]  # A column of vectors calls itself 1-D.
         if is_sparse(sample):
             self.density = sample.nnz / sample.shape[1]
@@ -79,6 +85,10 @@ class ArrayRows(Rows):
         if is_sparse(values):
             return values
         return values.astype(real_type(values.dtype), copy=False).reshape(-1, self.layout.size)
+
+    @property
+    def unit_roundoff(self) -> float:
+        return max(super().unit_roundoff, self._packing_roundoff)
 
     def blocks(self, size: int) -> Iterator[Block]:
         # Reading part of a compressed chunk costs as much as reading all of it.

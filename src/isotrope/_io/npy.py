@@ -1,6 +1,5 @@
 """NumPy's .npy format. Plain reads keep memory flat, where a scanned map would stay resident."""
 
-import io
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -103,20 +102,17 @@ def writer(
     """Yield a function that appends samples of `shape`. Their number goes in at the end."""
     count = 0
 
+    def write_header() -> None:
+        # NumPy pads the header so that its length does not depend on the number of rows.
+        fields = npy_format.header_data_from_array_1_0(np.empty((0, *shape), dtype))
+        npy_format.write_array_header_1_0(file, {**fields, "shape": (count, *shape)})
+
     def write(values: Array) -> None:
         nonlocal count
         file.write(np.ascontiguousarray(values, dtype).data)
         count += len(values)
 
-    file.write(_header((0, *shape), dtype))
+    write_header()
     yield write
     file.seek(0)
-    file.write(_header((count, *shape), dtype))
-
-
-def _header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
-    # NumPy pads the header so that its length does not depend on the number of rows.
-    header = io.BytesIO()
-    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    npy_format.write_array_header_1_0(header, fields)
-    return header.getvalue()
+    write_header()

@@ -22,7 +22,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     with parsing(path, ".npz"), ZipFile(path) as archive:
         if not _SPARSE_MEMBERS.issubset(archive.namelist()):
             key = choose_key(path, _shapes(archive, options.key), options.key)
-            return ArrayFile(path, partial(_dense, path, key, options.transpose))
+            return ArrayFile(path, partial(_dense, path, key, options.transpose), key)
     if options.key is not None:
         raise IsotropeError(f"{path} holds a single sparse matrix. Leave out --key.")
     return ArrayFile(path, partial(_sparse, path, options.transpose))

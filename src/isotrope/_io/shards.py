@@ -40,6 +40,7 @@ class ShardRows(Rows):
             conform(part, name, first, names[0]) for part, name in zip(parts, names, strict=True)
         )
         self.layout, self.vector_name = first.layout, first.vector_name
+        self.key = ", ".join(sorted({part.key for part in parts if part.key})) or None
         self.carried_names = (*first.carried_names, *self._partitions[0])
         self.carries_first = first.carries_first
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
