@@ -10,6 +10,7 @@ OPTIONAL = [
     "faiss",
     "onnx",
     "h5py",
+    "imagecodecs",
     "fastexcel",
     "pandas",
     "polars",

@@ -1,6 +1,5 @@
 """A fitted model: a spectrum, the projection that the options make of it, and the names."""
 
-import os
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +12,7 @@ from isotrope._arrays import Array, Floats
 from isotrope._atomic import StrPath
 from isotrope._convolve import centre_filter, check_convolvable, convolve
 from isotrope._errors import IsotropeError
-from isotrope._io.images.arrays import conform_image
-from isotrope._io.images.files import read_image
+from isotrope._io.images import whole_image
 from isotrope._layout import Layout
 from isotrope._options import Options, Whiten
 from isotrope._precision import with_precision
@@ -82,14 +80,12 @@ class Model:
         Parameters
         ----------
         image : path, or (H, W) or (H, W, channels) array
-            It is made grey for a model of grey patches, and the other way round.
+            It is made grey for a model of grey patches, and the other way round. Another bit
+            depth than the model's is refused.
         """
         check_convolvable(self.layout, self.options)
-        channels = (*self.layout.shape, 1)[2]
-        if isinstance(image, str | os.PathLike):
-            image = read_image(image, gray=channels == 1)
         weights, biases = centre_filter(self.forward.affine, self.layout)
-        whitened = convolve(conform_image(image, channels), weights, biases)
+        whitened = convolve(whole_image(image, self.layout), weights, biases)
         return whitened[..., 0] if len(self.layout.shape) == 2 else whitened
 
     def derive(
@@ -231,7 +227,7 @@ class Model:
     @property
     def _output_layout(self) -> Layout:
         if self.options.rotates_back:
-            return self.layout
+            return replace(self.layout, depth=None)
         if self.whiten == "cholesky":
             return Layout((self.n_features,), self.layout.names)
         return Layout((self.n_components,), tuple(f"pc{i + 1}" for i in range(self.n_components)))

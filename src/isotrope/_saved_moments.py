@@ -131,6 +131,7 @@ class Moments:
         if not isinstance(other, Moments):
             raise IsotropeError(f"Part {number} is not Moments. Pass it through Moments.of first.")
         ours, theirs = self.layout, other.layout
+        ours.check_depth(theirs.depth, f"part {number}", "the first")
         if other.center_rows != self.center_rows:
             problem = "only one of them has its row means removed (center_rows)"
         elif theirs.shape != ours.shape:

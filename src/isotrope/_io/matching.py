@@ -7,7 +7,7 @@ import numpy as np
 from isotrope._errors import IsotropeError
 from isotrope._io.frames import sample_rows
 from isotrope._io.sources import as_rows
-from isotrope._layout import Layout
+from isotrope._layout import FLOATING_POINT, Layout
 from isotrope._rows import Rows
 
 
@@ -16,6 +16,8 @@ def matched(data: Any, expected: Layout) -> Rows:
     rows = (sample_rows(data) if expected.shape else None) or as_rows(data)
     if expected.names is not None:
         rows = rows.with_features(expected.names)
+    if expected.depth:
+        expected.check_depth(rows.layout.depth or _depth_of_array(rows, expected), "the data")
     given = rows.layout.shape
     # A table has no way to hold a sample's shape, and a single value has none to speak of.
     flattened = len(given) == 1 and (rows.is_table or not expected.shape)
@@ -24,6 +26,13 @@ def matched(data: Any, expected: Layout) -> Rows:
     if given == expected.shape or unknown or (flattened and given[0] == expected.size):
         return rows
     raise _layout_error(rows.layout, expected)
+
+
+def _depth_of_array(rows: Rows, expected: Layout) -> str | None:
+    # An array has no narrower type than uint16 for the 10 or 12 bits of a camera.
+    if rows.dtype == np.uint16 and expected.depth in ("8-bit", FLOATING_POINT):
+        return "16-bit"
+    return "8-bit" if rows.dtype == np.uint8 else None
 
 
 def batch_of_one(data: Any, expected: Layout) -> Any:

@@ -27,6 +27,7 @@ def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
             f"{name} has other columns than {first_name}: it {' and '.join(differences)}.\n"
             "Give only parts of one data set, with the same columns."
         )
+    first.layout.check_depth(part.layout.depth, name, first_name)
     if first.layout.names is not None and part.layout.names != first.layout.names:
         part = part.with_features(first.layout.names)
     if part.layout.shape != first.layout.shape:

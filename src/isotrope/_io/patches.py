@@ -8,11 +8,9 @@ from typing import Any
 from isotrope._errors import IsotropeError
 from isotrope._io.files import list_files
 from isotrope._io.images import SUFFIXES, ImageRows
-from isotrope._io.images.arrays import stack_of_array
 from isotrope._io.images.files import stack_of_file
-from isotrope._io.images.patch_rows import Pair, PatchRows
-from isotrope._io.images.sampling import BYTES_PER_DRAW
-from isotrope._io.images.stacks import Stack
+from isotrope._io.images.patch_rows import BYTES_PER_DRAW, Pair, PatchRows
+from isotrope._io.images.stacks import Stack, stack_of_array
 from isotrope._options import whole_number
 from isotrope._rows import Rows
 

@@ -5,12 +5,18 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from imagecodecs import tiff_encode
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from isotrope._errors import IsotropeError
-from isotrope._io.images import ImageRows, read_image
+import isotrope
+from isotrope import IsotropeError
+from isotrope._io.images import ImageRows
+
+
+def read_image(path, gray=False):
+    return np.asarray(ImageRows([path], gray=gray))[0]
 
 
 def chunk(kind, body):
@@ -115,6 +121,48 @@ def test_tiff_keeps_its_type_in_either_planar_order(read, rng, dtype):
 def test_tiff_in_which_zero_is_white_is_inverted(read, rgb):
     grey = rgb[..., 0].copy()
     assert_array_equal(read("a.tif", tiff_encode(grey, photometric="miniswhite")), 255 - grey)
+    shade = (grey / 256).astype("f4")
+    assert_array_equal(read("b.tif", tiff_encode(shade, photometric="miniswhite")), 1 - shade)
+    extremes = np.array([[-32768, 32767]], "i2")
+    assert_array_equal(
+        read("c.tif", tiff_encode(extremes, photometric="miniswhite")), extremes[:, ::-1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [("1", "group4"), ("L", "jpeg"), ("RGB", "jpeg"), ("YCbCr", "jpeg"), ("P", "tiff_lzw")],
+)
+def test_compressed_tiffs_look_as_in_pillow(read, tmp_path, rgb, mode, compression):
+    pixels = read("a.tif", Image.fromarray(rgb).convert(mode), compression=compression)
+    with Image.open(tmp_path / "a.tif") as image:
+        assert_allclose(pixels, image.convert("RGB" if pixels.ndim == 3 else "L"), atol=1)
+
+
+def test_only_the_files_that_need_the_codecs_ask_for_them(tmp_path, rgb, deep):
+    Image.fromarray(rgb).save(tmp_path / "deflate.tif", compression="tiff_adobe_deflate")
+    Image.fromarray(rgb).convert("1").save(tmp_path / "bilevel.tif", compression="packbits")
+    Image.fromarray(rgb).save(tmp_path / "lzw.tif", compression="tiff_lzw")
+    (tmp_path / "grey.png").write_bytes(png16(deep[..., 0]))
+    (tmp_path / "colour.png").write_bytes(png16(deep))
+    names = ["deflate.tif", "bilevel.tif", "grey.png", "lzw.tif", "colour.png"]
+    program = f"""
+import sys
+sys.modules["imagecodecs"] = None
+import isotrope
+for name in {names}:
+    try:
+        print(isotrope.read(name).matrix().sum())
+    except isotrope.IsotropeError as error:
+        print(repr(error))
+"""
+    lines = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    for name, line in zip(names, lines.splitlines(), strict=True):
+        if name in ("lzw.tif", "colour.png"):
+            assert name in line
+            assert ".[codecs]" in line
+        else:
+            assert int(line) == isotrope.read(tmp_path / name).matrix().sum()
 
 
 @pytest.mark.parametrize(
@@ -181,6 +229,13 @@ def test_several_frames_are_refused(read, rgb, suffix):
         read(f"a.{suffix}", first, save_all=True, append_images=[second])
 
 
+@pytest.mark.parametrize("imagej", [False, True])
+def test_a_stack_with_one_directory_is_refused(tmp_path, imagej):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((5, 8, 8), "u1"), imagej=imagej, truncate=True)
+    with pytest.raises(IsotropeError, match="several frames"):
+        isotrope.read(tmp_path / "a.tif")
+
+
 def test_previews_are_not_frames(read, rgb):
     photo, preview = Image.fromarray(rgb), Image.fromarray(rgb[::2, ::2])
     assert read("a.mpo", photo, save_all=True, append_images=[preview]).shape == rgb.shape
@@ -227,7 +282,7 @@ def test_pillows_own_limit_is_neither_applied_nor_changed(read, rgb, monkeypatch
 
 
 def test_importing_loads_no_decoder():
-    program = "import sys, isotrope._io.images; print({'PIL', 'imagecodecs'} & set(sys.modules))"
+    program = "import sys, isotrope._io.images; print({'PIL', 'tifffile'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.stats import chisquare
 
-from isotrope._errors import IsotropeError
+from isotrope import IsotropeError, patches
 from isotrope._io.images import ImageRows
-from isotrope._io.patches import patches
 
 pairs = st.tuples(st.integers(1, 5), st.integers(1, 5))
 

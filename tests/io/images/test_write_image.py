@@ -3,8 +3,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from isotrope._errors import IsotropeError
-from isotrope._io.images import read_image, write_image
+from isotrope import IsotropeError, read
+from isotrope._io.images import write_image
+
+
+def read_image(path):
+    return np.asarray(read(path))[0]
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,24 @@
 """Read one image file, as a viewer would show it and at the depth at which it is stored."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from isotrope._arrays import output_type
 from isotrope._atomic import StrPath
 from isotrope._errors import IsotropeError
-from isotrope._io.images.header import Header
 from isotrope._io.images.pixels import TRANSPOSED, Pixels, upright
-from isotrope._io.images.stacks import Stack, common_format, describe_size
+from isotrope._io.images.stacks import PixelFormat, Stack, describe_size, stack_of_array
+from isotrope._layout import Layout
+
+if TYPE_CHECKING:
+    from isotrope._io.images.decoders import Header
 
 SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff", ".webp", ".gif", ".bmp"}
@@ -20,35 +26,40 @@ SUFFIXES = frozenset(
 )
 MAX_PIXELS = 500_000_000
 
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+def whole_image(image: StrPath | ArrayLike, patches: Layout) -> Pixels:
+    """Return a file or an array as finite (H, W, channels) pixels like those of the patches."""
+    channels = (*patches.shape, 1)[2]
+    if isinstance(image, str | os.PathLike):
+        stack = stack_of_file(Path(image))
+    else:
+        stack = stack_of_array(image, "the image", single=True, gray=False)
+        if stack.channels == 4 and channels in (1, 3):
+            stack = stack_of_array(image, "the image", single=True, gray=True)
+    if stack.channels != channels and {stack.channels, channels} != {1, 3}:
+        raise IsotropeError(
+            f"The image has shape {(*stack.size, stack.channels)}, and the model's patches have "
+            f"{channels} channels.\nGive one image of shape (height, width, {channels})."
+        )
+    patches.check_depth(stack.depth if stack.depth_tells_scale else None, stack.name)
+    pixels = stack.load()[0]
+    if not np.isfinite(pixels).all():
+        row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
+        raise IsotropeError(
+            f"In {stack.name}, the pixel at row {row}, column {column} is NaN or infinite. "
+            "Correct it."
+        )
+    dtype = output_type(stack.dtype) if stack.channels > channels else stack.dtype
+    return PixelFormat(channels, dtype).convert(pixels)
 
 
-def read_image(path: StrPath, *, gray: bool = False) -> Pixels:
-    """Read an image file.
+def stack_of_file(path: Path) -> Stack:
+    """Describe an image file from its header, to be decoded later.
 
     Values keep their stored type and scale, except that fewer than 8 bits are spread over 0 to
     255. EXIF rotation is applied, palettes and CMYK become RGB, and transparent pixels are laid
     over white. Colour profiles are ignored.
-
-    Parameters
-    ----------
-    path : path
-        A PNG, JPEG, TIFF, WebP, GIF, BMP or Netpbm file of one frame and at most 500 megapixels.
-    gray : bool
-        Turn colour into Rec. 601 luma, as floats on the same scale.
-
-    Returns
-    -------
-    (H, W) or (H, W, 3) array
     """
-    stack = stack_of_file(Path(path))
-    form = common_format([stack], gray=gray)
-    pixels = form.convert(stack.load()).reshape(form.shape(stack.size))
-    return np.require(pixels, requirements=["C", "W"])
-
-
-def stack_of_file(path: Path) -> Stack:
-    """Describe an image file from its header, to be decoded later."""
     with _opened(path) as header:
         size = header.size[::-1] if header.orientation in TRANSPOSED else header.size
     load = partial(_load, path, (*size, header.channels), header.dtype)
@@ -64,10 +75,12 @@ def _load(path: Path, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Pi
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Header]:
+def _opened(path: Path) -> Iterator["Header"]:
+    from isotrope._io.images.decoders import read_header
+
     try:
         with path.open("rb") as file:
-            yield _checked(path, _read_header(file))
+            yield _checked(path, read_header(file))
     except (IsotropeError, MemoryError):
         raise
     # Decoders meet damage with errors of every type.
@@ -79,15 +92,7 @@ def _opened(path: Path) -> Iterator[Header]:
         ) from error
 
 
-def _read_header(file: BinaryIO) -> Header:
-    from isotrope._io.images import pillow, tiff
-
-    is_tiff = file.read(4) in _TIFF_SIGNATURES
-    file.seek(0)
-    return tiff.read_header(file) if is_tiff else pillow.read_header(file)
-
-
-def _checked(path: Path, header: Header) -> Header:
+def _checked(path: Path, header: "Header") -> "Header":
     if header.size[0] * header.size[1] > MAX_PIXELS:
         raise IsotropeError(
             f"{path} is {describe_size(header.size)}, which is past the limit of "
@@ -96,6 +101,6 @@ def _checked(path: Path, header: Header) -> Header:
     if header.more_frames:
         raise IsotropeError(
             f"{path} holds several frames, and an image file is read as one picture.\n"
-            "Save each frame as a file of its own, or all of them as one .npy array."
+            "Save each frame as a file of its own, at the same bit depth."
         )
     return header

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from isotrope._errors import IsotropeError
 from isotrope._io.images.pixels import Pixels
-from isotrope._io.images.sampling import draw_positions
 from isotrope._io.images.stacks import Stack, common_format, describe_size
-from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
 
 Pair: TypeAlias = tuple[int, int]
 Positions: TypeAlias = range | NDArray[np.int64]
 """Flat indices into a stack's grid of (image, row, column)."""
+
+# The most that a draw holds at once for each position that it returns.
+BYTES_PER_DRAW = 40
 
 
 class PatchRows(Rows):
@@ -39,7 +40,7 @@ class PatchRows(Rows):
         self._count, self._seed = count, seed
         self._format = common_format(stacks, gray=gray)
         self._totals = [math.prod(self._grid(stack)) for stack in stacks]
-        self.layout = Layout(self._format.shape(size), kind="patch")
+        self.layout = self._format.layout(size, "patch")
         self.dtype = self._format.dtype
         self.n_rows = sum(self._totals) if count is None else count
 
@@ -87,7 +88,7 @@ class PatchRows(Rows):
             return
         rng = np.random.default_rng(self._seed)
         edges = np.cumsum([0, *self._totals])
-        drawn = draw_positions(rng, int(edges[-1]), self._count)
+        drawn = _draw_positions(rng, int(edges[-1]), self._count)
         shares = np.split(drawn, np.searchsorted(drawn, edges[1:-1]))
         for stack, first, share in zip(self._stacks, edges[:-1], shares, strict=True):
             if len(share):
@@ -108,3 +109,29 @@ class PatchRows(Rows):
 
 def _as_array(positions: Positions) -> NDArray[np.int64]:
     return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
+
+
+def _draw_positions(rng: np.random.Generator, total: int, count: int) -> NDArray[np.int64]:
+    """Return `count` sorted numbers below `total`. None repeats until all have been drawn."""
+    rounds, rest = divmod(count, total)
+    if not rounds and 2 * rest <= total:
+        return _distinct(rng, total, rest)
+    # Here `total` is below 2·count, so a tally of every position is affordable.
+    if 2 * rest <= total:
+        tally = np.full(total, rounds)
+        tally[_distinct(rng, total, rest)] += 1
+    else:
+        tally = np.full(total, rounds + 1)
+        tally[_distinct(rng, total, total - rest)] -= 1
+    return np.repeat(np.arange(total), tally)
+
+
+def _distinct(rng: np.random.Generator, total: int, count: int) -> NDArray[np.int64]:
+    """Redraw repeats until none is left. With count ≤ total / 2, each round halves them."""
+    # Generator.choice would list every position once count passes 5% of total.
+    chosen = np.empty(0, np.int64)
+    while len(chosen) < count:
+        chosen = np.concatenate([chosen, np.sort(rng.integers(total, size=count - len(chosen)))])
+        chosen.sort(kind="stable")
+        chosen = chosen[np.append(True, chosen[1:] != chosen[:-1])]
+    return chosen

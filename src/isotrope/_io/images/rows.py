@@ -10,7 +10,6 @@ import numpy as np
 
 from isotrope._io.images.files import stack_of_file
 from isotrope._io.images.stacks import common_format, describe_size, require_alike
-from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
 
 _FILES_PER_PART = 1024
@@ -37,7 +36,7 @@ class ImageRows(Rows):
             "Whole images must have one size. Resize them, or work on patches with --patch "
             "(isotrope.patches in Python).",
         )
-        self.layout = Layout(self._format.shape(self.stacks[0].size), kind="image")
+        self.layout = self._format.layout(self.stacks[0].size, "image")
         self.dtype = self._format.dtype
         self.n_rows = len(self.paths)
 

@@ -11,8 +11,6 @@ from isotrope._atomic import StrPath, atomic_write
 from isotrope._errors import IsotropeError
 from isotrope._io.images.pixels import Pixels, stretched
 
-_CLASSIC_TIFF_BYTES = 4_000_000_000
-
 
 def write_image(path: StrPath, pixels: ArrayLike) -> None:
     """Write an image in the format that its suffix names.
@@ -55,12 +53,13 @@ def _write_npy(file: BinaryIO, image: Pixels) -> None:
 
 
 def _write_tiff(file: BinaryIO, image: Pixels) -> None:
-    from imagecodecs import tiff_encode
+    import tifffile
 
     values = np.ascontiguousarray(image, np.float32)
     photometric = "minisblack" if image.ndim == 2 else "rgb"
-    is_big = values.nbytes > _CLASSIC_TIFF_BYTES
-    file.write(tiff_encode(values, photometric=photometric, planarconfig="contig", bigtiff=is_big))
+    # tifffile wants a name, which a file that was opened from a descriptor lacks.
+    handle = tifffile.FileHandle(file, "wb", name="image.tif")
+    tifffile.imwrite(handle, values, photometric=photometric, metadata=None)
 
 
 def _write_png(file: BinaryIO, image: Pixels) -> None:
