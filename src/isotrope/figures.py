@@ -11,14 +11,12 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from isotrope._model import Model
+from isotrope._report import curves, pictures, scatters
 from isotrope._report import matrices as _matrices
-from isotrope._report import pictures, plane, residuals
-from isotrope._report import scores as _scores
+from isotrope._report.curves import retained_variance, scree
 from isotrope._report.matrices import loadings, matrices
 from isotrope._report.pictures import components, images
-from isotrope._report.reservoir import sample_values
-from isotrope._report.spectrum import retained_variance, scree
-from isotrope._report.survey import survey
+from isotrope._report.survey import sample_values, survey
 
 __all__ = [
     "biplot",
@@ -51,12 +49,12 @@ def scores(
     label : str or (n,) array, optional
         What names the points, as in `isotrope.report`.
     """
-    return _scores.scores(model, survey(model, data, color, seed=seed, label=label))
+    return scatters.scores(model, survey(model, data, color, seed=seed, label=label))
 
 
 def biplot(model: Model, data: Any, *, color: Any = None, seed: int = 0) -> Figure:
     """Plot `scores`, with the loadings of the heaviest columns as arrows."""
-    return _scores.biplot(model, survey(model, data, color, seed=seed))
+    return scatters.biplot(model, survey(model, data, color, seed=seed))
 
 
 def correlation(model: Model, data: Any, *, seed: int = 0) -> Figure:
@@ -66,7 +64,7 @@ def correlation(model: Model, data: Any, *, seed: int = 0) -> Figure:
 
 def reconstruction_error(model: Model, data: Any, *, seed: int = 0) -> Figure:
     """Plot the root mean square error of reconstruction against the number of components."""
-    return residuals.reconstruction_error(model, survey(model, data, seed=seed))
+    return curves.reconstruction_error(model, survey(model, data, seed=seed))
 
 
 def outliers(
@@ -76,7 +74,7 @@ def outliers(
 
     A model that keeps every direction is cut to 90% of the variance, to leave something to Q.
     """
-    return residuals.outliers(survey(model, data, alpha=alpha, seed=seed, label=label))
+    return scatters.outliers(survey(model, data, alpha=alpha, seed=seed, label=label))
 
 
 def samples(model: Model, data: Any, *, seed: int = 0) -> Figure:
@@ -112,4 +110,4 @@ def whitening(
 
 def steps(model: Model, data: Any, *, seed: int = 0) -> Figure:
     """Follow points in a plane: raw, rotated, reduced, reconstructed, PCA- and ZCA-whitened."""
-    return plane.steps(model, sample_values(model, data, seed))
+    return scatters.steps(model, sample_values(model, data, seed))

@@ -33,8 +33,9 @@ def test_a_browser_shows_users_text_as_text_and_fetches_nothing(rng, tmp_path):
         assert page.locator("h1").inner_text() == page.title() == "<b>Mine</b>"
         drawn = page.locator("svg text").all_text_contents()
         hovers = page.locator("circle > title").all_text_contents()
-        # The policy lets the page's own style through, and every drawing decodes.
+        # The policy lets the page's own style through, and every picture decodes.
         assert page.evaluate("getComputedStyle(document.body).maxWidth") != "none"
+        drawings = page.locator("figure > svg > svg").count()
         sizes = page.locator("image").evaluate_all(
             "images => Promise.all(images.map(async each => {"
             " const image = new Image(); image.src = each.href.baseVal;"
@@ -42,8 +43,8 @@ def test_a_browser_shows_users_text_as_text_and_fetches_nothing(rng, tmp_path):
         )
     assert problems == []
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-    assert len(sizes) == 8
-    assert all(sizes)
+    assert drawings == 8
+    assert min(sizes) > 0
     assert {name.replace("\x00", " ") for name in NAMES} | {"<u>$k$</u>"} <= set(drawn)
     assert all(any(hover.startswith(each) for hover in hovers) for each in ids)
 

@@ -6,8 +6,7 @@ import pytest
 from scipy import sparse
 
 import isotrope
-from isotrope._report.reservoir import sample_values
-from isotrope._report.survey import survey
+from isotrope._report.survey import sample_values, survey
 from tests.support import gaussian, in_blocks, reference_pca
 
 

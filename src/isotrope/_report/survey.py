@@ -2,28 +2,35 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from isotrope._affine import Affine
 from isotrope._arrays import Floats, library_of
 from isotrope._diagnostics.limits import live_components
 from isotrope._diagnostics.monitor import Monitor, Scored
+from isotrope._errors import IsotropeError
 from isotrope._io.matching import matched
 from isotrope._model import Model
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
-from isotrope._report.reservoir import MOST_ROWS, Columns, Reservoir, no_rows, whole_row_reservoir
 from isotrope._report.words import feature_name, shown
 from isotrope._rows import Block, Rows
+from isotrope._transform import Transform
 from isotrope._views import EditedRows, filled
 from isotrope._whitening import PROMISE
 
 _MOST_EXTREMES = 100
 _ALL_COLUMNS_UP_TO, _SOME_COLUMNS = 150, 64
+_MOST_ROWS = 3000
+_MOST_VALUES, _FEWEST_ROWS = 1 << 22, 12
+
+Columns: TypeAlias = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +44,11 @@ class Control:
     q_limit: float
     n_over_t2: int
     n_over_q: int
+
+    def excess(self, rows: Columns) -> Floats:
+        """Return T² or Q as a multiple of its limit, whichever is more."""
+        with np.errstate(all="ignore"):
+            return np.asarray(np.fmax(rows["t2"] / self.t2_limit, rows["q"] / self.q_limit))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +80,13 @@ class Survey:
     @property
     def n_points(self) -> int:
         return len(self.points["id"])
+
+    def worst_first(self) -> Columns:
+        """Return the sampled rows together with the most extreme ones of all."""
+        both = {key: np.r_[cells, self.points[key]] for key, cells in self.extremes.items()}
+        distinct = np.unique(both["position"], return_index=True)[1]
+        order = distinct[np.argsort(-self.control.excess(both)[distinct], kind="stable")]
+        return {key: cells[order] for key, cells in both.items()}
 
 
 def survey(
@@ -107,8 +126,8 @@ class _Surveyor:
         self._n_read = self._n_rows = 0
         self._t2_sum = 0.0
         self._rng = np.random.default_rng(seed)
-        self._points, self._whole = Reservoir(MOST_ROWS), whole_row_reservoir(model)
-        self._extremes = Reservoir(_MOST_EXTREMES)
+        self._points, self._whole = _Reservoir(_MOST_ROWS), _whole_row_reservoir(model)
+        self._extremes = _Reservoir(_MOST_EXTREMES)
 
     def run(self) -> Survey:
         # A monitor names the columns behind the rows that it flags, so it gets the lower limits.
@@ -119,7 +138,7 @@ class _Surveyor:
         self._colours.check_count(self._n_read)
         self._ids.check_count(self._n_read)
         if not self._n_rows:
-            raise no_rows()
+            raise _no_rows()
         return Survey(
             self._n_rows,
             self._n_read - self._n_rows,
@@ -200,3 +219,64 @@ def _dense(block: Block, at: NDArray[np.intp]) -> Floats:
 
 def _first_columns(values: Floats) -> Floats:
     return values if values.shape[1] <= _ALL_COLUMNS_UP_TO else values[:, :_SOME_COLUMNS].copy()
+
+
+class _Reservoir:
+    """Keeps the rows with the smallest keys: with random keys, a uniform sample."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._parts: list[Columns] = []
+        self._bar = np.inf
+
+    def offer(self, keys: Floats, describe: Callable[[NDArray[np.intp]], Columns]) -> None:
+        """Take what `describe` says of those rows that may stay. A key of NaN never does."""
+        chosen = np.flatnonzero(keys < self._bar)
+        chosen = chosen[np.argsort(keys[chosen], kind="stable")[: self._size]]
+        if len(chosen):
+            self._parts.append({"key": keys[chosen], **describe(chosen)})
+        # Trimming copies all that is held, so it waits until there is a good deal to drop.
+        if sum(len(part["key"]) for part in self._parts) > 1.5 * self._size:
+            self._parts = [self.columns()]
+            self._bar = self._parts[0]["key"][-1]
+
+    def columns(self) -> Columns:
+        """Return the rows in the order of their keys. There are no columns without rows."""
+        if not self._parts:
+            return {}
+        keys = np.concatenate([part["key"] for part in self._parts])
+        order = np.argsort(keys, kind="stable")[: self._size]
+        return {
+            name: np.concatenate([part[name] for part in self._parts])[order]
+            for name in self._parts[0]
+        }
+
+
+def _whole_row_reservoir(model: Model) -> _Reservoir:
+    """Return a reservoir for as many of the model's samples as are cheap to hold."""
+    return _Reservoir(max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_VALUES // model.n_features)))
+
+
+def sample_values(model: Model, data: Any, seed: int) -> Floats:
+    """Return the complete rows that a survey would hold whole, without the rest of its work."""
+    reservoir, rng = _whole_row_reservoir(model), np.random.default_rng(seed)
+
+    def take(block: Block) -> None:
+        values = library_of(block.values).to_numpy(block.values)
+        keys = np.where(np.isnan(values).any(axis=1), np.nan, rng.random(len(values)))
+        reservoir.offer(keys, lambda at: {"values": values[at].astype(np.float64)})
+
+    identity = Affine(None, (), np.ones(model.n_features), None)
+    missing, fills = model.options.missing, model.spectrum.basis.column_means
+    reading = Transform(identity, model.layout, model.layout, missing, fills)
+    reading.stream(matched(data, model.layout), take)
+    if not (columns := reservoir.columns()):
+        raise _no_rows()
+    return columns["values"]
+
+
+def _no_rows() -> IsotropeError:
+    return IsotropeError(
+        "The data have no complete row to show.\n"
+        'Give other data, or a model that was fitted with --missing mean (missing="mean").'
+    )

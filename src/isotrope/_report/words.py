@@ -21,13 +21,13 @@ def shown(text: object, width: int = 40) -> str:
         " " if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") or c in _REORDERING else c
         for c in line
     ).strip()
-    if (columns := len(line) + sum(map(is_wide, line))) <= width:
+    if (columns := len(line) + sum(map(_is_wide, line))) <= width:
         return line
     room = width * len(line) // columns - 1
     return f"{line[: room - room // 3]}…{line[len(line) - room // 3 :]}"
 
 
-def is_wide(character: str) -> bool:
+def _is_wide(character: str) -> bool:
     """Tell whether a character takes the room of two letters, as CJK and emoji do."""
     return unicodedata.east_asian_width(character) in "WF"
 

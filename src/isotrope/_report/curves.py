@@ -1,18 +1,20 @@
-"""The eigenvalues, and the variance that the first k of them retain."""
+"""Plots against the number of components: eigenvalues, retained variance and error."""
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
+from isotrope._arrays import Floats
 from isotrope._model import Model
 from isotrope._report import canvas
-from isotrope._report.canvas import BLUE, GREY, INK, RED, Hover
-from isotrope._report.variants import count_for, require_axes, shares
+from isotrope._report.canvas import BLUE, GREY, HALF, INK, RED, Hover
+from isotrope._report.survey import Survey
+from isotrope._report.variants import count_for, require_axes, rotation, shares
 from isotrope._report.words import number, percent
 
 _FEW = 30
-_MOST_HOVERS = 200
+_MOST_POINTS = 200
 
 
 def scree(model: Model) -> Figure:
@@ -38,7 +40,7 @@ def scree(model: Model) -> Figure:
         label = f"ε = {number(model.eps)}"
         axes.text(0.02, model.eps, label, transform=place, va="bottom", c=RED, size=9)
     canvas.whole_numbers(axes.xaxis)
-    at = _hovered(len(values))
+    at = _spaced(len(values))
     words = [f"PC{i + 1}: λ = {number(values[i])}, {percent(parts[i])}" for i in at]
     Hover(axes, np.c_[at + 1, values[at]], words)
     return figure
@@ -64,10 +66,47 @@ def retained_variance(model: Model) -> Figure:
     axes.set_ylim(0, 1.04)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     canvas.whole_numbers(axes.xaxis)
-    at = _hovered(len(ks))
+    at = _spaced(len(ks))
     Hover(axes, np.c_[at + 1, retained[at]], [f"k = {i + 1}: {percent(retained[i])}" for i in at])
     return figure
 
 
-def _hovered(count: int) -> NDArray[np.int_]:
-    return np.unique(np.linspace(0, count - 1, _MOST_HOVERS).round().astype(int))
+def reconstruction_error(model: Model, survey: Survey) -> Figure:
+    """Plot the root mean square error per cell against k, on these rows and on the fitted ones."""
+    squares = _squared_errors(model, survey.values) / model.n_features
+    known = squares.shape[1] - 1
+    ks = _spaced(known + 1)
+    units = "scaled units" if model.options.scaling else "the data’s units"
+    figure, axes = canvas.new_plot(
+        "Reconstruction error", "Components kept, k", f"RMS error, in {units}", (HALF, 4.0)
+    )
+    errors = np.sqrt(squares[:, ks].mean(axis=0))
+    axes.plot(ks, errors, c=BLUE, lw=2, marker="o" if known <= 30 else "", ms=4, label="These rows")
+    band = np.sqrt(np.quantile(squares[:, ks], [0.05, 0.95], axis=0))
+    axes.fill_between(ks, *band, color=BLUE, alpha=0.15, lw=0, label="The middle 90% of them")
+    if not survey.control.training:
+        left = model.total_variance - np.cumsum([0, *model.eigenvalues])[ks]
+        per_cell = (1 - model.options.ddof / model.n_samples) / model.n_features
+        fitted = np.sqrt(np.maximum(left, 0) * per_cell)
+        axes.plot(ks, fitted, color=INK, linestyle="--", linewidth=1, label="The fitted rows")
+    if model.n_components < known:
+        axes.axvline(model.n_components, c=RED, ls=":", label=f"k = {model.n_components:,}")
+    axes.legend(loc="upper right", fontsize=8.5, labelcolor=INK, edgecolor="none")
+    axes.set_ylim(bottom=0)
+    canvas.whole_numbers(axes.xaxis)
+    words = [f"k = {k}: {number(error)}" for k, error in zip(ks, errors, strict=True)]
+    Hover(axes, np.c_[ks, errors], words)
+    return figure
+
+
+def _squared_errors(model: Model, values: Floats) -> Floats:
+    """Return each row's squared distance from its reconstruction, for k = 0, 1, 2 …"""
+    full = rotation(model, require_axes(model))
+    samples = values.reshape(len(values), *model.sample_shape)
+    beyond = (values - full.reconstruct(samples).reshape(values.shape)) / model.scale
+    parts = np.c_[full.transform(samples) ** 2, np.vecdot(beyond, beyond)]
+    return np.asarray(np.cumsum(parts[:, ::-1], axis=1)[:, ::-1])
+
+
+def _spaced(count: int) -> NDArray[np.int_]:
+    return np.unique(np.linspace(0, count - 1, _MOST_POINTS).round().astype(int))
