@@ -68,6 +68,16 @@ def test_error_cells_are_missing_and_placed_by_their_row(read):
     assert rows.place(2, 0).endswith('t.xlsx, sheet "Page 1", row 6, column "rain"')
 
 
+@pytest.mark.parametrize("value", [b"#SPILL!", b"#CALC!", b"#BLOCKED!", b"#GETTING_DATA"])
+def test_newer_error_values_are_missing(read, tmp_path, value):
+    read([["Notes", "#DIV/0!"]], [*TABLE, ["Cork", "#DIV/0!", 4]])
+    path = tmp_path / "new.xlsx"
+    with zipfile.ZipFile(tmp_path / "t.xlsx") as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"#DIV/0!", value))
+    assert_array_equal(excel.open_rows(path, ReadOptions()).matrix(), [*VALUES, [np.nan, 4]])
+
+
 @pytest.mark.parametrize(
     ("sheets", "options", "message"),
     [

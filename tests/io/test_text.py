@@ -1,3 +1,4 @@
+import csv
 import gzip
 import io
 import json
@@ -13,6 +14,8 @@ from isotrope._errors import IsotropeError
 from isotrope._io import excel
 from isotrope._io.options import ReadOptions
 from isotrope._io.text import open_rows
+from isotrope._io.text.parser import Parser
+from isotrope._io.text.source import Source
 
 HEAD = "town,rain,sun\n"
 BODY = "Ayr,1.5,20\nBath,2.25,31\nCork,-3,12\n"
@@ -71,6 +74,7 @@ SAVED_ANOTHER_WAY = {
     "padded footer": CLEAN + ",,\nFigures are provisional,,\n",
     "total and mean": CLEAN + "Total,0.75,63\nMean,0.25,21\n",
     "ornaments": HEAD + "Ayr,$1.50,2000%\nBath,2.25 €,3100 %\nCork,−3,1200%\n",
+    "pounds": (HEAD + "Ayr,£1.50,20\nBath,£2.25,31\nCork,-£3,12\n").encode("cp1252"),
     "accounting": CLEAN.replace("-3", "(3.00)"),
     "units in cells": HEAD + "Ayr,1.5 mm,20\nBath,2.25 mm,31\nCork,-3 mm,12\n",
 }
@@ -89,7 +93,12 @@ def test_a_table_saved_another_way_reads_the_same(read, content):
     [
         ("utf-8", ["Gabès", "Köln", "東京"]),
         ("utf-8", ["€", "a", "b"]),
-        ("cp1252", ["Gabès", "Köln", "Málaga"]),
+        ("cp1252", ["Genève", "Köln", "Málaga"]),
+        ("cp1252", ["20 °C", "a", "b"]),
+        ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
+        ("cp1251", ["Москва", "Казань", "Самара"]),
+        ("cp949", ["서울", "부산", "대구"]),
+        ("cp874", ["กรุงเทพมหานคร", "เชียงใหม่", "ภูเก็ต"]),
         ("gbk", ["北京市", "内蒙古自治区", "黑龙江省"]),
         ("cp932", ["さいたま市", "北海道", "つくば市"]),
     ],
@@ -176,6 +185,7 @@ def test_uneven_wavelengths_are_a_header_and_random_rows_are_not(read, rng):
         ("Title\nx\n1\n2\n", "--skip 1", {"skip": 1}, [[1], [2]]),
         ("x,y\n1,2\n3,4\n5,z\n", "--keep y", {"keep": ["y"]}, [[1], [3], [5]]),
         ("x:y\n1:2\n3:4\n", "--delimiter", {"delimiter": ":"}, [[1, 2], [3, 4]]),
+        ("x\n1\n2\n".encode("utf-16-le"), "utf-16-le", {"encoding": "utf-16-le"}, [[1], [2]]),
         ("a,b\nx,TRUE\ny,false\n", "--columns", {"columns": ["b"]}, [[1], [0]]),
     ],
 )
@@ -274,8 +284,27 @@ def test_what_comes_late_in_a_long_file_is_not_missed(read):
     assert_array_equal(read(early + "b,1.6,7\n").matrix()[-2:], [[1, np.nan], [1.6, 7]])
     with pytest.raises(IsotropeError, match=f'line {LONG + 2}, column "x": "12,5o"'):
         read(early + 'b,"12,5o",7\n').matrix()
-    with pytest.raises(IsotropeError, match="--encoding"):
-        read(early.encode() + "é,1,2\n".encode("cp1252")).matrix()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_after_megabytes(read, encoding):
+    content = "n,x\n" + f"{PADDING * 30},1\n" * 5000 + "München,2\n"
+    assert carried(read(content.encode(encoding)))["n"][-1] == "München"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [1, 2, 7, 100, 10_000])
+def test_rows_and_lines_agree_with_the_csv_module_wherever_pieces_end(tmp_path, rng, end, size):
+    cells = ["", "1", " é", 'a"b', '"a,b"', '"a""b"', f'"a{end}{end}b"', '"a"b', '""']
+    text = "".join(",".join(rng.choice(cells, rng.integers(5))) + end for _ in range(60))
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    reader, expected, line = csv.reader(io.StringIO(text, newline="")), [], 1
+    for row in reader:
+        expected += [(line, row)] if row else []
+        line = reader.line_num + 1
+    pieces = Source(tmp_path / "t.csv", "utf-8").read(size, 0)
+    records = Parser("t.csv", ",", padded=False).records(pieces, 1)
+    assert [(record.line, record.cells) for record in records] == expected
 
 
 def test_a_column_that_only_begins_with_words_is_not_carried(read):

@@ -14,7 +14,8 @@ from isotrope._io.text import open_rows
 from isotrope._io.text.writer import writer
 
 FORMULAS = ["=1+1", "@SUM(A1)", "+cmd|' /C calc'!A0", "-2+3", "-SUM(A1)", " =A1", "\t=A1", "'=A1"]
-ORDINARY = ["-a1", "-5", "+5", "-1.5e+10", "-24%", "-x_Y-z", "007", "a=b", "'tis", "-"]
+FORMULAS += ["+A1", "-a1", "-A1-B1", "-x_Y-z", "-5-3", "-1\n+A1", "+1 A1", "-E1"]
+ORDINARY = ["-5", "+5", "-1.5e+10", "-24%", "-1,234.5", "-$5", "007", "a=b", "'tis", "'-5", "-"]
 
 
 def written(*tables, **options):
@@ -36,8 +37,8 @@ def read_back(folder, content):
 
 
 def test_formulas_stay_text_and_ordinary_cells_are_exact():
-    header, *rows = cells_of(written(pa.table({"=name": FORMULAS + ORDINARY})))
-    assert header == ["'=name"]
+    header, *rows = cells_of(written(pa.table({"-name": FORMULAS + ORDINARY})))
+    assert header == ["'-name"]
     assert [cell for [cell] in rows] == [f"'{cell}" for cell in FORMULAS] + ORDINARY
 
 

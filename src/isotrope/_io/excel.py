@@ -1,5 +1,7 @@
 """Read a sheet of an xlsx workbook as rows."""
 
+import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ import pyarrow.compute as pc
 from isotrope._errors import IsotropeError, import_extra
 from isotrope._io.numbers import matches, parse_numbers
 from isotrope._io.options import ReadOptions
-from isotrope._io.sheet.heading import Heading, find_heading
+from isotrope._io.sheet.heading import Heading, find_heading, lines_to_skip
 from isotrope._io.sheet.records import Chunk, Record
 from isotrope._io.sheet.rows import SheetRows
 from isotrope._io.survey import survey
@@ -23,6 +25,7 @@ from isotrope._rows import Rows
 from isotrope._wording import quoted
 
 _SAMPLE_CELLS = 100_000
+_ERROR_VALUE = re.compile(rb"(?<=v>)#(?:[A-Z_]+!|GETTING_DATA)(?=</)")
 
 
 class ExcelRows(SheetRows):
@@ -39,10 +42,7 @@ class ExcelRows(SheetRows):
     def chunks(self) -> Iterator[Chunk]:
         first, width = self.heading.first_line, self.heading.width
         cells = self._cells.slice(first - 1)
-        fields = np.full(len(cells), width)
-        for at in range(width, cells.num_columns):
-            fields[matches(cells.column(at), r"\S")] = at + 1
-        yield Chunk(cells.select(range(width)), np.arange(len(cells)) + first, fields)
+        yield Chunk.of(cells, np.arange(len(cells)) + first, width)
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
@@ -50,9 +50,13 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     fastexcel = import_extra("fastexcel", extra="excel", purpose="Reading a workbook")
     try:
         check_size(path)
-        book = fastexcel.read_excel(path)
-        name = _choose_sheet(book, options.sheet, path)
-        text, numbers = _load(book, name)
+        try:
+            name, text, numbers = _load(fastexcel.read_excel(path), options.sheet, path)
+        except fastexcel.FastExcelError as error:
+            if "cell error value" not in str(error):
+                raise
+            book = fastexcel.read_excel(_with_old_error_values(path))
+            name, text, numbers = _load(book, options.sheet, path)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise IsotropeError(
             f"{path} is not a readable workbook ({str(error).splitlines()[0]}).\n"
@@ -61,6 +65,15 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     except OSError as error:
         raise IsotropeError(f"Could not read {path}: {error.strerror or error}.") from error
     return _rows_of(f'{path}, sheet "{name}"', text, numbers, options)
+
+
+def _with_old_error_values(path: Path) -> bytes:
+    """Copy a workbook with #N/A for #SPILL!, #CALC! and their like, which fastexcel refuses."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, _ERROR_VALUE.sub(b"#N/A", old.read(name)))
+    return copy.getvalue()
 
 
 def _choose_sheet(book: Any, wanted: str | int | None, path: Path) -> str:
@@ -89,12 +102,13 @@ def _holds_table(book: Any, name: str) -> bool:
     return lost_its_rows or bool((found.numeric & (found.numbers > 1)).any())
 
 
-def _load(book: Any, name: str) -> tuple[list[Any], list[Any]]:
-    """Return each column as text, and as the floats of the cells that are stored as numbers.
+def _load(book: Any, wanted: str | int | None, path: Path) -> tuple[str, list[Any], list[Any]]:
+    """Return a sheet's name, its columns as text, and the cells that are stored as numbers.
 
     One load is not enough: text is rounded to nine decimals, and floats include parsed text.
     As booleans, exactly the cells that are stored as numbers or truth values are not null.
     """
+    name = _choose_sheet(book, wanted, path)
     text, floats, truths = (
         book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_arrow().columns
         for dtype in ("string", "float", "boolean")
@@ -104,11 +118,11 @@ def _load(book: Any, name: str) -> tuple[list[Any], list[Any]]:
         for cells, flags in zip(text, truths, strict=True)
     ]
     numbers = [pc.if_else(mask, values, None) for mask, values in zip(stored, floats, strict=True)]
-    return [cells.fill_null("") for cells in text], numbers
+    return name, [cells.fill_null("") for cells in text], numbers
 
 
 def _rows_of(source: str, text: list[Any], numbers: list[Any], options: ReadOptions) -> Rows:
-    skip = options.skip or 0
+    skip = lines_to_skip(options)
     cells = _spelled(text, numbers, ".")
     sample = cells.slice(skip, int(np.clip(_SAMPLE_CELLS // max(1, len(text)), 20, 500)))
     rows = zip(*(column.to_pylist() for column in sample.columns), strict=True)

@@ -10,7 +10,7 @@ MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 30_000_000
 _DECLARED = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
 _FILLED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*><(?:v|f|is)\b')
-_REMEDY = "Save the table as CSV, which is read at any size."
+_REMEDY = "Save the table as CSV, which is read at any size. Show all its digits first."
 
 
 def check_size(path: Path) -> None:

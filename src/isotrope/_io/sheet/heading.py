@@ -37,6 +37,8 @@ class Heading:
     names : tuple of str or None
     width : int
         The number of columns, without blank ones at the right.
+    fields : int
+        How many cells a row usually has, with those blank ones.
     first_line : int
         The line on which the data starts.
     numeric : tuple of int
@@ -49,6 +51,7 @@ class Heading:
 
     names: tuple[str, ...] | None
     width: int
+    fields: int
     first_line: int
     numeric: tuple[int, ...]
     repeats: tuple[tuple[str, ...], ...]
@@ -86,9 +89,15 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
     first_line = rows[start].line
     if header is not None:
         first_line = next(row.line for row in records if row.line > rows[start - 1].line)
-    return Heading(
-        names, width, first_line, numeric, repeats, tuple(rows[:top]), tuple(rows[top + 1 : start])
-    )
+    titles, units = tuple(rows[:top]), tuple(rows[top + 1 : start])
+    return Heading(names, width, grid.width, first_line, numeric, repeats, titles, units)
+
+
+def lines_to_skip(options: ReadOptions) -> int:
+    """Return how many lines the user wants ignored."""
+    if (options.skip or 0) < 0:
+        raise IsotropeError(f"--skip takes a number of lines, not {options.skip}.")
+    return options.skip or 0
 
 
 def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int | None:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from isotrope._io.numbers import matches
+
 COMMENT = r"^\s*(#|%|//)"
 
 
@@ -27,9 +29,8 @@ class Record:
 
     @property
     def words(self) -> tuple[str, ...]:
-        """The cells that are not blank, without padding or the mark of a file joined on."""
-        cells = [self.cells[0].removeprefix("\ufeff").strip('"'), *self.cells[1:]]
-        return tuple(filter(None, map(str.strip, cells)))
+        """The cells that are not blank, without padding."""
+        return tuple(filter(None, map(str.strip, self.cells)))
 
     @property
     def is_comment(self) -> bool:
@@ -56,6 +57,18 @@ class Chunk:
     fields: Any
 
     @classmethod
+    def of(cls, batch: Any, lines: Any, width: int) -> "Chunk":
+        """Cut or pad rows that all have the same number of cells."""
+        fields = np.full(len(batch), min(batch.num_columns, width))
+        for at in range(width, batch.num_columns):
+            fields[matches(batch.column(at), r"\S")] = at + 1
+        if batch.num_columns != width:
+            columns = batch.columns[:width]
+            columns += [pa.repeat("", len(batch))] * (width - len(columns))
+            batch = pa.record_batch(columns, names=[str(at) for at in range(width)])
+        return cls(batch, lines, fields)
+
+    @classmethod
     def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
         """Put chunks end to end."""
         batches, lines, fields = zip(*((c.batch, c.lines, c.fields) for c in chunks), strict=True)
@@ -74,8 +87,11 @@ class Chunk:
         """Leave out the rows at these positions."""
         if not rows:
             return self
-        kept = np.delete(np.arange(len(self.lines)), rows)
-        return Chunk(self.batch.take(kept), self.lines[kept], self.fields[kept])
+        return self.take(np.delete(np.arange(len(self.lines)), rows))
+
+    def take(self, rows: Any) -> "Chunk":
+        """Keep the rows at these positions, in this order."""
+        return Chunk(self.batch.take(rows), self.lines[rows], self.fields[rows])
 
 
 def usual_width(records: Sequence[Record]) -> int:

@@ -1,7 +1,6 @@
-"""How lines split into cells, and which delimiter a file uses."""
+"""Which delimiter a file uses."""
 
-import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,57 +9,12 @@ import pyarrow as pa
 from isotrope._errors import IsotropeError
 from isotrope._io.numbers import matches, parse_numbers
 from isotrope._io.sheet.records import Record, usual_width
+from isotrope._io.text.parser import Parser
 
-# In order of preference. One that does not occur stands for a single column.
+# In order of preference.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " "}
 _RUN_OF_NUMBERS = r"^\s*[-+]?\.?\d[-+.,\deE]*(\s+[-+]?\.?\d[-+.,\deE]*)+\s*$"
-MAX_LINE = 1 << 26
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """A delimiter, and whether spaces after it are padding. " " is any run of spaces and tabs."""
-
-    delimiter: str
-    padded: bool
-
-    def split(self, lines: Iterable[str], first: int, source: str) -> Iterator[Record]:
-        """Yield the rows of lines that are numbered from `first`, and skip blank lines."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-        taken: list[str] = []
-
-        def feed() -> Iterator[str]:
-            for line in lines:
-                taken.append(line)
-                yield self._tidy(line)
-
-        try:
-            for cells in self._reader(feed()):
-                if len(taken) > 1:
-                    # A quote left open would swallow the rows below it without this check.
-                    next(self._reader(map(self._tidy, taken), strict=True))
-                if taken[0].strip(" \t\r\n\x1a"):
-                    yield Record(first, cells)
-                first += len(taken)
-                taken.clear()
-        except csv.Error as error:
-            raise IsotropeError(
-                f"{source}, line {first} opens a quote that is not closed properly.\n"
-                'Close it, and write a quote inside a cell as "".'
-            ) from error
-
-    def _reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
-        return csv.reader(
-            lines, delimiter=self.delimiter, skipinitialspace=self.padded, strict=strict
-        )
-
-    def _tidy(self, line: str) -> str:
-        if self.delimiter != " ":
-            return line
-        line = line.replace("\t", " ").strip()
-        # In a file of word vectors, a lone quote is one of the words.
-        return f'"""{line}\n' if line.startswith('" ') and line.count('"') == 1 else f"{line}\n"
 
 
 def named_delimiter(given: str) -> str:
@@ -73,12 +27,15 @@ def named_delimiter(given: str) -> str:
     return delimiter
 
 
-def find_dialect(lines: Sequence[str], delimiter: str | None) -> Dialect:
+def choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Parser:
     """Choose the delimiter that puts numbers under a header, or else reveals the most of them."""
     if delimiter:
-        return _with_padding(lines, delimiter)
-    dialects = [_with_padding(lines, mark) for mark in _DELIMITERS]
-    trials = [_try(dialect, lines) for dialect in dialects]
+        return _parser(lines, delimiter, name)
+    text = "".join(lines)
+    # A delimiter that does not occur stands for a single column, and one such trial is enough.
+    absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
+    parsers = [_parser(lines, mark, name) for mark in _DELIMITERS if mark not in absent[1:]]
+    trials = [_try(parser, text) for parser in parsers]
     if any(trial.is_clean for trial in trials[:-1]):
         # Spaces are then part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
         trials.pop()
@@ -86,7 +43,7 @@ def find_dialect(lines: Sequence[str], delimiter: str | None) -> Dialect:
     ranks = [
         (it.has_header, 2 * it.digits >= most, it.fits, it.digits, it.width > 1) for it in trials
     ]
-    return dialects[ranks.index(max(ranks))]
+    return parsers[ranks.index(max(ranks))]
 
 
 @dataclass(frozen=True)
@@ -103,18 +60,17 @@ class _Trial:
     is_clean: bool = False
 
 
-def _with_padding(lines: Sequence[str], delimiter: str) -> Dialect:
+def _parser(lines: Sequence[str], delimiter: str, name: str) -> Parser:
     last = [line for line in lines if delimiter in line][-20:]
     padded = sum(line.count(f"{delimiter} ") for line in last)
-    return Dialect(
-        delimiter, delimiter == " " or 4 * padded > 3 * sum(line.count(delimiter) for line in last)
-    )
+    marks = sum(line.count(delimiter) for line in last)
+    return Parser(name, delimiter, padded=delimiter == " " or 4 * padded > 3 * marks)
 
 
-def _try(dialect: Dialect, lines: Sequence[str]) -> _Trial:
+def _try(parser: Parser, text: str) -> _Trial:
     rows: list[Record] = []
     with suppress(IsotropeError):  # The sample may end inside quotes.
-        rows.extend(dialect.split(lines, 1, ""))
+        rows.extend(parser.records([text], 1))
     if not rows:
         return _Trial()
     width = usual_width(rows)

@@ -3,80 +3,121 @@
 import atexit
 import codecs
 import gzip
-import io
+import re
 import shutil
 import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from charset_normalizer import from_bytes
+import chardetng_py
+import webencodings
 
 from isotrope._errors import IsotropeError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030", "cp932"]
-_SAMPLE_BYTES = 1 << 20
+MAX_LINE = 1 << 26
+MAX_COLUMNS = 100_000
+LINE_END = r"\r\n?|\n"
+_EVIDENCE_BYTES = 1 << 15
 
 
-@dataclass(frozen=True)
 class Source:
-    """A text file, and its name in messages."""
+    """A text file, plain or gzipped, or standard input where the path is "-"."""
 
-    path: Path
-    name: str
-    encoding: str
-
-    @classmethod
-    def of(cls, path: Path, encoding: str | None) -> "Source":
-        """Find the encoding of a file, or of standard input where the path is "-"."""
-        name = "standard input" if str(path) == "-" else str(path)
-        with _explained(name):
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.name = "standard input" if str(path) == "-" else str(path)
+        self._encoding = encoding
+        try:
+            "".encode(encoding or "ascii")
+        except LookupError as error:
+            raise IsotropeError(
+                f'"{encoding}" is not an encoding. Try utf-8, cp1252, gb18030 or cp932.'
+            ) from error
+        with _explained(self.name):
             if str(path) == "-":
                 path = _spool(sys.stdin.buffer)
             elif not path.is_file():
                 with path.open("rb") as pipe:
                     path = _spool(pipe)
-            with _open_bytes(path) as file:
-                # The last byte or two complete the line end of UTF-16.
-                head = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
-                head += file.read(len(head) % 2) if b"\0" in head else b""
-        try:
-            codec = codecs.lookup(encoding or _guess_encoding(head, name)).name
-        except LookupError as error:
-            raise IsotropeError(
-                f'"{encoding}" is not an encoding. Try utf-8, cp1252, gb18030 or cp932.'
-            ) from error
-        return cls(path.absolute(), name, "utf-8-sig" if codec == "utf-8" else codec)
+        self._path = path.absolute()
 
-    @contextmanager
-    def open(self) -> Iterator[TextIO]:
-        """Open the text with its line ends as they are."""
-        with (
-            _explained(self.name),
-            io.TextIOWrapper(_open_bytes(self.path), self.encoding, newline="") as text,
-        ):
-            yield text
+    def read(self, size: int, skip: int) -> Iterator[str]:
+        """Yield whole lines, about `size` bytes at a time, after the first `skip` of them."""
+        for text in self._whole_lines(size):
+            if skip:
+                *skipped, text = re.split(LINE_END, text, maxsplit=skip)
+                skip -= len(skipped)
+            if "\ufeff" in text:
+                # Where files were joined, each has brought its byte-order mark.
+                text = re.sub(r"(?<![^\r\n])\ufeff+", "", text)
+            if text:
+                yield text
+
+    def _whole_lines(self, size: int) -> Iterator[str]:
+        rest = ""
+        for piece in self._decoded(size):
+            # A last \r may be half of a line end.
+            last = piece.rfind("\n")
+            end = max(last, piece.rfind("\r", last + 1, -1)) + 1
+            if end:
+                yield rest + piece[:end]
+                rest = ""
+            rest += piece[end:]
+            if len(rest) >= MAX_LINE:
+                raise too_wide(self.name)
+        if rest:
+            yield rest + "\n"
+
+    def _decoded(self, size: int) -> Iterator[str]:
+        with _explained(self.name), _open_bytes(self._path) as file:
+            data = file.read(size)
+            # ASCII reads alike in every encoding, so it says nothing about which one this is.
+            while data and self._encoding is None and data.isascii():
+                yield data.decode("ascii")
+                data = file.read(size)
+            if data and self._encoding is None:
+                data += file.read(_EVIDENCE_BYTES)
+                self._encoding = _encoding_of(data)
+            decoder = codecs.getincrementaldecoder(self._encoding or "ascii")()
+            while data:
+                yield decoder.decode(data)
+                data = file.read(size)
+            yield decoder.decode(b"", final=True)
 
 
-def not_text(name: str) -> IsotropeError:
-    """The error for a file that holds something other than text."""
+def not_text(name: str, cause: str) -> IsotropeError:
+    """The error for bytes that cannot be read as text."""
     return IsotropeError(
-        f"{name} is not text in a common encoding.\nIf it is in another format, such as Parquet or "
-        "xlsx, give it that extension. Otherwise name its encoding with --encoding."
+        f"{name} is not text in the encoding that was taken for it ({cause}).\nIf it is in another "
+        "format, such as Parquet or xlsx, give it that extension. Otherwise name its encoding with "
+        "--encoding, such as cp1252 or utf-16-le."
     )
 
 
-def _guess_encoding(head: bytes, name: str) -> str:
-    # No threshold, because figures look messy to the library.
-    guesses = from_bytes(head, cp_isolation=_ENCODINGS, threshold=100)
-    if not guesses:
-        raise not_text(name)
-    # Its best guess for a short UTF-8 table with a lone symbol such as € is Japanese or Chinese.
-    return min(guesses, key=lambda guess: guess.encoding != "utf_8").encoding
+def too_wide(name: str) -> IsotropeError:
+    """The error for a line past the limits."""
+    return IsotropeError(
+        f"{name} has a line of more than {MAX_COLUMNS:,} columns or {MAX_LINE >> 20} MB, the limit "
+        "for text.\nSave it as .npy, or as Parquet with one list column."
+    )
+
+
+def _encoding_of(data: bytes) -> str:
+    # The detector is slow, so it is spared the long runs of ASCII, all but their ends.
+    evidence = re.sub(rb"(?<=[\0-\x7f]{16})[\0-\x7f]+(?=[\0-\x7f]{16})", b"", data)[
+        :_EVIDENCE_BYTES
+    ]
+    detector = chardetng_py.EncodingDetector()
+    detector.feed(evidence, last=False)
+    # Unless told that a file is western, it reads £5 as Ł5, and a column of prices becomes text.
+    region = b"uk" if re.search(rb"(?<![\w\x80-\xff])[\xa3\xa5][\d )]", evidence) else None
+    # Thai is the one encoding that the two libraries name differently.
+    label = detector.guess(tld=region, allow_utf8=True).replace("cp874", "windows-874")
+    _, encoding = webencodings.decode(data[:4], label)
+    return str(encoding.codec_info.name)
 
 
 def _open_bytes(path: Path) -> Any:
@@ -97,9 +138,7 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise IsotropeError(
-            f"{name} cannot be decoded: {error}.\nName its encoding with --encoding."
-        ) from error
+        raise not_text(name, str(error)) from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise IsotropeError(
             f"{name} is a damaged or truncated gzip file ({error}).\nCopy or download it again."

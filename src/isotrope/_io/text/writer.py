@@ -1,4 +1,8 @@
-"""Write tables as delimited text."""
+"""Write tables as delimited text.
+
+Text that a spreadsheet would evaluate gains a leading apostrophe. So does such text that already
+has apostrophes before it, so that removing one always restores the original.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +12,11 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isotrope._io.text.formulas import escape
-
 _CELLS_AT_ONCE = 1 << 19
+_FORMULA = r"(?s)^'*([\t\r]|\s*[=@＝＠]|\s*[-+＋－].*[^-+\s])"
+_SIGNED_NUMBER = (
+    r"^'*\s*[-+]\p{Sc}?[.,]?\d([\d.,]|['’\p{Zs}]\d{3})*([eE][-+]?\d+)?\p{Zs}?[%\p{Sc}]?\s*$"
+)
 
 
 @contextmanager
@@ -24,7 +30,7 @@ def writer(file: BinaryIO, delimiter: str = ",") -> Iterator[Callable[[Any], Non
     def write(table: Any) -> None:
         nonlocal has_header
         if not has_header:
-            names = _quoted(escape(pa.array(table.column_names, pa.string())), delimiter)
+            names = _quoted(_escape(pa.array(table.column_names, pa.string())), delimiter)
             file.write(f"{delimiter.join(names.to_pylist())}\n".encode())
             has_header = True
         for batch in table.to_batches(max(64, _CELLS_AT_ONCE // table.num_columns)):
@@ -33,6 +39,24 @@ def writer(file: BinaryIO, delimiter: str = ",") -> Iterator[Callable[[Any], Non
 
     yield write
     file.flush()
+
+
+def unescape(cells: Any) -> Any:
+    """Remove the apostrophes that `writer` put before formulas."""
+    marked = pc.starts_with(cells, "'")
+    if not pc.any(marked).as_py():
+        return cells
+    return pc.if_else(pc.and_(marked, _is_formula(cells)), pc.utf8_slice_codeunits(cells, 1), cells)
+
+
+def _escape(cells: Any) -> Any:
+    return pc.if_else(_is_formula(cells), pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
+
+
+def _is_formula(cells: Any) -> Any:
+    return pc.and_not(
+        pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _SIGNED_NUMBER)
+    )
 
 
 def _cells(column: Any, delimiter: str) -> Any:
@@ -47,7 +71,7 @@ def _cells(column: Any, delimiter: str) -> Any:
         )
     if pa.types.is_duration(column.type):
         text = pc.binary_join_element_wise(text, column.type.unit, " ")
-    return _quoted(escape(text.fill_null("")), delimiter)
+    return _quoted(_escape(text.fill_null("")), delimiter)
 
 
 def _quoted(cells: Any, delimiter: str) -> Any:
