@@ -118,9 +118,9 @@ def test_every_command_that_counts_rows_tells_of_those_left_out():
     for command in ("moments -o moments", "fit -o model -k 1", "outliers model -o scores.csv"):
         told = facts(run(f"{command} a.csv b.csv"))
         assert told["Titles left out"] == '2 rows, the first at a.csv, line 1: "Sales"'
-        assert told["Footers left out"] == '2 rows, the first at a.csv, line 7: "Total 9 18"'
+        assert told["Totals left out"] == '2 rows, the first at a.csv, line 7: "Total 9 18"'
     told = run("transform model b.csv -o scores.csv").stderr
-    assert 'Footers left out  1 row at b.csv, line 7: "Total 9 18"' in told
+    assert 'Totals left out  1 row at b.csv, line 7: "Total 9 18"' in told
 
 
 def test_a_grey_model_reads_colour_files_as_grey(faces):

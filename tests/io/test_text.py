@@ -93,7 +93,7 @@ def test_a_table_saved_another_way_reads_the_same(read, content):
     [
         ("utf-8", ["Gabès", "Köln", "東京"]),
         ("utf-8", ["€", "a", "b"]),
-        ("cp1252", ["Genève", "Köln", "Málaga"]),
+        ("cp1252", ["Zürich", "Köln", "Málaga"]),
         ("cp1252", ["20 °C", "a", "b"]),
         ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
         ("cp1251", ["Москва", "Казань", "Самара"]),
@@ -257,7 +257,8 @@ def test_rows_left_out_are_counted_once_however_often_they_are_read(read):
         "blanks": (2, "5", ""),
         "comments": (1, "9", "# moved"),
         "headers": (1, "10", "town rain sun"),
-        "footers": (2, "12", "Total 0.75 63"),
+        "totals": (1, "12", "Total 0.75 63"),
+        "footers": (1, "13", "Source: us"),
     }
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isotrope._io.numbers import parse_numbers
+from isotrope._io.numbers import matches, parse_numbers
+from isotrope._io.sheet.labels import AXIS, Labels
 from isotrope._io.sheet.records import Record, usual_width
 
 
@@ -25,6 +26,9 @@ class Grid:
     fits, full, worded, headers : (rows,) bool array
         The rows that have the table's width; that also fill most of it; that have words and no
         numbers in the numeric columns; and that could name the columns.
+    labels : Labels
+    captions : (rows,) bool array
+        The rows whose label says that they are not samples.
     """
 
     def __init__(self, rows: Sequence[Record]) -> None:
@@ -56,9 +60,20 @@ class Grid:
         short &= not self.numeric[0] or _are_row_names(self.values[votes, 0], reach)
         self.headers = short | (self.worded & (self.full | corner))
 
+        column = int(used.argmax())
+        # pandas numbers the rows in a column without a name, and their labels come next.
+        is_counter = (self.values[votes, column] == np.arange(votes.sum())).all()
+        column += bool(is_counter and column + 2 < width)
+        labels = pa.array(cells[column::width], pa.string())
+        self.labels = Labels.of(column, labels.filter(votes))
+        self.captions = self.labels.are_captions(labels)
+        axes = matches(labels, AXIS) & votes
+        if 2 * axes.sum() < votes.sum() and self.numeric.sum() > 1:
+            self.captions[axes] |= run_one_way(self.values[axes][:, self.numeric])
+
     def first_data(self) -> int:
-        """Return the first row of numbers that is too full to be a title."""
-        data = self.fits & self.numbers.any(axis=1)
+        """Return the first row of numbers that is too full to be a title, and has no caption."""
+        data = self.fits & self.numbers.any(axis=1) & ~self.captions
         for row in np.flatnonzero(data[:-1] & self.headers[1:]).tolist():
             # Above a row of names, years and "Rows, 150" are part of the heading.
             apart = self.rows[row + 1].line > self.rows[row].line + 1
@@ -70,6 +85,11 @@ class Grid:
 def are_years(values: Any) -> bool:
     """Whether all of some numbers could be years."""
     return bool(np.isin(values, np.arange(1800, 2101)).all())
+
+
+def run_one_way(rows: Any) -> Any:
+    """Which rows rise, or fall, from each cell to the next."""
+    return (rows[:, 1:] > rows[:, :-1]).all(axis=1) | (rows[:, 1:] < rows[:, :-1]).all(axis=1)
 
 
 def _are_row_names(values: Any, width: int) -> bool:

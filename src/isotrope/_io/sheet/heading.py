@@ -1,15 +1,15 @@
 """Where the header and the data are, in the first rows of a file or a sheet.
 
 1. A column is numeric if most of it is numbers.
-2. The data starts by the first well-filled row that has numbers in those columns.
+2. The data starts by the first well-filled row that has numbers in those columns, and no caption.
 3. Above that, the header is the row of words that has the most distinct cells.
-   Rows above the header are titles, and sparser rows of words below it are units.
-4. Where there is no such row, the first row of numbers may be the header.
+   Rows above the header are titles, and sparser or captioned rows below it are units.
+4. Where there is no such row, a captioned row or the first row of numbers may be the header.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from isotrope._errors import IsotropeError
 from isotrope._io.options import ReadOptions
 from isotrope._io.parts import NoRowsError
 from isotrope._io.sheet.grid import Grid
+from isotrope._io.sheet.labels import Labels
 from isotrope._io.sheet.numeric_header import names_columns
 from isotrope._io.sheet.records import Record
 
@@ -43,6 +44,7 @@ class Heading:
         The line on which the data starts.
     numeric : tuple of int
         The columns that hold numbers.
+    labels : Labels
     repeats : tuple of tuple of str
         The words of the header and its units, which come again where files were joined.
     titles, units : tuple of Record
@@ -54,24 +56,35 @@ class Heading:
     fields: int
     first_line: int
     numeric: tuple[int, ...]
+    labels: Labels
     repeats: tuple[tuple[str, ...], ...]
     titles: tuple[Record, ...]
     units: tuple[Record, ...]
+
+    @property
+    def label_columns(self) -> list[int]:
+        """Where a total may be labelled: in the first two columns, or in one of text near them."""
+        columns = range(self.labels.column, self.width)
+        return [*columns[:2], *(at for at in columns[2:8] if at not in self.numeric)]
 
 
 def find_heading(records: Sequence[Record], options: ReadOptions, where: str) -> Heading:
     """Lay out a table from its first rows. `where` is the source and its word for a line."""
     rows = [row for row in records if row.extent]
     grid = Grid(rows)
+    if options.header is False:
+        grid.captions[:] = False
     data = grid.first_data()
     header = None if options.header is False else _find_header(grid, data, options, where)
     if header is None:
-        start = int((grid.full | (grid.fits & grid.numbers.any(axis=1))).argmax())
+        start = int(
+            ((grid.full | (grid.fits & grid.numbers.any(axis=1))) & ~grid.captions).argmax()
+        )
         while start < data and rows[start].is_comment:
             start += 1
     else:
         start = header + 1
-        while start < data and _annotates(grid, start, header):
+        while start < len(rows) and _annotates(grid, start, header, data):
             start += 1
     if start == len(rows):
         raise NoRowsError(
@@ -90,7 +103,8 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
     if header is not None:
         first_line = next(row.line for row in records if row.line > rows[start - 1].line)
     titles, units = tuple(rows[:top]), tuple(rows[top + 1 : start])
-    return Heading(names, width, grid.width, first_line, numeric, repeats, titles, units)
+    labels = replace(grid.labels, column=min(grid.labels.column, width - 1))
+    return Heading(names, width, grid.width, first_line, numeric, labels, repeats, titles, units)
 
 
 def lines_to_skip(options: ReadOptions) -> int:
@@ -102,32 +116,39 @@ def lines_to_skip(options: ReadOptions) -> int:
 
 def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int | None:
     rows = grid.rows
-    candidates = np.flatnonzero(grid.headers[:data]).tolist()
+    candidates: list[int] = np.flatnonzero(grid.headers[:data]).tolist()
     if options.skip is not None and (options.header or 0 in candidates):
         return 0
+    # A lone value after a caption is a setting of an instrument, not a row of names.
+    captioned = grid.captions & grid.full & (grid.numbers.sum(axis=1) > 1)
+    if all(_has_colon(rows[at]) for at in candidates) and captioned[:data].any():
+        candidates += np.flatnonzero(captioned[:data]).tolist()
+        return max(sorted(candidates), key=lambda at: _variety(rows[at]))
     if candidates:
         return _best_header(grid, candidates, where)
     above = rows[data - 1]
     adjacent = data > 0 and above.line + 1 == rows[data].line and not above.is_comment
-    if adjacent and not grid.fits[data - 1] and above.extent > 1:
+    if adjacent and not (grid.fits[data - 1] or _has_colon(above)) and above.extent > 1:
         raise IsotropeError(
             f"{where} {above.line} has {above.extent} fields, but the rows below it have "
             f"{grid.width}.\nIf it is the header, correct it or give --delimiter. If it is a "
             f"title, give --skip {above.line}."
         )
     if options.header or not grid.numeric.any():
-        return int(grid.full.argmax())
+        return data if grid.numeric.any() and grid.full[data] else int(grid.full.argmax())
     return data if names_columns(grid, data, f"{where} {rows[data].line}") else None
 
 
 def _best_header(grid: Grid, candidates: list[int], where: str) -> int:
     rows = grid.rows
+    candidates = [at for at in candidates if not _has_colon(rows[at])] or candidates
     first, *later = [at for at in candidates if not rows[at].is_comment] or candidates[-1:]
     later = [at for at in later if not any(map(_BOUND.match, rows[at].words))]
     candidates = [first, *(at for at in later if not _are_units(rows, at))]
     most = max(_variety(rows[at]) for at in candidates)
     *rivals, header = [at for at in candidates if _variety(rows[at]) == most]
-    if rivals and grid.numeric.sum() <= 2 and rows[rivals[-1]].line + 1 == rows[header].line:
+    may_be_data = grid.numeric.sum() <= 2 and not grid.captions[header]
+    if rivals and may_be_data and rows[rivals[-1]].line + 1 == rows[header].line:
         raise IsotropeError(
             f'{where} {rows[header].line}: "{rows[header].cells[grid.numeric.argmax()][:60]}" is '
             "either a column's name or a cell that is not a number.\n"
@@ -136,9 +157,13 @@ def _best_header(grid: Grid, candidates: list[int], where: str) -> int:
     return header
 
 
-def _annotates(grid: Grid, row: int, header: int) -> bool:
-    """Whether a row between the header and the data holds units or remarks, not bad data."""
+def _annotates(grid: Grid, row: int, header: int, data: int) -> bool:
+    """Whether a row below the header holds units, codes or remarks, not samples or bad data."""
     record = grid.rows[row]
+    if grid.captions[row] or row >= data:
+        return bool(grid.captions[row])
+    if grid.captions[row:data].any() and not grid.numbers[row].any():
+        return True
     if not grid.worded[row]:
         # A lone label such as "m" belongs to a row with no values.
         is_label = len(record.words) == 1 and record.words[0].isalpha()
@@ -156,6 +181,10 @@ def _are_units(rows: Sequence[Record], at: int) -> bool:
     words = rows[at].words
     adjacent = rows[at].line == rows[at - 1].line + 1
     return adjacent and 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words)
+
+
+def _has_colon(row: Record) -> bool:
+    return row.cells[0].rstrip().endswith(":")
 
 
 def _variety(row: Record) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope._errors import IsotropeError
 from isotrope._io.roles import is_label
-from isotrope._io.sheet.grid import Grid, are_years
+from isotrope._io.sheet.grid import Grid, are_years, run_one_way
 
 # Fewer rows than this say little about the range of a column.
 _ENOUGH_ROWS = 5
@@ -20,7 +20,7 @@ def names_columns(grid: Grid, row: int, place: str) -> bool:
     """Judge a row that has no header above it."""
     values = grid.values[row, grid.numbers[row]]
     below = grid.values[row + 1 :, grid.numbers[row]]
-    below = below[np.isfinite(below).any(axis=1)]
+    below = below[np.isfinite(below).any(axis=1) & ~grid.captions[row + 1 :]]
     if not len(below) or not np.isfinite(values).all():
         return False
     words = grid.words[row].sum()
@@ -71,5 +71,4 @@ def _outside(values: Any, below: Any) -> bool:
 
 
 def _are_ordered(rows: Any) -> bool:
-    rising, falling = rows[:, 1:] > rows[:, :-1], rows[:, 1:] < rows[:, :-1]
-    return bool((rising.all(axis=1) | falling.all(axis=1)).mean() >= 0.5)
+    return bool(run_one_way(rows).mean() >= 0.5)

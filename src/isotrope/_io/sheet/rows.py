@@ -10,9 +10,16 @@ import pyarrow as pa
 
 from isotrope._errors import IsotropeError
 from isotrope._io.options import ReadOptions
-from isotrope._io.sheet.filler import FOOTER_ROWS, filler_kind, filler_rows, footer_rows
+from isotrope._io.sheet.filler import (
+    FOOTER_ROWS,
+    filler_kind,
+    filler_rows,
+    footer_rows,
+    second_title,
+)
 from isotrope._io.sheet.heading import Heading
 from isotrope._io.sheet.records import Chunk, Record
+from isotrope._io.sheet.totals import find_totals, labelled_as_totals
 from isotrope._io.table import ArrowRows
 from isotrope._rows import Omission
 from isotrope._wording import counted
@@ -31,6 +38,7 @@ class SheetRows(ArrowRows):
     def __init__(self, source: str, heading: Heading, options: ReadOptions) -> None:
         self.source = source
         self.heading = heading
+        self._total_lines: Any = None
         self._left_out: dict[str, Omission] = {}
         self._tally(self._left_out, "titles", heading.titles)
         self._tally(self._left_out, "units", heading.units)
@@ -61,7 +69,7 @@ class SheetRows(ArrowRows):
         # A footer may span two chunks, so one is held back while a short one follows it.
         held: list[Chunk] = []
         found: dict[str, Omission] = {}
-        for chunk in self._filled(found):
+        for chunk in self._without_totals(found):
             if len(chunk.lines) > FOOTER_ROWS:
                 yield from map(self._checked, held)
                 held = []
@@ -70,15 +78,32 @@ class SheetRows(ArrowRows):
             held.append(chunk)
         if held:
             last = Chunk.join(held) if len(held) == 2 else held[0]
-            footer = footer_rows(last, self.heading, lambda: self._filled({}))
+            footer = footer_rows(last, self.heading)
             self._tally(found, "footers", last.records(sorted(footer)))
             yield self._checked(last.without(footer))
         # Copies of these rows share the tallies, and another pass replaces them.
         self._left_out.update(found)
 
+    def _without_totals(self, found: dict[str, Omission]) -> Iterator[Chunk]:
+        for chunk in self._filled(found):
+            if self._total_lines is None and labelled_as_totals(chunk, self.heading).any():
+                self._total_lines = find_totals(self._filled({}), self.heading)
+            totals = []
+            if self._total_lines is not None:
+                totals = np.flatnonzero(np.isin(chunk.lines, self._total_lines)).tolist()
+            self._tally(found, "totals", chunk.records(totals))
+            if len(totals) < len(chunk.lines):
+                yield chunk.without(totals)
+
     def _filled(self, found: dict[str, Omission]) -> Iterator[Chunk]:
         for chunk in self.chunks():
             filler = filler_rows(chunk, self.heading)
+            if title := second_title(chunk, filler, self.heading):
+                raise IsotropeError(
+                    f"{self.source}, {self.line_word} {title.line} opens a second table: "
+                    f'"{title.words[0][:_QUOTED_CHARACTERS]}".\nDelete all from there on, or '
+                    "save each table on its own."
+                )
             for record in filler.values():
                 self._tally(found, filler_kind(record, self.heading), [record])
             if len(filler) < len(chunk.lines):
