@@ -77,6 +77,54 @@ def test_autocast_and_casts_cost_no_accuracy(rng, device, lowered_precision, con
     assert torch.equal(layer.float()(x), Z)
 
 
+def cast_buffers(layer, *dtypes):
+    for buffer in layer.buffers():
+        for dtype in dtypes:
+            buffer.data = buffer.to(dtype)
+
+
+def load_cast_state(layer, *dtypes, only=""):
+    state = layer.state_dict()
+    for name in (name for name in state if name.endswith(only)):
+        for dtype in dtypes:
+            state[name] = state[name].to(dtype)
+    layer.load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda layer: cast_buffers(layer, torch.bfloat16),
+        lambda layer: cast_buffers(layer, torch.float16, torch.float32),
+        lambda layer: load_cast_state(layer, torch.bfloat16),
+        lambda layer: load_cast_state(layer, torch.float16, torch.float64),
+        lambda layer: load_cast_state(layer, torch.float16, only="first"),
+    ],
+    ids=["buffers", "buffers and back", "state", "state and back", "part of the state"],
+)
+def test_it_refuses_to_run_on_rounded_buffers(rng, spoil):
+    X = torch.tensor(gaussian(rng, 50, 4, dtype=np.float32))
+    model = isotrope.fit(X, whiten="zca")
+    network, heir = (torch.nn.Sequential(nn.Projection(model)) for _ in range(2))
+    spoil(network)
+    heir.load_state_dict(network.state_dict())
+    for run in (network, network.float(), network[0].inverse, heir):
+        with pytest.raises(IsotropeError, match="were rounded"):
+            run(X)
+    heir.load_state_dict(torch.nn.Sequential(nn.Projection(model)).state_dict())
+    assert_close(heir(X), model.transform(X))
+
+
+def test_buffers_in_float32_serve_float32_only(rng):
+    X = gaussian(rng, 50, 4, dtype=np.float32)
+    model = isotrope.fit(X, whiten="zca")
+    layer = nn.Projection(model)
+    load_cast_state(layer, torch.float32)
+    assert_allclose(layer(X), model.transform(X), atol=1e-5)
+    with pytest.raises(IsotropeError, match=r"below torch\.float64"):
+        layer(X.astype(np.float64))
+
+
 def test_its_state_replaces_that_of_another_fit(rng, device, tmp_path):
     X = gaussian(rng, 200, 6, condition=1e10, dtype=np.float32)
     layer = nn.Projection(isotrope.fit(X, whiten="pca", center_rows=True)).to(device)
@@ -115,7 +163,9 @@ def test_missing_cells_are_filled_as_the_model_fills_them(rng):
     X = gaussian(rng, 50, 4) + 5
     X[2, 1] = np.nan
     model = isotrope.fit(X, missing="mean")
-    assert_allclose(nn.Projection(model)(X), model.transform(X), atol=1e-12)
+    masked = np.ma.masked_equal(np.nan_to_num(X, nan=-999), -999)
+    for given in (X, masked):
+        assert_allclose(nn.Projection(model)(given), model.transform(X), atol=1e-12)
 
 
 def test_named_columns_are_matched_by_name(rng):

@@ -1,17 +1,25 @@
-"""A model's transform and its inverse as one module."""
+"""A model's transform and its inverse as one module, for autograd and the compiler to follow."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
-from isotrope._arrays import Array
-from isotrope._arrays.torch import has_float64
+from isotrope._affine import Affine
+from isotrope._arrays import Array, Floats
+from isotrope._arrays.torch import has_float64, torch_type
+from isotrope._arrays.torch_precision import full_precision, without_autocast
 from isotrope._errors import IsotropeError
 from isotrope._io.frames import frame_rows, is_frame, sample_rows
+from isotrope._io.numeric import as_array, is_masked
 from isotrope._model import Model, check_model
 from isotrope._transform import Transform
-from isotrope.nn._affine_layer import AffineLayer
+
+# No narrower type holds this number, so it shows a cast even after a cast back.
+_CANARY = 1 / 3
 
 
 class Projection(torch.nn.Module):
@@ -23,6 +31,7 @@ class Projection(torch.nn.Module):
 
     Autocast, TF32 and casts such as `.half()` never lower the precision of its arithmetic. The
     result has the type that the module was cast to, or else the one that `model.transform` gives.
+    It refuses to run on buffers that were rounded by other means, as by FSDP or in a state dict.
 
     Parameters
     ----------
@@ -63,8 +72,8 @@ class _Map(torch.nn.Module):
         super().__init__()
         self._source, self._target = transform.source.shape, transform.target.shape
         self._names = transform.source.names
-        self.wide = AffineLayer(transform.affine, fills, np.float64)
-        self.narrow = AffineLayer(transform.affine, fills, np.float32)
+        self.wide = _AffineLayer(transform.affine, fills, np.float64)
+        self.narrow = _AffineLayer(transform.affine, fills, np.float32)
 
     def extra_repr(self) -> str:
         return f"{self._source} → {self._target}"
@@ -75,7 +84,7 @@ class _Map(torch.nn.Module):
         if named is not None and self._names is not None:
             ordered = np.asarray(named.with_features(self._names))
             samples = ordered if is_frame(samples) else ordered[0]
-        values = np.asarray(samples)
+        values = as_array(samples) if is_masked(samples) else np.asarray(samples)
         return values.astype(values.dtype.newbyteorder("="))
 
     def forward(self, x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -99,3 +108,126 @@ class _Map(torch.nn.Module):
 
 def _fits_float32(x: torch.Tensor) -> bool:
     return x.element_size() <= (4 if x.is_floating_point() else 2)
+
+
+class _AffineLayer(torch.nn.Module):
+    """Maps (m, d) rows in one working type, which casts of the module do not change.
+
+    Which buffers it has does not depend on their values, so that it can load another fit's state.
+
+    Attributes
+    ----------
+    is_accurate : bool
+        Whether the working type keeps the accuracy promise.
+    """
+
+    shift: torch.Tensor
+    first: torch.Tensor
+    second: torch.Tensor | None
+    diagonal: torch.Tensor | None
+    bias: torch.Tensor
+    fills: torch.Tensor | None
+    canary: torch.Tensor
+
+    def __init__(self, affine: Affine, fills: Floats | None, working: DTypeLike) -> None:
+        super().__init__()
+        self.is_accurate = bool(affine.working_type(working) == working)
+        self._center_rows = bool(affine.center_rows)
+        self._working, self._canary = torch_type(working), float(np.array(_CANARY, working))
+        # A shift beyond float32's range overflows quietly, as that layer is then not used.
+        with np.errstate(all="ignore"):
+            affine = replace(affine, shift_can_fold=False).rounded_for(working)
+        terms = {
+            "shift": np.zeros(affine.n_in) if affine.shift is None else affine.shift,
+            "first": affine.factors[0],
+            "second": affine.factors[1] if len(affine.factors) == 2 else None,
+            "diagonal": affine.diagonal,
+            "bias": np.zeros(affine.n_out) if affine.bias is None else affine.bias,
+            "fills": fills,
+            "canary": np.array([_CANARY]),
+        }
+        for name, term in terms.items():
+            dtype = self._working
+            values = None if term is None else torch.tensor(np.ascontiguousarray(term), dtype=dtype)
+            self.register_buffer(name, values)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        if self._was_cast_down():
+            raise IsotropeError(
+                f"The buffers of this Projection were rounded below {self._working}, by a cast of "
+                "the buffers themselves or of a state dict, so its results would be wrong.\n"
+                "Make a new Projection(model), and leave its buffers and its state out of such "
+                "casts (in FSDP, buffer_dtype=None). Casting the module itself is safe."
+            )
+        z = rows.to(self.shift.dtype)
+        if self.fills is not None:
+            z = torch.where(z.isnan(), self.fills, z)
+        # The first row means are rounded at the size of the offset; the second remove the rest.
+        for _ in range(2 * self._center_rows):
+            z = z - z.mean(dim=1, keepdim=True)
+        z = z - self.shift
+        y = _product(z, self.first)
+        if self.second is not None:
+            y = _product(y, self.second)
+        if self.diagonal is not None:
+            y = y + z * self.diagonal
+        return y + self.bias
+
+    def get_extra_state(self) -> torch.Tensor:
+        return torch.tensor([self.is_accurate, self._center_rows])
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        self.is_accurate, self._center_rows = map(bool, state.tolist())
+
+    def _was_cast_down(self) -> bool:
+        if any(buffer.dtype.itemsize < self._working.itemsize for buffer in self.buffers()):
+            return True
+        # Reading a value would stall an accelerator, or break a graph.
+        is_tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        is_free = self.canary.is_cpu and not is_tracing and not torch.compiler.is_compiling()
+        return is_free and self.canary.item() != self._canary
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        """Loading casts a rounded state back up, so the canary's type keeps the record."""
+        if given := [state[prefix + name] for name in self._buffers if prefix + name in state]:
+            canary = state.setdefault(
+                f"{prefix}canary", torch.tensor([self._canary], dtype=self._working)
+            )
+            is_whole = all(each.dtype.itemsize >= self._working.itemsize for each in given)
+            is_whole = is_whole and (canary.is_meta or canary.item() == self._canary)
+            kept = self._working if is_whole else torch.float16
+            self.canary, state[f"{prefix}canary"] = self.canary.to(kept), canary.to(kept)
+        super()._load_from_state_dict(state, prefix, *others)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        """Follow a move to another device, but not a cast: `.to` and its kin all come here."""
+
+        def move(buffer: torch.Tensor) -> torch.Tensor:
+            probe = fn(torch.empty(0, dtype=torch.float32, device=buffer.device))
+            if buffer.dtype == torch.float64 and not has_float64(probe.device):
+                return buffer.cpu()
+            moved = fn(buffer)
+            return moved if moved.dtype == buffer.dtype else buffer.to(moved.device)
+
+        super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+        return self
+
+
+def _product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+    compiling = torch.compiler.is_dynamo_compiling()
+    product: torch.Tensor = (_opaque_product if compiling else _exact_product)(rows, matrix)
+    return product
+
+
+def _exact_product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+    with without_autocast(rows.device), full_precision:
+        return rows @ matrix
+
+
+# A compiled graph cannot switch TF32 off for one product, so there the product is an operator.
+_opaque_product = torch.library.custom_op("isotrope::product", _exact_product, mutates_args=())
+_opaque_product.register_fake(lambda rows, matrix: rows.new_empty(rows.shape[0], matrix.shape[1]))
+_opaque_product.register_autograd(
+    lambda ctx, gradient: (_opaque_product(gradient, ctx.saved_tensors[0].T), None),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]),
+)
