@@ -1,6 +1,9 @@
-"""What both estimators do: fit at once or in batches, transform and invert."""
+"""What both estimators do: take input by scikit-learn's rules, fit, transform and invert."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -8,14 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_array, validate_data
 
-from isotrope._arrays import Array, output_type
+from isotrope._arrays import Array, is_tensor, library_of, output_type
 from isotrope._errors import IsotropeError
 from isotrope._estimators.batches import Batches, moments_behind
-from isotrope._estimators.inputs import check_columns, giving_array, numbers_in
-from isotrope._io.frames import in_row_order
+from isotrope._io.frames import frame_rows, in_row_order, is_frame
+from isotrope._io.hdf5_dataset import decoded
+from isotrope._io.numeric import as_array, is_masked
+from isotrope._io.sources import as_rows
 from isotrope._model import Model
+from isotrope._rows import Rows
 from isotrope._saved_moments import Moments
+from isotrope._views import EditedRows
+
+# A frame with fewer cells is quicker to copy into one array than to read in blocks.
+_LARGE_FRAME = 1 << 22
 
 
 class NoModelError(IsotropeError, NotFittedError):  # type: ignore[misc]
@@ -28,6 +39,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _ANY_SHAPE: ClassVar[bool]
     _DESCRIBED: ClassVar[tuple[str, ...]]
     """The attributes that `_describe` sets."""
+    _REMEDIES: ClassVar[dict[str, str]]
+    """For each option of `isotrope.fit` that the estimator lacks, the advice to give instead."""
 
     model_: Model
     n_components_: int
@@ -67,7 +80,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """
         is_first, options = not self.__sklearn_is_fitted__(), self._batch_options()
         values = self._checked(X, reset=is_first)
-        batch = _moments_of(values, in_row_order(sample_weight, X, "sample_weight"), options)
+        with self._own_remedies():
+            batch = _moments_of(values, in_row_order(sample_weight, X, "sample_weight"), options)
         if is_first:
             batches, self._dtype = Batches(batch), self._result_type(values.dtype)
         else:
@@ -87,13 +101,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def inverse_transform(self, X: Any) -> Array:
         """Map outputs of `transform` back to the columns of the training data."""
         self._require_fitted()
-        return self._backward(numbers_in(X, any_shape=self._ANY_SHAPE))
+        return self._backward(_numbers_in(X, any_shape=self._ANY_SHAPE))
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("model_", *self._DESCRIBED) or "_batches" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         try:
-            self._adopt(self._solve(self._batches.total(), None))
+            with self._own_remedies():
+                self._adopt(self._solve(self._batches.total(), None))
         except IsotropeError as error:
             raise NoModelError(f"The batches so far do not make a model. {error}") from error
         return vars(self)[name]
@@ -133,7 +148,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._forget("model_", "n_samples_seen_", "_batches", *self._DESCRIBED)
         values = self._checked(X, reset=True, fewest_rows=2 if sample_weight is None else 1)
         self._dtype = self._result_type(values.dtype)
-        self._adopt(self._solve(values, in_row_order(sample_weight, X, "sample_weight")))
+        with self._own_remedies():
+            self._adopt(self._solve(values, in_row_order(sample_weight, X, "sample_weight")))
         self.n_samples_seen_ = self.model_.n_samples
         return values
 
@@ -145,17 +161,32 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.model_ = model
 
     def _checked(self, X: Any, *, reset: bool, fewest_rows: int = 1) -> Any:
-        values = numbers_in(X, fewest_rows=fewest_rows, any_shape=self._ANY_SHAPE)
-        check_columns(self, X, reset=reset)
+        values = _numbers_in(X, fewest_rows=fewest_rows, any_shape=self._ANY_SHAPE)
+        _check_columns(self, X, reset=reset)
         return values
 
     def _forward(self, values: Any) -> Array:
-        source = giving_array(values, self._result_type(values.dtype))
-        return self._current_model().transform(source)
+        source = _giving_array(values, self._result_type(values.dtype))
+        with self._own_remedies():
+            return self._current_model().transform(source)
 
     def _backward(self, values: Any) -> Array:
-        source = giving_array(values, self._result_type(values.dtype))
-        return self._current_model().inverse_transform(source)
+        source = _giving_array(values, self._result_type(values.dtype))
+        with self._own_remedies():
+            return self._current_model().inverse_transform(source)
+
+    @contextmanager
+    def _own_remedies(self) -> Iterator[None]:
+        """Replace a remedy, the part of a message after its first line, that cannot be followed."""
+        try:
+            yield
+        except IsotropeError as error:
+            cause, _, remedy = str(error).partition("\n")
+            for option, advice in self._REMEDIES.items():
+                if re.search(rf"--{option}\b|\b{option}=", remedy):
+                    error.args = (f"{cause}\n{advice}",)
+                    break
+            raise
 
     def _forget(self, *names: str) -> None:
         for name in vars(self).keys() & names:
@@ -172,3 +203,59 @@ def _moments_of(values: Any, sample_weight: ArrayLike | None, options: dict[str,
     moments = Moments.of(values, sample_weight=sample_weight, **options)
     # The estimator has checked the names, and its rule for them is by position.
     return replace(moments, layout=replace(moments.layout, names=None))
+
+
+def _check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
+    """Record the number and the names of the columns, or compare them with the record."""
+    if type(X) is np.ndarray and "feature_names_in_" not in vars(estimator):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == estimator.n_features_in_:
+            return
+    with _as_our_error():
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def _numbers_in(X: Any, *, fewest_rows: int = 1, any_shape: bool = False) -> Any:
+    """Return X as an array, a sparse matrix or `Rows`, in which every column is a feature."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub":
+        if X.size and len(X) >= fewest_rows:
+            return X
+    elif is_frame(X) and (rows := _large_frame_rows(X)) is not None:
+        return rows
+    elif any(map(is_masked, X if isinstance(X, list | tuple) else [X])):
+        X = as_array(X)  # scikit-learn would use the values under the mask.
+    with _as_our_error():
+        return check_array(
+            library_of(X).to_numpy(X) if is_tensor(X) else decoded(X),
+            accept_sparse=True,
+            ensure_all_finite=False,
+            allow_nd=any_shape,
+            ensure_min_samples=fewest_rows,
+        )
+
+
+def _giving_array(values: Any, dtype: np.dtype[Any]) -> Any:
+    """Return a source of these values whose transform is an array, as if they had this type."""
+    if values.dtype == dtype and not isinstance(values, Rows):
+        return values
+    rows = EditedRows(as_rows(values))
+    rows.dtype = dtype
+    return rows
+
+
+def _large_frame_rows(frame: Any) -> Rows | None:
+    n_rows, n_columns = frame.shape if hasattr(frame, "shape") else (0, 0)
+    if not isinstance(n_rows, int) or n_rows * n_columns < _LARGE_FRAME:
+        return None
+    rows = frame_rows(frame)
+    # The engine carries text columns along, where scikit-learn converts or refuses them.
+    return rows if rows and rows.layout.size == n_columns and not rows.carried_names else None
+
+
+@contextmanager
+def _as_our_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise IsotropeError(str(error)) from error

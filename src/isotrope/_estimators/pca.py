@@ -4,7 +4,7 @@ import math
 import operator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 from isotrope._arrays import Array, Floats, is_sparse
 from isotrope._errors import IsotropeError
 from isotrope._estimators.base import Estimator
-from isotrope._estimators.evidence import likeliest_count
-from isotrope._estimators.probabilistic import Gaussian, noise_variance
+from isotrope._estimators.probabilistic import Gaussian, likeliest_count, noise_variance
 from isotrope._fit import fit
 from isotrope._io.matching import matched
 from isotrope._model import Model
@@ -65,6 +64,12 @@ class PCA(Estimator):
         "n_components_",
         "n_samples_",
     )
+    _REMEDIES: ClassVar[dict[str, str]] = {
+        "missing": "Correct those cells, leave out their rows, or put a SimpleImputer first.",
+        "scale": "Lower n_components, or put a StandardScaler first.",
+        "memory": "Lower n_components, or give fewer features.",
+        "ddof": "Give weights that average 1.",
+    }
 
     def __init__(
         self,
@@ -109,7 +114,8 @@ class PCA(Estimator):
         gaussian = self._gaussian()
         rows = matched(self._checked(X, reset=False), self.model_.layout)
         roundoff = max(rows.unit_roundoff, self.model_.spectrum.basis.roundoff)
-        return gaussian.log_densities(rows, roundoff).astype(self._result_type(rows.dtype))
+        with self._own_remedies():
+            return gaussian.log_densities(rows, roundoff).astype(self._result_type(rows.dtype))
 
     def score(self, X: Any, y: object = None) -> float:
         """Return the mean of `score_samples(X)`."""

@@ -1,7 +1,7 @@
 """The five whitenings as a scikit-learn transformer."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
@@ -46,6 +46,10 @@ class Whitening(Estimator):
 
     _ANY_SHAPE = True
     _DESCRIBED = ("components_", "explained_variance_", "mean_", "scale_", "eps_", "n_components_")
+    _REMEDIES: ClassVar[dict[str, str]] = {
+        "whiten": 'Give eps above 0, like "1%", leave out redundant columns, or use method="zca".',
+        "keep": "Leave that column out.",
+    }
 
     def __init__(
         self,
