@@ -101,6 +101,35 @@ def test_a_sentence_transformer_keeps_the_module_through_saving(rng):
     assert_allclose(reloaded.encode(sentences), model.transform(embeddings), atol=1e-4)
 
 
+def test_both_recipes_for_a_bfloat16_encoder_keep_the_accuracy(rng):
+    package, torch = pytest.importorskip("sentence_transformers"), pytest.importorskip("torch")
+    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh"]
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
+    torch.manual_seed(0)
+    bert = BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes))
+    bert.bfloat16().save_pretrained("bert")
+    BertTokenizer({word: i for i, word in enumerate(words)}).save_pretrained("bert")
+    sentences = [" ".join(rng.choice(words[5:], 12)) for _ in range(50)]
+    encoder = package.SentenceTransformer(modules=[Transformer("bert"), Pooling(16)], device="cpu")
+
+    halves = encoder.encode(sentences, convert_to_tensor=True)
+    assert halves.dtype == torch.bfloat16
+    model = isotrope.fit(encoder.encode(sentences), 3, whiten="pca")
+    expected = model.transform(halves.double())
+    assert_allclose(isotrope.nn.Projection(model)(halves), expected, atol=1e-4)
+
+    embeddings = encoder.float().encode(sentences)
+    model = isotrope.fit(embeddings, 3, whiten="pca")
+    isotrope.export(model, "reducer", "sentence-transformers")
+    encoder.append(dense_module("reducer"))
+    encoder.save("encoder", create_model_card=False)
+    reloaded = package.SentenceTransformer("encoder", device="cpu", local_files_only=True)
+    assert_allclose(reloaded.encode(sentences), model.transform(embeddings), atol=1e-4)
+
+
 def test_an_empty_folder_is_filled(X, model, tmp_path):
     isotrope.export(model, ".", "sentence-transformers")
     assert {path.name for path in tmp_path.iterdir()} == {"config.json", "model.safetensors"}

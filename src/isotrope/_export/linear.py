@@ -17,14 +17,14 @@ def matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], NDA
     if model.options.missing == "mean":
         raise IsotropeError(
             f'{target} cannot fill in missing cells, as this model does (missing="mean").\n'
-            "Export to ONNX, which can, or fit without that option."
+            "Export to ONNX, which can, or fill the cells yourself and fit again without it."
         )
     if (n_weights := affine.n_in * affine.n_out) > _MOST_WEIGHTS:
         raise IsotropeError(
             f"{target} needs this model as one {affine.n_out:,} × {affine.n_in:,} matrix of "
             f"{describe_bytes(4 * n_weights)}, and the limit is "
             f"{describe_bytes(4 * _MOST_WEIGHTS)}.\nExport to ONNX, which keeps ZCA in its two "
-            'factors, or keep fewer components (-k) with whiten="pca".'
+            'factors, or fit again with fewer components and whiten="pca".'
         )
     weights, bias = affine.folded(np.arange(affine.n_out))
     if (error := Rehearsal(model).error_of_matrix(weights, bias)) > TOLERANCE:
@@ -39,15 +39,16 @@ def _inaccurate(model: Model, target: str, error: float) -> IsotropeError:
     is_ordinary = 1e-15 < np.hypot(offsets, basis.std).max() < 1e15
     if np.isinf(error) and not is_ordinary:
         cause = "its values lie outside that type's range"
-        remedy = "bring the data nearer to 1 before fitting"
+        remedy = "bring the data nearer to 1 and fit again"
     elif is_offset and np.isfinite(error):
         cause = "its mean is too large to be folded into a bias"
-        remedy = "subtract the offset from the data, for the fit and for serving"
+        offset = "each row's mean" if model.options.center_rows else "the offset"
+        remedy = f"subtract {offset} from the data, for a new fit and for serving"
         if model.whiten:
-            remedy += ". A larger eps (--eps) also lowers the error"
+            remedy += ". A fit with a larger eps also has a lower error"
     else:
         cause = "the gains of its smallest components are too large"
-        remedy = "keep fewer components (-k), or whiten with a larger eps (--eps)"
+        remedy = "fit again with fewer components or a larger eps"
     if np.isfinite(error):
         cause += f" (errors could reach {error:.1e}, and the limit is {TOLERANCE:.0e})"
     return IsotropeError(

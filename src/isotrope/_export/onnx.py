@@ -53,7 +53,7 @@ def _check_size(affine: Affine, working: DTypeLike) -> None:
     if size > _MOST_BYTES:
         raise IsotropeError(
             f"This model needs {describe_bytes(size)} in ONNX, where a file holds at most "
-            f"{describe_bytes(_MOST_BYTES)}.\nKeep fewer components (-k)."
+            f"{describe_bytes(_MOST_BYTES)}.\nFit again with fewer components."
         )
 
 
