@@ -1,11 +1,32 @@
 """The errors that isotrope raises about a user's data, options and installation."""
 
+import re
 from importlib import import_module
 from typing import Any
+
+_READING_FLAG = re.compile(
+    r"--(?:no-)?(columns|keep|transpose|encoding|delimiter|decimal|na|skip|header|sheet|key)\b"
+)
+_IN_PYTHON = "\nIn Python, such options are arguments of isotrope.read"
 
 
 class IsotropeError(ValueError):
     """A problem with the data or the options. The message names cause, place and remedy."""
+
+    @property
+    def message(self) -> str:
+        """The text as the command line shows it, which is how messages spell reading options."""
+        return super().__str__().partition(_IN_PYTHON)[0]
+
+    def __str__(self) -> str:
+        """Add where a caller in Python finds those options, since `fit` takes none of them."""
+        names = dict.fromkeys(_READING_FLAG.findall(self.message))
+        if not names:
+            return self.message
+        arguments = ", ".join(f"{name}=..." for name in names)
+        chooses = "columns" in names or "keep" in names
+        frames = " Of a data frame, pass only the columns to use." if chooses else ""
+        return f"{self.message}{_IN_PYTHON}: pass read(paths, {arguments}) as the data.{frames}"
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> Any:

@@ -92,7 +92,7 @@ def fit(
     job = task.checked_job(solver)
     plans = routes(job, solver)
     goal = goal_for(task.options, task.source.layout, narrow=job.narrow, thorough=job.thorough)
-    with showing_progress(progress):
+    with showing_progress(progress), task.source.unchanged():
         spectrum, chosen = solve(task.rows(), goal, plans)
     return _model(spectrum, goal, chosen)
 

@@ -8,6 +8,7 @@ from typing import Any
 from isotrope import _model_file, _store
 from isotrope._atomic import StrPath
 from isotrope._errors import IsotropeError
+from isotrope._io.files import data_among, each_once, find_files, identity
 from isotrope._model import Model
 from isotrope._saved_moments import Moments
 
@@ -47,20 +48,20 @@ def as_moments(data: Any) -> Moments | None:
     items = data if isinstance(data, list | tuple) else [data]
     if not items or not isinstance(items[0], Moments | str | os.PathLike):
         return None
+    # Each is listed alone, because the same part given twice is more likely a slip than a link.
     parts = [part for item in items for part in _expanded(item)]
-    saved = [
-        isinstance(part, Moments) or (part.is_file() and _store.looks_saved(part)) for part in parts
-    ]
+    saved = [isinstance(part, Moments) or _store.looks_saved(part) for part in parts]
     if not any(saved):
         return None
     if not all(saved):
         raise IsotropeError(
             f"{parts[saved.index(False)]} is not a moments file, but others beside it are.\n"
-            "Give only moments, or only data; `isotrope moments` turns data into moments."
+            "Give only moments, or only data; `isotrope moments` and Moments.of summarise data."
         )
-    files = [part.resolve() for part in parts if isinstance(part, Path)]
-    if len(set(files)) < len(files):
-        twice = next(file for file in files if files.count(file) > 1)
+    files = [part for part in parts if isinstance(part, Path)]
+    identities = [identity(file) for file in files]
+    if len(set(identities)) < len(files):
+        twice = next(file for file in files if identities.count(identity(file)) > 1)
         raise IsotropeError(
             f"{twice} is given twice, which would count its rows twice. Give it once."
         )
@@ -68,15 +69,7 @@ def as_moments(data: Any) -> Moments | None:
 
 
 def _expanded(item: Any) -> list[Any]:
-    if isinstance(item, Moments):
-        return [item]
-    path = Path(item)
-    if not path.is_dir():
-        return [path]
-    files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
-    # A folder of shards may well have a model saved beside them.
-    only_saved = files and all(file.is_file() and _store.looks_saved(file) for file in files)
-    return files if only_saved else [path]
+    return [item] if isinstance(item, Moments) else each_once(data_among(find_files(item)))
 
 
 def _moments_in(part: Moments | Path) -> Moments:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -155,6 +156,10 @@ class Rows(ABC):
     def features_only(self) -> "Rows":
         """Return the rows for a reader that ignores `carried`, which blocks may then leave out."""
         return self
+
+    def unchanged(self) -> AbstractContextManager[None]:
+        """Return a context that fails if the files behind the rows have changed by its end."""
+        return nullcontext()
 
     def split(self) -> Sequence["Rows"]:
         """Return consecutive parts that can be read apart from each other, such as files."""

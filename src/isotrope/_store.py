@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from isotrope._arrays import Floats
-from isotrope._atomic import StrPath, atomic_write
+from isotrope._atomic import StrPath, atomic_write, kind_of
 from isotrope._errors import IsotropeError
 
 FORMAT_VERSION = 1
@@ -21,7 +21,6 @@ FORMAT_VERSION = 1
 _KEY = "isotrope"
 _BLANK_CHECKSUM = "0" * 64
 _LENGTH_BYTES = 8
-_SIGNATURE = b'{"__metadata__":{'
 
 
 def write(path: StrPath, fields: Mapping[str, Any], arrays: Mapping[str, Floats | None]) -> None:
@@ -34,7 +33,7 @@ def write(path: StrPath, fields: Mapping[str, Any], arrays: Mapping[str, Floats 
         if array is not None
     }
     blank = safetensors.numpy.save(tensors, {_KEY: json.dumps(header, allow_nan=False)})
-    with atomic_write(path) as file:
+    with atomic_write(path, fields["kind"]) as file:
         file.write(blank)
         file.seek(blank.index(_BLANK_CHECKSUM.encode()))
         file.write(hashlib.sha256(blank).hexdigest().encode())
@@ -43,14 +42,15 @@ def write(path: StrPath, fields: Mapping[str, Any], arrays: Mapping[str, Floats 
 def read(path: StrPath) -> tuple[dict[str, Any], dict[str, Floats]]:
     """Return the fields and arrays of a file, having checked its version and checksum."""
     try:
-        if not looks_saved(path):
-            raise IsotropeError(
-                f"{path} is not an isotrope model or moments file, or its start is damaged.\n"
-                "Give a file that `isotrope fit` or `isotrope moments` wrote."
-            )
-        content = Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            content = file.read() if looks_saved(path) else b""
     except OSError as error:
         raise IsotropeError(f"Could not read {path}: {error.strerror}. Check the path.") from error
+    if not content:
+        raise IsotropeError(
+            f"{path} is not an isotrope model or moments file, or its start is damaged.\n"
+            "Give the file that a fitted model or its moments were saved to."
+        )
     try:
         length = int.from_bytes(content[:_LENGTH_BYTES], "little")
         header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
@@ -74,9 +74,7 @@ def read(path: StrPath) -> tuple[dict[str, Any], dict[str, Floats]]:
 
 def looks_saved(path: StrPath) -> bool:
     """Tell from its first bytes whether a file is one of ours, whatever its name."""
-    with Path(path).open("rb") as file:
-        start = file.read(256)[_LENGTH_BYTES:]
-    return start.startswith(_SIGNATURE) and f'"{_KEY}"'.encode() in start
+    return kind_of(path) in ("model", "moments")
 
 
 def _checksum(content: bytes, stated: str) -> str:

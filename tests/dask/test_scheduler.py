@@ -11,7 +11,7 @@ from PIL import Image
 
 import isotrope
 from isotrope._cli import cluster as connecting
-from isotrope._io.dask.files import relay
+from isotrope._io.dask.files import SpreadRows, relay
 from isotrope._io.images import rows as image_rows
 from tests.cli.running import read_csv, refusal, run, write_csv
 from tests.support import gaussian, reference_pca
@@ -98,6 +98,14 @@ def test_images_are_spread_in_groups(rng, on_cluster, monkeypatch):
 
 
 @pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs /proc")
+def test_a_file_that_changes_before_the_workers_read_it_is_an_error(shards, client):
+    rows = SpreadRows(isotrope.read("data"))
+    Path("data/03.parquet").write_bytes(Path("data/04.parquet").read_bytes())
+    for use in (isotrope.fit, np.asarray):
+        with pytest.raises(isotrope.IsotropeError, match=r"03\.parquet changed"):
+            use(rows)
+
+
 def test_a_file_that_workers_cannot_see_is_refused(shards, on_cluster):
     # This path leads into each process's own working folder.
     message = refusal(f"fit /proc/self/cwd/data -o model.safetensors {on_cluster}")

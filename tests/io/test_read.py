@@ -37,12 +37,12 @@ def test_folders_are_listed_in_order_without_their_clutter(folder):
     clutter = ["_SUCCESS", "README.txt", "b.crc", ".cache/x.npy", "_metadata", "m.safetensors"]
     touch(folder, *reversed(data), *clutter)
     (folder / "c" / "up").symlink_to(folder)
-    assert [path.as_posix() for path in list_files(".")] == data
+    assert [path.as_posix() for path in list_files(".").files] == data
 
 
 def test_patterns_are_expanded_unless_a_file_has_that_name(folder):
     touch(folder, "a1.npy", "a[1].npy", "a2.npy")
-    assert [path.name for path in list_files(["a[1].npy", "a?.npy"])] == [
+    assert [path.name for path in list_files(["a[1].npy", "a?.npy"]).files] == [
         "a[1].npy",
         "a1.npy",
         "a2.npy",
@@ -54,7 +54,7 @@ def test_patterns_are_expanded_unless_a_file_has_that_name(folder):
     [
         (["README.md"], "holds no data files"),
         (["a.npy", "b.parquet"], "different formats"),
-        (["a.npy", "b.jsonl"], "b.jsonl has no suffix that isotrope reads"),
+        (["a.npy", "b.avro"], "b.avro has no suffix that isotrope reads"),
         (["a.npy.gz"], "Unpack"),
     ],
 )

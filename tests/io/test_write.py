@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from isotrope import IsotropeError
-from isotrope._io.files import refuse_overwrite
 from isotrope._io.read import read
 from isotrope._io.sources import as_rows
+from isotrope._io.target import refuse_overwrite
 from isotrope._io.write import write_rows
 from isotrope._layout import Layout
 

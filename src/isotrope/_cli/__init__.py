@@ -42,7 +42,8 @@ class _Commands(click.Group):
         return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with ending_cleanly(), showing_progress(sys.stderr is not None and sys.stderr.isatty()):
+        is_terminal = sys.stderr is not None and sys.stderr.isatty()
+        with ending_cleanly(ctx), showing_progress(is_terminal):
             return super().invoke(ctx)
 
 

@@ -56,7 +56,8 @@ class Cluster:
                         f"The worker {worker} cannot write in {beside}.\nPut the output on a file "
                         "system that all workers share, and run them under your own user."
                     )
-            return relay(self.client, produce, rows, write, folder)
+            with rows.unchanged():
+                return relay(self.client, produce, rows, write, folder)
 
 
 def spread(source: Any, cluster: Cluster | None) -> Any:
@@ -98,7 +99,7 @@ def _files_to_share(paths: tuple[str, ...]) -> list[tuple[str, int]]:
     """Return each file's absolute path and size."""
     from isotrope._io.files import list_files
 
-    files = list_files(paths)
+    files = list_files(paths).files
     for file in files:
         if not file.is_file():
             raise IsotropeError(

@@ -4,7 +4,6 @@ import csv
 import functools
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,6 +13,7 @@ from isotrope._errors import IsotropeError
 from isotrope._options import MISSING
 
 if TYPE_CHECKING:
+    from isotrope._io.files import Listing
     from isotrope._layout import Layout
     from isotrope._rows import Rows
 
@@ -26,6 +26,12 @@ class Data:
 
     paths: tuple[str, ...]
     options: dict[str, Any]
+
+    @functools.cached_property
+    def listing(self) -> "Listing":
+        from isotrope._io.files import list_files
+
+        return list_files(self.paths)
 
     def open(self, expected: "Layout | None" = None) -> "Rows":
         """Open the data as rows.
@@ -47,18 +53,17 @@ class Data:
 
     def are_images(self) -> bool:
         """Whether there is an image among the files."""
-        from isotrope._io.files import list_files
         from isotrope._io.images import SUFFIXES
 
-        return any(file.suffix.lower() in SUFFIXES for file in list_files(self.paths))
+        return any(file.suffix.lower() in SUFFIXES for file in self.listing.files)
 
     def images(self, *, gray: bool) -> "Rows":
         """Open image files as one sample each."""
-        from isotrope._io.files import list_files
         from isotrope._io.images import ImageRows
+        from isotrope._io.watched import watched
 
         self.refuse_options("images", but="missing")
-        rows = ImageRows(list_files(self.paths), gray=gray)
+        rows = watched(self.listing, functools.partial(ImageRows, gray=gray))
         rows.missing = self.options.get("missing")
         return rows
 
@@ -67,7 +72,7 @@ class Data:
         from isotrope._io.patches import patches
 
         self.refuse_options("images", but="missing")
-        rows = patches([Path(path) for path in self.paths], size, **cutting)
+        rows = patches(self.paths, size, **cutting)
         rows.missing = self.options.get("missing")
         return rows
 
@@ -78,13 +83,12 @@ class Data:
 
     def _header_looks_like_data(self, expected: "Layout") -> bool:
         """Whether the model's columns are named by numbers, as wavelengths and years are."""
-        from isotrope._io.files import list_files
         from isotrope._io.formats import format_of
         from isotrope._io.options import ReadOptions
 
         if "transpose" in self.options or not any(map(_NUMBER.fullmatch, expected.names or ())):
             return False
-        return "header" in format_of(list_files(self.paths)[0], ReadOptions(**self.options)).options
+        return "header" in format_of(self.listing.files[0], ReadOptions(**self.options)).options
 
 
 def _split_names(_context: object, _option: object, lists: tuple[str, ...]) -> list[str] | None:

@@ -31,7 +31,7 @@ _HOW_TO_LOAD = {
     type=click.Choice(list(_HOW_TO_LOAD), case_sensitive=False),
     help="The format. A PATH that ends in .onnx, .faiss or .vt needs none.",
 )
-@output_option("The file to write, or a new folder for sentence-transformers.", "PATH")
+@output_option("The file to write, or a new folder for sentence-transformers.", "PATH", kind=None)
 def command(model_path: Path, to: "Format | None", output: Path) -> None:
     """Convert MODEL's transform for ONNX, faiss or sentence-transformers.
 

@@ -1,6 +1,7 @@
 """End a failed or interrupted command with a short message and a status, never a traceback."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -27,13 +28,13 @@ class _Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def ending_cleanly() -> Iterator[None]:
+def ending_cleanly(context: click.Context) -> Iterator[None]:
     """Turn what a user can cause into a message."""
     try:
         with _raising_on_signals():
             yield
     except IsotropeError as error:
-        raise click.ClickException(printable_lines(str(error))) from error
+        raise click.ClickException(_for_this_command(error.message, context)) from error
     except BrokenPipeError:
         _discard_output()
         _stop("Stopped: the pipe for the output was closed.", _SIGPIPE)
@@ -42,11 +43,28 @@ def ending_cleanly() -> Iterator[None]:
         place = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(printable_lines(f"{place}{error.strerror or error}.")) from error
     except MemoryError as error:
+        has_limit = "--memory" in _flags(context, context.invoked_subcommand)
+        remedy = "Set a lower limit with --memory" if has_limit else "Free some"
         raise click.ClickException(
-            "Memory ran out.\nSet a lower limit with --memory, or ask for fewer components."
+            f"Memory ran out.\n{remedy}, or use fewer components."
         ) from error
     except KeyboardInterrupt as error:
         _stop("Interrupted.", error.number if isinstance(error, _Stopped) else signal.SIGINT)
+
+
+def _for_this_command(message: str, context: click.Context) -> str:
+    """Say so where a remedy names an option of `fit` that the running command lacks."""
+    named = dict.fromkeys(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", message))
+    elsewhere = _flags(context, "fit") - _flags(context, context.invoked_subcommand)
+    if flags := [flag for flag in named if flag in elsewhere]:
+        message += f"\nThis command has no {' or '.join(flags)}. That is for isotrope fit."
+    return printable_lines(message)
+
+
+def _flags(context: click.Context, name: str | None) -> set[str]:
+    group = context.command
+    command = group.get_command(context, name or "") if isinstance(group, click.Group) else None
+    return {flag for option in (command.params if command else ()) for flag in option.opts}
 
 
 def _stop(message: str, number: int) -> NoReturn:

@@ -9,7 +9,7 @@ import click
 from isotrope._cli.cluster import Cluster, spread
 from isotrope._cli.data import Data
 from isotrope._cli.options import output_option
-from isotrope._cli.summary import model_facts
+from isotrope._cli.summary import file_facts, model_facts
 from isotrope._cli.terminal import aligned, show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 from isotrope._options import SCALES, SOLVERS, WHITENINGS, Options, Solver
@@ -32,7 +32,7 @@ def _number_or_text(text: str) -> float | str:
 
 
 @click.command("fit", epilog=_EXAMPLES)
-@output_option("The model file to write.", "MODEL", folder=False)
+@output_option("The model file to write.", "MODEL", kind="model", folder=False)
 @click.option(
     "-k",
     "--n-components",
@@ -97,5 +97,5 @@ def command(
         spread(source, cluster), **vars(options), solver=solver, memory=memory, device=device
     )
     model.save(output)
-    show(aligned(model_facts(model, source)))
+    show(aligned(file_facts(source, data) | model_facts(model, source)))
     tell(f"Wrote {output}")

@@ -13,11 +13,6 @@ Examples:
   isotrope transform model.safetensors sales.csv -o scores.csv
   isotrope inverse model.safetensors scores.csv -o restored.csv"""
 
-_WHOLE_IMAGE = (
-    "A whole image cannot be mapped back, because only the centre of each whitened patch is kept.\n"
-    "Give transformed patches of the model's size, in a .npy, Parquet or CSV file."
-)
-
 
 @click.command("inverse", epilog=_EXAMPLES)
 @model_argument
@@ -40,11 +35,10 @@ def command(model_path: Path, data: Data, output: Path, memory: int | None) -> N
 
     model = load_model(model_path)
     output_suffix(output)
-    of_patches = model.layout.kind == "patch"
-    if of_patches and data.are_images():
-        raise IsotropeError(_WHOLE_IMAGE)
+    if model.layout.kind == "patch" and data.are_images():
+        raise IsotropeError(
+            "A picture cannot be mapped back. Give the .npy, Parquet or CSV file of transformed "
+            "patches."
+        )
     rows = data.open(model.backward.source)
-    is_zca_of_patches = of_patches and model.options.rotates_back
-    if is_zca_of_patches and not rows.is_table and rows.layout.size != model.n_features:
-        raise IsotropeError(_WHOLE_IMAGE)
     write_mapped(model.backward, rows, output, model.options.missing, memory)

@@ -7,7 +7,7 @@ import click
 from isotrope._cli.cluster import Cluster, spread
 from isotrope._cli.data import Data
 from isotrope._cli.options import output_option
-from isotrope._cli.summary import moments_facts
+from isotrope._cli.summary import file_facts, moments_facts
 from isotrope._cli.terminal import aligned, show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 from isotrope._errors import IsotropeError
@@ -20,7 +20,7 @@ Examples:
 
 
 @click.command("moments", epilog=_EXAMPLES)
-@output_option("The moments file to write.", "PART", folder=False)
+@output_option("The moments file to write.", "PART", kind="moments", folder=False)
 @center_rows_option
 @training_options
 def command(
@@ -51,5 +51,5 @@ def command(
     else:
         moments = source
     moments.save(output)
-    show(aligned(moments_facts(moments, source)))
+    show(aligned(file_facts(source, data) | moments_facts(moments, source)))
     tell(f"Wrote {output}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from isotrope._atomic import Kind, check_replaceable
 from isotrope._errors import IsotropeError
 from isotrope._options import parse_memory
 
@@ -30,14 +31,16 @@ def output_option(
     description: str,
     metavar: str = "OUT",
     *,
+    kind: Kind | None = "data",
     stream: bool = False,
     folder: bool = True,
     **settings: Any,
 ) -> Decorator:
     """Add `-o`, which is passed as `output`, a Path, and is checked before the command runs.
 
-    It must be writable, and be neither MODEL nor one of DATA. `stream` allows "-" for standard
-    output, and `folder` an existing folder. `settings` go to `click.option`.
+    It must be writable, be neither MODEL nor one of DATA, and hold nothing but its `kind`, if that
+    is known. `stream` allows "-" for standard output, and `folder` an existing folder. `settings`
+    go to `click.option`.
     """
     path = click.Path(dir_okay=folder, readable=False, allow_dash=True, path_type=Path)
     settings.setdefault("required", "default" not in settings)
@@ -51,7 +54,8 @@ def output_option(
             given = click.get_current_context().params
             model = [given["model_path"]] if given.get("model_path") else []
             if given["output"] is not None:
-                _check_output(given["output"], [*model, *given.get("paths", ())], stream=stream)
+                inputs = [*model, *given.get("paths", ())]
+                _check_output(given["output"], inputs, kind, stream=stream)
             callback(**arguments)
 
         return option(checked)
@@ -59,14 +63,17 @@ def output_option(
     return decorate
 
 
-def _check_output(output: Path, inputs: list[Any], *, stream: bool) -> None:
-    from isotrope._io.files import STANDARD_STREAM, refuse_overwrite
+def _check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: bool) -> None:
+    from isotrope._io.files import STANDARD_STREAM
+    from isotrope._io.target import refuse_overwrite
 
-    if output == STANDARD_STREAM:
-        if not stream:
-            raise IsotropeError("This command cannot write to standard output. Give -o a name.")
-        return
+    if output == STANDARD_STREAM and not stream:
+        raise IsotropeError("This command cannot write to standard output. Give -o a name.")
     refuse_overwrite(output, inputs)
+    if output == STANDARD_STREAM:
+        return
+    if kind is not None and not output.is_dir():
+        check_replaceable(output, kind)
     folder = output if output.is_dir() else output.resolve().parent
     if not folder.is_dir():
         raise IsotropeError(

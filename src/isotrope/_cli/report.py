@@ -17,7 +17,7 @@ Examples:
   isotrope report model.safetensors iris.csv --color Species -o report.html""",
 )
 @model_argument
-@output_option("The page to write.", "PAGE", default="report.html", show_default=True)
+@output_option("The page to write.", "PAGE", kind="page", default="report.html", show_default=True)
 @click.option("--color", metavar="COLUMN", help="Colour the scores by a column of DATA.")
 @click.option(
     "--label",

@@ -8,12 +8,23 @@ from isotrope._cli.terminal import listed, printable
 from isotrope._wording import counted
 
 if TYPE_CHECKING:
+    from isotrope._cli.data import Data
     from isotrope._layout import Layout
     from isotrope._model import Model
     from isotrope._rows import Omission, Rows
     from isotrope._saved_moments import Moments
 
 _SCALINGS = {"std": "standardised", "maxabs": "scaled to at most 1"}
+
+
+def file_facts(source: "Rows | Moments", data: "Data") -> dict[str, str]:
+    """Count the files that `source` was read from, and name those that were passed over."""
+    from isotrope._io.watched import FileRows
+
+    listing = source.listing if isinstance(source, FileRows) else data.listing
+    others = [str(file) for file in listing.passed_over]
+    names = f": {listed(others)}" if others else ""
+    return {"Files": f"{len(listing.files):,} read, {len(others):,} passed over{names}"}
 
 
 def model_facts(model: "Model", source: "Rows | Moments | None" = None) -> dict[str, str]:

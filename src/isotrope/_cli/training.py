@@ -67,7 +67,6 @@ def _image_options(callback: Callback) -> Callback:
 
 def open_training(data: Data, images: ImageOptions) -> "Rows | Moments":
     """Open DATA as rows, or merge it if it is moments files."""
-    from isotrope._io.files import list_files
     from isotrope._load import as_moments
 
     if (images.patch or images.gray) and not data.are_images():
@@ -79,7 +78,7 @@ def open_training(data: Data, images: ImageOptions) -> "Rows | Moments":
         return data.patches(images.patch, gray=images.gray, **images.cutting)
     if images.gray:
         return data.images(gray=True)
-    if (moments := as_moments(list_files(data.paths))) is None:
+    if (moments := as_moments(data.listing.files)) is None:
         return data.open()
     data.refuse_options("moments files", but="missing")
     return moments

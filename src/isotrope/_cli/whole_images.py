@@ -2,17 +2,19 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from isotrope._atomic import draft_folder
+from isotrope._atomic import check_replaceable, draft_folder, sync_folder
 from isotrope._cli.data import Data
 from isotrope._cli.terminal import tell
 from isotrope._errors import IsotropeError
-from isotrope._io.files import STANDARD_STREAM, refuse_overwrite
+from isotrope._io.files import STANDARD_STREAM, identity
 from isotrope._io.images import WRITTEN_SUFFIXES, write_image
+from isotrope._io.images.files import stack_of_file
 from isotrope._io.images.stacks import common_format
-from isotrope._io.patches import file_stacks
+from isotrope._io.patches import list_images
+from isotrope._io.target import refuse_overwrite
 from isotrope._model import Model
 from isotrope._progress import progress_bar
 from isotrope._wording import counted
@@ -23,9 +25,9 @@ _SUFFIXES = {"npy": (".npy",), "tiff": (".tif", ".tiff"), "png": (".png",)}
 def whiten_images(model: Model, data: Data, output: Path, image_format: str | None) -> None:
     """Write every image, or none. An output without a suffix is a folder."""
     data.refuse_options("whole images")
-    stacks = [stack for path in data.paths for stack in file_stacks(Path(path))]
-    common_format(stacks, gray=False)  # One filter cannot suit values on two scales.
-    files = [Path(stack.name) for stack in stacks]
+    files = list_images(data.paths).files
+    # One filter cannot suit values on two scales.
+    common_format([stack_of_file(file) for file in files], gray=False)
     if output != STANDARD_STREAM and (output.is_dir() or not output.suffix):
         names = _relative_names(files, data.paths, _SUFFIXES[image_format or "npy"][0])
         _check_folder(output, names, data.paths)
@@ -74,16 +76,11 @@ def _relative_names(files: Sequence[Path], given: Sequence[str], suffix: str) ->
 def _check_folder(folder: Path, names: dict[Path, Path], given: Sequence[str]) -> None:
     if folder.exists() and not folder.is_dir():
         raise IsotropeError(f"{folder} is a file, not a folder. Choose another name.")
-    inputs = _by_identity(names.values())
-    for identity, target in _by_identity(folder / name for name in names).items():
-        if identity in inputs:
-            refuse_overwrite(target, inputs[identity])
+    inputs = {identity(file): file for file in names.values()}
+    for target in (folder / name for name in names):
+        refuse_overwrite(target, inputs.get(identity(target)))
+        check_replaceable(target, "data")
     refuse_overwrite(folder / next(iter(names)), given)
-
-
-def _by_identity(paths: Iterable[Path]) -> dict[tuple[int, int], Path]:
-    """Index the files that exist by what links to them share."""
-    return {(path.stat().st_dev, path.stat().st_ino): path for path in paths if path.exists()}
 
 
 def _write_folder(model: Model, names: dict[Path, Path], folder: Path) -> None:
@@ -100,3 +97,5 @@ def _write_folder(model: Model, names: dict[Path, Path], folder: Path) -> None:
         for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (drafts / name).replace(folder / name)
+    for changed in {place, *(folder / parent for name in names for parent in name.parents)}:
+        sync_folder(changed)

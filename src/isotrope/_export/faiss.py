@@ -17,5 +17,5 @@ def write_faiss(model: Model, path: StrPath) -> None:
     transform.is_trained = True
     writer = faiss.VectorIOWriter()
     faiss.write_VectorTransform(transform, writer)
-    with atomic_write(path) as file:
+    with atomic_write(path, "faiss") as file:
         file.write(faiss.vector_to_array(writer.data))

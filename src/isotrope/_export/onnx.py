@@ -35,7 +35,7 @@ def write_onnx(model: Model, path: StrPath) -> None:
     y = _add_affine(graph, graph.cast(x, outer, working), affine.rounded_for(working), working)
     shape = graph.constant([-1, *model.forward.target.shape], np.int64)
     graph.add("Reshape", graph.cast(y, working, outer), shape, output="output")
-    with atomic_write(path) as file:
+    with atomic_write(path, "onnx") as file:
         file.write(graph.serialised(model, outer))
 
 

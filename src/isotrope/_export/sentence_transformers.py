@@ -8,7 +8,7 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from isotrope._atomic import StrPath, atomic_write, draft_folder
+from isotrope._atomic import StrPath, atomic_write, draft_folder, sync_folder
 from isotrope._errors import IsotropeError
 from isotrope._export.linear import matrix_and_bias
 from isotrope._model import Model
@@ -55,3 +55,4 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
                 (draft / name).rename(target / name)
         else:
             draft.rename(target)
+    sync_folder(scratch.parent)

@@ -50,9 +50,14 @@ def batch_of_one(data: Any, expected: Layout) -> Any:
 
 def _layout_error(given: Layout, expected: Layout) -> IsotropeError:
     if expected.kind == "patch" and given.size != expected.size:
-        remedy = "Cut patches with isotrope.patches, or whiten whole images with a ZCA model."
+        remedy = (
+            "Give patches of the model's size, as isotrope.patches cuts them. An image that was "
+            "whitened whole cannot be mapped back: only the centre of each patch is kept."
+        )
+    elif given.size == expected.size and len(given.shape) == 1:
+        remedy = "If the samples were flattened in C order, give them their shape back."
     elif given.size == expected.size:
-        remedy = "Transpose or reshape the samples to the layout of the training data."
+        remedy = "Put the samples' axes in the order of the training data, then match its shape."
     else:
         remedy = "Give data with the columns of the training data, one sample per row."
     return IsotropeError(

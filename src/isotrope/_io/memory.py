@@ -57,7 +57,7 @@ class ArrayRows(Rows):
             self.density = values.nnz / max(1, values.shape[0] * values.shape[1])
             self.resident = True
             return
-        mapped = _memmap_under(values)
+        mapped = memmap_under(values)
         self.resident = mapped is None
         # Releasing the pages of a copy-on-write map would discard its owner's changes.
         if mapped is not None and mapped.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
@@ -115,7 +115,8 @@ def _is_store(data: Any) -> bool:
     return hasattr(data, "__getitem__") and bool(getattr(data, "shape", None))
 
 
-def _memmap_under(values: Any) -> Any:
+def memmap_under(values: Any) -> Any:
+    """Return the memory map that `values` are a view of, or None."""
     while isinstance(values, np.ndarray):
         if isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap):
             return values

@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from isotrope._atomic import StrPath
 from isotrope._errors import IsotropeError
-from isotrope._io.files import list_files
+from isotrope._io.files import Listing, list_files
 from isotrope._io.images import SUFFIXES, ImageRows
 from isotrope._io.images.files import stack_of_file
 from isotrope._io.images.patch_rows import BYTES_PER_DRAW, Pair, PatchRows
 from isotrope._io.images.stacks import Stack, stack_of_array
+from isotrope._io.watched import FileRows, Stamp, stamps_of
 from isotrope._options import whole_number
 from isotrope._rows import Rows
 
@@ -60,37 +64,39 @@ def patches(
     step = _pair(stride, "stride")
     count = None if count is None else _affordable(whole_number("count", count, least=1))
     seed = whole_number("seed", seed, least=0)
-    gray = gray or (isinstance(images, ImageRows) and images.gray)
-    return PatchRows(_stacks(images, gray), shape, stride=step, count=count, gray=gray, seed=seed)
+    cut = partial(PatchRows, size=shape, stride=step, count=count, seed=seed)
+    if isinstance(images, FileRows) and isinstance(whole := images.source, ImageRows):
+        return FileRows(cut(whole.stacks, gray=gray or whole.gray), images.listing, images.stamps)
+    if _is_path(images):
+        images = [images]
+    if hasattr(images, "__array__") or not isinstance(images, Iterable):
+        return cut([stack_of_array(images, "the array", single=False, gray=gray)], gray=gray)
+    stacks: list[Stack] = []
+    stamps: list[Stamp] = []
+    files: list[Path] = []
+    passed_over: list[Path] = []
+    for are_paths, run in groupby(enumerate(images), lambda item: _is_path(item[1])):
+        if not are_paths:
+            stacks += [
+                stack_of_array(it, f"images[{at}]", single=True, gray=gray) for at, it in run
+            ]
+            continue
+        listing = list_images(path for _, path in run)
+        stamps += stamps_of(listing)
+        stacks += map(stack_of_file, listing.files)
+        files += listing.files
+        passed_over += listing.passed_over
+    rows = cut(stacks, gray=gray)
+    return FileRows(rows, Listing(files, passed_over), stamps) if files else rows
 
 
-def _stacks(images: Any, gray: bool) -> list[Stack]:
-    if isinstance(images, ImageRows):
-        return images.stacks
-    if isinstance(images, str | os.PathLike):
-        return file_stacks(Path(images))
-    is_array = hasattr(images, "__array__") or not isinstance(images, Iterable)
-    if is_array:
-        return [stack_of_array(images, "the array", single=False, gray=gray)]
-    stacks = []
-    for index, image in enumerate(images):
-        if isinstance(image, str | os.PathLike):
-            stacks += file_stacks(Path(image))
-        else:
-            stacks.append(stack_of_array(image, f"images[{index}]", single=True, gray=gray))
-    return stacks
+def list_images(paths: Iterable[StrPath]) -> Listing:
+    """List image files, and those in folders whose other files are passed over."""
+    return list_files(paths, _PHOTO_SUFFIXES)
 
 
-def file_stacks(path: Path) -> list[Stack]:
-    """Describe the images in a file, or in a folder whose other files are ignored."""
-    files = [
-        file for file in list_files(path) if file == path or file.suffix.lower() in _PHOTO_SUFFIXES
-    ]
-    if not files:
-        raise IsotropeError(
-            f"{path} holds no images.\nGive files that end in {', '.join(sorted(SUFFIXES))}."
-        )
-    return [stack_of_file(file) for file in files]
+def _is_path(item: object) -> bool:
+    return isinstance(item, str | os.PathLike)
 
 
 def _pair(value: object, name: str) -> Pair:

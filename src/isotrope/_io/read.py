@@ -1,6 +1,9 @@
 """Open files as rows."""
 
+import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from isotrope._atomic import StrPath
@@ -11,8 +14,10 @@ from isotrope._io.formats import IMAGES, Format, format_of
 from isotrope._io.options import ReadOptions
 from isotrope._io.parts import NoRowsError, column_names
 from isotrope._io.shards import ShardRows
+from isotrope._io.watched import watched
 from isotrope._options import MISSING, Missing, check_choice
 from isotrope._rows import Rows
+from isotrope._wording import counted
 
 
 def read(
@@ -64,7 +69,7 @@ def read(
     Returns
     -------
     Rows
-        `numpy.asarray` loads their features.
+        `numpy.asarray` loads their features. Reading them fails if a file has changed since.
 
     Raises
     ------
@@ -85,7 +90,7 @@ def read(
         sheet=sheet,
         key=key,
     )
-    rows = _open(list_files(paths), options)
+    rows = watched(list_files(paths), partial(_open, options=options))
     rows.missing = missing
     return rows
 
@@ -100,7 +105,7 @@ def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
         if format_of(file, options) is not kind:
             raise IsotropeError(
                 f"{files[0]} and {file} are in different formats.\n"
-                f"Name files of one format, as in {files[0].parent / '*'}{files[0].suffix}."
+                f"Name only the files of one format.{_commonest_pattern(files)}"
             )
     kind.check(options, files[0])
     if kind is IMAGES:
@@ -108,6 +113,13 @@ def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
     if len(files) == 1:
         return kind.open(files[0], options)
     return ShardRows(_shards(files, kind, options))
+
+
+def _commonest_pattern(files: Sequence[Path]) -> str:
+    ((suffix, count),) = Counter(file.suffix for file in files).most_common(1)
+    folder = os.path.commonpath([file.absolute().parent for file in files])
+    pattern = f'"{Path(folder, "**", "*")}{suffix}"'
+    return f" The pattern {pattern} gives {counted(count, 'file')} of these." if suffix else ""
 
 
 def _shards(

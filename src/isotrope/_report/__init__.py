@@ -1,11 +1,10 @@
 """`report`: findings and figures on one self-contained page."""
 
-import os
 from typing import Any
 
-from isotrope._atomic import StrPath, atomic_write
+from isotrope._atomic import StrPath, atomic_write, check_replaceable
 from isotrope._errors import IsotropeError
-from isotrope._io.files import refuse_overwrite
+from isotrope._io.target import refuse_overwrite
 from isotrope._model import Model, check_model
 from isotrope._report.survey import survey
 
@@ -67,10 +66,10 @@ def write_report(
     if data is None and (color is not None or label is not None):
         option = "label (--label)" if color is None else "color (--color)"
         raise IsotropeError(f"{option} applies to rows, and there are none. Give the data too.")
-    given = data if isinstance(data, list | tuple) else [data]
-    refuse_overwrite(path, [each for each in given if isinstance(each, str | os.PathLike)])
+    refuse_overwrite(path, data)
+    check_replaceable(path, "page")
     seen = None if data is None else survey(model, data, color, alpha, seed, label)
     page = render(model, seen, title or ("Whitening report" if model.whiten else "PCA report"))
-    with atomic_write(path) as file:
+    with atomic_write(path, "page") as file:
         file.write(page.encode())
     return None if seen is None else seen.named_by

@@ -24,6 +24,14 @@ class SpreadRows(DistributedRows):
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows, rows.n_rows, Opener())
 
+    def blocks(self, size: int) -> Iterator[Block]:
+        with self._like.unchanged():
+            yield from super().blocks(size)
+
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        with self._like.unchanged():
+            return super().reduce(summarise, merge)
+
     def delayed_parts(self) -> Sequence[Any]:
         return [shared(part) for part in self._like.split()]
 

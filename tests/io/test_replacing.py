@@ -1,0 +1,102 @@
+import os
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+
+import isotrope
+from isotrope import IsotropeError
+from tests.cli.running import refusal, run, snapshot
+
+X = np.random.default_rng(0).normal(size=(30, 3))
+COMMANDS = {
+    "model": "fit a.csv",
+    "moments": "moments a.csv",
+    "page": "report m",
+    "onnx": "export m --to onnx",
+    "faiss": "export m --to faiss",
+    "table": "transform m a.csv",
+}
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("a.csv", X, delimiter=",", header="a,b,c", comments="")
+    np.save("x.npy", X)
+    model = isotrope.fit("a.csv")
+    model.save("m")
+    return model
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_file_is_replaced_only_by_its_own_kind(kind):
+    Path("out.csv").touch()
+    run(f"{COMMANDS[kind]} -o out.csv")
+    for other in COMMANDS.keys() - {kind}:
+        assert "would be lost" in refusal(f"{COMMANDS[other]} -o out.csv")
+    run(f"{COMMANDS[kind]} -o out.csv")
+    Path("out.csv").chmod(0o444)
+    assert "read-only" in refusal(f"{COMMANDS[kind]} -o out.csv")
+
+
+def test_python_keeps_the_same_rules(model):
+    safetensors.numpy.save_file({"weight": X}, "model.safetensors")
+    Path("index.faiss").write_bytes(b"IxF2\3\0\0\0")
+    before = snapshot()
+    for job in (
+        lambda: model.save("a.csv"),
+        lambda: model.save("model.safetensors"),
+        lambda: isotrope.Moments.of(X).save("m"),
+        lambda: isotrope.report(model, "x.npy"),
+        lambda: isotrope.export(model, "index.faiss"),
+    ):
+        with pytest.raises(IsotropeError, match="would be lost"):
+            job()
+    assert snapshot() == before
+
+
+def test_an_input_is_known_under_another_guise(model):
+    Path("a.html").symlink_to("a.csv")
+    for data in (isotrope.read("a.csv"), [isotrope.read("*.csv")]):
+        with pytest.raises(IsotropeError, match="is the input"):
+            isotrope.report(model, "a.html", data)
+    out = np.load("x.npy", mmap_mode="r+")
+    for data in ("x.npy", "*.npy", isotrope.read("x.npy"), np.load("x.npy", mmap_mode="r")[::-1]):
+        with pytest.raises(IsotropeError, match="the input"):
+            model.transform(data, out=np.asarray(out))
+    assert_array_equal(np.load("x.npy"), X)
+    with h5py.File("x.h5", "w") as file, pytest.raises(IsotropeError, match="the input"):
+        model.transform(file.create_dataset("x", data=X), out=file["x"])
+
+
+def test_another_part_of_a_mapped_file_can_take_the_results(model):
+    out = np.load("x.npy", mmap_mode="r+")[15:]
+    model.transform(np.load("x.npy", mmap_mode="r")[:15], out=out)
+    assert_allclose(out, model.transform(X[:15]))
+
+
+@pytest.mark.parametrize("words", ["- -o a.csv < a.csv", "a.csv -o - >> a.csv"])
+def test_an_input_is_known_behind_a_standard_stream(words):
+    before = snapshot()
+    line = f'"{sys.executable}" -m isotrope transform m {words}'
+    result = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
+    assert "is the input" in result.stderr
+    assert snapshot() == before
+
+
+def test_the_folder_is_synced_once_the_file_is_in_place(model, monkeypatch):
+    synced = []
+
+    def record(descriptor):
+        synced.append((stat.S_ISDIR(os.fstat(descriptor).st_mode), Path("new").exists()))
+
+    monkeypatch.setattr(os, "fsync", record)
+    model.save("new")
+    assert synced == [(False, False), (True, True)]
