@@ -23,10 +23,10 @@ class IsotropeError(ValueError):
         names = dict.fromkeys(_READING_FLAG.findall(self.message))
         if not names:
             return self.message
-        arguments = ", ".join(f"{name}=..." for name in names)
+        arguments = ", ".join(f"{name}=" for name in names)
         chooses = "columns" in names or "keep" in names
         frames = " Of a data frame, pass only the columns to use." if chooses else ""
-        return f"{self.message}{_IN_PYTHON}: pass read(paths, {arguments}) as the data.{frames}"
+        return f"{self.message}{_IN_PYTHON} ({arguments}), which opens files as data.{frames}"
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> Any:

@@ -12,6 +12,8 @@ from isotrope._io.files import data_among, each_once, find_files, identity
 from isotrope._model import Model
 from isotrope._saved_moments import Moments
 
+_SUFFIXES = ("", ".moments", ".safetensors")
+
 
 def load(path: StrPath) -> Model | Moments:
     """Open a file that `Model.save` or `Moments.save` wrote. It can hold no code.
@@ -50,9 +52,11 @@ def as_moments(data: Any) -> Moments | None:
         return None
     # Each is listed alone, because the same part given twice is more likely a slip than a link.
     parts = [part for item in items for part in _expanded(item)]
-    saved = [isinstance(part, Moments) or _store.looks_saved(part) for part in parts]
-    if not any(saved):
+    # Opening every shard of a data set just to see that it is none would take long.
+    likely = [part for part in parts if isinstance(part, Moments) or part.suffix in _SUFFIXES]
+    if not any(map(_is_saved, parts[:1] + likely)):
         return None
+    saved = [_is_saved(part) for part in parts]
     if not all(saved):
         raise IsotropeError(
             f"{parts[saved.index(False)]} is not a moments file, but others beside it are.\n"
@@ -66,6 +70,10 @@ def as_moments(data: Any) -> Moments | None:
             f"{twice} is given twice, which would count its rows twice. Give it once."
         )
     return reduce(_merged, parts[1:], _moments_in(parts[0]))
+
+
+def _is_saved(part: Moments | Path) -> bool:
+    return isinstance(part, Moments) or _store.looks_saved(part)
 
 
 def _expanded(item: Any) -> list[Any]:

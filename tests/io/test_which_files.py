@@ -198,7 +198,7 @@ def test_the_pattern_offered_for_mixed_formats_reaches_every_subfolder():
 def test_a_remedy_is_spelled_for_its_caller():
     save("a.other")
     assert "Python" not in refusal("fit a.other -o m")
-    with pytest.raises(IsotropeError, match=r"read\(paths, delimiter=\.\.\.\)"):
+    with pytest.raises(IsotropeError, match=r"isotrope\.read \(delimiter=\)"):
         isotrope.fit("a.other")
     assert_allclose(isotrope.fit(isotrope.read("a.other", delimiter=",")).mean, X.mean(0))
     save("a.png")

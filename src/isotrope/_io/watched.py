@@ -32,26 +32,29 @@ class Stamp:
     state: tuple[int, int, int] | None
 
     @classmethod
-    def of(cls, path: Path, sampled: int | None = None) -> "Stamp":
+    def of(cls, path: Path) -> "Stamp":
         path = path.absolute()
-        try:
-            status = path.stat()
-        except OSError:
-            status = None
-        if status is None or not stat.S_ISREG(status.st_mode):
-            return cls(path, 0, None)
-        if sampled is None:
-            # A file this new can be written again before the file system's clock ticks.
-            sampled = _SAMPLED_BYTES * (time.time() - status.st_mtime < _COARSEST_CLOCK_SECONDS)
-        checksum = zlib.crc32(first_bytes(path, sampled)) if sampled else 0
-        return cls(path, sampled, (status.st_size, status.st_mtime_ns, checksum))
+        state = _state(path, 0)
+        # A file this new can be written again before the file system's clock ticks.
+        if state and time.time() - state[1] / 1e9 < _COARSEST_CLOCK_SECONDS:
+            return cls(path, _SAMPLED_BYTES, _state(path, _SAMPLED_BYTES))
+        return cls(path, 0, state)
 
     def check(self) -> None:
-        if Stamp.of(self.path, self.sampled) != self:
+        if _state(self.path, self.sampled) != self.state:
             raise IsotropeError(
                 f"{self.path} changed or was removed after it was opened.\n"
                 "Wait until nothing writes to it, then open it and start again."
             )
+
+
+def _state(path: Path, sampled: int) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    checksum = zlib.crc32(first_bytes(path, sampled)) if sampled else 0
+    return (status.st_size, status.st_mtime_ns, checksum) if stat.S_ISREG(status.st_mode) else None
 
 
 def stamps_of(listing: Listing) -> list[Stamp]:
