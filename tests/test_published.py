@@ -71,6 +71,11 @@ def test_prcomp_on_usarrests(reference):
     assert_allclose(model.transform(X[0]) * signs, [-0.976, 1.12, -0.440, 0.155], atol=5e-3)
 
 
+def test_the_years_of_a_trade_table_are_carried(reference):
+    model = isotrope.fit(reference / "tables/trade_utf16.txt", scale="std")
+    assert_allclose(model.eigenvalues, [1.997458059, 0.002541940858], rtol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("name", "skip", "mean", "std", "stored_error"),
     [

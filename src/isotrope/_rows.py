@@ -153,6 +153,10 @@ class Rows(ABC):
         """
         return self
 
+    def with_width(self, count: int) -> "Rows":
+        """Return the rows with `count` features, if using or carrying an index gives that many."""
+        return self
+
     def features_only(self) -> "Rows":
         """Return the rows for a reader that ignores `carried`, which blocks may then leave out."""
         return self

@@ -79,8 +79,8 @@ def test_features_are_matched_by_name_and_the_rest_carried():
         (COLUMNS, {"columns": ["sun"], "keep": ["sun"]}, "both name"),
         (COLUMNS, {"keep": ["sun", "rain"]}, "no numeric column"),
         ({"x": ["1", "2", "3o"]}, {}, 't, row 2, column "x": "3o" is not a number'),
-        ({"x": ["[1, 2]", "[3, 4]"]}, {"columns": ["x"]}, "vector written as text"),
-        ({"x": [[1], [2]]}, {"columns": ["x"]}, "not numbers"),
+        ({"x": ["[1, 2]", "[3, 4]"], "y": [1, 2]}, {"columns": ["x", "y"]}, "is a vector"),
+        ({"x": [[1], [2]], "y": [1, 2]}, {"columns": ["x", "y"]}, "not numbers"),
     ],
 )
 def test_a_mistake_is_explained(columns, options, message):

@@ -1,7 +1,7 @@
 """Arrow tables, and Polars frames, which share their memory with one."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from isotrope._arrays import Array
 from isotrope._io.options import ReadOptions
 from isotrope._io.results import names_beside, result_table
-from isotrope._io.typed import Table, TypedRows, open_table
+from isotrope._io.typed import Table, TypedRows
 from isotrope._layout import Layout
 from isotrope._rows import Rows
 
@@ -17,7 +17,7 @@ from isotrope._rows import Rows
 def arrow_rows(frame: Any) -> Rows:
     """Return the rows of an Arrow table or record batch, or of a Polars frame."""
     is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
-    return open_table(_ArrowTable(frame) if is_arrow else _PolarsTable(frame), ReadOptions())
+    return TypedRows(_ArrowTable(frame) if is_arrow else _PolarsTable(frame), ReadOptions())
 
 
 class _ArrowTable(Table):
@@ -26,9 +26,10 @@ class _ArrowTable(Table):
     def __init__(self, table: Any) -> None:
         self._table, self.schema, self.n_rows = table, table.schema, table.num_rows
 
-    def batches(self, size: int) -> Iterator[Any]:
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        chosen = self._table.select(positions)
         for start in range(0, self.n_rows, size):
-            part = self._table.slice(start, size)
+            part = chosen.slice(start, size)
             yield from part.to_batches() if isinstance(part, pa.Table) else [part]
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:

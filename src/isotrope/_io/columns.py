@@ -9,50 +9,135 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isotrope._errors import IsotropeError
-from isotrope._io.numbers import is_missing, parse_numbers
+from isotrope._io.indexing import MOST_LEADING, judge_leading
+from isotrope._io.numbers import is_missing, matches, parse_numbers, without_markers
 from isotrope._io.options import ReadOptions
-from isotrope._io.survey import common_unit, join_text, survey, without_unit
+from isotrope._io.roles import Verdict
+from isotrope._io.survey import common_unit, join_text, signs, survey, without_unit
+from isotrope._io.vectors import written_length
+
+Select = Callable[[int, Sequence[int]], Iterator[Any]]
 
 _SAMPLE_CELLS = 100_000
+_LONGEST_NUMBER = 100
+_MOST_PLACEHOLDERS = 5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Column:
-    """Whether a column holds quantities and, if it is stored as text, how they are written.
+    """What a column is taken for and, if it is stored as text, how its numbers are written.
 
-    `words` is the row and the content of the first cell of a column that holds mostly words.
+    Attributes
+    ----------
+    unit, sign : str or None
+        What follows each number, such as kg, and the currency or percent sign.
+    words : (int, str) or None
+        The first word and its row, where words may only stand in for numbers that come later.
+    whole, long : bool
+        Whether it holds integers, and whether float64 would round some.
+    length : int or None
+        That of vectors written as text.
     """
 
-    numeric: bool
+    verdict: Verdict
     decimal: str | None = None
     unit: str | None = None
+    sign: str | None = None
     words: tuple[int, str] | None = None
+    whole: bool = False
+    long: bool = False
+    length: int | None = None
 
 
 def describe_columns(
+    names: Sequence[str],
     types: Sequence[Any],
     matters: Sequence[bool],
-    batches: Callable[[int], Iterator[Any]],
+    select: Select,
     options: ReadOptions,
+    *,
+    find_index: bool,
 ) -> list[Column]:
     """Describe every column. One that `matters` is read for as long as it stays empty."""
     if options.decimal not in (None, ".", ","):
         raise IsotropeError(f'--decimal takes "." or ",", not "{options.decimal}".')
-    columns = [Column(_is_number(kind)) for kind in types]
+    columns = [
+        Column(Verdict.QUANTITY if _is_number(it) else Verdict.TEXT, whole=pa.types.is_integer(it))
+        for it in types
+    ]
     texts = [at for at, kind in enumerate(types) if is_text(kind)]
     wide = [at for at, kind in enumerate(types) if kind in (pa.int64(), pa.uint64())]
-    starts, samples = _first_cells(texts + wide, matters, batches)
-    for at in wide:
-        # Integers that float64 would round are ids or times, not measurements.
-        columns[at] = Column((pc.max(samples[at]).as_py() or 0) <= 2**53)
-    wordy = np.compress(~survey([samples[at] for at in texts]).numeric, texts).tolist()
-    units = {at: unit for at in wordy if (unit := common_unit(samples[at]))}
-    found = survey([without_unit(samples[at], units.get(at)) for at in texts])
-    facts = zip(texts, found.numeric, found.codes, found.decimals(options.delimiter), strict=True)
-    for at, numeric, codes, decimal in facts:
-        words = None if numeric or codes else _first_word(samples[at], starts[at])
-        columns[at] = Column(bool(numeric), options.decimal or decimal, units.get(at), words)
+    leading = _leading(columns, matters) if find_index else []
+    starts, samples = _first_cells(sorted({*texts, *wide, *leading}), matters, select, options.na)
+    for at in texts:
+        columns[at].length = written_length(samples[at])
+    if texts:
+        _describe_text(columns, {at: samples[at] for at in texts}, starts, options)
+    for at in [*wide, *(at for at in texts if columns[at].long)]:
+        _describe_integers(columns[at], samples[at])
+    if find_index:
+        leading = _leading(columns, matters)
+        values = [_numbers(columns[at], samples[at]) for at in leading]
+        for at, verdict in zip(
+            leading, judge_leading([names[at] for at in leading], values), strict=False
+        ):
+            columns[at].verdict = verdict
     return columns
+
+
+def _leading(columns: Sequence[Column], matters: Sequence[bool]) -> list[int]:
+    numeric = [at for at, it in enumerate(columns) if it.verdict == Verdict.QUANTITY]
+    return [at for at in numeric if matters[at]][:MOST_LEADING]
+
+
+def _numbers(column: Column, sample: Any) -> Any:
+    if is_text(sample.type):
+        return parse_numbers(without_unit(join_text([sample]), column.unit), column.decimal).values
+    return sample.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _describe_text(
+    columns: Sequence[Column], samples: dict[int, Any], starts: dict[int, int], options: ReadOptions
+) -> None:
+    samples = {at: _shortened(sample) for at, sample in samples.items()}
+    found = survey(list(samples.values()))
+    wordy = np.compress(~found.numeric, list(samples)).tolist()
+    units = {at: unit for at in wordy if (unit := common_unit(samples[at]))}
+    if units:
+        found = survey([without_unit(it, units.get(at)) for at, it in samples.items()])
+    decimals, numeric = found.decimals(options.delimiter), found.numeric
+    for index, (at, sample) in enumerate(samples.items()):
+        column = columns[at]
+        column.decimal, column.unit = options.decimal or decimals[index], units.get(at)
+        column.whole, column.long = bool(found.whole[index]), bool(found.long[index])
+        if found.signed[index] and numeric[index]:
+            column.sign = signs(sample).drop_null()[0].as_py()
+        if found.codes[index]:
+            column.verdict = Verdict.LABEL
+        elif numeric[index] or column.unit:
+            column.verdict = Verdict.QUANTITY
+        elif found.numbers[index] or len(sample.unique()) <= _MOST_PLACEHOLDERS:
+            column.words = _first_word(sample, starts[at])
+
+
+def _shortened(sample: Any) -> Any:
+    if not pa.types.is_string(sample.type):
+        sample = sample.cast(pa.large_string())
+    is_prose = sample.nbytes > _LONGEST_NUMBER * len(sample)
+    return pc.utf8_slice_codeunits(sample, 0, _LONGEST_NUMBER) if is_prose else sample
+
+
+def _describe_integers(column: Column, sample: Any) -> None:
+    if is_text(sample.type):
+        cells = join_text([sample])
+        cells = cells.filter(matches(cells, rf"^\s*[-+]?\d{{1,{_LONGEST_NUMBER}}}\s*$"))
+        largest = max((abs(int(cell)) for cell in cells.to_pylist()), default=0)
+        column.whole &= largest < 2**63
+    else:
+        largest = max(abs(end or 0) for end in pc.min_max(sample).as_py().values())
+    column.long = largest > 2**53 and column.whole
+    if column.long:
+        column.verdict = Verdict.LONG
 
 
 def stored_dtype(kind: Any, place: str) -> np.dtype[Any]:
@@ -82,24 +167,25 @@ def _is_number(kind: Any) -> bool:
 
 
 def _first_cells(
-    wanted: list[int], matters: Sequence[bool], batches: Callable[[int], Iterator[Any]]
+    wanted: list[int], matters: Sequence[bool], select: Select, markers: Sequence[str]
 ) -> tuple[dict[int, int], dict[int, Any]]:
     """Return the row at which each column's sample starts, and the sample."""
     starts = dict.fromkeys(wanted, 0)
     samples = dict.fromkeys(wanted, pa.array([], pa.string()))
     size = int(np.clip(_SAMPLE_CELLS // max(1, len(wanted)), 20, 5000))
-    start = 0
-    for batch in filter(len, batches(max(size, 1000))) if wanted else ():
-        for at in wanted:
-            starts[at], samples[at] = start, batch.column(at)
+    start, unseen = 0, set(wanted)
+    for batch in filter(len, select(max(size, 1000), wanted)) if wanted else ():
+        for at, cells in zip(wanted, batch.columns, strict=True):
+            if at not in unseen:
+                continue
+            is_marked = markers and is_text(cells.type)
+            sample = without_markers(join_text([cells]), markers) if is_marked else cells
             # A sample that begins at the column's first value says the most.
-            if _begins_empty(samples[at]):
-                first = int(is_missing(join_text([samples[at]])).argmin())
-                starts[at], samples[at] = start + first, samples[at][first:]
-            samples[at] = samples[at][:size]
-        wanted = [at for at in wanted if matters[at] and _begins_empty(samples[at])]
+            first = int(is_missing(join_text([sample])).argmin()) if _begins_empty(sample) else 0
+            starts[at], samples[at] = start + first, sample[first : first + size]
+        unseen = {at for at in unseen if matters[at] and _begins_empty(samples[at])}
         start += batch.num_rows
-        if not wanted:
+        if not unseen:
             break
     return starts, samples
 
@@ -113,4 +199,5 @@ def _begins_empty(cells: Any) -> bool:
 
 def _first_word(sample: Any, start: int) -> tuple[int, str] | None:
     rows = np.flatnonzero(parse_numbers(join_text([sample]), None).text).tolist()
-    return (start + rows[0], sample[rows[0]].as_py()) if rows else None
+    word = sample[rows[0]].as_py() if rows else ""
+    return (start + rows[0], word) if 0 < len(word) < _LONGEST_NUMBER else None

@@ -13,8 +13,8 @@ from isotrope._io.damage import mistaken_format
 from isotrope._io.options import ReadOptions
 from isotrope._rows import Rows
 
-_TABLE = ("columns", "keep", "transpose", "na")
-_SHEET = (*_TABLE, "skip", "header", "decimal")
+_TABLE = ("columns", "keep", "transpose", "na", "decimal")
+_SHEET = (*_TABLE, "skip", "header")
 # A workbook is a compound file, a zip archive, or bare records from the earliest Excels.
 _WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4", b"\t\x08")
 

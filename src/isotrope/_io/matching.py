@@ -18,6 +18,7 @@ def matched(data: Any, expected: Layout) -> Rows:
         rows = rows.with_features(expected.names)
     if expected.depth:
         expected.check_depth(rows.layout.depth or _depth_of_array(rows, expected), "the data")
+    rows = rows.with_width(expected.size)
     given = rows.layout.shape
     # A table has no way to hold a sample's shape, and a single value has none to speak of.
     flattened = len(given) == 1 and (rows.is_table or not expected.shape)
@@ -25,7 +26,7 @@ def matched(data: Any, expected: Layout) -> Rows:
     unknown = rows.n_rows == 0 and rows.layout.size == 0
     if given == expected.shape or unknown or (flattened and given[0] == expected.size):
         return rows
-    raise _layout_error(rows.layout, expected)
+    raise _layout_error(rows, expected)
 
 
 def _depth_of_array(rows: Rows, expected: Layout) -> str | None:
@@ -48,7 +49,8 @@ def batch_of_one(data: Any, expected: Layout) -> Any:
     return data.reshape(1, -1) if hasattr(data, "tocsr") else data[None]
 
 
-def _layout_error(given: Layout, expected: Layout) -> IsotropeError:
+def _layout_error(rows: Rows, expected: Layout) -> IsotropeError:
+    given = rows.layout
     if expected.kind == "patch" and given.size != expected.size:
         remedy = (
             "Give patches of the model's size, as isotrope.patches cuts them. An image that was "
@@ -58,6 +60,8 @@ def _layout_error(given: Layout, expected: Layout) -> IsotropeError:
         remedy = "If the samples were flattened in C order, give them their shape back."
     elif given.size == expected.size:
         remedy = "Put the samples' axes in the order of the training data, then match its shape."
+    elif rows.feature_columns:
+        remedy = "Choose the features by number with --columns (columns= in isotrope.read)."
     else:
         remedy = "Give data with the columns of the training data, one sample per row."
     return IsotropeError(

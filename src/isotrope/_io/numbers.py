@@ -1,5 +1,6 @@
 """Numbers as people write them: 1,234.5 or 1.234,5 or −12 % or ($3) or NA."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,11 @@ Mask = NDArray[np.bool_]
 
 _MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "missing", "\\n"),
-    *("?", "-", "--", "–", "—", ".", "..", "...", "…"),
+    *("nd", "n.d.", "n.d", "n/d", "n.a", "(na)", "(nd)", "nr", "no data", "not available"),
+    *(":", "---", "?", "-", "--", "–", "—", ".", "..", "...", "…"),
     *("#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!"),
 )
-_ORNAMENT = r"(?:[A-Z]{0,2}\p{Sc}|%)"
+ORNAMENT = r"(?:[A-Z]{0,2}\p{Sc}|%)"
 _SPACE = r"[\p{Zs}\t]"
 # Cells that cannot be numbers: most words, dates and times, and lists.
 _WORDS = r"[a-cghj-mo-su-xz:/;|]|\d-\d|^[^\d]*[^\dfFyY]$"
@@ -27,11 +29,12 @@ _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 class Numbers:
     """What each of some cells of text holds: a number, nothing, or else other text.
 
-    `values` is NaN wherever there is no number.
+    `values` is NaN wherever there is no number. Where all are `plain`, none has a currency.
     """
 
     values: NDArray[np.float64]
     text: Mask
+    plain: bool = False
 
     @property
     def found(self) -> Mask:
@@ -53,11 +56,11 @@ def parse_numbers(cells: Any, decimal: str | None, *, truths: bool = False) -> N
 
 
 def _by_mark(cells: Any, decimal: str) -> Numbers:
-    written, cells = cells, _swap_marks(cells) if decimal == "," else cells
+    written, cells = cells, translate(cells, b".,", b",.") if decimal == "," else cells
     # Arrow is slow to fail, so try it only where a spread of the cells is plain.
     if matches(cells.take(np.arange(0, len(cells), 97)), _PLAIN).all():
         with suppress(pa.ArrowInvalid):
-            return Numbers(_floats(cells), np.zeros(len(cells), bool))
+            return Numbers(_floats(cells), np.zeros(len(cells), bool), plain=True)
     # Only the few cells that are not plain pay for the slow reading.
     plain = matches(cells, _PLAIN)
     values = np.full(len(cells), np.nan)
@@ -67,13 +70,31 @@ def _by_mark(cells: Any, decimal: str) -> Numbers:
     hopeful = filled.copy()
     hopeful[filled] = ~matches(cells.filter(filled), _WORDS)
     values[hopeful] = _formatted(cells.filter(hopeful))
-    return Numbers(values, filled & np.isnan(values))
+    return Numbers(values, filled & np.isnan(values), plain=not hopeful.any())
 
 
 def is_missing(cells: Any) -> Mask:
     """Which cells are empty, or say that there is no value."""
     words = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
     return _mask(pc.is_in(words, pa.array(_MISSING)))
+
+
+def without_markers(cells: Any, markers: Sequence[str]) -> Any:
+    """Empty the cells of text that hold one of the user's markers, in any letter case."""
+    if not markers:
+        return cells
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    marked = pc.is_in(words, pa.array([marker.strip().lower() for marker in markers]))
+    return pc.if_else(marked, pa.scalar(None, cells.type), cells)
+
+
+def blank_markers(values: Any, markers: Sequence[str]) -> Any:
+    """Return floats with NaN for each that equals a marker, as -999.0 equals "-999"."""
+    if not markers:
+        return values
+    numbers = parse_numbers(pa.array(markers), None).values
+    with np.errstate(over="ignore"):  # A float32 column holds -99.9 as float32 rounds it.
+        return np.where(np.isin(values, numbers.astype(values.dtype)), np.nan, values)
 
 
 def _formatted(cells: Any) -> NDArray[np.float64]:
@@ -83,7 +104,7 @@ def _formatted(cells: Any) -> NDArray[np.float64]:
     percent = _mask(pc.match_substring(cells, "%"))
     for pattern, replacement in (
         ("[−–]", "-"),
-        (rf"^([-+(]?){_SPACE}*{_ORNAMENT}{_SPACE}*|{_SPACE}*{_ORNAMENT}(\)?)$", r"\1\2"),
+        (rf"^([-+(]?){_SPACE}*{ORNAMENT}{_SPACE}*|{_SPACE}*{ORNAMENT}(\)?)$", r"\1\2"),
         (r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2"),
         (r"^([-+]?\d*\.\d+)[dD]([-+]\d+)$", r"\1e\2"),
     ):
@@ -107,11 +128,11 @@ def _by_either_mark(cells: Any) -> Numbers:
     return Numbers(values, doubtful | (point.text & comma.text))
 
 
-def _swap_marks(cells: Any) -> Any:
-    """Exchange points and commas, byte for byte, which is safe in UTF-8."""
-    cells = cells.cast(pa.large_string())
+def translate(cells: Any, old: bytes, new: bytes) -> Any:
+    """Replace ASCII characters byte for byte, which is safe in UTF-8."""
+    cells = pa.concat_arrays([cells.cast(pa.large_string())])  # A slice sheds the rest.
     validity, offsets, data = cells.buffers()
-    swapped = (data.to_pybytes() if data else b"").translate(bytes.maketrans(b".,", b",."))
+    swapped = (data.to_pybytes() if data else b"").translate(bytes.maketrans(old, new))
     buffers = [validity, offsets, pa.py_buffer(swapped)]
     return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
 

@@ -14,17 +14,19 @@ from isotrope._io.memory import ArrayRows
 from isotrope._io.numeric import real_type
 from isotrope._io.options import ReadOptions
 from isotrope._io.results import names_beside, output_names, to_arrow
-from isotrope._io.typed import ScalarRows, Table, TypedRows, open_table
+from isotrope._io.typed import Table, TypedRows
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
+
+_TEXT_BYTES = 1 << 23
 
 
 def pandas_rows(data: Any) -> Rows:
     """Return the rows of a frame, or of a Series that holds one number or vector per sample."""
     if isinstance(data, pd.DataFrame):
-        return open_table(_Frame(data), ReadOptions())
+        return _FrameRows(_Frame(data), ReadOptions())
     if _holds_vectors(data):
-        return open_table(_Column(data.to_frame()), ReadOptions())
+        return _FrameRows(_Column(data.to_frame()), ReadOptions())
     return ArrayRows(data.to_numpy(na_value=np.nan) if data.hasnans else data.to_numpy())
 
 
@@ -32,7 +34,7 @@ def series_as_sample(series: Any) -> Rows | None:
     """Return a Series as a frame of one row, unless it is a column of vectors."""
     if _holds_vectors(series):
         return None
-    return open_table(_Sample(series.to_frame(series.name).T.infer_objects()), ReadOptions())
+    return _FrameRows(_Sample(series.to_frame(series.name).T.infer_objects()), ReadOptions())
 
 
 class _Frame(Table):
@@ -43,26 +45,30 @@ class _Frame(Table):
         names, dtypes = [str(label) for label in frame.columns], frame.dtypes.tolist()
         owners = dict(zip(dtypes, names, strict=True))
         plain = {dtype: _plain_type(dtype, name) for dtype, name in owners.items()}
-        self._plain = {
+        self.plain = {
             at: plain[dtype] for at, dtype in enumerate(dtypes) if plain[dtype] is not None
         }
-        self.converted = {
-            at: _converted(frame.iloc[:, at]) for at in range(len(names)) if at not in self._plain
+        others = {at: frame.iloc[:, at] for at in range(len(names)) if at not in self.plain}
+        # Python's strings are copied into Arrow, so that is left until their rows are asked for.
+        self._strings = {at: column for at, column in others.items() if _holds_strings(column)}
+        self._converted = {
+            at: _converted(column) for at, column in others.items() if at not in self._strings
         }
-        kinds = [
-            pa.from_numpy_dtype(self._plain[at]) if at in self._plain else self.converted[at].type
-            for at in range(len(names))
-        ]
-        self.schema = pa.schema(zip(names, kinds, strict=True))
+        kinds = {at: pa.from_numpy_dtype(dtype) for at, dtype in self.plain.items()}
+        kinds |= {at: cells.type for at, cells in self._converted.items()}
+        self.schema = pa.schema((name, kinds.get(at, pa.string())) for at, name in enumerate(names))
 
-    def columns(self, positions: Sequence[int], start: int, size: int) -> list[Any]:
+    def _columns(self, positions: Sequence[int], start: int, size: int) -> list[Any]:
         """Return a range of rows of some columns, as Arrow arrays."""
         arrays, by_type = {}, defaultdict(list)
         for at in positions:
-            if at in self.converted:
-                arrays[at] = self.converted[at].slice(start, size)
+            if at in self._converted:
+                arrays[at] = self._converted[at].slice(start, size)
+            elif at in self._strings:
+                cells = self._strings[at].iloc[start : start + size]
+                arrays[at] = pa.array(cells, pa.string(), from_pandas=True)
             else:
-                by_type[self._plain[at]].append(at)
+                by_type[self.plain[at]].append(at)
         for dtype, group in by_type.items():
             values = self.numbers(slice(start, start + size), group, dtype)
             arrays.update(zip(group, map(to_arrow, np.ascontiguousarray(values.T)), strict=True))
@@ -75,13 +81,14 @@ class _Frame(Table):
         # In one step, pandas would copy the chosen columns whole before it cut out the rows.
         return self.frame.iloc[rows].iloc[:, columns].to_numpy(dtype)
 
-    def batches(self, size: int) -> Iterator[Any]:
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        strings = [self._strings[at] for at in positions if at in self._strings]
+        spread = slice(None, None, 1 + self.n_rows // 100)
+        row_bytes = sum(max(map(len, it.iloc[spread].dropna()), default=0) for it in strings)
+        size = min(size, 1 + _TEXT_BYTES // row_bytes) if row_bytes else size
+        names = [str(at) for at in positions]
         for start in range(0, self.n_rows, size):
-            columns = self.columns(range(len(self.schema)), start, size)
-            yield from pa.table(columns, self.schema.names).to_batches()
-
-    def scalar_rows(self, options: ReadOptions) -> ScalarRows:
-        return _FrameRows(self, options)
+            yield from pa.table(self._columns(positions, start, size), names).to_batches()
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         if rows.vector_name is None:
@@ -111,7 +118,7 @@ class _Sample(_Frame):
         return super().result(values, layout, rows).iloc[0]
 
 
-class _FrameRows(ScalarRows):
+class _FrameRows(TypedRows):
     """Takes plain numbers from pandas a block at a time, with no work for each column."""
 
     table: _Frame
@@ -125,23 +132,20 @@ class _FrameRows(ScalarRows):
         )
 
     def blocks(self, size: int) -> Iterator[Block]:
-        if not self._is_plain():
-            yield from super().blocks(size)
-            return
-        positions = self.carried_positions
-        for start in range(0, self.table.n_rows, size):
-            columns = self.table.columns(positions, start, size)
-            carried = pa.table(columns, self.carried_names) if columns else None
-            yield Block(self._features(slice(start, start + size)), start, carried)
+        if self.carried_names or not self._is_plain():
+            return super().blocks(size)
+        starts = range(0, self.table.n_rows, size)
+        return (Block(self._numbers(slice(start, start + size)), start) for start in starts)
 
     def matrix(self) -> Array:
-        return self._features(slice(None)) if self._is_plain() else super().matrix()
+        return self._numbers(slice(None)) if self._is_plain() else super().matrix()
 
     def _is_plain(self) -> bool:
-        return self.table.converted.keys().isdisjoint(self._roles.features)
+        return self.table.plain.keys() >= set(self._features)
 
-    def _features(self, rows: slice) -> Array:
-        return self.table.numbers(rows, self._roles.features, self.dtype)
+    def _numbers(self, rows: slice) -> Array:
+        self._refuse_rounding()
+        return self.table.numbers(rows, self._features, self.dtype)
 
 
 def _plain_type(dtype: Any, name: str) -> Any:
@@ -150,6 +154,10 @@ def _plain_type(dtype: Any, name: str) -> Any:
     if not isinstance(stored, np.dtype) or stored.kind not in "biufc":
         return None
     return real_type(stored, f'The frame\'s column "{name}"')
+
+
+def _holds_strings(column: Any) -> bool:
+    return bool(column.dtype == object and pd.api.types.infer_dtype(column) == "string")
 
 
 def _holds_vectors(column: Any) -> bool:

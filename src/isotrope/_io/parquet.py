@@ -1,20 +1,21 @@
 """Parquet files, read in bounded memory."""
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from isotrope._errors import IsotropeError
+from isotrope._io.coalesce import cell_bytes
 from isotrope._io.damage import parsing
 from isotrope._io.options import ReadOptions
-from isotrope._io.spill import side_by_side, zip_on_disk
-from isotrope._io.typed import Table, open_table
+from isotrope._io.typed import Table, TypedRows
 from isotrope._rows import Rows
 
 _COLUMN_BUFFER = 1 << 20
@@ -23,13 +24,15 @@ _ALL_BUFFERS = 1 << 24
 _COLUMNS_AT_ONCE = 32
 _MOST_OPEN_COLUMNS = 96
 _LARGEST_OPEN_GROUP = 1 << 27
+_BATCH_BYTES = 36 << 20
+_FIRST_ROWS = 1000
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a file with scalar columns or with one column of vectors."""
     table = _ParquetTable(path)
     labels = [name for name in table.labels if name not in (options.columns or ())]
-    return open_table(table, replace(options, keep=[*options.keep, *labels]))
+    return TypedRows(table, replace(options, keep=[*options.keep, *labels]))
 
 
 class _ParquetTable(Table):
@@ -49,10 +52,10 @@ class _ParquetTable(Table):
         ]
         self.labels = [name for name in labels if name in schema.names]
 
-    def batches(self, size: int) -> Iterator[Any]:
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         count = 0
-        with self._open(min(_COLUMN_BUFFER, _ALL_BUFFERS // len(self.schema))) as file:
-            for batch in _read(file, size):
+        with self._open(min(_COLUMN_BUFFER, _ALL_BUFFERS // len(positions))) as file:
+            for batch in _read(file, size, positions):
                 count += batch.num_rows
                 yield batch
         if count != self.n_rows:
@@ -74,28 +77,53 @@ class _ParquetTable(Table):
             yield file
 
 
-def _read(file: Any, size: int) -> Iterator[Any]:
-    names = file.schema_arrow.names
+def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
+    schema = file.schema_arrow
+    names = schema.names
     # Columns can be chosen by name only.
-    wide = len(names) > _MOST_OPEN_COLUMNS and len(set(names)) == len(names)
+    chosen = [names[at] for at in positions] if len(set(names)) == len(names) else None
+    kinds = schema.types
+    varies = not all(pa.types.is_primitive(kinds[at]) for at in positions)
+    # Text that repeats is stored once, so only a decoded batch tells how large the rows are.
+    fitting = _FIRST_ROWS if varies else size
     for group in range(file.num_row_groups):
-        if wide and file.metadata.row_group(group).total_byte_size > _LARGEST_OPEN_GROUP:
-            for table in _in_strips(file, group, size):
+        stored = file.metadata.row_group(group)
+        rows = size
+        if varies:
+            rows = min(size, 1 + _BATCH_BYTES * stored.num_rows // _stored_bytes(stored, chosen))
+        is_large = stored.total_byte_size > _LARGEST_OPEN_GROUP
+        if chosen and len(chosen) > _MOST_OPEN_COLUMNS and is_large:
+            for table in _in_strips(file, group, rows, chosen):
                 yield from table.to_batches()
-        else:
-            yield from file.iter_batches(size, [group], use_threads=False)
+            continue
+        for batch in file.iter_batches(min(rows, fitting), [group], chosen, use_threads=False):
+            if varies:
+                fitting = 1 + _BATCH_BYTES * len(batch) // (1 + cell_bytes(batch))
+                file.reader.set_batch_size(min(rows, fitting))
+            yield batch.select(chosen or positions)
 
 
-def _in_strips(file: Any, group: int, size: int) -> Iterator[Any]:
+def _stored_bytes(group: Any, names: Sequence[str] | None) -> int:
+    """Measure some columns of a row group, each of which may be stored in several parts."""
+    if names is None or len(names) > _MOST_OPEN_COLUMNS:
+        return int(1 + group.total_byte_size)
+    prefixes = tuple(f"{name}." for name in names)
+    parts = map(group.column, range(group.num_columns))
+    sizes = (
+        it.total_uncompressed_size for it in parts if f"{it.path_in_schema}.".startswith(prefixes)
+    )
+    return int(1 + sum(sizes))
+
+
+def _in_strips(file: Any, group: int, size: int, names: list[str]) -> Iterator[Any]:
     """Yield the rows of a row group whose columns would not fit in memory if all were open."""
-    names = file.schema_arrow.names
     strips = [names[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(names), _COLUMNS_AT_ONCE)]
 
     def tables(columns: list[str]) -> Iterator[Any]:
         # pyarrow cuts a batch short where a dictionary changes, and strips have to stay in step.
         held = []
         for batch in file.iter_batches(size, [group], columns, use_threads=False):
-            held.append(batch)
+            held.append(batch.select(columns))
             if sum(map(len, held)) >= size:
                 yield pa.Table.from_batches(held)
                 held = []
@@ -105,5 +133,39 @@ def _in_strips(file: Any, group: int, size: int) -> Iterator[Any]:
     # The first rows alone settle the columns' roles, so they come without unpacking the rest.
     early = int(group == 0)
     if early:
-        yield side_by_side([next(tables(columns)) for columns in strips])
-    yield from zip_on_disk(islice(tables(columns), early, None) for columns in strips)
+        yield _side_by_side([next(tables(columns)) for columns in strips])
+    yield from _zip_on_disk(islice(tables(columns), early, None) for columns in strips)
+
+
+def _side_by_side(tables: Sequence[Any]) -> Any:
+    """Join tables that hold different columns of the same rows."""
+    columns = [column for table in tables for column in table.columns]
+    return pa.table(columns, [name for table in tables for name in table.column_names])
+
+
+def _zip_on_disk(strips: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    """Yield the strips' tables side by side, having held only one strip open at a time."""
+    with tempfile.TemporaryFile(prefix="isotrope-") as file:
+        places = [[_store(file, table) for table in strip] for strip in strips]
+        for row in zip(*places, strict=True):
+            yield _side_by_side([_fetch(file, *place) for place in row])
+
+
+def _store(file: BinaryIO, table: Any) -> tuple[int, int]:
+    start = file.tell()
+    try:
+        with pa.ipc.new_stream(file, table.schema) as stream:
+            stream.write(table)
+        file.flush()
+    except OSError as error:
+        raise IsotropeError(
+            f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.\n"
+            "A large row group with many columns is unpacked there. Set TMPDIR to a folder with "
+            "room, or save the file in smaller row groups."
+        ) from error
+    return start, file.tell() - start
+
+
+def _fetch(file: BinaryIO, start: int, length: int) -> Any:
+    file.seek(start)
+    return pa.ipc.open_stream(file.read(length)).read_all()

@@ -3,11 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import IntEnum, auto
 
 from isotrope._errors import IsotropeError
-from isotrope._io.options import ReadOptions
 from isotrope._wording import quoted
 
 _LABEL = re.compile(
@@ -18,17 +17,25 @@ _LABEL = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Roles:
-    """The positions of the feature columns, in feature order, and of all the others."""
+class Verdict(IntEnum):
+    """What a column is taken for. Where files differ, the later one here prevails."""
 
-    features: tuple[int, ...]
-    carried: tuple[int, ...]
+    TEXT = auto()  # Or empty.
+    FEW = auto()  # Numbers, with no telling whether they index the rows.
+    EVEN = auto()  # Evenly spaced, but so few that it may be chance.
+    DOUBT = auto()  # An index, or a measurement at even steps.
+    INDEX = auto()
+    QUANTITY = auto()
+    LONG = auto()  # Integers that float64 would round: ids, or times.
+    LABEL = auto()  # Named as one, kept, or digits such as 007.
 
-    @classmethod
-    def of(cls, features: Sequence[int], width: int) -> "Roles":
-        """Carry whichever of `width` columns are not among the features."""
-        return cls(tuple(features), tuple(sorted(set(range(width)).difference(features))))
+
+def default_features(verdicts: Sequence[Verdict]) -> list[int]:
+    """Return the positions of the quantities, or else those of the long integers."""
+    usable = (Verdict.FEW, Verdict.EVEN, Verdict.DOUBT, Verdict.QUANTITY)
+    return [at for at, it in enumerate(verdicts) if it in usable] or [
+        at for at, it in enumerate(verdicts) if it == Verdict.LONG
+    ]
 
 
 def is_label(name: str) -> bool:
@@ -79,40 +86,13 @@ def find_columns(names: Sequence[str], wanted: Sequence[str], source: str) -> li
     return found
 
 
-def match_roles(names: Sequence[str], features: Sequence[str], source: str) -> Roles:
-    """Make exactly the named columns features, in that order, and carry the others."""
+def find_features(names: Sequence[str], features: Sequence[str], source: str) -> list[int]:
+    """Return the positions of the named columns, each of which may be named only once."""
     positions = find_columns(names, features, source)
     if len(set(positions)) < len(positions):
         repeated = next(names[at] for at in positions if positions.count(at) > 1)
         raise IsotropeError(f'{source}: column "{repeated}" is asked for twice. Name it once.')
-    return Roles.of(positions, len(names))
-
-
-def assign_roles(
-    names: Sequence[str], numeric: Sequence[bool], options: ReadOptions, source: str
-) -> Roles:
-    """Make numeric columns features and carry text and labels, unless the options say otherwise.
-
-    `names` must be unique, and `source` names the table in messages.
-    """
-    kept = set(find_columns(names, options.keep, source))
-    if options.columns is not None:
-        roles = match_roles(names, options.columns, source)
-        if both := [names[at] for at in roles.features if at in kept]:
-            raise IsotropeError(
-                f"{source}: --columns and --keep both name {quoted(both)}.\n"
-                "A column is either a feature or carried. Remove it from one of the two."
-            )
-    else:
-        candidates = [at for at, name in enumerate(names) if numeric[at] and not is_label(name)]
-        roles = Roles.of([at for at in candidates if at not in kept], len(names))
-    if not roles.features:
-        raise IsotropeError(
-            f"{source} has no numeric column to use. Its columns, {quoted(names)}, are text, ids "
-            "or kept.\nName the features with --columns. If the file was split wrongly, give "
-            "--delimiter, --decimal or --skip."
-        )
-    return roles
+    return positions
 
 
 def _loosely(name: str) -> str:

@@ -32,15 +32,24 @@ class ShardRows(Rows):
         filled = [(path, rows) for path, rows in opened if rows.n_rows != 0] or opened[:1]
         self.paths = tuple(path for path, _ in filled)
         self._partitions = find_partitions(self.paths, column_names(filled[0][1]))
-        self._adopt([rows for _, rows in filled])
+        parts = [rows for _, rows in filled]
+        if parts[0].is_table:
+            from isotrope._io.table import reconciled
+
+            parts = reconciled(parts)
+        self._adopt(parts)
 
     def _adopt(self, parts: Sequence[Rows]) -> None:
-        first, names = parts[0], [str(path) for path in self.paths]
+        names = [str(path) for path in self.paths]
+        # Files may order their columns differently, and the order of the files must not matter.
+        lead = names.index(min(names))
+        first = parts[lead]
         self.parts = tuple(
-            conform(part, name, first, names[0]) for part, name in zip(parts, names, strict=True)
+            conform(part, name, first, names[lead]) for part, name in zip(parts, names, strict=True)
         )
         self.layout, self.vector_name = first.layout, first.vector_name
         self.key = ", ".join(sorted({part.key for part in parts if part.key})) or None
+        self.feature_columns = first.feature_columns
         self.carried_names = (*first.carried_names, *self._partitions[0])
         self.carries_first = first.carries_first
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
@@ -74,6 +83,18 @@ class ShardRows(Rows):
     def with_features(self, names: Sequence[str]) -> Rows:
         rows = copy.copy(self)
         rows._adopt([part.with_features(names) for part in self.parts])
+        return rows
+
+    def with_width(self, count: int) -> Rows:
+        rows = copy.copy(self)
+        rows._adopt([part.with_width(count) for part in self.parts])
+        return rows
+
+    def features_only(self) -> Rows:
+        rows = copy.copy(self)
+        rows._partitions = [{} for _ in self.parts]
+        rows._adopt([part.features_only() for part in self.parts])
+        rows._counts = self._counts
         return rows
 
     def split(self) -> Sequence[Rows]:

@@ -8,9 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isotrope._io.numbers import Mask, is_missing, matches, parse_numbers
+from isotrope._io.numbers import ORNAMENT, Mask, is_missing, matches, parse_numbers
 
 _QUANTITY = r"^\s*[-+−]?\d[\d.,]*\p{Zs}?(?P<unit>[A-Za-zµμ°℃][A-Za-z/²³]{0,7})\s*$"
+# Numbers with various other endings, such as 12A and 3rd, are labels.
+_KNOWN_UNIT = (
+    r"(?i)^([kmµμunc]?(g|m|l|s|v|w|wh|j|pa|hz|mol)|[kmgt]i?b|[mg](hz|w|wh)|lbs?|oz|in|ft|yd|mi|"
+    r"min|h|hrs?|k?cal|°[cf]|℃|km/h|m/s|mph|pp[mb]|[mµμun]?g/[dm]?l|usd|eur|gbp|jpy|cny|chf|[ca][au]d)$"
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class Survey:
         The cells that only a decimal point explains, less those that only a decimal comma does.
     commas : int array
         How many cells hold a comma.
+    whole, long, signed : bool array
+        Whether all numbers are plain integers, whether one has 16 digits or more, and whether a
+        cell has a currency or percent sign.
     """
 
     numbers: Any
@@ -34,6 +42,9 @@ class Survey:
     codes: Mask
     lean: Any
     commas: Any
+    whole: Mask
+    long: Mask
+    signed: Mask
 
     @property
     def numeric(self) -> Mask:
@@ -68,22 +79,41 @@ def survey(columns: Sequence[Any]) -> Survey:
     np.maximum.at(widest, owner[digits], lengths[digits])
     one_width = count(digits & (lengths == widest[owner])) == numbers
     lossy = count(matches(cells, r"^(0\d+|\d{17,})$"))
+    integers = matches(cells, r"^\s*[-+]?\d+\s*$")
     return Survey(
         numbers=numbers,
         texts=count(point.text & comma.text),
         codes=(count(digits) == numbers) & (lossy > np.where(one_width, 0, numbers // 2)),
         lean=count(point.found & comma.text) - count(comma.found & point.text),
         commas=count(matches(cells, ",")),
+        whole=(count(integers) == numbers) & (numbers > 0),
+        long=count(integers & (lengths >= 16)) > 0,
+        signed=count(matches(cells, ORNAMENT)) > 0,
     )
 
 
 def common_unit(column: Any) -> str | None:
-    """Return the unit, such as kg, that follows a number in nearly every cell of a column."""
+    """Return the unit, such as kg, of a column in which nearly every number is followed by one.
+
+    Of several true units it is the first, so that a cell with another one is refused.
+    """
     cells = join_text([column])
     cells = cells.filter(~is_missing(cells))
     units = pc.extract_regex(cells, _QUANTITY).drop_null().field("unit")
-    nearly_all = len(units) > 0.9 * len(cells)
-    return units[0].as_py() if nearly_all and len(units.unique()) == 1 else None
+    if len(units) <= 0.9 * len(cells):
+        return None
+    distinct = units.unique()
+    return units[0].as_py() if len(distinct) == 1 or matches(distinct, _KNOWN_UNIT).all() else None
+
+
+def unit_of(cell: str) -> str | None:
+    """Return the unit or the currency of one cell."""
+    return common_unit(pa.array([cell])) or signs(pa.array([cell]))[0].as_py()
+
+
+def signs(cells: Any) -> Any:
+    """Return the currency or percent sign of each cell, or null."""
+    return pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{ORNAMENT})"), "sign")
 
 
 def without_unit(cells: Any, unit: str | None) -> Any:

@@ -10,7 +10,8 @@ import pyarrow as pa
 from isotrope._arrays import Array
 from isotrope._errors import IsotropeError
 from isotrope._io.results import join_tables
-from isotrope._io.roles import match_roles, unique_names
+from isotrope._io.roles import find_features, unique_names
+from isotrope._io.table import ArrowRows
 from isotrope._layout import Layout
 from isotrope._rows import Block, Omission, Rows
 
@@ -20,12 +21,15 @@ _HEADER_COLUMN = "sample"
 class TransposedRows(Rows):
     """A table turned on its side, which has to be read whole.
 
-    Its first text column names the features, and its header is carried as the column "sample".
+    Its first text column, or else its axis, names the features. Its header is carried as the
+    column "sample".
     """
 
     resident = True
 
     def __init__(self, table: Rows, name: str) -> None:
+        if isinstance(table, ArrowRows):
+            table = table.wary_of_an_axis()
         blocks = list(table.blocks(table.block_rows))
         if not blocks:
             raise IsotropeError(f"{name} has no rows, so --transpose leaves no features.")
@@ -61,7 +65,7 @@ class TransposedRows(Rows):
     def with_features(self, names: Sequence[str]) -> Rows:
         if self.layout.names is None or self.layout.names == tuple(names):
             return self
-        chosen = list(match_roles(self.layout.names, names, f"{self._name}, transposed,").features)
+        chosen = find_features(self.layout.names, names, f"{self._name}, transposed,")
         rows = copy.copy(self)
         rows._values, rows._order = self._values[:, chosen], self._order[chosen]
         rows.layout = Layout((len(chosen),), tuple(self.layout.names[at] for at in chosen))
@@ -69,10 +73,14 @@ class TransposedRows(Rows):
 
 
 def _labels(carried: Sequence[Any]) -> tuple[str, ...]:
-    """Return the cells of the first column of text, or else those of the first of ids."""
+    """Return the cells of the first column of text, or else of one that does not just count."""
     columns = [column.to_pylist() for column in join_tables(carried).columns]
-    texts = (cells for cells in columns if any(_is_word(cell) for cell in cells))
-    return unique_names(["" if cell is None else str(cell) for cell in next(texts, columns[0])])
+    best = max(columns, key=lambda cells: (any(map(_is_word, cells)), not _counts(cells)))
+    return unique_names(["" if cell is None else str(cell) for cell in best])
+
+
+def _counts(cells: Sequence[object]) -> bool:
+    return any(all(str(cell) == str(n) for n, cell in enumerate(cells, first)) for first in (0, 1))
 
 
 def _is_word(cell: object) -> bool:

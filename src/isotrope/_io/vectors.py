@@ -1,14 +1,17 @@
-"""Arrow columns whose cells are vectors, or arrays nested to any depth."""
+"""Arrow columns whose cells are vectors, or arrays nested to any depth, or vectors as text."""
 
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from isotrope._arrays import Array, output_type
 from isotrope._errors import IsotropeError
+from isotrope._io.numbers import is_missing, matches, parse_numbers, translate, without_markers
 
 Locate = Callable[[int], str]
 
@@ -20,7 +23,60 @@ _LISTS = (
     pa.LargeListViewType,
 )
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
-_REMEDY = "Correct or remove the row. If the column holds no features, carry it along with --keep."
+_REMEDY = "Correct or remove the row, or take the features from other columns."
+_SCALAR_TYPE = r"np\.[a-z]+\d+\(([^)]*)\)"  # As a list prints NumPy's numbers.
+_WRITTEN = r"(?i)^\s*[\[{]([-+\d.e,\s\[\]{}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*[\]}.…]\s*$"
+_ABBREVIATED = r"\.\.\.|…"
+
+
+def written_length(sample: Any) -> int | None:
+    """Return the length of the vectors in a column of text, and None if it holds other things.
+
+    It is 0 for lists that are rather tags or tokens, because their lengths vary.
+    """
+    if not len(sample) or not (sample[0].as_py() or "").lstrip().startswith(("[", "{")):
+        return None
+    cells = sample[:50].cast(pa.large_string())
+    cells = cells.filter(~is_missing(cells))
+    cells = cells.filter(written := matches(cells, _WRITTEN))
+    if written.mean() <= 0.5 or not matches(cells, r"\d").any():
+        return None
+    if matches(cells, _ABBREVIATED).any():
+        return sys.maxsize  # Long enough to be chosen, and then refused by name.
+    lengths, counts = np.unique(_split(cells).value_lengths(), return_counts=True)
+    least = 0.5 if matches(cells, r"\.").any() else 0.9
+    return int(lengths[counts.argmax()]) if counts.max() >= least * len(cells) else 0
+
+
+def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate) -> Any:
+    """Turn cells such as [0.1,0.2], [0.1 0.2] and {0.1,0.2} into lists of float64."""
+    cells = cells.cast(pa.large_string())
+    if (short := matches(cells, _ABBREVIATED)).any():
+        raise IsotropeError(
+            f'{locate(start + int(short.argmax()))}: the vector is abbreviated with "...", so most '
+            "of its values are lost.\nExport it again as Parquet, or from lists: array.tolist()."
+        )
+    lists = _split(cells)
+    words = lists.flatten()
+    numbers = parse_numbers(without_markers(words, markers), ".")
+    empty = is_missing(cells)
+    if numbers.text.any():
+        at = int(numbers.text.argmax())
+        row = start + pc.list_parent_indices(lists)[at].as_py()
+        raise IsotropeError(
+            f'{locate(row)}: "{words[at].as_py()[:60]}" is not a number.\n{_REMEDY}'
+        )
+    if (cut := ~empty & ~matches(cells, r"[\]}]\s*$")).any():
+        row = start + int(cut.argmax())
+        raise IsotropeError(f"{locate(row)}: the vector has no closing bracket.\n{_REMEDY}")
+    return pa.ListArray.from_arrays(lists.offsets, numbers.values, mask=pa.array(empty))
+
+
+def _split(cells: Any) -> Any:
+    if matches(cells, r"np\.").any():
+        cells = pc.replace_substring_regex(cells, _SCALAR_TYPE, r"\1")
+    spaced = translate(cells.fill_null(""), b",[]{}", b"     ")
+    return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(spaced))
 
 
 def element_type(kind: Any) -> np.dtype[Any] | None:
@@ -40,7 +96,8 @@ def element_type(kind: Any) -> np.dtype[Any] | None:
 def first_shape(cells: Any, locate: Locate) -> tuple[int, ...]:
     """Return the shape of the first cell. Without one, a length that the type leaves open is 0."""
     if isinstance(cells.type, pa.FixedShapeTensorType):
-        return tuple(cells.type.shape)
+        stored = cells.type.shape
+        return tuple(stored[axis] for axis in cells.type.permutation or range(len(stored)))
     cells = _as_lists(cells)
     shape = []
     while isinstance(cells.type, _LISTS):
@@ -54,15 +111,16 @@ def first_shape(cells: Any, locate: Locate) -> tuple[int, ...]:
 
 def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Array:
     """Return cells of one `shape` as an (m, d) matrix, without a copy. A null element is NaN."""
-    count, dtype = len(cells), element_type(cells.type)
-    lengths = (math.prod(shape),) if isinstance(cells.type, pa.FixedShapeTensorType) else shape
+    count, kind, dtype = len(cells), cells.type, element_type(cells.type)
+    is_tensor = isinstance(kind, pa.FixedShapeTensorType)
+    lengths = (math.prod(shape),) if is_tensor else shape
     cells = _as_lists(cells)
     for length in lengths:
         # Flattening skips null cells and ignores lengths, which would misalign the rows.
         found = cells.value_lengths().to_numpy(zero_copy_only=False)
         if (found != length).any():
             at = int(np.argmax(found != length))
-            wrong = f"has {found[at]:.0f} values, not {length} as in row 0"
+            wrong = f"has {found[at]:.0f} values, not {length} as in the first row"
             cause = "is null" if np.isnan(found[at]) else wrong
             row = start + at // (len(cells) // count)
             raise IsotropeError(f"{locate(row)}: the vector {cause}.\n{_REMEDY}")
@@ -70,7 +128,10 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
     if dtype is not None and not pa.types.is_floating(cells.type):
         needs_nan = cells.null_count or pa.types.is_decimal(cells.type)
         cells = cells.cast(output_type(dtype).name, safe=False) if needs_nan else cells
-    return cells.to_numpy(zero_copy_only=False).reshape(count, math.prod(shape))
+    values = cells.to_numpy(zero_copy_only=False)
+    if is_tensor and kind.permutation:
+        values = values.reshape(count, *kind.shape).transpose(0, *np.add(kind.permutation, 1))
+    return values.reshape(count, math.prod(shape))
 
 
 def _is_spark_vector(kind: Any) -> bool:
