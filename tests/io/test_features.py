@@ -72,12 +72,12 @@ def test_a_leading_index_is_carried_unless_claimed_or_in_a_frame(save, index):
     columns = beside(**index)
     assert read(save(columns)).carried_names == tuple(index)
     assert_array_equal(read(save(columns), columns=list(columns)), pd.DataFrame(columns))
-    assert isotrope.fit(pd.DataFrame(columns)).feature_names == tuple(columns)
+    assert isotrope.fit(pd.DataFrame(columns)).feature_names == list(columns)
 
 
 @pytest.mark.parametrize("values", MEASUREMENTS.values(), ids=MEASUREMENTS)
 def test_a_leading_measurement_stays_a_feature(save, values):
-    assert isotrope.fit(save(beside(m=values))).feature_names == ("m", "a", "b", "c")
+    assert isotrope.fit(save(beside(m=values))).feature_names == list("mabc")
 
 
 def test_regular_columns_stay_features_unless_they_lead_others(save):
@@ -189,7 +189,7 @@ def test_units_that_differ_are_refused(save, one, other):
     for paths in (files, save(beside(w=ones + others))):
         with pytest.raises(IsotropeError, match=r"one unit.*--keep w"):
             isotrope.fit(paths)
-        assert isotrope.fit(read(paths, keep="w")).feature_names == ("a", "b", "c")
+        assert isotrope.fit(read(paths, keep="w")).feature_names == list("abc")
 
 
 def test_columns_may_differ_in_currency_and_labels_in_their_endings(save):
