@@ -85,7 +85,7 @@ def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
     kinds = schema.types
     varies = not all(pa.types.is_primitive(kinds[at]) for at in positions)
     # Text that repeats is stored once, so only a decoded batch tells how large the rows are.
-    fitting = _FIRST_ROWS if varies else size
+    fitting, done = _FIRST_ROWS if varies else size, 0
     for group in range(file.num_row_groups):
         stored = file.metadata.row_group(group)
         rows = size
@@ -99,7 +99,9 @@ def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
         for batch in file.iter_batches(min(rows, fitting), [group], chosen, use_threads=False):
             if varies:
                 fitting = 1 + _BATCH_BYTES * len(batch) // (1 + cell_bytes(batch))
-                file.reader.set_batch_size(min(rows, fitting))
+                done += len(batch)
+                # Batches that end where blocks do are handed on without a copy.
+                file.reader.set_batch_size(min(rows, fitting, size - done % size))
             yield batch.select(chosen or positions)
 
 
