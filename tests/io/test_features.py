@@ -130,6 +130,14 @@ def test_vectors_written_as_text_are_the_features(save, spell, others):
     assert_array_equal(rows, X)
 
 
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize(("delimiter", "header"), [("\t", True), (";", False), (",", False)])
+def test_vectors_in_text_need_no_header_and_no_commas(spell, delimiter, header):
+    frame = pd.DataFrame({"word": "a b", "emb": list(map(spell, X))})
+    frame.to_csv("t.txt", sep=delimiter, header=header, index=False)
+    assert_array_equal(read("t.txt"), X)
+
+
 @pytest.mark.parametrize(
     ("row", "cell", "message"),
     [
@@ -190,6 +198,15 @@ def test_units_that_differ_are_refused(save, one, other):
         with pytest.raises(IsotropeError, match=r"one unit.*--keep w"):
             isotrope.fit(paths)
         assert isotrope.fit(read(paths, keep="w")).feature_names == list("abc")
+
+
+@pytest.mark.parametrize("row", [",{},s", "Unit:,{} per metre,s"])
+def test_rows_of_units_must_agree_between_files(row):
+    for name, unit in [("1", "kg"), ("2", "kg"), ("3", "lb")]:
+        Path(f"{name}.csv").write_text(f"name,w,t\n{row.format(unit)}\na,4,2\nb,1,5\nc,9,1\n")
+    assert isotrope.fit("[12].csv").n_samples == 6
+    with pytest.raises(IsotropeError, match=r'"w" is in kg.* in 1.csv, but in lb.* in 3.csv'):
+        read("?.csv")
 
 
 def test_columns_may_differ_in_currency_and_labels_in_their_endings(save):

@@ -96,6 +96,10 @@ class ArrowRows(Rows):
         """Name a row as its owner would find it."""
         return f"row {row}"
 
+    def unit(self, at: int) -> str | None:
+        """Return the unit or the currency that a column shows, if any."""
+        return self._columns[at].unit or self._columns[at].sign
+
     def place(self, row: int, feature: int) -> str:
         if self.vector_name is None:
             return self._cell(row, self._features[feature])
@@ -313,7 +317,7 @@ def reconciled(parts: Sequence[Rows]) -> list[Rows]:
     units: dict[str, tuple[str, str]] = {}
     for table in tables:
         for at in table._features:
-            if unit := table._columns[at].unit or table._columns[at].sign:
+            if unit := table.unit(at):
                 first, source = units.setdefault(table.names[at], (unit, table.source))
                 if unit != first:
                     raise IsotropeError(

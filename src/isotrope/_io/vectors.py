@@ -25,7 +25,7 @@ _LISTS = (
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 _REMEDY = "Correct or remove the row, or take the features from other columns."
 _SCALAR_TYPE = r"np\.[a-z]+\d+\(([^)]*)\)"  # As a list prints NumPy's numbers.
-_WRITTEN = r"(?i)^\s*[\[{]([-+\d.e,\s\[\]{}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*[\]}.…]\s*$"
+WRITTEN = r"(?i)^\s*[\[{]([-+\d.e,\s\[\]{}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*[\]}.…]\s*$"
 _ABBREVIATED = r"\.\.\.|…"
 
 
@@ -38,7 +38,7 @@ def written_length(sample: Any) -> int | None:
         return None
     cells = sample[:50].cast(pa.large_string())
     cells = cells.filter(~is_missing(cells))
-    cells = cells.filter(written := matches(cells, _WRITTEN))
+    cells = cells.filter(written := matches(cells, WRITTEN))
     if written.mean() <= 0.5 or not matches(cells, r"\d").any():
         return None
     if matches(cells, _ABBREVIATED).any():

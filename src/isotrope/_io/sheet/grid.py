@@ -9,6 +9,7 @@ import pyarrow as pa
 from isotrope._io.numbers import matches, parse_numbers
 from isotrope._io.sheet.labels import AXIS, Labels
 from isotrope._io.sheet.records import Record, usual_width
+from isotrope._io.vectors import WRITTEN
 
 
 class Grid:
@@ -37,8 +38,12 @@ class Grid:
         cells = [cell.strip() for row in rows for cell in (row.cells + [""] * width)[:width]]
         point, comma = (parse_numbers(pa.array(cells, pa.string()), mark) for mark in ".,")
         self.values = np.where(point.found, point.values, comma.values).reshape(-1, width)
+        # A column of vectors is data as a column of numbers is.
+        vectors = matches(pa.array(cells, pa.string()), WRITTEN).reshape(-1, width)
+        self.values[vectors & (2 * vectors.sum(axis=0) > len(rows))] = 0.5
         self.filled = np.fromiter(map(bool, cells), bool).reshape(-1, width)
         found, text = ~np.isnan(self.values), (point.text & comma.text).reshape(-1, width)
+        text &= ~found
         lengths, extents = np.array([(len(row.cells), row.extent) for row in rows]).T
 
         votes = found.any(axis=1) & (lengths == width)

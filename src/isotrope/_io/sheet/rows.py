@@ -1,5 +1,6 @@
 """The data rows below a heading."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -25,6 +26,7 @@ from isotrope._rows import Omission
 from isotrope._wording import counted
 
 _QUOTED_CHARACTERS = 60
+_UNIT_CAPTION = r"(?i)(units?|multiplier|currency)\b"
 
 
 class SheetRows(ArrowRows):
@@ -53,6 +55,15 @@ class SheetRows(ArrowRows):
     @property
     def left_out(self) -> Sequence[Omission]:
         return tuple(self._left_out.values())
+
+    def unit(self, at: int) -> str | None:
+        stated = []
+        for row in self.heading.units:
+            cell = "".join(row.cells[at : at + 1]).strip()
+            # Codes and descriptions stand there too, and may differ from file to file.
+            if re.match(_UNIT_CAPTION, row.words[0]) or re.fullmatch(r"\D{1,8}[23]?", cell):
+                stated.append(cell.strip("()[]-"))
+        return super().unit(at) or " ".join(filter(None, stated)) or None
 
     def batches(self, size: int) -> Iterator[Any]:
         return (chunk.batch for chunk in self._data())

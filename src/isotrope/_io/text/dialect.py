@@ -1,5 +1,6 @@
 """Which delimiter a file uses."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from isotrope._io.text.parser import Parser
 # In order of preference.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "whitespace": " "}
+_VECTOR = re.compile(r"[\[{]\s*[-+.\dn][-+.\d,\s()eEnpfloati]*[\]}]")
 _RUN_OF_NUMBERS = r"^\s*[-+]?\.?\d[-+.,\deE]*(\s+[-+]?\.?\d[-+.,\deE]*)+\s*$"
 
 
@@ -29,9 +31,11 @@ def named_delimiter(given: str) -> str:
 
 def choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Parser:
     """Choose the delimiter that puts numbers under a header, or else reveals the most of them."""
+    # The commas and spaces within a vector delimit no columns.
+    text = _VECTOR.sub("1", "".join(lines))
+    lines = text.splitlines()
     if delimiter:
         return _parser(lines, delimiter, name)
-    text = "".join(lines)
     # A delimiter that does not occur stands for a single column, and one such trial is enough.
     absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
     parsers = [_parser(lines, mark, name) for mark in _DELIMITERS if mark not in absent[1:]]
