@@ -240,6 +240,12 @@ def test_long_integers_are_handed_on_exactly_or_refused(save):
         read(save(columns | {"sent": gap}), columns=list(columns)).matrix()
 
 
+def test_large_amounts_that_are_far_apart_are_ordinary_numbers(save):
+    amounts = [3 * 10**16 + 1, 5, 10**12, 7 * 10**9, 40]
+    rows = read(save(beside(gdp=amounts)), columns=["gdp", "a"])
+    assert_array_equal(rows.matrix()[:, 0], np.float64(amounts))
+
+
 @pytest.mark.parametrize("permutation", [(1, 0), (1, 2, 0), (2, 0, 1)])
 def test_a_tensor_is_read_in_its_logical_order(permutation):
     shape = (2, 3, 4)[: len(permutation)]

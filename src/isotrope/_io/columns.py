@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from isotrope._errors import IsotropeError
 from isotrope._io.indexing import MOST_LEADING, judge_leading
-from isotrope._io.numbers import is_missing, matches, parse_numbers, without_markers
+from isotrope._io.numbers import is_missing, parse_numbers, without_markers
 from isotrope._io.options import ReadOptions
 from isotrope._io.roles import Verdict
 from isotrope._io.survey import common_unit, join_text, signs, survey, without_unit
@@ -34,7 +34,7 @@ class Column:
     words : (int, str) or None
         The first word and its row, where words may only stand in for numbers that come later.
     whole, long : bool
-        Whether it holds integers, and whether float64 would round some.
+        Whether it holds integers, and whether float64 would round away their differences.
     length : int or None
         That of vectors written as text.
     """
@@ -73,7 +73,7 @@ def describe_columns(
         columns[at].length = written_length(samples[at])
     if texts:
         _describe_text(columns, {at: samples[at] for at in texts}, starts, options)
-    for at in [*wide, *(at for at in texts if columns[at].long)]:
+    for at in wide:
         _describe_integers(columns[at], samples[at])
     if find_index:
         leading = _leading(columns, matters)
@@ -109,7 +109,7 @@ def _describe_text(
     for index, (at, sample) in enumerate(samples.items()):
         column = columns[at]
         column.decimal, column.unit = options.decimal or decimals[index], units.get(at)
-        column.whole, column.long = bool(found.whole[index]), bool(found.long[index])
+        column.whole = bool(found.whole[index])
         if found.signed[index] and numeric[index]:
             column.sign = signs(sample).drop_null()[0].as_py()
         if found.codes[index]:
@@ -118,6 +118,8 @@ def _describe_text(
             column.verdict = Verdict.QUANTITY
         elif found.numbers[index] or len(sample.unique()) <= _MOST_PLACEHOLDERS:
             column.words = _first_word(sample, starts[at])
+        if column.whole and found.long[index]:
+            _describe_integers(column, sample)
 
 
 def _shortened(sample: Any) -> Any:
@@ -128,15 +130,13 @@ def _shortened(sample: Any) -> Any:
 
 
 def _describe_integers(column: Column, sample: Any) -> None:
-    if is_text(sample.type):
-        cells = join_text([sample])
-        cells = cells.filter(matches(cells, rf"^\s*[-+]?\d{{1,{_LONGEST_NUMBER}}}\s*$"))
-        largest = max((abs(int(cell)) for cell in cells.to_pylist()), default=0)
-        column.whole &= largest < 2**63
-    else:
-        largest = max(abs(end or 0) for end in pc.min_max(sample).as_py().values())
-    column.long = largest > 2**53 and column.whole
-    if column.long:
+    sizes = np.abs(_numbers(column, sample))
+    sizes = np.sort(sizes[np.isfinite(sizes)])
+    if not len(sizes) or sizes[-1] <= 2**53:
+        return
+    # Rounding is harmless unless the values lie close together, far from zero.
+    column.long = bool(2 * sizes[len(sizes) // 4] > sizes[3 * len(sizes) // 4] > 2**53)
+    if column.long or not is_text(sample.type):
         column.verdict = Verdict.LONG
 
 
