@@ -19,7 +19,6 @@ TIE = "expects > at an exact tie of the variance fraction, where we use ≥ on p
 EXCLUDED = {
     "test_pca_svd_solver_auto": PRIVATE,
     "test_assess_dimension_bad_rank": PRIVATE,
-    "test_assess_dimension_rank_one": PRIVATE,
     "test_small_eigenvalues_mle": PRIVATE,
     "test_pca_validation": f"{WORDING}, or {ACCEPTED}",
     "test_sparse_pca_solver_error": ACCEPTED,

@@ -18,9 +18,9 @@ Examples:
   isotrope export model.safetensors --to sentence-transformers -o reducer"""
 
 _HOW_TO_LOAD = {
-    "onnx": "Load it with onnxruntime.InferenceSession.",
+    "onnx": "Load it with onnxruntime.InferenceSession. On CUDA, set use_tf32 to 0.",
     "faiss": "Load it with faiss.read_VectorTransform, then call its set_is_orthonormal().",
-    "sentence-transformers": "Load it with Dense.load, and append it to your SentenceTransformer.",
+    "sentence-transformers": "Load it with Dense.load, and append it to your encoder.float().",
 }
 
 

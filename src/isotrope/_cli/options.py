@@ -19,10 +19,19 @@ model_argument = click.argument(
     "model_path", metavar="MODEL", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 
+
+def _bytes(_context: object, _option: object, size: str | None) -> int | None:
+    # As the option's type, parse_memory would lose its message in click 8.2.
+    try:
+        return None if size is None else parse_memory(size)
+    except IsotropeError as error:
+        raise click.BadParameter(str(error)) from error
+
+
 memory_option = click.option(
     "--memory",
     metavar="SIZE",
-    type=parse_memory,
+    callback=_bytes,
     help="Limit the working memory, as in 500MB or 2GB.",
 )
 
