@@ -87,6 +87,23 @@ def test_float32_formats_refuse_with_the_reason(rng, tmp_path, format, case):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("case", "mend", "options"),
+    [
+        ("offset", lambda X: X - 1e4, {}),
+        ("row levels", lambda X: X - X.mean(axis=1, keepdims=True), {}),
+        ("float32 gains", np.asarray, {"eps": "1%"}),
+        ("float32 gains", np.asarray, {"n_components": 4}),
+        ("huge", lambda X: X / 1e60, {}),
+    ],
+)
+def test_the_remedy_for_each_refusal_works(rng, tmp_path, case, mend, options):
+    make, given, _ = HARD[case]
+    X = mend(make(rng))
+    model = isotrope.fit(X, whiten="zca", **given, **options)
+    assert error_of_export(model, X, "faiss", tmp_path) < 1e-4
+
+
 @pytest.mark.parametrize("format", LINEAR)
 @pytest.mark.parametrize("harder", ["offset", "condition"])
 def test_what_is_accepted_is_accurate_right_up_to_the_refusal(rng, tmp_path, format, harder):

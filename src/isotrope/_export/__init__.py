@@ -6,9 +6,8 @@ from typing import Literal
 
 from isotrope._atomic import StrPath
 from isotrope._errors import IsotropeError
-from isotrope._export.faiss import write_faiss
+from isotrope._export.linear import write_dense_module, write_faiss
 from isotrope._export.onnx import write_onnx
-from isotrope._export.sentence_transformers import write_dense_module
 from isotrope._model import Model, check_model
 from isotrope._options import check_choice
 

@@ -1,9 +1,14 @@
-"""A model as y = A x + b in float32, for the formats that hold nothing else."""
+"""A model as y = A x + b in float32, which is all that faiss and sentence-transformers hold."""
+
+import json
+from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
-from isotrope._errors import IsotropeError
+from isotrope._atomic import StrPath, atomic_write, draft_folder, sync_folder
+from isotrope._errors import IsotropeError, import_extra
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
 from isotrope._model import Model
 from isotrope._wording import describe_bytes
@@ -11,7 +16,68 @@ from isotrope._wording import describe_bytes
 _MOST_WEIGHTS = 1 << 28
 
 
-def matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def write_faiss(model: Model, path: StrPath) -> None:
+    """Write a `LinearTransform`, for `faiss.read_VectorTransform`."""
+    faiss = import_extra("faiss", extra="faiss", purpose="Exporting to faiss")
+    matrix, bias = _matrix_and_bias(model, "faiss")
+    n_out, n_in = matrix.shape
+    # Without the third argument, faiss ignores the bias.
+    transform = faiss.LinearTransform(n_in, n_out, True)
+    faiss.copy_array_to_vector(matrix.ravel(), transform.A)
+    faiss.copy_array_to_vector(bias, transform.b)
+    transform.is_trained = True
+    writer = faiss.VectorIOWriter()
+    faiss.write_VectorTransform(transform, writer)
+    with atomic_write(path, "faiss") as file:
+        file.write(faiss.vector_to_array(writer.data))
+
+
+def write_dense_module(model: Model, path: StrPath) -> None:
+    """Write a folder for `Dense.load`. It is two plain files, so this needs no torch."""
+    matrix, bias = _matrix_and_bias(model, "sentence-transformers")
+    config = {
+        "in_features": matrix.shape[1],
+        "out_features": matrix.shape[0],
+        "bias": True,
+        # Unless told otherwise, Dense applies tanh.
+        "activation_function": "torch.nn.modules.linear.Identity",
+    }
+    files = {
+        "config.json": json.dumps(config, indent=2).encode(),
+        "model.safetensors": safetensors.numpy.save({"linear.weight": matrix, "linear.bias": bias}),
+    }
+    try:
+        _write_folder(path, files)
+    except OSError as error:
+        raise IsotropeError(
+            f"Could not write {path}: {error.strerror or error}.\n"
+            "Nothing was replaced. Choose a place that exists, is writable and has room."
+        ) from error
+
+
+def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
+    target = Path(path).resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise IsotropeError(
+            f"{path} exists, and is not an empty folder. It was left as it is.\n"
+            "Give the name of a new folder for the module."
+        )
+    with draft_folder(target if target.exists() else target.parent) as scratch:
+        draft = scratch / "module"
+        draft.mkdir()
+        for name, content in files.items():
+            with atomic_write(draft / name) as file:
+                file.write(content)
+        if target.exists():
+            # The user's own folder stays, with its permissions; it may be the working directory.
+            for name in files:
+                (draft / name).rename(target / name)
+        else:
+            draft.rename(target)
+    sync_folder(scratch.parent)
+
+
+def _matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Return A, of shape (outputs, inputs), and b, or say why `target` cannot hold the model."""
     affine = model.forward.affine
     if model.options.missing == "mean":
