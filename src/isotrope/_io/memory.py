@@ -8,9 +8,9 @@ import numpy as np
 
 from isotrope._arrays import Array, is_sparse, library_of, output_type
 from isotrope._errors import IsotropeError
-from isotrope._io.coalesce import coalesce
 from isotrope._io.hdf5_dataset import decoded
 from isotrope._io.numeric import as_array, is_masked, real_type
+from isotrope._io.parts import coalesce
 from isotrope._layout import Layout
 from isotrope._rows import Block, Rows
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from isotrope._arrays import library_of, pooled_roundoff
-from isotrope._io.coalesce import coalesce
 from isotrope._io.partitions import find_partitions, with_partition
-from isotrope._io.parts import blocks_like, column_names, conform
+from isotrope._io.parts import blocks_like, coalesce, column_names, conform
 from isotrope._rows import Block, Omission, Rows
 
 

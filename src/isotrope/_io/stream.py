@@ -8,8 +8,7 @@ import numpy as np
 
 from isotrope._arrays import Array, is_tensor, library_of, pooled_roundoff
 from isotrope._errors import IsotropeError
-from isotrope._io.coalesce import coalesce
-from isotrope._io.parts import blocks_like, conform
+from isotrope._io.parts import blocks_like, coalesce, conform
 from isotrope._rows import Block, Rows
 
 

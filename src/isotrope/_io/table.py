@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from isotrope._arrays import output_type
 from isotrope._errors import IsotropeError
-from isotrope._io.coalesce import coalesce
 from isotrope._io.columns import Column, describe_columns, is_text, stored_dtype
 from isotrope._io.numbers import blank_markers
 from isotrope._io.options import ReadOptions
+from isotrope._io.parts import coalesce
 from isotrope._io.roles import (
     Verdict,
     default_features,

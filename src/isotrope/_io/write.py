@@ -75,7 +75,7 @@ def _writer(
             append = stack.enter_context(npy.writer(file, layout.shape, dtype))
             yield lambda values, _: append(values)
             return
-        from isotrope._io import parquet_writer
+        from isotrope._io import parquet
         from isotrope._io.results import result_table
 
         vector = None
@@ -84,7 +84,7 @@ def _writer(
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         if suffix in (".parquet", ".pq"):
             vector = _vector_name(source)
-            append = stack.enter_context(parquet_writer.writer(file, len(source.carried_names)))
+            append = stack.enter_context(parquet.writer(file, len(source.carried_names)))
         else:
             from isotrope._io.text import writer as text_writer
 

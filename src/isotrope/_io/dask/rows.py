@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import dask
 
 from isotrope._errors import IsotropeError
-from isotrope._io.coalesce import coalesce
-from isotrope._io.parts import blocks_like
+from isotrope._io.parts import blocks_like, coalesce
 from isotrope._rows import Block, Rows
 from isotrope._threads import on_one_core
 
