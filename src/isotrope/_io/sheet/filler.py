@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from isotrope._io.numbers import is_missing, matches, parse_numbers
+from isotrope._io.numbers import is_missing, parse_numbers
 from isotrope._io.sheet.heading import Heading
-from isotrope._io.sheet.records import COMMENT, Chunk, Record
+from isotrope._io.sheet.records import COMMENT, COMMENT_MARK, Chunk, Record
 
 FOOTER_ROWS = 30
 # A few columns are enough to rule a row out.
@@ -59,12 +60,12 @@ def _suspects(chunk: Chunk, heading: Heading) -> list[int]:
     """Narrow down which rows may be filler, without a loop over them."""
     suspect = np.ones(len(chunk.lines), bool)
     for at in range(min(_PROBES, heading.width)):
-        words = {word for row in heading.repeats for word in row[: at + 1]}
-        spelled = "|".join(rf"\Q{word}\E" for word in words if "\\E" not in word)
-        suspect &= matches(chunk.batch.column(at), rf"^\s*({spelled})?\s*$")
+        words = pa.array(["", *(word for row in heading.repeats for word in row[: at + 1])])
+        cells = pc.utf8_trim_whitespace(chunk.batch.column(at))
+        suspect &= pc.is_in(cells, words).to_numpy(zero_copy_only=False)
         if not suspect.any():
             break
-    return list(np.flatnonzero(suspect | matches(chunk.batch.column(0), COMMENT)).tolist())
+    return list(np.flatnonzero(suspect | chunk.matching(0, COMMENT, COMMENT_MARK)).tolist())
 
 
 def _is_filler(record: Record, fields: int, heading: Heading) -> bool:

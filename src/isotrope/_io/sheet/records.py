@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isotrope._io.numbers import matches
+from isotrope._io.numbers import Mask, matches
 
-COMMENT = r"^\s*(#|%|//)"
+COMMENT_MARK = "#|%|//"
+COMMENT = rf"^\s*({COMMENT_MARK})"
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,13 @@ class Chunk:
         columns = zip(*(batch.columns for batch in batches), strict=True)
         batch = pa.record_batch(list(map(pa.concat_arrays, columns)), batches[0].schema)
         return cls(batch, np.concatenate(lines), np.concatenate(fields))
+
+    def matching(self, column: int, pattern: str, hint: str) -> Mask:
+        """Which cells of a column match a rare `pattern`, every match of which holds `hint`."""
+        cells = self.batch.column(column)
+        # One search of all their bytes is several times faster than a search of each cell.
+        joined = pa.array([cells.buffers()[2].to_pybytes()], pa.string())
+        return matches(cells, pattern) if matches(joined, hint)[0] else np.zeros(len(cells), bool)
 
     def records(self, rows: Sequence[int]) -> list[Record]:
         """Return the rows at these positions."""

@@ -13,11 +13,12 @@ from isotrope._io.numbers import Mask, matches, parse_numbers
 from isotrope._io.sheet.heading import Heading
 from isotrope._io.sheet.records import Chunk
 
-_TOTAL = (
-    r"(?i)^(.{0,40}([^\pL\pN](sub-?)?totals?|[小合总総][计計]|합계|소계)\W*$|"
-    r"\W*((sub-?)?total|sous-total|zwischensumme|gesamt|insgesamt|average|итого|всего|"
-    r"(sums?|summe|summ?a|somm[ae]|means?)\b))|^.{0,40} (average|mean|sum)\W*$"
+_WORDS = (
+    r"(?i)((sub-?|sous-)?total(s|es?)?|sums?|(zwischen)?summe|summ?a|somm[ae]|means?|average|"
+    r"(ins)?gesamt(summe|ergebnis)?|итого|всего|[小合总総][计計]|합계|소계)"
 )
+# One of those words begins or ends the label.
+_TOTAL = rf"^[^a-zA-Z]*{_WORDS}([^a-zA-Z]|$)|^.{{0,40}}[^a-zA-Z]{_WORDS}[^a-zA-Z]*$"
 # A few columns are enough to check a total.
 _PROBES = 8
 # How many subtotals one of a higher level may span, unless it is the total of all.
@@ -28,7 +29,7 @@ def labelled_as_totals(chunk: Chunk, heading: Heading) -> Mask:
     """Which rows say that they are totals."""
     found = np.zeros(len(chunk.lines), bool)
     for at in heading.label_columns:
-        found |= matches(chunk.batch.column(at), _TOTAL)
+        found |= chunk.matching(at, _TOTAL, _WORDS)
     return found
 
 

@@ -60,8 +60,8 @@ class Parser:
             if '"' in piece or len(held) == len(piece):
                 text, held = held, self._beyond_whole_rows(held) if '"' in piece else ""
                 if text := text.removesuffix(held):
-                    count = _count_lines(text)
-                    yield self._by_length(self._unpadded(text), line, count, usual)
+                    groups, count = self._by_length(self._unpadded(text), line, usual)
+                    yield groups
                     line += count
                 if held and self._beyond_whole_rows(held + '"\n'):
                     break
@@ -78,7 +78,7 @@ class Parser:
             return text
         text = text.replace("\t", " ")
         # In a file of word vectors, a lone quote is one of the words.
-        return re.sub(r'(?m)^"(?= [^"\n]*$)', '""""', text) if '" ' in text else text
+        return re.sub(r'(?m)^"(?= [^"\n]*$)', '""""', text) if '"' in text else text
 
     def _beyond_whole_rows(self, text: str) -> str:
         """Return what follows the rows whose quotes close properly."""
@@ -95,16 +95,17 @@ class Parser:
         mark, text = self.delimiter, "\n" + text
         quoted_cell = rf"(?<=[\r\n{re.escape(mark)}]) *({_QUOTED})"
         parts = re.split(quoted_cell, text) if '"' in text else [text]
+        line_ends = [end for end in "\r\n" if end in text]
         for at in range(0, len(parts), 2):
-            for end in (mark, "\n", "\r"):
+            for end in (mark, *line_ends):
                 while f"{end} " in parts[at]:
                     parts[at] = parts[at].replace(f"{end} ", end)
-            if mark == " ":
-                parts[at] = parts[at].replace(" \n", "\n").replace(" \r", "\r")
+            for end in line_ends if mark == " " else ():
+                parts[at] = parts[at].replace(f" {end}", end)
         return "".join(parts)[1:]
 
-    def _by_length(self, text: str, line: int, count: int, usual: int) -> list[Any]:
-        """Split `count` lines into a batch for each length of row, and the lines of its rows."""
+    def _by_length(self, text: str, line: int, usual: int) -> tuple[list[Any], int]:
+        """Return a batch and its rows' lines for each length of row, and the number of lines."""
         batch, others = self._split(text, usual)
         of_length = defaultdict(list)
         for row in others:
@@ -115,14 +116,15 @@ class Parser:
             batch, _ = self._split("".join(f"{row.text}\n" for row in rows), length)
             groups.append((batch, np.array([row.number - 1 for row in rows])))
         spans = np.ones(total, int)
-        for batch, places in groups if total != count else ():
+        has_long_rows = '"' in text and _count_lines(text) > total
+        for batch, places in groups if has_long_rows else ():
             spans[places] += sum(pc.count_substring_regex(it, LINE_END).to_numpy() for it in batch)
         starts = np.cumsum(spans) - spans
         if others or "\x1a" in text or pc.any(pc.less(groups[0][0].column(0), "!")).as_py():
             # Arrow makes a row of an empty line, like one of empty cells.
             filled = np.array([bool(it.strip(_BLANK)) for it in text.encode().splitlines()])[starts]
             groups = [(batch.filter(filled[at]), at[filled[at]]) for batch, at in groups]
-        return [(batch, line + starts[places]) for batch, places in groups if len(batch)]
+        return [(batch, line + starts[at]) for batch, at in groups if len(batch)], int(spans.sum())
 
     def _split(self, text: str, length: int) -> tuple[Any, list[Any]]:
         """Return the rows that have `length` cells, and Arrow's account of each other row."""

@@ -21,7 +21,7 @@ from isotrope._errors import IsotropeError
 MAX_LINE = 1 << 26
 MAX_COLUMNS = 100_000
 LINE_END = r"\r\n?|\n"
-_EVIDENCE_BYTES = 1 << 15
+_EVIDENCE_BYTES = 1 << 14
 
 
 class Source:
@@ -107,11 +107,11 @@ def too_wide(name: str) -> IsotropeError:
 
 def _encoding_of(data: bytes) -> str:
     # The detector is slow, so it is spared the long runs of ASCII, all but their ends.
-    evidence = re.sub(rb"(?<=[\0-\x7f]{16})[\0-\x7f]+(?=[\0-\x7f]{16})", b"", data)[
-        :_EVIDENCE_BYTES
-    ]
+    start = max(0, len(data) - len(data.lstrip(bytes(range(128)))) - 16)
+    stretch = data[start : start + 16 * _EVIDENCE_BYTES]
+    evidence = re.sub(rb"([\x80-\xff][\0-\x7f]{16})[\0-\x7f]+(?=[\0-\x7f]{16})", rb"\1", stretch)
     detector = chardetng_py.EncodingDetector()
-    detector.feed(evidence, last=False)
+    detector.feed(evidence[:_EVIDENCE_BYTES], last=False)
     # Unless told that a file is western, it reads £5 as Ł5, and a column of prices becomes text.
     region = b"uk" if re.search(rb"(?<![\w\x80-\xff])[\xa3\xa5][\d )]", evidence) else None
     # Thai is the one encoding that the two libraries name differently.
