@@ -69,6 +69,8 @@ NOT_SAMPLES = {
     "an axis with a unit": ("id,1000,1250,2000\nEnergy (eV),12.4,9.9,6.2\n" + body(), "1000"),
     "codes below years": ("name,2019,2020,2021\nMultiplier:,1,1,1\n" + body(), "2019"),
     "eurostat": ("TIME,2019,2020,2021\nGEO (Labels),,,\n" + body(), "2019"),
+    "oecd": ("Measure,Index,Index,Index\nTime,2019,2020,2021\n" + body(), "2019"),
+    "codes without a label": (HEAD + ",5,5,2\n" + DAYS, "a"),
     "settings": ("Scans:,16\nGain:,2\n" + HEAD + body(), "a"),
     "subtotals": (f"{HEAD}{NORTH}Subtotal,{NORTH_SUMS}{SOUTH}Subtotal,{SOUTH_SUMS}", "a"),
     "pivot table": (
@@ -104,6 +106,7 @@ def test_further_header_rows_and_subtotals_are_not_samples(read, content, first_
         ("s0:", "s{}:"),
         ("GDP (USD)", "s{}"),
         ("Units", "s{}"),
+        ("Time", "s{}"),
         ("Control", "1:{}0"),
         ("Mass (g)", "Length {} (mm)"),
         ("2021-02-28", DATES[0]),
@@ -113,7 +116,7 @@ def test_further_header_rows_and_subtotals_are_not_samples(read, content, first_
     ],
 )
 def test_a_row_that_is_merely_extreme_stays(read, label, others):
-    row, extreme = f"{label},1000,2000,3000\n", [1000, 2000, 3000]
+    row, extreme = f"{label},1000.5,2000,3000\n", [1000.5, 2000, 3000]
     rows = read(HEAD + row + body(others) + row)
     assert_array_equal(np.asarray(rows), [extreme, *VALUES, extreme])
 

@@ -16,7 +16,7 @@ _MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "missing", "\\n"),
     *("nd", "n.d.", "n.d", "n/d", "n.a", "(na)", "(nd)", "nr", "no data", "not available"),
     *(":", "---", "?", "-", "--", "–", "—", ".", "..", "...", "…"),
-    *("#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!"),
+    *("#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#spill!", "#calc!"),
 )
 ORNAMENT = r"(?:[A-Z]{0,2}\p{Sc}|%)"
 _SPACE = r"[\p{Zs}\t]"

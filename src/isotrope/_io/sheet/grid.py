@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from isotrope._io.numbers import matches, parse_numbers
-from isotrope._io.sheet.labels import AXIS, Labels
+from isotrope._io.sheet.labels import AXIS, TIME, Labels
 from isotrope._io.sheet.records import Record, usual_width
 from isotrope._io.vectors import WRITTEN
 
@@ -72,9 +72,21 @@ class Grid:
         labels = pa.array(cells[column::width], pa.string())
         self.labels = Labels.of(column, labels.filter(votes))
         self.captions = self.labels.are_captions(labels)
-        axes = matches(labels, AXIS) & votes
-        if 2 * axes.sum() < votes.sum() and self.numeric.sum() > 1:
-            self.captions[axes] |= run_one_way(self.values[axes][:, self.numeric])
+        self.captions[votes] |= self._are_axes_or_codes(
+            labels.filter(votes), self.values[votes][:, self.numeric]
+        )
+
+    def _are_axes_or_codes(self, labels: Any, values: Any) -> Any:
+        """Which rows of numbers are headers, where it takes both label and values to tell."""
+        found = np.zeros(len(labels), bool)
+        axes, times = matches(labels, AXIS), matches(labels, TIME)
+        if 2 * (axes | times).sum() < len(labels) and values.shape[1] > 1:
+            found[axes] = run_one_way(values[axes])
+            found[times] = [are_years(row[~np.isnan(row)]) for row in values[times]]
+        if self.labels.are_dates and np.flatnonzero(~matches(labels, ".")).tolist() == [0]:
+            # A first row without a label may just have lost its date.
+            found[0] = are_codes(values[0], values[1:])
+        return found
 
     def first_data(self) -> int:
         """Return the first row of numbers that is too full to be a title, and has no caption."""
@@ -90,6 +102,12 @@ class Grid:
 def are_years(values: Any) -> bool:
     """Whether all of some numbers could be years."""
     return bool(np.isin(values, np.arange(1800, 2101)).all())
+
+
+def are_codes(values: Any, below: Any) -> bool:
+    """Whether some numbers are whole, where their columns are not."""
+    values, below = values[np.isfinite(values)], below[np.isfinite(below)]
+    return bool((values % 1 == 0).all() and (below % 1 != 0).mean() > 0.7)
 
 
 def run_one_way(rows: Any) -> Any:

@@ -120,12 +120,12 @@ def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int
     if options.skip is not None and (options.header or 0 in candidates):
         return 0
     # A lone value after a caption is a setting of an instrument, not a row of names.
+    if grid.width == 2 and grid.numeric.all() and not grid.labels.are_dates:
+        candidates = [at for at in candidates if not _has_colon(rows[at])]
+    header = [_best_header(grid, candidates, where)] if candidates else []
     captioned = grid.captions & grid.full & (grid.numbers.sum(axis=1) > 1)
-    if all(_has_colon(rows[at]) for at in candidates) and captioned[:data].any():
-        candidates += np.flatnonzero(captioned[:data]).tolist()
-        return max(sorted(candidates), key=lambda at: _variety(rows[at]))
-    if candidates:
-        return _best_header(grid, candidates, where)
+    if header := header + np.flatnonzero(captioned[:data]).tolist():
+        return max(header, key=lambda at: _variety(rows[at]))
     above = rows[data - 1]
     adjacent = data > 0 and above.line + 1 == rows[data].line and not above.is_comment
     if adjacent and not (grid.fits[data - 1] or _has_colon(above)) and above.extent > 1:

@@ -30,12 +30,15 @@ _DATE = rf"(?i)^\s*({'|'.join(_DATES)})"
 # A label that begins as a date does, or that owns up to having none, belongs to a sample.
 _UNDATED_SAMPLE = r"(?i)^\s*(\d|(nat|unknown|undated|pending|tb[acd])\s*$)"
 _COLON = r"[:：]\s*$"
-_NAMES_A_HEADER = r"(?i)^\s*((unit )?multiplier|tcode|.*\((labels|codes)\))\s*$"
-# These may also label measurements, so the row must run one way too.
+_NAMES_A_HEADER = (
+    r"(?i)^\s*((unit )?multiplier|scale( factor)?|transform|tcode|.*\((labels|codes)\))\s*$"
+)
+# These may also label measurements, so the row must also run one way, or hold years.
 AXIS = (
     r"(?i)^\s*(wave[ _]?(length|number)|raman shift|m/z|2[ -]?(theta|θ)|"
     r"(\w+ )?(energy|frequency) ?[(\[][kmgt]?(ev|hz))"
 )
+TIME = r"(?i)^\s*(time|(time[ _])?period|years?)\s*$"
 
 
 @dataclass(frozen=True)

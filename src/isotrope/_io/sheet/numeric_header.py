@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope._errors import IsotropeError
 from isotrope._io.roles import is_label
-from isotrope._io.sheet.grid import Grid, are_years, run_one_way
+from isotrope._io.sheet.grid import Grid, are_codes, are_years, run_one_way
 
 # Fewer rows than this say little about the range of a column.
 _ENOUGH_ROWS = 5
@@ -58,7 +58,7 @@ def _is_scale(values: Any, below: Any, unlike: bool) -> bool:
 
 def _is_unlike(values: Any, below: Any) -> bool:
     """Whether values are whole where their columns are not, or lie outside their columns."""
-    if (values % 1 == 0).all() and (below[np.isfinite(below)] % 1 != 0).mean() > 0.7:
+    if are_codes(values, below):
         return True
     # The first row of a trend lies outside too, but only just.
     spread = np.fmax.reduce(below) - np.fmin.reduce(below)

@@ -27,6 +27,7 @@ from isotrope._wording import counted
 
 _QUOTED_CHARACTERS = 60
 _UNIT_CAPTION = r"(?i)(units?|multiplier|currency)\b"
+_LONGEST_PREAMBLE = 100
 
 
 class SheetRows(ArrowRows):
@@ -130,12 +131,15 @@ class SheetRows(ArrowRows):
 
     def _checked(self, chunk: Chunk) -> Chunk:
         ragged = np.flatnonzero(chunk.fields != self.heading.width)
-        if len(ragged):
-            raise IsotropeError(
-                f"{self.source}, {self.line_word} {chunk.lines[ragged[0]]} has "
-                f"{counted(chunk.fields[ragged[0]], 'field')}, but the table has "
-                f"{self.heading.width}.\n"
-                "Correct the row: a cell that holds the delimiter needs quotes, and an empty one "
-                "its delimiter. If this is the last row, the file may be cut short."
-            )
-        return chunk
+        if not len(ragged):
+            return chunk
+        line, fields = chunk.lines[ragged[0]], chunk.fields[ragged[0]]
+        may_end_preamble = fields == 1 and line < self.heading.first_line + _LONGEST_PREAMBLE
+        skip = f" If the table only starts below it, give --skip {line}."
+        raise IsotropeError(
+            f"{self.source}, {self.line_word} {line} has {counted(fields, 'field')}, but the table "
+            f"has {self.heading.width}.\n"
+            "If it is a sample, correct it: a cell that holds the delimiter needs quotes, and an "
+            "empty one its delimiter. If it is the last row, the file may be cut short."
+            + (skip if may_end_preamble else "")
+        )

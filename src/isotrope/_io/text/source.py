@@ -48,7 +48,7 @@ class Source:
         """Yield whole lines, about `size` bytes at a time, after the first `skip` of them."""
         for text in self._whole_lines(size):
             if skip:
-                *skipped, text = re.split(LINE_END, text, maxsplit=skip)
+                *skipped, text = re.split(LINE_END, text, maxsplit=min(skip, len(text)))
                 skip -= len(skipped)
             if "\ufeff" in text:
                 # Where files were joined, each has brought its byte-order mark.
