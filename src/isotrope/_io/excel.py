@@ -58,9 +58,10 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
             book = fastexcel.read_excel(_with_old_error_values(path))
             name, text, numbers = _load(book, options.sheet, path)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        cause = str(error).splitlines()[0] if path.stat().st_size else "it is empty"
         raise IsotropeError(
-            f"{path} is not a readable workbook ({str(error).splitlines()[0]}).\n"
-            "It may be cut short, protected by a password, or in another format. Save it again."
+            f"{path} is not a readable workbook ({cause}).\n"
+            "Download it again, or open it in a spreadsheet and save it as .xlsx, unprotected."
         ) from error
     except OSError as error:
         raise IsotropeError(f"Could not read {path}: {error.strerror or error}.") from error
