@@ -6,9 +6,10 @@ the equilibrated data is the reference for every method.
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import isotrope
-from tests.support import distance, gaussian, in_blocks
+from tests.support import distance, gaussian, in_blocks, reference_pca
 
 F32, F64 = np.float32, np.float64
 N, D = 1000, 8
@@ -214,10 +215,55 @@ def test_variances_beyond_float64_are_refused(rng, by, cause, source):
         isotrope.fit(SOURCES[source](plain(rng) * by))
 
 
-def test_integers_that_float64_cannot_tell_apart_are_refused(rng):
-    X = rng.integers(100, size=(N, 2)) + np.array([0, 1_700_000_000_000_000_000])
-    with pytest.raises(isotrope.IsotropeError, match="integers in column 1 are too large"):
-        isotrope.fit(X)
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("origin", [np.int64(17 * 10**17), np.int64(-(2**62)), np.uint64(2**63)])
+def test_large_integers_are_as_exact_as_small_ones(rng, source, origin):
+    sent = rng.integers(10**9, size=N)
+    X = np.c_[sent, sent + rng.integers(600, size=N), rng.integers(5, size=N), np.full(N, 77)]
+    large = X.astype(origin.dtype) + origin
+    model, expected = (
+        isotrope.fit(SOURCES[source](large), whiten="zca"),
+        isotrope.fit(X, whiten="zca"),
+    )
+    assert_allclose(model.eigenvalues, reference_pca(X).eigenvalues, rtol=1e-6, atol=1e-12)
+    assert_allclose(model.transform(large), expected.transform(X), atol=1e-6)
+    assert model.rank == 3
+
+
+@pytest.mark.parametrize("scale", [None, "std"])
+@pytest.mark.parametrize("k", [1, None])
+def test_columns_near_rounding_still_count_in_a_real_direction(rng, scale, k):
+    shared = 0.14 * rng.normal(size=(5000, 1)) * np.r_[np.ones(20), 4]
+    X = (1000 + shared + 0.01 * rng.normal(size=shared.shape)).astype(np.float16)
+    model = isotrope.fit(X, k, scale=scale)
+    expected = reference_pca(X, scale=scale).eigenvalues[0]
+    assert model.eigenvalues[0] == pytest.approx(expected, rel=model.error_bound)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_column_that_is_constant_but_for_rounding_gets_no_gain(rng, dtype, method):
+    X = plain(rng).astype(dtype)
+    X[:, 3] = np.where(rng.random(N) < 0.3, np.nextafter(dtype(0.3), dtype(1)), dtype(0.3))
+    model = isotrope.fit(X, whiten=method)
+    assert model.rank == D - 1
+    assert np.abs(model.transform(X + np.eye(D)[3])).max() < 100
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_float32_values_have_one_rank_however_they_are_held(rng, source, offset):
+    X = (rows_sum_to_zero(rng)[0] + offset).astype(F32).astype(F64)
+    beside_others = np.c_[X, rng.integers(9, size=N), 1e6 + 1e-3 * rng.normal(size=N)]
+    assert isotrope.fit(SOURCES[source](X)).rank == D - 1
+    assert isotrope.fit(SOURCES[source](beside_others)).rank == D + 1
+
+
+@pytest.mark.parametrize(("largest", "step"), [(16e6, 1), (3e7, 1), (8e6, 0.5)])
+def test_exact_values_that_float32_could_hold_are_not_taken_for_rounded(rng, largest, step):
+    parts = rng.integers(largest / 4, largest / 2, (N, 2))
+    X = np.c_[parts, parts.sum(axis=1) + (rng.random(N) < 0.1)] * float(step)
+    assert isotrope.fit(X).rank == 3
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -1,7 +1,10 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from safetensors.numpy import load_file
 
 import isotrope
 from isotrope import IsotropeError, Moments
@@ -61,3 +64,27 @@ def test_a_model_remembers_that_its_moments_dropped_rows(rng, tmp_path):
     isotrope.Moments.of(X[:20], missing="drop").save(tmp_path / "part")
     model = isotrope.fit([isotrope.Moments.of(X[20:]), tmp_path / "part"])
     assert_allclose(model.transform(X), isotrope.fit(X, missing="drop").transform(X))
+
+
+@pytest.mark.parametrize("n", [3, 30])
+def test_saved_or_pickled_moments_do_not_tell_rows_with_the_same_moments_apart(rng, tmp_path, n):
+    X = np.c_[np.ones(n), rng.normal(size=(n, 60)) * np.geomspace(1e-6, 1e6, 60)]
+    # A reflection that leaves the mean alone gives other rows with the same scatter.
+    normal = rng.normal(size=(n, 1))
+    normal -= normal.mean()
+    mirrored = X - 2 * normal @ (normal.T @ (X - X.mean(axis=0))) / (normal.T @ normal)
+    Moments.of(X).save(tmp_path / "first")
+    Moments.of(mirrored).save(tmp_path / "second")
+    first, second = load_file(tmp_path / "first"), load_file(tmp_path / "second")
+    sizes = np.abs(X).max(axis=0)
+    for name in ("factor", "origin"):
+        assert_allclose(first[name] / sizes, second[name] / sizes, atol=1e-9)
+    assert (X[0] - X.mean(axis=0))[-1:].tobytes()[2:] not in pickle.dumps(Moments.of(X))
+    expected = reference_pca(X).eigenvalues[: n - 1]
+    assert_allclose(isotrope.fit(tmp_path / "first").eigenvalues[: n - 1], expected, rtol=1e-6)
+
+
+def test_a_piece_without_weight_adds_nothing(X, tmp_path):
+    Moments.of(X[:5] + 9, sample_weight=np.zeros(5)).save(tmp_path / "empty")
+    model = isotrope.fit([tmp_path / "empty", Moments.of(X)], scale="maxabs")
+    assert_allclose(model.eigenvalues, reference_pca(X, scale="maxabs").eigenvalues, rtol=1e-8)

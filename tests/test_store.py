@@ -102,9 +102,9 @@ def test_any_flipped_bit_or_truncation_is_noticed(saved):
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     save_file(
-        load_file(saved), saved, {"isotrope": json.dumps(fields_of(saved) | {"format_version": 2})}
+        load_file(saved), saved, {"isotrope": json.dumps(fields_of(saved) | {"format_version": 3})}
     )
-    with pytest.raises(IsotropeError, match=r"(?s)version 2.*Upgrade"):
+    with pytest.raises(IsotropeError, match=r"(?s)version 3.*Upgrade"):
         isotrope.load(saved)
 
 

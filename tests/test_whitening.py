@@ -96,3 +96,59 @@ def test_zca_of_fifty_large_colour_images_needs_little_memory(rng):
     flat, eigenvalues = whitened.reshape(50, -1).astype(float), model.eigenvalues
     expected = eigenvalues / (eigenvalues + model.eps)
     assert_allclose(np.linalg.eigvalsh(flat @ flat.T / 49)[::-1], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("times", [3, 1000])
+def test_auto_eps_counts_a_row_once_whatever_its_weight_or_copies(rng, times):
+    X = rng.normal(size=(41, 40))
+    expected = isotrope.fit(X, whiten="pca", ddof=0).eps
+    weights = np.full(41, times)
+    for data, options in [
+        (X, {"sample_weight": weights + 0.5}),
+        (isotrope.Moments.of(X, sample_weight=weights), {}),
+        (np.repeat(X, times, axis=0), {}),
+        (np.tile(X, (times, 1)), {}),
+    ]:
+        assert isotrope.fit(data, whiten="pca", ddof=0, **options).eps == pytest.approx(expected)
+
+
+def test_auto_eps_counts_the_positions_of_repeated_patches(rng):
+    image = rng.integers(256, size=(45, 45), dtype=np.uint8)
+    once, often = (isotrope.patches(image, 24, count, stride=1) for count in (None, 20 * 22**2))
+    expected = isotrope.fit(once, whiten="zca", ddof=0).eps
+    assert isotrope.fit(often, ddof=0).derive(whiten="zca").eps == pytest.approx(expected, 1e-3)
+
+
+def test_categories_that_coincide_are_not_copies(rng):
+    one_hot = np.eye(12)[rng.integers(12, size=500)]
+    assert isotrope.fit(one_hot / one_hot.std(axis=0), whiten="zca").eps == 0
+
+
+def unit_rows(rng):
+    """Embeddings with two dead columns, and a direction that a layer norm has all but emptied."""
+    X = rng.normal(size=(3000, 32)) * np.geomspace(1, 0.3, 32)
+    X -= (1 - 1e-4) * X.mean(axis=1, keepdims=True)
+    X = np.c_[X, rng.normal(size=(3000, 2)) * [1e-7, 1e-32]]
+    return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
+
+
+@pytest.mark.parametrize("whiten", ["pca", "zca", "pca-cor", "zca-cor", "cholesky"])
+def test_empty_directions_of_unit_rows_are_not_magnified(rng, whiten, tmp_path):
+    X = unit_rows(rng)
+    isotrope.fit(X).save(tmp_path / "model")
+    for model in (
+        isotrope.fit(X, whiten=whiten),
+        isotrope.fit(isotrope.Moments.of(X), whiten=whiten),
+        isotrope.load(tmp_path / "model").derive(whiten=whiten),
+    ):
+        Z = model.transform(X)
+        assert np.abs(model.transform(X + 1e-3 * rng.normal(size=34)) - Z).max() < 0.2
+        assert_allclose(np.linalg.eigvalsh(covariance(Z)), np.arange(34) >= 3, atol=1e-3)
+
+
+def test_small_units_and_an_eps_of_zero_are_whitened_exactly(rng):
+    X = unit_rows(rng)
+    intercept = np.c_[rng.choice([-1, 1], 3000), 1e-3 * X]
+    for data, eps in [(X, 0), (3 * X, "auto"), (intercept, "auto")]:
+        Z = isotrope.fit(data, whiten="pca", eps=eps).transform(data)
+        assert_allclose(covariance(Z), np.eye(Z.shape[1]), atol=1e-3)

@@ -134,13 +134,16 @@ class Kernel:
             return library.shifted(values, self._shift), None
         if self._averaging is None and self._diagonal is None:
             return library.cast(values, self._type), None
-        z = library.shifted(values, np.zeros(1, self._type))
-        levels = 0
+        # Large integers would be rounded before their row means came off.
+        levels: Array = 0.0
+        if self._averaging is not None and library.is_wide_integer(values):
+            levels = float(values[0, 0])
+        z = library.shifted(values, np.full(1, levels, self._type))
         # The first row means are rounded at the size of the offset; the second remove the rest.
         for _ in range(0 if self._averaging is None else 2):
             means = (z @ self._averaging)[:, None]
             z -= means
-            levels += means
+            levels = levels + means
         if self._shift is not None:
             z -= library.from_numpy(self._shift)
         return z, levels

@@ -126,6 +126,11 @@ class Model:
         return self.spectrum.basis.n_dropped
 
     @property
+    def n_filled(self) -> int:
+        """The missing cells that the fit filled in."""
+        return self.spectrum.basis.n_filled
+
+    @property
     def n_features(self) -> int:
         return self.layout.size
 
@@ -233,7 +238,9 @@ class Model:
         return Layout((self.n_components,), tuple(f"pc{i + 1}" for i in range(self.n_components)))
 
     def _from_samples(self, affine: Affine, target: Layout) -> Transform:
-        affine = with_precision(affine, self.projection, self.spectrum, self.eps)
+        affine = with_precision(
+            affine, self.projection, self.spectrum, self.eps, whitens=bool(self.whiten)
+        )
         fills = self.spectrum.basis.column_means
         return Transform(affine, self.layout, target, self.options.missing, fills)
 

@@ -10,11 +10,20 @@ from isotrope._layout import Layout
 from isotrope._options import Options
 from isotrope._projection import Projection
 from isotrope._solvers.plan import Plan
-from isotrope._spectrum import NO_TAIL, Basis, Spectrum, Tail
+from isotrope._spectrum import NO_TAIL, Basis, Residuals, Spectrum, Tail
 from isotrope._whitening import Choice
 
-_BASIS_FIELDS = ("n_samples", "n_effective", "n_dropped", "level_spread", "roundoff")
-_BASIS_ARRAYS = ("mean", "scale", "std", "column_means")
+_BASIS_FIELDS = (
+    "n_samples",
+    "n_effective",
+    "n_independent",
+    "n_dropped",
+    "n_filled",
+    "level_spread",
+    "roundoff",
+    "unit_rows",
+)
+_BASIS_ARRAYS = ("mean", "mean_remainder", "scale", "std", "column_means")
 
 
 def write(
@@ -50,6 +59,9 @@ def write(
         "rotation": projection.rotation,
         **{name: getattr(spectrum.basis, name) for name in _BASIS_ARRAYS},
     }
+    if (residuals := spectrum.residuals) is not None:
+        fields["q_rows"] = residuals.n_rows
+        arrays |= {"q_components": residuals.counts, "q_quantiles": residuals.quantiles}
     _store.write(path, fields, arrays)
 
 
@@ -57,7 +69,18 @@ def parse(
     fields: dict[str, Any], arrays: dict[str, Floats]
 ) -> tuple[Layout, Options, Spectrum, Choice, Projection, Plan]:
     """Return the parts of a saved model. Its map is read, not worked out again."""
-    options, stored = Options(**fields["options"]), {**fields, **arrays}
+    options = Options(**fields["options"])
+    stored = {
+        "n_independent": fields["n_effective"],
+        "n_filled": 0,
+        "unit_rows": False,
+        "mean_remainder": 0 * arrays["mean"],
+        **fields,
+        **arrays,
+    }
+    residuals = None
+    if "q_rows" in fields:
+        residuals = Residuals(arrays["q_components"], arrays["q_quantiles"], fields["q_rows"])
     basis = Basis(**{name: stored[name] for name in (*_BASIS_FIELDS, *_BASIS_ARRAYS)})
     axes, eigenvalues, gains = arrays["axes"], arrays["eigenvalues"], arrays["gains"]
     return (
@@ -70,10 +93,12 @@ def parse(
             axes[: len(eigenvalues)],
             fields["total_variance"],
             Tail(arrays.get("estimates", NO_TAIL.first), fields["rest_norm"]),
+            residuals,
         ),
         Choice(fields["n_components"], fields["eps"], fields["error_bound"]),
         Projection(
             basis.mean,
+            basis.mean_remainder,
             basis.scale,
             options.center_rows,
             axes[: len(gains)],

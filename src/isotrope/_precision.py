@@ -19,12 +19,14 @@ _FOLDING_BUDGET = 1e-5
 
 
 def with_precision(
-    affine: Affine, projection: Projection, spectrum: Spectrum, eps: float
+    affine: Affine, projection: Projection, spectrum: Spectrum, eps: float, *, whitens: bool
 ) -> Affine:
     """Mark a map from samples with the shortcuts that keep the accuracy promise."""
     basis = spectrum.basis
     variances = np.full(len(projection.axes), eps)
     variances[: len(spectrum.eigenvalues)] += spectrum.eigenvalues[: len(variances)]
+    if whitens:
+        variances = np.divide(1, projection.gains**2, out=variances, where=projection.gains > 0)
 
     def error(spread: Floats) -> float:
         squares = (spread / basis.scale) ** 2

@@ -7,7 +7,7 @@ With z = (x − mean) / scale and c = z Uᵀ, the output is
     (c ∘ gains) rotation                      Cholesky
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Projection:
     """The fields of the formulas above. `axes` is U, of shape (k, d)."""
 
     mean: Floats
+    mean_remainder: Floats
     scale: Floats
     center_rows: bool
     axes: Floats
@@ -36,7 +37,17 @@ class Projection:
         if self.center_rows:
             # Rows have nothing along this direction, so a gain there would only magnify rounding.
             factors = (factors[0] - factors[0].mean(axis=0), *factors[1:])
-        return Affine(self.mean, factors, diagonal, None, self.center_rows)
+        return self._from_samples(factors, diagonal)
+
+    def standardising(self) -> Affine:
+        """Return the map from samples to z."""
+        return self._from_samples((), 1 / self.scale)
+
+    def _from_samples(self, factors: tuple[Floats, ...], diagonal: Floats | None) -> Affine:
+        affine = Affine(self.mean, factors, diagonal, None, self.center_rows)
+        if self.mean_remainder.any():
+            return replace(affine, bias=-affine.linear(self.mean_remainder))
+        return affine
 
     def inverse(self) -> Affine:
         """Return the map from outputs to samples. What had gain 0 comes back as the mean."""

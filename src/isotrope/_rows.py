@@ -31,8 +31,8 @@ class Block:
     carried : pyarrow.Table or None
         The m rows of the columns that are not features.
     weights : (m,) float64 array or None
-    dropped : int
-        How many incomplete rows were left out of this block.
+    dropped, filled : int
+        How many incomplete rows were left out of this block, and missing cells filled in.
     """
 
     values: Array
@@ -40,6 +40,7 @@ class Block:
     carried: Any = None
     weights: Array | None = None
     dropped: int = 0
+    filled: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Rows(ABC):
         The stored type, which sets the output type and the rounding that the values hold.
     n_rows : int or None
         None where only reading everything would tell.
+    n_originals : int or None
+        How many different rows there can be, where the source knows that it repeats them.
     repeatable : bool
         Whether `blocks` can be called again.
     resident : bool
@@ -91,6 +94,7 @@ class Rows(ABC):
     layout: Layout
     dtype: np.dtype[Any]
     n_rows: int | None = None
+    n_originals: int | None = None
     repeatable: bool = True
     resident: bool = False
     distributed: bool = False

@@ -59,6 +59,7 @@ class Moments:
         how = accumulation(routes(job)[0], "adaptive", goal, ranges=True)
         with showing_progress(progress):
             scatter = accumulate(task.rows(), how)
+        scatter = replace(scatter, columns=replace(scatter.columns, sample=None))
         return cls(layout, options.center_rows, scatter, task.options.missing)
 
     def merge(self, *others: "Moments") -> "Moments":
@@ -73,7 +74,8 @@ class Moments:
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, which `isotrope.load` and `isotrope fit` read."""
-        scatter, columns = self.scatter, vars(self.scatter.columns)
+        scatter = self.scatter.canonical()
+        columns = vars(scatter.columns)
         arrays = {name: value for name, value in columns.items() if np.ndim(value) or value is None}
         fields = {name: value for name, value in columns.items() if name not in arrays}
         _store.write(
@@ -96,7 +98,15 @@ class Moments:
     @classmethod
     def parse(cls, fields: dict[str, Any], arrays: dict[str, Floats]) -> "Moments":
         """Rebuild what `save` wrote."""
-        stored = {**fields, **arrays, "varies": arrays["varies"] > 0}
+        stored = {
+            "n_independent": fields["n_rows"],
+            **fields,
+            **arrays,
+            "varies": arrays["varies"] > 0,
+        }
+        if "low" in arrays:  # Version 1 holds the extremes themselves.
+            stored["below"] = arrays["origin"] - arrays["low"] + arrays["offset"]
+            stored["above"] = arrays["high"] - arrays["origin"] - arrays["offset"]
         columns = Columns(
             **{name: stored[name] for name in Columns.__annotations__ if name in stored}
         )
@@ -122,6 +132,9 @@ class Moments:
     def mean(self) -> Floats:
         """(d,) The column means, after the row means if those were removed."""
         return self.scatter.columns.mean
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Moments, (self.layout, self.center_rows, self.scatter.canonical(), self.missing)
 
     def __repr__(self) -> str:
         removed = ", row means removed" if self.center_rows else ""

@@ -14,6 +14,8 @@ from isotrope._threads import for_each
 
 R = TypeVar("R")
 
+_APPLYING = ("Transforming", "Scoring")
+
 
 class NotFiniteError(Exception):
     """Raised by work on a block that holds NaN or infinity; `scan` then says where."""
@@ -47,7 +49,7 @@ def scan(
             for_each(rows.blocks(size), guarded_work, counted_take, workers)
     except NotFiniteError as error:
         refuse_infinite(rows, error.block)
-        raise _missing_cells(rows, error.block) from None
+        raise _missing_cells(rows, error.block, has_model=task in _APPLYING) from None
 
 
 def refuse_infinite(rows: Rows, block: Block) -> None:
@@ -74,7 +76,7 @@ def excuse_non_finite(rows: Rows, block: Block, failed: Array, missing: Missing)
     return incomplete
 
 
-def _missing_cells(rows: Rows, block: Block) -> IsotropeError:
+def _missing_cells(rows: Rows, block: Block, *, has_model: bool) -> IsotropeError:
     at_rows, at_features = _find_missing(block.values)
     place = rows.place(block.start + int(at_rows[0]), int(at_features[0]))
     if rows.repeatable:
@@ -89,6 +91,8 @@ def _missing_cells(rows: Rows, block: Block) -> IsotropeError:
         f"{at_least}{cells} at {place}.\n"
         'Leave out incomplete rows with --missing drop (missing="drop"), or fill in the '
         'column means with --missing mean (missing="mean").'
+        + has_model
+        * "\nIn Python, give that to the fit: the model remembers it."
     )
 
 

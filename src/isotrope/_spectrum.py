@@ -19,10 +19,14 @@ class Basis:
         The total weight of the rows.
     n_effective : int
         The number of rows, counting a row of whole weight w as w rows.
-    n_dropped : int
-        The incomplete rows that were left out.
+    n_independent : int
+        The number of rows, counting each once whatever its weight, and leaving out copies.
+    n_dropped, n_filled : int
+        The incomplete rows that were left out, and the missing cells that were filled in.
     mean, scale : (d,) arrays
         Zeros without centring, and ones without scaling.
+    mean_remainder : (d,) array
+        What float64 cannot hold of the mean of large integers. Zeros for other data.
     std : (d,) array
         Each column's standard deviation before scaling; 0 if it holds only rounding.
     column_means : (d,) array
@@ -31,17 +35,23 @@ class Basis:
         The standard deviation of the row means that were removed.
     roundoff : float
         The unit roundoff of the stored values.
+    unit_rows : bool
+        Whether the rows have unit length, so that all columns share one unit.
     """
 
     n_samples: float
     n_effective: int
+    n_independent: int
     n_dropped: int
+    n_filled: int
     mean: Floats
     scale: Floats
+    mean_remainder: Floats
     std: Floats
     column_means: Floats
     level_spread: float
     roundoff: float
+    unit_rows: bool
 
     @property
     def n_features(self) -> int:
@@ -66,6 +76,17 @@ class Tail:
 
 NO_TAIL = Tail(np.empty(0), 0.0)
 
+Q_LEVELS = (0.5, 0.1, 0.02)
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """For each of `counts` components, the Q that shares `Q_LEVELS` of `n_rows` rows exceed."""
+
+    counts: Floats
+    quantiles: Floats
+    n_rows: int
+
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
@@ -80,6 +101,7 @@ class Spectrum:
     total_variance : float
         The trace of Σ.
     tail : Tail
+    residuals : Residuals or None
     """
 
     basis: Basis
@@ -88,6 +110,7 @@ class Spectrum:
     axes: Floats
     total_variance: float
     tail: Tail = NO_TAIL
+    residuals: Residuals | None = None
 
     @cached_property
     def null(self) -> NDArray[np.bool_]:

@@ -16,7 +16,7 @@ from isotrope._arrays import Floats
 from isotrope._atomic import StrPath, atomic_write, kind_of
 from isotrope._errors import IsotropeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KEY = "isotrope"
 _BLANK_CHECKSUM = "0" * 64

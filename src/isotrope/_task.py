@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isotrope._arrays import ROUNDOFF_32, Floats, Library, output_type
+from isotrope._errors import IsotropeError
 from isotrope._io.device import library_for, moved
 from isotrope._io.frames import in_row_order
 from isotrope._io.sources import as_rows
 from isotrope._layout import Layout
+from isotrope._memory import free_memory
 from isotrope._options import Options, Solver, check_width, parse_memory
 from isotrope._rows import Rows
 from isotrope._solvers.plan import Job
@@ -60,6 +62,8 @@ class Task:
 
     def checked_job(self, solver: Solver) -> Job:
         """Return the job of a fit, having refused what the shape alone rules out."""
+        if self.weights is not None and not self.weights.any():
+            raise IsotropeError("Every sample_weight is zero. Give at least two rows some weight.")
         job = self.job()
         if solver == "gram" and job.n_rows is None and job.repeatable:
             job = replace(job, n_rows=_count(self.source, math.inf))
@@ -120,11 +124,7 @@ def is_narrow(roundoff: float) -> bool:
 
 def memory_limit(memory: float | str | None) -> int:
     """Return the bytes that were allowed, or else those that are free."""
-    if memory is not None:
-        return parse_memory(memory)
-    import psutil
-
-    return int(psutil.virtual_memory().available)
+    return free_memory() if memory is None else parse_memory(memory)
 
 
 def _count_if_wide(rows: Rows) -> int | None:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SHORT_JOB = 2e9
+_WIDEST_THREADED = 12_000
 
 
 @cache
@@ -113,6 +114,11 @@ def limiting_scipy() -> AbstractContextManager[Any]:
 def sharing_cores(workers: int) -> AbstractContextManager[None]:
     """Keep BLAS to one thread between passes too: its idle threads spin, and starve the workers."""
     return _LIMIT.one_thread() if workers > 1 else nullcontext()
+
+
+def safe_for_width(n_columns: int) -> AbstractContextManager[None]:
+    """Keep a wide symmetric product or Cholesky factor to one thread: OpenBLAS crashes on more."""
+    return _LIMIT.one_thread() if n_columns > _WIDEST_THREADED else nullcontext()
 
 
 @contextmanager

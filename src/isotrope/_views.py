@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._arrays import Array, Floats, library_of, output_type
+from isotrope._arrays import Array, Floats, library_of
 from isotrope._errors import IsotropeError
 from isotrope._options import Missing
 from isotrope._rows import Block, Rows
@@ -29,7 +29,7 @@ class EditedRows(Rows):
         self.layout, self.dtype, self.n_rows = source.layout, source.dtype, source.n_rows
         self.repeatable, self.distributed = source.repeatable, source.distributed
         self.density, self.carried_names = source.density, source.carried_names
-        self.library = source.library
+        self.library, self.n_originals = source.library, source.n_originals
 
     def blocks(self, size: int) -> Iterator[Block]:
         return (self._edit(self._source, block) for block in self._source.blocks(size))
@@ -70,7 +70,7 @@ def prepare(rows: Rows, weights: Floats | None, missing: Missing) -> Rows:
 
 def filled(rows: Rows, means: Floats) -> Rows:
     """Return the rows with each missing cell replaced by its column's value in `means`."""
-    return EditedRows(rows, partial(_fill, means))
+    return EditedRows(rows, partial(fill, means))
 
 
 def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
@@ -106,8 +106,6 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
         )
     if rows.n_rows not in (None, len(weights)):
         raise _weight_count_error(weights, f"{rows.n_rows:,}")
-    if not weights.any():
-        raise IsotropeError("Every sample_weight is zero. Give at least two rows some weight.")
     return weights
 
 
@@ -154,13 +152,15 @@ def _drop_incomplete(rows: Rows, block: Block) -> Block:
     return Block(block.values[kept], block.start, None, weights, len(incomplete))
 
 
-def _fill(means: Floats, rows: Rows, block: Block) -> Block:
+def fill(means: Floats, rows: Rows, block: Block) -> Block:
+    """Replace each missing cell of a block by its column's value in `means`."""
     at_rows, at_features = _missing_in(rows, block)
     if not len(at_rows):
         return block
-    fills = means[at_features].astype(output_type(rows.dtype))
-    values = library_of(block.values).with_cells(block.values, at_rows, at_features, fills)
-    return replace(block, values=values)
+    # The block widens to float64, since a rounded mean would move the covariances.
+    library = library_of(block.values)
+    values = library.with_cells(block.values, at_rows, at_features, means[at_features])
+    return replace(block, values=values, filled=len(at_rows))
 
 
 def _observed_means(rows: Rows) -> Floats:

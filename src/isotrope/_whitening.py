@@ -17,6 +17,10 @@ from isotrope._spectrum import Spectrum, count_for_variance
 PROMISE = 1e-3
 """The largest relative error that a kept λ + ε may have."""
 
+# Shares of the mean eigenvalue: a direction is empty below the first, or below the second if the
+# one before it is `_GAP` times larger.
+_EMPTY, _FAINT, _GAP = 1e-6, 1e-4, 100
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -35,7 +39,34 @@ def choose(spectrum: Spectrum, options: Options) -> Choice:
     eps = _eps(spectrum, k, options) if options.whiten else 0.0
     # ε cannot help to tell the rank, which is what a fraction of 1 keeps.
     keeps_rank = isinstance(options.n_components, float) and options.n_components == 1
-    return Choice(k, eps, _relative_error(spectrum, k, 0.0 if keeps_rank else eps))
+    filled = k if keeps_rank else min(k, count_filled(spectrum, options))
+    return Choice(k, eps, _relative_error(spectrum, filled, 0.0 if keeps_rank else eps))
+
+
+def spares_empty(options: Options, *, unit_rows: bool) -> bool:
+    """Tell whether whitening is to leave directions that are all but empty unmagnified.
+
+    A tiny variance may be a small unit, but not where the rows have unit length.
+    """
+    return unit_rows and options.whiten is not None and options.eps == "auto"
+
+
+def count_filled(spectrum: Spectrum, options: Options) -> int:
+    """Count the eigenvalues before the first that whitening takes to be empty."""
+    values = spectrum.eigenvalues
+    if not spares_empty(options, unit_rows=spectrum.basis.unit_rows):
+        return len(values)
+    mean = spectrum.total_variance / spectrum.basis.n_features
+    limits = np.clip(np.append(mean, values[:-1]) / _GAP, _EMPTY * mean, _FAINT * mean)
+    return int(np.cumprod(values + spectrum.errors >= limits).sum())
+
+
+def standard_scale(std: Floats, options: Options, *, unit_rows: bool) -> Floats:
+    """Return what each column is divided by, unless the scaling is by largest values."""
+    if options.scaling is None:
+        return np.ones(len(std))
+    least = _EMPTY * np.mean(std**2) if spares_empty(options, unit_rows=unit_rows) else 0.0
+    return np.where(std > math.sqrt(least), std, 1.0)
 
 
 def _relative_error(spectrum: Spectrum, k: int, eps: float) -> float:
@@ -59,8 +90,8 @@ def _count(spectrum: Spectrum, wanted: int | float | None) -> int | None:
 
 def _eps(spectrum: Spectrum, k: int, options: Options) -> float:
     if options.eps == "auto":
-        kept = spectrum.eigenvalues[:k]
-        return auto_eps(kept[kept > 0], spectrum.basis.n_effective)
+        kept = spectrum.eigenvalues[: min(k, count_filled(spectrum, options))]
+        return auto_eps(kept[kept > 0], spectrum.basis.n_independent)
     if isinstance(options.eps, str):
         return share_of(options.eps) * spectrum.total_variance / spectrum.basis.n_features
     return options.eps
@@ -68,7 +99,7 @@ def _eps(spectrum: Spectrum, k: int, options: Options) -> float:
 
 def auto_eps(eigenvalues: Floats, n: int) -> float:
     """Return the smallest ε ≥ 0 with Σ λ / (λ + ε) ≤ (n − 1) / 2, for positive λ."""
-    limit = (n - 1) / 2
+    limit = max(n - 1, 1) / 2
     if len(eigenvalues) <= limit:
         return 0.0
     # The sum is convex and falls with ε, so Newton's steps rise to the root from below.
@@ -86,6 +117,10 @@ def project(spectrum: Spectrum, options: Options, choice: Choice) -> Projection:
     basis, k, eps = spectrum.basis, choice.k, choice.eps
     axes, variances = spectrum.axes[:k], spectrum.eigenvalues[:k] + eps
     gains, rest_gain, rotation = np.ones(k), 0.0, None
+    if (filled := count_filled(spectrum, options)) < k:
+        # An empty direction gets the gain of an average one, which keeps the map invertible.
+        average = spectrum.total_variance / basis.n_features
+        variances[filled:] += average * ~spectrum.null[filled:k]
     if options.whiten:
         gains = np.divide(1, np.sqrt(variances), out=np.zeros(k), where=variances > 0)
     keeps_all = not isinstance(options.n_components, float) and k == basis.width
@@ -95,6 +130,7 @@ def project(spectrum: Spectrum, options: Options, choice: Choice) -> Projection:
         axes, gains, rotation = _cholesky(axes, variances, eps)
     return Projection(
         basis.mean,
+        basis.mean_remainder,
         basis.scale,
         options.center_rows,
         axes,

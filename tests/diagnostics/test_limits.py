@@ -4,7 +4,7 @@ from scipy import stats
 
 import isotrope
 from isotrope._diagnostics.held_out import draw_held_out
-from tests.support import with_exact_spectrum, with_spreads
+from tests.support import in_blocks, with_exact_spectrum, with_spreads
 
 # Jackson and Mudholkar's h₀ is negative for what follows the first two of these.
 ONE_ABOVE_A_FLOOR = np.r_[100, 50, 5, np.full(97, 0.1)]
@@ -117,3 +117,33 @@ def test_simulated_rows_match_refits_without_them(rng):
     draws = draw_held_out(values[:k], values[k:], dof)
     for simulated, expected in zip((draws.t2, draws.q, draws.residual), refitted, strict=True):
         assert stats.ks_2samp(simulated, expected).statistic < 0.02
+
+
+def of_unit_length(X):
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+NOT_GAUSSIAN = {
+    "rows of many sizes": lambda rng, X: X * rng.lognormal(0, 0.25, (len(X), 1)),
+    "heavy tails": lambda rng, X: X / np.sqrt(rng.chisquare(8, (len(X), 1))),
+    "unit length": lambda rng, X: of_unit_length(X),
+    "counts": lambda rng, X: rng.poisson(np.exp(X - 1)),
+}
+
+
+@pytest.mark.parametrize("kind", NOT_GAUSSIAN)
+@pytest.mark.parametrize("alpha", [0.05, 0.01])
+def test_the_q_limit_follows_rows_that_are_not_gaussian(rng, tmp_path, kind, alpha):
+    X = NOT_GAUSSIAN[kind](rng, rng.normal(size=(10_000, 100)) * np.geomspace(1, 0.2, 100))
+    old, new = X[:6000], X[6000:]
+    isotrope.fit(in_blocks(old, 500)).save(tmp_path / "model")
+    for model in (isotrope.fit(old, 10), isotrope.load(tmp_path / "model").derive(10)):
+        assert alpha / 2 < isotrope.outliers(model, new, alpha).q_flags.mean() < 2 * alpha
+    shifted = new[:200] + 2 * old.std(axis=0).mean() * rng.choice([-1, 1], 100)
+    assert isotrope.outliers(model, shifted, alpha).q_flags.mean() > 0.9
+
+
+def test_outliers_among_the_fitted_rows_do_not_hide_each_other(rng):
+    X = with_spreads(rng, 3000, np.sqrt(spikes(30)))
+    X[:90] += 3 * rng.normal(size=(90, 30))
+    assert isotrope.outliers(isotrope.fit(X, 3), X, 0.01, training=True).q_flags[:90].all()

@@ -117,17 +117,39 @@ def test_q_does_not_cancel_in_sparse_rows_with_an_offset(rng):
 
 def test_missing_cells_follow_the_model(rng):
     X = gaussian(rng, 100, 4)
-    holed, patched = X.copy(), X.copy()
-    holed[7, 1], patched[7, 1] = np.nan, X[:, 1].mean()
+    holed = X.copy()
+    holed[7, 1] = np.nan
     with pytest.raises(IsotropeError, match="row 7, column 1"):
         isotrope.outliers(isotrope.fit(X, 2), holed)
     dropped = isotrope.outliers(isotrope.fit(X, missing="drop"), holed)
     assert np.flatnonzero(np.isnan(dropped.q)).tolist() == [7]
     assert not dropped.flags[7]
-    model = isotrope.fit(X, 2, missing="mean")
-    np.testing.assert_allclose(
-        isotrope.outliers(model, holed).q, isotrope.outliers(model, patched).q
-    )
+
+
+def test_t2_of_an_incomplete_row_is_the_distance_of_the_cells_that_it_has(rng):
+    X = gaussian(rng, 200, 6) * np.geomspace(1e-3, 1e3, 6)
+    seen = rng.random(X.shape) > 0.3
+    seen[0], seen[1:, 0] = False, True
+    result = isotrope.outliers(isotrope.fit(X, missing="mean"), np.where(seen, X, np.nan))
+    expected = [
+        row[at] @ np.linalg.solve(np.cov(X.T)[np.ix_(at, at)], row[at])
+        for row, at in zip(X[1:] - X.mean(axis=0), seen[1:], strict=True)
+    ]
+    np.testing.assert_allclose(result.t2, [np.nan, *expected], 1e-6)
+    assert result.n_filled == (~seen[1:]).sum()
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "std"}, {"center_rows": True, "scale": "std"}])
+@pytest.mark.parametrize(("noise", "k"), [(0.05, 2), (0, None)])
+def test_a_gap_does_not_make_a_row_unusual_nor_hide_a_fault(rng, options, noise, k):
+    X = rng.normal(size=(2000, 2)) @ rng.normal(size=(2, 10)) + noise * rng.normal(size=(2000, 10))
+    model, new = isotrope.fit(X[:1000], k, missing="mean", **options), X[1000:].copy()
+    new[np.arange(1000), rng.integers(1, 10, 1000)] = np.nan
+    new[0, 0] += 2
+    result = isotrope.outliers(model, new)
+    assert result.q_flags[1:].mean() <= (0.06 if noise else 0)
+    assert result.q.argmax() == 0
+    assert result.top_columns[0][0] == 0
 
 
 @pytest.mark.parametrize(("value", "message"), [(np.inf, "infinite"), (1e300, "too large")])

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from isotrope._threads import safe_for_width
+
 Array: TypeAlias = Any
 """A NumPy array, a CSR array or a tensor."""
 
@@ -66,7 +68,23 @@ class Library:
         return cast if suits_blas else cast.copy()
 
     def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
-        """Return values − shift as a dense array of the shift's type, which may reuse `spare`."""
+        """Return values − shift as a dense array of the shift's type, which may reuse `spare`.
+
+        The difference is rounded, and never the values before it is taken.
+        """
+        if self.is_wide_integer(values) and np.abs(shift).max() > 2.0**52:
+            # float64 holds all but the last 11 bits exactly.
+            last_bits = values & 2047
+            result = self._subtract(values - last_bits, shift, spare)
+            result += last_bits
+            return result
+        return self._subtract(values, shift, spare)
+
+    def is_wide_integer(self, values: Array) -> bool:
+        """Tell whether the values are integers that float64 may round."""
+        return bool(values.dtype.kind in "iu" and values.dtype.itemsize == 8)
+
+    def _subtract(self, values: Array, shift: NDArray[Any], spare: Array) -> Array:
         out = np.empty_like(values, shift.dtype) if spare is None else spare[: len(values)]
         _with_each_row(np.subtract, values, shift, out)
         return out
@@ -77,7 +95,8 @@ class Library:
 
     def symmetric_product(self, values: Array) -> NDArray[Any]:
         """Return valuesᵀ @ values, on the host."""
-        return self.to_numpy(values.T @ values)
+        with safe_for_width(values.shape[1]):
+            return self.to_numpy(values.T @ values)
 
     def add_to_rows(self, values: Array, row: Array) -> None:
         """Add `row` to each row of `values`, in place."""
@@ -127,12 +146,13 @@ class Library:
 
 
 def _with_each_row(operation: np.ufunc, values: Array, row: Array, out: Array) -> None:
-    """Apply an operation in the type of `out`. NumPy is slow along short rows, so join them."""
+    """Apply an operation to each row. NumPy is slow along short rows, so join them."""
+    dtype = np.float64 if values.itemsize == 8 else out.dtype
     is_large = values.size >= 8 * _LONG_ROW and row.shape == values.shape[1:]
     if is_large and len(row) < _LONG_ROW and values.flags.c_contiguous and out.flags.c_contiguous:
         count = -(-_LONG_ROW // len(row))
         whole, long_row = len(values) - len(values) % count, row[None].repeat(count, 0).ravel()
         joined, target = (each[:whole].reshape(-1, len(long_row)) for each in (values, out))
-        operation(joined, long_row, out=target, dtype=out.dtype, casting="unsafe")
+        operation(joined, long_row, out=target, dtype=dtype, casting="unsafe")
         values, out = values[whole:], out[whole:]
-    operation(values, row, out=out, dtype=out.dtype, casting="unsafe")
+    operation(values, row, out=out, dtype=dtype, casting="unsafe")

@@ -38,9 +38,8 @@ class SparseLibrary(Library):
         return cast
 
     def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
-        dense = self.cast(values, shift.dtype).toarray()
-        dense -= shift
-        return dense
+        dense = values.toarray()
+        return super().shifted(dense, shift, dense if dense.dtype == shift.dtype else None)
 
     def product(self, left: Array, right: Array, out: Array) -> None:
         out[...] = left @ right

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
 
-from isotrope._arrays import output_type
+from isotrope._arrays import DENSE, output_type
 from isotrope._arrays.dense import Array, Floats, Library
 from isotrope._arrays.torch_precision import full_precision, without_autocast
 from isotrope._errors import IsotropeError
@@ -127,10 +127,16 @@ class TorchLibrary(Library):
 
     def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
         if not self.holds(shift.dtype):
-            return super().shifted(self.to_numpy(values), shift)
+            return DENSE.shifted(self.to_numpy(values), shift)
+        return super().shifted(values, shift)
+
+    def is_wide_integer(self, values: Array) -> bool:
+        return bool(values.dtype == torch.int64)
+
+    def _subtract(self, values: Array, shift: NDArray[Any], spare: Array) -> Array:
         lifted = self.from_numpy(shift)
-        if values.dtype == lifted.dtype:
-            return values - lifted
+        if values.dtype in (lifted.dtype, torch.float64):
+            return (values - lifted).to(lifted.dtype)
         return values.to(lifted.dtype).sub_(lifted)
 
     def product(self, left: Array, right: Array, out: Array) -> None:

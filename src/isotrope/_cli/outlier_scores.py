@@ -69,7 +69,7 @@ class Summary:
     def __init__(self, monitor: Monitor, rows: Rows) -> None:
         self._monitor, self._rows = monitor, rows
         self._ids: list[int] = []
-        self._n_rows = self._n_unscored = self._n_t2 = self._n_q = 0
+        self._n_rows = self._n_unscored = self._n_filled = self._n_t2 = self._n_q = 0
         self._worst: list[tuple[float, list[str]]] = []
 
     def add(self, scored: Scored) -> None:
@@ -77,6 +77,7 @@ class Summary:
             self._ids = [at]
         self._n_rows += len(scored.t2)
         self._n_unscored += int(np.isnan(scored.t2).sum())
+        self._n_filled += scored.n_filled
         self._n_t2 += int((scored.t2 > self._monitor.t2_limit).sum())
         self._n_q += int((scored.q > self._monitor.q_limit).sum())
         excess = np.maximum(*self._monitor.excess(scored.t2, scored.q))
@@ -86,8 +87,10 @@ class Summary:
 
     def __str__(self) -> str:
         unscored = f" ({counted(self._n_unscored, 'incomplete row')} not scored)"
+        filled = f"{self._n_filled:,} (their rows are judged on their other cells)"
         facts = {
             "Rows": f"{self._n_rows:,}{unscored if self._n_unscored else ''}",
+            **({"Cells filled": filled} if self._n_filled else {}),
             **omissions(self._rows.left_out),
             f"T² over {self._monitor.t2_limit:.4g}": self._share(self._n_t2),
             f"Q over {self._monitor.q_limit:.4g}": self._share(self._n_q),

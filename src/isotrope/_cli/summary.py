@@ -97,7 +97,8 @@ def _shape(layout: "Layout") -> str:
 def _preparation(model: "Model") -> str:
     options = model.options
     steps = [
-        options.missing == "mean" and "missing cells filled with means",
+        options.missing == "mean"
+        and f"{counted(model.n_filled, 'missing cell')} filled with means",
         options.center_rows and "row means removed",
         "centred" if options.center else "not centred",
         options.scaling and _SCALINGS[options.scaling],

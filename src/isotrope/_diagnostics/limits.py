@@ -1,8 +1,9 @@
-"""The values of T² and Q that a Gaussian row exceeds with probability α.
+"""The values of T² and Q that an ordinary row exceeds with probability α.
 
 The textbook limits (F and Beta for T², weighted χ² for Q) take the fitted axes for the true ones.
 But axes lean towards the rows that they were fitted on, so new rows score less along them and leave
 more behind. Simulated held-out rows measure by how much, and the limits are scaled to match.
+Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit measured.
 """
 
 import math
@@ -16,6 +17,7 @@ from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._diagnostics.held_out import Draws, draw_held_out
 from isotrope._diagnostics.tail import residual_eigenvalues
 from isotrope._model import Model
+from isotrope._spectrum import Q_LEVELS
 from isotrope._whitening import PROMISE
 
 # The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
@@ -56,6 +58,42 @@ class Limits:
 
     def q(self, roundoff: float) -> float:
         """Return the limit for rows that are stored with this unit roundoff."""
+        return self._gaussian_q(roundoff) * self._measured_excess()
+
+    def _measured_excess(self) -> float:
+        """Return the factor by which the fitted rows' Q exceeds that of Gaussian rows, at α.
+
+        The cube root of Q is close to normal (Wilson and Hilferty), so it is taken as linear in the
+        normal quantile between and beyond the measured levels.
+        """
+        measured, k = self.model.spectrum.residuals, len(self._kept)
+        if measured is None or not len(measured.counts) or not len(self._rest):
+            return 1.0
+
+        def gaussian(alphas: Floats) -> Floats:
+            return np.array([Limits(self.model, each, True)._gaussian_q(0) for each in alphas])
+
+        levels, quantiles = np.array(Q_LEVELS), measured.quantiles
+        if k not in measured.counts:
+            # Relative to the variance left out, the quantiles change little with k.
+            left = self.model.total_variance - np.cumsum(self.model.eigenvalues)
+            relative = quantiles / left[measured.counts.astype(int) - 1, None]
+            quantiles = relative * self._rest.sum()
+        found = np.array([np.interp(k, measured.counts, each) for each in quantiles.T])
+        chance = 2.6 * np.sqrt(levels * (1 - levels) / measured.n_rows)
+        lowest, highest = gaussian(levels + chance), gaussian(np.maximum(levels - chance, _RAREST))
+        if ((lowest <= found) & (found <= highest)).all():
+            return 1.0
+        normal, wanted = -special.ndtri(levels), max(-special.ndtri(self.alpha), 0)
+        measured_roots = np.cbrt([found, gaussian(levels)])
+        body, tail = (np.diff(measured_roots) / np.diff(normal)).T
+        # A tail that is far steeper than the body is made of outliers, which must not hide others.
+        tail = np.minimum(tail, 2 * body)
+        roots = measured_roots[:, 1] + (wanted - normal[1]) * (tail if wanted > normal[1] else body)
+        # Rows of a few kinds tie at a quantile, and must not pass it by rounding.
+        return float((roots[0] / roots[1]) ** 3) * (1 + PROMISE)
+
+    def _gaussian_q(self, roundoff: float) -> float:
         k, rest, dof = len(self._kept), self._rest, self._dof
         if len(rest):
             known = _upper(rest, self.alpha, self._offsets[k:]) / dof
@@ -65,6 +103,11 @@ class Limits:
         else:
             return _rounding_limit(self.model, k, roundoff)
         return float(self._row_factor * limit * self._scale_optimism(limit))
+
+    @property
+    def noise(self) -> float:
+        """The mean variance of the directions that are neither kept nor null."""
+        return float(self._rest.mean()) if len(self._rest) else 0.0
 
     def _new_t2(self) -> float:
         """Return the F limit, unless the kept components are so much noise that it is too high."""
@@ -146,7 +189,7 @@ class Limits:
 
     @property
     def _dof(self) -> int:
-        return self.model.spectrum.basis.n_effective - self.model.options.center
+        return self.model.spectrum.basis.n_independent - self.model.options.center
 
     @property
     def _directions(self) -> int:
@@ -159,7 +202,7 @@ class Limits:
     def _row_factor(self) -> float:
         """The scatter over the covariance, times a row's variance about the fitted mean."""
         basis, options = self.model.spectrum.basis, self.model.options
-        n = basis.n_effective
+        n = basis.n_independent
         about_mean = n + options.center * (-1 if self.training else 1)
         return about_mean * (1 - options.ddof / basis.n_samples)
 

@@ -11,15 +11,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from isotrope._affine import Affine, Kernel
+from isotrope._affine import Kernel
 from isotrope._arrays import DENSE, Array, Floats, library_of
+from isotrope._diagnostics.completion import complete_rows
 from isotrope._diagnostics.limits import Limits, live_components
 from isotrope._errors import IsotropeError
 from isotrope._model import Model
+from isotrope._options import Missing
 from isotrope._rows import Block, Rows
 from isotrope._scan import excuse_non_finite, scan
 from isotrope._threads import allowed_threads
-from isotrope._views import filled
 
 Column: TypeAlias = str | int
 
@@ -40,6 +41,7 @@ class Scored:
     t2: Floats
     q: Floats
     top_columns: dict[int, tuple[Column, ...]]
+    n_filled: int
 
 
 class Monitor:
@@ -56,16 +58,15 @@ class Monitor:
         self._model, self._rows = model, rows
         self._missing = rows.missing or model.options.missing
         self._axes, self._variances = model.components[:k], model.eigenvalues[:k]
-        standardise = Affine(model.mean, (), 1 / model.scale, None, model.options.center_rows)
-        self._standardise = Kernel(standardise, DENSE, np.dtype(np.float64))
+        self._noise = limits.noise
+        self._standardise = Kernel(model.projection.standardising(), DENSE, np.dtype(np.float64))
 
     def stream(self, take: Callable[[Scored], object]) -> None:
         """Pass `take` each block's statistics, in order."""
-        rows, fills = self._rows, self._model.spectrum.basis.column_means
-        source = filled(rows, fills) if self._missing == "mean" else rows
+        rows = self._rows
         width = self._model.n_features * (rows.density or 1) + len(self._axes)
         size = max(1, int(_BLOCK_VALUES / max(width, 16)))
-        scan(source, self._score, take, size=size, workers=allowed_threads(), task="Scoring")
+        scan(rows, self._score, take, size=size, workers=allowed_threads(), task="Scoring")
 
     def excess(self, t2: Floats, q: Floats) -> tuple[Floats, Floats]:
         """Return T² and Q as multiples of their limits."""
@@ -76,7 +77,7 @@ class Monitor:
         values, library = block.values, library_of(block.values)
         t2, q = np.empty((2, values.shape[0]))
         top_columns: dict[int, tuple[Column, ...]] = {}
-        pending = np.arange(len(t2))
+        pending, n_filled = np.arange(len(t2)), 0
         if library.keeps_zeros and not self._model.options.center_rows:
             t2, q, settled = self._screen(values)
             pending = pending[~settled]
@@ -84,12 +85,15 @@ class Monitor:
         for start in range(0, len(pending), step):
             at = pending[start : start + step]
             dense = library.to_numpy(values if len(at) == len(t2) else values[at])
-            t2[at], q[at], flagged, columns = self._measure(dense)
+            z, filled = self._standardised(dense)
+            t2[at], q[at], flagged, columns = self._measure(z, filled)
+            n_filled += 0 if filled is None else int(filled.sum())
             top_columns.update(zip(at[flagged].tolist(), columns, strict=True))
         if (failed := ~np.isfinite(t2 + q)).any():
-            incomplete = excuse_non_finite(self._rows, block, failed, self._missing)
-            t2[incomplete] = q[incomplete] = np.nan
-        return Scored(block.start, block.carried, t2, q, top_columns)
+            missing: Missing = "error" if self._missing == "error" else "drop"
+            excuse_non_finite(self._rows, block, failed, missing)
+            t2[failed] = q[failed] = np.nan
+        return Scored(block.start, block.carried, t2, q, top_columns, n_filled)
 
     def _screen(self, sparse: Array) -> tuple[Floats, Floats, Array]:
         """Return T² and Q without filling in zeros, and which rows are surely ordinary."""
@@ -105,10 +109,26 @@ class Monitor:
     def _axes_as_columns(self) -> Floats:
         return np.ascontiguousarray(self._axes.T)
 
-    def _measure(self, values: Array) -> tuple[Floats, Floats, Array, list[tuple[Column, ...]]]:
+    def _standardised(self, values: Array) -> tuple[Floats, Array | None]:
+        """Return z, and the cells that were filled in so as to add nothing unusual to their row."""
+        model, z = self._model, np.empty(values.shape)
+        if self._missing != "mean" or DENSE.all_finite(values):
+            self._standardise.apply(values, z)
+            return z, None
+        missing = np.isnan(values)
+        missing[missing.all(axis=1)] = False
+        self._standardise.apply(np.where(missing, model.spectrum.basis.column_means, values), z)
+        if (at := missing.any(axis=1)).any():
+            level = 1 / model.scale if model.options.center_rows else None
+            z[at] = complete_rows(
+                z[at], missing[at], self._axes, self._variances, self._noise, level
+            )
+        return z, missing
+
+    def _measure(
+        self, z: Floats, filled: Array | None
+    ) -> tuple[Floats, Floats, Array, list[tuple[Column, ...]]]:
         """Return T², Q, the flagged rows and their top columns."""
-        z = np.empty(values.shape)
-        self._standardise.apply(values, z)
         scores = z @ self._axes.T
         weighted = scores / self._variances
         spans_all = len(self._axes) == z.shape[1]
@@ -120,6 +140,8 @@ class Monitor:
         # Either kind of contribution adds up to its statistic.
         contributions = residuals[flagged] ** 2
         contributions[by_t2] = z[flagged[by_t2]] * (weighted[flagged[by_t2]] @ self._axes)
+        if filled is not None:
+            contributions[filled[flagged]] = 0
         return t2, q, flagged, self._largest(contributions)
 
     def _largest(self, contributions: Floats) -> list[tuple[Column, ...]]:

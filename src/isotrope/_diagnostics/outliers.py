@@ -10,6 +10,7 @@ from isotrope._arrays import Floats
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._io.matching import batch_of_one, matched
 from isotrope._model import Model, check_model
+from isotrope._wording import counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,11 +20,13 @@ class Outliers:
     Attributes
     ----------
     t2, q : (n,) float64 arrays
-        NaN for a row that missing="drop" leaves out.
+        NaN for a row that missing="drop" leaves out, or that has no value at all.
     t2_limit, q_limit : float
     top_columns : dict
         For the position of each flagged row, up to three columns that contribute most to the
         statistic that is furthest over its limit: names, or else positions in the flat sample.
+    n_filled : int
+        The missing cells in rows that were judged on their other cells, under missing="mean".
     """
 
     t2: Floats
@@ -31,6 +34,7 @@ class Outliers:
     t2_limit: float
     q_limit: float
     top_columns: dict[int, tuple[Column, ...]]
+    n_filled: int
 
     @property
     def t2_flags(self) -> NDArray[np.bool_]:
@@ -48,9 +52,10 @@ class Outliers:
         return self.t2_flags | self.q_flags
 
     def __repr__(self) -> str:
+        filled = f", {counted(self.n_filled, 'cell')} filled" if self.n_filled else ""
         return (
             f"Outliers({len(self.t2):,} rows, {self.t2_flags.sum():,} with T² > "
-            f"{self.t2_limit:.4g}, {self.q_flags.sum():,} with Q > {self.q_limit:.4g})"
+            f"{self.t2_limit:.4g}, {self.q_flags.sum():,} with Q > {self.q_limit:.4g}{filled})"
         )
 
 
@@ -66,7 +71,7 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
     X : (n, ...) array, single sample, or anything that `fit` takes
         It is read once, in blocks. Named columns are matched by name.
     alpha : float
-        The share of ordinary Gaussian rows that each limit flags.
+        The share of ordinary rows that each limit flags.
     training : bool
         Use the limits for the rows that the model was fitted on, instead of those for new rows.
 
@@ -79,14 +84,15 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
     batch = batch_of_one(X, model.layout)
     rows = matched(X if batch is None else batch, model.layout)
     monitor = Monitor(model, rows, alpha, training)
-    t2, q = [np.empty(0)], [np.empty(0)]
+    t2, q, n_filled = [np.empty(0)], [np.empty(0)], []
     top_columns: dict[int, tuple[Column, ...]] = {}
 
     def take(scored: Scored) -> None:
         t2.append(scored.t2)
         q.append(scored.q)
+        n_filled.append(scored.n_filled)
         top_columns.update((scored.start + row, top) for row, top in scored.top_columns.items())
 
     monitor.stream(take)
     limits = monitor.t2_limit, monitor.q_limit
-    return Outliers(np.concatenate(t2), np.concatenate(q), *limits, top_columns)
+    return Outliers(np.concatenate(t2), np.concatenate(q), *limits, top_columns, sum(n_filled))

@@ -47,11 +47,13 @@ def moments_behind(model: Model) -> Moments:
     level = float(basis.column_means.mean()) if options.center_rows else 0.0
     columns = Columns(
         n_rows=basis.n_effective,
+        n_independent=basis.n_independent,
         weight=basis.n_samples,
         origin=basis.mean,
-        offset=np.zeros(basis.n_features),
+        offset=basis.mean_remainder,
         squares=dof * basis.std**2,
         varies=basis.std > 0,
+        unit_share=float(basis.unit_rows),
         level=level,
         level_square=level**2 + basis.level_spread**2,
         roundoff=basis.roundoff,

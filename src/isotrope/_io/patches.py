@@ -15,6 +15,7 @@ from isotrope._io.images.files import stack_of_file
 from isotrope._io.images.patch_rows import BYTES_PER_DRAW, Pair, PatchRows
 from isotrope._io.images.stacks import Stack, stack_of_array
 from isotrope._io.watched import FileRows, Stamp, stamps_of
+from isotrope._memory import free_memory
 from isotrope._options import whole_number
 from isotrope._rows import Rows
 
@@ -107,9 +108,7 @@ def _pair(value: object, name: str) -> Pair:
 
 
 def _affordable(count: int) -> int:
-    import psutil
-
-    most = psutil.virtual_memory().available // BYTES_PER_DRAW
+    most = free_memory() // BYTES_PER_DRAW
     if count > most:
         raise IsotropeError(
             f"There is memory to draw {most:,} patches, not {count:,}.\n"

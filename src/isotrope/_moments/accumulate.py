@@ -6,10 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_32, Floats, library_of
+from isotrope._arrays import DENSE, ROUNDOFF_32, Floats, library_of
 from isotrope._errors import IsotropeError
 from isotrope._moments.columns import Columns, pool
 from isotrope._moments.products import Product, ProductSum, float64_noise, symmetric_product
+from isotrope._moments.sample import Sample
 from isotrope._moments.scatter import Scatter, cholesky_factor, compress
 from isotrope._moments.shifted import Shifted, without_weightless
 from isotrope._rows import Block, Rows
@@ -17,7 +18,7 @@ from isotrope._scan import scan
 
 Method = Literal["float32", "float64", "adaptive", "qr"]
 
-_PARTS_BEFORE_POOLING = 256
+_PARTS_BEFORE_POOLING, _ROWS_BEFORE_POOLING = 256, 4096
 
 
 @dataclass(frozen=True)
@@ -55,18 +56,22 @@ def _piece_rows(n_features: int) -> int | None:
 def _accumulate_part(how: Accumulation, rows: Rows) -> Scatter:
     total = _Total(rows.layout.size, how.max_rows)
     n_blocks = -(-(rows.n_rows or 32 * how.block_rows) // how.block_rows)
-    work = partial(_summarise, how, n_blocks)
+
+    def work(block: Block) -> tuple[Columns, Product | Floats | None]:
+        block = without_weightless(block)
+        if not block.values.shape[0]:
+            return Columns.empty(rows.layout.size, block.dropped), None
+        columns, moments = _summarise(how, n_blocks, block)
+        return replace(columns, sample=Sample.of(block, rows.n_rows)), moments
+
     scan(rows, work, total.add, size=how.block_rows, workers=how.workers, task="Fitting")
-    return total.finish(rows.unit_roundoff, center_rows=how.center_rows)
+    return total.finish(rows, center_rows=how.center_rows)
 
 
 def _summarise(
     how: Accumulation, n_blocks: int, block: Block
 ) -> tuple[Columns, Product | Floats | None]:
-    block = without_weightless(block)
     n_rows, n_features = block.values.shape
-    if not n_rows:
-        return Columns.empty(n_features, block.dropped), None
     dtype = np.float32 if how.method == "float32" else np.float64
     shifted = Shifted(block, dtype, center_rows=how.center_rows, ranges=how.ranges)
     if how.method == "qr" or (how.method == "adaptive" and n_rows <= n_features):
@@ -102,6 +107,7 @@ class _Total:
     def __init__(self, n_features: int, max_rows: int | None) -> None:
         self._n_features, self._max_rows = n_features, max_rows
         self._parts: list[Columns] = []
+        self._n_sampled = 0
         self._products: ProductSum | None = None
         self._factors: list[Floats] = []
         # Each product is about its block's origin, not its mean. These rows hold the difference.
@@ -116,7 +122,8 @@ class _Total:
             self._excess.append(np.sqrt(columns.weight) * columns.offset[None])
         elif moments is not None:
             self._factors.append(moments)
-        if len(self._parts) >= _PARTS_BEFORE_POOLING:
+        self._n_sampled += len(columns.sample.keys) if columns.sample else 0
+        if len(self._parts) >= _PARTS_BEFORE_POOLING or self._n_sampled > _ROWS_BEFORE_POOLING:
             self._pool()
         self._factors, self._excess = self._shortened(self._factors), self._shortened(self._excess)
         if self._max_rows is not None and sum(map(len, self._factors)) > self._max_rows:
@@ -126,9 +133,9 @@ class _Total:
                 "(-k), or raise memory (--memory)."
             )
 
-    def finish(self, roundoff: float, *, center_rows: bool) -> Scatter:
+    def finish(self, rows: Rows, *, center_rows: bool) -> Scatter:
         self._pool()
-        columns = replace(self._parts[0], roundoff=roundoff)
+        columns = self._parts[0].completed(rows)
         product = None
         if self._products is None:
             noise = np.zeros(self._n_features)
@@ -136,7 +143,7 @@ class _Total:
             with np.errstate(all="ignore"):
                 product, noise = self._products.total, self._products.noise()
                 excess = np.concatenate(self._excess)
-                product -= excess.T @ excess
+                product -= DENSE.symmetric_product(excess)
                 if center_rows and self._products.is_narrow:
                     # float32 rounded each value while it still held its row's mean.
                     noise += (2 * ROUNDOFF_32 * columns.level_spread) ** 2 * columns.weight
@@ -144,7 +151,7 @@ class _Total:
 
     def _pool(self) -> None:
         whole, between = pool(self._parts or [Columns.empty(self._n_features)])
-        self._parts = [whole]
+        self._parts, self._n_sampled = [whole], 0
         self._factors.append(between)
 
     def _shortened(self, factors: list[Floats]) -> list[Floats]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from isotrope._arrays import Array, Floats
 from isotrope._moments.columns import Columns, pool
+from isotrope._threads import safe_for_width
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,22 @@ class Scatter:
             compress([*(part.factor for part in parts), between]),
         )
 
+    def canonical(self) -> "Scatter":
+        """Return the same scatter in a form that depends on the rows only through their moments.
+
+        F may be the centred rows themselves. QᵀF, with Q from a QR of F times a fixed matrix, is
+        the same for every F with the same FᵀF.
+        """
+        columns, factor = self.columns, self.factor
+        if len(factor):
+            with np.errstate(all="ignore"):
+                sizes = np.sqrt(columns.squares)
+                fixed = np.random.default_rng(0).random((len(sizes), len(factor))) - 0.5
+                rotation, upper = np.linalg.qr(factor / np.where(sizes > 0, sizes, 1) @ fixed)
+                factor = (rotation * np.copysign(1, upper.diagonal())).T @ factor
+        columns = replace(columns, origin=columns.mean, offset=columns.mean_remainder)
+        return replace(self, columns=columns, factor=factor)
+
     def reordered(self, order: Array) -> "Scatter":
         """Return the scatter with the columns in another order."""
         return replace(
@@ -80,7 +97,8 @@ def cholesky_factor(product: Floats, margin: Floats | None, *, center_rows: bool
     if margin is not None:
         matrix.flat[:: len(live) + 1] -= margin[live]
     try:
-        upper = np.linalg.cholesky(matrix).T
+        with safe_for_width(len(matrix)):
+            upper = np.linalg.cholesky(matrix).T
     except np.linalg.LinAlgError:
         return None
     if center_rows and len(live):

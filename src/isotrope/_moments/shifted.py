@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -26,9 +27,9 @@ class Shifted:
         self._block, self._center_rows, self._ranges = block, center_rows, ranges
         self._n_rows = n_rows = block.values.shape[0]
         self._weight = float(n_rows if block.weights is None else block.weights.sum())
-        sampled = block.values[:: max(n_rows // _SAMPLED_ROWS, 8)]
-        self._sample = library_of(sampled).to_numpy(sampled)
-        self._shift = _rough_mean(self._sample.astype(np.float64, copy=False), dtype)
+        sampled = block.values[:: max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)]
+        sampled = library_of(sampled).to_numpy(sampled)
+        self._shift = _rough_mean(sampled.astype(np.float64, copy=False), dtype)
 
     def pieces(self, size: int | None = None) -> Iterator[Array]:
         """Yield the rows `size` at a time, in one buffer that can stay in the cache."""
@@ -82,31 +83,32 @@ class Shifted:
             varies[quiet] = self._any_nonzero(quiet)
             if narrow and varies[quiet].any():
                 return None
-        origin, offset, extras = self._shift.astype(np.float64), self.offset, {}
+        origin, offset = self._shift.astype(np.float64), self.offset
+        extras: dict[str, Any] = {}
         if self._center_rows:
             levels = np.concatenate(self._levels, dtype=np.float64) + origin.mean()
             extras["level"] = float(np.average(levels, weights=block.weights))
             extras["level_square"] = float(np.average(levels**2, weights=block.weights))
             origin -= origin[0]
             origin -= origin.mean()
-        low = high = exponents = n_exponents = None
+        below = above = None
         if self._ranges:
-            low, high = np.min(self._bounds, (0, 1)) + origin, np.max(self._bounds, (0, 1)) + origin
-        if self._sample.dtype.char in "ef":
-            exponents = np.frexp(self._sample)[1].sum(axis=0, dtype=np.float64)
-            n_exponents = (self._sample != 0).sum(axis=0, dtype=np.float64)
+            below, above = (
+                offset - np.min(self._bounds, (0, 1)),
+                np.max(self._bounds, (0, 1)) - offset,
+            )
         return Columns(
+            self._n_rows,
             self._n_rows,
             self._weight,
             origin,
             offset,
             np.maximum(squares - self._weight * offset**2, 0),
             varies,
-            low,
-            high,
-            exponents,
-            n_exponents,
+            below,
+            above,
             n_dropped=block.dropped,
+            n_filled=block.filled,
             **extras,
         )
 

@@ -1,13 +1,13 @@
 """One pass for each column's statistics alone, for solvers that form no d × d matrix."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from isotrope._arrays import is_sparse, library_of
 from isotrope._moments.columns import Columns, pool
+from isotrope._moments.sample import Sample
 from isotrope._moments.shifted import Shifted, without_weightless
 from isotrope._rows import Block, Rows
 from isotrope._scan import NotFiniteError, scan
@@ -28,18 +28,21 @@ def measure_columns(
             if len(parts) >= _PARTS_BEFORE_POOLING:
                 parts[:] = [pool(parts)[0]]
 
-        work = partial(_measure, dtype, center_rows, ranges)
+        def work(block: Block) -> Columns:
+            block = without_weightless(block)
+            if not block.values.shape[0]:
+                return Columns.empty(part.layout.size, block.dropped)
+            columns = _measure(dtype, center_rows, ranges, block)
+            return replace(columns, sample=Sample.of(block, part.n_rows))
+
         scan(part, work, take, size=block_rows, workers=workers, task="Measuring")
-        return replace(pool(parts)[0], roundoff=part.unit_roundoff)
+        return pool(parts)[0].completed(part)
 
     return rows.reduce(measure_part, lambda left, right: pool([left, right])[0])
 
 
 def _measure(dtype: DTypeLike, center_rows: bool, ranges: bool, block: Block) -> Columns:
-    block = without_weightless(block)
     n_rows, n_features = block.values.shape
-    if not n_rows:
-        return Columns.empty(n_features, block.dropped)
     if is_sparse(block.values) and not center_rows:
         return _measure_sparse(block, ranges=ranges)
     if is_sparse(block.values) and n_rows > max(1, (1 << 21) // n_features):
@@ -59,6 +62,7 @@ def _halves(block: Block) -> list[Block]:
             block.start + start,
             weights=None if block.weights is None else block.weights[start:stop],
             dropped=0 if start else block.dropped,
+            filled=0 if start else block.filled,
         )
         for start, stop in ((0, n_rows // 2), (n_rows // 2, n_rows))
     ]
@@ -84,8 +88,9 @@ def _measure_sparse(block: Block, *, ranges: bool) -> Columns:
     offset = (weights @ pattern - absent * origin) / weight
     pattern.data *= pattern.data
     squares = np.maximum(weights @ pattern + absent * origin**2 - weight * offset**2, 0)
-    low, high = library.column_range(block.values) if ranges else (None, None)
     varies = (squares > 0) | ((absent > 0) & (origin != 0))
-    return Columns(
-        n_rows, weight, origin, offset, squares, varies, low, high, n_dropped=block.dropped
-    )
+    columns = Columns(n_rows, n_rows, weight, origin, offset, squares, varies)
+    if ranges:
+        low, high = library.column_range(block.values)
+        columns = replace(columns, below=origin - low + offset, above=high - origin - offset)
+    return replace(columns, n_dropped=block.dropped, n_filled=block.filled)

@@ -120,7 +120,7 @@ def _dominance(model: Model) -> Finding | None:
 
 def _eps(model: Model) -> Finding | None:
     kept = model.eigenvalues[: model.n_components]
-    kept, rows = kept[kept > 0], model.spectrum.basis.n_effective
+    kept, rows = kept[kept > 0], model.spectrum.basis.n_independent
     if not model.whiten or not len(kept):
         return None
     directions, safe = counted(len(kept), "direction"), auto_eps(kept, rows)

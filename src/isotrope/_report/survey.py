@@ -22,7 +22,7 @@ from isotrope._report.annotations import Cells, RowNames
 from isotrope._report.words import feature_name, shown
 from isotrope._rows import Block, Rows
 from isotrope._transform import Transform
-from isotrope._views import EditedRows, filled
+from isotrope._views import EditedRows, fill
 from isotrope._whitening import PROMISE
 
 _MOST_EXTREMES = 100
@@ -206,10 +206,13 @@ class _Surveyor:
 
 def _carrying_values(rows: Rows, model: Model) -> Rows:
     """Return rows whose blocks carry themselves, so that their values come back with the scores."""
-    missing = rows.missing or model.options.missing
-    source = filled(rows, model.spectrum.basis.column_means) if missing == "mean" else rows
-    tapped = EditedRows(source, lambda _, block: replace(block, carried=block))
-    tapped.missing = "drop" if missing == "drop" else "error"
+    missing, fills = rows.missing or model.options.missing, model.spectrum.basis.column_means
+
+    def carrying(source: Rows, block: Block) -> Block:
+        return replace(block, carried=fill(fills, source, block) if missing == "mean" else block)
+
+    tapped = EditedRows(rows, carrying)
+    tapped.missing = missing
     return tapped
 
 

@@ -11,18 +11,18 @@ from isotrope._options import Options, check_width
 from isotrope._solvers.qr import factor_eigenpairs
 from isotrope._solvers.settle import fix_signs, with_null_axes
 from isotrope._spectrum import Spectrum
-from isotrope._whitening import PROMISE, Choice, choose
+from isotrope._whitening import PROMISE, Choice, choose, standard_scale
 
 
 def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectrum, Choice]:
     """Return the spectrum, k and ε for the `wanted` options, or refuse them."""
     basis = spectrum.basis
     check_width(wanted, basis.n_effective, basis.n_features)
-    if wanted.scaling != fitted.scaling:
+    scale = standard_scale(basis.std, wanted, unit_rows=basis.unit_rows)
+    if fitted.scaling != "maxabs" if wanted.scaling == "maxabs" else (scale != basis.scale).any():
         if wanted.scaling == "maxabs" or not spectrum.has_all_axes:
             raise _cannot_derive("it has too few components to change the columns' scale")
-        standardised = (basis.std > 0) & (wanted.scaling == "std")
-        spectrum = _rescaled(spectrum, np.where(standardised, basis.std, 1.0))
+        spectrum = _rescaled(spectrum, scale)
     spectrum = with_null_axes(spectrum, wanted.n_components)
     choice = choose(spectrum, wanted)
     if math.isinf(choice.error):

@@ -13,7 +13,10 @@ from isotrope._solvers.lanczos import Search, largest_eigenpairs
 from isotrope._solvers.settle import Eigenpairs
 from isotrope._threads import limiting_scipy
 
-SMALLEST_TO_DEFLATE = 1536
+SCIPY_WIDTH = 32_000
+"""SciPy counts a workspace of 2d² in 32-bit integers, which overflow soon after this d."""
+
+WIDTHS_TO_DEFLATE = range(1536, SCIPY_WIDTH)
 _DEFLATED = 64
 _LEADING = Search(lambda _: _DEFLATED, 1e-8, 1e-8, block=24, max_basis=640, max_vectors=576)
 

@@ -25,7 +25,8 @@ class Covariance:
         is_far = np.abs(centre) > _NEAR_ZERO * np.hypot(basis.std, basis.level_spread)
         shifts = rows.density is None and is_far[problem.live].any()
         self._shift = centre.astype(plan.precision) if shifts else None
-        self._remainder = centre - self._shift if self._shift is not None else centre
+        self._remainder = centre if self._shift is None else centre - self._shift
+        self._remainder = self._remainder + problem.centre_remainder
 
     def times(self, vectors: Floats) -> Floats:
         """Return Σv for each row v."""

@@ -9,9 +9,10 @@ from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
 from isotrope._errors import IsotropeError
 from isotrope._layout import Layout
 from isotrope._moments.columns import Columns
+from isotrope._moments.sample import Sample, count_originals
 from isotrope._options import Options, check_width
 from isotrope._spectrum import Basis, Spectrum
-from isotrope._whitening import choose
+from isotrope._whitening import choose, standard_scale
 
 _SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
 _ORDINARY_SPREADS = (1e-100, 1e100)
@@ -55,14 +56,19 @@ class Problem:
     Attributes
     ----------
     live : (l,) int array
-        The columns that hold more than rounding. The others are null directions.
+        The columns that are not constant. The others are null directions.
     multipliers : (l,) array
     variances : (l,) array
         The diagonal of AᵀA.
     resolutions : (l,) array
         The variance below which a column of A holds only rounding.
+    centre, centre_remainder : (d,) arrays
+        What to subtract from the stored values before any row means are removed, in two terms.
+    fill_errors : (l,) array or None
+        The variance that the rounding of filled cells can give each column of A.
     max_rank : int
         The rank that the numbers of rows and of live columns allow.
+    sample : Sample or None
     """
 
     goal: Goal
@@ -72,16 +78,15 @@ class Problem:
     multipliers: Floats
     variances: Floats
     resolutions: Floats
+    centre: Floats
+    centre_remainder: Floats
+    fill_errors: Floats | None
     max_rank: int
+    sample: Sample | None
 
     @property
     def options(self) -> Options:
         return self.goal.options
-
-    @property
-    def centre(self) -> Floats:
-        """What to subtract from the stored values, before any row means are removed."""
-        return self.basis.column_means if self.options.center else self.basis.mean
 
     def spread_out(self, rows: Floats) -> Floats:
         """Turn rows over the live columns into rows over all columns."""
@@ -100,32 +105,49 @@ def pose(columns: Columns, goal: Goal) -> Problem:
     with np.errstate(all="ignore"):
         std = np.sqrt(columns.squares / dof)
         spread = std if options.center else np.hypot(std, mean * math.sqrt(columns.weight / dof))
-        if not _ORDINARY_SPREADS[0] < std.min() <= spread.max() < _ORDINARY_SPREADS[1]:
+        is_ordinary = _ORDINARY_SPREADS[0] < std.min() <= spread.max() < _ORDINARY_SPREADS[1]
+        if columns.roundoff and not is_ordinary:
             _check_range(columns, std, spread, goal)
-        if not columns.roundoff:
-            _check_integers(columns, std, goal)
-        resolution = _resolution(columns, std)
-    varying = std > resolution
-    is_live = varying if options.center else varying | (spread > _resolution(columns, spread))
-    live = is_live.nonzero()[0]
-    scale = _scale(columns, std, varying, is_live, options)
+        roundoffs = columns.roundoffs
+        resolution = finest = _resolution(columns, std, roundoffs)
+        if columns.roundoff > ROUNDOFF_32:
+            # One step of a half-precision float is a difference that people mean.
+            finest = _resolution(columns, std, ROUNDOFF_32)
+    # Columns that each hold no more than rounding can hold a real direction together.
+    live, std = spread.nonzero()[0], std * (std > finest)
+    unit_rows = columns.unit_share > 0.9
+    if options.scaling == "maxabs":
+        scale = _largest_values(columns, options.center, std > 0)
+    else:
+        scale = standard_scale(std, options, unit_rows=unit_rows)
+    sample, n_independent = columns.sample, columns.n_independent
+    if sample is not None:
+        n_independent = min(n_independent, count_originals(sample.rows, columns.n_rows))
     largest = float((spread / scale)[live].max(initial=0)) or 1.0
     unit = 1.0 if 1e-6 < largest < 1e6 else 2.0 ** round(math.log2(largest))
     divisors = scale[live] * unit
     # Independent noise in d columns of n rows has eigenvalues up to (1 + √(d/n))² of its variance.
     edge = 1 + math.sqrt(len(live) / columns.n_rows)
     noise = np.hypot(edge * resolution, _SOLVER_FLOOR * spread)
+    remainder, is_exact = columns.mean_remainder, options.center and not columns.roundoff
     basis = Basis(
         n_samples=columns.weight,
         n_effective=columns.n_effective,
+        n_independent=n_independent,
         n_dropped=columns.n_dropped,
+        n_filled=columns.n_filled,
         mean=mean if options.center else np.zeros(len(mean)),
         scale=scale,
-        std=std * varying,
+        mean_remainder=remainder * (np.abs(mean) > 2.0**40) * is_exact,
+        std=std,
         column_means=mean + columns.level,
         level_spread=columns.level_spread,
-        roundoff=columns.roundoff,
+        roundoff=float(np.max(roundoffs)),
+        unit_rows=unit_rows,
     )
+    centre, fill_errors = basis.mean + columns.level, None
+    if columns.n_filled:
+        fill_errors = (np.spacing(basis.column_means[live]) / divisors) ** 2
     return Problem(
         goal,
         basis,
@@ -134,41 +156,42 @@ def pose(columns: Columns, goal: Goal) -> Problem:
         multipliers=1 / (divisors * math.sqrt(dof)),
         variances=(spread[live] / divisors) ** 2,
         resolutions=(noise[live] / divisors) ** 2,
+        centre=centre,
+        centre_remainder=basis.mean - (centre - columns.level) + options.center * remainder,
+        fill_errors=fill_errors,
         max_rank=max(0, min(columns.n_rows - options.center, len(live) - options.center_rows)),
+        sample=sample,
     )
 
 
-def _resolution(columns: Columns, spread: Floats) -> Floats:
+def _resolution(columns: Columns, spread: Floats, roundoffs: Floats | float) -> Floats:
     """Return the standard deviation that rounding alone could give each column.
 
     That is about twice the rounding of storing a value, plus room for the float32 arithmetic
     that made it, such as a normalisation layer's.
     """
-    roundoff = max(columns.roundoff, ROUNDOFF_64)
+    roundoff = np.maximum(roundoffs, ROUNDOFF_64)
     size = np.abs(columns.mean + columns.level)
     spacing = np.ldexp(roundoff, np.frexp(size)[1]) * (size > 0)
-    relative = math.hypot(1.1 * roundoff, 8 * min(roundoff, ROUNDOFF_32))
+    if not columns.roundoff:
+        # Integers are exact, but their squares are taken about an origin up to one spacing off.
+        spacing *= 1e-6
+    relative = np.hypot(1.1 * roundoff, 8 * np.minimum(roundoff, ROUNDOFF_32))
     resolution: Floats = np.hypot(0.6 * spacing, relative * np.hypot(spread, columns.level_spread))
     if columns.exponents is None or columns.n_exponents is None:
         return resolution
     # A wild row makes the spread huge, but its rounding does not blur the other rows.
-    seen = columns.n_exponents > 0
-    typical = np.exp2(columns.exponents[seen] / columns.n_exponents[seen])
-    resolution[seen] = np.minimum(resolution[seen], relative * _WILD * typical)
-    return resolution
+    typical = np.exp2(columns.exponents / columns.n_exponents)
+    return np.asarray(np.fmin(resolution, relative * _WILD * typical))
 
 
-def _scale(
-    columns: Columns, std: Floats, varying: Array, is_live: Array, options: Options
-) -> Floats:
-    if options.scaling == "std":
-        return np.where(varying, std, 1.0)
-    if options.scaling == "maxabs":
-        assert columns.low is not None
-        assert columns.high is not None
-        centre = columns.mean if options.center else 0.0
-        return np.where(is_live, np.maximum(columns.high - centre, centre - columns.low), 1.0)
-    return np.ones(len(std))
+def _largest_values(columns: Columns, center: bool, varying: Array) -> Floats:
+    assert columns.below is not None
+    assert columns.above is not None
+    if center:
+        return np.where(varying, np.maximum(columns.above, columns.below), 1.0)
+    largest = np.maximum(columns.above + columns.mean, columns.below - columns.mean)
+    return np.where(largest > 0, largest, 1.0)
 
 
 def check_row_count(n_rows: int, n_dropped: int = 0) -> None:
@@ -202,13 +225,4 @@ def _check_range(columns: Columns, std: Floats, spread: Floats, goal: Goal) -> N
             f"The variance of {goal.layout.describe(column)} is too "
             f"{'small' if tiny[column] else 'large'} for float64.\n"
             "Multiply the data by a constant that brings them between 1e-140 and 1e140."
-        )
-
-
-def _check_integers(columns: Columns, std: Floats, goal: Goal) -> None:
-    blurred = (np.abs(columns.mean) > 2.0**53) & (std < np.abs(columns.mean) * 1e-13)
-    if blurred.any():
-        raise IsotropeError(
-            f"The integers in {goal.layout.describe(int(blurred.argmax()))} are too large for "
-            "float64 to tell apart.\nSubtract a constant from the column, or leave it out."
         )

@@ -9,6 +9,7 @@ import numpy as np
 from isotrope._arrays import ROUNDOFF_64, Floats
 from isotrope._errors import IsotropeError
 from isotrope._moments.scatter import compress
+from isotrope._solvers.eigh import SCIPY_WIDTH
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.settle import Eigenpairs, along, settle
 from isotrope._spectrum import Spectrum
@@ -28,7 +29,7 @@ def solve_factor(factor: Floats, noise: Floats, problem: Problem) -> Spectrum:
         equilibrated = factor / np.sqrt(problem.resolutions)
         return int(np.count_nonzero(np.linalg.svd(equilibrated, compute_uv=False) > 1))
 
-    for jacobi in (False, True):
+    for jacobi in (False, True) if factor.size < SCIPY_WIDTH**2 else (False,):
         pairs = factor_eigenpairs(factor, jacobi=jacobi)
         errors = pairs.errors + along(pairs.axes, noise)
         spectrum = settle(Eigenpairs(pairs.values, errors, pairs.axes), problem, rank_of)

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from isotrope._arrays import Floats
+from isotrope._arrays import DENSE, Floats
 from isotrope._moments.products import float64_noise
 from isotrope._moments.scatter import Scatter, cholesky_factor
-from isotrope._solvers.eigh import SMALLEST_TO_DEFLATE, deflated_eigh, eigh
+from isotrope._solvers.eigh import WIDTHS_TO_DEFLATE, deflated_eigh, eigh
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.qr import solve_factor
 from isotrope._solvers.settle import Eigenpairs, along, settle
@@ -26,7 +26,7 @@ def solve_scatter(scatter: Scatter, problem: Problem, *, narrow: bool = False) -
         factor = np.vstack([factor, math.sqrt(scatter.columns.weight) * scatter.columns.mean])
     if scatter.product is not None and len(problem.live):
         covariance = _covariance(scatter.product, factor, problem)
-        deflates = narrow and len(covariance) >= SMALLEST_TO_DEFLATE
+        deflates = narrow and len(covariance) in WIDTHS_TO_DEFLATE
         for decompose in (deflated_eigh, eigh) if deflates else (eigh,):
             pairs = decompose(covariance)
             from_products, own = along(pairs.axes, noise), pairs.errors
@@ -55,7 +55,7 @@ def _covariance(product: Floats, factor: Floats, problem: Problem) -> Floats:
     covariance *= multipliers[:, None]
     if len(factor):
         scaled = factor[:, live] * multipliers
-        covariance += scaled.T @ scaled
+        covariance += DENSE.symmetric_product(scaled)
     return covariance
 
 

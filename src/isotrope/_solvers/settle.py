@@ -10,6 +10,8 @@ from isotrope._solvers.problem import Problem
 from isotrope._spectrum import NO_TAIL, Spectrum, Tail
 
 _TIED = 1e-6
+# The scales and the total weight are sums too, whose rounding moves every eigenvalue.
+_SCALING_ERROR = 1e-13
 # An error of 0 marks a null direction.
 _SMALLEST_ERROR = np.finfo(np.float64).tiny
 
@@ -53,7 +55,12 @@ def settle(
             null &= ~doubtful
         errors[: len(null)] += doubtful * np.abs(pairs.values[: len(null)])
         has_null = bool(null.any())
-    pairs = Eigenpairs(np.maximum(pairs.values, 0), errors, pairs.axes)
+    values = np.maximum(pairs.values, 0)
+    errors += _SCALING_ERROR * values
+    if problem.fill_errors is not None:
+        moved = along(pairs.axes, problem.fill_errors)
+        errors[: len(moved)] += 2 * np.sqrt(moved * values[: len(moved)])
+    pairs = Eigenpairs(values, errors, pairs.axes)
 
     # A solver's null axes depend on its rounding, so `with_null_axes` supplies others that do not.
     if has_null:

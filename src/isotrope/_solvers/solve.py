@@ -15,6 +15,7 @@ from isotrope._solvers.operator import Covariance
 from isotrope._solvers.plan import Plan
 from isotrope._solvers.problem import Goal, Problem, pose
 from isotrope._solvers.qr import solve_factor
+from isotrope._solvers.residuals import measure_residuals
 from isotrope._solvers.scatter import solve_scatter
 from isotrope._solvers.settle import Eigenpairs, along, complete_basis, safe_null_level, settle
 from isotrope._solvers.sizing import krylov_block
@@ -42,12 +43,20 @@ def solve(rows: Rows, goal: Goal, plans: tuple[Plan, ...]) -> tuple[Spectrum, Pl
             spectrum = attempts.with_nulls_confirmed(spectrum, problem, plan)
             met = goal.is_met(spectrum)
         if met:
-            return spectrum, attempts.counted(plan)
+            return _with_residuals(spectrum, problem), attempts.counted(plan)
         error = choose(spectrum, goal.options).error
         if best is None or error <= best[0]:
             best = (error, spectrum, plan)
     assert best is not None
-    return best[1], attempts.counted(best[2])
+    return _with_residuals(best[1], problem), attempts.counted(best[2])
+
+
+def _with_residuals(spectrum: Spectrum, problem: Problem) -> Spectrum:
+    if problem.sample is None:
+        return spectrum
+    k = min(choose(spectrum, problem.options).k, len(spectrum.axes))
+    residuals = measure_residuals(problem.sample.rows, spectrum, problem, k)
+    return replace(spectrum, residuals=residuals)
 
 
 def accumulation(plan: Plan, method: Method, goal: Goal, *, ranges: bool) -> Accumulation:

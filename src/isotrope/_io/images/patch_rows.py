@@ -42,7 +42,8 @@ class PatchRows(Rows):
         self._totals = [math.prod(self._grid(stack)) for stack in stacks]
         self.layout = self._format.layout(size, "patch")
         self.dtype = self._format.dtype
-        self.n_rows = sum(self._totals) if count is None else count
+        self.n_originals = sum(self._totals)
+        self.n_rows = count or self.n_originals
 
     def blocks(self, size: int) -> Iterator[Block]:
         start, filled = 0, 0
