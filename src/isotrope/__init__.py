@@ -3,22 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from isotrope._errors import IsotropeError
+from isotrope._base.errors import IsotropeError
 
 if TYPE_CHECKING:
+    from isotrope._api.fit import fit, plan
+    from isotrope._api.load import load
+    from isotrope._api.model import Model
+    from isotrope._api.moments import Moments
     from isotrope._diagnostics.outliers import outliers
     from isotrope._diagnostics.recall import recall
     from isotrope._estimators import PCA, Whitening
     from isotrope._export import export
-    from isotrope._fit import fit, plan
-    from isotrope._io.patches import patches
-    from isotrope._io.read import read
-    from isotrope._load import load
-    from isotrope._model import Model
     from isotrope._report import report
-    from isotrope._rows import Rows
-    from isotrope._saved_moments import Moments
+    from isotrope._rows.contract import Rows
     from isotrope._solvers.plan import Plan
+    from isotrope._sources.patches import patches
+    from isotrope._sources.read import read
 
 __all__ = [
     "PCA",
@@ -41,19 +41,19 @@ __all__ = [
 
 # Names load on first use, so that `isotrope --help` does not wait for NumPy.
 _HOMES = {
-    "Model": "_model",
-    "Moments": "_saved_moments",
+    "Model": "_api.model",
+    "Moments": "_api.moments",
     "PCA": "_estimators",
     "Plan": "_solvers.plan",
-    "Rows": "_rows",
+    "Rows": "_rows.contract",
     "Whitening": "_estimators",
     "export": "_export",
-    "fit": "_fit",
-    "load": "_load",
+    "fit": "_api.fit",
+    "load": "_api.load",
     "outliers": "_diagnostics.outliers",
-    "patches": "_io.patches",
-    "plan": "_fit",
-    "read": "_io.read",
+    "patches": "_sources.patches",
+    "plan": "_api.fit",
+    "read": "_sources.read",
     "recall": "_diagnostics.recall",
     "report": "_report",
 }

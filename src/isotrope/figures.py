@@ -10,7 +10,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from isotrope._model import Model
+from isotrope._api.model import Model
 from isotrope._report import curves, pictures, scatters
 from isotrope._report import matrices as _matrices
 from isotrope._report.curves import retained_variance, scree

@@ -5,8 +5,8 @@ import pytest
 from sklearn.datasets import load_sample_image, load_sample_images
 
 import isotrope
-from isotrope._io.sources import as_rows
-from isotrope._moments.accumulate import Accumulation, accumulate
+from isotrope._passes.accumulate import Accumulation, accumulate
+from isotrope._sources.recognise import as_rows
 from tests.support import gaussian
 
 N, D = 60_000, 64

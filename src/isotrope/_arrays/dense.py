@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from isotrope._threads import safe_for_width
+from isotrope._base.threads import safe_for_width
 
 Array: TypeAlias = Any
 """A NumPy array, a CSR array or a tensor."""

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from isotrope._arrays import DENSE, output_type
 from isotrope._arrays.dense import Array, Floats, Library
 from isotrope._arrays.torch_precision import full_precision, without_autocast
-from isotrope._errors import IsotropeError
+from isotrope._base.errors import IsotropeError
 
 # The rounding of a product grows with the length of its sums, so long ones are made in stretches.
 _STRETCH = 4096

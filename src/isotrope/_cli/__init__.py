@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from isotrope._base.progress import showing_progress
 from isotrope._cli.failures import ending_cleanly
 from isotrope._cli.terminal import tolerate_any_text
-from isotrope._progress import showing_progress
 
 _COMMANDS = {
     "demo": "See the whole pipeline run on two photographs.",

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._cli.options import Callback
-from isotrope._errors import IsotropeError, import_extra
 
 if TYPE_CHECKING:
-    from isotrope._io.write import Write
-    from isotrope._rows import Rows
+    from isotrope._rows.contract import Rows
+    from isotrope._sources.write import Write
 
 T = TypeVar("T")
 
@@ -45,8 +45,8 @@ class Cluster:
         self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write", output: Path
     ) -> list[T]:
         """Run `produce` on the workers, and `write` its blocks here, via `output`'s folder."""
-        from isotrope._atomic import draft_folder
-        from isotrope._io.dask.files import relay
+        from isotrope._base.atomic import draft_folder
+        from isotrope._sources.dask.spread_files import relay
 
         beside = output.resolve().parent
         with draft_folder(beside) as folder:
@@ -62,11 +62,11 @@ class Cluster:
 
 def spread(source: Any, cluster: Cluster | None) -> Any:
     """Return rows for the workers of `cluster` to read, if there is one. Moments stay here."""
-    from isotrope._rows import Rows
+    from isotrope._rows.contract import Rows
 
     if cluster is None or not isinstance(source, Rows):
         return source
-    from isotrope._io.dask.files import SpreadRows
+    from isotrope._sources.dask.spread_files import SpreadRows
 
     return SpreadRows(source)
 
@@ -97,7 +97,7 @@ def _absolute(given: str) -> str:
 
 def _files_to_share(paths: tuple[str, ...]) -> list[tuple[str, int]]:
     """Return each file's absolute path and size."""
-    from isotrope._io.files import list_files
+    from isotrope._sources.listing import list_files
 
     files = list_files(paths).files
     for file in files:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import MISSING
 from isotrope._cli.options import Callback, Decorator
-from isotrope._errors import IsotropeError
-from isotrope._options import MISSING
 
 if TYPE_CHECKING:
-    from isotrope._io.files import Listing
-    from isotrope._layout import Layout
-    from isotrope._rows import Rows
+    from isotrope._base.layout import Layout
+    from isotrope._rows.contract import Rows
+    from isotrope._sources.listing import Listing
 
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,eE+-]*")
 
@@ -29,7 +29,7 @@ class Data:
 
     @functools.cached_property
     def listing(self) -> "Listing":
-        from isotrope._io.files import list_files
+        from isotrope._sources.listing import list_files
 
         return list_files(self.paths)
 
@@ -39,7 +39,7 @@ class Data:
         For a model whose samples have the layout `expected`, images are read as its own were:
         in grey if it is grey, and cut into a grid of patches if it is a model of patches.
         """
-        from isotrope._io.read import read
+        from isotrope._sources.read import read
 
         if expected is not None and len(expected.shape) >= 2 and self.are_images():
             gray = len(expected.shape) == 2
@@ -53,14 +53,14 @@ class Data:
 
     def are_images(self) -> bool:
         """Whether there is an image among the files."""
-        from isotrope._io.images import SUFFIXES
+        from isotrope._files.images import SUFFIXES
 
         return any(file.suffix.lower() in SUFFIXES for file in self.listing.files)
 
     def images(self, *, gray: bool) -> "Rows":
         """Open image files as one sample each."""
-        from isotrope._io.images import ImageRows
-        from isotrope._io.watched import watched
+        from isotrope._files.images import ImageRows
+        from isotrope._sources.watched import watched
 
         self.refuse_options("images", but="missing")
         rows = watched(self.listing, functools.partial(ImageRows, gray=gray))
@@ -69,7 +69,7 @@ class Data:
 
     def patches(self, size: int | tuple[int, int], **cutting: Any) -> "Rows":
         """Open image files as patches. `cutting` holds options of `isotrope.patches`."""
-        from isotrope._io.patches import patches
+        from isotrope._sources.patches import patches
 
         self.refuse_options("images", but="missing")
         rows = patches(self.paths, size, **cutting)
@@ -83,8 +83,8 @@ class Data:
 
     def _header_looks_like_data(self, expected: "Layout") -> bool:
         """Whether the model's columns are named by numbers, as wavelengths and years are."""
-        from isotrope._io.formats import format_of
-        from isotrope._io.options import ReadOptions
+        from isotrope._base.options import ReadOptions
+        from isotrope._files.formats import format_of
 
         if "transpose" in self.options or not any(map(_NUMBER.fullmatch, expected.names or ())):
             return False

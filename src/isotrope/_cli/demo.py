@@ -26,7 +26,7 @@ def command(output: Path) -> None:
     """
     output.mkdir(parents=True, exist_ok=True)
     tell("Fitting PCA to patches of two photographs, and writing:")
-    from isotrope._demo import run
+    from isotrope._cli.demonstration import run
 
     for path, about in run(output):
         show(f"{path}{' ' * (26 - len(path.name))}{about}")

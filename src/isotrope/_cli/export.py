@@ -38,8 +38,8 @@ def command(model_path: Path, to: "Format | None", output: Path) -> None:
     Row centring and scaling are included. The export matches isotrope transform within 1e-4, or
     is refused with the reason.
     """
+    from isotrope._api.load import load_model
     from isotrope._export import export, format_for
-    from isotrope._load import load_model
 
     chosen = format_for(output, to)
     export(load_model(model_path), output, chosen)

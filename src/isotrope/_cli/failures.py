@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import click
 
+from isotrope._base.errors import IsotropeError
 from isotrope._cli.terminal import printable_lines, tell
-from isotrope._errors import IsotropeError
 
 # A shell reports a command that a signal ended as 128 plus the signal's number.
 _SIGNALLED = 128

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from isotrope._base.options import SCALES, SOLVERS, WHITENINGS, Options, Solver
 from isotrope._cli.cluster import Cluster, spread
 from isotrope._cli.data import Data
 from isotrope._cli.options import output_option
 from isotrope._cli.summary import file_facts, model_facts
 from isotrope._cli.terminal import aligned, show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
-from isotrope._options import SCALES, SOLVERS, WHITENINGS, Options, Solver
 
 _EXAMPLES = """\b
 Examples:
@@ -90,7 +90,7 @@ def command(
     options = Options(**chosen, missing=data.options.get("missing", "error"))
     if options.eps != "auto" and options.whiten is None:
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
-    from isotrope._fit import fit
+    from isotrope._api.fit import fit
 
     source = open_training(data, images)
     model = fit(

@@ -11,8 +11,8 @@ from isotrope._cli.summary import model_facts, moments_facts
 from isotrope._cli.terminal import aligned, show, show_json
 
 if TYPE_CHECKING:
-    from isotrope._model import Model
-    from isotrope._saved_moments import Moments
+    from isotrope._api.model import Model
+    from isotrope._api.moments import Moments
 
 _EXAMPLES = """\b
 Examples:
@@ -32,8 +32,8 @@ _OF_MODELS = (
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every eigenvalue and name.")
 def command(model_path: Path, as_json: bool) -> None:
     """Describe MODEL, which may also be a moments file."""
-    from isotrope._load import load
-    from isotrope._model import Model
+    from isotrope._api.load import load
+    from isotrope._api.model import Model
 
     saved = load(model_path)
     if as_json:

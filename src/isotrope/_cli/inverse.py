@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from isotrope._base.errors import IsotropeError
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import memory_option, model_argument, output_option
-from isotrope._errors import IsotropeError
 
 _EXAMPLES = """\b
 Examples:
@@ -29,9 +29,9 @@ def command(model_path: Path, data: Data, output: Path, memory: int | None) -> N
     The result lacks what the model left out: the components past k, and each row's own mean if it
     was fitted with --center-rows.
     """
+    from isotrope._api.load import load_model
     from isotrope._cli.mapping import write_mapped
-    from isotrope._io.write import output_suffix
-    from isotrope._load import load_model
+    from isotrope._sources.write import output_suffix
 
     model = load_model(model_path)
     output_suffix(output)

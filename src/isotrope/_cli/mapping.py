@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from isotrope._api.transform import Transform
 from isotrope._arrays import library_of, output_type
+from isotrope._base.options import Missing
+from isotrope._base.wording import counted
 from isotrope._cli.cluster import Cluster
 from isotrope._cli.summary import omissions
 from isotrope._cli.terminal import aligned, listed, tell
-from isotrope._io.device import library_for, moved
-from isotrope._io.files import STANDARD_STREAM
-from isotrope._io.matching import matched
-from isotrope._io.write import Write, output_suffix, write_rows
-from isotrope._options import Missing
-from isotrope._rows import Block, Omission, Rows
-from isotrope._transform import Transform
-from isotrope._views import EditedRows
-from isotrope._wording import counted
+from isotrope._rows.adapters import EditedRows
+from isotrope._rows.contract import Block, Omission, Rows
+from isotrope._rows.device import library_for, moved
+from isotrope._sources.listing import STANDARD_STREAM
+from isotrope._sources.matching import matched
+from isotrope._sources.write import Write, output_suffix, write_rows
 
 
 def write_mapped(
@@ -85,7 +85,7 @@ def _with_unnamed_features(rows: Rows, transform: Transform) -> Rows:
     """Find features that have no names in a table of our own, where numbers may be carried too."""
     if transform.source.names is not None or rows.layout.names is None:
         return rows
-    from isotrope._io.results import output_names
+    from isotrope._tables.results import output_names
 
     written = output_names(transform.source)
     return rows.with_features(written) if set(written) <= set(rows.layout.names) else rows

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
+from isotrope._base.errors import IsotropeError
 from isotrope._cli.cluster import Cluster, spread
 from isotrope._cli.data import Data
 from isotrope._cli.options import output_option
 from isotrope._cli.summary import file_facts, moments_facts
 from isotrope._cli.terminal import aligned, show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
-from isotrope._errors import IsotropeError
 
 _EXAMPLES = """\b
 Examples:
@@ -38,7 +38,7 @@ def command(
     So parts can be read on different machines or days, and options tried without reading again.
     Moments files as DATA are merged into one.
     """
-    from isotrope._saved_moments import Moments
+    from isotrope._api.moments import Moments
 
     source = open_training(data, images)
     if not isinstance(source, Moments):

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from isotrope._atomic import Kind, check_replaceable
-from isotrope._errors import IsotropeError
-from isotrope._options import parse_memory
+from isotrope._base.atomic import Kind, check_replaceable
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import parse_memory
 
 Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
@@ -73,8 +73,8 @@ def output_option(
 
 
 def _check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: bool) -> None:
-    from isotrope._io.files import STANDARD_STREAM
-    from isotrope._io.target import refuse_overwrite
+    from isotrope._sources.listing import STANDARD_STREAM
+    from isotrope._sources.target import refuse_overwrite
 
     if output == STANDARD_STREAM and not stream:
         raise IsotropeError("This command cannot write to standard output. Give -o a name.")

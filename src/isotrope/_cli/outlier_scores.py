@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from isotrope._base.layout import Layout
+from isotrope._base.wording import counted
 from isotrope._cli.summary import omissions
 from isotrope._cli.terminal import aligned, listed
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
-from isotrope._io.results import names_beside, to_arrow
-from isotrope._io.write import Write, output_suffix, write_rows
-from isotrope._layout import Layout
 from isotrope._report.annotations import naming_column, unless_address
-from isotrope._rows import Block, Rows
-from isotrope._views import EditedRows
-from isotrope._wording import counted
+from isotrope._rows.adapters import EditedRows
+from isotrope._rows.contract import Block, Rows
+from isotrope._sources.write import Write, output_suffix, write_rows
+from isotrope._tables.results import names_beside, to_arrow
 
 _RESULTS = ("row", "t2", "q", "t2_flag", "q_flag", "top_columns")
 _WORST_ROWS = 5

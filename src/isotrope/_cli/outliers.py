@@ -40,12 +40,12 @@ def command(model_path: Path, data: Data, output: Path, alpha: float, training: 
     them. OUT gets every row: its number, its carried columns, both statistics, whether each is
     over its limit, and for a flagged row the columns that contribute most.
     """
+    from isotrope._api.load import load_model
     from isotrope._cli.outlier_scores import write_scores
     from isotrope._diagnostics.monitor import Monitor
-    from isotrope._io.files import STANDARD_STREAM
-    from isotrope._io.matching import matched
-    from isotrope._io.write import output_suffix
-    from isotrope._load import load_model
+    from isotrope._sources.listing import STANDARD_STREAM
+    from isotrope._sources.matching import matched
+    from isotrope._sources.write import output_suffix
 
     output_suffix(output)
     model = load_model(model_path)

@@ -4,22 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from isotrope._base.wording import counted
 from isotrope._cli.terminal import listed, printable
-from isotrope._wording import counted
 
 if TYPE_CHECKING:
+    from isotrope._api.model import Model
+    from isotrope._api.moments import Moments
+    from isotrope._base.layout import Layout
     from isotrope._cli.data import Data
-    from isotrope._layout import Layout
-    from isotrope._model import Model
-    from isotrope._rows import Omission, Rows
-    from isotrope._saved_moments import Moments
+    from isotrope._rows.contract import Omission, Rows
 
 _SCALINGS = {"std": "standardised", "maxabs": "scaled to at most 1"}
 
 
 def file_facts(source: "Rows | Moments", data: "Data") -> dict[str, str]:
     """Count the files that `source` was read from, and name those that were passed over."""
-    from isotrope._io.watched import FileRows
+    from isotrope._sources.watched import FileRows
 
     listing = source.listing if isinstance(source, FileRows) else data.listing
     others = [str(file) for file in listing.passed_over]
@@ -70,7 +70,7 @@ def _rows(used: float, dropped: int) -> str:
 
 
 def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, str]:
-    from isotrope._rows import Rows
+    from isotrope._rows.contract import Rows
 
     rows = source if isinstance(source, Rows) else None
     facts = omissions(rows.left_out) if rows else {}

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from isotrope._base.errors import IsotropeError
 from isotrope._cli.cluster import placement_options
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.options import Callback, memory_option
-from isotrope._errors import IsotropeError
 
 if TYPE_CHECKING:
-    from isotrope._rows import Rows
-    from isotrope._saved_moments import Moments
+    from isotrope._api.moments import Moments
+    from isotrope._rows.contract import Rows
 
 center_rows_option = click.option(
     "--center-rows",
@@ -67,7 +67,7 @@ def _image_options(callback: Callback) -> Callback:
 
 def open_training(data: Data, images: ImageOptions) -> "Rows | Moments":
     """Open DATA as rows, or merge it if it is moments files."""
-    from isotrope._load import as_moments
+    from isotrope._api.load import as_moments
 
     if (images.patch or images.gray) and not data.are_images():
         raise IsotropeError(

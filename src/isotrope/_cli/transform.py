@@ -49,10 +49,10 @@ def command(
     A ZCA model of patches whitens image files whole, at any size. Other models of patches cut them
     into a grid, and write a row for each patch.
     """
+    from isotrope._api.load import load_model
     from isotrope._cli.mapping import write_mapped
     from isotrope._cli.whole_images import whiten_images
-    from isotrope._io.write import output_suffix
-    from isotrope._load import load_model
+    from isotrope._sources.write import output_suffix
 
     model = load_model(model_path)
     if model.layout.kind == "patch" and model.options.rotates_back and data.are_images():

@@ -5,19 +5,19 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from isotrope._atomic import check_replaceable, draft_folder, sync_folder
+from isotrope._api.model import Model
+from isotrope._base.atomic import check_replaceable, draft_folder, sync_folder
+from isotrope._base.errors import IsotropeError
+from isotrope._base.progress import progress_bar
+from isotrope._base.wording import counted
 from isotrope._cli.data import Data
 from isotrope._cli.terminal import tell
-from isotrope._errors import IsotropeError
-from isotrope._io.files import STANDARD_STREAM, identity
-from isotrope._io.images import WRITTEN_SUFFIXES, write_image
-from isotrope._io.images.files import stack_of_file
-from isotrope._io.images.stacks import common_format
-from isotrope._io.patches import list_images
-from isotrope._io.target import refuse_overwrite
-from isotrope._model import Model
-from isotrope._progress import progress_bar
-from isotrope._wording import counted
+from isotrope._files.images import WRITTEN_SUFFIXES, write_image
+from isotrope._files.images.image_files import stack_of_file
+from isotrope._files.images.stacks import common_format
+from isotrope._sources.listing import STANDARD_STREAM, identity
+from isotrope._sources.patches import list_images
+from isotrope._sources.target import refuse_overwrite
 
 _SUFFIXES = {"npy": (".npy",), "tiff": (".tif", ".tiff"), "png": (".png",)}
 

@@ -13,12 +13,12 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from isotrope._api.model import Model
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._diagnostics.held_out import Draws, draw_held_out
 from isotrope._diagnostics.tail import residual_eigenvalues
-from isotrope._model import Model
-from isotrope._spectrum import Q_LEVELS
-from isotrope._whitening import PROMISE
+from isotrope._math.spectrum import Q_LEVELS
+from isotrope._math.whitening import PROMISE
 
 # The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
 _RAREST = 1e-3

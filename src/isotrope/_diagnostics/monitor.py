@@ -11,16 +11,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from isotrope._affine import Kernel
+from isotrope._api.model import Model
 from isotrope._arrays import DENSE, Array, Floats, library_of
-from isotrope._diagnostics.completion import complete_rows
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Missing
+from isotrope._base.threads import allowed_threads
 from isotrope._diagnostics.limits import Limits, live_components
-from isotrope._errors import IsotropeError
-from isotrope._model import Model
-from isotrope._options import Missing
-from isotrope._rows import Block, Rows
-from isotrope._scan import excuse_non_finite, scan
-from isotrope._threads import allowed_threads
+from isotrope._math.affine import Kernel
+from isotrope._math.completion import complete_rows
+from isotrope._passes.scan import scan
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.missing import excuse_non_finite
 
 Column: TypeAlias = str | int
 

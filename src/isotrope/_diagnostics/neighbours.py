@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from isotrope._affine import Kernel
+from isotrope._api.model import Model
 from isotrope._arrays import DENSE, Array, Floats, library_of
+from isotrope._base.threads import allowed_threads
 from isotrope._diagnostics.similarity import Metric, Similarity
-from isotrope._model import Model
-from isotrope._rows import Block, Rows
-from isotrope._scan import scan
-from isotrope._threads import allowed_threads
+from isotrope._math.affine import Kernel
+from isotrope._passes.scan import scan
+from isotrope._rows.contract import Block, Rows
 
 _BLOCK_SCORES = 1 << 19
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from isotrope._api.model import Model, check_model
 from isotrope._arrays import Floats
+from isotrope._base.wording import counted
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
-from isotrope._io.matching import batch_of_one, matched
-from isotrope._model import Model, check_model
-from isotrope._wording import counted
+from isotrope._sources.matching import batch_of_one, matched
 
 
 @dataclass(frozen=True, eq=False, repr=False)

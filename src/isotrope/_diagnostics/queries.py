@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._arrays import Array, Floats, library_of
-from isotrope._rows import Block, Rows
-from isotrope._scan import NotFiniteError, scan
+from isotrope._passes.scan import scan
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.missing import NotFiniteError
 
 # Queries take at most one row in this many, so that the corpus still stands for the data.
 _ROWS_PER_QUERY = 5

@@ -7,18 +7,18 @@ from typing import Any, get_args
 
 import numpy as np
 
+from isotrope._api.fit import fit
+from isotrope._api.model import Model
+from isotrope._api.moments import Moments
+from isotrope._api.task import Task
 from isotrope._arrays import Floats
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Missing, Options, check_choice, whole_number
+from isotrope._base.progress import showing_progress
 from isotrope._diagnostics.neighbours import shares_found
 from isotrope._diagnostics.queries import Corpus, Queries, draw_queries
 from isotrope._diagnostics.recall_table import METHODS, Method, Recall, Setting
 from isotrope._diagnostics.similarity import Metric
-from isotrope._errors import IsotropeError
-from isotrope._fit import fit
-from isotrope._model import Model
-from isotrope._options import Missing, Options, check_choice, whole_number
-from isotrope._progress import showing_progress
-from isotrope._saved_moments import Moments
-from isotrope._task import Task
 
 _DEFAULT_DIMS = 8
 

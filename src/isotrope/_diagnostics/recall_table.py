@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from isotrope._base.errors import IsotropeError
 from isotrope._diagnostics.similarity import Metric
-from isotrope._errors import IsotropeError
 
 Method = Literal["uncentred", "centred", "whitened"]
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import betainccinv
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
-from isotrope._spectrum import Spectrum
+from isotrope._math.spectrum import Spectrum
 
 
 def residual_eigenvalues(spectrum: Spectrum, k: int, rank: int) -> Floats:

@@ -13,17 +13,17 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, validate_data
 
+from isotrope._api.model import Model
+from isotrope._api.moments import Moments
 from isotrope._arrays import Array, is_tensor, library_of, output_type
-from isotrope._errors import IsotropeError
+from isotrope._base.errors import IsotropeError
 from isotrope._estimators.batches import Batches, moments_behind
-from isotrope._io.frames import frame_rows, in_row_order, is_frame
-from isotrope._io.hdf5_dataset import decoded
-from isotrope._io.numeric import as_array, is_masked
-from isotrope._io.sources import as_rows
-from isotrope._model import Model
-from isotrope._rows import Rows
-from isotrope._saved_moments import Moments
-from isotrope._views import EditedRows
+from isotrope._rows.adapters import EditedRows
+from isotrope._rows.contract import Rows
+from isotrope._rows.hdf5_dataset import decoded
+from isotrope._rows.numeric import as_array, is_masked
+from isotrope._sources.frames import frame_rows, in_row_order, is_frame
+from isotrope._sources.recognise import as_rows
 
 # A frame with fewer cells is quicker to copy into one array than to read in blocks.
 _LARGE_FRAME = 1 << 22

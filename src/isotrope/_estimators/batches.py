@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isotrope._errors import IsotropeError
-from isotrope._model import Model
-from isotrope._moments.columns import Columns
-from isotrope._moments.scatter import Scatter
-from isotrope._saved_moments import Moments
+from isotrope._api.model import Model
+from isotrope._api.moments import Moments
+from isotrope._base.errors import IsotropeError
+from isotrope._passes.column_moments import Columns
+from isotrope._passes.scatter_matrix import Scatter
 
 # An error that is this small beside its own eigenvalue stays so, whatever rows are added.
 _HARMLESS = 1e-7

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from isotrope._api.fit import fit
+from isotrope._api.model import Model
+from isotrope._api.moments import Moments
 from isotrope._arrays import Array, Floats, is_sparse
-from isotrope._errors import IsotropeError
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Options, Whiten, check_choice
 from isotrope._estimators.base import Estimator
 from isotrope._estimators.probabilistic import Gaussian, likeliest_count, noise_variance
-from isotrope._fit import fit
-from isotrope._io.matching import matched
-from isotrope._model import Model
-from isotrope._options import Options, Whiten, check_choice
-from isotrope._saved_moments import Moments
+from isotrope._sources.matching import matched
 
 _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 

@@ -16,10 +16,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_64, Floats, library_of
-from isotrope._rows import Block, Rows
-from isotrope._scan import NotFiniteError, scan
-from isotrope._spectrum import Spectrum
-from isotrope._threads import allowed_threads
+from isotrope._base.threads import allowed_threads
+from isotrope._math.spectrum import Spectrum
+from isotrope._passes.scan import scan
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.missing import NotFiniteError
 
 
 def noise_variance(spectrum: Spectrum, k: int) -> float:

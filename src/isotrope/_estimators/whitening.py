@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
+from isotrope._api.fit import fit
+from isotrope._api.model import Model
 from isotrope._arrays import Array
+from isotrope._base.options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
 from isotrope._estimators.base import Estimator
-from isotrope._fit import fit
-from isotrope._model import Model
-from isotrope._options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
 
 
 class Whitening(Estimator):

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from isotrope._atomic import StrPath
-from isotrope._errors import IsotropeError
+from isotrope._api.model import Model, check_model
+from isotrope._base.atomic import StrPath
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import check_choice
 from isotrope._export.linear import write_dense_module, write_faiss
 from isotrope._export.onnx import write_onnx
-from isotrope._model import Model, check_model
-from isotrope._options import check_choice
 
 __all__ = ["Format", "export", "format_for"]
 

@@ -7,11 +7,11 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from isotrope._atomic import StrPath, atomic_write, draft_folder, sync_folder
-from isotrope._errors import IsotropeError, import_extra
+from isotrope._api.model import Model
+from isotrope._base.atomic import StrPath, atomic_write, draft_folder, sync_folder
+from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
-from isotrope._model import Model
-from isotrope._wording import describe_bytes
 
 _MOST_WEIGHTS = 1 << 28
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from isotrope._affine import Affine
-from isotrope._atomic import StrPath, atomic_write
-from isotrope._errors import IsotropeError, import_extra
+from isotrope._api.model import Model
+from isotrope._base.atomic import StrPath, atomic_write
+from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
-from isotrope._model import Model
-from isotrope._wording import describe_bytes
+from isotrope._math.affine import Affine
 
 # The onnx package's defaults are newer than runtimes accept.
 _OPSET, _IR_VERSION = 17, 8

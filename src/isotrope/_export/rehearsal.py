@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from isotrope._affine import Affine, Kernel
+from isotrope._api.model import Model
 from isotrope._arrays import DENSE, ROUNDOFF_32, Array, Floats
-from isotrope._model import Model
+from isotrope._math.affine import Affine, Kernel
 
 TOLERANCE = 1e-4
 """The largest error of an export, in units of the largest output's spread."""

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from isotrope._atomic import StrPath, atomic_write, check_replaceable
-from isotrope._errors import IsotropeError
-from isotrope._io.target import refuse_overwrite
-from isotrope._model import Model, check_model
+from isotrope._api.model import Model, check_model
+from isotrope._base.atomic import StrPath, atomic_write, check_replaceable
+from isotrope._base.errors import IsotropeError
 from isotrope._report.survey import survey
+from isotrope._sources.target import refuse_overwrite
 
 
 def report(

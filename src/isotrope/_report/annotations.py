@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._arrays import library_of
-from isotrope._errors import IsotropeError
-from isotrope._io.frames import in_row_order
-from isotrope._io.roles import find_columns, is_label
+from isotrope._base.errors import IsotropeError
 from isotrope._report.words import shown
-from isotrope._rows import Block, Rows
+from isotrope._rows.contract import Block, Rows
+from isotrope._sources.frames import in_row_order
+from isotrope._tables.roles import find_columns, is_label
 
 _ROWS_TO_JUDGE = 200
 _ADDRESS = re.compile(r"\S@[\w-]+\.\w")

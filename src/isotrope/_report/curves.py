@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
+from isotrope._api.model import Model
 from isotrope._arrays import Floats
-from isotrope._model import Model
 from isotrope._report import canvas
 from isotrope._report.canvas import BLUE, GREY, HALF, INK, RED, Hover
 from isotrope._report.survey import Survey

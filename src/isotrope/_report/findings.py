@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from isotrope._api.model import Model
 from isotrope._arrays import Floats
-from isotrope._model import Model
+from isotrope._base.wording import counted
+from isotrope._math.whitening import auto_eps
 from isotrope._report import variants
 from isotrope._report.pictures import is_pictorial
 from isotrope._report.survey import Survey
 from isotrope._report.words import listed, number, percent, quoted_names
 from isotrope._solvers.settle import with_null_axes
-from isotrope._whitening import auto_eps
-from isotrope._wording import counted
 
 _MOST_DOMINANT = 3
 _OVER_MEAN, _OVER_NEXT = 10, 4

@@ -11,16 +11,16 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike, NDArray
 
+from isotrope._api.model import Model
 from isotrope._arrays import Floats
-from isotrope._errors import IsotropeError
-from isotrope._layout import Layout
-from isotrope._model import Model
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._math.whitening import PROMISE
 from isotrope._report import canvas
 from isotrope._report.canvas import FAINT, FULL, INK, PLAIN
 from isotrope._report.survey import Survey
 from isotrope._report.variants import require_axes, shares
 from isotrope._report.words import feature_name
-from isotrope._whitening import PROMISE
 
 MOST_LOADINGS = 24
 _SLANTED: dict[str, Any] = {"rotation": 45, "rotation_mode": "anchor", "ha": "right"}

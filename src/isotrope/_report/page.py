@@ -12,14 +12,14 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from isotrope._errors import IsotropeError
-from isotrope._model import Model
+from isotrope._api.model import Model
+from isotrope._base.errors import IsotropeError
+from isotrope._base.wording import counted
 from isotrope._report import curves, matrices, pictures, scatters, variants
 from isotrope._report.canvas import Hover
 from isotrope._report.findings import findings
 from isotrope._report.survey import Survey
 from isotrope._report.words import number, percent, shown
-from isotrope._wording import counted
 
 _LISTED_OUTLIERS = 10
 _SCALINGS = {"std": "standardised", "maxabs": "scaled by their largest value"}

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from isotrope._api.model import Model
 from isotrope._arrays import Floats
-from isotrope._errors import IsotropeError
-from isotrope._io.images.pixels import stretched
-from isotrope._layout import Layout
-from isotrope._model import Model
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._files.images.pixels import stretched
 from isotrope._report import canvas, variants
 from isotrope._report.canvas import FULL, INK, PLAIN
 from isotrope._report.words import number, percent

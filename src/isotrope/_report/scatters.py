@@ -5,14 +5,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
+from isotrope._api.model import Model
 from isotrope._arrays import Floats
-from isotrope._errors import IsotropeError
-from isotrope._model import Model
+from isotrope._base.errors import IsotropeError
+from isotrope._base.wording import counted
 from isotrope._report import canvas, variants
 from isotrope._report.canvas import BLUE, FULL, GREY, HALF, INK, RED, Hover, Labels
 from isotrope._report.survey import Survey
 from isotrope._report.words import feature_name, number, shown
-from isotrope._wording import counted
 
 _MOST_ARROWS, _SHORTEST_ARROW = 12, 0.05
 _MOST_LABELS = 60

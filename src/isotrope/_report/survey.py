@@ -10,20 +10,21 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._affine import Affine
+from isotrope._api.model import Model
+from isotrope._api.transform import Transform
 from isotrope._arrays import Floats, library_of
+from isotrope._base.errors import IsotropeError
 from isotrope._diagnostics.limits import live_components
 from isotrope._diagnostics.monitor import Monitor, Scored
-from isotrope._errors import IsotropeError
-from isotrope._io.matching import matched
-from isotrope._model import Model
+from isotrope._math.affine import Affine
+from isotrope._math.whitening import PROMISE
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
 from isotrope._report.words import feature_name, shown
-from isotrope._rows import Block, Rows
-from isotrope._transform import Transform
-from isotrope._views import EditedRows, fill
-from isotrope._whitening import PROMISE
+from isotrope._rows.adapters import EditedRows
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.missing import fill
+from isotrope._sources.matching import matched
 
 _MOST_EXTREMES = 100
 _ALL_COLUMNS_UP_TO, _SOME_COLUMNS = 150, 64

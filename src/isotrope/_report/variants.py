@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from isotrope._api.model import Model
 from isotrope._arrays import Floats
-from isotrope._errors import IsotropeError
-from isotrope._model import Model
-from isotrope._spectrum import count_for_variance
-from isotrope._whitening import PROMISE
+from isotrope._base.errors import IsotropeError
+from isotrope._math.spectrum import count_for_variance
+from isotrope._math.whitening import PROMISE
 
 
 def count_for(model: Model, fraction: float) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from isotrope._layout import Layout
+from isotrope._base.layout import Layout
 
 # Control codes and lone surrogates cannot be shown, and these would reorder the text after them.
 _REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope._arrays import Floats
-from isotrope._errors import IsotropeError
-from isotrope._options import Options, check_width
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Options, check_width
+from isotrope._math.spectrum import Spectrum
+from isotrope._math.whitening import PROMISE, Choice, choose, standard_scale
 from isotrope._solvers.qr import factor_eigenpairs
 from isotrope._solvers.settle import fix_signs, with_null_axes
-from isotrope._spectrum import Spectrum
-from isotrope._whitening import PROMISE, Choice, choose, standard_scale
 
 
 def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectrum, Choice]:

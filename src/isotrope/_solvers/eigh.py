@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._base.threads import limiting_scipy
 from isotrope._solvers.lanczos import Search, largest_eigenpairs
 from isotrope._solvers.settle import Eigenpairs
-from isotrope._threads import limiting_scipy
 
 SCIPY_WIDTH = 32_000
 """SciPy counts a workspace of 2d² in 32-bit integers, which overflow soon after this d."""

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, library_of
-from isotrope._moments.products import Product, ProductSum, symmetric_product
-from isotrope._progress import progress_bar
-from isotrope._rows import Rows
+from isotrope._base.progress import progress_bar
+from isotrope._base.threads import for_each
+from isotrope._math.spectrum import Spectrum, count_for_variance
+from isotrope._passes.products import Product, ProductSum, symmetric_product
+from isotrope._rows.contract import Rows
 from isotrope._solvers.eigh import eigh
 from isotrope._solvers.plan import Plan
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.settle import Eigenpairs, along, settle
-from isotrope._spectrum import Spectrum, count_for_variance
-from isotrope._threads import for_each
 
 PANEL_COLUMNS = 2048
 

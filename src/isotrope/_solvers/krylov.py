@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 
 from isotrope._arrays import Floats
+from isotrope._math.spectrum import count_for_variance
 from isotrope._solvers.lanczos import Search, largest_eigenpairs
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.settle import Eigenpairs
-from isotrope._spectrum import count_for_variance
 
 _RESIDUAL = 5e-4
 _THOROUGH_RESIDUAL = 1e-10

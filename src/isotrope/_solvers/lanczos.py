@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_64, Floats
+from isotrope._math.spectrum import Tail
 from isotrope._solvers.settle import Eigenpairs
-from isotrope._spectrum import Tail
 
 # Ritz pairs beyond the wanted ones, which show the gap below them.
 _GUARD = 8

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from isotrope._arrays import Array, Floats, Library, library_of
-from isotrope._rows import Block, Rows
-from isotrope._scan import scan
+from isotrope._passes.scan import scan
+from isotrope._rows.contract import Block, Rows
 from isotrope._solvers.plan import Plan
 from isotrope._solvers.problem import Problem
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
-from isotrope._errors import IsotropeError
-from isotrope._layout import Layout
-from isotrope._moments.columns import Columns
-from isotrope._moments.sample import Sample, count_originals
-from isotrope._options import Options, check_width
-from isotrope._spectrum import Basis, Spectrum
-from isotrope._whitening import choose, standard_scale
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._base.options import Options, check_width
+from isotrope._math.spectrum import Basis, Spectrum
+from isotrope._math.whitening import choose, standard_scale
+from isotrope._passes.column_moments import Columns
+from isotrope._passes.sample import Sample, count_originals
 
 _SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
 _ORDINARY_SPREADS = (1e-100, 1e100)

@@ -7,13 +7,13 @@ to each one when the columns differ only in their units, and is several times sl
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_64, Floats
-from isotrope._errors import IsotropeError
-from isotrope._moments.scatter import compress
+from isotrope._base.errors import IsotropeError
+from isotrope._base.threads import limiting_scipy
+from isotrope._math.spectrum import Spectrum
+from isotrope._passes.scatter_matrix import compress
 from isotrope._solvers.eigh import SCIPY_WIDTH
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.settle import Eigenpairs, along, settle
-from isotrope._spectrum import Spectrum
-from isotrope._threads import limiting_scipy
 
 _FAR = 1e3
 _MOST_SWEEPS = 12

@@ -3,8 +3,8 @@
 import numpy as np
 
 from isotrope._arrays import DENSE, Array
+from isotrope._math.spectrum import Q_LEVELS, Residuals, Spectrum
 from isotrope._solvers.problem import Problem
-from isotrope._spectrum import Q_LEVELS, Residuals, Spectrum
 
 _FEWEST_ROWS = 100
 

@@ -6,8 +6,9 @@ Costs are in float32 operations of a large matrix product, and their constants a
 from dataclasses import replace
 from functools import lru_cache
 
-from isotrope._errors import IsotropeError
-from isotrope._options import Solver
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Solver
+from isotrope._base.wording import describe_bytes
 from isotrope._solvers.plan import Job, Plan
 from isotrope._solvers.sizing import (
     blocked_plan,
@@ -18,7 +19,6 @@ from isotrope._solvers.sizing import (
     qr_plan,
     scatter_plans,
 )
-from isotrope._wording import describe_bytes
 
 # Below this, the whole spectrum is worth more than the time that Krylov could save.
 _NEGLIGIBLE_COST = 1e10

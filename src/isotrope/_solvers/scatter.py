@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from isotrope._arrays import DENSE, Floats
-from isotrope._moments.products import float64_noise
-from isotrope._moments.scatter import Scatter, cholesky_factor
+from isotrope._math.spectrum import Spectrum
+from isotrope._passes.products import float64_noise
+from isotrope._passes.scatter_matrix import Scatter, cholesky_factor
 from isotrope._solvers.eigh import WIDTHS_TO_DEFLATE, deflated_eigh, eigh
 from isotrope._solvers.problem import Problem
 from isotrope._solvers.qr import solve_factor
 from isotrope._solvers.settle import Eigenpairs, along, settle
-from isotrope._spectrum import Spectrum
 
 
 def solve_scatter(scatter: Scatter, problem: Problem, *, narrow: bool = False) -> Spectrum:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from isotrope._arrays import Array, Floats
+from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
 from isotrope._solvers.problem import Problem
-from isotrope._spectrum import NO_TAIL, Spectrum, Tail
 
 _TIED = 1e-6
 # The scales and the total weight are sums too, whose rounding moves every eigenvalue.

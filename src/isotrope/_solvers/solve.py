@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from isotrope._errors import IsotropeError
-from isotrope._moments.accumulate import Accumulation, Method, accumulate
-from isotrope._moments.spread import measure_columns
-from isotrope._rows import Rows
+from isotrope._base.errors import IsotropeError
+from isotrope._base.threads import sharing_cores
+from isotrope._math.spectrum import Spectrum, Tail
+from isotrope._math.whitening import PROMISE, choose
+from isotrope._passes.accumulate import Accumulation, Method, accumulate
+from isotrope._passes.measure import measure_columns
+from isotrope._rows.contract import Rows
 from isotrope._solvers.gram import solve_gram
 from isotrope._solvers.krylov import leading_eigenpairs
 from isotrope._solvers.operator import Covariance
@@ -19,9 +22,6 @@ from isotrope._solvers.residuals import measure_residuals
 from isotrope._solvers.scatter import solve_scatter
 from isotrope._solvers.settle import Eigenpairs, along, complete_basis, safe_null_level, settle
 from isotrope._solvers.sizing import krylov_block
-from isotrope._spectrum import Spectrum, Tail
-from isotrope._threads import sharing_cores
-from isotrope._whitening import PROMISE, choose
 
 _MOST_VECTORS_PER_DIMENSION = 20
 _PROBES = 8

@@ -1,6 +1,6 @@
 """A fitted model as a torch layer."""
 
-from isotrope._errors import import_extra
+from isotrope._base.errors import import_extra
 
 import_extra("torch", extra="torch", purpose="isotrope.nn")
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from isotrope._errors import IsotropeError
-from isotrope._model import Model, check_model
+from isotrope._api.model import Model, check_model
+from isotrope._base.errors import IsotropeError
 
 
 def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None) -> torch.nn.Conv2d:

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from isotrope._affine import Affine
+from isotrope._api.model import Model, check_model
+from isotrope._api.transform import Transform
 from isotrope._arrays import Array, Floats
 from isotrope._arrays.torch import has_float64, torch_type
 from isotrope._arrays.torch_precision import full_precision, without_autocast
-from isotrope._errors import IsotropeError
-from isotrope._io.frames import frame_rows, is_frame, sample_rows
-from isotrope._io.numeric import as_array, is_masked
-from isotrope._model import Model, check_model
-from isotrope._transform import Transform
+from isotrope._base.errors import IsotropeError
+from isotrope._math.affine import Affine
+from isotrope._rows.numeric import as_array, is_masked
+from isotrope._sources.frames import frame_rows, is_frame, sample_rows
 
 # No narrower type holds this number, so it shows a cast even after a cast back.
 _CANARY = 1 / 3

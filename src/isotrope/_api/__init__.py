@@ -1,0 +1,1 @@
+"""`fit`, `Model`, `Moments` and their file format."""

@@ -1,0 +1,260 @@
+"""A fitted model: a spectrum, the projection that the options make of it, and the names."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from isotrope._api import model_file
+from isotrope._api.transform import Transform
+from isotrope._arrays import Array, Floats
+from isotrope._base.atomic import StrPath
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._base.options import Options, Whiten
+from isotrope._base.wording import counted, quoted
+from isotrope._files.images import whole_image
+from isotrope._math.affine import Affine
+from isotrope._math.precision import with_precision
+from isotrope._math.projection import Projection
+from isotrope._math.spectrum import Spectrum
+from isotrope._math.whitening import Choice, project
+from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
+from isotrope._solvers.derive import derive
+from isotrope._solvers.plan import Plan
+
+_UNCHANGED: Any = object()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Principal axes and a whitening, ready to apply. `isotrope.fit` and `load` make one.
+
+    A model never changes, and its arrays are read-only float64.
+
+    Attributes
+    ----------
+    plan : Plan
+        How it was fitted.
+    """
+
+    layout: Layout
+    options: Options
+    spectrum: Spectrum
+    choice: Choice
+    projection: Projection
+    plan: Plan
+
+    def transform(self, X: Any, out: Array | None = None) -> Any:
+        """Rotate, reduce and whiten one sample or a batch.
+
+        Parameters
+        ----------
+        X : (n, ...) array, single sample, or anything that `fit` takes
+            Named columns are matched by name.
+        out : float array, optional
+            Where to write the result; a memory map, for example.
+
+        Returns
+        -------
+        (n, k) array, or X's shape for ZCA
+            In X's kind of container. float32 if that holds X's type exactly, else float64.
+        """
+        return self.forward(X, out)
+
+    def inverse_transform(self, Z: Any, out: Array | None = None) -> Any:
+        """Map outputs of `transform` back to samples, without the row means that were removed."""
+        return self.backward(Z, out)
+
+    def reconstruct(self, X: Any, out: Array | None = None) -> Any:
+        """Return what the kept components keep of X, with each row's own mean restored."""
+        return self.round_trip(X, out)
+
+    def transform_image(self, image: StrPath | Array) -> Array:
+        """Whiten a whole image of any size with a ZCA model of patches.
+
+        Each pixel becomes the centre pixel of the whitened patch around it, and the image is
+        mirrored at its border.
+
+        Parameters
+        ----------
+        image : path, or (H, W) or (H, W, channels) array
+            It is made grey for a model of grey patches, and the other way round. Another bit
+            depth than the model's is refused.
+        """
+        check_convolvable(self.layout, self.options)
+        weights, biases = centre_filter(self.forward.affine, self.layout)
+        whitened = convolve(whole_image(image, self.layout), weights, biases)
+        return whitened[..., 0] if len(self.layout.shape) == 2 else whitened
+
+    def derive(
+        self,
+        n_components: float | None = _UNCHANGED,
+        *,
+        whiten: Whiten | None = _UNCHANGED,
+        eps: float | str = _UNCHANGED,
+    ) -> "Model":
+        """Return the model that `fit` would give with these options changed, reading no data.
+
+        Raises
+        ------
+        IsotropeError
+            If the stored spectrum is too short or too coarse for that model.
+        """
+        changes: dict[str, Any] = {"n_components": n_components, "whiten": whiten, "eps": eps}
+        if whiten == "cholesky" and n_components is _UNCHANGED:
+            changes["n_components"] = None
+        options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
+        spectrum, choice = derive(self.spectrum, self.options, options)
+        projection = project(spectrum, options, choice)
+        return Model(self.layout, options, spectrum, choice, projection, self.plan)
+
+    def save(self, path: StrPath) -> None:
+        """Write one safetensors file, replacing an old one only when the new one is complete."""
+        model_file.write(path, *self._parts())
+
+    @property
+    def n_samples(self) -> int | float:
+        """The number of rows that were fitted, or their total weight."""
+        count = self.spectrum.basis.n_samples
+        return int(count) if count.is_integer() else count
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows that missing="drop" left out."""
+        return self.spectrum.basis.n_dropped
+
+    @property
+    def n_filled(self) -> int:
+        """The missing cells that the fit filled in."""
+        return self.spectrum.basis.n_filled
+
+    @property
+    def n_features(self) -> int:
+        return self.layout.size
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return None if self.layout.names is None else list(self.layout.names)
+
+    @property
+    def n_components(self) -> int:
+        return self.choice.k
+
+    @property
+    def whiten(self) -> Whiten | None:
+        return self.options.whiten
+
+    @property
+    def eps(self) -> float:
+        """The ε in use, in the units of the eigenvalues; 0 without whitening."""
+        return self.choice.eps
+
+    @property
+    def error_bound(self) -> float:
+        """The fit's own bound on the relative error of each kept λ + ε."""
+        return self.choice.error
+
+    @property
+    def rank(self) -> int:
+        """The number of directions that are not null; a lower bound unless `rank_is_exact`."""
+        return self.spectrum.rank
+
+    @property
+    def rank_is_exact(self) -> bool:
+        """False if a large fit of a few components left the smallest directions unresolved."""
+        return self.spectrum.rank_is_exact
+
+    @property
+    def mean(self) -> Floats:
+        """(d,) What is subtracted from each sample; zeros without centring."""
+        return _read_only(self.projection.mean)
+
+    @property
+    def scale(self) -> Floats:
+        """(d,) What each column is then divided by; ones without scaling."""
+        return _read_only(self.projection.scale)
+
+    @property
+    def components(self) -> Floats:
+        """(k, d) The principal axes, as orthonormal rows."""
+        return _read_only(self.spectrum.axes[: self.n_components])
+
+    @property
+    def eigenvalues(self) -> Floats:
+        """Every eigenvalue that was computed, descending; at least k of them."""
+        return _read_only(self.spectrum.eigenvalues)
+
+    @property
+    def total_variance(self) -> float:
+        return self.spectrum.total_variance
+
+    @property
+    def variance_retained(self) -> float:
+        """The share of the total variance in the kept components."""
+        kept = float(self.eigenvalues[: self.n_components].sum())
+        return min(kept / self.total_variance, 1.0) if self.total_variance else 1.0
+
+    @cached_property
+    def forward(self) -> Transform:
+        return self._from_samples(self.projection.forward(), self._output_layout)
+
+    @cached_property
+    def round_trip(self) -> Transform:
+        return self._from_samples(self.projection.round_trip(), self.layout)
+
+    @cached_property
+    def backward(self) -> Transform:
+        source, affine = self._output_layout, self.projection.inverse()
+        return Transform(affine, source, self.layout, self.options.missing, np.zeros(source.size))
+
+    def __repr__(self) -> str:
+        whitening = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
+        names = f" ({quoted(self.layout.names)})" if self.layout.names else ""
+        return (
+            f"Model({self.n_samples:,} rows, {counted(self.n_features, 'feature')}{names} → "
+            f"{counted(self.n_components, 'component')}, "
+            f"{self.variance_retained:.2%} of the variance, "
+            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{whitening})"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, self._parts()
+
+    def _parts(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, field.name) for field in fields(self))
+
+    @property
+    def _output_layout(self) -> Layout:
+        if self.options.rotates_back:
+            return replace(self.layout, depth=None)
+        if self.whiten == "cholesky":
+            return Layout((self.n_features,), self.layout.names)
+        return Layout((self.n_components,), tuple(f"pc{i + 1}" for i in range(self.n_components)))
+
+    def _from_samples(self, affine: Affine, target: Layout) -> Transform:
+        affine = with_precision(
+            affine, self.projection, self.spectrum, self.eps, whitens=bool(self.whiten)
+        )
+        fills = self.spectrum.basis.column_means
+        return Transform(affine, self.layout, target, self.options.missing, fills)
+
+
+def check_model(model: object, user: str) -> None:
+    """Refuse an estimator, a path or anything else in the place of a `Model`."""
+    if not isinstance(model, Model):
+        raise IsotropeError(
+            f"{user} needs a Model, not a value of type {type(model).__name__}.\n"
+            "Give the result of isotrope.fit or isotrope.load, or an estimator's model_."
+        )
+
+
+def _read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,154 @@
+"""Apply an affine map to rows of any source, block by block, on all cores."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import DENSE, Array, Floats, Library, is_tensor, library_of, output_type
+from isotrope._base.layout import Layout
+from isotrope._base.options import Missing
+from isotrope._base.threads import threads_for
+from isotrope._math.affine import Affine, Kernel
+from isotrope._passes.scan import scan
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.missing import excuse_non_finite, filled
+from isotrope._sources.matching import batch_of_one, matched
+from isotrope._sources.target import check_target_shape, refuse_unsafe_target
+
+_BLOCK_VALUES, _BLOCK_ROWS, _FEWEST_ROWS = 1 << 20, 4096, 16
+_LONGEST_VIEW = 8
+# A piece stays in a core's cache from its shift to its check, yet is long enough for full speed.
+_PIECE_VALUES, _PIECE_ROWS = 1 << 18, 512
+_DEFAULT_MEMORY = 1 << 28
+
+
+class Transform:
+    """A map from samples of one layout to samples of another.
+
+    `fills` replace missing cells under missing="mean". Under "drop", a row with a missing cell
+    keeps its place and comes out as NaN.
+    """
+
+    def __init__(
+        self, affine: Affine, source: Layout, target: Layout, missing: Missing, fills: Floats
+    ) -> None:
+        self.affine, self.source, self.target = affine, source, target
+        self._missing, self._fills = missing, fills
+        self._kernels: dict[tuple[Library, np.dtype[Any]], Kernel] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transform, (self.affine, self.source, self.target, self._missing, self._fills)
+
+    def __call__(self, data: Any, out: Array | None = None) -> Any:
+        """Map one sample or a batch, and return the result in the same kind of container."""
+        if type(data) is np.ndarray and out is None and (result := self._quickly(data)) is not None:
+            return result
+        if out is not None:
+            refuse_unsafe_target(out, data)
+        if (batch := batch_of_one(data, self.source)) is not None:
+            result = self(batch, None if out is None else out[None])
+            return result[0] if out is None else out
+        rows = matched(data, self.source)
+        if out is not None:
+            return self._collect(out, self._policy(rows), rows)
+        compute = partial(self._collect, None, self._policy(rows))
+        return rows.map(compute, self.target, output_type(rows.dtype))
+
+    def stream(
+        self, rows: Rows, take: Callable[[Block], object], memory: int | None = None
+    ) -> None:
+        """Pass `take` each block's results, in order, for rows that `matched` returned."""
+        self._run(rows, self._policy(rows), None, take, memory)
+
+    def _policy(self, rows: Rows) -> Missing:
+        return rows.missing or self._missing
+
+    def _quickly(self, data: Array) -> Array | None:
+        """Map a few rows of floats with none of the machinery for many; None if it is needed."""
+        shape, n_axes = data.shape, len(self.source.shape)
+        batch = shape[: len(shape) - n_axes]
+        small = 0 < data.size <= _BLOCK_VALUES and data.dtype.char in "fd" and data.dtype.isnative
+        if not small or len(batch) > 1 or shape[len(batch) :] != self.source.shape:
+            return None
+        values, library = data.reshape(-1, self.affine.n_in), library_of(data)
+        result = np.empty((len(values), self.affine.n_out), data.dtype)
+        with library.arithmetic():
+            self._kernel(library, data.dtype).apply(values, result)
+            return result.reshape(batch + self.target.shape) if library.all_finite(result) else None
+
+    def _kernel(self, library: Library, output: np.dtype[Any]) -> Kernel:
+        if (library, output) not in self._kernels:
+            self._kernels[library, output] = Kernel(self.affine, library, output)
+        return self._kernels[library, output]
+
+    def _collect(self, out: Array | None, missing: Missing, rows: Rows) -> Array:
+        if out is None and rows.n_rows is None:
+            parts = [rows.allocate((0, self.target.size), output_type(rows.dtype))]
+            self._run(rows, missing, None, lambda block: parts.append(block.values), None)
+            return library_of(parts[0]).concatenate(parts).reshape(-1, *self.target.shape)
+        if out is None:
+            out = rows.allocate((rows.n_rows or 0, *self.target.shape), output_type(rows.dtype))
+        check_target_shape(out, rows.n_rows, self.target)
+        filled_rows = [0]
+
+        def count(block: Block) -> None:
+            filled_rows[0] = block.start + len(block.values)
+
+        self._run(rows, missing, out, count, None)
+        check_target_shape(out, filled_rows[0], self.target)
+        return out
+
+    def _run(
+        self,
+        rows: Rows,
+        missing: Missing,
+        out: Array | None,
+        take: Callable[[Block], object],
+        memory: int | None,
+    ) -> None:
+        source = filled(rows, self._fills) if missing == "mean" else rows
+        widths = self.affine.n_in + self.affine.n_out
+        is_plain = rows.library is DENSE and rows.density is None
+        cost = None
+        if is_plain and source.resident and rows.n_rows is not None:
+            cost = rows.n_rows * (self.affine.n_in * self.affine.n_out / 2 + 8 * widths)
+        workers = threads_for(cost)
+        affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
+        size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, _BLOCK_ROWS), affordable))
+        if memory is None:
+            size = max(size, rows.library.block_values // widths)
+        piece = size
+        if is_plain:
+            piece = min(size, max(_PIECE_ROWS, _PIECE_VALUES // widths))
+        if source.resident and out is not None:
+            # These blocks are views, so long ones cost no memory and spare the threads' handling.
+            size *= max(1, min(_LONGEST_VIEW, len(out) // (16 * workers * size)))
+        work = partial(self._map_block, rows, missing, out, piece)
+        scan(source, work, take, size=size, workers=workers, task="Transforming")
+
+    def _map_block(
+        self, rows: Rows, missing: Missing, out: Array | None, piece: int, block: Block
+    ) -> Block:
+        library, n_rows = library_of(block.values), block.values.shape[0]
+        # A stream's type can widen as it goes.
+        output = output_type(rows.dtype)
+        target = None if out is None else out[block.start : block.start + n_rows]
+        if target is not None and len(target) < n_rows:
+            check_target_shape(out, block.start + n_rows, self.target)
+        view = None if target is None else library.flat_view(target, output)
+        result = library.empty((n_rows, self.target.size), output) if view is None else view
+        kernel, finite = self._kernel(library, output), True
+        for start in range(0, n_rows, piece):
+            part = result[start : start + piece]
+            kernel.apply(library.row_range(block.values, start, start + piece), part)
+            # Any NaN or infinity in a row reaches its output, which is the smaller one to check.
+            finite &= library.all_finite(part)
+        if not finite:
+            failed = ~np.isfinite(library.to_numpy(result)).all(axis=1)
+            excuse_non_finite(rows, block, failed, missing)
+        if view is None and target is not None:
+            writer = library_of(target) if is_tensor(target) else library
+            writer.assign(target, result.reshape(target.shape))
+        return Block(result, block.start, block.carried)

@@ -1,0 +1,53 @@
+"""What one sample looks like."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from isotrope._base.errors import IsotropeError
+
+Kind = Literal["array", "image", "patch"]
+
+FLOATING_POINT = "floating-point"
+# Changing the type alone, as astype and Pillow's convert do, would leave the scales apart.
+RESCALING = (
+    "rescale its values as well as converting them: white is 255 in 8 bits, 65,535 in 16 bits, "
+    "and usually 1 in floating point."
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of one sample, and the names of its features where it has any.
+
+    Images and patches are (height, width) when grey and (height, width, channels) otherwise.
+    Their `depth`, such as "8-bit", gives the scale of the values where that is known.
+    """
+
+    shape: tuple[int, ...]
+    names: tuple[str, ...] | None = None
+    kind: Kind = "array"
+    depth: str | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of features, d."""
+        return math.prod(self.shape)
+
+    def describe(self, feature: int) -> str:
+        """Name a feature for a message."""
+        return f'column "{self.names[feature]}"' if self.names else f"column {feature}"
+
+    def check_depth(self, depth: str | None, name: str, owner: str = "the model's images") -> None:
+        """Refuse pixels whose values are known to be on another scale than these samples'."""
+        if depth and self.depth and depth != self.depth:
+            raise IsotropeError(
+                f"The pixels of {name} are {depth}, but those of {owner} are {self.depth}.\n"
+                f"Give {self.depth} images. To use this one, {RESCALING}"
+            )
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Layout":
+        """Rebuild a layout from the JSON form of its fields."""
+        names = None if fields["names"] is None else tuple(fields["names"])
+        return cls(tuple(fields["shape"]), names, fields["kind"], fields.get("depth"))

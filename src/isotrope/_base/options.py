@@ -1,0 +1,153 @@
+"""The options that define a model, checked once."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal, get_args
+
+from isotrope._base.errors import IsotropeError
+
+Whiten = Literal["pca", "zca", "pca-cor", "zca-cor", "cholesky"]
+Scale = Literal["std", "maxabs"]
+Missing = Literal["error", "drop", "mean"]
+Solver = Literal["auto", "scatter", "qr", "gram", "krylov"]
+
+WHITENINGS, SCALES, MISSING, SOLVERS = map(get_args, (Whiten, Scale, Missing, Solver))
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to compute. `isotrope.fit` describes each field."""
+
+    n_components: int | float | None = None
+    whiten: Whiten | None = None
+    eps: float | str = "auto"
+    center: bool = True
+    center_rows: bool = False
+    scale: Scale | None = None
+    ddof: float = 1
+    missing: Missing = "error"
+
+    def __post_init__(self) -> None:
+        check_choice("whiten", self.whiten, (None, *WHITENINGS))
+        check_choice("scale", self.scale, (None, *SCALES))
+        check_choice("missing", self.missing, MISSING)
+        for name in ("center", "center_rows"):
+            check_choice(name, getattr(self, name), (True, False))
+        if not (isinstance(self.ddof, int | float | Real) and 0 <= float(self.ddof) < math.inf):
+            raise IsotropeError(f"ddof is {self.ddof!r}. Use 1 to divide by n − 1, or 0 for n.")
+        # Plain Python values, so that NumPy scalars can be saved too.
+        vars(self).update(
+            n_components=_width(self.n_components),
+            eps=_eps(self.eps),
+            center=bool(self.center),
+            center_rows=bool(self.center_rows),
+            ddof=float(self.ddof),
+        )
+
+    @property
+    def scaling(self) -> Scale | None:
+        """The scaling in effect: the correlation forms standardise whatever `scale` says."""
+        return "std" if self.whiten in ("pca-cor", "zca-cor") else self.scale
+
+    @property
+    def rotates_back(self) -> bool:
+        """Whether the output has the input's coordinates."""
+        return self.whiten in ("zca", "zca-cor")
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    """Refuse a value that is not among the choices."""
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise IsotropeError(f"{name} is {value!r}, which is not known. Choose from {listed}.")
+
+
+def whole_number(name: str, value: object, *, least: int) -> int:
+    """Return the value as an int, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise IsotropeError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_width(options: Options, n_rows: int | None, n_features: int) -> None:
+    """Refuse a number of components that data of this shape cannot give."""
+    k = options.n_components
+    most = n_features if n_rows is None else min(n_rows, n_features)
+    if isinstance(k, int) and k > most:
+        rows = "" if n_rows is None else f"{n_rows:,} rows of "
+        raise IsotropeError(
+            f"{k:,} components were asked for, but {rows}{n_features:,} features give at most "
+            f"{most:,}.\nSet n_components (-k) between 1 and {most:,}, or to a fraction like 0.99."
+        )
+    if options.whiten == "cholesky" and k is not None and not (isinstance(k, int) and k == most):
+        raise IsotropeError(
+            "Cholesky whitening keeps every dimension, so it takes no n_components (-k).\n"
+            'Leave it out, or use whiten="pca" to reduce as well.'
+        )
+
+
+def share_of(text: str) -> float:
+    """Read a percentage such as "10%" as a fraction; NaN if it is not one."""
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else math.nan
+    except ValueError:
+        return math.nan
+
+
+def parse_memory(memory: float | str) -> int:
+    """Read a size such as 2_000_000, "2GB" or "512 MiB" as bytes."""
+    found = re.fullmatch(
+        r"([0-9]*\.?[0-9]+(?:e\+?[0-9]+)?) *(?:([kmgt])(i)?)?b?", f"{memory}".lower()
+    )
+    if not found or float(found[1]) <= 0:
+        raise IsotropeError(f'memory is {memory!r}. Give bytes, or a size like "500MB" or "2GB".')
+    power = " kmgt".index(found[2] or " ")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+def _width(given: object) -> int | float | None:
+    value = share_of(given) if isinstance(given, str) else given
+    if value is None:
+        return None
+    if isinstance(value, Integral):
+        if int(value) >= 1 and not isinstance(value, bool):
+            return int(value)
+    elif isinstance(value, Real) and 0 < float(value) <= 1:
+        return float(value)
+    fault = "out of range" if isinstance(value, Real) and not math.isnan(value) else "not a number"
+    raise IsotropeError(
+        f"n_components (-k) is {given!r}, which is {fault}.\nGive a whole number of "
+        "components from 1 up, or a fraction of the variance above 0 and up to 1, like 0.99."
+    )
+
+
+def _eps(given: object) -> float | str:
+    if isinstance(given, str):
+        if given == "auto" or 0 <= share_of(given) < math.inf:
+            return given
+    elif isinstance(given, float | Real) and 0 <= float(given) < math.inf:
+        return float(given)
+    raise IsotropeError(
+        f'eps is {given!r}. Give a number from 0 up, a share of the mean eigenvalue like "10%", '
+        'or "auto".'
+    )
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. None leaves the choice to the reader."""
+
+    columns: Sequence[str] | None = None
+    keep: Sequence[str] = ()
+    transpose: bool = False
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    na: Sequence[str] = ()
+    skip: int | None = None
+    header: bool | None = None
+    sheet: str | int | None = None
+    key: str | None = None

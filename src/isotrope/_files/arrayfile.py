@@ -1,0 +1,132 @@
+"""What the formats that hold whole arrays share: .npy, .npz, MATLAB and HDF5."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import Array, is_sparse
+from isotrope._base.errors import IsotropeError
+from isotrope._base.wording import quoted
+from isotrope._rows.array_rows import ArrayRows, layout_of
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.numeric import real_type
+
+_SLAB_BYTES = 1 << 25
+
+
+class ArrayFile(Rows):
+    """An array in a file, which is open only during a pass.
+
+    `opener` is picklable, and its context gives anything that `ArrayRows` takes.
+    """
+
+    def __init__(
+        self, path: Path, opener: Callable[[], AbstractContextManager[Any]], key: str | None = None
+    ) -> None:
+        self.path, self._opener, self.key = path, opener, key
+        with opener() as array:
+            real_type(array.dtype, str(path))
+            self.layout = layout_of(array.shape, str(path))
+            rows = ArrayRows(array)
+        self.n_rows, self.dtype, self.density = rows.n_rows, rows.dtype, rows.density
+        self.resident, self._roundoff = rows.resident, rows.unit_roundoff
+        self._loaded = rows if rows.resident else None
+
+    @property
+    def unit_roundoff(self) -> float:
+        return self._roundoff
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        with self._open() as rows:
+            yield from rows.blocks(size)
+
+    def matrix(self) -> Array:
+        with self._open() as rows:
+            return rows.matrix()
+
+    def place(self, row: int, feature: int) -> str:
+        return f"{self.path}, {super().place(row, feature)}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out an array that had to be loaded whole. A copy loads it for each pass."""
+        return {**self.__dict__, "_loaded": None, "resident": False}
+
+    @contextmanager
+    def _open(self) -> Iterator[Rows]:
+        if self._loaded is not None:
+            yield self._loaded
+            return
+        with self._opener() as array:
+            if tuple(array.shape) != self.shape:
+                raise IsotropeError(f"{self.path} changed while it was in use. Start again.")
+            yield ArrayRows(array)
+
+
+class StoredSamples:
+    """The samples of a C-order array on disk that can be sliced along its first or last axis.
+
+    `fortran` says that the axes are stored in reverse, and `transpose` that samples lie along
+    the last axis of the array that was saved.
+    """
+
+    def __init__(self, stored: Any, *, fortran: bool, transpose: bool) -> None:
+        self._stored, self._fortran, self._transpose = stored, fortran, transpose
+        self._axis = 0 if fortran == transpose else -1
+        saved = stored.shape[::-1] if fortran else stored.shape
+        self.shape = (*saved[-1:], *saved[:-1]) if transpose else saved
+        self.dtype, self.unit_roundoff = stored.dtype, getattr(stored, "unit_roundoff", 0.0)
+        if getattr(stored, "chunks", None):
+            self.chunks = (stored.chunks[self._axis],)
+        elif self._axis:
+            # Each feature then takes a read of its own, so those reads should be long.
+            sample_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+            self.chunks = (_SLAB_BYTES // max(1, sample_bytes),)
+
+    def __getitem__(self, rows: slice) -> Array:
+        values = self._stored[..., rows] if self._axis else self._stored[rows]
+        return orient(values.T if self._fortran else values, self._transpose)
+
+
+def orient(values: Array, transpose: bool) -> Array:
+    """Return an array with its samples first. `transpose` says that they are last."""
+    if not transpose or values.ndim < 2:
+        return values
+    return values.T if is_sparse(values) else np.moveaxis(values, -1, 0)
+
+
+def checked_sparse(matrix: Any) -> Any:
+    """Return a sparse matrix from a file, if its indices stay within bounds.
+
+    SciPy's compiled routines trust them.
+    """
+    if hasattr(matrix, "indptr"):
+        matrix.check_format(full_check=True)
+        if (np.diff(matrix.indptr) < 0).any():
+            raise ValueError("the index pointers decrease")
+    return matrix
+
+
+def choose_key(path: Path, shapes: Mapping[str, tuple[int, ...]], key: str | None) -> str:
+    """Return `key` if it names one of the file's numeric arrays, or else its only matrix."""
+    if not shapes:
+        raise IsotropeError(f"{path} holds no array of real numbers. Save the data as one.")
+    if key is not None and key in shapes:
+        return key
+    matrices = [name for name, shape in shapes.items() if sum(n > 1 for n in shape) > 1]
+    if key is None and len(matrices or shapes) == 1:
+        return next(iter(matrices or shapes))
+    if key is None and not matrices:
+        raise IsotropeError(
+            f"{path} holds no matrix, only the vectors {quoted(list(shapes), most=20)}.\n"
+            "If they are the features, save them as the columns of one array or table."
+        )
+    cause = "holds several arrays" if key is None else f'has no array of numbers named "{key}"'
+    names = sorted(matrices or shapes, key=lambda name: -math.prod(shapes[name]))
+    raise IsotropeError(
+        f"{path} {cause}. Choose among {quoted(names, most=20)} with --key, "
+        f'such as --key "{names[0]}" for the one of shape {shapes[names[0]]}.'
+    )

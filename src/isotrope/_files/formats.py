@@ -1,0 +1,113 @@
+"""The file formats, their suffixes, and the reading options that each takes."""
+
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from importlib import import_module
+from pathlib import Path
+
+from isotrope._base.atomic import first_bytes
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._files import images
+from isotrope._files.damage import mistaken_format
+from isotrope._rows.contract import Rows
+
+_TABLE = ("columns", "keep", "transpose", "na", "decimal")
+_SHEET = (*_TABLE, "skip", "header")
+# A workbook is a compound file, a zip archive, or bare records from the earliest Excels.
+_WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4", b"\t\x08")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. `module` is imported only when such a file is read."""
+
+    title: str
+    module: str
+    suffixes: tuple[str, ...]
+    options: tuple[str, ...]
+
+    def check(self, options: ReadOptions, path: Path) -> None:
+        """Refuse an option that would have no effect."""
+        for field in fields(options):
+            if field.name not in self.options and getattr(options, field.name) != field.default:
+                usable = ", ".join(f"--{name}" for name in self.options) or "no reading options"
+                raise IsotropeError(
+                    f"--{field.name} does not apply to {path}. Leave it out.\n"
+                    f"{self.title} files take {usable}."
+                )
+
+    def open(self, path: Path, options: ReadOptions) -> Rows:
+        """Open one file."""
+        reader = import_module(f"isotrope._files.{self.module}")
+        turned = options.transpose and "columns" in self.options
+        rows: Rows = reader.open_rows(
+            path, replace(options, transpose=False) if turned else options
+        )
+        if not turned:
+            return rows
+        from isotrope._tables.transposed import TransposedRows
+
+        return TransposedRows(rows, str(path))
+
+
+TEXT = Format(
+    "Text",
+    "text",
+    ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc"),
+    (*_SHEET, "encoding", "delimiter"),
+)
+IMAGES = Format("Image", "images", tuple(sorted(images.SUFFIXES)), ())
+PARQUET = Format("Parquet", "parquet", (".parquet", ".pq", ".parq"), _TABLE)
+_FORMATS = (
+    TEXT,
+    IMAGES,
+    PARQUET,
+    Format("Excel", "excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")),
+    Format(".npy", "npy", (".npy",), ("transpose",)),
+    Format(".npz", "npz", (".npz",), ("transpose", "key")),
+    Format("MATLAB", "matlab", (".mat",), ("transpose", "key")),
+    Format(
+        "HDF5",
+        "hdf5",
+        (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4"),
+        ("transpose", "key"),
+    ),
+)
+_BY_SUFFIX = {suffix: kind for kind in _FORMATS for suffix in kind.suffixes}
+
+
+def format_of(path: Path, options: ReadOptions) -> Format:
+    """Return the format that the suffix names. With a delimiter, any other suffix means text.
+
+    Text is judged by its content too, because nearly anything can be split into cells.
+    """
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    kind = _BY_SUFFIX.get(suffix)
+    if kind in (None, TEXT) or suffix == ".xls":
+        head = _unpacked_start(path)
+        if mistake := mistaken_format(path, b"" if options.skip else head, suffix):
+            raise IsotropeError(mistake)
+        if kind is None and options.delimiter is None:
+            raise IsotropeError(
+                f"{path} has no suffix that isotrope reads: .parquet, .csv, .tsv, .txt, .xlsx, "
+                ".npy, .npz, .mat, .h5 or an image's.\nIf it is a plain table in text, with a row "
+                "for each sample, give --delimiter. If it holds other data, convert them to one "
+                "of these formats. If it is no data, name the data files alone."
+            )
+        # Instruments and web sites give text this suffix, so that Excel opens it.
+        if suffix != ".xls" or not head.startswith(_WORKBOOK_STARTS):
+            return TEXT
+    # Spark writes part-0.gz.parquet, and some tools part-0.parquet.gz, for inner compression.
+    if name.endswith(".gz") and not name.endswith(".parquet.gz"):
+        raise IsotropeError(f"{path} is gzipped, which only text files can be. Unpack it first.")
+    return _BY_SUFFIX[suffix]
+
+
+def _unpacked_start(path: Path) -> bytes:
+    head = first_bytes(path, 1024)
+    with suppress(zlib.error):
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 1024)
+    return head

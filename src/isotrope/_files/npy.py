@@ -1,0 +1,118 @@
+"""NumPy's .npy format. Plain reads keep memory flat, where a scanned map would stay resident."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from isotrope._arrays import Array
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._files.arrayfile import ArrayFile, StoredSamples, orient
+from isotrope._files.damage import parsing
+from isotrope._rows.array_rows import ArrayRows
+from isotrope._rows.contract import Rows
+
+
+def open_rows(path: Path, options: ReadOptions) -> Rows:
+    """Open a .npy file."""
+    return _NpyRows(path, options.transpose)
+
+
+class _NpyRows(ArrayFile):
+    def __init__(self, path: Path, transpose: bool) -> None:
+        super().__init__(path, partial(_samples, path, transpose))
+        self._transpose = transpose
+
+    def matrix(self) -> Array:
+        with parsing(self.path, ".npy"):
+            return ArrayRows(orient(np.load(self.path, mmap_mode="r"), self._transpose)).matrix()
+
+
+@contextmanager
+def _samples(path: Path, transpose: bool) -> Iterator[StoredSamples]:
+    with parsing(path, ".npy"), path.open("rb") as file:
+        stored = NpyData(file, path.stat().st_size, str(path))
+        yield StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
+
+
+def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Return the shape, whether the order is Fortran's, and the type."""
+    if npy_format.read_magic(file) == (1, 0):
+        return npy_format.read_array_header_1_0(file)
+    return npy_format.read_array_header_2_0(file)
+
+
+class NpyData:
+    """The array in an open .npy stream of `length` bytes, with its axes in stored order."""
+
+    def __init__(self, file: Any, length: int, name: str) -> None:
+        shape, self.fortran, self.dtype = read_header(file)
+        self.shape = shape[::-1] if self.fortran else shape
+        self._file, self._origin = file, file.tell()
+        if self.dtype.hasobject:
+            raise IsotropeError(
+                f"{name} holds pickled Python objects, and loading those can run any code.\n"
+                "If you trust it, load it yourself and save it as an array of numbers."
+            )
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its header gives the shape {shape}")
+        claimed, held = math.prod(shape) * self.dtype.itemsize, length - self._origin
+        if claimed != held:
+            raise IsotropeError(
+                f"{name}: the header claims {claimed:,} bytes, for shape {shape}, "
+                f"but {held:,} follow it.\n"
+                + (
+                    "The file is cut short. Write or download it again."
+                    if held < claimed
+                    else "If several arrays were saved into it, save each to a file of its own."
+                )
+            )
+
+    def __getitem__(self, index: Any) -> Array:
+        """Read `[start:stop]` or `[..., start:stop]`."""
+        if isinstance(index, slice):
+            start, stop, _ = index.indices(self.shape[0])
+            values = np.empty((stop - start, *self.shape[1:]), self.dtype)
+            self._fill(values, start * math.prod(self.shape[1:]))
+            return values
+        start, stop, _ = index[-1].indices(self.shape[-1])
+        if stop - start == self.shape[-1]:
+            return self[:]
+        values = np.empty((*self.shape[:-1], stop - start), self.dtype)
+        for feature, run in enumerate(values.reshape(math.prod(self.shape[:-1]), stop - start)):
+            self._fill(run, feature * self.shape[-1] + start)
+        return values
+
+    def _fill(self, values: Array, first: int) -> None:
+        self._file.seek(self._origin + first * self.dtype.itemsize)
+        if self._file.readinto(values.reshape(-1).view(np.uint8)) != values.nbytes:
+            raise EOFError("the data end early")
+
+
+@contextmanager
+def writer(
+    file: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> Iterator[Callable[[Array], None]]:
+    """Yield a function that appends samples of `shape`. Their number goes in at the end."""
+    count = 0
+
+    def write_header() -> None:
+        # NumPy pads the header so that its length does not depend on the number of rows.
+        fields = npy_format.header_data_from_array_1_0(np.empty((0, *shape), dtype))
+        npy_format.write_array_header_1_0(file, {**fields, "shape": (count, *shape)})
+
+    def write(values: Array) -> None:
+        nonlocal count
+        file.write(np.ascontiguousarray(values, dtype).data)
+        count += len(values)
+
+    write_header()
+    yield write
+    file.seek(0)
+    write_header()

@@ -1,1 +1,0 @@
-"""Sources of rows and writers of results, one file per format."""

@@ -1,0 +1,1 @@
+"""The formulas of docs/mathematics.md, as pure functions of small arrays."""

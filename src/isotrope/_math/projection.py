@@ -1,0 +1,79 @@
+"""A model's map in factored form, and the affine maps that apply it, invert it and do both.
+
+With z = (x − mean) / scale and c = z Uᵀ, the output is
+
+    c ∘ gains                                 PCA, whitened or not
+    (c ∘ gains) U + rest_gain (z − c U)       ZCA
+    (c ∘ gains) rotation                      Cholesky
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from isotrope._arrays import Floats
+from isotrope._math.affine import Affine
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """The fields of the formulas above. `axes` is U, of shape (k, d)."""
+
+    mean: Floats
+    mean_remainder: Floats
+    scale: Floats
+    center_rows: bool
+    axes: Floats
+    gains: Floats
+    rest_gain: float
+    rotates_back: bool
+    rotation: Floats | None
+
+    def forward(self) -> Affine:
+        """Return the map from samples to outputs."""
+        into = (self.axes * (self.gains - self.rest_gain)[:, None] / self.scale).T
+        diagonal = self.rest_gain / self.scale if self.rest_gain else None
+        factors = (into,) if self._out_of is None else _chain(into, self._out_of)
+        if self.center_rows:
+            # Rows have nothing along this direction, so a gain there would only magnify rounding.
+            factors = (factors[0] - factors[0].mean(axis=0), *factors[1:])
+        return self._from_samples(factors, diagonal)
+
+    def standardising(self) -> Affine:
+        """Return the map from samples to z."""
+        return self._from_samples((), 1 / self.scale)
+
+    def _from_samples(self, factors: tuple[Floats, ...], diagonal: Floats | None) -> Affine:
+        affine = Affine(self.mean, factors, diagonal, None, self.center_rows)
+        if self.mean_remainder.any():
+            return replace(affine, bias=-affine.linear(self.mean_remainder))
+        return affine
+
+    def inverse(self) -> Affine:
+        """Return the map from outputs to samples. What had gain 0 comes back as the mean."""
+        spreads = np.divide(1, self.gains, out=np.zeros(len(self.gains)), where=self.gains > 0)
+        rest_spread = 1 / self.rest_gain if self.rest_gain else 0.0
+        back = self.axes * (spreads - rest_spread)[:, None] * self.scale
+        diagonal = rest_spread * self.scale if rest_spread else None
+        factors = (back,) if self._out_of is None else _chain(self._out_of.T, back)
+        return Affine(None, factors, diagonal, self.mean)
+
+    def round_trip(self) -> Affine:
+        """Return the map there and back, which also restores each row's own mean."""
+        kept = self.axes[self.gains > 0]
+        if self.rest_gain or len(kept) == len(self.mean):
+            factors: tuple[Floats, ...] = ()
+        else:
+            factors = _chain((kept / self.scale).T, kept * self.scale)
+        diagonal = None if factors else np.ones(len(self.mean))
+        return Affine(self.mean, factors, diagonal, self.mean, self.center_rows, self.center_rows)
+
+    @property
+    def _out_of(self) -> Floats | None:
+        return self.axes if self.rotates_back else self.rotation
+
+
+def _chain(first: Floats, second: Floats) -> tuple[Floats, ...]:
+    """Fold two factors into one where that is the cheaper to apply."""
+    (n_in, k), n_out = first.shape, second.shape[1]
+    return (first @ second,) if n_in * n_out <= k * (n_in + n_out) else (first, second)

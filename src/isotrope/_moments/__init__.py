@@ -1,1 +1,0 @@
-"""Mergeable statistics of rows, and the passes that gather them."""

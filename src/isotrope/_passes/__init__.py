@@ -1,0 +1,1 @@
+"""The threaded passes over rows."""

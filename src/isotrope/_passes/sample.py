@@ -1,0 +1,102 @@
+"""A few rows from all over the data, for what sums cannot tell.
+
+They are gathered during a pass, and let go when the fit ends. No model or moments hold them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._arrays import Array, Floats, library_of
+from isotrope._rows.contract import Block
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_MANY = 1 << 40
+
+
+def sample_size(n_rows: int | None, n_features: int) -> int:
+    """Return enough rows for quantiles, as long as they cost little beside the pass."""
+    cheap = max((1 << 17) // n_features, (n_rows or _MANY) // 16, 128)
+    return max(8, min(cheap, 2048, (1 << 21) // n_features))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Stored rows by ascending key. A row's key is as likely to be small in any block.
+
+    So the first few are a fair sample too, and samples merge by keeping the `size` smallest keys.
+    """
+
+    rows: Array
+    keys: Floats
+    size: int
+
+    @classmethod
+    def of(cls, block: Block, n_rows: int | None) -> "Sample":
+        """Take a block's share of the sample of `n_rows` rows."""
+        length, n_features = block.values.shape
+        size = sample_size(n_rows, n_features)
+        seen = block.start + length + block.dropped if n_rows is None else n_rows
+        count = min(length, math.ceil(size * (length + block.dropped) / seen))
+        # Steps of the golden ratio visit every row once, and fall in with no period of the data.
+        step = round(length * _GOLDEN)
+        while math.gcd(step, length) > 1:
+            step += 1
+        turns, phase = np.arange(count), (block.start + 1) * _GOLDEN % 1
+        chosen = block.values[(turns * step + int(phase * length)) % length]
+        return cls(library_of(chosen).to_numpy(chosen), (turns + phase) / length, size)
+
+
+def merge_samples(samples: Sequence[Sample]) -> Sample:
+    """Return the sample of all the rows together."""
+    keys, size = np.concatenate([each.keys for each in samples]), max(s.size for s in samples)
+    chosen = np.argsort(keys, kind="stable")[:size]
+    return Sample(np.concatenate([each.rows for each in samples])[chosen], keys[chosen], size)
+
+
+def float32_votes(rows: Floats) -> Floats:
+    """Count each column's float64 values that were rounded to float32; −inf where none were.
+
+    Such a value fills float32's 24 bits and stops there. Counts, halves and quarters are exact,
+    even if they do. One value that stops a little further on shows that the others are exact too.
+    """
+    fractions = rows.view(np.uint64)
+    is_short = fractions << np.uint64(12 + 35) == 0
+    if not is_short.any():
+        return np.zeros(rows.shape[1])
+    in_float32 = fractions << np.uint64(12 + 23) == 0
+    fills_it = in_float32 & (fractions << np.uint64(12 + 19) != 0)
+    is_exact = (np.abs(rows) < 2**24) & (4 * rows == np.rint(4 * rows))
+    votes = (fills_it & ~is_exact).sum(axis=0, dtype=np.float64)
+    return np.where((is_short & ~in_float32).any(axis=0), -np.inf, votes)
+
+
+def unit_share(rows: Array) -> float:
+    """Return the share of rows of unit length, other than by one cell such as an intercept."""
+    values = rows.astype(np.float64, copy=False)
+    is_unit = np.abs(np.einsum("ij,ij->i", values, values) - 1) < 0.02
+    return float((is_unit & (np.abs(values).max(axis=1) < 0.99)).mean()) if is_unit.any() else 0.0
+
+
+def count_originals(rows: Array, n_rows: int) -> int:
+    """Return how many rows there are apart from copies, if they are too few to whiten exactly.
+
+    Rows of categories coincide by chance. Rows with many levels in one column are copies.
+    """
+    n_features = rows.shape[1]
+    if len(set(rows[:, n_features // 2].tolist())) > min(2 * n_features, len(rows) - 1):
+        return n_rows
+    copies: dict[bytes, list[int]] = {}
+    for at, row in enumerate(rows):
+        copies.setdefault(row.tobytes(), []).append(at)
+        if len(copies) > 2 * n_features:
+            return n_rows
+    # Rows that were met only once stand for others that were not met (Good and Turing).
+    n_single = sum(len(each) == 1 for each in copies.values())
+    if len(copies) == n_rows or (len(rows) < n_rows and 10 * n_single > len(copies)):
+        return n_rows
+    ordered = np.sort(rows[[each[0] for each in copies.values()]], axis=0)
+    n_levels = 1 + (ordered[1:] != ordered[:-1]).sum(axis=0).max()
+    return len(copies) if n_levels >= 8 else n_rows

@@ -1,0 +1,42 @@
+"""One threaded pass over a source."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from isotrope._arrays import library_of
+from isotrope._base.progress import progress_bar
+from isotrope._base.threads import for_each
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.missing import NotFiniteError, missing_cells_error, refuse_infinite
+
+R = TypeVar("R")
+
+_APPLYING = ("Transforming", "Scoring")
+
+
+def scan(
+    rows: Rows,
+    work: Callable[[Block], R],
+    take: Callable[[R], object],
+    *,
+    size: int,
+    workers: int,
+    task: str,
+) -> None:
+    """Call `take(work(block))` for each block of `size` rows, in order."""
+
+    def guarded_work(block: Block) -> tuple[R, int]:
+        with library_of(block.values).arithmetic():
+            return work(block), block.values.shape[0] + block.dropped
+
+    def counted_take(result: tuple[R, int]) -> None:
+        take(result[0])
+        advance(result[1])
+
+    workers = 1 if rows.library.is_parallel else workers
+    try:
+        with progress_bar(task, rows.n_rows, "rows") as advance:
+            for_each(rows.blocks(size), guarded_work, counted_take, workers)
+    except NotFiniteError as error:
+        refuse_infinite(rows, error.block)
+        raise missing_cells_error(rows, error.block, has_model=task in _APPLYING) from None

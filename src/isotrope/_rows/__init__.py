@@ -1,0 +1,1 @@
+"""`Rows`, the contract between sources of data and passes over them, and its adapters."""

@@ -1,0 +1,117 @@
+"""Rows that pass through an edit, and rows with their weights attached."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from isotrope._arrays import Array, Floats, library_of
+from isotrope._base.errors import IsotropeError
+from isotrope._rows.contract import Block, Rows
+
+T = TypeVar("T")
+
+
+def _unchanged(_source: Rows, block: Block) -> Block:
+    return block
+
+
+class EditedRows(Rows):
+    """A source whose blocks pass through `edit(source, block)`. `n_rows` is an upper bound."""
+
+    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block] = _unchanged) -> None:
+        self._source, self._edit = source, edit
+        self.layout, self.dtype, self.n_rows = source.layout, source.dtype, source.n_rows
+        self.repeatable, self.distributed = source.repeatable, source.distributed
+        self.density, self.carried_names = source.density, source.carried_names
+        self.library, self.n_originals = source.library, source.n_originals
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return (self._edit(self._source, block) for block in self._source.blocks(size))
+
+    @property
+    def unit_roundoff(self) -> float:
+        return self._source.unit_roundoff
+
+    def place(self, row: int, feature: int) -> str:
+        return self._source.place(row, feature)
+
+    def weighted_matrix(self) -> tuple[Array, Array | None]:
+        blocks = list(self.blocks(self.block_rows))
+        matrix = library_of(blocks[0].values).concatenate([block.values for block in blocks])
+        weights = [block.weights for block in blocks if block.weights is not None]
+        return matrix, np.concatenate(weights) if weights else None
+
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        return self._source.reduce(partial(_summarise_edited, summarise, self._edit), merge)
+
+
+def _summarise_edited(
+    summarise: Callable[[Rows], T], edit: Callable[[Rows, Block], Block], part: Rows
+) -> T:
+    return summarise(EditedRows(part, edit))
+
+
+def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
+    """Return the weights as float64, having checked that they suit the rows."""
+    if sample_weight is None:
+        return None
+    if rows.distributed:
+        raise IsotropeError(
+            "sample_weight cannot be used with data on a cluster.\n"
+            "Fit on one machine, or give each part its weights in Moments.of and merge the parts."
+        )
+    if rows.shuffled:
+        raise IsotropeError(
+            "sample_weight cannot be matched to the rows of a DataLoader that shuffles or samples."
+            "\nUse shuffle=False, and no sampler."
+        )
+    if isinstance(sample_weight, np.ma.MaskedArray) and np.ma.is_masked(sample_weight):
+        raise IsotropeError(
+            "Some values of sample_weight are masked.\n"
+            "Give every row a weight. sample_weight.filled(0) leaves those rows out."
+        )
+    given = library_of(sample_weight).to_numpy(sample_weight)
+    if given.dtype.kind not in "biuf" or given.ndim != 1:
+        raise IsotropeError(
+            f"sample_weight has shape {given.shape} and type {given.dtype}. "
+            "Give one real number for each row."
+        )
+    weights = given.astype(np.float64)
+    if len(invalid := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise IsotropeError(
+            f"sample_weight[{invalid[0]}] is {weights[invalid[0]]}. "
+            "Weights count rows, so they must be finite and not negative."
+        )
+    if rows.n_rows not in (None, len(weights)):
+        raise _weight_count_error(weights, f"{rows.n_rows:,}")
+    return weights
+
+
+class WeightedRows(EditedRows):
+    def __init__(self, source: Rows, weights: Floats) -> None:
+        super().__init__(source)
+        self._weights, self.n_rows = weights, len(weights)
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        stop = 0
+        for block in super().blocks(size):
+            stop = block.start + block.values.shape[0]
+            if stop > len(self._weights):
+                raise _weight_count_error(self._weights, "more")
+            yield replace(block, weights=self._weights[block.start : stop])
+        if stop < len(self._weights):
+            raise _weight_count_error(self._weights, f"{stop:,}")
+
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        return summarise(self)
+
+
+def _weight_count_error(weights: Floats, n_rows: str) -> IsotropeError:
+    return IsotropeError(
+        f"sample_weight has {len(weights):,} values, but there are {n_rows} rows. "
+        "Give one weight for each row."
+    )

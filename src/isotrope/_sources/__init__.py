@@ -1,0 +1,1 @@
+"""What becomes `Rows`, and where results go."""

@@ -1,0 +1,143 @@
+"""Several files of one data set, read one after another."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import library_of, pooled_roundoff
+from isotrope._rows.contract import Block, Omission, Rows
+from isotrope._rows.parts import blocks_like, coalesce, column_names, conform
+from isotrope._sources.partitions import find_partitions, with_partition
+
+
+class ShardRows(Rows):
+    """The rows of several files. Only the one being read is open.
+
+    Attributes
+    ----------
+    parts : tuple of Rows
+        One for each file that has rows, all with the same features in the same order.
+    paths : tuple of Path
+        Their files. Folders named like year=2024 add carried columns.
+    """
+
+    def __init__(self, shards: Iterable[tuple[Path, Rows]]) -> None:
+        # Copying sheds any array that a reader had to load whole.
+        opened = [(path, copy.copy(rows)) for path, rows in shards]
+        # Jobs leave empty shards, whose columns may have no types yet.
+        filled = [(path, rows) for path, rows in opened if rows.n_rows != 0] or opened[:1]
+        self.paths = tuple(path for path, _ in filled)
+        self._partitions = find_partitions(self.paths, column_names(filled[0][1]))
+        parts = [rows for _, rows in filled]
+        if parts[0].is_table:
+            from isotrope._tables.table import reconciled
+
+            parts = reconciled(parts)
+        self._adopt(parts)
+
+    def _adopt(self, parts: Sequence[Rows]) -> None:
+        names = [str(path) for path in self.paths]
+        # Files may order their columns differently, and the order of the files must not matter.
+        lead = names.index(min(names))
+        first = parts[lead]
+        self.parts = tuple(
+            conform(part, name, first, names[lead]) for part, name in zip(parts, names, strict=True)
+        )
+        self.layout, self.vector_name = first.layout, first.vector_name
+        self.key = ", ".join(sorted({part.key for part in parts if part.key})) or None
+        self.feature_columns = first.feature_columns
+        self.carried_names = (*first.carried_names, *self._partitions[0])
+        self.carries_first = first.carries_first
+        self.dtype = np.result_type(*{part.dtype for part in self.parts})
+        self.repeatable = all(part.repeatable for part in parts)
+        self._schema = self._common_schema()
+        self._counts = [part.n_rows for part in parts]
+        known = [count for count in self._counts if count is not None]
+        self.n_rows = sum(known) if len(known) == len(parts) else None
+        if self.n_rows and all(part.density is not None for part in parts):
+            self.density = float(np.average([part.density or 0 for part in parts], weights=known))
+
+    @property
+    def unit_roundoff(self) -> float:
+        counts = [count or 1 for count in self._counts]
+        return pooled_roundoff([part.unit_roundoff for part in self.parts], counts)
+
+    @property
+    def is_table(self) -> bool:
+        return self.parts[0].is_table
+
+    @property
+    def carried_schema(self) -> Any:
+        if self._schema is None:
+            return None
+        return with_partition(self._schema.empty_table(), self._partitions[0], 0).schema
+
+    @property
+    def left_out(self) -> Sequence[Omission]:
+        return [omission for part in self.parts for omission in part.left_out]
+
+    def with_features(self, names: Sequence[str]) -> Rows:
+        rows = copy.copy(self)
+        rows._adopt([part.with_features(names) for part in self.parts])
+        return rows
+
+    def with_width(self, count: int) -> Rows:
+        rows = copy.copy(self)
+        rows._adopt([part.with_width(count) for part in self.parts])
+        return rows
+
+    def features_only(self) -> Rows:
+        rows = copy.copy(self)
+        rows._partitions = [{} for _ in self.parts]
+        rows._adopt([part.features_only() for part in self.parts])
+        rows._counts = self._counts
+        return rows
+
+    def split(self) -> Sequence[Rows]:
+        pieces = [copy.copy(self) for _ in self.parts]
+        for at, (piece, part) in enumerate(zip(pieces, self.parts, strict=True)):
+            # Each keeps the types of the whole.
+            piece.paths, piece.parts = (self.paths[at],), (part,)
+            piece._partitions = [self._partitions[at]]
+            piece.n_rows, piece._counts = part.n_rows, [part.n_rows]
+        return pieces
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return coalesce(self._pieces(size), size)
+
+    def place(self, row: int, feature: int) -> str:
+        for part, count in zip(self.parts[:-1], self._counts, strict=False):
+            # A file whose length is still unknown is the one being read.
+            if count is None or row < count:
+                return part.place(row, feature)
+            row -= count
+        return self.parts[-1].place(row, feature)
+
+    def _pieces(self, size: int) -> Iterator[Block]:
+        schema = self._schema
+        for index, part in enumerate(self.parts):
+            count = 0
+            for block in blocks_like(self, part, size):
+                values = block.values
+                if values.dtype != self.dtype:
+                    # An integer type would not hold the NaN of a missing cell.
+                    wide = np.promote_types(values.dtype, self.dtype)
+                    values = library_of(values).cast(values, wide)
+                count += values.shape[0]
+                carried = block.carried.cast(schema) if schema else block.carried
+                yield Block(
+                    values, 0, with_partition(carried, self._partitions[index], values.shape[0])
+                )
+            self._counts[index] = count
+
+    def _common_schema(self) -> Any:
+        """Return types for the carried columns that suit every file, where files have types."""
+        schemas = [part.carried_schema for part in self.parts]
+        if not all(schemas):
+            return None
+        from isotrope._rows.carried import common_schema
+
+        return common_schema(schemas)

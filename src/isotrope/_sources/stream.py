@@ -1,0 +1,135 @@
+"""Rows that arrive in blocks, from a generator, a list or a data loader."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import Array, is_tensor, library_of, pooled_roundoff
+from isotrope._base.errors import IsotropeError
+from isotrope._rows.contract import Block, Rows
+from isotrope._rows.parts import blocks_like, coalesce, conform
+
+
+class StreamRows(Rows):
+    """The rows of an iterable of blocks. A 1-D block is a single row.
+
+    `dtype` and `unit_roundoff` describe the blocks seen so far, so both can change during a pass.
+    Each block keeps at least its own precision.
+    """
+
+    def __init__(self, source: Iterable[Any], as_rows: Callable[[Any], Rows]) -> None:
+        self._source, self._as_rows = source, as_rows
+        self._features: Sequence[str] | None = None
+        self.repeatable = not isinstance(source, Iterator)
+        self.resident = isinstance(source, list | tuple)
+        # The first pass continues this iterator, in case a second one would not start afresh.
+        self._started: Iterator[tuple[int, Rows]] | None = self._parts()
+        head = next(self._started, None)
+        if head is None:
+            raise IsotropeError(
+                "The data yielded no rows. If it is an iterator that was used up, make a new one."
+            )
+        self._first_index, first = head
+        self._describe(first)
+
+    def _describe(self, first: Rows) -> None:
+        self._first, self._roundoff = first, first.unit_roundoff
+        self.layout, self.dtype, self.density = first.layout, first.dtype, first.density
+        self.carried_names, self.library = first.carried_names, first.library
+        self.carries_first = first.carries_first
+
+    @property
+    def unit_roundoff(self) -> float:
+        return self._roundoff
+
+    @property
+    def is_table(self) -> bool:
+        return self._first.is_table
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return self._first.allocate(shape, dtype)
+
+    def with_features(self, names: Sequence[str]) -> Rows:
+        # A stream has one position, so there can be no second view of it.
+        self._describe(self._first.with_features(names))
+        self._features = names
+        return self
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        parts, self._started = self._started, None
+        if parts is not None:
+            parts = chain([(self._first_index, self._first)], parts)
+        elif self.repeatable:
+            parts = self._parts()
+        else:
+            raise IsotropeError(
+                "The iterator has been read already, and this needs another pass.\n"
+                "Give an array, files, or an object that can be iterated more than once."
+            )
+        return coalesce(self._copies(parts, size), size)
+
+    def _parts(self) -> Iterator[tuple[int, Rows]]:
+        for index, block in enumerate(self._source):
+            try:
+                part = self._open(block)
+            except IsotropeError as error:
+                raise IsotropeError(f"Block {index}: {error}") from error
+            if part is not None:
+                yield index, part
+
+    def _open(self, block: Any) -> Rows | None:
+        if np.isscalar(block) and not isinstance(block, str):
+            raise IsotropeError("A single value is not a block. Yield arrays of rows.")
+        if isinstance(block, tuple) and block and len(getattr(block[0], "shape", ())) > 1:
+            raise IsotropeError("A tuple of arrays is not a block. Yield the features alone.")
+        if isinstance(block, list) and block and is_tensor(block[0]) and block[0].ndim > 1:
+            raise IsotropeError(
+                "A list of tensors could be samples, or a batch with its labels.\n"
+                "Pass the DataLoader itself, or yield one tensor: (batch[0] for batch in loader)."
+            )
+        if getattr(block, "shape", (None,))[:1] == (0,):
+            return None
+        part = self._as_rows(block)
+        if part.n_rows == 0:
+            return None
+        return self._as_rows(part.matrix().T) if part.layout.shape == () else part
+
+    def _copies(self, parts: Iterator[tuple[int, Rows]], size: int) -> Iterator[Block]:
+        count = 0
+        for index, part in parts:
+            if self._features is not None:
+                part = part.with_features(self._features)
+            part = conform(part, f"Block {index}", self._first, f"block {self._first_index}")
+            self.dtype = np.promote_types(self.dtype, part.dtype)
+            for block in blocks_like(self, part, size):
+                n_rows = block.values.shape[0]
+                self._roundoff = pooled_roundoff(
+                    [self._roundoff, part.unit_roundoff], [count, n_rows]
+                )
+                count += n_rows
+                yield self._keep(block)
+        if self.n_rows not in (None, count):
+            raise IsotropeError(
+                f"The data yielded {self.n_rows:,} rows on one pass and {count:,} on the next.\n"
+                "Yield the same rows each time, or pass iter(data) to have it read only once."
+            )
+        self.n_rows = count
+
+    def _keep(self, block: Block) -> Block:
+        """Copy a block, because a generator may refill its buffer when it is next asked."""
+        if self.resident:
+            return block
+        carried = block.carried
+        if carried is not None:
+            from isotrope._rows.carried import copy_table
+
+            carried = copy_table(carried)
+        return Block(_copy(block.values), block.start, carried)
+
+
+def _copy(values: Array) -> Array:
+    # Joining two blocks allocates, in every array library.
+    library = library_of(values)
+    return library.concatenate([values, library.row_range(values, 0, 0)])

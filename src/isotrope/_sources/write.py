@@ -1,0 +1,109 @@
+"""Write results as they are computed, and replace the target only when they are complete."""
+
+import gzip
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import library_of
+from isotrope._base.atomic import StrPath, atomic_write
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._files import npy
+from isotrope._rows.contract import Block, Rows
+from isotrope._sources.listing import STANDARD_STREAM
+
+Write = Callable[[Block], None]
+
+_SUFFIXES = (".npy", ".parquet", ".pq", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_VECTOR_NAME = "vector"
+
+
+def output_suffix(path: StrPath) -> str:
+    """Return the suffix that decides how `path` is written, or refuse an unknown one."""
+    if Path(path) == STANDARD_STREAM:
+        return ".csv"
+    for suffix in _SUFFIXES:
+        if Path(path).name.lower().endswith(suffix):
+            return suffix
+    raise IsotropeError(
+        f"Cannot tell from its name how to write {path}.\n"
+        'End it in .parquet, .npy, .csv, .tsv, .csv.gz or .tsv.gz, or give "-" for standard output.'
+    )
+
+
+def write_rows(
+    path: StrPath,
+    source: Rows,
+    layout: Layout,
+    dtype: np.dtype[Any],
+    produce: Callable[[Write], None],
+) -> int:
+    """Write the blocks that `produce` passes to its argument, and return the number of rows.
+
+    The blocks come in order and are not changed afterwards. Their values are samples of `layout`
+    for the rows of `source`, whose carried columns go before them in every format but .npy.
+    """
+    count = 0
+    with _writer(path, source, layout, np.dtype(dtype)) as append:
+
+        def write(block: Block) -> None:
+            nonlocal count
+            values = library_of(block.values).to_numpy(block.values).astype(dtype, copy=False)
+            append(values, block.carried)
+            count += len(values)
+
+        produce(write)
+        if not count:
+            append(np.empty((0, layout.size), dtype), _no_cells(source))
+    return count
+
+
+@contextmanager
+def _writer(
+    path: StrPath, source: Rows, layout: Layout, dtype: np.dtype[Any]
+) -> Iterator[Callable[[Any, Any], None]]:
+    suffix = output_suffix(path)
+    with ExitStack() as stack:
+        to_stream = Path(path) == STANDARD_STREAM
+        file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
+        if suffix == ".npy":
+            append = stack.enter_context(npy.writer(file, layout.shape, dtype))
+            yield lambda values, _: append(values)
+            return
+        from isotrope._files import parquet
+        from isotrope._tables.results import result_table
+
+        vector = None
+        if suffix.endswith(".gz"):
+            # Digits gain little from a higher level, which takes several times as long.
+            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
+        if suffix in (".parquet", ".pq"):
+            vector = _vector_name(source)
+            append = stack.enter_context(parquet.writer(file, len(source.carried_names)))
+        else:
+            from isotrope._files.text import writer as text_writer
+
+            delimiter = "\t" if suffix.startswith(".tsv") else ","
+            append = stack.enter_context(text_writer.writer(file, delimiter))
+        yield lambda values, carried: append(result_table(values, carried, layout, vector))
+
+
+def _vector_name(source: Rows) -> str | None:
+    """Name the column of vectors that results go in, or return None for a column each."""
+    if source.is_table and source.vector_name is None:
+        return None
+    return source.vector_name or _VECTOR_NAME
+
+
+def _no_cells(source: Rows) -> Any:
+    if not source.carried_names:
+        return None
+    import pyarrow as pa
+
+    as_text = pa.schema((name, pa.string()) for name in source.carried_names)
+    return (source.carried_schema or as_text).empty_table()

@@ -1,0 +1,1 @@
+"""From cells to typed columns: which rows are data, and which columns are features."""

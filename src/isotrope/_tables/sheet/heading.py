@@ -1,0 +1,196 @@
+"""Where the header and the data are, in the first rows of a file or a sheet.
+
+1. A column is numeric if most of it is numbers.
+2. The data starts by the first well-filled row that has numbers in those columns, and no caption.
+3. Above that, the header is the row of words that has the most distinct cells.
+   Rows above the header are titles, and sparser or captioned rows below it are units.
+4. Where there is no such row, a captioned row or the first row of numbers may be the header.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._rows.parts import NoRowsError
+from isotrope._tables.sheet.grid import Grid
+from isotrope._tables.sheet.labels import Labels
+from isotrope._tables.sheet.numeric_header import names_columns
+from isotrope._tables.sheet.records import Record
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[%°$€£].{0,2}|\w{1,3}/\w{1,3}|:?-+:?|units?"
+    r"|[kcmµμn]?(m|g|s|l|L|V|A|W|N|J|Pa|Hz|mol)[23²³]?|hPa|K|h|min|ppm|USD|EUR"
+)
+# A value beyond the limit of an instrument, such as <0.1, marks a row as data.
+_BOUND = re.compile(r"[<>≤≥] ?[\d.,]+$")
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The layout of a table.
+
+    Attributes
+    ----------
+    names : tuple of str or None
+    width : int
+        The number of columns, without blank ones at the right.
+    fields : int
+        How many cells a row usually has, with those blank ones.
+    first_line : int
+        The line on which the data starts.
+    numeric : tuple of int
+        The columns that hold numbers.
+    labels : Labels
+    repeats : tuple of tuple of str
+        The words of the header and its units, which come again where files were joined.
+    titles, units : tuple of Record
+        The rows above the header, and those between it and the data.
+    """
+
+    names: tuple[str, ...] | None
+    width: int
+    fields: int
+    first_line: int
+    numeric: tuple[int, ...]
+    labels: Labels
+    repeats: tuple[tuple[str, ...], ...]
+    titles: tuple[Record, ...]
+    units: tuple[Record, ...]
+
+    @property
+    def label_columns(self) -> list[int]:
+        """Where a total may be labelled: in the first two columns, or in one of text near them."""
+        columns = range(self.labels.column, self.width)
+        return [*columns[:2], *(at for at in columns[2:8] if at not in self.numeric)]
+
+
+def find_heading(records: Sequence[Record], options: ReadOptions, where: str) -> Heading:
+    """Lay out a table from its first rows. `where` is the source and its word for a line."""
+    rows = [row for row in records if row.extent]
+    grid = Grid(rows)
+    if options.header is False:
+        grid.captions[:] = False
+    data = grid.first_data()
+    header = None if options.header is False else _find_header(grid, data, options, where)
+    if header is None:
+        start = int(
+            ((grid.full | (grid.fits & grid.numbers.any(axis=1))) & ~grid.captions).argmax()
+        )
+        while start < data and rows[start].is_comment:
+            start += 1
+    else:
+        start = header + 1
+        while start < len(rows) and _annotates(grid, start, header, data):
+            start += 1
+    if start == len(rows):
+        raise NoRowsError(
+            f"{where} {rows[-1].line} is a header with no rows below it.\n"
+            "Check the export, or give --no-header if this is the only row.",
+            _names(rows[-1], 0),
+        )
+    width = max([row.extent for row in rows[start:] if len(row.cells) == grid.width], default=0)
+    names = None if header is None else _names(rows[header], width)
+    width = width if names is None else len(names)
+    numeric = tuple(np.flatnonzero(grid.numeric[:width]).tolist())
+    repeats = () if header is None else tuple(row.words for row in rows[header:start])
+    top = start if header is None else header
+    # Rows of blank cells below the header are counted with those among the data.
+    first_line = rows[start].line
+    if header is not None:
+        first_line = next(row.line for row in records if row.line > rows[start - 1].line)
+    titles, units = tuple(rows[:top]), tuple(rows[top + 1 : start])
+    labels = replace(grid.labels, column=min(grid.labels.column, width - 1))
+    return Heading(names, width, grid.width, first_line, numeric, labels, repeats, titles, units)
+
+
+def lines_to_skip(options: ReadOptions) -> int:
+    """Return how many lines the user wants ignored."""
+    if (options.skip or 0) < 0:
+        raise IsotropeError(f"--skip takes a number of lines, not {options.skip}.")
+    return options.skip or 0
+
+
+def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int | None:
+    rows = grid.rows
+    candidates: list[int] = np.flatnonzero(grid.headers[:data]).tolist()
+    if options.skip is not None and (options.header or 0 in candidates):
+        return 0
+    # A lone value after a caption is a setting of an instrument, not a row of names.
+    if grid.width == 2 and grid.numeric.all() and not grid.labels.are_dates:
+        candidates = [at for at in candidates if not _has_colon(rows[at])]
+    header = [_best_header(grid, candidates, where)] if candidates else []
+    captioned = grid.captions & grid.full & (grid.numbers.sum(axis=1) > 1)
+    if header := header + np.flatnonzero(captioned[:data]).tolist():
+        return max(header, key=lambda at: _variety(rows[at]))
+    above = rows[data - 1]
+    adjacent = data > 0 and above.line + 1 == rows[data].line and not above.is_comment
+    if adjacent and not (grid.fits[data - 1] or _has_colon(above)) and above.extent > 1:
+        raise IsotropeError(
+            f"{where} {above.line} has {above.extent} fields, but the rows below it have "
+            f"{grid.width}.\nIf it is the header, correct it or give --delimiter. If it is a "
+            f"title, give --skip {above.line}."
+        )
+    if options.header or not grid.numeric.any():
+        return data if grid.numeric.any() and grid.full[data] else int(grid.full.argmax())
+    return data if names_columns(grid, data, f"{where} {rows[data].line}") else None
+
+
+def _best_header(grid: Grid, candidates: list[int], where: str) -> int:
+    rows = grid.rows
+    candidates = [at for at in candidates if not _has_colon(rows[at])] or candidates
+    first, *later = [at for at in candidates if not rows[at].is_comment] or candidates[-1:]
+    later = [at for at in later if not any(map(_BOUND.match, rows[at].words))]
+    candidates = [first, *(at for at in later if not _are_units(rows, at))]
+    most = max(_variety(rows[at]) for at in candidates)
+    *rivals, header = [at for at in candidates if _variety(rows[at]) == most]
+    may_be_data = grid.numeric.sum() <= 2 and not grid.captions[header]
+    if rivals and may_be_data and rows[rivals[-1]].line + 1 == rows[header].line:
+        raise IsotropeError(
+            f'{where} {rows[header].line}: "{rows[header].cells[grid.numeric.argmax()][:60]}" is '
+            "either a column's name or a cell that is not a number.\n"
+            f"Give --skip {rows[header].line - 1} if this is the header, or correct the cell."
+        )
+    return header
+
+
+def _annotates(grid: Grid, row: int, header: int, data: int) -> bool:
+    """Whether a row below the header holds units, codes or remarks, not samples or bad data."""
+    record = grid.rows[row]
+    if grid.captions[row] or row >= data:
+        return bool(grid.captions[row])
+    if grid.captions[row:data].any() and not grid.numbers[row].any():
+        return True
+    if not grid.worded[row]:
+        # A lone label such as "m" belongs to a row with no values.
+        is_label = len(record.words) == 1 and record.words[0].isalpha()
+        has_numbers = grid.numbers[row].any()
+        return not (is_label or has_numbers) and all(map(_UNIT.fullmatch, record.words))
+    labels = grid.filled[row + 1 :].any(axis=0) & ~grid.numeric
+    if labels.any():
+        lesser = not grid.filled[row, labels].any()
+    else:
+        lesser = len(record.words) < len(grid.rows[header].words)
+    return lesser or record.is_comment or _are_units(grid.rows, row)
+
+
+def _are_units(rows: Sequence[Record], at: int) -> bool:
+    words = rows[at].words
+    adjacent = rows[at].line == rows[at - 1].line + 1
+    return adjacent and 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words)
+
+
+def _has_colon(row: Record) -> bool:
+    return row.cells[0].rstrip().endswith(":")
+
+
+def _variety(row: Record) -> int:
+    return len(set(row.words))
+
+
+def _names(header: Record, width: int) -> tuple[str, ...]:
+    names = [cell.strip() for cell in header.cells[: max(width, header.extent)]]
+    return tuple([""] * (width - len(names)) + names)

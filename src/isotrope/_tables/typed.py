@@ -1,0 +1,53 @@
+"""Tables whose columns have Arrow types: Parquet files and data frames."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from isotrope._arrays import Array
+from isotrope._base.layout import Layout
+from isotrope._base.options import ReadOptions
+from isotrope._rows.contract import Rows
+from isotrope._tables.table import ArrowRows
+
+
+class Table(ABC):
+    """Where the columns are stored. `name` is for messages."""
+
+    name: str
+    schema: Any
+    n_rows: int
+    resident = True
+
+    @abstractmethod
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        """Yield some columns of every row, in record batches of at most `size` rows."""
+
+    def result(self, values: Array, layout: Layout, rows: "TypedRows") -> Any:
+        """Return the results for `rows` in the kind of container that the table came in."""
+        return values
+
+
+class TypedRows(ArrowRows):
+    """The rows of a `Table`."""
+
+    def __init__(self, table: Table, options: ReadOptions) -> None:
+        self.table, self.n_rows, self.resident = table, table.n_rows, table.resident
+        self.in_file = not table.resident
+        super().__init__(table.name, table.schema, options)
+
+    def batches(self, size: int) -> Iterator[Any]:
+        return self.select(size, range(len(self.names)))
+
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        return self.table.select(size, positions)
+
+    @property
+    def carried_schema(self) -> Any:
+        return pa.schema((self.names[at], self._types[at]) for at in self.carried_positions)
+
+    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
+        return self.table.result(compute(self.features_only()), layout, self)

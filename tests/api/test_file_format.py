@@ -1,0 +1,130 @@
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import isotrope
+from isotrope import IsotropeError
+from tests.support import covariance, gaussian, reference_pca
+
+DATA = Path(__file__).parents[1] / "data"
+SPECIFICATION = Path(__file__).parents[2] / "docs" / "model-format.md"
+
+# The rows behind the version-1 files in DATA, as columns a, b and c.
+ROWS = np.array(
+    [[1, 2, 30], [2, 1, 10], [4, 7, 20], [0, 3, 60], [5, 5, 50], [3, 9, 0], [8, 4, 40.0]]
+)
+
+
+@pytest.fixture
+def saved(rng, tmp_path):
+    isotrope.fit(gaussian(rng, 50, 3), whiten="zca").save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def fields_of(path):
+    with safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["isotrope"])
+
+
+def test_a_version_1_model_opens_whole():
+    model = isotrope.load(DATA / "model-v1.safetensors")
+    expected = reference_pca(ROWS, scale="std")
+    assert (model.n_samples, model.n_components, model.rank, model.eps) == (7, 2, 3, 0.1)
+    assert (model.feature_names, model.whiten, model.plan.solver) == (
+        list("abc"),
+        "pca-cor",
+        "scatter",
+    )
+    assert_allclose(model.eigenvalues, expected.eigenvalues)
+    whitened = expected.standardised @ expected.components.T / np.sqrt(expected.eigenvalues + 0.1)
+    assert_allclose(model.transform(ROWS), whitened[:, :2])
+    assert_allclose(
+        covariance(model.derive(3, whiten="zca", eps=0).transform(ROWS)), np.eye(3), atol=1e-12
+    )
+
+
+def test_version_1_moments_open_whole():
+    moments = isotrope.load(DATA / "moments-v1.safetensors")
+    assert moments.feature_names == list("abc")
+    model = isotrope.fit(moments.merge(isotrope.Moments.of(ROWS + 1)), scale="maxabs")
+    assert_allclose(
+        model.eigenvalues, reference_pca(np.r_[ROWS, ROWS + 1], scale="maxabs").eigenvalues
+    )
+
+
+@pytest.mark.parametrize("whiten", [None, "pca", "zca", "pca-cor", "zca-cor", "cholesky"])
+@pytest.mark.parametrize("n", [5, 100])
+@pytest.mark.parametrize("center_rows", [False, True])
+def test_the_specification_alone_applies_a_model(rng, tmp_path, whiten, n, center_rows):
+    specified = {}
+    exec(re.search(r"```python\n(.*?)```", SPECIFICATION.read_text("utf-8"), re.S)[1], specified)
+    X, unseen = rng.random((n, 2, 4)), rng.random((3, 2, 4))
+    model = isotrope.fit(X, whiten=whiten, eps="5%", center_rows=center_rows)
+    model.save(tmp_path / "model")
+    expected = model.transform(unseen)
+    assert_allclose(specified["apply_model"](tmp_path / "model", unseen), expected, atol=1e-12)
+    loaded = isotrope.load(tmp_path / "model")
+    assert np.array_equal(loaded.transform(unseen), expected)
+    assert (repr(loaded), loaded.plan) == (repr(model), model.plan)
+
+
+@pytest.mark.parametrize("name", ["model-v1", "moments-v1"])
+def test_the_specification_names_everything_in_a_file(name, tmp_path):
+    isotrope.load(DATA / f"{name}.safetensors").save(tmp_path / name)
+    text = SPECIFICATION.read_text("utf-8")
+    names = [*fields_of(tmp_path / name), *load_file(tmp_path / name)]
+    assert [name for name in names if not re.search(f"`{name}[`.]", text)] == []
+
+
+def test_the_checksum_is_as_specified(saved):
+    stated = fields_of(saved)["sha256"]
+    assert (
+        hashlib.sha256(saved.read_bytes().replace(stated.encode(), b"0" * 64)).hexdigest() == stated
+    )
+
+
+def test_any_flipped_bit_or_truncation_is_noticed(saved):
+    content = saved.read_bytes()
+    for at in range(0, len(content), 3):
+        flipped = content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :]
+        for damaged in (flipped, content[:at]):
+            saved.write_bytes(damaged)
+            with pytest.raises(IsotropeError, match=r"damaged|newer"):
+                isotrope.load(saved)
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved):
+    save_file(
+        load_file(saved), saved, {"isotrope": json.dumps(fields_of(saved) | {"format_version": 3})}
+    )
+    with pytest.raises(IsotropeError, match=r"(?s)version 3.*Upgrade"):
+        isotrope.load(saved)
+
+
+def test_other_files_are_refused(tmp_path):
+    save_file({"weight": np.ones(3)}, tmp_path / "network")
+    with pytest.raises(IsotropeError, match="not an isotrope model"):
+        isotrope.load(tmp_path / "network")
+    with pytest.raises(IsotropeError, match="No such file"):
+        isotrope.load(tmp_path / "absent")
+
+
+def test_saving_writes_through_a_link_and_keeps_permissions(saved, tmp_path):
+    saved.chmod(0o640)
+    (tmp_path / "link").symlink_to(saved)
+    isotrope.fit(ROWS).save(tmp_path / "link")
+    assert isotrope.load(saved).n_samples == 7
+    assert saved.stat().st_mode & 0o777 == 0o640
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "model"]
+
+
+def test_saving_into_a_missing_folder_names_it(tmp_path):
+    with pytest.raises(IsotropeError, match=r"Could not write .*absent"):
+        isotrope.fit(ROWS).save(tmp_path / "absent" / "model")
