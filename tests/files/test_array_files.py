@@ -119,7 +119,7 @@ def test_a_key_chooses_among_matrices(tmp_path, name, save):
         opened(key="valid")
     save(tmp_path / name, train=X, labels=X[:, 0])
     save(tmp_path / f"more-{name}", train=X)
-    assert opened().key == read(tmp_path).key == "train"
+    assert opened().origin.key == read(tmp_path).origin.key == "train"
     save(tmp_path / name, height=X[:, 0], weight=X[:, 1])
     with pytest.raises(IsotropeError, match="no matrix"):
         opened()
@@ -141,7 +141,7 @@ def test_damaged_files_are_named(tmp_path, name, damage, message):
     SAVERS[name](path, X)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(IsotropeError, match=message) as caught:
-        read(path).matrix()
+        np.asarray(read(path))
     assert name in str(caught.value)
 
 

@@ -45,12 +45,12 @@ def read(tmp_path):
 def test_a_sheet_laid_out_another_way_reads_the_same(read, sheets):
     rows = pickle.loads(pickle.dumps(read(*sheets)))
     assert (rows.layout.names, rows.n_rows) == (("rain", "sun"), 2)
-    assert_array_equal(rows.matrix(), VALUES)
+    assert_array_equal(np.asarray(rows), VALUES)
 
 
 @pytest.mark.parametrize("sheet", ["Page 2", "page 2", 2, "2"])
 def test_a_sheet_is_chosen_by_name_or_number(read, sheet):
-    assert_array_equal(read([["x"], [1], [2]], TABLE, sheet=sheet).matrix(), VALUES)
+    assert_array_equal(np.asarray(read([["x"], [1], [2]], TABLE, sheet=sheet)), VALUES)
 
 
 def test_ids_dates_and_truth_values_are_carried(read):
@@ -64,7 +64,7 @@ def test_ids_dates_and_truth_values_are_carried(read):
 
 def test_error_cells_are_missing_and_placed_by_their_row(read):
     rows = read([[], *TABLE, [], ["Cork", "#DIV/0!", 4]])
-    assert np.isnan(rows.matrix()[2, 0])
+    assert np.isnan(np.asarray(rows)[2, 0])
     assert rows.place(2, 0).endswith('t.xlsx, sheet "Page 1", row 6, column "rain"')
 
 
@@ -75,7 +75,7 @@ def test_newer_error_values_are_missing(read, tmp_path, value):
     with zipfile.ZipFile(tmp_path / "t.xlsx") as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b"#DIV/0!", value))
-    assert_array_equal(excel.open_rows(path, ReadOptions()).matrix(), [*VALUES, [np.nan, 4]])
+    assert_array_equal(np.asarray(excel.open_rows(path, ReadOptions())), [*VALUES, [np.nan, 4]])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_newer_error_values_are_missing(read, tmp_path, value):
 )
 def test_a_bad_sheet_is_named_with_its_cause(read, sheets, options, message):
     with pytest.raises(IsotropeError, match=message):
-        read(*sheets, **options).matrix()
+        np.asarray(read(*sheets, **options))
 
 
 def test_another_format_is_refused(tmp_path):
@@ -115,7 +115,7 @@ def test_a_stray_value_far_away_is_refused_but_far_formatting_is_not(tmp_path):
         book.active.append(row)
     book.active["XFD9000"].number_format = "0.00"
     book.save(tmp_path / "t.xlsx")
-    assert_array_equal(excel.open_rows(tmp_path / "t.xlsx", ReadOptions()).matrix(), VALUES)
+    assert_array_equal(np.asarray(excel.open_rows(tmp_path / "t.xlsx", ReadOptions())), VALUES)
     book.active["XFD9000"] = 1
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(IsotropeError, match="XFD9000"):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from isotrope import IsotropeError
+from isotrope._rows.contract import Wanted
 from isotrope._sources.read import read
 
 X = np.arange(40.0).reshape(10, 4)
@@ -44,7 +45,7 @@ def test_spark_vectors_are_read_whether_dense_or_sparse(saved):
     rows = read(saved(label=X[:5, 0], features=[sparse, dense, zero, sparse, dense]))
     assert_array_equal(rows, [[4, 0, 5], [1, 2, 3], [0, 0, 0], [4, 0, 5], [1, 2, 3]])
     with pytest.raises(IsotropeError, match=r"row 1.*is null"):
-        read(saved(features=[sparse, None, dense])).matrix()
+        np.asarray(read(saved(features=[sparse, None, dense])))
 
 
 def test_periods_are_carried_where_pandas_is_not_loaded(tmp_path):
@@ -73,7 +74,7 @@ def test_a_null_vector_is_named(saved, list_of, row):
 
 def test_ragged_vectors_are_caught_even_where_their_total_fits(saved):
     with pytest.raises(IsotropeError, match=r"row 1, .* 1 values, not 2"):
-        read(saved(emb=[[1.0, 2.0], [3.0], [4.0, 5.0, 6.0]])).matrix()
+        np.asarray(read(saved(emb=[[1.0, 2.0], [3.0], [4.0, 5.0, 6.0]])))
 
 
 @pytest.mark.parametrize("kind", [pa.float32(), pa.int8()])
@@ -90,7 +91,7 @@ def test_options_choose_among_vectors_and_scalars(saved):
     assert_array_equal(read(path, columns="b"), -X)
     assert_array_equal(read(path, keep=["b"]), X)
     assert_array_equal(read(path, columns=["z"]), X[:, :1])
-    assert_array_equal(read(path, columns="a").with_features(["z"]), X[:, :1])
+    assert_array_equal(read(path, columns="a").with_columns(Wanted(["z"])), X[:, :1])
 
 
 def test_scalar_columns_are_features_and_a_pandas_index_is_not(tmp_path):
@@ -140,4 +141,4 @@ def test_damaged_files_are_named(saved, damage, message):
     path = saved(emb=X.tolist())
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(IsotropeError, match=f"x.parquet .*{message}"):
-        read(path).matrix()
+        np.asarray(read(path))

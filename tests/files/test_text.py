@@ -16,6 +16,7 @@ from isotrope._files import excel
 from isotrope._files.text import open_rows
 from isotrope._files.text.parser import Parser
 from isotrope._files.text.source import Source
+from isotrope._rows.contract import Wanted
 
 HEAD = "town,rain,sun\n"
 BODY = "Ayr,1.5,20\nBath,2.25,31\nCork,-3,12\n"
@@ -84,7 +85,7 @@ SAVED_ANOTHER_WAY = {
 def test_a_table_saved_another_way_reads_the_same(read, content):
     rows = read(content)
     assert rows.layout.names == ("rain", "sun")
-    assert_array_equal(rows.matrix(), VALUES)
+    assert_array_equal(np.asarray(rows), VALUES)
     assert carried(rows) == TOWNS
 
 
@@ -157,7 +158,7 @@ def test_labels_are_decoded(read, encoding, towns):
 def test_header_and_numbers_are_found(read, content, names, values):
     rows = read(content)
     assert rows.layout.names == names
-    assert_array_equal(rows.matrix(), values)
+    assert_array_equal(np.asarray(rows), values)
 
 
 @pytest.mark.parametrize(("encoding", "town"), [("utf-8", "Łódź"), ("cp1252", "München")])
@@ -169,9 +170,9 @@ def test_one_accent_among_many_figures_is_decoded(read, encoding, town):
 def test_uneven_wavelengths_are_a_header_and_random_rows_are_not(read, rng):
     spectra = rng.random((20, 30))
     wavelengths = np.sort(400 + 300 * rng.random((1, 30)))
-    assert_array_equal(read(lines(wavelengths) + lines(spectra)).matrix(), spectra)
+    assert_array_equal(np.asarray(read(lines(wavelengths) + lines(spectra))), spectra)
     for width in (1, 2, 3, 30):
-        assert_array_equal(read(lines(spectra[:, :width], " ")).matrix(), spectra[:, :width])
+        assert_array_equal(np.asarray(read(lines(spectra[:, :width], " "))), spectra[:, :width])
 
 
 @pytest.mark.parametrize(
@@ -194,8 +195,8 @@ def test_uneven_wavelengths_are_a_header_and_random_rows_are_not(read, rng):
 )
 def test_a_doubt_names_the_option_that_settles_it(read, content, message, options, values):
     with pytest.raises(IsotropeError, match=message):
-        read(content).matrix()
-    assert_array_equal(read(content, **options).matrix(), values)
+        np.asarray(read(content))
+    assert_array_equal(np.asarray(read(content, **options)), values)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +226,7 @@ def test_a_doubt_names_the_option_that_settles_it(read, content, message, option
 )
 def test_a_bad_file_is_named_with_its_cause(read, content, message):
     with pytest.raises(IsotropeError, match=rf"t\[1\].csv.*{message}"):
-        read(content).matrix()
+        np.asarray(read(content))
 
 
 @pytest.mark.parametrize(
@@ -253,8 +254,8 @@ def test_rows_left_out_are_counted_once_however_often_they_are_read(read):
     body = ",,\n" + BODY + "# moved\n" + HEAD + ",,\n" + "Total,0.75,63\nSource: us\n"
     rows = read("Weather\n\n" + HEAD + ",mm,h\n" + body)
     for _ in range(2):
-        assert_array_equal(rows.with_features(["rain", "sun"]).matrix(), VALUES)
-    assert {it.kind: (it.count, it.place.split()[-1], it.text) for it in rows.left_out} == {
+        assert_array_equal(np.asarray(rows.with_columns(Wanted(["rain", "sun"]))), VALUES)
+    assert {it.kind: (it.count, it.place.split()[-1], it.text) for it in rows.origin.left_out} == {
         "titles": (1, "1", "Weather"),
         "units": (1, "4", "mm h"),
         "blanks": (2, "5", ""),
@@ -285,9 +286,9 @@ def test_a_long_file_streams_in_full_blocks(read, rng):
 
 def test_what_comes_late_in_a_long_file_is_not_missed(read):
     early = "n,x,y\n" + f"{PADDING},1,\n" * LONG
-    assert_array_equal(read(early + "b,1.6,7\n").matrix()[-2:], [[1, np.nan], [1.6, 7]])
+    assert_array_equal(np.asarray(read(early + "b,1.6,7\n"))[-2:], [[1, np.nan], [1.6, 7]])
     with pytest.raises(IsotropeError, match=f'line {LONG + 2}, column "x": "12,5o"'):
-        read(early + 'b,"12,5o",7\n').matrix()
+        np.asarray(read(early + 'b,"12,5o",7\n'))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -313,19 +314,19 @@ def test_rows_and_lines_agree_with_the_csv_module_wherever_pieces_end(tmp_path, 
 
 def test_a_column_that_only_begins_with_words_is_not_carried(read):
     with pytest.raises(IsotropeError, match='line 2, column "y": "pending"'):
-        read("x,y\n" + "1,pending\n" * 6000 + "2,3\n" * 20_000).matrix()
+        np.asarray(read("x,y\n" + "1,pending\n" * 6000 + "2,3\n" * 20_000))
 
 
 def test_a_wide_file_keeps_every_digit(read, rng):
     values = rng.normal(size=(12, 3000))
-    assert_array_equal(read(lines(values)).matrix(), values)
+    assert_array_equal(np.asarray(read(lines(values))), values)
 
 
 def test_standard_input_can_be_read_again_and_sent_elsewhere(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
     rows = open_rows(Path("-"), ReadOptions())
-    assert_array_equal(rows.matrix(), VALUES)
-    assert_array_equal(pickle.loads(pickle.dumps(rows)).matrix(), VALUES)
+    assert_array_equal(np.asarray(rows), VALUES)
+    assert_array_equal(np.asarray(pickle.loads(pickle.dumps(rows))), VALUES)
     assert rows.place(0, 0) == 'standard input, line 2, column "rain"'
 
 
@@ -340,7 +341,7 @@ def test_real_tables_need_no_option(reference):
         rows = reader(reference / "tables" / name, ReadOptions())
         percents = ("Change in Daily Circulation, 2004-2013",)
         assert [it for it in rows.layout.names if it not in percents] == expected["features"]
-        values = rows.with_features(expected["features"]).matrix()
+        values = np.asarray(rows.with_columns(Wanted(expected["features"])))
         complete = values[~np.isnan(values).any(axis=1)]
         assert (len(values), len(complete)) == (expected["rows"], expected["complete_rows"])
         eigenvalues = np.linalg.eigvalsh(np.corrcoef(complete.T))[::-1]
@@ -351,4 +352,6 @@ def test_real_files_without_a_header_read_as_numpy_reads_them(reference):
     for name, skip in [("ufldl/pcaData.txt", None), ("nist/NumAcc4.dat", 44)]:
         rows = open_rows(reference / name, ReadOptions(skip=skip))
         assert rows.layout.names is None
-        assert_array_equal(rows.matrix(), np.loadtxt(reference / name, skiprows=skip or 0, ndmin=2))
+        assert_array_equal(
+            np.asarray(rows), np.loadtxt(reference / name, skiprows=skip or 0, ndmin=2)
+        )

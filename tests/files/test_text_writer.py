@@ -58,7 +58,7 @@ def test_any_carried_text_reads_back_unchanged(tmp_path_factory, delimiter, labe
 def test_floats_round_trip_across_tables(tmp_path, rng, dtype):
     values = (rng.normal(size=500) * 10.0 ** rng.integers(-30, 30, 500)).astype(dtype)
     content = written(*(pa.table({"pc1": part}) for part in np.split(values, [0, 200])))
-    assert_array_equal(read_back(tmp_path, content).matrix()[:, 0].astype(dtype), values)
+    assert_array_equal(np.asarray(read_back(tmp_path, content))[:, 0].astype(dtype), values)
 
 
 def test_other_types_are_written_as_text():

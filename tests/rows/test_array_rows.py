@@ -40,7 +40,7 @@ def test_any_real_array_is_flattened_in_c_order(dtype, view, order):
 def test_blocks_and_matrix_are_the_arrays_own_memory(array):
     rows = as_rows(array)
     assert rows.resident
-    assert np.shares_memory(rows.matrix(), array)
+    assert np.shares_memory(np.asarray(rows), array)
     assert all(np.shares_memory(block.values, array) for block in rows.blocks(2))
 
 
@@ -114,7 +114,7 @@ def test_chunked_stores_are_read_by_slices(tmp_path, chunks):
         for store in (dataset, zarr.array(X, chunks=chunks)):
             assert not as_rows(store).resident
             assert_array_equal(scan(store), X)
-            assert_array_equal(as_rows(store).matrix(), X)
+            assert_array_equal(np.asarray(as_rows(store)), X)
 
 
 def test_a_polars_series_of_vectors_is_samples():

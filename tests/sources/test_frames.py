@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 from isotrope import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._rows.contract import Wanted
 from isotrope._sources.frames import sample_rows
 from isotrope._sources.recognise import as_rows
 
@@ -16,7 +17,7 @@ CONTAINERS = [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table, pa.record_batc
 
 def doubled(rows, names=None):
     layout = Layout(rows.layout.shape, names)
-    return rows.map(lambda part: 2 * part.matrix(), layout, rows.dtype)
+    return rows.map(lambda part: 2 * np.reshape(part, (-1, part.layout.size)), layout, rows.dtype)
 
 
 def cells(frame):
@@ -52,9 +53,9 @@ def test_a_clash_of_names_loses_nothing(container):
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_columns_are_matched_by_name(container):
     rows = as_rows(container({"a": [1.0], "b": [2.0], "c": [3.0]}))
-    assert_array_equal(rows.with_features(["c", "a"]), [[3, 1]])
+    assert_array_equal(rows.with_columns(Wanted(["c", "a"])), [[3, 1]])
     with pytest.raises(IsotropeError, match='no column "d"'):
-        rows.with_features(["a", "d"])
+        rows.with_columns(Wanted(["a", "d"]))
 
 
 def test_pandas_keeps_its_index_and_carried_types():
@@ -76,18 +77,18 @@ def test_pandas_keeps_its_index_and_carried_types():
 def test_labels_that_are_not_strings_are_matched_and_restored(labels):
     frame = pd.DataFrame(X, columns=labels)
     names = as_rows(frame).layout.names
-    rows = as_rows(frame.iloc[:, ::-1]).with_features(names)
+    rows = as_rows(frame.iloc[:, ::-1]).with_columns(Wanted(names))
     pd.testing.assert_frame_equal(doubled(rows, names), 2 * frame)
 
 
 def test_a_frame_without_labels_is_matched_by_position():
-    assert_array_equal(as_rows(pd.DataFrame(X)).with_features(["a", "b", "c"]), X)
+    assert_array_equal(as_rows(pd.DataFrame(X)).with_columns(Wanted(["a", "b", "c"])), X)
 
 
 def test_a_frame_of_floats_is_not_copied():
     values = np.ones((20, 3000), np.float32)
     rows = as_rows(pd.DataFrame(values, copy=False))
-    assert np.shares_memory(rows.matrix(), values)
+    assert np.shares_memory(np.asarray(rows), values)
     assert all(np.shares_memory(block.values, values) for block in rows.blocks(7))
 
 
@@ -100,7 +101,7 @@ def test_every_pandas_type_of_number_is_a_feature(dtype):
 def test_a_mostly_numeric_column_is_not_taken_for_text():
     frame = pd.DataFrame({"a": [*range(20), "1o"], "b": 1.0})
     with pytest.raises(IsotropeError, match='row 20, column "a": "1o"'):
-        as_rows(frame).matrix()
+        np.asarray(as_rows(frame))
 
 
 def test_polars_ids_of_128_bits_are_carried():
@@ -115,7 +116,7 @@ def test_a_complex_column_is_refused():
 
 def test_a_series_can_be_one_sample():
     row = pd.DataFrame({"name": ["x"], "b": [2], "a": [1.5]}, index=["first"]).iloc[0]
-    result = doubled(sample_rows(row).with_features(["a", "b"]), ("pc1", "pc2"))
+    result = doubled(sample_rows(row).with_columns(Wanted(["a", "b"])), ("pc1", "pc2"))
     assert (result.name, result.to_dict()) == ("first", {"name": "x", "pc1": 3, "pc2": 4})
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from isotrope import IsotropeError
+from isotrope._rows.contract import Wanted
 from isotrope._sources.listing import list_files
 from isotrope._sources.read import read
 from isotrope._sources.recognise import as_rows
@@ -95,11 +96,11 @@ def test_many_small_shards_make_full_blocks_and_hold_no_descriptors(folder, writ
         write(f"{index:03}", part)
     before = psutil.Process().num_fds()
     rows = pickle.loads(pickle.dumps(read(folder, missing="drop")))
-    assert (rows.shape, len(rows.parts), rows.missing) == ((300, 2), 100, "drop")
+    assert (rows.shape, len(rows.source.parts), rows.origin.missing) == ((300, 2), 100, "drop")
     for block in rows.blocks(128):
         assert psutil.Process().num_fds() <= before + 2
         assert_array_equal(block.values, X[block.start : block.start + 128])
-    assert rows.place(31, 0).startswith(f"{rows.paths[10]}, row 1,")
+    assert rows.place(31, 0).startswith(f"{rows.source.paths[10]}, row 1,")
     assert_array_equal(as_rows(iter(sorted(folder.iterdir()))), X)
 
 
@@ -115,7 +116,7 @@ def test_shards_are_matched_by_name_and_their_types_widened():
         2.0**-48 / 2, rel=1e-12, abs=0
     )  # One row of two is float32.
     assert_array_equal(rows, [[1, 2], [3, 0.1]])
-    assert_array_equal(rows.with_features(["b", "a"]), [[2, 1], [0.1, 3]])
+    assert_array_equal(rows.with_columns(Wanted(["b", "a"])), [[2, 1], [0.1, 3]])
     carried = pa.concat_tables(block.carried for block in rows.blocks(1))
     assert carried.to_pydict() == {"id": ["1", "007"], "note": [None, "x"]}
 
@@ -136,7 +137,7 @@ def test_sparse_shards_are_not_kept_in_memory():
         sparse.save_npz(name, sparse.csr_array(X))
     rows = read(".")
     assert read("a.npz").resident
-    assert not any(part.resident for part in rows.parts)
+    assert not any(part.resident for part in rows.source.parts)
     assert rows.density == pytest.approx(599 / 600)
     assert_array_equal(rows, np.vstack([X, X]))
 
@@ -154,10 +155,10 @@ def test_a_transposed_table_takes_its_names_from_its_first_text_column():
     rows = read("t.parquet", transpose=True)
     assert rows.layout.names == ("p", "q", "p.1")
     assert_array_equal(rows, [[1, 2, 3], [4, 5, 6]])
-    (block,) = rows.with_features(["q", "p"]).blocks(5)
+    (block,) = rows.with_columns(Wanted(["q", "p"])).blocks(5)
     assert_array_equal(block.values, [[2, 1], [5, 4]])
     assert block.carried.to_pydict() == {"sample": ["s1", "s2"]}
-    assert rows.with_features(["q", "p"]).place(1, 0) == 't.parquet, row 1, column "s2"'
+    assert rows.with_columns(Wanted(["q", "p"])).place(1, 0) == 't.parquet, row 1, column "s2"'
 
 
 @pytest.mark.parametrize("ids", [{}, {"id": list("abcd")}])

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from isotrope import IsotropeError
+from isotrope._rows.contract import Wanted
 from isotrope._sources.recognise import as_rows
 
 X = np.arange(120.0).reshape(40, 3)
@@ -77,7 +78,7 @@ def test_sparse_and_dense_blocks_follow_the_first(step):
 def test_frames_are_matched_by_name_and_their_ids_joined():
     first = pd.DataFrame({"id": [1], "a": [1.0], "b": [2.0]})
     second = pd.DataFrame({"b": [4], "a": [3], "id": ["x"]})
-    (block,) = as_rows(iter([first, second])).with_features(["b", "a"]).blocks(5)
+    (block,) = as_rows(iter([first, second])).with_columns(Wanted(["b", "a"])).blocks(5)
     assert_array_equal(block.values, [[2, 1], [4, 3]])
     assert block.carried.to_pydict() == {"id": ["1", "x"]}
 
@@ -94,9 +95,9 @@ def test_a_data_loader_can_be_read_again_and_its_targets_are_left_out():
 def test_an_iterator_refuses_a_second_pass():
     rows = as_rows(iter([X]))
     assert not rows.repeatable
-    rows.matrix()
+    np.asarray(rows)
     with pytest.raises(IsotropeError, match="read already"):
-        rows.matrix()
+        np.asarray(rows)
 
 
 def test_an_iterable_that_does_not_start_afresh_is_caught():
@@ -104,7 +105,7 @@ def test_an_iterable_that_does_not_start_afresh_is_caught():
     rows = as_rows(Replayed(lambda: blocks))
     assert_array_equal(rows, X)
     with pytest.raises(IsotropeError, match="40 rows on one pass and 0 on the next"):
-        rows.matrix()
+        np.asarray(rows)
 
 
 @pytest.mark.parametrize(
@@ -120,4 +121,4 @@ def test_an_iterable_that_does_not_start_afresh_is_caught():
 )
 def test_bad_streams_are_refused(blocks, message):
     with pytest.raises(IsotropeError, match=message):
-        as_rows(iter(blocks)).matrix()
+        np.asarray(as_rows(iter(blocks)))

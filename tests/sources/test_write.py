@@ -48,7 +48,9 @@ def test_a_table_gives_one_column_for_each_result(tmp_path, name):
     else:
         frame = pd.read_csv(tmp_path / name, sep="\t" if "tsv" in name.lower() else ",")
     assert list(frame) == ["id", *SCORES.names]
-    assert frame["id"].tolist() == TABLE["id"].to_pylist()
+    # In text, an apostrophe keeps a spreadsheet from taking -a1 for a formula.
+    second = "-a1" if name == "x.parquet" else "'-a1"
+    assert frame["id"].tolist() == ["007", second, "x,y", "d", "e", "f"]
     assert_array_equal(frame.iloc[:, 1:].to_numpy(np.float32), X)
 
 

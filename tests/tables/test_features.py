@@ -99,7 +99,10 @@ def test_a_model_with_or_without_the_counter_transforms_a_file_without_a_header(
     for name, part in zip("ab", np.split(values, 2), strict=True):
         np.savetxt(f"{name}.txt", part)
     for paths, rows in [("a.txt", values[:30]), ("?.txt", values)]:
-        assert (read(paths).feature_columns, read(paths).carried_names) == (tuple("234"), ("1",))
+        assert (read(paths).origin.feature_columns, read(paths).carried_names) == (
+            tuple("234"),
+            ("1",),
+        )
         for features in (rows, rows[:, 1:]):
             model = isotrope.fit(features)
             assert_allclose(model.transform(paths), model.transform(features), atol=1e-12)
@@ -126,7 +129,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("others", [{}, {"id": "u"}, {"year": 2020, "title": "A b, c"}])
 def test_vectors_written_as_text_are_the_features(save, spell, others):
     rows = read(save({**others, "emb": list(map(spell, X))}))
-    assert (rows.vector_name, rows.carried_names) == ("emb", tuple(others))
+    assert (rows.origin.vector_name, rows.carried_names) == ("emb", tuple(others))
     assert_array_equal(rows, X)
 
 
@@ -230,20 +233,20 @@ def test_a_remedy_is_one_that_the_caller_has(save):
 def test_long_integers_are_handed_on_exactly_or_refused(save):
     times = ORIGIN + (1000 * X[:, :2]).astype("i8")
     columns = {"sent": times[:, 0], "seen": times[:, 1]}
-    assert read(save(columns), columns=list(columns)).matrix().tolist() == times.tolist()
+    assert np.asarray(read(save(columns), columns=list(columns))).tolist() == times.tolist()
     path = save(columns | {"x": X[:, 0]})
     assert read(path).layout.names == ("x",)
     with pytest.raises(IsotropeError, match=r'"sent".* last digits'):
         isotrope.fit(read(path, columns=["sent", "x"]))
     gap = pd.array([*times[1:, 0], None], "Int64")
     with pytest.raises(IsotropeError, match=r'"sent" is missing'):
-        read(save(columns | {"sent": gap}), columns=list(columns)).matrix()
+        np.asarray(read(save(columns | {"sent": gap}), columns=list(columns)))
 
 
 def test_large_amounts_that_are_far_apart_are_ordinary_numbers(save):
     amounts = [3 * 10**16 + 1, 5, 10**12, 7 * 10**9, 40]
     rows = read(save(beside(gdp=amounts)), columns=["gdp", "a"])
-    assert_array_equal(rows.matrix()[:, 0], np.float64(amounts))
+    assert_array_equal(np.asarray(rows)[:, 0], np.float64(amounts))
 
 
 @pytest.mark.parametrize("permutation", [(1, 0), (1, 2, 0), (2, 0, 1)])

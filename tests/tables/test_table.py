@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
+from isotrope._rows.contract import Wanted
 from isotrope._tables.roles import is_label, unique_names
 from isotrope._tables.table import ArrowRows
 
@@ -45,7 +46,7 @@ def test_numbers_are_features_however_they_are_stored():
     rows = TableRows(COLUMNS | more)
     assert rows.layout.names == ("rain", "sun", "ok", "fee")
     assert rows.carried_names == ("id", "town", "tweet")
-    assert_array_equal(rows.matrix(), [[1.5, 3, 1, 0.5], [np.nan, 4.5, 0, np.nan]])
+    assert_array_equal(np.asarray(rows), [[1.5, 3, 1, 0.5], [np.nan, 4.5, 0, np.nan]])
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_numbers_are_features_however_they_are_stored():
 )
 def test_features_share_the_narrowest_type_that_holds_them(other, dtype):
     rows = TableRows({"a": pa.array([1.5], "float32"), "b": pa.array([2]).cast(other)})
-    assert rows.dtype == rows.matrix().dtype == dtype
+    assert rows.dtype == np.asarray(rows).dtype == dtype
 
 
 def test_options_override_the_roles():
@@ -63,12 +64,12 @@ def test_options_override_the_roles():
 
 def test_features_are_matched_by_name_and_the_rest_carried():
     rows = TableRows(COLUMNS)
-    matched = rows.with_features(["sun", "id"])
-    assert_array_equal(matched.matrix(), [[3, 1], [4.5, 2]])
+    matched = rows.with_columns(Wanted(["sun", "id"]))
+    assert_array_equal(np.asarray(matched), [[3, 1], [4.5, 2]])
     assert matched.carried_names == ("rain", "town")
     assert rows.layout.names == ("rain", "sun")
     with pytest.raises(IsotropeError, match='no column "snow"'):
-        rows.with_features(["snow"])
+        rows.with_columns(Wanted(["snow"]))
 
 
 @pytest.mark.parametrize(
@@ -85,4 +86,4 @@ def test_features_are_matched_by_name_and_the_rest_carried():
 )
 def test_a_mistake_is_explained(columns, options, message):
     with pytest.raises(IsotropeError, match=message):
-        TableRows(columns, **options).matrix()
+        np.asarray(TableRows(columns, **options))

@@ -19,6 +19,7 @@ from isotrope._solvers.problem import Goal, pose
 from isotrope._solvers.routes import from_moments, routes
 from isotrope._solvers.scatter import solve_scatter
 from isotrope._solvers.solve import solve, unresolved
+from isotrope._sources.watched import unchanged
 
 
 def fit(
@@ -92,7 +93,7 @@ def fit(
     job = task.checked_job(solver)
     plans = routes(job, solver)
     goal = goal_for(task.options, task.source.layout, narrow=job.narrow, thorough=job.thorough)
-    with showing_progress(progress), task.source.unchanged():
+    with showing_progress(progress), unchanged(task.source):
         spectrum, chosen = solve(task.rows(), goal, plans)
     return _model(spectrum, goal, chosen)
 

@@ -15,9 +15,9 @@ from isotrope._base.options import Options, Solver, check_width, parse_memory
 from isotrope._base.threads import threads_for
 from isotrope._math.whitening import PROMISE
 from isotrope._rows.adapters import check_weights
-from isotrope._rows.contract import Rows
+from isotrope._rows.contract import FEATURES_ONLY, Rows, rows_per_block
 from isotrope._rows.device import library_for, moved
-from isotrope._rows.missing import prepare
+from isotrope._rows.missing import missing_policy, prepare
 from isotrope._solvers.plan import Job
 from isotrope._solvers.problem import Goal, check_row_count
 from isotrope._sources.frames import in_row_order
@@ -51,9 +51,9 @@ class Task:
         memory: float | str | None,
         device: Any = None,
     ) -> "Task":
-        source = as_rows(data).features_only()
-        if source.missing is not None and options.missing == "error":
-            options = replace(options, missing=source.missing)
+        source = as_rows(data).with_columns(FEATURES_ONLY)
+        if options.missing == "error":
+            options = replace(options, missing=missing_policy(source, "error"))
         weights = check_weights(in_row_order(sample_weight, data, "sample_weight"), source)
         return cls(source, weights, options, memory, library_for(device, source))
 
@@ -143,7 +143,7 @@ def _count_if_wide(rows: Rows) -> int | None:
 
 def _count(rows: Rows, limit: float) -> int | None:
     count = 0
-    for block in rows.blocks(int(min(rows.block_rows, limit))):
+    for block in rows.blocks(int(min(rows_per_block(rows), limit))):
         count += block.values.shape[0]
         if count >= limit:
             return None

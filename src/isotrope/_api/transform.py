@@ -13,7 +13,8 @@ from isotrope._base.threads import threads_for
 from isotrope._math.affine import Affine, Kernel
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
-from isotrope._rows.missing import excuse_non_finite, filled
+from isotrope._rows.device import allocate
+from isotrope._rows.missing import excuse_non_finite, filled, missing_policy
 from isotrope._sources.matching import batch_of_one, matched
 from isotrope._sources.target import check_target_shape, refuse_unsafe_target
 
@@ -63,7 +64,7 @@ class Transform:
         self._run(rows, self._policy(rows), None, take, memory)
 
     def _policy(self, rows: Rows) -> Missing:
-        return rows.missing or self._missing
+        return missing_policy(rows, self._missing)
 
     def _quickly(self, data: Array) -> Array | None:
         """Map a few rows of floats with none of the machinery for many; None if it is needed."""
@@ -85,11 +86,11 @@ class Transform:
 
     def _collect(self, out: Array | None, missing: Missing, rows: Rows) -> Array:
         if out is None and rows.n_rows is None:
-            parts = [rows.allocate((0, self.target.size), output_type(rows.dtype))]
+            parts = [allocate(rows, (0, self.target.size), output_type(rows.dtype))]
             self._run(rows, missing, None, lambda block: parts.append(block.values), None)
             return library_of(parts[0]).concatenate(parts).reshape(-1, *self.target.shape)
         if out is None:
-            out = rows.allocate((rows.n_rows or 0, *self.target.shape), output_type(rows.dtype))
+            out = allocate(rows, (rows.n_rows or 0, *self.target.shape), output_type(rows.dtype))
         check_target_shape(out, rows.n_rows, self.target)
         filled_rows = [0]
 

@@ -47,6 +47,7 @@ class Cluster:
         """Run `produce` on the workers, and `write` its blocks here, via `output`'s folder."""
         from isotrope._base.atomic import draft_folder
         from isotrope._sources.dask.spread_files import relay
+        from isotrope._sources.watched import unchanged
 
         beside = output.resolve().parent
         with draft_folder(beside) as folder:
@@ -56,7 +57,7 @@ class Cluster:
                         f"The worker {worker} cannot write in {beside}.\nPut the output on a file "
                         "system that all workers share, and run them under your own user."
                     )
-            with rows.unchanged():
+            with unchanged(rows):
                 return relay(self.client, produce, rows, write, folder)
 
 

@@ -60,20 +60,22 @@ class Data:
     def images(self, *, gray: bool) -> "Rows":
         """Open image files as one sample each."""
         from isotrope._files.images import ImageRows
+        from isotrope._rows.missing import set_missing_policy
         from isotrope._sources.watched import watched
 
         self.refuse_options("images", but="missing")
         rows = watched(self.listing, functools.partial(ImageRows, gray=gray))
-        rows.missing = self.options.get("missing")
+        set_missing_policy(rows, self.options.get("missing"))
         return rows
 
     def patches(self, size: int | tuple[int, int], **cutting: Any) -> "Rows":
         """Open image files as patches. `cutting` holds options of `isotrope.patches`."""
+        from isotrope._rows.missing import set_missing_policy
         from isotrope._sources.patches import patches
 
         self.refuse_options("images", but="missing")
         rows = patches(self.paths, size, **cutting)
-        rows.missing = self.options.get("missing")
+        set_missing_policy(rows, self.options.get("missing"))
         return rows
 
     def refuse_options(self, what: str, *, but: str = "") -> None:

@@ -14,8 +14,9 @@ from isotrope._cli.cluster import Cluster
 from isotrope._cli.summary import omissions
 from isotrope._cli.terminal import aligned, listed, tell
 from isotrope._rows.adapters import EditedRows
-from isotrope._rows.contract import Block, Omission, Rows
+from isotrope._rows.contract import Block, Omission, Rows, Wanted
 from isotrope._rows.device import library_for, moved
+from isotrope._rows.missing import missing_policy, set_missing_policy
 from isotrope._sources.listing import STANDARD_STREAM
 from isotrope._sources.matching import matched
 from isotrope._sources.write import Write, output_suffix, write_rows
@@ -32,7 +33,7 @@ def write_mapped(
 ) -> None:
     """Write the results for `rows`, and say what was written."""
     rows = matched(_with_unnamed_features(rows, transform), transform.source)
-    missing = rows.missing or remembered
+    missing = missing_policy(rows, remembered)
     reports: list[tuple[int, Sequence[Omission]]] = []
     stream = partial(_stream, transform, missing, memory, device)
 
@@ -76,9 +77,9 @@ def _stream(
         return block
 
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
-    watched.missing = missing
+    set_missing_policy(watched, missing)
     transform.stream(moved(watched, library_for(device, rows)), write, memory)
-    return incomplete, rows.left_out
+    return incomplete, rows.origin.left_out
 
 
 def _with_unnamed_features(rows: Rows, transform: Transform) -> Rows:
@@ -88,4 +89,4 @@ def _with_unnamed_features(rows: Rows, transform: Transform) -> Rows:
     from isotrope._tables.results import output_names
 
     written = output_names(transform.source)
-    return rows.with_features(written) if set(written) <= set(rows.layout.names) else rows
+    return rows.with_columns(Wanted(written)) if set(written) <= set(rows.layout.names) else rows

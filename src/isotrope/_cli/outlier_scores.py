@@ -14,7 +14,7 @@ from isotrope._cli.terminal import aligned, listed
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._report.annotations import naming_column, unless_address
 from isotrope._rows.adapters import EditedRows
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Origin, Rows
 from isotrope._sources.write import Write, output_suffix, write_rows
 from isotrope._tables.results import names_beside, to_arrow
 
@@ -30,7 +30,8 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
     # A table mixes numbers with text, so all of its columns go as carried ones.
     numbers = ("t2", "q") if output_suffix(output) == ".npy" else ()
     scores = EditedRows(rows)
-    scores.layout, scores.carried_names = Layout((len(numbers),), numbers), names
+    scores.layout = Layout((len(numbers),), numbers)
+    scores.origin = Origin(is_table=True, carried_names=names)
 
     def produce(write: Write) -> None:
         def take(scored: Scored) -> None:
@@ -91,7 +92,7 @@ class Summary:
         facts = {
             "Rows": f"{self._n_rows:,}{unscored if self._n_unscored else ''}",
             **({"Cells filled": filled} if self._n_filled else {}),
-            **omissions(self._rows.left_out),
+            **omissions(self._rows.origin.left_out),
             f"T² over {self._monitor.t2_limit:.4g}": self._share(self._n_t2),
             f"Q over {self._monitor.q_limit:.4g}": self._share(self._n_q),
         }

@@ -73,15 +73,15 @@ def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, st
     from isotrope._rows.contract import Rows
 
     rows = source if isinstance(source, Rows) else None
-    facts = omissions(rows.left_out) if rows else {}
+    facts = omissions(rows.origin.left_out) if rows else {}
     facts["Features"] = f"{layout.size:,}{_shape(layout)}"
-    if rows and rows.key is not None:
-        facts["Array"] = listed([rows.key])
-    if names := layout.names or (rows and rows.feature_columns):
+    if rows and rows.origin.key is not None:
+        facts["Array"] = listed([rows.origin.key])
+    if names := layout.names or (rows and rows.origin.feature_columns):
         facts["Columns used"] = listed(names)
-    elif rows and rows.vector_name is not None:
-        facts["Columns used"] = f"{listed([rows.vector_name])} (vectors)"
-    if rows and rows.is_table:
+    elif rows and rows.origin.vector_name is not None:
+        facts["Columns used"] = f"{listed([rows.origin.vector_name])} (vectors)"
+    if rows and rows.origin.is_table:
         facts["Columns carried"] = listed(rows.carried_names) or "none"
     return facts
 

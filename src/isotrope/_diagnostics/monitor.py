@@ -21,7 +21,7 @@ from isotrope._math.affine import Kernel
 from isotrope._math.completion import complete_rows
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
-from isotrope._rows.missing import excuse_non_finite
+from isotrope._rows.missing import excuse_non_finite, missing_policy
 
 Column: TypeAlias = str | int
 
@@ -57,7 +57,7 @@ class Monitor:
         limits, k = Limits(model, float(alpha), training), live_components(model)
         self.t2_limit, self.q_limit = limits.t2(), limits.q(rows.unit_roundoff)
         self._model, self._rows = model, rows
-        self._missing = rows.missing or model.options.missing
+        self._missing = missing_policy(rows, model.options.missing)
         self._axes, self._variances = model.components[:k], model.eigenvalues[:k]
         self._noise = limits.noise
         self._standardise = Kernel(model.projection.standardising(), DENSE, np.dtype(np.float64))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from isotrope._arrays import Array, Floats, library_of
 from isotrope._passes.scan import scan
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Rows, rows_per_block
 from isotrope._rows.missing import NotFiniteError
 
 # Queries take at most one row in this many, so that the corpus still stands for the data.
@@ -49,7 +49,7 @@ def draw_queries(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Queri
         }
         n_rows += len(values)
 
-    scan(rows, checked, take, size=rows.block_rows, workers=1, task="Drawing queries")
+    scan(rows, checked, take, size=rows_per_block(rows), workers=1, task="Drawing queries")
     positions = np.sort(positions[: max(1, n_rows // _ROWS_PER_QUERY)])
     return Queries(positions, np.array([chosen[at] for at in positions.tolist()]), n_rows)
 

@@ -19,7 +19,7 @@ from isotrope._arrays import ROUNDOFF_64, Floats, library_of
 from isotrope._base.threads import allowed_threads
 from isotrope._math.spectrum import Spectrum
 from isotrope._passes.scan import scan
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Rows, rows_per_block
 from isotrope._rows.missing import NotFiniteError
 
 
@@ -55,7 +55,7 @@ class Gaussian:
             rows,
             lambda block: self._log_densities(block, max(roundoff, ROUNDOFF_64)),
             parts.append,
-            size=rows.block_rows,
+            size=rows_per_block(rows),
             workers=allowed_threads(),
             task="Scoring",
         )

@@ -12,7 +12,7 @@ from isotrope._arrays import Array, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
 from isotrope._rows.array_rows import ArrayRows, layout_of
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Origin, Rows, as_matrix
 from isotrope._rows.numeric import real_type
 
 _SLAB_BYTES = 1 << 25
@@ -27,7 +27,7 @@ class ArrayFile(Rows):
     def __init__(
         self, path: Path, opener: Callable[[], AbstractContextManager[Any]], key: str | None = None
     ) -> None:
-        self.path, self._opener, self.key = path, opener, key
+        self.path, self._opener, self.origin = path, opener, Origin(key=key)
         with opener() as array:
             real_type(array.dtype, str(path))
             self.layout = layout_of(array.shape, str(path))
@@ -46,7 +46,7 @@ class ArrayFile(Rows):
 
     def matrix(self) -> Array:
         with self._open() as rows:
-            return rows.matrix()
+            return as_matrix(rows)
 
     def place(self, row: int, feature: int) -> str:
         return f"{self.path}, {super().place(row, feature)}"

@@ -135,7 +135,9 @@ class RowNames:
 def naming_column(rows: Rows, carried: Any) -> int | None:
     """Return which of a block's carried columns names the rows by default, if any does."""
     for at, name in enumerate(rows.carried_names):
-        if (at == 0 and rows.carries_first) or (is_label(name) and not _DATE_COLUMN.search(name)):
+        if (at == 0 and rows.origin.carries_first) or (
+            is_label(name) and not _DATE_COLUMN.search(name)
+        ):
             cells = carried.column(at)[:_ROWS_TO_JUDGE].to_pylist()
             if 2 * len(set(map(str, cells))) > len(cells) and not _is_private(name, cells):
                 return at

@@ -23,7 +23,7 @@ from isotrope._report.annotations import Cells, RowNames
 from isotrope._report.words import feature_name, shown
 from isotrope._rows.adapters import EditedRows
 from isotrope._rows.contract import Block, Rows
-from isotrope._rows.missing import fill
+from isotrope._rows.missing import fill, missing_policy
 from isotrope._sources.matching import matched
 
 _MOST_EXTREMES = 100
@@ -207,14 +207,12 @@ class _Surveyor:
 
 def _carrying_values(rows: Rows, model: Model) -> Rows:
     """Return rows whose blocks carry themselves, so that their values come back with the scores."""
-    missing, fills = rows.missing or model.options.missing, model.spectrum.basis.column_means
+    missing, fills = missing_policy(rows, model.options.missing), model.spectrum.basis.column_means
 
     def carrying(source: Rows, block: Block) -> Block:
         return replace(block, carried=fill(fills, source, block) if missing == "mean" else block)
 
-    tapped = EditedRows(rows, carrying)
-    tapped.missing = missing
-    return tapped
+    return EditedRows(rows, carrying)
 
 
 def _dense(block: Block, at: NDArray[np.intp]) -> Floats:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._arrays import Array, Floats, library_of
+from isotrope._arrays import Floats, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._rows.contract import Block, Rows
 
@@ -19,34 +19,36 @@ def _unchanged(_source: Rows, block: Block) -> Block:
     return block
 
 
-class EditedRows(Rows):
-    """A source whose blocks pass through `edit(source, block)`. `n_rows` is an upper bound."""
+class Adapter(Rows):
+    """Rows that are described as `source` is. A subclass changes how its blocks are read."""
 
-    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block] = _unchanged) -> None:
-        self._source, self._edit = source, edit
-        self.layout, self.dtype, self.n_rows = source.layout, source.dtype, source.n_rows
+    def __init__(self, source: Rows) -> None:
+        self.source = source
+        self.layout, self.dtype, self.origin = source.layout, source.dtype, source.origin
+        self.n_rows, self.n_originals = source.n_rows, source.n_originals
         self.repeatable, self.distributed = source.repeatable, source.distributed
-        self.density, self.carried_names = source.density, source.carried_names
-        self.library, self.n_originals = source.library, source.n_originals
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        return (self._edit(self._source, block) for block in self._source.blocks(size))
+        self.library, self.density = source.library, source.density
 
     @property
     def unit_roundoff(self) -> float:
-        return self._source.unit_roundoff
+        return self.source.unit_roundoff
 
     def place(self, row: int, feature: int) -> str:
-        return self._source.place(row, feature)
+        return self.source.place(row, feature)
 
-    def weighted_matrix(self) -> tuple[Array, Array | None]:
-        blocks = list(self.blocks(self.block_rows))
-        matrix = library_of(blocks[0].values).concatenate([block.values for block in blocks])
-        weights = [block.weights for block in blocks if block.weights is not None]
-        return matrix, np.concatenate(weights) if weights else None
+
+class EditedRows(Adapter):
+    """A source whose blocks pass through `edit(source, block)`. `n_rows` is an upper bound."""
+
+    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block] = _unchanged) -> None:
+        super().__init__(source)
+        self._edit = edit
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return (self._edit(self.source, block) for block in self.source.blocks(size))
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        return self._source.reduce(partial(_summarise_edited, summarise, self._edit), merge)
+        return self.source.reduce(partial(_summarise_edited, summarise, self._edit), merge)
 
 
 def _summarise_edited(
@@ -64,7 +66,7 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
             "sample_weight cannot be used with data on a cluster.\n"
             "Fit on one machine, or give each part its weights in Moments.of and merge the parts."
         )
-    if rows.shuffled:
+    if rows.origin.shuffled:
         raise IsotropeError(
             "sample_weight cannot be matched to the rows of a DataLoader that shuffles or samples."
             "\nUse shuffle=False, and no sampler."
@@ -91,23 +93,20 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
     return weights
 
 
-class WeightedRows(EditedRows):
+class WeightedRows(Adapter):
     def __init__(self, source: Rows, weights: Floats) -> None:
         super().__init__(source)
         self._weights, self.n_rows = weights, len(weights)
 
     def blocks(self, size: int) -> Iterator[Block]:
         stop = 0
-        for block in super().blocks(size):
+        for block in self.source.blocks(size):
             stop = block.start + block.values.shape[0]
             if stop > len(self._weights):
                 raise _weight_count_error(self._weights, "more")
             yield replace(block, weights=self._weights[block.start : stop])
         if stop < len(self._weights):
             raise _weight_count_error(self._weights, f"{stop:,}")
-
-    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        return summarise(self)
 
 
 def _weight_count_error(weights: Floats, n_rows: str) -> IsotropeError:

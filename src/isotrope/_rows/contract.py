@@ -1,8 +1,7 @@
 """The contract between sources of data and everything that reads them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -53,6 +52,73 @@ class Omission:
     text: str
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What describes the table, file or loader that rows come from. No arithmetic depends on it.
+
+    Attributes
+    ----------
+    is_table : bool
+        Whether the container can hold only flat samples.
+    carried_names : tuple of str
+        The columns of each block's `carried`.
+    carried_schema : pyarrow.Schema or None
+        Their types, where the source stores any.
+    carries_first : bool
+        Whether the first of them is the table's own first column, which usually names the rows.
+    vector_name : str or None
+        The column of a table that holds the features, where they are one column of vectors.
+    feature_columns : tuple of str or None
+        What options call the features of a table without a header, whose layout has no names.
+    key : str or None
+        The array that is read, of a file that can hold several.
+    tallies : tuple of mappings
+        Each file's omissions by kind, which its reader updates as it reads.
+    shuffled : bool
+        Whether the order of the rows is unknown to the caller, so that no weights can match it.
+    missing : {"error", "drop", "mean"} or None
+        What the reader was asked to do about missing cells. It only reports them, as NaN.
+    """
+
+    is_table: bool = False
+    carried_names: tuple[str, ...] = ()
+    carried_schema: Any = None
+    carries_first: bool = False
+    vector_name: str | None = None
+    feature_columns: tuple[str, ...] | None = None
+    key: str | None = None
+    tallies: tuple[Mapping[str, Omission], ...] = ()
+    shuffled: bool = False
+    missing: Missing | None = None
+
+    @property
+    def left_out(self) -> list[Omission]:
+        """The titles, totals and other rows of files that are not data, as far as was read."""
+        return [omission for tally in self.tallies for omission in tally.values()]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a reader wants of a table.
+
+    Attributes
+    ----------
+    names : sequence of str or None
+        Exactly these as the features, in this order.
+    width : int or None
+        This many features, if using or carrying an index gives that many.
+    carried : bool
+        False if the reader ignores `carried`, which blocks may then leave out.
+    """
+
+    names: Sequence[str] | None = None
+    width: int | None = None
+    carried: bool = True
+
+
+FEATURES_ONLY = Wanted(carried=False)
+
+
 class Rows(ABC):
     """Samples that can be read in blocks.
 
@@ -71,24 +137,11 @@ class Rows(ABC):
         Whether the values are in memory, so that another pass costs no reading.
     distributed : bool
         Whether the values lie on other machines, so that `reduce` is the way to reach them.
-    shuffled : bool
-        Whether the order of the rows is unknown to the caller, so that no weights can match it.
     library : Library
         The primitives for the blocks, where those are dense.
     density : float or None
         The share of stored values where blocks are sparse.
-    carried_names : tuple of str
-        The columns of each block's `carried`.
-    carries_first : bool
-        Whether the first of them is the table's own first column, which usually names the rows.
-    vector_name : str or None
-        The column of a table that holds the features, where they are one column of vectors.
-    feature_columns : tuple of str or None
-        What options call the features of a table without a header, whose layout has no names.
-    key : str or None
-        The array that is read, of a file that can hold several.
-    missing : {"error", "drop", "mean"} or None
-        What the reader was asked to do about missing cells. It only reports them, as NaN.
+    origin : Origin
     """
 
     layout: Layout
@@ -98,15 +151,9 @@ class Rows(ABC):
     repeatable: bool = True
     resident: bool = False
     distributed: bool = False
-    shuffled: bool = False
     library: Library = DENSE
     density: float | None = None
-    carried_names: tuple[str, ...] = ()
-    carries_first: bool = False
-    vector_name: str | None = None
-    feature_columns: tuple[str, ...] | None = None
-    key: str | None = None
-    missing: Missing | None = None
+    origin: Origin = Origin()
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Block]:
@@ -126,52 +173,17 @@ class Rows(ABC):
         return float(np.finfo(self.dtype).eps) / 2 if self.dtype.kind == "f" else 0.0
 
     @property
-    def is_table(self) -> bool:
-        """Whether the rows come from a container that can hold only flat samples."""
-        named = self.layout.names is not None or self.vector_name is not None
-        return named or bool(self.carried_names)
-
-    @property
-    def carried_schema(self) -> Any:
-        """The Arrow schema of the carried columns, or None where the source stores no types."""
-        return None
-
-    @property
-    def left_out(self) -> Sequence[Omission]:
-        """The titles, totals and other rows of a file that are not data, as far as it was read."""
-        return ()
-
-    @property
-    def block_rows(self) -> int:
-        """A block size that suits a plain scan."""
-        return max(1, _BLOCK_VALUES // max(1, self.layout.size))
+    def carried_names(self) -> tuple[str, ...]:
+        """The columns of a table that are not features."""
+        return self.origin.carried_names
 
     def place(self, row: int, feature: int) -> str:
         """Say where a cell is, in the words of whoever made the source."""
         return f"row {row}, {self.layout.describe(feature)}"
 
-    def with_features(self, names: Sequence[str]) -> "Rows":
-        """Return the rows with exactly these columns as features, in this order.
-
-        Sources with named columns override this. The others are matched by position.
-        """
+    def with_columns(self, wanted: Wanted) -> "Rows":
+        """Return the rows with the wanted columns. Only tables have any to choose from."""
         return self
-
-    def with_width(self, count: int) -> "Rows":
-        """Return the rows with `count` features, if using or carrying an index gives that many."""
-        return self
-
-    def features_only(self) -> "Rows":
-        """Return the rows for a reader that ignores `carried`, which blocks may then leave out."""
-        return self
-
-    def unchanged(self) -> AbstractContextManager[None]:
-        """Return a context that fails if the files behind the rows have changed by its end."""
-        return nullcontext()
-
-    def split(self) -> Sequence["Rows"]:
-        """Return consecutive parts that can be read apart from each other, such as files."""
-        return [self]
 
     def reduce(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         """Summarise each part of the source where it lies, and merge the summaries."""
@@ -184,22 +196,39 @@ class Rows(ABC):
         """
         return compute(self)
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """Return an uninitialised dense array, of the library and on the device of the blocks."""
-        return np.empty(shape, dtype)
-
-    def matrix(self) -> Array:
-        """Return all features as one (n, d) matrix, which may be the source's own memory."""
-        parts = [block.values for block in self.blocks(self.block_rows)]
-        if not parts:
-            return np.empty((0, self.layout.size), self.dtype)
-        return library_of(parts[0]).concatenate(parts)
-
-    def weighted_matrix(self) -> tuple[Array, Array | None]:
-        """Return `matrix()` and the rows' weights."""
-        return self.matrix(), None
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        matrix = self.matrix()
+        matrix = as_matrix(self)
         values = library_of(matrix).to_numpy(matrix).reshape(-1, *self.layout.shape)
         return np.array(values, dtype=dtype, copy=copy)
+
+
+def rows_per_block(rows: Rows) -> int:
+    """Return a block size that suits a plain scan."""
+    return max(1, _BLOCK_VALUES // max(1, rows.layout.size))
+
+
+def as_matrix(rows: Rows) -> Array:
+    """Return all features as one (n, d) matrix, which may be the source's own memory."""
+    return weighted_matrix(rows)[0]
+
+
+def weighted_matrix(rows: Rows) -> tuple[Array, Array | None]:
+    """Return the (n, d) matrix of features, and the weights if the rows have any.
+
+    A source that can hand its matrix over without a copy has a method `matrix`.
+    """
+    if hasattr(rows, "matrix"):
+        return rows.matrix(), None
+    return joined_blocks(rows)
+
+
+def joined_blocks(rows: Rows) -> tuple[Array, Array | None]:
+    """Read every block, and stack their values and their weights."""
+    values, weights = [], []
+    for block in rows.blocks(rows_per_block(rows)):
+        values.append(block.values)
+        if block.weights is not None:
+            weights.append(block.weights)
+    if not values:
+        return np.empty((0, rows.layout.size), rows.dtype), None
+    return library_of(values[0]).concatenate(values), np.concatenate(weights) if weights else None

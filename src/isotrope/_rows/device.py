@@ -9,9 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from isotrope._arrays import Library
+import numpy as np
+
+from isotrope._arrays import DENSE, Array, Library
 from isotrope._base.errors import IsotropeError, import_extra
-from isotrope._rows.adapters import EditedRows
+from isotrope._rows.adapters import Adapter
 from isotrope._rows.contract import Block, Rows
 
 if TYPE_CHECKING:
@@ -41,17 +43,26 @@ def library_for(device: Any, rows: Rows) -> Library:
     return library_on(probe.device)
 
 
+def allocate(rows: Rows, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return an uninitialised dense array, of the library and on the device of the blocks."""
+    if rows.library is DENSE:
+        return np.empty(shape, dtype)
+    from isotrope._arrays.torch import host_tensor
+
+    return host_tensor(rows.library.empty(shape, dtype))
+
+
 def moved(rows: Rows, library: Any) -> Rows:
     """Return the rows as blocks of the library that `library_for` chose."""
     return rows if library is rows.library else _DeviceRows(rows, library)
 
 
-class _DeviceRows(EditedRows):
+class _DeviceRows(Adapter):
     library: "TorchLibrary"
 
     def __init__(self, source: Rows, library: "TorchLibrary") -> None:
         super().__init__(source)
-        self.library, self.missing = library, source.missing
+        self.library = library
 
     def blocks(self, size: int) -> Iterator[Block]:
         from isotrope._arrays.torch_upload import Uploader
@@ -66,12 +77,9 @@ class _DeviceRows(EditedRows):
         # The source is read on this thread, as a caller's generator may depend on that.
         with ThreadPoolExecutor(1, "isotrope-upload") as thread:
             ahead = None
-            for block in self._source.blocks(size):
+            for block in self.source.blocks(size):
                 due, ahead = ahead, (block, thread.submit(uploader.send, block.values))
                 if due is not None:
                     yield arrived(*due)
             if ahead is not None:
                 yield arrived(*ahead)
-
-    def reduce(self, summarise: Any, merge: Any) -> Any:
-        return summarise(self)

@@ -9,7 +9,20 @@ from isotrope._arrays import Array, Floats, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing
 from isotrope._rows.adapters import EditedRows, WeightedRows
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Rows, rows_per_block
+
+
+def missing_policy(rows: Rows, fallback: Missing) -> Missing:
+    """Return what the rows were opened with, or else `fallback`: a model's choice, or "error".
+
+    An argument that a caller gives comes before both.
+    """
+    return rows.origin.missing or fallback
+
+
+def set_missing_policy(rows: Rows, missing: Missing | None) -> None:
+    """Record what is to become of the missing cells of rows that were just opened."""
+    rows.origin = replace(rows.origin, missing=missing)
 
 
 def prepare(rows: Rows, weights: Floats | None, missing: Missing) -> Rows:
@@ -75,7 +88,7 @@ def _observed_sums(rows: Rows) -> Array:
     # Extended precision, where there is any, keeps a constant column constant once it is filled.
     totals = np.zeros((2, rows.layout.size), np.longdouble)
     # Each block is copied several times over.
-    for block in rows.blocks(max(1, rows.block_rows // 16)):
+    for block in rows.blocks(max(1, rows_per_block(rows) // 16)):
         refuse_infinite(rows, block)
         values = library_of(block.values).to_numpy(block.values)
         weights = np.ones(len(values)) if block.weights is None else block.weights
@@ -122,7 +135,9 @@ def missing_cells_error(rows: Rows, block: Block, *, has_model: bool) -> Isotrop
     at_rows, at_features = _find_missing(block.values)
     place = rows.place(block.start + int(at_rows[0]), int(at_features[0]))
     if rows.repeatable:
-        count = sum(len(_find_missing(each.values)[0]) for each in rows.blocks(rows.block_rows))
+        count = sum(
+            len(_find_missing(each.values)[0]) for each in rows.blocks(rows_per_block(rows))
+        )
     else:
         count = len(at_rows)
     at_least = "" if rows.repeatable else "At least "

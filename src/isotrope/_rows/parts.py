@@ -6,7 +6,7 @@ from typing import Any
 from isotrope._arrays import is_sparse, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Rows, Wanted
 
 _CARRIED_BYTES = 1 << 23
 
@@ -32,7 +32,7 @@ def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
         )
     first.layout.check_depth(part.layout.depth, name, first_name)
     if first.layout.names is not None and part.layout.names != first.layout.names:
-        part = part.with_features(first.layout.names)
+        part = part.with_columns(Wanted(first.layout.names))
     if part.layout.shape != first.layout.shape:
         raise IsotropeError(
             f"{name} has samples of shape {part.layout.shape}, but {first_name} has "
@@ -59,6 +59,11 @@ def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
         if part.carried_names != order:
             carried = carried.select(order)
         yield Block(values, block.start, carried)
+
+
+def split(rows: Rows) -> Sequence[Rows]:
+    """Return consecutive parts that can be read apart from each other, such as files."""
+    return rows.split() if hasattr(rows, "split") else [rows]
 
 
 def column_names(rows: Rows) -> set[str]:

@@ -11,7 +11,7 @@ from isotrope._base.progress import progress_bar
 from isotrope._base.threads import for_each
 from isotrope._math.spectrum import Spectrum, count_for_variance
 from isotrope._passes.products import Product, ProductSum, symmetric_product
-from isotrope._rows.contract import Rows
+from isotrope._rows.contract import Rows, weighted_matrix
 from isotrope._solvers.eigh import eigh
 from isotrope._solvers.plan import Plan
 from isotrope._solvers.problem import Problem
@@ -69,7 +69,7 @@ class _Panels:
 
     @classmethod
     def of(cls, rows: Rows, problem: Problem, plan: Plan) -> "_Panels":
-        matrix, weights = rows.weighted_matrix()
+        matrix, weights = weighted_matrix(rows)
         root_weights = np.ones(matrix.shape[0]) if weights is None else np.sqrt(weights)
         # Where all columns share an ordinary multiplier, it is applied to the result instead.
         factor = float(problem.multipliers[0])

@@ -34,7 +34,7 @@ class _ArrowTable(Table):
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         carried = self._table.select(rows.carried_positions)
-        table = result_table(values, carried, layout, rows.vector_name)
+        table = result_table(values, carried, layout, rows.origin.vector_name)
         if isinstance(self._table, pa.Table):
             return table
         return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
@@ -52,7 +52,9 @@ class _PolarsTable(_ArrowTable):
         super().__init__(self._frame.cast(dict.fromkeys(huge, self._polars.String)).to_arrow())
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        outputs = self._polars.DataFrame(result_table(values, None, layout, rows.vector_name))
+        outputs = self._polars.DataFrame(
+            result_table(values, None, layout, rows.origin.vector_name)
+        )
         names = names_beside(rows.carried_names, outputs.columns)
         carried = [self._frame.to_series(at) for at in rows.carried_positions]
         renamed = [column.alias(name) for column, name in zip(carried, names, strict=True)]

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
     outer = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     sampler = outer.sampler if isinstance(outer, BatchSampler) else outer
     streams = isinstance(loader.dataset, IterableDataset)
-    rows.shuffled = not (streams or isinstance(sampler, SequentialSampler))
+    in_order = streams or isinstance(sampler, SequentialSampler)
+    rows.origin = replace(rows.origin, shuffled=not in_order)
     plain = type(loader.batch_sampler) is BatchSampler and loader.collate_fn is default_collate
     if plain and not streams and isinstance(sampler, Sized):
         dropped = len(sampler) % loader.batch_sampler.batch_size * loader.batch_sampler.drop_last

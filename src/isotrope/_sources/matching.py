@@ -6,7 +6,7 @@ import numpy as np
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import FLOATING_POINT, Layout
-from isotrope._rows.contract import Rows
+from isotrope._rows.contract import Rows, Wanted
 from isotrope._sources.frames import sample_rows
 from isotrope._sources.recognise import as_rows
 
@@ -14,14 +14,12 @@ from isotrope._sources.recognise import as_rows
 def matched(data: Any, expected: Layout) -> Rows:
     """Return the rows with their columns matched by name, or refuse another layout."""
     rows = (sample_rows(data) if expected.shape else None) or as_rows(data)
-    if expected.names is not None:
-        rows = rows.with_features(expected.names)
+    rows = rows.with_columns(Wanted(expected.names, expected.size))
     if expected.depth:
         expected.check_depth(rows.layout.depth or _depth_of_array(rows, expected), "the data")
-    rows = rows.with_width(expected.size)
     given = rows.layout.shape
     # A table has no way to hold a sample's shape, and a single value has none to speak of.
-    flattened = len(given) == 1 and (rows.is_table or not expected.shape)
+    flattened = len(given) == 1 and (rows.origin.is_table or not expected.shape)
     # Without a row, a column of lists does not tell their length.
     unknown = rows.n_rows == 0 and rows.layout.size == 0
     if given == expected.shape or unknown or (flattened and given[0] == expected.size):
@@ -60,7 +58,7 @@ def _layout_error(rows: Rows, expected: Layout) -> IsotropeError:
         remedy = "If the samples were flattened in C order, give them their shape back."
     elif given.size == expected.size:
         remedy = "Put the samples' axes in the order of the training data, then match its shape."
-    elif rows.feature_columns:
+    elif rows.origin.feature_columns:
         remedy = "Choose the features by number with --columns (columns= in isotrope.read)."
     else:
         remedy = "Give data with the columns of the training data, one sample per row."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from isotrope._arrays import Array
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._rows.array_rows import ArrayRows
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Rows, Wanted, joined_blocks
 from isotrope._rows.numeric import real_type
 from isotrope._tables.results import names_beside, output_names, to_arrow
 from isotrope._tables.typed import Table, TypedRows
@@ -91,11 +92,11 @@ class _Frame(Table):
             yield from pa.table(self._columns(positions, start, size), names).to_batches()
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        if rows.vector_name is None:
+        if rows.origin.vector_name is None:
             names = output_names(layout)
             outputs = pd.DataFrame(values.reshape(self.n_rows, layout.size), copy=False)
         else:
-            names = (rows.vector_name,)
+            names = (rows.origin.vector_name,)
             outputs = pd.Series(list(values), dtype=object).to_frame()
         carried = self.frame.iloc[:, rows.carried_positions]
         joined = pd.concat([carried.set_axis(outputs.index), outputs], axis=1, ignore_index=True)
@@ -123,13 +124,11 @@ class _FrameRows(TypedRows):
 
     table: _Frame
 
-    def with_features(self, names: Sequence[str]) -> Self:
-        unlabelled = self.table.frame.columns.equals(pd.RangeIndex(len(self.names)))
-        return (
-            self
-            if unlabelled and set(names).isdisjoint(self.names)
-            else super().with_features(names)
-        )
+    def with_columns(self, wanted: Wanted) -> Self:
+        if wanted.names is not None and set(wanted.names).isdisjoint(self.names):
+            is_unlabelled = self.table.frame.columns.equals(pd.RangeIndex(len(self.names)))
+            wanted = replace(wanted, names=None) if is_unlabelled else wanted
+        return super().with_columns(wanted)
 
     def blocks(self, size: int) -> Iterator[Block]:
         if self.carried_names or not self._is_plain():
@@ -138,7 +137,7 @@ class _FrameRows(TypedRows):
         return (Block(self._numbers(slice(start, start + size)), start) for start in starts)
 
     def matrix(self) -> Array:
-        return self._numbers(slice(None)) if self._is_plain() else super().matrix()
+        return self._numbers(slice(None)) if self._is_plain() else joined_blocks(self)[0]
 
     def _is_plain(self) -> bool:
         return self.table.plain.keys() >= set(self._features)

@@ -13,6 +13,7 @@ from isotrope._base.wording import counted
 from isotrope._files import images
 from isotrope._files.formats import IMAGES, Format, format_of
 from isotrope._rows.contract import Rows
+from isotrope._rows.missing import set_missing_policy
 from isotrope._rows.parts import NoRowsError, column_names
 from isotrope._sources.listing import list_files
 from isotrope._sources.shards import ShardRows
@@ -90,7 +91,7 @@ def read(
         key=key,
     )
     rows = watched(list_files(paths), partial(_open, options=options))
-    rows.missing = missing
+    set_missing_policy(rows, missing)
     return rows
 
 

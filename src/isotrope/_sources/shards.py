@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from isotrope._arrays import library_of, pooled_roundoff
-from isotrope._rows.contract import Block, Omission, Rows
+from isotrope._rows.contract import Block, Rows, Wanted
 from isotrope._rows.parts import blocks_like, coalesce, column_names, conform
 from isotrope._sources.partitions import find_partitions, with_partition
 
@@ -32,7 +33,7 @@ class ShardRows(Rows):
         self.paths = tuple(path for path, _ in filled)
         self._partitions = find_partitions(self.paths, column_names(filled[0][1]))
         parts = [rows for _, rows in filled]
-        if parts[0].is_table:
+        if parts[0].origin.is_table:
             from isotrope._tables.table import reconciled
 
             parts = reconciled(parts)
@@ -46,14 +47,18 @@ class ShardRows(Rows):
         self.parts = tuple(
             conform(part, name, first, names[lead]) for part, name in zip(parts, names, strict=True)
         )
-        self.layout, self.vector_name = first.layout, first.vector_name
-        self.key = ", ".join(sorted({part.key for part in parts if part.key})) or None
-        self.feature_columns = first.feature_columns
-        self.carried_names = (*first.carried_names, *self._partitions[0])
-        self.carries_first = first.carries_first
+        self.layout = first.layout
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
         self._schema = self._common_schema()
+        keys = sorted({key for part in parts if (key := part.origin.key)})
+        self.origin = replace(
+            first.origin,
+            carried_names=(*first.carried_names, *self._partitions[0]),
+            carried_schema=self._with_partition_types(self._schema),
+            key=", ".join(keys) or None,
+            tallies=tuple(tally for part in parts for tally in part.origin.tallies),
+        )
         self._counts = [part.n_rows for part in parts]
         known = [count for count in self._counts if count is not None]
         self.n_rows = sum(known) if len(known) == len(parts) else None
@@ -65,34 +70,11 @@ class ShardRows(Rows):
         counts = [count or 1 for count in self._counts]
         return pooled_roundoff([part.unit_roundoff for part in self.parts], counts)
 
-    @property
-    def is_table(self) -> bool:
-        return self.parts[0].is_table
-
-    @property
-    def carried_schema(self) -> Any:
-        if self._schema is None:
-            return None
-        return with_partition(self._schema.empty_table(), self._partitions[0], 0).schema
-
-    @property
-    def left_out(self) -> Sequence[Omission]:
-        return [omission for part in self.parts for omission in part.left_out]
-
-    def with_features(self, names: Sequence[str]) -> Rows:
+    def with_columns(self, wanted: Wanted) -> Rows:
         rows = copy.copy(self)
-        rows._adopt([part.with_features(names) for part in self.parts])
-        return rows
-
-    def with_width(self, count: int) -> Rows:
-        rows = copy.copy(self)
-        rows._adopt([part.with_width(count) for part in self.parts])
-        return rows
-
-    def features_only(self) -> Rows:
-        rows = copy.copy(self)
-        rows._partitions = [{} for _ in self.parts]
-        rows._adopt([part.features_only() for part in self.parts])
+        if not wanted.carried:
+            rows._partitions = [{} for _ in self.parts]
+        rows._adopt([part.with_columns(wanted) for part in self.parts])
         rows._counts = self._counts
         return rows
 
@@ -101,6 +83,7 @@ class ShardRows(Rows):
         for at, (piece, part) in enumerate(zip(pieces, self.parts, strict=True)):
             # Each keeps the types of the whole.
             piece.paths, piece.parts = (self.paths[at],), (part,)
+            piece.origin = replace(self.origin, tallies=part.origin.tallies)
             piece._partitions = [self._partitions[at]]
             piece.n_rows, piece._counts = part.n_rows, [part.n_rows]
         return pieces
@@ -133,9 +116,14 @@ class ShardRows(Rows):
                 )
             self._counts[index] = count
 
+    def _with_partition_types(self, schema: Any) -> Any:
+        if schema is None or not self._partitions[0]:
+            return schema
+        return with_partition(schema.empty_table(), self._partitions[0], 0).schema
+
     def _common_schema(self) -> Any:
         """Return types for the carried columns that suit every file, where files have types."""
-        schemas = [part.carried_schema for part in self.parts]
+        schemas = [part.origin.carried_schema for part in self.parts]
         if not all(schemas):
             return None
         from isotrope._rows.carried import common_schema

@@ -1,6 +1,7 @@
 """Rows that arrive in blocks, from a generator, a list or a data loader."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from isotrope._arrays import Array, is_tensor, library_of, pooled_roundoff
 from isotrope._base.errors import IsotropeError
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Rows, Wanted, as_matrix
 from isotrope._rows.parts import blocks_like, coalesce, conform
 
 
@@ -21,7 +22,7 @@ class StreamRows(Rows):
 
     def __init__(self, source: Iterable[Any], as_rows: Callable[[Any], Rows]) -> None:
         self._source, self._as_rows = source, as_rows
-        self._features: Sequence[str] | None = None
+        self._wanted = Wanted()
         self.repeatable = not isinstance(source, Iterator)
         self.resident = isinstance(source, list | tuple)
         # The first pass continues this iterator, in case a second one would not start afresh.
@@ -37,24 +38,19 @@ class StreamRows(Rows):
     def _describe(self, first: Rows) -> None:
         self._first, self._roundoff = first, first.unit_roundoff
         self.layout, self.dtype, self.density = first.layout, first.dtype, first.density
-        self.carried_names, self.library = first.carried_names, first.library
-        self.carries_first = first.carries_first
+        self.library = first.library
+        # How one block was opened says nothing of the others.
+        self.origin = replace(first.origin, missing=None, shuffled=self.origin.shuffled)
 
     @property
     def unit_roundoff(self) -> float:
         return self._roundoff
 
-    @property
-    def is_table(self) -> bool:
-        return self._first.is_table
-
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return self._first.allocate(shape, dtype)
-
-    def with_features(self, names: Sequence[str]) -> Rows:
+    def with_columns(self, wanted: Wanted) -> Rows:
         # A stream has one position, so there can be no second view of it.
-        self._describe(self._first.with_features(names))
-        self._features = names
+        if wanted.names is not None:
+            self._wanted = Wanted(wanted.names)
+            self._describe(self._first.with_columns(self._wanted))
         return self
 
     def blocks(self, size: int) -> Iterator[Block]:
@@ -94,13 +90,12 @@ class StreamRows(Rows):
         part = self._as_rows(block)
         if part.n_rows == 0:
             return None
-        return self._as_rows(part.matrix().T) if part.layout.shape == () else part
+        return self._as_rows(as_matrix(part).T) if part.layout.shape == () else part
 
     def _copies(self, parts: Iterator[tuple[int, Rows]], size: int) -> Iterator[Block]:
         count = 0
         for index, part in parts:
-            if self._features is not None:
-                part = part.with_features(self._features)
+            part = part.with_columns(self._wanted)
             part = conform(part, f"Block {index}", self._first, f"block {self._first_index}")
             self.dtype = np.promote_types(self.dtype, part.dtype)
             for block in blocks_like(self, part, size):

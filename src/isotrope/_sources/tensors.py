@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from isotrope._arrays import Array
-from isotrope._arrays.torch import TorchLibrary, host_tensor, library_on, numpy_type
+from isotrope._arrays.torch import TorchLibrary, library_on, numpy_type
 from isotrope._base.errors import IsotropeError
 from isotrope._rows.array_rows import ArrayRows
 
@@ -30,9 +29,6 @@ class TensorRows(ArrayRows):
     def unit_roundoff(self) -> float:
         stored = self._values.dtype
         return float(torch.finfo(stored).eps) / 2 if stored.is_floating_point else 0.0
-
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return host_tensor(self.library.empty(shape, dtype))
 
 
 def check_target(out: Any, data: Any) -> None:

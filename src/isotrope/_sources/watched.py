@@ -4,23 +4,21 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from isotrope._arrays import Array
 from isotrope._base.atomic import first_bytes
 from isotrope._base.errors import IsotropeError
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.adapters import Adapter
+from isotrope._rows.contract import Block, Rows, Wanted, as_matrix
+from isotrope._rows.missing import set_missing_policy
+from isotrope._rows.parts import split
 from isotrope._sources.listing import STANDARD_STREAM, Listing
 
 _COARSEST_CLOCK_SECONDS = 2
 _SAMPLED_BYTES = 1 << 16
-_NOT_FORWARDED = frozenset(
-    {"source", "listing", "stamps", "unchanged", "with_features", "features_only"}
-    | {"blocks", "matrix", "weighted_matrix", "reduce", "map"}
-)
 
 
 @dataclass(frozen=True)
@@ -68,54 +66,44 @@ def watched(listing: Listing, open_files: Callable[[Sequence[Path]], Rows]) -> "
     return FileRows(open_files(listing.files), listing, stamps)
 
 
-class FileRows(Rows):
-    """The rows of `source`, with its files checked before and after each pass.
-
-    All that does not read is the source's own, so that no format has to know of this.
-    """
-
-    source: Rows
-    listing: Listing
-    stamps: Sequence[Stamp]
+class FileRows(Adapter):
+    """The rows of `source`, with its files checked before and after each pass."""
 
     def __init__(self, source: Rows, listing: Listing, stamps: Sequence[Stamp]) -> None:
-        vars(self).update(source=source, listing=listing, stamps=stamps)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in _NOT_FORWARDED or name.startswith("__"):
-            return super().__getattribute__(name)
-        return getattr(self.source, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.source, name, value)
-
-    @contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Check the files around a pass. A change also explains any error that it ends in."""
-
-        def check() -> None:
-            for stamp in self.stamps:
-                stamp.check()
-
-        check()
-        try:
-            yield
-        except Exception:
-            check()
-            raise
-        check()
+        super().__init__(source)
+        self.listing, self.stamps, self.resident = listing, stamps, source.resident
 
     def blocks(self, size: int) -> Iterator[Block]:
-        with self.unchanged():
+        with unchanged(self):
             yield from self.source.blocks(size)
 
     def matrix(self) -> Array:
-        with self.unchanged():
-            return self.source.matrix()
+        with unchanged(self):
+            return as_matrix(self.source)
 
-    def with_features(self, names: Sequence[str]) -> Rows:
-        with self.unchanged():
-            return FileRows(self.source.with_features(names), self.listing, self.stamps)
+    def split(self) -> Sequence[Rows]:
+        return split(self.source)
 
-    def features_only(self) -> Rows:
-        return FileRows(self.source.features_only(), self.listing, self.stamps)
+    def with_columns(self, wanted: Wanted) -> Rows:
+        # Only a choice by name can read the files.
+        with nullcontext() if wanted.names is None else unchanged(self):
+            rows = FileRows(self.source.with_columns(wanted), self.listing, self.stamps)
+        set_missing_policy(rows, self.origin.missing)
+        return rows
+
+
+@contextmanager
+def unchanged(rows: Rows) -> Iterator[None]:
+    """Check any files behind the rows around some work. A change also explains any error in it."""
+
+    def check() -> None:
+        for stamp in rows.stamps if isinstance(rows, FileRows) else ():
+            stamp.check()
+
+    check()
+    try:
+        yield
+    except Exception:
+        check()
+        raise
+    check()

@@ -95,9 +95,9 @@ def _writer(
 
 def _vector_name(source: Rows) -> str | None:
     """Name the column of vectors that results go in, or return None for a column each."""
-    if source.is_table and source.vector_name is None:
+    if source.origin.is_table and source.origin.vector_name is None:
         return None
-    return source.vector_name or _VECTOR_NAME
+    return source.origin.vector_name or _VECTOR_NAME
 
 
 def _no_cells(source: Rows) -> Any:
@@ -106,4 +106,4 @@ def _no_cells(source: Rows) -> Any:
     import pyarrow as pa
 
     as_text = pa.schema((name, pa.string()) for name in source.carried_names)
-    return (source.carried_schema or as_text).empty_table()
+    return (source.origin.carried_schema or as_text).empty_table()

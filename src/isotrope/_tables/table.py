@@ -5,6 +5,7 @@ import math
 import shlex
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Rows, Wanted
 from isotrope._rows.parts import coalesce
 from isotrope._tables.columns import Column, describe_columns, is_text, stored_dtype
 from isotrope._tables.numbers import blank_markers
@@ -55,9 +56,12 @@ class ArrowRows(Rows):
     ----------
     in_file : bool
         A frame in memory has no index among its columns, and its owner has no reading options.
+    stores_types : bool
+        Whether the schema is the source's own, and not just text throughout.
     """
 
     in_file = True
+    stores_types = False
 
     def __init__(
         self, source: str, schema: Any, options: ReadOptions, *, named: bool = True
@@ -88,10 +92,6 @@ class ArrowRows(Rows):
         """Yield batches of some columns, without reading the others where the format allows."""
         return (batch.select(positions) for batch in self.batches(size))
 
-    @property
-    def is_table(self) -> bool:
-        return True
-
     def locate(self, row: int) -> str:
         """Name a row as its owner would find it."""
         return f"row {row}"
@@ -101,20 +101,29 @@ class ArrowRows(Rows):
         return self._columns[at].unit or self._columns[at].sign
 
     def place(self, row: int, feature: int) -> str:
-        if self.vector_name is None:
+        if self.origin.vector_name is None:
             return self._cell(row, self._features[feature])
         return f"{self._vector_at(row)}, element {feature}"
 
-    def with_features(self, names: Sequence[str]) -> Self:
+    def with_columns(self, wanted: Wanted) -> Self:
+        rows = self if wanted.names is None else self._with_names(wanted.names)
+        if wanted.width is not None:
+            rows = rows._with_width(wanted.width)
+        if not wanted.carried:
+            rows = copy.copy(rows)
+            rows._carry([])
+        return rows
+
+    def _with_names(self, names: Sequence[str]) -> Self:
         if not self._named:
             return self
-        if self.vector_name is not None:
+        if self.origin.vector_name is not None:
             found = set(names).intersection(self.carried_names)
             if not found or (len(names) == self.layout.size and len(found) < len(names)):
                 return self
         return self._with(find_features(self.names, names, self.source))
 
-    def with_width(self, count: int) -> Self:
+    def _with_width(self, count: int) -> Self:
         doubtful = (Verdict.EVEN, Verdict.DOUBT, Verdict.INDEX)
         index = [at for at, verdict in enumerate(self._verdicts) if verdict in doubtful]
         others = sorted(set(self._features).difference(index))
@@ -127,16 +136,13 @@ class ArrowRows(Rows):
             return self
         return self._judged([Verdict.DOUBT if it == Verdict.EVEN else it for it in self._verdicts])
 
-    def features_only(self) -> Self:
-        rows = copy.copy(self)
-        rows.carried_names, rows.carried_positions, rows.carries_first = (), [], False
-        return rows
-
     def blocks(self, size: int) -> Iterator[Block]:
         if Verdict.DOUBT in self._verdicts:
             raise self._index_in_doubt(self.names[self._verdicts.index(Verdict.DOUBT)])
         self._refuse_rounding()
-        pieces = math.ceil(size * self.layout.size / _BATCH_VALUES) if self.vector_name else 1
+        pieces = (
+            math.ceil(size * self.layout.size / _BATCH_VALUES) if self.origin.vector_name else 1
+        )
         return coalesce(self._pieces(math.ceil(size / max(1, pieces))), size)
 
     # Which columns are the features
@@ -192,22 +198,21 @@ class ArrowRows(Rows):
         if not features:
             raise self._no_features()
         self._features = features
-        self.carried_positions = sorted(set(range(len(self.names))).difference(features))
-        self.carried_names = tuple(self.names[at] for at in self.carried_positions)
-        self.carries_first = 0 not in features
+        self._carry(sorted(set(range(len(self.names))).difference(features)))
         names = tuple(self.names[at] for at in features)
         element = element_type(self._types[features[0]])
         if len(features) == 1 and (
             element is not None or self._columns[features[0]].length is not None
         ):
-            self.vector_name, self.feature_columns = names[0], None
+            self.origin = replace(self.origin, vector_name=names[0], feature_columns=None)
             element = np.dtype(np.float64) if element is None else element
             self.dtype = output_type(element) if self._options.na else element
             heads = (batch.column(0)[:1] for batch in self.select(1, features) if len(batch))
             head = next(heads, pa.nulls(0, self._types[features[0]]))
             self.layout = Layout(first_shape(self._lists(head, 0), self._vector_at))
             return
-        self.vector_name, self.feature_columns = None, None if self._named else names
+        numbers = None if self._named else names
+        self.origin = replace(self.origin, vector_name=None, feature_columns=numbers)
         self.layout = Layout((len(names),), names if self._named else None)
         kinds = {self._types[at]: self.names[at] for at in features}
         self.dtype = np.result_type(
@@ -216,6 +221,17 @@ class ArrowRows(Rows):
         columns = [self._columns[at] for at in features]
         if any(column.long for column in columns) and all(column.whole for column in columns):
             self.dtype = np.dtype(np.uint64 if set(kinds) == {pa.uint64()} else np.int64)
+
+    def _carry(self, positions: list[int]) -> None:
+        self.carried_positions = positions
+        fields = [(self.names[at], self._types[at]) for at in positions]
+        self.origin = replace(
+            self.origin,
+            is_table=True,
+            carried_names=tuple(name for name, _ in fields),
+            carried_schema=pa.schema(fields) if self.stores_types else None,
+            carries_first=0 in positions,
+        )
 
     # Their values
 
@@ -227,7 +243,7 @@ class ArrowRows(Rows):
             if verdict == Verdict.TEXT and self._columns[at].words
         ]
         wanted = sorted({*self._features, *self.carried_positions, *watched})
-        columns = self._columns if self.vector_name is None else ()
+        columns = self._columns if self.origin.vector_name is None else ()
         reader = ScalarReader(
             columns, self.dtype, self._options.na, self.in_file, self._cell, self._or_leave_out
         )
@@ -236,7 +252,7 @@ class ArrowRows(Rows):
             cells = dict(zip(wanted, batch.columns, strict=True))
             carried = [cells[at] for at in self.carried_positions]
             table = pa.table(carried, names=self.carried_names) if carried else None
-            if self.vector_name is None:
+            if self.origin.vector_name is None:
                 yield Block(reader.matrix(cells, self._features, start), start, table)
             else:
                 yield Block(self._vectors(cells[self._features[0]], start), start, table)
@@ -261,7 +277,7 @@ class ArrowRows(Rows):
     # What goes wrong
 
     def _refuse_rounding(self) -> None:
-        if self.vector_name is not None or self.dtype.kind != "f":
+        if self.origin.vector_name is not None or self.dtype.kind != "f":
             return
         if long := [at for at in self._features if self._columns[at].long]:
             raise IsotropeError(
@@ -305,7 +321,9 @@ class ArrowRows(Rows):
 
 def reconciled(parts: Sequence[Rows]) -> list[Rows]:
     """Give the files of one data set the features that all of them together call for."""
-    tables = [part for part in parts if isinstance(part, ArrowRows) and part.vector_name is None]
+    tables = [
+        part for part in parts if isinstance(part, ArrowRows) and part.origin.vector_name is None
+    ]
     if len(tables) < len(parts) or len({frozenset(table.names) for table in tables}) > 1:
         return list(parts)
     if all(table._verdicts for table in tables):

@@ -11,7 +11,7 @@ from isotrope._arrays import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._rows.carried import join_tables
-from isotrope._rows.contract import Block, Omission, Rows
+from isotrope._rows.contract import Block, Origin, Rows, Wanted, rows_per_block
 from isotrope._tables.roles import find_features, unique_names
 from isotrope._tables.table import ArrowRows
 
@@ -30,7 +30,7 @@ class TransposedRows(Rows):
     def __init__(self, table: Rows, name: str) -> None:
         if isinstance(table, ArrowRows):
             table = table.wary_of_an_axis()
-        blocks = list(table.blocks(table.block_rows))
+        blocks = list(table.blocks(rows_per_block(table)))
         if not blocks:
             raise IsotropeError(f"{name} has no rows, so --transpose leaves no features.")
         self._table, self._name = table, name
@@ -40,16 +40,12 @@ class TransposedRows(Rows):
         labels = _labels([block.carried for block in blocks]) if table.carried_names else None
         self.layout = Layout((len(self._order),), labels)
         self._header = table.layout.names and pa.table({_HEADER_COLUMN: table.layout.names})
-        self.carried_names = (_HEADER_COLUMN,) if self._header else ()
-        self.carries_first = bool(self._header)
-
-    @property
-    def is_table(self) -> bool:
-        return True
-
-    @property
-    def left_out(self) -> Sequence[Omission]:
-        return self._table.left_out
+        self.origin = Origin(
+            is_table=True,
+            carried_names=(_HEADER_COLUMN,) if self._header else (),
+            carries_first=bool(self._header),
+            tallies=table.origin.tallies,
+        )
 
     def blocks(self, size: int) -> Iterator[Block]:
         for start in range(0, len(self._values), size):
@@ -62,8 +58,9 @@ class TransposedRows(Rows):
     def place(self, row: int, feature: int) -> str:
         return self._table.place(int(self._order[feature]), row)
 
-    def with_features(self, names: Sequence[str]) -> Rows:
-        if self.layout.names is None or self.layout.names == tuple(names):
+    def with_columns(self, wanted: Wanted) -> Rows:
+        names = wanted.names
+        if names is None or self.layout.names is None or self.layout.names == tuple(names):
             return self
         chosen = find_features(self.layout.names, names, f"{self._name}, transposed,")
         rows = copy.copy(self)

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from isotrope._arrays import Array
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
-from isotrope._rows.contract import Rows
+from isotrope._rows.contract import FEATURES_ONLY, Rows
 from isotrope._tables.table import ArrowRows
 
 
@@ -34,6 +33,8 @@ class Table(ABC):
 class TypedRows(ArrowRows):
     """The rows of a `Table`."""
 
+    stores_types = True
+
     def __init__(self, table: Table, options: ReadOptions) -> None:
         self.table, self.n_rows, self.resident = table, table.n_rows, table.resident
         self.in_file = not table.resident
@@ -45,9 +46,5 @@ class TypedRows(ArrowRows):
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         return self.table.select(size, positions)
 
-    @property
-    def carried_schema(self) -> Any:
-        return pa.schema((self.names[at], self._types[at]) for at in self.carried_positions)
-
     def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
-        return self.table.result(compute(self.features_only()), layout, self)
+        return self.table.result(compute(self.with_columns(FEATURES_ONLY)), layout, self)

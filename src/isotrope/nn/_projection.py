@@ -15,6 +15,7 @@ from isotrope._arrays.torch import has_float64, torch_type
 from isotrope._arrays.torch_precision import full_precision, without_autocast
 from isotrope._base.errors import IsotropeError
 from isotrope._math.affine import Affine
+from isotrope._rows.contract import Wanted
 from isotrope._rows.numeric import as_array, is_masked
 from isotrope._sources.frames import frame_rows, is_frame, sample_rows
 
@@ -82,7 +83,7 @@ class _Map(torch.nn.Module):
         """Return a copy that torch can take over, with named columns in the model's order."""
         named = frame_rows(samples) if is_frame(samples) else sample_rows(samples)
         if named is not None and self._names is not None:
-            ordered = np.asarray(named.with_features(self._names))
+            ordered = np.asarray(named.with_columns(Wanted(self._names)))
             samples = ordered if is_frame(samples) else ordered[0]
         values = as_array(samples) if is_masked(samples) else np.asarray(samples)
         return values.astype(values.dtype.newbyteorder("="))

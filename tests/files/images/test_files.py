@@ -149,10 +149,10 @@ def test_only_the_files_that_need_the_codecs_ask_for_them(tmp_path, rgb, deep):
     program = f"""
 import sys
 sys.modules["imagecodecs"] = None
-import isotrope
+import isotrope, numpy
 for name in {names}:
     try:
-        print(isotrope.read(name).matrix().sum())
+        print(numpy.asarray(isotrope.read(name)).sum())
     except isotrope.IsotropeError as error:
         print(repr(error))
 """
@@ -162,7 +162,7 @@ for name in {names}:
             assert name in line
             assert ".[codecs]" in line
         else:
-            assert int(line) == isotrope.read(tmp_path / name).matrix().sum()
+            assert int(line) == np.asarray(isotrope.read(tmp_path / name)).sum()
 
 
 @pytest.mark.parametrize(

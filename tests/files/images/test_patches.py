@@ -45,7 +45,7 @@ def test_blocks_are_full_and_their_size_changes_nothing(block, count):
     rows = patches(numbered(*[(4, 5)] * 12), 2, count)
     blocks = list(rows.blocks(block))
     assert [part.start for part in blocks] == list(range(0, rows.n_rows, block))
-    assert_array_equal(np.concatenate([part.values for part in blocks]), rows.matrix())
+    assert_array_equal(np.concatenate([part.values for part in blocks]), np.reshape(rows, (-1, 4)))
 
 
 @pytest.mark.parametrize("count", [1, 20, 40, 51, 60, 150])
@@ -127,7 +127,7 @@ def test_a_bad_value_is_traced_to_its_pixel(count):
     images = np.zeros((3, 10, 12))
     images[2, 7, 5] = np.nan
     rows = patches(images, (2, 3), count)
-    row, feature = np.argwhere(np.isnan(rows.matrix()))[0]
+    row, feature = np.argwhere(np.isnan(np.asarray(rows).reshape(-1, 6)))[0]
     assert rows.place(row, feature) == "image 2 of the array, the pixel in row 7 and column 5"
 
 

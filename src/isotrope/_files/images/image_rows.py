@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope._files.images.image_files import stack_of_file
 from isotrope._files.images.stacks import common_format, describe_size, require_alike
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Origin, Rows
 
 _FILES_PER_PART = 1024
 
@@ -22,8 +22,7 @@ class ImageRows(Rows):
     holds the path from the folder that contains them all, so that equal names stay apart.
     """
 
-    carried_names = ("file",)
-    carries_first = True
+    origin = Origin(is_table=True, carried_names=("file",), carries_first=True)
 
     def __init__(self, paths: Sequence[Path], *, gray: bool = False) -> None:
         self.paths = tuple(map(Path, paths))

@@ -12,7 +12,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.threads import on_one_core
 from isotrope._rows.array_rows import ArrayRows
-from isotrope._rows.contract import Rows
+from isotrope._rows.contract import Rows, Wanted
 from isotrope._rows.parts import conform
 from isotrope._sources.dask.distributed import DistributedRows, Opener, shared
 from isotrope._sources.pandas_frames import pandas_rows
@@ -24,17 +24,17 @@ _FEWEST_HEAD_ROWS = 16
 @dataclass(frozen=True, eq=False)
 class _PartitionOpener(Opener):
     head: Any
-    features: Sequence[str] | None = None
+    wanted: Wanted
 
     def first(self) -> Rows:
         """Return the first rows, which describe all the others."""
-        return self._with_features(pandas_rows(self.head), self.features)
+        return pandas_rows(self.head).with_columns(self.wanted)
 
     def open(self, part: Any) -> Rows:
         first = self.first()
         if not len(part):  # It may have no types, and its vectors have no length.
             return ArrayRows(np.empty((0, *first.layout.shape), first.dtype))
-        rows = self._with_features(pandas_rows(part), self.features)
+        rows = pandas_rows(part).with_columns(self.wanted)
         self._refuse_late_features(rows, first)
         return conform(rows, "it", first, "the first")
 
@@ -50,10 +50,6 @@ class _PartitionOpener(Opener):
     def name(self, index: int) -> str:
         return f"Partition {index} of the Dask frame"
 
-    @staticmethod
-    def _with_features(rows: Rows, names: Sequence[str] | None) -> Rows:
-        return rows if names is None else rows.with_features(names)
-
 
 class DaskFrameRows(DistributedRows):
     """The rows of a Dask data frame, or of a series of vectors."""
@@ -62,14 +58,16 @@ class DaskFrameRows(DistributedRows):
 
     def __init__(self, frame: Any, opener: _PartitionOpener | None = None) -> None:
         self._frame = frame
-        opener = opener or _PartitionOpener(_head(frame))
+        opener = opener or _PartitionOpener(_head(frame), Wanted())
         super().__init__(opener.first(), None, opener)
 
     def delayed_parts(self) -> Sequence[Any]:
         return list(self._frame.to_delayed())
 
-    def with_features(self, names: Sequence[str]) -> Rows:
-        return DaskFrameRows(self._frame, _PartitionOpener(self._opener.head, names))
+    def with_columns(self, wanted: Wanted) -> Rows:
+        if wanted.names is None:
+            return self
+        return DaskFrameRows(self._frame, _PartitionOpener(self._opener.head, Wanted(wanted.names)))
 
     def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
         blank = np.zeros((len(self._opener.head), *layout.shape), dtype)

@@ -50,8 +50,7 @@ class DistributedRows(Rows):
     def __init__(self, like: Rows, n_rows: int | None, opener: Opener) -> None:
         self._like, self._opener, self.n_rows = like, opener, n_rows
         self.layout, self.dtype, self.density = like.layout, like.dtype, like.density
-        self.carried_names, self.missing = like.carried_names, like.missing
-        self.carries_first = like.carries_first
+        self.origin = like.origin
 
     @abstractmethod
     def delayed_parts(self) -> Sequence[Any]:
@@ -60,10 +59,6 @@ class DistributedRows(Rows):
     @property
     def unit_roundoff(self) -> float:
         return self._like.unit_roundoff
-
-    @property
-    def is_table(self) -> bool:
-        return self._like.is_table
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         job = shared((self._opener, summarise))

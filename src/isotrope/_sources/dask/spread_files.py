@@ -12,7 +12,9 @@ import pyarrow as pa
 
 from isotrope._base.threads import on_one_core
 from isotrope._rows.contract import Block, Rows
+from isotrope._rows.parts import split
 from isotrope._sources.dask.distributed import DistributedRows, Opener, shared
+from isotrope._sources.watched import unchanged
 
 T = TypeVar("T")
 Write = Callable[[Block], None]
@@ -25,15 +27,15 @@ class SpreadRows(DistributedRows):
         super().__init__(rows, rows.n_rows, Opener())
 
     def blocks(self, size: int) -> Iterator[Block]:
-        with self._like.unchanged():
+        with unchanged(self._like):
             yield from super().blocks(size)
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        with self._like.unchanged():
+        with unchanged(self._like):
             return super().reduce(summarise, merge)
 
     def delayed_parts(self) -> Sequence[Any]:
-        return [shared(part) for part in self._like.split()]
+        return [shared(part) for part in split(self._like)]
 
 
 def relay(
@@ -45,7 +47,7 @@ def relay(
     run again when its worker dies. Only a few parts for each thread are under way at a time.
     """
     job = client.persist(shared(produce))
-    submitted = (client.compute(shared(_spool)(job, shared(part), folder)) for part in rows.split())
+    submitted = (client.compute(shared(_spool)(job, shared(part), folder)) for part in split(rows))
     pending = deque(islice(submitted, 2 * max(1, sum(client.nthreads().values()))))
     results = []
     try:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import counted
-from isotrope._rows.contract import Omission
+from isotrope._rows.contract import Omission, Origin
 from isotrope._tables.sheet.filler import (
     FOOTER_ROWS,
     filler_kind,
@@ -45,6 +45,7 @@ class SheetRows(ArrowRows):
         self._left_out: dict[str, Omission] = {}
         self._tally(self._left_out, "titles", heading.titles)
         self._tally(self._left_out, "units", heading.units)
+        self.origin = Origin(tallies=(self._left_out,))
         names = heading.names or [str(at + 1) for at in range(heading.width)]
         schema = pa.schema([(name, pa.string()) for name in names])
         super().__init__(source, schema, options, named=heading.names is not None)
@@ -52,10 +53,6 @@ class SheetRows(ArrowRows):
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:
         """Yield everything from the first line of data onwards."""
-
-    @property
-    def left_out(self) -> Sequence[Omission]:
-        return tuple(self._left_out.values())
 
     def unit(self, at: int) -> str | None:
         stated = []
