@@ -1,14 +1,21 @@
-"""Run workloads beside their peers, in turn, and print a Markdown table."""
+"""Run workloads beside their peers, in turn, and print a Markdown table.
+
+For the map of shapes, see `python -m benchmarks map --help`.
+"""
 
 import argparse
 import multiprocessing
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from benchmarks import runner
+from benchmarks import machine, runner
+from benchmarks.workload import duration, made
 
 SLOW_SECONDS = 20
+BASELINE = "isotrope, baseline"
 HEADER = """\
 | Workload | Library | Time | Over ours | Target | Peak memory | Error | Over the floor |
 |---|---|--:|--:|---|--:|--:|--:|"""
@@ -20,30 +27,53 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def run(workload, root, rounds, only_ours):
-    folder = root / (workload.folder or workload.name)
-    if not (folder / "complete").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        in_fresh_process(runner.make, workload.name, folder)
-        (folder / "complete").touch()
-    best, rate = {}, 0
-    for _ in range(rounds):
-        rate = max(rate, in_fresh_process(runner.product_rate, workload.device))
-        for name in list(workload.contenders)[: 1 if only_ours else None]:
-            if name not in best or best[name].seconds < SLOW_SECONDS:
-                new = in_fresh_process(runner.measure, workload.name, name, folder)
-                best[name] = min(best.get(name, new), new, key=lambda each: each.seconds)
-    return best, rate
+def entrants(workload, options):
+    """Return the contender behind each line of a row, and where it imports isotrope from."""
+    ours, *peers = workload.contenders
+    if options.target_peers:
+        peers = workload.against or peers
+    baseline = {BASELINE: (ours, options.baseline.resolve())} if options.baseline else {}
+    return {
+        ours: (ours, None),
+        **baseline,
+        **{name: (name, None) for name in peers if not options.ours},
+    }
+
+
+def run(workload, root, options):
+    """Return each contender's best measurement, and the names of those that failed."""
+    make = partial(in_fresh_process, runner.make, workload.name)
+    folder = made(root / (workload.folder or workload.name), make)
+    best, failed = {}, []
+    for _ in range(options.rounds):
+        for name, (contender, source) in entrants(workload, options).items():
+            is_first = name not in best
+            if name in failed or (not is_first and best[name].seconds >= SLOW_SECONDS):
+                continue
+            try:
+                new = in_fresh_process(
+                    runner.measure, workload.name, contender, folder, is_first, source
+                )
+            except Exception as error:  # A baseline may lack a feature. The other rows still count.
+                print(f"{workload.name}: {name} failed: {error!r}", file=sys.stderr)
+                failed.append(name)
+                continue
+            # The data and seeds are the same in every round, so the first one's error stands.
+            kept = best.setdefault(name, new)
+            if new.seconds < kept.seconds:
+                kept.seconds, kept.peak = new.seconds, new.peak
+    return best, failed
 
 
 def lines(workload, best, rate):
     ours, *peers = best
-    against = [name for name in peers if name in (workload.against or peers)]
+    against = [name for name in peers if name in (workload.against or workload.contenders)]
+    aim = (machine.blas_uses_avx512() and workload.target_avx512) or workload.target
     for name, found in best.items():
         speed, target = f"{found.seconds / best[ours].seconds:.2f}×" if name != ours else "", ""
-        if name == ours and against and workload.target:
+        if name == ours and against and aim:
             ratio = min(best[peer].seconds for peer in against) / found.seconds
-            target = f"{workload.target}×, {'met' if ratio >= workload.target else 'missed'}"
+            target = f"{aim:.3g}×, {'met' if ratio >= aim else 'missed'}"
         floor = workload.operations and found.seconds * rate / workload.operations
         cells = [
             workload.title if name == ours else "",
@@ -58,31 +88,40 @@ def lines(workload, best, rate):
         yield f"| {' | '.join(cells)} |"
 
 
-def duration(seconds):
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.0f} µs"
-    return f"{seconds * 1e3:.0f} ms" if seconds < 0.2 else f"{seconds:.2f} s"
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(runner.WORKLOADS)}")
     parser.add_argument("--rounds", type=int, default=5, help="the best round counts")
     parser.add_argument("--data", type=Path, help="keep the generated data in this folder")
-    parser.add_argument("--ours", action="store_true", help="leave out the peers")
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--ours", action="store_true", help="leave out the peers")
+    peers.add_argument("--target-peers", action="store_true", help="only those that a target names")
+    parser.add_argument("--baseline", type=Path, help="also run another checkout's src folder")
     options = parser.parse_args()
+    if options.baseline and not (options.baseline / "isotrope").is_dir():
+        parser.error(f"{options.baseline} holds no isotrope package; give a checkout's src folder")
     if unknown := set(options.rows) - set(runner.WORKLOADS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
-    print(HEADER)
-    rates = []
+    print(in_fresh_process(machine.describe), HEADER, sep="\n\n", flush=True)
+    rates, failures = [], set()
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.rows or runner.WORKLOADS:
             workload = runner.WORKLOADS[name]
-            best, rate = run(workload, options.data or Path(scratch), options.rounds, options.ours)
+            best, failed = run(workload, options.data or Path(scratch), options)
+            rate = in_fresh_process(runner.product_rate, workload.device)
             rates.append(rate / 1e9)
-            print(*lines(workload, best, rate), sep="\n", flush=True)
+            failures.update(failed)
+            if next(iter(workload.contenders)) not in failed:
+                print(*lines(workload, best, rate), sep="\n", flush=True)
     print(f"\nfloat32 products ran at {min(rates):,.0f} to {max(rates):,.0f} GFLOP/s.")
+    if failures - {BASELINE}:
+        sys.exit("Some contenders failed, and their lines are missing.")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["map"]:
+        from benchmarks.map import command
+
+        command.main(sys.argv[2:])
+    else:
+        main()

@@ -11,7 +11,7 @@ from benchmarks import data
 from benchmarks.contenders import incremental
 from benchmarks.workload import Result, Workload, peak_memory
 
-D, K, BATCH = 768, 256, 4096
+D, K, BATCH, BYTES = 768, 256, 4096, 64
 
 
 def make_files(n, folder):
@@ -31,7 +31,9 @@ def make_files(n, folder):
 
 
 def python(*arguments):
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
     return peak_memory(resource.RUSAGE_CHILDREN)
 
 
@@ -54,14 +56,41 @@ def transform(suffix, folder):
 
     def error():
         covariance = data.covariance(lambda: (block.values for block in read(out).blocks(BATCH)))
-        out.unlink()
         return float(np.linalg.norm(covariance - np.eye(K), 2))
 
     def run():
         peak = python(
             "-m", "isotrope", "transform", folder / "model", folder / f"X{suffix}", "-o", out
         )
-        return Result(error=error, peak=peak)
+        return Result(error=error, peak=peak, close=out.unlink)
+
+    return run
+
+
+def shrink(folder):
+    from pyarrow.parquet import read_metadata
+
+    source, out = folder / "X.parquet", folder / "shrunk.parquet"
+
+    def close():
+        if read_metadata(out).num_rows != read_metadata(source).num_rows:
+            raise ValueError(f"{out} does not have a row for each row of {source}.")
+        out.unlink()
+
+    def run():
+        options = ["--bytes", BYTES, "-o", out, "--model", folder / "shrinking"]
+        return Result(peak=python("-m", "isotrope", "shrink", source, *options), close=close)
+
+    return run
+
+
+def fit_and_transform(folder):
+    source, model, out = folder / "X.parquet", folder / "fitted", folder / "out.parquet"
+
+    def run():
+        python("-m", "isotrope", "fit", source, "-o", model, "-k", K)
+        peak = python("-m", "isotrope", "transform", model, source, "-o", out)
+        return Result(peak=peak, close=out.unlink)
 
     return run
 
@@ -96,14 +125,27 @@ def file_rows(suffix, n, label):
         8 if full else None,
         folder=folder,
     )
+    transformers, is_parquet = {"isotrope": partial(transform, suffix)}, suffix == ".parquet"
+    if full and is_parquet:
+        transformers["isotrope, from .npy"] = partial(transform, ".npy")
     yield Workload(
         f"transform-{suffix[1:]}{label}",
         f"`isotrope transform`, {shape}",
         make,
-        {"isotrope": partial(transform, suffix)},
+        transformers,
         2 * n * D * K,
+        0.65 if full and is_parquet else None,
         folder=folder,
     )
+    if is_parquet:
+        yield Workload(
+            f"shrink{label}",
+            f"`isotrope shrink --bytes {BYTES}`, {n:,} × {D} float32 in {suffix}",
+            make,
+            {"isotrope": shrink, f"`fit -k {K}` and `transform`": fit_and_transform},
+            target=1 / 3 if full else None,
+            folder=folder,
+        )
 
 
 ROWS = [

@@ -84,7 +84,7 @@ def incremental(k, batches):
     return prepare
 
 
-def faiss_whitening(k):
+def faiss_whitening(k, *, transform=True):
     def prepare(folder):
         import faiss
 
@@ -96,6 +96,8 @@ def faiss_whitening(k):
             pca.train(X)
             # faiss leaves out the division by n, from its eigenvalues and from its whitening.
             eigenvalues = faiss.vector_to_array(pca.eigenvalues)[:k] / (len(X) - 1)
+            if not transform:
+                return Result(eigenvalues)
             whitened = pca.apply(X)
             return Result(error=lambda: _faiss_error(folder, eigenvalues, whitened))
 

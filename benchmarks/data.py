@@ -1,7 +1,7 @@
 """Seeded data with decaying spectra, and their eigenvalues in float64."""
 
 import numpy as np
-from scipy import sparse
+from scipy import fft, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 BLOCK = 10_000
@@ -20,6 +20,19 @@ def embedding_blocks(n, d, mean=0.3):
 
 def embeddings(n, d, mean=0.3):
     return np.concatenate(list(embedding_blocks(n, d, mean)))
+
+
+def power_law(n, d, decay, dtype):
+    """Rows of full rank whose i-th variance is proportional to i ** -decay, about a mean."""
+    rng = np.random.default_rng(0)
+    variances = rng.permutation(np.arange(1.0, d + 1) ** -decay)
+    spreads, mean = np.sqrt(variances / variances.mean()), 0.5 + 0.5 * rng.standard_normal(d)
+    X = np.empty((n, d), dtype)
+    for block in in_blocks(X):
+        # The cosine transform is a rotation that needs no d × d matrix.
+        rows = fft.idct(rng.standard_normal(block.shape) * spreads, norm="ortho") + mean
+        block[:] = np.clip(np.rint(110 + 30 * rows), 0, 255) if dtype == np.uint8 else rows
+    return X
 
 
 def signal_and_noise(n, d, rank=1000):

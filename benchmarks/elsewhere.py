@@ -47,11 +47,7 @@ def on_cluster(library, folder):
     wait(X)
     eigenvalues(X[: 2 * CHUNK : 10])  # The workers import their libraries.
 
-    def error(found):
-        client.shutdown()
-        return float(np.abs(found / np.load(folder / "eigenvalues.npy")[:K] - 1).max())
-
-    return lambda: Result(error=partial(error, eigenvalues(X)), peak=_workers_peak(client))
+    return lambda: Result(eigenvalues(X), peak=_workers_peak(client), close=client.shutdown)
 
 
 def _workers_peak(client):

@@ -19,7 +19,7 @@ DEFAULT = "scikit-learn"
 BATCH = 4096
 
 
-def whitening(name, title, build, shape, k, target):
+def whitening(name, title, build, shape, k, target=None, target_avx512=None):
     n, d = shape
     contenders = {
         "isotrope": ours(k, transform=True, whiten="pca"),
@@ -30,14 +30,23 @@ def whitening(name, title, build, shape, k, target):
         contenders["the products alone"] = bare_products(k)
     title = f"{title}, {n:,} × {d} float32 to {k}, whitened, fit and transform"
     operations = n * d * (d + 2 * k)
-    return Workload(name, title, saving(build), contenders, operations, target, [DEFAULT, "faiss"])
+    return Workload(
+        name,
+        title,
+        saving(build),
+        contenders,
+        operations,
+        target,
+        [DEFAULT, "faiss"],
+        target_avx512=target_avx512,
+    )
 
 
-def fitting(name, title, make, k, operations, target, *other_solvers):
+def fitting(name, title, make, k, operations, target, *other_solvers, against=DEFAULT):
     contenders = {"isotrope": ours(k), DEFAULT: scikit_learn(k)}
     for solver in other_solvers:
         contenders[f"{DEFAULT}, {solver}"] = scikit_learn(k, svd_solver=solver)
-    return Workload(name, title, make, contenders, operations, target, [DEFAULT])
+    return Workload(name, title, make, contenders, operations, target, [against])
 
 
 def sparse_row(name, n, d, density, dtype, target, *other_solvers):
@@ -76,14 +85,21 @@ def one_row(library, X, _):
 
     if library == "isotrope":
         model = isotrope.fit(X, 256)
-        mean, axes = model.mean, model.components
+        transform, mean, axes = model.transform, model.mean, model.components
+    elif library == "faiss":
+        import faiss
+
+        model = faiss.PCAMatrix(X.shape[1], 256)
+        model.train(X)
+        transform, mean = model.apply, faiss.vector_to_array(model.mean)
+        axes = faiss.vector_to_array(model.A).reshape(-1, X.shape[1])[:256]
     else:
         model = estimator(library)(256).fit(X)
-        mean, axes = model.mean_, model.components_
+        transform, mean, axes = model.transform, model.mean_, model.components_
     row = X[:1].copy()
     exact = (row.astype(np.float64) - mean) @ axes.T
-    error = np.linalg.norm(model.transform(row) - exact) / np.linalg.norm(exact)
-    return partial(model.transform, row), lambda: float(error)
+    error = np.linalg.norm(transform(row) - exact) / np.linalg.norm(exact)
+    return partial(transform, row), lambda: float(error)
 
 
 def small_fit(library, X, eigenvalues):
@@ -103,7 +119,27 @@ def colour_patches():
 
 ROWS = [
     whitening(
-        "embeddings", "Embeddings", lambda: data.embeddings(500_000, 768), (500_000, 768), 256, 1.05
+        "embeddings",
+        "Embeddings",
+        lambda: data.embeddings(500_000, 768),
+        (500_000, 768),
+        256,
+        1.4,
+        1.6,
+    ),
+    Workload(
+        "embeddings-fit",
+        "The same embeddings, fit alone",
+        saving(lambda: data.embeddings(500_000, 768)),
+        {
+            "isotrope": ours(256, whiten="pca"),
+            DEFAULT: scikit_learn(256),
+            "faiss": faiss_whitening(256, transform=False),
+        },
+        500_000 * 768**2,
+        1.5,
+        folder="embeddings",
+        target_avx512=2.5,
     ),
     whitening(
         "patches",
@@ -111,7 +147,8 @@ ROWS = [
         lambda: data.photo_patches(4_000_000, 12, gray=True),
         (4_000_000, 144),
         64,
-        1.5,
+        2,
+        3,
     ),
     whitening(
         "offset",
@@ -119,18 +156,16 @@ ROWS = [
         lambda: data.embeddings(500_000, 144, mean=0) + np.float32(1000),
         (500_000, 144),
         64,
-        None,
     ),
-    whitening(
-        "medium", "Few embeddings", lambda: data.embeddings(5000, 384), (5000, 384), 128, None
-    ),
+    whitening("medium", "Few embeddings", lambda: data.embeddings(5000, 384), (5000, 384), 128),
     Workload(
         "zca",
         "ZCA fit, 50,000 colour patches of 32 × 32 × 3 uint8, ε = 1%",
         saving(colour_patches),
         {"isotrope": zca(0.01, peer=False), "kornia": zca(0.01, peer=True)},
         50_000 * 3072**2,
-        2,
+        3.5,
+        target_avx512=5,
     ),
     fitting(
         "variance",
@@ -138,8 +173,9 @@ ROWS = [
         saving(lambda: colour_patches().astype(np.float32)),
         0.99,
         50_000 * 3072**2,
-        5,
+        1.6,
         "covariance_eigh",
+        against=f"{DEFAULT}, covariance_eigh",
     ),
     fitting(
         "wide",
@@ -155,13 +191,13 @@ ROWS = [
         saving(lambda: data.signal_and_noise(20_000, 8000), k=50),
         50,
         4 * 50 * 20_000 * 8000,
-        1.7,
+        3,
         "arpack",
     ),
-    sparse_row("sparse-tall", 100_000, 2000, 0.11, "float32", 2.5, "covariance_eigh"),
-    sparse_row("sparse-tall-64", 100_000, 2000, 0.11, "float64", 2.5, "covariance_eigh"),
-    sparse_row("sparse-large", 40_000, 15_000, 0.06, "float32", 2.2),
-    sparse_row("sparse-large-64", 40_000, 15_000, 0.06, "float64", 2.2),
+    sparse_row("sparse-tall", 100_000, 2000, 0.11, "float32", 5, "covariance_eigh"),
+    sparse_row("sparse-tall-64", 100_000, 2000, 0.11, "float64", 5, "covariance_eigh"),
+    sparse_row("sparse-large", 40_000, 15_000, 0.06, "float32", 5),
+    sparse_row("sparse-large-64", 40_000, 15_000, 0.06, "float64", 5),
     Workload(
         "stream",
         "One-shot stream, 200,000 × 768 float32 to 256",
@@ -177,8 +213,10 @@ ROWS = [
         "one-row",
         "Transform of one row, 768 float32 to 256",
         saving(lambda: data.embeddings(20_000, 768)),
-        {name: repeated(5000, partial(one_row, name)) for name in ("isotrope", DEFAULT)},
-        target=5,
+        {name: repeated(5000, partial(one_row, name)) for name in ("isotrope", DEFAULT, "faiss")},
+        target=1.5,
+        against=["faiss"],
+        target_avx512=2,
     ),
     Workload(
         "small",

@@ -24,6 +24,7 @@ class Result:
     calls: int = 1
     error: Callable[[], float] | None = None
     peak: int | None = None
+    close: Callable[[], object] = lambda: None
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Workload:
     `make(folder)` writes the data and the reference. Each contender takes that folder, loads what
     it needs, and returns the function to time. The first contender is ours. `target` is the speed
     to reach relative to the fastest of the peers in `against`, which by default are all of them.
+    `target_avx512` takes its place where BLAS uses AVX-512.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Workload:
     against: list[str] = field(default_factory=list)
     folder: str | None = None
     device: str = "cpu"
+    target_avx512: float | None = None
 
 
 @dataclass
@@ -67,32 +70,43 @@ def saving(build, k=None):
     return make
 
 
+def made(folder, make):
+    """Return the folder, once `make` has filled it in this run or an earlier one."""
+    if not (folder / "complete").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        make(folder)
+        (folder / "complete").touch()
+    return folder
+
+
 def load(folder):
     if (folder / "X.npz").exists():
         return sparse.load_npz(folder / "X.npz")
     return np.load(folder / "X.npy")
 
 
-def measure(contender, folder):
+def measure(contender, folder, judge):
     """Time a contender. Memory is the peak beyond what was held when the clock started."""
     run = contender(folder)
-    _warm_free_memory()
+    warm_free_memory()
     held = psutil.Process().memory_info().rss
     start = time.perf_counter()
     result = run()
     seconds = (time.perf_counter() - start) / result.calls
     peak = result.peak or peak_memory(resource.RUSAGE_SELF) - held
-    return Measurement(seconds, max(peak, 0), _error(result, folder))
+    error = _error(result, folder) if judge else None
+    result.close()
+    return Measurement(seconds, max(peak, 0), error)
 
 
-def _warm_free_memory():
-    """Touch and free 2 GB, then reset the process's peak, which only Linux allows.
+def warm_free_memory(size=2 << 30):
+    """Touch and free `size` bytes, then reset the process's peak, which only Linux allows.
 
     A virtual machine hands idle pages back to its host. Their first use then costs ten times as
     much, and would count against whichever contender happened to get them.
     """
     if sys.platform == "linux":
-        np.empty(2 << 30, np.uint8)[::4096] = 1
+        np.empty(size, np.uint8)[::4096] = 1
         Path("/proc/self/clear_refs").write_text("5")
 
 
@@ -112,6 +126,14 @@ def _error(result, folder):
         covariance = data.covariance(lambda: data.in_blocks(result.whitened))
         errors.append(np.linalg.norm(covariance - np.eye(len(covariance)), 2))
     return float(max(errors)) if errors else None
+
+
+def duration(seconds):
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.{1 if seconds < 1e-4 else 0}f} µs"
+    if seconds < 0.2:
+        return f"{seconds * 1e3:.{1 if seconds < 0.02 else 0}f} ms"
+    return f"{seconds:.2f} s"
 
 
 def product_rate(device):

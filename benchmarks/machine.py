@@ -1,0 +1,38 @@
+"""Which kernels do the arithmetic, without which the figures cannot be compared."""
+
+from functools import cache
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+AVX512_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+
+
+def _blas_libraries():
+    return [each for each in threadpool_info() if each["user_api"] == "blas"]
+
+
+@cache
+def blas_kernel():
+    """The kernel of each BLAS that is loaded. NumPy, SciPy and faiss bring one each."""
+    kernels = {each.get("architecture") or each["internal_api"] for each in _blas_libraries()}
+    return "+".join(sorted(kernels)) or "unknown"
+
+
+@cache
+def blas_threads():
+    return max((each["num_threads"] for each in _blas_libraries()), default=1)
+
+
+def blas_uses_avx512():
+    return not AVX512_KERNELS.isdisjoint(blas_kernel().split("+"))
+
+
+def describe():
+    import isotrope
+
+    X = np.random.default_rng(0).standard_normal((100_000, 64), np.float32)
+    kernels = getattr(isotrope.fit(X, 8).plan, "kernels", "none")
+    return (
+        f"BLAS kernel: {blas_kernel()}. Threads: {blas_threads()}. isotrope's kernels: {kernels}."
+    )

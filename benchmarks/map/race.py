@@ -1,0 +1,117 @@
+"""Time the contenders of one shape in turn, and judge their results."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks import data
+from benchmarks.map.shapes import Shape
+from benchmarks.map.solvers import CONTENDERS, OURS, least_work
+from benchmarks.workload import load, warm_free_memory
+
+TOLERANCE = 0.01
+# A turn repeats a quick call for this long, and its median counts.
+TURN_SECONDS = 0.05
+# After the first round, a peer stays only if it is within this factor of the fastest.
+STAYS_WITHIN = 2
+
+
+@dataclass
+class Entry:
+    seconds: float
+    error: float
+
+    @property
+    def is_right(self):
+        return self.error <= TOLERANCE
+
+
+@dataclass
+class Outcome:
+    shape: Shape
+    ours: Entry
+    peers: dict[str, Entry]
+
+    @property
+    def fastest(self):
+        """The name of the fastest peer that is right."""
+        right = [name for name, entry in self.peers.items() if entry.is_right]
+        if not right:
+            raise ValueError(f"No peer is right on {self.shape.title}, so it compares nothing.")
+        return min(right, key=lambda name: self.peers[name].seconds)
+
+    @property
+    def ratio(self):
+        return self.peers[self.fastest].seconds / self.ours.seconds
+
+    @property
+    def is_loss(self):
+        return self.ratio < 1 or not self.ours.is_right
+
+
+def warm_up():
+    """Let every library make its imports and start its threads before a clock runs."""
+    X = data.power_law(2000, 100, 1, np.dtype("float32"))
+    for contender in CONTENDERS.values():
+        contender(X, 5)
+
+
+def race(shape, folder, rounds, rate, saved_peers=None):
+    """Run a shape. `rate` is that of a float32 product; with `saved_peers`, no peer runs."""
+    X, reference = load(folder), np.load(folder / "eigenvalues.npy")
+
+    def first_turn(name):
+        seconds, (eigenvalues, scores) = _turn(name, X, shape)
+        return Entry(seconds, _error(shape, reference, eigenvalues, scores))
+
+    ours, peers, best = first_turn(OURS), {}, np.inf
+    for name, work in ({} if saved_peers else least_work(shape)).items():
+        if work / rate <= max(best, TURN_SECONDS / 5):
+            peers[name] = first_turn(name)
+            if peers[name].is_right:
+                best = min(best, peers[name].seconds)
+    staying = {
+        name: entry
+        for name, entry in peers.items()
+        if entry.is_right and entry.seconds <= STAYS_WITHIN * best
+    }
+    for _ in range(rounds - 1):
+        for name, entry in {OURS: ours, **staying}.items():
+            entry.seconds = min(entry.seconds, _turn(name, X, shape)[0])
+    return Outcome(shape, ours, saved_peers or peers)
+
+
+def _turn(name, X, shape):
+    warm_free_memory(int(12 * shape.n * shape.d * (shape.density or 1)))
+    _wait_for_idle_threads()
+    times = []
+    while sum(times) < TURN_SECONDS:
+        start = time.perf_counter()
+        result = CONTENDERS[name](X, shape.k)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def _wait_for_idle_threads(step=0.01, most_steps=100):
+    """Each library's BLAS threads spin after their work, and would take the next one's cores."""
+    for _ in range(most_steps):
+        used = time.process_time()
+        time.sleep(step)
+        if time.process_time() - used < step / 10:
+            return
+
+
+def _error(shape, reference, eigenvalues, scores):
+    """The worst relative error of an eigenvalue, of the scores' covariance or of the count."""
+    expected = reference[: len(eigenvalues)]
+    covariance = data.covariance(lambda: data.in_blocks(scores))
+    whitened = covariance / np.sqrt(np.outer(expected, expected))
+    if shape.is_fraction:
+        retained = np.cumsum(reference) / reference.sum()
+        count = retained[len(expected) - 1] / retained[np.searchsorted(retained, shape.k)]
+    else:
+        count = len(expected) / shape.k
+    errors = [eigenvalues / expected - 1, whitened - np.eye(len(expected)), count - 1]
+    return float(np.max([np.abs(error).max() for error in errors]))
