@@ -119,6 +119,7 @@ def main():
 
 
 if __name__ == "__main__":
+    machine.share_blas_kernel()
     if sys.argv[1:2] == ["map"]:
         from benchmarks.map import command
 

@@ -1,5 +1,6 @@
 """Which kernels do the arithmetic, without which the figures cannot be compared."""
 
+import os
 from functools import cache
 
 import numpy as np
@@ -10,6 +11,16 @@ AVX512_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 def _blas_libraries():
     return [each for each in threadpool_info() if each["user_api"] == "blas"]
+
+
+def share_blas_kernel():
+    """Give NumPy's kernel to every OpenBLAS that loads from now on, in child processes too.
+
+    faiss brings an old OpenBLAS, which takes a recent processor for one without AVX.
+    """
+    for library in _blas_libraries():
+        if library["internal_api"] == "openblas":
+            os.environ.setdefault("OPENBLAS_CORETYPE", library["architecture"])
 
 
 @cache

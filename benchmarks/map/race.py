@@ -8,12 +8,14 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.map.shapes import Shape
-from benchmarks.map.solvers import CONTENDERS, OURS, least_work
+from benchmarks.map.solvers import CONTENDERS, OURS, SCIKIT_LEARN, least_work
 from benchmarks.workload import load, warm_free_memory
 
 TOLERANCE = 0.01
 # A turn repeats a quick call for this long, and its median counts.
 TURN_SECONDS = 0.05
+# Counts of work say little about times as short as this.
+ALWAYS_TRIED_SECONDS = 0.01
 # After the first round, a peer stays only if it is within this factor of the fastest.
 STAYS_WITHIN = 2
 
@@ -47,6 +49,10 @@ class Outcome:
         return self.peers[self.fastest].seconds / self.ours.seconds
 
     @property
+    def scikit_learn_ratio(self):
+        return _best_seconds(self.peers, SCIKIT_LEARN) / self.ours.seconds
+
+    @property
     def is_loss(self):
         return self.ratio < 1 or not self.ours.is_right
 
@@ -66,21 +72,28 @@ def race(shape, folder, rounds, rate, saved_peers=None):
         seconds, (eigenvalues, scores) = _turn(name, X, shape)
         return Entry(seconds, _error(shape, reference, eigenvalues, scores))
 
-    ours, peers, best = first_turn(OURS), {}, np.inf
+    def to_beat(name):
+        # scikit-learn's best is reported too, so faiss does not rule out one of its solvers.
+        return _best_seconds(peers, SCIKIT_LEARN if name in SCIKIT_LEARN else peers)
+
+    ours, peers = first_turn(OURS), {}
     for name, work in ({} if saved_peers else least_work(shape)).items():
-        if work / rate <= max(best, TURN_SECONDS / 5):
+        if work / rate <= max(to_beat(name), ALWAYS_TRIED_SECONDS):
             peers[name] = first_turn(name)
-            if peers[name].is_right:
-                best = min(best, peers[name].seconds)
     staying = {
         name: entry
         for name, entry in peers.items()
-        if entry.is_right and entry.seconds <= STAYS_WITHIN * best
+        if entry.is_right and entry.seconds <= STAYS_WITHIN * to_beat(name)
     }
     for _ in range(rounds - 1):
         for name, entry in {OURS: ours, **staying}.items():
             entry.seconds = min(entry.seconds, _turn(name, X, shape)[0])
     return Outcome(shape, ours, saved_peers or peers)
+
+
+def _best_seconds(peers, names):
+    right = [entry for name, entry in peers.items() if name in names and entry.is_right]
+    return min((entry.seconds for entry in right), default=np.inf)
 
 
 def _turn(name, X, shape):

@@ -6,8 +6,8 @@ from statistics import geometric_mean
 from benchmarks.workload import duration
 
 HEADER = """\
-| Shape | isotrope | Error | Fastest right peer | Its time | Its error | Over ours | Also tried |
-|---|--:|--:|---|--:|--:|--:|---|"""
+| Shape | isotrope | Error | Fastest peer | Time | Error | Over ours | scikit-learn | Also tried |
+|---|--:|--:|---|--:|--:|--:|--:|---|"""
 WIN, LOSS = "#0072b2", "#d55e00"
 
 
@@ -26,6 +26,7 @@ def line(outcome):
         duration(peer.seconds),
         f"{peer.error:.0e}",
         f"**{outcome.ratio:.2f}×, a loss**" if outcome.is_loss else f"{outcome.ratio:.2f}×",
+        f"{outcome.scikit_learn_ratio:.2f}×",
         ", ".join(others),
     ]
     return f"| {' | '.join(cells)} |"
@@ -34,7 +35,12 @@ def line(outcome):
 def summary(outcomes):
     losses = sum(outcome.is_loss for outcome in outcomes)
     mean = geometric_mean(outcome.ratio for outcome in outcomes)
-    return f"Behind on {losses} of {len(outcomes)} shapes. The geometric mean is {mean:.2f}×."
+    alone = [outcome.scikit_learn_ratio for outcome in outcomes]
+    return (
+        f"Behind on {losses} of {len(outcomes)} shapes, with a geometric mean of {mean:.2f}×.\n"
+        f"Beside scikit-learn alone: behind on {sum(ratio < 1 for ratio in alone)}, "
+        f"with a geometric mean of {geometric_mean(alone):.2f}×."
+    )
 
 
 def draw(outcomes, caption, path):
@@ -43,7 +49,7 @@ def draw(outcomes, caption, path):
     from PIL import Image
 
     ratios, places = [outcome.ratio for outcome in outcomes], range(len(outcomes))
-    figure = Figure(figsize=(9, 1.6 + 0.22 * len(outcomes)), dpi=130, layout="constrained")
+    figure = Figure(figsize=(9, 1.8 + 0.22 * len(outcomes)), dpi=130, layout="constrained")
     axes = figure.subplots()
     colours = [LOSS if outcome.is_loss else WIN for outcome in outcomes]
     axes.barh(places, [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)

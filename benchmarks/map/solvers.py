@@ -15,6 +15,7 @@ from sklearn.decomposition import PCA
 import isotrope
 
 OURS = "isotrope"
+SCIKIT_LEARN = ("full", "covariance_eigh", "randomized", "arpack")
 
 # What a value costs, in those operations, when it is only read or is part of a sparse product.
 READ, SPARSE = 20, 100
@@ -43,10 +44,7 @@ def faiss_pca(X, k):
 
 CONTENDERS = {
     OURS: ours,
-    **{
-        solver: partial(scikit_learn, solver)
-        for solver in ("full", "covariance_eigh", "randomized", "arpack")
-    },
+    **{solver: partial(scikit_learn, solver) for solver in SCIKIT_LEARN},
     "faiss": faiss_pca,
 }
 
