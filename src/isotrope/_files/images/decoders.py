@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, PREDICTOR
 
 from isotrope._base.errors import import_extra
-from isotrope._files.images.pixels import Pixels, full_scale, over_white
+from isotrope._files.images.pixels import Pixels, full_scale, over_white, upright
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "PPM")
@@ -188,6 +188,9 @@ def _tiff_header(file: BinaryIO) -> Header:
     more_frames = next(pages, None) is not None or page.imagedepth > 1 or is_stack
     size, orientation = (page.imagelength, page.imagewidth), page.tags.valueof("Orientation", 1)
     decode = partial(_decode_tiff, page, channels)
+    if _colour_model(page) == PHOTOMETRIC.YCBCR and page.is_subsampled:
+        codecs = _codecs(file, "a TIFF with subsampled colour")
+        decode = partial(_render_tiff, file, codecs, page.index, int(orientation))
     return Header(size, channels, dtype, bits, int(orientation), more_frames, decode)
 
 
@@ -212,6 +215,13 @@ def _colour_model(page: Any) -> Any:
     if page.photometric == PHOTOMETRIC.YCBCR and is_jpeg and is_interleaved:
         return PHOTOMETRIC.RGB
     return page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
+
+
+def _render_tiff(file: BinaryIO, codecs: Any, index: int, orientation: int) -> Pixels:
+    file.seek(0)
+    pixels: Pixels = codecs.tiff_decode(file.read(), index, asrgb=True)[..., :3]
+    # libtiff takes orientations 5 to 8 for 1 to 4, and flips. Flip back.
+    return upright(pixels, (orientation - 1) % 4 + 1)
 
 
 def _decode_tiff(page: Any, channels: int) -> Pixels:
