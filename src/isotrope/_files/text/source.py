@@ -22,6 +22,8 @@ MAX_LINE = 1 << 26
 MAX_COLUMNS = 100_000
 LINE_END = r"\r\n?|\n"
 _EVIDENCE_BYTES = 1 << 14
+# £5, ¥5, ±5, µg and m³
+_WESTERN_SIGNS = rb"(?<![\w\x80-\xff])([\xa3\xa5\xb1][\d )]|\xb5[a-zA-Z]|m\xb3(?![\w\x80-\xff]))"
 
 
 class Source:
@@ -112,8 +114,9 @@ def _encoding_of(data: bytes) -> str:
     evidence = re.sub(rb"([\x80-\xff][\0-\x7f]{16})[\0-\x7f]+(?=[\0-\x7f]{16})", rb"\1", stretch)
     detector = chardetng_py.EncodingDetector()
     detector.feed(evidence[:_EVIDENCE_BYTES], last=False)
-    # Unless told that a file is western, it reads £5 as Ł5, and a column of prices becomes text.
-    region = b"uk" if re.search(rb"(?<![\w\x80-\xff])[\xa3\xa5][\d )]", evidence) else None
+    # It knows only prose. Unless told that a file is western, it reads £5 as Ł5 and µm as 痠.
+    # If always told so, it cannot read Polish.
+    region = b"uk" if re.search(_WESTERN_SIGNS, evidence) else None
     # Thai is the one encoding that the two libraries name differently.
     label = detector.guess(tld=region, allow_utf8=True).replace("cp874", "windows-874")
     _, encoding = webencodings.decode(data[:4], label)
