@@ -83,6 +83,17 @@ NOT_SAMPLES = {
         f"{HEAD}Total,{SUMS}Total north,{NORTH_SUMS}{NORTH}Total south,{SOUTH_SUMS}{SOUTH}",
         "a",
     ),
+    "subtotals with a colon": (f"{HEAD}{NORTH}North:,{NORTH_SUMS}{SOUTH}South:,{SOUTH_SUMS}", "a"),
+    "margins of pandas": (f"{HEAD}{body()}All,{SUMS}", "a"),
+    "subtotals among dates": (
+        HEAD + DAYS.replace("2021-03-04", f"First half,{NORTH_SUMS}2021-03-04"),
+        "a",
+    ),
+    "codes labelled in the last column": (
+        "a,b,c,day\n5,5,2,code\n"
+        + "".join(f"{a},{b},{c},2021-03-0{at + 1}\n" for at, (a, b, c) in enumerate(VALUES)),
+        "a",
+    ),
     "means of groups": (f"{HEAD}{NORTH}Mean,1.23,2.6,3.33\n{SOUTH}Mean,1.67,2.57,3.43\n", "a"),
     "summaries among dates": (
         HEAD + DAYS.replace("2021-03-04", "Q1 total,9,9,9\n2021-03-04") + "Highest,1.8,2.9,3.9\n",
@@ -105,6 +116,8 @@ def test_further_header_rows_and_subtotals_are_not_samples(read, content, first_
         ("China (mainland)", "s{}"),
         ("Total", "s{}"),
         ("Average", "s{}"),
+        ("All Saints", "s{}"),
+        ("Okt 2020", "Sep 201{}"),
         ("s0:", "s{}:"),
         ("GDP (USD)", "s{}"),
         ("Units", "s{}"),
@@ -121,6 +134,14 @@ def test_a_row_that_is_merely_extreme_stays(read, label, others):
     row, extreme = f"{label},1000.5,2000,3000\n", [1000.5, 2000, 3000]
     rows = read(HEAD + row + body(others) + row)
     assert_array_equal(np.asarray(rows), [extreme, *VALUES, extreme])
+
+
+@pytest.mark.parametrize(
+    "data", [DAYS.replace("2021-03-04", "illegible"), body().replace("s4", "As follows:")]
+)
+def test_a_caption_amid_the_data_stays_unless_its_row_adds_up(read, data):
+    rows = read(HEAD + data)
+    assert_array_equal(np.asarray(rows), VALUES)
 
 
 def test_a_grade_that_equals_a_mean_by_chance_stays(read, rng):

@@ -70,6 +70,13 @@ class Grid:
         is_counter = (self.values[votes, column] == np.arange(votes.sum())).all()
         column += bool(is_counter and column + 2 < width)
         labels = pa.array(cells[column::width], pa.string())
+        # A table that starts with its measurements may label its rows in the last column.
+        if not self.numeric[reach - 1] and self.numeric[: reach - 1].all() and votes.any():
+            last = pa.array(cells[reach - 1 :: width], pa.string())
+            voting = last.filter(votes)
+            is_unlabelled = found[votes, column].all() and not Labels.of(column, labels).are_dates
+            if is_unlabelled and Labels.of(reach - 1, voting).are_captions(voting[:1])[0]:
+                column, labels = int(reach - 1), last
         self.labels = Labels.of(column, labels.filter(votes))
         self.captions = self.labels.are_captions(labels)
         self.captions[votes] |= self._are_axes_or_codes(

@@ -27,9 +27,11 @@ _DATES = (
     r"\d\d:[0-5]\d(\D|$)|\d:\d\d:\d\d",  # 09:30, 9:30:00
 )
 _DATE = rf"(?i)^\s*({'|'.join(_DATES)})"
+# Other languages spell only some of their months as English does.
+_OTHER_MONTH = r"(jan|fe[bv]|m[aä]r|mrz|mrt|maa|m[ae][ij]|ju[nl]|aug|okt|de[czs])\pL{0,5}\b"
 # A label that begins as a date does, or that owns up to having none, belongs to a sample.
-_UNDATED_SAMPLE = r"(?i)^\s*(\d|(nat|unknown|undated|pending|tb[acd])\s*$)"
-_COLON = r"[:：]\s*$"
+_UNDATED_SAMPLE = rf"(?i)^\s*(\d|{_OTHER_MONTH}|(nat|unknown|undated|pending|tb[acd])\s*$)"
+COLON = r"[:：]\s*$"
 _NAMES_A_HEADER = (
     r"(?i)^\s*((unit )?multiplier|scale( factor)?|transform|tcode|.*\((labels|codes)\))\s*$"
 )
@@ -54,9 +56,7 @@ class Labels:
         """Learn from the labels of some rows of numbers."""
         dates = np.flatnonzero(matches(cells, _DATE))
         are_dates = 2 * len(dates) > max(2, len(cells)) and len(dates) > 0.8 * np.ptp(dates)
-        marks = (
-            it for it in (_COLON, _NAMES_A_HEADER) if 2 * matches(cells, it).sum() < len(cells)
-        )
+        marks = (it for it in (COLON, _NAMES_A_HEADER) if 2 * matches(cells, it).sum() < len(cells))
         return cls(column, bool(are_dates), tuple(marks))
 
     def are_captions(self, cells: Any) -> Mask:

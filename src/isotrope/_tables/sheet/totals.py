@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from isotrope._tables.numbers import Mask, matches, parse_numbers
 from isotrope._tables.sheet.heading import Heading
+from isotrope._tables.sheet.labels import COLON
 from isotrope._tables.sheet.records import Chunk
 
 _WORDS = (
@@ -19,6 +20,8 @@ _WORDS = (
 )
 # One of those words begins or ends the label.
 _TOTAL = rf"^[^a-zA-Z]*{_WORDS}([^a-zA-Z]|$)|^.{{0,40}}[^a-zA-Z]{_WORDS}[^a-zA-Z]*$"
+# The margin of a pivot table in pandas.
+_MARGIN = "All"
 # A few columns are enough to check a total.
 _PROBES = 8
 # How many subtotals one of a higher level may span, unless it is the total of all.
@@ -26,10 +29,15 @@ _NESTING = 50
 
 
 def labelled_as_totals(chunk: Chunk, heading: Heading) -> Mask:
-    """Which rows say that they are totals."""
+    """Which rows may be totals, by their labels."""
     found = np.zeros(len(chunk.lines), bool)
     for at in heading.label_columns:
         found |= chunk.matching(at, _TOTAL, _WORDS)
+    labels = heading.labels
+    marked = rf"^{_MARGIN}$|{COLON}" if COLON in labels.marks else rf"^{_MARGIN}$"
+    found |= chunk.matching(labels.column, marked, f"{_MARGIN}|[:：]")
+    if labels.are_dates and chunk.matching(labels.column, r"^\s*\pL", r"\pL\pL").any():
+        found |= labels.are_captions(chunk.batch.column(labels.column))
     return found
 
 
@@ -82,10 +90,15 @@ def _add_up(stated: Any, above: Any, end: Any) -> Mask:
 
 def _by_majority(adds_up: Mask, labels: Any, heading: Heading) -> Mask:
     """Judge all rows of one label alike, so that neither chance nor rounding picks some out."""
-    names = np.full(len(adds_up), "", object)
+    names = np.array(labels.column(0).to_pylist(), object)
     for cells in labels.columns:
         chosen = matches(cells.combine_chunks(), _TOTAL)
         names[chosen] = cells.filter(chosen).to_pylist()
     _, group = np.unique(names, return_inverse=True)
     is_total = 2 * np.bincount(group, adds_up) > np.bincount(group)
-    return is_total[group] | heading.labels.are_captions(labels.column(0).combine_chunks())
+    # Amid the data, a caption alone is too little: a sample may lose its date, and prose may end
+    # in a colon.
+    own = labels.column(0).combine_chunks()
+    is_sure = heading.labels.are_captions(own)
+    is_sure &= matches(own, f"{_TOTAL}|{COLON}" if heading.labels.are_dates else _TOTAL)
+    return np.asarray(is_total[group] | is_sure)
