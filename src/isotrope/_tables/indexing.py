@@ -12,8 +12,9 @@ MOST_LEADING = 4
 # In a few rows, even steps may be chance. Short of many, they may be a series of doses.
 _SOME_ROWS, _MANY_ROWS = 5, 20
 _AXIS = re.compile(
-    r"(?i)([\W_]*|.*[\W_])(year|month|week|day|time|period|step|epoch|frame|channel|row|obs|"
-    r"wave ?(length|number)|frequency|nm|cm-1|hz)s?([\W_].*)?|t|no\.?|nr\.?"
+    r"(?i)([\W_]*|.*[\W_])(year|month|week|day|time|period|step|epoch|frame|channel|row|obs|idx|"
+    r"wave ?(length|number)|raman shift|frequency|nm|cm-1|hz)s?([\W_].*)?|t|no\.?|nr\.?|"
+    r"(sample|run|trial)[\W_]?(number|no|nr)\.?"
 )
 
 
@@ -33,23 +34,31 @@ def judge_leading(names: Sequence[str], columns: Sequence[Any]) -> list[Verdict]
 def _judge(name: str, values: Any) -> Verdict:
     if len(values) < 3:
         return Verdict.FEW
+    is_named, are_years = bool(_AXIS.fullmatch(name.strip())), _within(values, 1800, 2100)
+    if are_years:
+        values = _of_one_unit(values)
     steps = np.diff(values)
     step = np.sort(steps)[len(steps) // 2]
     if step == 0 or not steps.all():
         return Verdict.QUANTITY
     is_ordered = bool((steps * step > 0).all())
     months = _months(values)
-    if months is not None and is_ordered and len(values) >= _SOME_ROWS:
+    are_dates = months is not None or (are_years and is_named)
+    if are_dates and is_ordered and len(values) >= _SOME_ROWS:
         return Verdict.INDEX
     if months is not None and values[0] < 1e6:
         steps = np.diff(months)
         step = np.sort(steps)[len(steps) // 2]
     # An axis is printed rounded, and a long one may skip rows or start again for each group.
-    usual = np.isclose(steps, step, rtol=0.1 if len(values) >= _MANY_ROWS else 0.02, atol=0)
+    slack = 0.1 if len(values) >= _MANY_ROWS else 0.02
+    # A spectrometer's steps drift, but so do those of a smooth measurement, such as a population.
+    # Its axis is named as one, or leads a file without a header.
+    if not is_named and name != "1":
+        slack = min(slack, 0.005 + _last_digit(values) / abs(step))
+    usual = np.isclose(steps, step, rtol=slack, atol=0)
     if usual.mean() < 0.8:
         return Verdict.QUANTITY
-    is_dated = months is not None or _within(values, 1800, 2100)
-    if is_dated or (_AXIS.fullmatch(name.strip()) and (is_ordered or len(values) >= _MANY_ROWS)):
+    if months is not None or are_years or (is_named and (is_ordered or len(values) >= _MANY_ROWS)):
         return Verdict.INDEX
     if len(values) < _SOME_ROWS:
         return Verdict.EVEN
@@ -60,14 +69,34 @@ def _judge(name: str, values: Any) -> Verdict:
     return Verdict.INDEX if is_sure else Verdict.DOUBT
 
 
+def _of_one_unit(years: Any) -> Any:
+    """Return each year once if all units of a panel have the same years, or else all of them."""
+    _, firsts, counts = np.unique(years, return_index=True, return_counts=True)
+    once = years[np.sort(firsts)]
+    by_unit = np.array_equal(years, np.resize(once, len(years)))
+    # The first and the last year may be incomplete.
+    by_year = len(once) >= _SOME_ROWS and (counts[1:-1] == counts.max()).all()
+    by_year = by_year and np.count_nonzero(np.diff(years)) < len(once)
+    return once if len(once) >= 3 and (by_unit or by_year) else years
+
+
+def _last_digit(values: Any) -> float:
+    """Return the unit to which numbers were rounded, of at most six digits."""
+    least = 10 ** np.floor(np.log10(np.abs(values).max()) - 5)
+    units = least * 10.0 ** np.arange(6)
+    steps = values[:, None] / units
+    return float(units[np.abs(steps - steps.round()).max(axis=0) < 1e-6].max(initial=least))
+
+
 def _date_parts(columns: Sequence[Any]) -> int:
     """Count the columns that spell rising dates together: year, month or quarter, and day."""
-    for count in (2, 3):
-        parts = columns[:count]
-        if len(parts) < count or len({len(part) for part in parts}) > 1:
+    for order in ((0, 1), (1, 0), (0, 1, 2), (2, 1, 0), (2, 0, 1)):
+        count = len(order)
+        if len(columns) < count or len({len(part) for part in columns[:count]}) > 1:
             break
+        parts = [columns[at] for at in order]
         if not all(map(_within, parts, (1800, 1, 1), (2100, 12, 31))):
-            break
+            continue
         dates = np.polyval(parts, 100)
         repeats = len(np.unique(parts[0])) < len(dates) / 2
         if repeats and len(dates) >= _SOME_ROWS and (np.diff(dates) > 0).all():

@@ -25,7 +25,12 @@ _LISTS = (
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 _REMEDY = "Correct or remove the row, or take the features from other columns."
 _SCALAR_TYPE = r"np\.[a-z]+\d+\(([^)]*)\)"  # As a list prints NumPy's numbers.
-WRITTEN = r"(?i)^\s*[\[{]([-+\d.e,\s\[\]{}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*[\]}.…]\s*$"
+# As a lone tensor or array prints itself: tensor([0.1, 0.2], device='cuda:0').
+_CALL, _ARGUMENTS = r"\s*(?:tensor|array)\(", r"(?:,\s*\w+=[^\]]*)?\)"
+WRITTEN = (
+    rf"(?i)^({_CALL})?\s*[\[{{]([-+\d.e,\s\[\]{{}}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*"
+    rf"([\]}}.…]|\]{_ARGUMENTS})\s*$"
+)
 _ABBREVIATED = r"\.\.\.|…"
 
 
@@ -34,7 +39,8 @@ def written_length(sample: Any) -> int | None:
 
     It is 0 for lists that are rather tags or tokens, because their lengths vary.
     """
-    if not len(sample) or not (sample[0].as_py() or "").lstrip().startswith(("[", "{")):
+    first = (sample[0].as_py() or "") if len(sample) else ""
+    if not first.lstrip().startswith(("[", "{", "tensor([", "array([")):
         return None
     cells = sample[:50].cast(pa.large_string())
     cells = cells.filter(~is_missing(cells))
@@ -43,14 +49,14 @@ def written_length(sample: Any) -> int | None:
         return None
     if matches(cells, _ABBREVIATED).any():
         return sys.maxsize  # Long enough to be chosen, and then refused by name.
-    lengths, counts = np.unique(_split(cells).value_lengths(), return_counts=True)
+    lengths, counts = np.unique(_split(_unwrapped(cells)).value_lengths(), return_counts=True)
     least = 0.5 if matches(cells, r"\.").any() else 0.9
     return int(lengths[counts.argmax()]) if counts.max() >= least * len(cells) else 0
 
 
 def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate) -> Any:
     """Turn cells such as [0.1,0.2], [0.1 0.2] and {0.1,0.2} into lists of float64."""
-    cells = cells.cast(pa.large_string())
+    cells = _unwrapped(cells.cast(pa.large_string()))
     if (short := matches(cells, _ABBREVIATED)).any():
         raise IsotropeError(
             f'{locate(start + int(short.argmax()))}: the vector is abbreviated with "...", so most '
@@ -70,6 +76,12 @@ def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate
         row = start + int(cut.argmax())
         raise IsotropeError(f"{locate(row)}: the vector has no closing bracket.\n{_REMEDY}")
     return pa.ListArray.from_arrays(lists.offsets, numbers.values, mask=pa.array(empty))
+
+
+def _unwrapped(cells: Any) -> Any:
+    if not matches(cells, f"^{_CALL}").any():
+        return cells
+    return pc.replace_substring_regex(cells, rf"^{_CALL}|(\]){_ARGUMENTS}\s*$", r"\1")
 
 
 def _split(cells: Any) -> Any:
