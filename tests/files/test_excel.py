@@ -7,9 +7,8 @@ import openpyxl
 import pytest
 from numpy.testing import assert_array_equal
 
-from isotrope._base.errors import IsotropeError
-from isotrope._base.options import ReadOptions
-from isotrope._files import excel
+import isotrope
+from isotrope import IsotropeError
 
 TABLE = [["town", "rain", "sun"], ["Ayr", 1.234, 20], ["Bath", 2.5e-15, 31]]
 VALUES = [[1.234, 20], [2.5e-15, 31]]
@@ -25,7 +24,7 @@ def read(tmp_path):
             for row in rows:
                 sheet.append(row)
         book.save(tmp_path / "t.xlsx")
-        return excel.open_rows(tmp_path / "t.xlsx", ReadOptions(**options))
+        return isotrope.read(tmp_path / "t.xlsx", **options)
 
     return read
 
@@ -75,7 +74,7 @@ def test_newer_error_values_are_missing(read, tmp_path, value):
     with zipfile.ZipFile(tmp_path / "t.xlsx") as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b"#DIV/0!", value))
-    assert_array_equal(np.asarray(excel.open_rows(path, ReadOptions())), [*VALUES, [np.nan, 4]])
+    assert_array_equal(np.asarray(isotrope.read(path)), [*VALUES, [np.nan, 4]])
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ def test_another_format_is_refused(tmp_path):
     path = tmp_path / "t.xlsx"
     path.write_text("x,y\n1,2\n")
     with pytest.raises(IsotropeError, match="not a readable workbook"):
-        excel.open_rows(path, ReadOptions())
+        isotrope.read(path)
 
 
 def test_a_workbook_past_the_limit_is_refused_unread(tmp_path):
@@ -106,7 +105,7 @@ def test_a_workbook_past_the_limit_is_refused_unread(tmp_path):
         archive.writestr("xl/worksheets/sheet1.xml", "")
         archive.filelist[0].file_size = 3 << 30
     with pytest.raises(IsotropeError, match=r"3\.0 GiB, and the limit"):
-        excel.open_rows(path, ReadOptions())
+        isotrope.read(path)
 
 
 def test_a_stray_value_far_away_is_refused_but_far_formatting_is_not(tmp_path):
@@ -115,8 +114,8 @@ def test_a_stray_value_far_away_is_refused_but_far_formatting_is_not(tmp_path):
         book.active.append(row)
     book.active["XFD9000"].number_format = "0.00"
     book.save(tmp_path / "t.xlsx")
-    assert_array_equal(np.asarray(excel.open_rows(tmp_path / "t.xlsx", ReadOptions())), VALUES)
+    assert_array_equal(np.asarray(isotrope.read(tmp_path / "t.xlsx")), VALUES)
     book.active["XFD9000"] = 1
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(IsotropeError, match="XFD9000"):
-        excel.open_rows(tmp_path / "t.xlsx", ReadOptions())
+        isotrope.read(tmp_path / "t.xlsx")

@@ -7,9 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from isotrope import IsotropeError
+from isotrope import IsotropeError, read
 from isotrope._rows.contract import Wanted
-from isotrope._sources.read import read
 
 X = np.arange(40.0).reshape(10, 4)
 IDS = [2**62 + row for row in range(10)]

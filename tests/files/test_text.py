@@ -10,12 +10,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from isotrope._base.errors import IsotropeError
-from isotrope._base.options import ReadOptions
-from isotrope._files import excel
-from isotrope._files.text import open_rows
-from isotrope._files.text.parser import Parser
-from isotrope._files.text.source import Source
+import isotrope
+from isotrope import IsotropeError
+from isotrope._files.text_parser import Parser
+from isotrope._files.text_source import Source
 from isotrope._rows.contract import Wanted
 
 HEAD = "town,rain,sun\n"
@@ -30,7 +28,7 @@ def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "t[1].csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return open_rows(path, ReadOptions(**options))
+        return isotrope.read(path, **options)
 
     return read
 
@@ -223,7 +221,8 @@ def test_a_doubt_names_the_option_that_settles_it(read, content, message, option
         ('x,y,n\n1,2,a\n3,4,"b\n5,6,c\n', "line 3 opens a quote"),
         (gzip.compress(CLEAN.encode())[:-12], "truncated gzip"),
         (np.random.default_rng(0).bytes(2000), "not text"),
-        (b"PAR1" + bytes(500), "not text"),
+        (b"PAR1" + bytes(500), "really a .parquet file"),
+        (b"DATA" + bytes(500), "not text"),
         ("1," * 100_000 + "1\n", "100,000 columns"),
     ],
     ids=lambda value: str(value)[:30],
@@ -328,7 +327,7 @@ def test_a_wide_file_keeps_every_digit(read, rng):
 
 def test_standard_input_can_be_read_again_and_sent_elsewhere(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
-    rows = open_rows(Path("-"), ReadOptions())
+    rows = isotrope.read(Path("-"))
     assert_array_equal(np.asarray(rows), VALUES)
     assert_array_equal(np.asarray(pickle.loads(pickle.dumps(rows))), VALUES)
     assert rows.place(0, 0) == 'standard input, line 2, column "rain"'
@@ -341,8 +340,7 @@ def test_real_tables_need_no_option(reference):
     trade["features"] = trade["features"][-2:]
     trade["top3_correlation_eigenvalues"] = [1.997458059, 0.002541940858]
     for name, expected in tables.items():
-        reader = excel.open_rows if name.endswith(".xlsx") else open_rows
-        rows = reader(reference / "tables" / name, ReadOptions())
+        rows = isotrope.read(reference / "tables" / name)
         percents = ("Change in Daily Circulation, 2004-2013",)
         assert [it for it in rows.layout.names if it not in percents] == expected["features"]
         values = np.asarray(rows.with_columns(Wanted(expected["features"])))
@@ -354,7 +352,7 @@ def test_real_tables_need_no_option(reference):
 
 def test_real_files_without_a_header_read_as_numpy_reads_them(reference):
     for name, skip in [("ufldl/pcaData.txt", None), ("nist/NumAcc4.dat", 44)]:
-        rows = open_rows(reference / name, ReadOptions(skip=skip))
+        rows = isotrope.read(reference / name, skip=skip)
         assert rows.layout.names is None
         assert_array_equal(
             np.asarray(rows), np.loadtxt(reference / name, skiprows=skip or 0, ndmin=2)

@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from isotrope._base.options import ReadOptions
-from isotrope._files.text import open_rows
-from isotrope._files.text.writer import writer
+import isotrope
+from isotrope._files.text_writer import writer
 
 FORMULAS = ["=1+1", "@SUM(A1)", "+cmd|' /C calc'!A0", "-2+3", "-SUM(A1)", " =A1", "\t=A1", "'=A1"]
 FORMULAS += ["+A1", "-a1", "-A1-B1", "-x_Y-z", "-5-3", "-1\n+A1", "+1 A1", "-E1"]
@@ -33,7 +32,7 @@ def cells_of(content):
 def read_back(folder, content):
     path = folder / "out.csv"
     path.write_bytes(content)
-    return open_rows(path, ReadOptions())
+    return isotrope.read(path)
 
 
 def test_formulas_stay_text_and_ordinary_cells_are_exact():

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,10 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from isotrope import IsotropeError
+from isotrope import IsotropeError, fit, read
 from isotrope._rows.contract import Wanted
 from isotrope._sources.listing import list_files
-from isotrope._sources.read import read
 from isotrope._sources.recognise import as_rows
 
 X = np.arange(600.0).reshape(300, 2)
@@ -186,3 +186,11 @@ def test_empty_text_shards_are_skipped_only_where_they_are_known_to_be_complete(
     (folder / "0.csv").write_text("pending,pending\n")
     with pytest.raises(IsotropeError, match="no rows"):
         read(folder)
+
+
+def test_a_table_that_changed_after_it_was_opened_is_not_transformed():
+    pd.DataFrame(X, columns=["a", "b"]).to_csv("t.csv", index=False)
+    rows, model = read("t.csv"), fit("t.csv")
+    pd.DataFrame(X[:9], columns=["a", "b"]).to_csv("t.csv", index=False)
+    with pytest.raises(IsotropeError, match="changed or was removed"):
+        model.transform(rows)

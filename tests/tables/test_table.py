@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from isotrope._base.errors import IsotropeError
+from isotrope import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._rows.contract import Wanted
 from isotrope._tables.roles import is_label, unique_names

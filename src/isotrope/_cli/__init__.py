@@ -1,7 +1,7 @@
-"""The command line. Each command is the `command` of the module with its name."""
+"""The command line: the list of commands, each imported only when it is asked for."""
 
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -22,6 +22,13 @@ _COMMANDS = {
     "moments": "Summarise one part of the data, for fit to merge.",
     "export": "Convert a model for ONNX, faiss or sentence-transformers.",
 }
+# Every other command is the `command` of the module with its name.
+_SHARING_A_MODULE = {
+    "fit": "fit:fit_command",
+    "moments": "fit:moments_command",
+    "transform": "transform:transform_command",
+    "inverse": "transform:inverse_command",
+}
 
 
 class _Commands(click.Group):
@@ -31,7 +38,11 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        place = _SHARING_A_MODULE.get(cmd_name, f"{cmd_name}:command")
+        command: click.Command = resolve_name(f"{__name__}.{place}")
+        return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

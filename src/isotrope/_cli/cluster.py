@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from isotrope._base.errors import IsotropeError, import_extra
-from isotrope._cli.options import Callback
+from isotrope._cli.shared_options import Callback
 
 if TYPE_CHECKING:
     from isotrope._rows.contract import Rows
@@ -46,7 +46,7 @@ class Cluster:
     ) -> list[T]:
         """Run `produce` on the workers, and `write` its blocks here, via `output`'s folder."""
         from isotrope._base.atomic import draft_folder
-        from isotrope._sources.dask.spread_files import relay
+        from isotrope._sources.distributed import relay
         from isotrope._sources.watched import unchanged
 
         beside = output.resolve().parent
@@ -67,7 +67,7 @@ def spread(source: Any, cluster: Cluster | None) -> Any:
 
     if cluster is None or not isinstance(source, Rows):
         return source
-    from isotrope._sources.dask.spread_files import SpreadRows
+    from isotrope._sources.distributed import SpreadRows
 
     return SpreadRows(source)
 

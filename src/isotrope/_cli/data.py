@@ -10,7 +10,7 @@ import click
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import MISSING
-from isotrope._cli.options import Callback, Decorator
+from isotrope._cli.shared_options import Callback, Decorator
 
 if TYPE_CHECKING:
     from isotrope._base.layout import Layout

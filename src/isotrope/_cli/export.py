@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from isotrope._cli.options import model_argument, output_option
+from isotrope._cli.shared_options import model_argument, output_option
 from isotrope._cli.terminal import tell
 
 if TYPE_CHECKING:

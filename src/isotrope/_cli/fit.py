@@ -1,20 +1,95 @@
-"""`isotrope fit`."""
+"""`isotrope fit` and `isotrope moments`, which read their DATA in the same way."""
 
+import functools
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from isotrope._base.errors import IsotropeError
 from isotrope._base.options import SCALES, SOLVERS, WHITENINGS, Options, Solver
-from isotrope._cli.cluster import Cluster, spread
-from isotrope._cli.data import Data
-from isotrope._cli.options import output_option
-from isotrope._cli.summary import file_facts, model_facts
+from isotrope._cli.cluster import Cluster, placement_options, spread
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.shared_options import Callback, memory_option, output_option
+from isotrope._cli.summary import file_facts, model_facts, moments_facts
 from isotrope._cli.terminal import aligned, show, tell
-from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 
-_EXAMPLES = """\b
+if TYPE_CHECKING:
+    from isotrope._api.moments import Moments
+    from isotrope._rows.contract import Rows
+
+_center_rows_option = click.option(
+    "--center-rows",
+    is_flag=True,
+    help="First remove each sample's own mean, such as an image's brightness.",
+)
+
+_POSITIVE: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
+_IMAGE_OPTIONS = (
+    click.option("--patch", **_POSITIVE, help="Use square patches of images, N pixels wide."),
+    click.option("--count", **_POSITIVE, help="Draw N patches at random, instead of all."),
+    click.option(
+        "--stride",
+        **_POSITIVE,
+        help="The step between patches: by default 1 with --count, and else their width.",
+    ),
+    click.option("--seed", type=int, metavar="N", help="The seed for --count.  [default: 0]"),
+    click.option("--gray", is_flag=True, help="Read colour images as grey."),
+)
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """How images become samples. `cutting` holds the given options that need `patch`."""
+
+    patch: int | None
+    gray: bool
+    cutting: dict[str, int]
+
+
+def _training_options(callback: Callback) -> Callback:
+    """Add DATA, and the options for where and how it is read."""
+    return memory_option(placement_options(_image_options(data_options()(callback))))
+
+
+def _image_options(callback: Callback) -> Callback:
+    """Add the options for images, which are passed together as `images`."""
+
+    @functools.wraps(callback)
+    def gathered(patch: int | None, gray: bool, **arguments: Any) -> None:
+        names = ("count", "stride", "seed")
+        cutting = {name: value for name in names if (value := arguments.pop(name)) is not None}
+        if cutting and patch is None:
+            raise click.UsageError(
+                f"--{next(iter(cutting))} applies to patches. Give their size too: --patch 12."
+            )
+        callback(images=ImageOptions(patch, gray, cutting), **arguments)
+
+    return functools.reduce(lambda command, add: add(command), reversed(_IMAGE_OPTIONS), gathered)
+
+
+def _open_training(data: Data, images: ImageOptions) -> "Rows | Moments":
+    """Open DATA as rows, or merge it if it is moments files."""
+    from isotrope._api.load import as_moments
+
+    if (images.patch or images.gray) and not data.are_images():
+        raise IsotropeError(
+            f"--{'patch' if images.patch else 'gray'} applies to image files, and there is none in "
+            f"{data.paths[0]}.\nLeave it out, or give PNG, JPEG or TIFF files."
+        )
+    if images.patch:
+        return data.patches(images.patch, gray=images.gray, **images.cutting)
+    if images.gray:
+        return data.images(gray=True)
+    if (moments := as_moments(data.listing.files)) is None:
+        return data.open()
+    data.refuse_options("moments files", but="missing")
+    return moments
+
+
+_FIT_EXAMPLES = """\b
 Examples:
   isotrope fit shards/ -o model.safetensors -k 256
   isotrope fit sales.csv -o model.safetensors -k 95% --scale std --keep year
@@ -31,7 +106,7 @@ def _number_or_text(text: str) -> float | str:
     return text
 
 
-@click.command("fit", epilog=_EXAMPLES)
+@click.command("fit", epilog=_FIT_EXAMPLES)
 @output_option("The model file to write.", "MODEL", kind="model", folder=False)
 @click.option(
     "-k",
@@ -60,7 +135,7 @@ def _number_or_text(text: str) -> float | str:
     help="Divide each column by its standard deviation, or its largest absolute value.",
 )
 @click.option("--center/--no-center", default=True, help="Remove the column means (the default).")
-@center_rows_option
+@_center_rows_option
 @click.option(
     "--ddof", default=1.0, metavar="N", help="The covariance divides by rows - N.  [default: 1]"
 )
@@ -70,8 +145,8 @@ def _number_or_text(text: str) -> float | str:
     default="auto",
     help="By default, the fastest that is accurate enough.",
 )
-@training_options
-def command(
+@_training_options
+def fit_command(
     data: Data,
     images: ImageOptions,
     output: Path,
@@ -92,10 +167,53 @@ def command(
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
     from isotrope._api.fit import fit
 
-    source = open_training(data, images)
+    source = _open_training(data, images)
     model = fit(
         spread(source, cluster), **vars(options), solver=solver, memory=memory, device=device
     )
     model.save(output)
     show(aligned(file_facts(source, data) | model_facts(model, source)))
+    tell(f"Wrote {output}")
+
+
+_MOMENTS_EXAMPLES = """\b
+Examples:
+  isotrope moments january/ -o january.moments
+  isotrope moments february/ -o february.moments
+  isotrope fit january.moments february.moments -o model.safetensors -k 256"""
+
+
+@click.command("moments", epilog=_MOMENTS_EXAMPLES)
+@output_option("The moments file to write.", "PART", kind="moments", folder=False)
+@_center_rows_option
+@_training_options
+def moments_command(
+    data: Data,
+    images: ImageOptions,
+    output: Path,
+    center_rows: bool,
+    memory: int | None,
+    device: str | None,
+    cluster: Cluster | None,
+) -> None:
+    """Summarise DATA in one pass, in a file whose size does not grow with the rows.
+
+    `isotrope fit` takes any number of these files in place of the data, and gives the same model.
+    So parts can be read on different machines or days, and options tried without reading again.
+    Moments files as DATA are merged into one.
+    """
+    from isotrope._api.moments import Moments
+
+    source = _open_training(data, images)
+    if not isinstance(source, Moments):
+        moments = Moments.of(spread(source, cluster), center_rows, memory=memory, device=device)
+    elif center_rows and not source.center_rows:
+        raise IsotropeError(
+            "--center-rows applies to rows, and these are moments.\n"
+            "Give it when the moments are made."
+        )
+    else:
+        moments = source
+    moments.save(output)
+    show(aligned(file_facts(source, data) | moments_facts(moments, source)))
     tell(f"Wrote {output}")

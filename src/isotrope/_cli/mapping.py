@@ -42,7 +42,7 @@ def write_mapped(
             cluster.relay(stream, rows, write, output) if cluster else [stream(rows, write)]
         )
 
-    written = write_rows(output, rows, transform.target, output_type(rows.dtype), produce)
+    written = write_rows(output, rows.origin, transform.target, output_type(rows.dtype), produce)
     place = "standard output" if output == STANDARD_STREAM else output
     width = counted(transform.target.size, "value")
     tell(f"Wrote {counted(written, 'row')} of {width} to {place}")

@@ -13,7 +13,6 @@ from isotrope._cli.summary import omissions
 from isotrope._cli.terminal import aligned, listed
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._report.annotations import naming_column, unless_address
-from isotrope._rows.adapters import EditedRows
 from isotrope._rows.contract import Block, Origin, Rows
 from isotrope._sources.write import Write, output_suffix, write_rows
 from isotrope._tables.results import names_beside, to_arrow
@@ -29,9 +28,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
     names = (number, *names_beside(rows.carried_names, _RESULTS), *statistics)
     # A table mixes numbers with text, so all of its columns go as carried ones.
     numbers = ("t2", "q") if output_suffix(output) == ".npy" else ()
-    scores = EditedRows(rows)
-    scores.layout = Layout((len(numbers),), numbers)
-    scores.origin = Origin(is_table=True, carried_names=names)
+    layout, origin = Layout((len(numbers),), numbers), Origin(is_table=True, carried_names=names)
 
     def produce(write: Write) -> None:
         def take(scored: Scored) -> None:
@@ -41,7 +38,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
 
         monitor.stream(take)
 
-    write_rows(output, scores, scores.layout, np.dtype(np.float64), produce)
+    write_rows(output, origin, layout, np.dtype(np.float64), produce)
     return summary
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.options import model_argument, output_option
+from isotrope._cli.shared_options import model_argument, output_option
 from isotrope._cli.terminal import show, tell
 
 _EXAMPLES = """\b

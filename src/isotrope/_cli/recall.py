@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.options import memory_option
+from isotrope._cli.shared_options import memory_option
 from isotrope._cli.terminal import show, show_json
 
 if TYPE_CHECKING:

@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
-from isotrope._files.workbook_size import check_size
 from isotrope._rows.contract import Rows
 from isotrope._tables.numbers import matches, parse_numbers
 from isotrope._tables.sheet.heading import Heading, find_heading, lines_to_skip
@@ -26,6 +25,12 @@ from isotrope._tables.text_columns import survey
 
 _SAMPLE_CELLS = 100_000
 _ERROR_VALUE = re.compile(rb"(?<=v>)#(?:[A-Z_]+!|GETTING_DATA)(?=</)")
+
+MAX_UNPACKED_BYTES = 1 << 30
+MAX_CELLS = 30_000_000
+_DECLARED = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
+_FILLED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*><(?:v|f|is)\b')
+_REMEDY = "Save the table as CSV, which is read at any size. Show all its digits first."
 
 
 class ExcelRows(SheetRows):
@@ -49,7 +54,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the chosen sheet, or else the first visible one that holds a table of numbers."""
     fastexcel = import_extra("fastexcel", extra="excel", purpose="Reading a workbook")
     try:
-        check_size(path)
+        _check_size(path)
         try:
             name, text, numbers = _load(fastexcel.read_excel(path), options.sheet, path)
         except fastexcel.FastExcelError as error:
@@ -162,3 +167,41 @@ def _typed_decimal(source: str, text: list[Any], numbers: list[Any], heading: He
                 "Name the decimal mark with --decimal . or --decimal ,"
             )
     return "," if lean < 0 else "."
+
+
+def _check_size(path: Path) -> None:
+    """Refuse a workbook that would not fit in memory, before the parser allocates for it."""
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > MAX_UNPACKED_BYTES:
+            raise IsotropeError(
+                f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit for a workbook is "
+                f"{MAX_UNPACKED_BYTES >> 30} GiB.\n{_REMEDY}"
+            )
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                head = member.read(4096)
+                # Formatting alone inflates the declared range, so a large one is measured.
+                if _span(_DECLARED, head)[0] > MAX_CELLS:
+                    _check_values(path, head + member.read())
+
+
+def _check_values(path: Path, sheet: bytes) -> None:
+    cells, corner = _span(_FILLED, sheet)
+    if cells > MAX_CELLS:
+        raise IsotropeError(
+            f"{path} has a sheet whose values reach to {corner}, and the limit is {MAX_CELLS:,} "
+            f"cells.\nDelete any stray cell far from the table. {_REMEDY}"
+        )
+
+
+def _span(pattern: re.Pattern[bytes], xml: bytes) -> tuple[int, str]:
+    """Return the size and the far corner of the range from A1 that holds the matched cells."""
+    letters, rows = b"", 0
+    for cell in pattern.finditer(xml):
+        letters = max(letters, cell[1], key=lambda column: (len(column), column))
+        rows = max(rows, int(cell[2]))
+    columns = sum((letter - ord("@")) * 26**place for place, letter in enumerate(letters[::-1]))
+    return columns * rows, f"{letters.decode()}{rows}"

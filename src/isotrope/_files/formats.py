@@ -3,8 +3,8 @@
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from isotrope._base.atomic import first_bytes
 from isotrope._base.errors import IsotropeError
@@ -21,10 +21,10 @@ _WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of file. `module` is imported only when such a file is read."""
+    """A kind of file. `opener` is a module:function, imported when such a file is read."""
 
     title: str
-    module: str
+    opener: str
     suffixes: tuple[str, ...]
     options: tuple[str, ...]
 
@@ -40,11 +40,9 @@ class Format:
 
     def open(self, path: Path, options: ReadOptions) -> Rows:
         """Open one file."""
-        reader = import_module(f"isotrope._files.{self.module}")
+        open_rows = resolve_name(f"isotrope._files.{self.opener}")
         turned = options.transpose and "columns" in self.options
-        rows: Rows = reader.open_rows(
-            path, replace(options, transpose=False) if turned else options
-        )
+        rows: Rows = open_rows(path, replace(options, transpose=False) if turned else options)
         if not turned:
             return rows
         from isotrope._tables.transposed import TransposedRows
@@ -54,23 +52,26 @@ class Format:
 
 TEXT = Format(
     "Text",
-    "text",
+    "text_reader:open_rows",
     ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc"),
     (*_SHEET, "encoding", "delimiter"),
 )
-IMAGES = Format("Image", "images", tuple(sorted(images.SUFFIXES)), ())
-PARQUET = Format("Parquet", "parquet", (".parquet", ".pq", ".parq"), _TABLE)
+# Images have no opener for one file: each is a sample, so they are opened together.
+IMAGES = Format("Image", "", tuple(sorted(images.SUFFIXES)), ())
+PARQUET = Format("Parquet", "parquet:open_rows", (".parquet", ".pq", ".parq"), _TABLE)
 _FORMATS = (
     TEXT,
     IMAGES,
     PARQUET,
-    Format("Excel", "excel", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")),
-    Format(".npy", "npy", (".npy",), ("transpose",)),
-    Format(".npz", "npz", (".npz",), ("transpose", "key")),
-    Format("MATLAB", "matlab", (".mat",), ("transpose", "key")),
+    Format(
+        "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
+    ),
+    Format(".npy", "npy:open_npy", (".npy",), ("transpose",)),
+    Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
+    Format("MATLAB", "matlab:open_rows", (".mat",), ("transpose", "key")),
     Format(
         "HDF5",
-        "hdf5",
+        "hdf5:open_rows",
         (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4"),
         ("transpose", "key"),
     ),

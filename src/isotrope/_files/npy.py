@@ -1,4 +1,7 @@
-"""NumPy's .npy format. Plain reads keep memory flat, where a scanned map would stay resident."""
+"""NumPy's .npy files, and .npz archives of them or of a matrix from `scipy.sparse.save_npz`.
+
+Plain reads keep memory flat, where a scanned map would stay resident.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -13,13 +17,15 @@ from numpy.lib import format as npy_format
 from isotrope._arrays import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
-from isotrope._files.arrayfile import ArrayFile, StoredSamples, orient
+from isotrope._files.arrayfile import ArrayFile, StoredSamples, checked_sparse, choose_key, orient
 from isotrope._files.damage import parsing
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import Rows
 
+_SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 
-def open_rows(path: Path, options: ReadOptions) -> Rows:
+
+def open_npy(path: Path, options: ReadOptions) -> Rows:
     """Open a .npy file."""
     return _NpyRows(path, options.transpose)
 
@@ -37,22 +43,22 @@ class _NpyRows(ArrayFile):
 @contextmanager
 def _samples(path: Path, transpose: bool) -> Iterator[StoredSamples]:
     with parsing(path, ".npy"), path.open("rb") as file:
-        stored = NpyData(file, path.stat().st_size, str(path))
+        stored = _NpyData(file, path.stat().st_size, str(path))
         yield StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
 
 
-def read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """Return the shape, whether the order is Fortran's, and the type."""
     if npy_format.read_magic(file) == (1, 0):
         return npy_format.read_array_header_1_0(file)
     return npy_format.read_array_header_2_0(file)
 
 
-class NpyData:
+class _NpyData:
     """The array in an open .npy stream of `length` bytes, with its axes in stored order."""
 
     def __init__(self, file: Any, length: int, name: str) -> None:
-        shape, self.fortran, self.dtype = read_header(file)
+        shape, self.fortran, self.dtype = _read_header(file)
         self.shape = shape[::-1] if self.fortran else shape
         self._file, self._origin = file, file.tell()
         if self.dtype.hasobject:
@@ -116,3 +122,45 @@ def writer(
     yield write
     file.seek(0)
     write_header()
+
+
+def open_npz(path: Path, options: ReadOptions) -> Rows:
+    """Open the array that `options.key` names, or the archive's only matrix."""
+    with parsing(path, ".npz"), ZipFile(path) as archive:
+        if not _SPARSE_MEMBERS.issubset(archive.namelist()):
+            key = choose_key(path, _shapes(archive, options.key), options.key)
+            return ArrayFile(path, partial(_dense, path, key, options.transpose), key)
+    if options.key is not None:
+        raise IsotropeError(f"{path} holds a single sparse matrix. Leave out --key.")
+    return ArrayFile(path, partial(_sparse, path, options.transpose))
+
+
+def _shapes(archive: ZipFile, key: str | None) -> dict[str, tuple[int, ...]]:
+    """List the numeric arrays, and any that has to be refused with a reason of its own."""
+    headers = {}
+    for name in archive.namelist():
+        if name.endswith(".npy"):
+            with archive.open(name) as member:
+                headers[name.removesuffix(".npy")] = _read_header(member)
+    return {
+        name: shape
+        for name, (shape, _, dtype) in headers.items()
+        if dtype.kind in "biufc" or name == key or len(headers) == 1
+    }
+
+
+@contextmanager
+def _dense(path: Path, key: str, transpose: bool) -> Iterator[Any]:
+    with parsing(path, ".npz"), ZipFile(path) as archive, archive.open(f"{key}.npy") as member:
+        stored = _NpyData(member, archive.getinfo(member.name).file_size, f'{path}, array "{key}"')
+        samples = StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
+        # An archive can only be read forwards, so samples that are spread over it load whole.
+        yield samples if stored.fortran == transpose or not stored.shape else samples[:]
+
+
+@contextmanager
+def _sparse(path: Path, transpose: bool) -> Iterator[Any]:
+    from scipy import sparse
+
+    with parsing(path, ".npz"):
+        yield orient(checked_sparse(sparse.load_npz(path)), transpose)

@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._files.damage import parsing
-from isotrope._rows.carried import join_tables
 from isotrope._rows.contract import Rows
-from isotrope._rows.parts import cell_bytes
+from isotrope._rows.parts import cell_bytes, join_tables
 from isotrope._tables.typed import Table, TypedRows
 
 _COLUMN_BUFFER = 1 << 20

@@ -38,7 +38,7 @@ def is_masked(data: object) -> bool:
 def as_array(data: Any) -> Array:
     """Return a plain NumPy array or a canonical CSR array, sharing memory where possible."""
     if is_sparse(data):
-        return canonical_csr(data)
+        return _canonical_csr(data)
     if is_masked(data):
         stored = as_array(data.filled(0))
         return np.where(data.mask, np.nan, stored.astype(output_type(real_type(stored.dtype))))
@@ -54,7 +54,7 @@ def as_array(data: Any) -> Array:
     return _from_objects(values) if values.dtype.kind == "O" and values.ndim else values
 
 
-def canonical_csr(matrix: Any) -> Array:
+def _canonical_csr(matrix: Any) -> Array:
     """Return a 2-D CSR array with sorted, distinct indices, and leave `matrix` as it is."""
     from scipy import sparse
 

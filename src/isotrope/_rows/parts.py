@@ -114,6 +114,49 @@ def _join(pieces: Sequence[Block], start: int) -> Block:
     values = library_of(pieces[0].values).concatenate([piece.values for piece in pieces])
     if pieces[0].carried is None:
         return Block(values, start)
-    from isotrope._rows.carried import join_tables
-
     return Block(values, start, join_tables([piece.carried for piece in pieces]))
+
+
+def common_schema(schemas: Sequence[Any]) -> Any:
+    """Return types that hold the columns of all `schemas` exactly, in the order of the first."""
+    import pyarrow as pa
+
+    return pa.schema(
+        (name, _common_type({schema.field(name).type for schema in schemas}))
+        for name in schemas[0].names
+    )
+
+
+def join_tables(tables: Sequence[Any]) -> Any:
+    """Stack tables whose columns agree in name and order."""
+    import pyarrow as pa
+
+    if any(table.schema != tables[0].schema for table in tables):
+        schema = common_schema([table.schema for table in tables])
+        tables = [table.cast(schema) for table in tables]
+    return pa.concat_tables(tables)
+
+
+def copy_table(table: Any) -> Any:
+    """Return a table that does not share its cells with `table`."""
+    import pyarrow as pa
+
+    return pa.table([pa.concat_arrays(column.chunks) for column in table.columns], table.schema)
+
+
+def _common_type(kinds: set[Any]) -> Any:
+    import pyarrow as pa
+
+    if len(kinds) > 1:
+        kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+    # No one type of number holds both long ids and fractions, or both signs of 64-bit integers.
+    wide = kinds & {pa.int64(), pa.uint64()}
+    if wide and any(pa.types.is_floating(kind) for kind in kinds):
+        return pa.large_string()
+    if pa.uint64() in kinds and any(pa.types.is_signed_integer(kind) for kind in kinds):
+        return pa.large_string()
+    try:
+        schemas = [pa.schema([("column", kind)]) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return pa.large_string()

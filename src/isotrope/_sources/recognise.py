@@ -36,7 +36,7 @@ def as_rows(data: object) -> Rows:
 
         return TensorRows(data)
     if isinstance(data, getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())):
-        from isotrope._sources.loader import loader_rows
+        from isotrope._sources.tensors import loader_rows
 
         return loader_rows(data, as_rows)
     if isinstance(data, list | tuple | range) or _is_array_like(data):
@@ -55,11 +55,11 @@ def _dask_rows(data: Any) -> Rows | None:
     if isinstance(data, series) and data.dtype != object:
         data = data.to_dask_array()
     if isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ())):
-        from isotrope._sources.dask.dask_arrays import DaskArrayRows
+        from isotrope._sources.dask_arrays import DaskArrayRows
 
         return DaskArrayRows(data)
     if isinstance(data, (getattr(frames, "DataFrame", ()), series)):
-        from isotrope._sources.dask.dask_frames import DaskFrameRows
+        from isotrope._sources.dask_frames import DaskFrameRows
 
         return DaskFrameRows(data)
     return None

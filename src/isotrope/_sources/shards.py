@@ -1,17 +1,21 @@
 """Several files of one data set, read one after another."""
 
 import copy
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
 from isotrope._arrays import library_of, pooled_roundoff
 from isotrope._rows.contract import Block, Rows, Wanted
-from isotrope._rows.parts import blocks_like, coalesce, column_names, conform
-from isotrope._sources.partitions import find_partitions, with_partition
+from isotrope._rows.parts import blocks_like, coalesce, column_names, common_schema, conform
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+Partition = dict[str, str | None]
 
 
 class ShardRows(Rows):
@@ -31,7 +35,7 @@ class ShardRows(Rows):
         # Jobs leave empty shards, whose columns may have no types yet.
         filled = [(path, rows) for path, rows in opened if rows.n_rows != 0] or opened[:1]
         self.paths = tuple(path for path, _ in filled)
-        self._partitions = find_partitions(self.paths, column_names(filled[0][1]))
+        self._partitions = _find_partitions(self.paths, column_names(filled[0][1]))
         parts = [rows for _, rows in filled]
         if parts[0].origin.is_table:
             from isotrope._tables.table import reconciled
@@ -112,20 +116,47 @@ class ShardRows(Rows):
                 count += values.shape[0]
                 carried = block.carried.cast(schema) if schema else block.carried
                 yield Block(
-                    values, 0, with_partition(carried, self._partitions[index], values.shape[0])
+                    values, 0, _with_partition(carried, self._partitions[index], values.shape[0])
                 )
             self._counts[index] = count
 
     def _with_partition_types(self, schema: Any) -> Any:
         if schema is None or not self._partitions[0]:
             return schema
-        return with_partition(schema.empty_table(), self._partitions[0], 0).schema
+        return _with_partition(schema.empty_table(), self._partitions[0], 0).schema
 
     def _common_schema(self) -> Any:
         """Return types for the carried columns that suit every file, where files have types."""
         schemas = [part.origin.carried_schema for part in self.parts]
-        if not all(schemas):
-            return None
-        from isotrope._rows.carried import common_schema
+        return common_schema(schemas) if all(schemas) else None
 
-        return common_schema(schemas)
+
+def _find_partitions(files: Sequence[Path], taken: set[str]) -> list[Partition]:
+    """Return each file's cells of the columns that are not `taken`, below their common folder.
+
+    Spark, pandas and DuckDB store such columns only in folder names, as in year=2024/part-0.
+    """
+    folders = [os.path.abspath(file.parent) for file in files]  # noqa: PTH100 (keeps links' names)
+    if not any("=" in folder for folder in folders):
+        return [{} for _ in files]
+    root = os.path.commonpath(folders)
+    found = [_cells(Path(folder).relative_to(root)) for folder in folders]
+    names = dict.fromkeys(name for cells in found for name in cells if name not in taken)
+    return [{name: cells.get(name) for name in names} for cells in found]
+
+
+def _with_partition(carried: Any, partition: Partition, count: int) -> Any:
+    """Return `count` rows of carried columns, or None, with the partition's columns after them."""
+    if not partition:
+        return carried
+    import pyarrow as pa
+
+    columns = {} if carried is None else {name: carried[name] for name in carried.column_names}
+    for name, cell in partition.items():
+        columns[name] = pa.array([cell], pa.string()).take(np.zeros(count, np.int8))
+    return pa.table(columns)
+
+
+def _cells(folder: Path) -> Partition:
+    pairs = (map(unquote, step.split("=", 1)) for step in folder.parts if "=" in step[1:])
+    return {name: None if cell == _NULL else cell for name, cell in pairs}

@@ -10,7 +10,7 @@ import numpy as np
 from isotrope._arrays import Array, is_tensor, library_of, pooled_roundoff
 from isotrope._base.errors import IsotropeError
 from isotrope._rows.contract import Block, Rows, Wanted, as_matrix
-from isotrope._rows.parts import blocks_like, coalesce, conform
+from isotrope._rows.parts import blocks_like, coalesce, conform, copy_table
 
 
 class StreamRows(Rows):
@@ -116,11 +116,7 @@ class StreamRows(Rows):
         """Copy a block, because a generator may refill its buffer when it is next asked."""
         if self.resident:
             return block
-        carried = block.carried
-        if carried is not None:
-            from isotrope._rows.carried import copy_table
-
-            carried = copy_table(carried)
+        carried = None if block.carried is None else copy_table(block.carried)
         return Block(_copy(block.values), block.start, carried)
 
 

@@ -14,7 +14,7 @@ from isotrope._base.atomic import StrPath, atomic_write
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._files import npy
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import Block, Origin
 from isotrope._sources.listing import STANDARD_STREAM
 
 Write = Callable[[Block], None]
@@ -38,7 +38,7 @@ def output_suffix(path: StrPath) -> str:
 
 def write_rows(
     path: StrPath,
-    source: Rows,
+    origin: Origin,
     layout: Layout,
     dtype: np.dtype[Any],
     produce: Callable[[Write], None],
@@ -46,10 +46,10 @@ def write_rows(
     """Write the blocks that `produce` passes to its argument, and return the number of rows.
 
     The blocks come in order and are not changed afterwards. Their values are samples of `layout`
-    for the rows of `source`, whose carried columns go before them in every format but .npy.
+    for rows from `origin`, whose carried columns go before them in every format but .npy.
     """
     count = 0
-    with _writer(path, source, layout, np.dtype(dtype)) as append:
+    with _writer(path, origin, layout, np.dtype(dtype)) as append:
 
         def write(block: Block) -> None:
             nonlocal count
@@ -59,13 +59,13 @@ def write_rows(
 
         produce(write)
         if not count:
-            append(np.empty((0, layout.size), dtype), _no_cells(source))
+            append(np.empty((0, layout.size), dtype), _no_cells(origin))
     return count
 
 
 @contextmanager
 def _writer(
-    path: StrPath, source: Rows, layout: Layout, dtype: np.dtype[Any]
+    path: StrPath, origin: Origin, layout: Layout, dtype: np.dtype[Any]
 ) -> Iterator[Callable[[Any, Any], None]]:
     suffix = output_suffix(path)
     with ExitStack() as stack:
@@ -83,27 +83,27 @@ def _writer(
             # Digits gain little from a higher level, which takes several times as long.
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         if suffix in (".parquet", ".pq"):
-            vector = _vector_name(source)
-            append = stack.enter_context(parquet.writer(file, len(source.carried_names)))
+            vector = _vector_name(origin)
+            append = stack.enter_context(parquet.writer(file, len(origin.carried_names)))
         else:
-            from isotrope._files.text import writer as text_writer
+            from isotrope._files import text_writer
 
             delimiter = "\t" if suffix.startswith(".tsv") else ","
             append = stack.enter_context(text_writer.writer(file, delimiter))
         yield lambda values, carried: append(result_table(values, carried, layout, vector))
 
 
-def _vector_name(source: Rows) -> str | None:
+def _vector_name(origin: Origin) -> str | None:
     """Name the column of vectors that results go in, or return None for a column each."""
-    if source.origin.is_table and source.origin.vector_name is None:
+    if origin.is_table and origin.vector_name is None:
         return None
-    return source.origin.vector_name or _VECTOR_NAME
+    return origin.vector_name or _VECTOR_NAME
 
 
-def _no_cells(source: Rows) -> Any:
-    if not source.carried_names:
+def _no_cells(origin: Origin) -> Any:
+    if not origin.carried_names:
         return None
     import pyarrow as pa
 
-    as_text = pa.schema((name, pa.string()) for name in source.carried_names)
-    return (source.origin.carried_schema or as_text).empty_table()
+    as_text = pa.schema((name, pa.string()) for name in origin.carried_names)
+    return (origin.carried_schema or as_text).empty_table()

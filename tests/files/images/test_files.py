@@ -282,7 +282,7 @@ def test_a_missing_file_is_named(tmp_path):
 def test_the_pixel_limit_admits_phone_photos_and_refuses_more(tmp_path):
     path = tmp_path / "a.png"
     path.write_bytes(png([], 16320, 12240, 8, 2))
-    assert ImageRows([path]).shape == (1, 12240, 16320, 3)
+    assert isotrope.read([path]).shape == (1, 12240, 16320, 3)
     path.write_bytes(png([], 30000, 30000, 8, 2))
     with pytest.raises(IsotropeError, match=r"a\.png .* 500 megapixels"):
         read_image(path)

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from isotrope._base.errors import IsotropeError
+import isotrope
+from isotrope import IsotropeError
 from isotrope._files.images import ImageRows
 
 
@@ -27,7 +28,7 @@ def photos(rng):
 
 
 def test_each_file_is_a_sample_that_carries_its_name(save, photos):
-    rows = pickle.loads(pickle.dumps(ImageRows(save(photos))))
+    rows = pickle.loads(pickle.dumps(isotrope.read(save(photos))))
     assert rows.layout.kind == "image"
     assert_array_equal(np.asarray(rows), photos, strict=True)
     names = [(block.start, block.carried["file"].to_pylist()) for block in rows.blocks(3)]
@@ -36,14 +37,14 @@ def test_each_file_is_a_sample_that_carries_its_name(save, photos):
 
 
 def test_equal_names_in_different_folders_stay_apart(save, photos):
-    (block,) = ImageRows(save(photos[:2], ["cat/1.png", "dog/1.png"])).blocks(9)
+    (block,) = isotrope.read(save(photos[:2], ["cat/1.png", "dog/1.png"])).blocks(9)
     assert block.carried["file"].to_pylist() == ["cat/1.png", "dog/1.png"]
 
 
 def test_a_grey_file_among_colour_ones_is_read_as_colour(save, photos):
     photos[0] = photos[0, ..., :1]
     paths = save([photos[0, ..., 0], *photos[1:]])
-    assert_array_equal(np.asarray(ImageRows(paths)), photos, strict=True)
+    assert_array_equal(np.asarray(isotrope.read(paths)), photos, strict=True)
     luma = np.asarray(ImageRows(paths, gray=True))
     assert_allclose(luma, photos @ [0.299, 0.587, 0.114], rtol=2**-24)
 
@@ -53,12 +54,12 @@ def test_the_file_of_another_size_is_named(save, photos, odd):
     images = list(photos)
     images[odd] = images[odd][:4]
     with pytest.raises(IsotropeError, match=rf"(?s){odd}\.png is 8 wide and 4 high, but.*--patch"):
-        ImageRows(save(images))
+        isotrope.read(save(images))
 
 
 def test_the_file_of_another_depth_is_named(save, photos):
     with pytest.raises(IsotropeError, match=r"0\.png is 16-bit, but .* is 8-bit, like 3 more"):
-        ImageRows(save([photos[0, ..., 0].astype(np.uint16), *photos[1:]]))
+        isotrope.read(save([photos[0, ..., 0].astype(np.uint16), *photos[1:]]))
 
 
 def test_a_file_that_changes_after_opening_is_refused(save, photos):

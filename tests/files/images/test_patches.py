@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy.stats import chisquare
 
+import isotrope
 from isotrope import IsotropeError, patches
-from isotrope._files.images import ImageRows
 
 pairs = st.tuples(st.integers(1, 5), st.integers(1, 5))
 
@@ -105,7 +105,7 @@ def test_files_and_arrays_give_the_same_patches(tmp_path, rng):
     for path, pixels in zip(paths, [images[0], images[1, ..., 0], images[2]], strict=True):
         Image.fromarray(pixels).save(path)
     (tmp_path / "README.md").write_text("Three photos")
-    for source in (images, list(images), tmp_path, str(tmp_path), paths, ImageRows(paths)):
+    for source in (images, list(images), tmp_path, str(tmp_path), paths, isotrope.read(paths)):
         rows = pickle.loads(pickle.dumps(patches(source, 3)))
         assert_array_equal(np.asarray(rows), sliced(images, (3, 3), (3, 3)), strict=True)
 

@@ -12,7 +12,7 @@ from PIL import Image
 import isotrope
 from isotrope._cli import cluster as connecting
 from isotrope._files.images import image_rows
-from isotrope._sources.dask.spread_files import SpreadRows, relay
+from isotrope._sources.distributed import SpreadRows, relay
 from tests.cli.running import read_csv, refusal, run, write_csv
 from tests.support import gaussian, reference_pca
 

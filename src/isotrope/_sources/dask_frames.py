@@ -14,7 +14,7 @@ from isotrope._base.threads import on_one_core
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import Rows, Wanted
 from isotrope._rows.parts import conform
-from isotrope._sources.dask.distributed import DistributedRows, Opener, shared
+from isotrope._sources.distributed import DistributedRows, Opener, shared
 from isotrope._sources.pandas_frames import pandas_rows
 
 _HEAD_VALUES = 1 << 14

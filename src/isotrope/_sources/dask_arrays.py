@@ -13,7 +13,7 @@ from isotrope._base.layout import Layout
 from isotrope._base.threads import on_one_core
 from isotrope._rows.array_rows import ArrayRows, layout_of
 from isotrope._rows.contract import Rows
-from isotrope._sources.dask.distributed import DistributedRows, Opener, shared
+from isotrope._sources.distributed import DistributedRows, Opener, shared
 
 
 @dataclass(frozen=True)

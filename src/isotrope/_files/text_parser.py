@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from isotrope._base.errors import IsotropeError
-from isotrope._files.text.source import LINE_END, MAX_COLUMNS, MAX_LINE, too_wide
+from isotrope._files.text_source import LINE_END, MAX_COLUMNS, MAX_LINE, too_wide
 from isotrope._tables.sheet.records import Chunk, Record
 
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'

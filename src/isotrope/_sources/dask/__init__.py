@@ -1,1 +1,0 @@
-"""Rows that lie on a Dask cluster. Only data or options that call for Dask import this."""
