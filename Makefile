@@ -2,8 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= $(VENV)-lowest
+KERNELS := src/isotrope/_arrays/kernels
+C_FILES := $(wildcard $(KERNELS)/*.[ch])
+# Installing compiles the kernels, if there is a compiler.
+PROJECT := pyproject.toml setup.py $(C_FILES)
 
-.PHONY: demo test test-lowest bench
+.PHONY: demo test test-kernels test-lowest bench
 
 demo: $(VENV)/.plain
 	$(BIN)/isotrope demo
@@ -14,6 +18,21 @@ test: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# The kernels' tests under AddressSanitizer and UBSan, with NEON emulated. Needs GCC and SIMDe.
+CHECKED := build/checked
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+test-kernels: $(VENV)/.dev $(patsubst $(KERNELS)/%.c,$(CHECKED)/%.o,$(filter %.c,$(C_FILES)))
+	rm -rf $(CHECKED)/isotrope && cp -R src/isotrope $(CHECKED)
+	gcc -shared $(SANITIZE) $(filter %.o,$^) -o $(CHECKED)/isotrope/_arrays/_kernels.abi3.so
+	PYTHONPATH=$(CHECKED) ISOTROPE_KERNELS=neon ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD=$$(gcc -print-file-name=libasan.so) \
+		$(BIN)/pytest -q --capture=sys tests/arrays/test_compiled.py
+
+$(CHECKED)/%.o: $(KERNELS)/%.c $(filter %.h,$(C_FILES)) | $(BIN)/python
+	@mkdir -p $(@D)
+	gcc -c -Og -g1 -fPIC -Wall -Wextra -Werror $(SANITIZE) -DEMULATE_NEON $< -o $@ \
+		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 # The tests, with each dependency but torch at the lowest version that pyproject.toml allows.
 test-lowest: $(LOWEST)/.dev
@@ -26,11 +45,11 @@ bench: $(VENV)/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.plain: pyproject.toml | $(BIN)/python
+$(VENV)/.plain: $(PROJECT) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(PROJECT) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@
 
@@ -39,7 +58,7 @@ $(LOWEST)/bin/python:
 
 # pip installs torch, because uv ignores the settings by which pip may find a CPU build.
 # A newer pyparsing warns about the oldest matplotlib, and warnings fail the tests.
-$(LOWEST)/.dev: pyproject.toml | $(LOWEST)/bin/python
+$(LOWEST)/.dev: $(PROJECT) | $(LOWEST)/bin/python
 	$(LOWEST)/bin/python -m pip install --quiet uv $$(grep -om1 'torch==[0-9.]*' $<)
 	$(LOWEST)/bin/uv pip compile $< --python $(LOWEST) --resolution lowest-direct --no-deps \
 		$(addprefix --extra=,codecs excel hdf5 dask onnx faiss) > $(LOWEST)/floors.txt

@@ -1,0 +1,57 @@
+/* The kernels for AVX2 with FMA and F16C: 16 registers of 32 bytes. */
+#include "kernels.h"
+
+#ifdef HAS_X86
+#include <immintrin.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
+#else
+#pragma GCC target("avx2,fma,f16c")
+#endif
+
+#define VARIANT avx2
+#define VECTOR_BYTES 32
+#define TILE_ROWS 4
+#include "vectors.h"
+
+INLINE __m128i load_four_bytes(const char *from) {
+    int32_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return _mm_cvtsi32_si128(bytes);
+}
+
+INLINE Doubles add_product_64(Doubles sum, Doubles a, Doubles b) {
+    return _mm256_fmadd_pd(a, b, sum);
+}
+INLINE Floats add_product_32(Floats sum, Floats a, Floats b) { return _mm256_fmadd_ps(a, b, sum); }
+INLINE Ints add_product_16(Ints sum, Ints a, Ints b) {
+    return (Ints)((Bits)sum + (Bits)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+}
+INLINE Doubles widen_32(FewFloats a) { return _mm256_cvtps_pd(a); }
+INLINE Doubles widen_16(FewInts a) { return _mm256_cvtepi32_pd((__m128i)a); }
+INLINE FewFloats narrow(Doubles a) { return _mm256_cvtpd_ps(a); }
+INLINE Bits whole_part(Floats a) { return (Bits)_mm256_cvttps_epi32(a); }
+INLINE Doubles lower(Doubles a, Doubles b) { return _mm256_min_pd(a, b); }
+INLINE Doubles higher(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
+INLINE Doubles root(Doubles a) { return _mm256_sqrt_pd(a); }
+INLINE double total(Doubles a) { return (a[0] + a[2]) + (a[1] + a[3]); }
+INLINE FewFloats load_float16(const char *from) { return _mm_cvtph_ps(_mm_loadu_si64(from)); }
+INLINE FewInts load_uint8(const char *from) {
+    return (FewInts)_mm_cvtepu8_epi32(load_four_bytes(from));
+}
+INLINE FewInts load_int8(const char *from) {
+    return (FewInts)_mm_cvtepi8_epi32(load_four_bytes(from));
+}
+/* AMD's processors are slow at AVX2's masked store. */
+#define store_part store_in_pieces
+
+#include "variant.h"
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+#endif

@@ -1,0 +1,88 @@
+/* What module.c hands to the kernels, once it has checked every size. */
+#ifndef ISOTROPE_KERNELS_H
+#define ISOTROPE_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef ptrdiff_t Size;
+typedef enum { FLOAT64, FLOAT32, FLOAT16, UINT8, INT8, INT32, INT64, UNKNOWN } Type;
+typedef enum { IN_FLOAT64, IN_FLOAT32, IN_INT16, EXACTLY } Precision;
+typedef enum { DONE, NOT_FINITE, OUT_OF_RANGE, BAD_INDEX, NO_MEMORY } Status;
+
+static inline Size size_of(Type type) {
+    return type == FLOAT64 || type == INT64   ? 8
+           : type == FLOAT32 || type == INT32 ? 4
+           : type == FLOAT16                  ? 2
+                                              : 1;
+}
+static inline Size least(Size a, Size b) { return a < b ? a : b; }
+static inline Size most(Size a, Size b) { return a > b ? a : b; }
+static inline Size round_up(Size count, Size unit) { return (count + unit - 1) / unit * unit; }
+
+/* Every vector's number of lanes divides this, so arrays padded to it hold whole vectors. */
+enum { PADDING = 16 };
+
+/* Strides are in bytes, of either sign, and nothing need be aligned. */
+typedef struct {
+    char *cells;
+    Type type;
+    Size rows, columns, row_stride, column_stride;
+} Block;
+
+typedef struct {
+    const char *data, *indices, *starts;
+    Type type, index_type;
+    Size rows, columns, stored;
+} SparseBlock;
+
+/* The rows of `statistics`. ROW_MEANS holds just two numbers: their sum and sum of squares. */
+enum { SUMS, SQUARES, LOWEST, HIGHEST, LARGEST_STEP, STEPS, ROW_MEANS, STATISTICS };
+
+typedef struct {
+    Block values;
+    const double *shift;     /* one for each column, or NULL */
+    const double *row_shift; /* one for each row, or NULL */
+    Precision precision;
+    bool center_rows, ranges;
+    uint64_t seed;
+    double *statistics; /* STATISTICS x padded columns */
+    double *product;    /* room for padded x padded; ends as columns x columns */
+} Moments;
+
+/* (values - shift) @ matrix + bias. A strip is one vector wide, and all is padded with zeros. */
+typedef enum {
+    IN_STRIPS, /* strips x inputs x lanes */
+    BY_OUTPUT, /* padded outputs x padded inputs, for few outputs */
+    BY_INPUT   /* inputs x (strips * lanes), for sparse rows */
+} Layout;
+
+typedef struct {
+    const void *matrix, *bias;
+    const double *shift;
+    Layout layout;
+    Size outputs;
+} Map;
+
+/* Each pair of functions computes in FLOAT64 and in FLOAT32, and is indexed by that type. */
+typedef struct {
+    const char *name;
+    Size vector_bytes;
+    Status (*moments)(const Moments *);
+    Status (*apply[2])(const Block *, const Map *, const Block *out);
+    Status (*normal_product[2])(const Block *, const Map *, double *product, double *sums);
+    Status (*sparse[2])(const SparseBlock *, const Map *, const Block *out, void *product,
+                        double *sums);
+} Variant;
+
+#if defined(__x86_64__)
+#define HAS_X86
+extern const Variant avx2, avx512;
+#endif
+#if defined(__aarch64__) || defined(EMULATE_NEON)
+#define HAS_NEON
+extern const Variant neon;
+#endif
+
+#endif

@@ -1,0 +1,85 @@
+/* s = values @ matrix + bias for rows in CSR form, and valuesᵀ s while each row is at hand.
+ * Included for float32 and float64. */
+
+/* Negative numbers come back as huge ones, so that one comparison checks both ends. */
+INLINE size_t NAMED(index_at)(const char *indices, Type type, size_t place) {
+    int32_t small;
+    int64_t large;
+    if (type == INT32) return memcpy(&small, indices + 4 * place, 4), small;
+    return memcpy(&large, indices + 8 * place, 8), large;
+}
+
+INLINE Vector NAMED(copies_at)(const SparseBlock *values, size_t place) {
+    float small;
+    double large;
+    if (values->type == FLOAT32)
+        return memcpy(&small, values->data + 4 * place, 4), (Number)small - (Vector){0};
+    return memcpy(&large, values->data + 8 * place, 8), (Number)large - (Vector){0};
+}
+
+/* All the rows, for `vectors` strips of the outputs from `strip`. */
+INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Block *out,
+                                   Vector *product, double *sums, Size strip, int vectors) {
+    enum { AHEAD = 12 };
+    size_t strips = round_up(map->outputs, LANES) / LANES, columns = values.columns;
+    const Vector *matrix = (const Vector *)map->matrix + strip;
+    Bits faults = {0};
+    for (Size row = 0; row < values.rows; row++) {
+        size_t start = NAMED(index_at)(values.starts, values.index_type, row);
+        size_t stop = NAMED(index_at)(values.starts, values.index_type, row + 1);
+        if (start > stop || stop > (size_t)values.stored) return BAD_INDEX;
+        Vector s[ROW_VECTORS] = {0};
+        for (size_t place = start; place < stop; place++) {
+            size_t column = NAMED(index_at)(values.indices, values.index_type, place);
+            if (column >= columns) return BAD_INDEX;
+            size_t next = NAMED(index_at)(values.indices, values.index_type,
+                                          least(place + AHEAD, values.stored - 1));
+            Vector x = NAMED(copies_at)(&values, place);
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                s[v] = NAMED(add_product)(s[v], x, matrix[column * strips + v]);
+                if (v * VECTOR_BYTES % CACHE_LINE) continue;
+                __builtin_prefetch((void *)((uintptr_t)matrix + (next * strips + v) * VECTOR_BYTES));
+                if (product) __builtin_prefetch(product + column * strips + strip + v, 1);
+            }
+        }
+        UNROLLED for (int v = 0; v < vectors; v++) s[v] += ((const Vector *)map->bias)[strip + v];
+        if (!product) {
+            char *to = out->cells + row * out->row_stride + strip * VECTOR_BYTES;
+            UNROLLED for (int v = 0; v < vectors; v++)
+                faults |= NAMED(store)(to + v * VECTOR_BYTES, s[v], map->outputs - (strip + v) * LANES);
+            continue;
+        }
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            Vector score = s[v];
+            faults |= (Bits)(score - score);
+            UNROLLED for (int lane = 0; lane < LANES; lane += DOUBLES)
+                *(Doubles *)(sums + (strip + v) * LANES + lane) += NAMED(widened)(&score, lane);
+        }
+        for (size_t place = start; place < stop; place++) {
+            size_t column = NAMED(index_at)(values.indices, values.index_type, place);
+            if (column >= columns) return BAD_INDEX;
+            Vector x = NAMED(copies_at)(&values, place), *to = product + column * strips + strip;
+            UNROLLED for (int v = 0; v < vectors; v++) to[v] = NAMED(add_product)(to[v], x, s[v]);
+        }
+    }
+    return NAMED(status_of)(faults);
+}
+
+/* Write s to `out`, or else add valuesᵀ s to `product` and the sums of s to `sums`. */
+static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Block *out,
+                            void *product, double *sums) {
+    Size strips = round_up(map->outputs, LANES) / LANES;
+    Status worst = DONE;
+#define STRIPS(vectors) NAMED(sparse_strips)(*values, map, out, product, sums, strip, vectors)
+    for (Size strip = 0, vectors; strip < strips; strip += vectors) {
+        vectors = strips - strip >= 8 ? 8 : least(4, strips - strip);
+        Status status = vectors == 8   ? STRIPS(8)
+                        : vectors == 4 ? STRIPS(4)
+                        : vectors == 3 ? STRIPS(3)
+                        : vectors == 2 ? STRIPS(2)
+                                       : STRIPS(1);
+        if (status > worst) worst = status;
+    }
+#undef STRIPS
+    return worst;
+}

@@ -1,0 +1,27 @@
+/* Vectors of VECTOR_BYTES, on which the compiler gives us arithmetic, shifts and comparisons.
+ * avx2.c, avx512.c and neon.c each add the few operations that it does not. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define VECTOR(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
+
+typedef double Doubles VECTOR(VECTOR_BYTES);
+typedef float Floats VECTOR(VECTOR_BYTES);
+typedef int64_t Longs VECTOR(VECTOR_BYTES);
+typedef int32_t Ints VECTOR(VECTOR_BYTES);
+typedef uint32_t Bits VECTOR(VECTOR_BYTES);
+/* As many lanes as Doubles. */
+typedef float FewFloats VECTOR(VECTOR_BYTES / 2);
+typedef int32_t FewInts VECTOR(VECTOR_BYTES / 2);
+
+enum { DOUBLES = VECTOR_BYTES / 8, FLOATS = VECTOR_BYTES / 4 };
+
+/* Store fewer bytes than a vector has, in pieces of fixed size, which need no call. */
+INLINE void store_in_pieces(char *to, Bits vector, Size bytes) {
+    const char *from = (const char *)&vector;
+    UNROLLED for (Size piece = VECTOR_BYTES / 2; piece >= 4; piece /= 2) {
+        if (bytes & piece) {
+            memcpy(to, from, piece);
+            to += piece, from += piece;
+        }
+    }
+}
