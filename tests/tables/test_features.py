@@ -137,6 +137,15 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.parametrize("separator", [",", ", ", " "])
+def test_many_joined_numbers_are_a_vector_and_a_few_are_not(save, separator):
+    vectors = X.reshape(5, 36)
+    joined = [separator.join(map(str, row)) for row in vectors]
+    assert_array_equal(read(save({"id": list("vwxyz"), "age": X[:5, 0], "emb": joined})), vectors)
+    places = [separator.join(map(str, row)) for row in X]
+    assert read(save({"age": X[:, 0], "place": places})).carried_names == ("place",)
+
+
 @pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
 @pytest.mark.parametrize("others", [{}, {"id": "u"}, {"year": 2020, "title": "A b, c"}])
 def test_vectors_written_as_text_are_the_features(save, spell, others):

@@ -1,6 +1,7 @@
 """Arrow columns whose cells are vectors, or arrays nested to any depth, or vectors as text."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,8 @@ WRITTEN = (
     rf"(?i)^({_CALL})?\s*[\[{{]([-+\d.e,\s\[\]{{}}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*"
     rf"([\]}}.…]|\]{_ARGUMENTS})\s*$"
 )
+# Without brackets, it takes many numbers to tell a vector from a pair of coordinates or a date.
+_JOINED = r"(?i)^\s*(-?\d+\.\d+(e[-+]?\d+)?([,\s]+|$)){8,}$"
 _ABBREVIATED = r"\.\.\.|…"
 
 
@@ -40,11 +43,13 @@ def written_length(sample: Any) -> int | None:
     It is 0 for lists that are rather tags or tokens, because their lengths vary.
     """
     first = (sample[0].as_py() or "") if len(sample) else ""
-    if not first.lstrip().startswith(("[", "{", "tensor([", "array([")):
+    if not first.lstrip().startswith(("[", "{", "tensor([", "array([")) and not re.match(
+        _JOINED, first
+    ):
         return None
     cells = sample[:50].cast(pa.large_string())
     cells = cells.filter(~is_missing(cells))
-    cells = cells.filter(written := matches(cells, WRITTEN))
+    cells = cells.filter(written := matches(cells, WRITTEN) | matches(cells, _JOINED))
     if written.mean() <= 0.5 or not matches(cells, r"\d").any():
         return None
     if matches(cells, _ABBREVIATED).any():
@@ -72,7 +77,7 @@ def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate
         raise IsotropeError(
             f'{locate(row)}: "{words[at].as_py()[:60]}" is not a number.\n{_REMEDY}'
         )
-    if (cut := ~empty & ~matches(cells, r"[\]}]\s*$")).any():
+    if (cut := matches(cells, r"^\s*[\[{]") & ~matches(cells, r"[\]}]\s*$")).any():
         row = start + int(cut.argmax())
         raise IsotropeError(f"{locate(row)}: the vector has no closing bracket.\n{_REMEDY}")
     return pa.ListArray.from_arrays(lists.offsets, numbers.values, mask=pa.array(empty))
