@@ -18,8 +18,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._rows.parts import NoRowsError
 from isotrope._tables.roles import is_label
-from isotrope._tables.sheet.grid import Grid, are_codes, are_years, run_one_way
-from isotrope._tables.sheet.labels import Labels
+from isotrope._tables.sheet.grid import Grid, Labels, are_codes, are_years, run_one_way
 from isotrope._tables.sheet.records import Record
 
 _UNIT = re.compile(

@@ -13,16 +13,17 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import counted
 from isotrope._rows.contract import Omission, Origin
-from isotrope._tables.sheet.filler import (
+from isotrope._tables.sheet.heading import Heading
+from isotrope._tables.sheet.left_out import (
     FOOTER_ROWS,
     filler_kind,
     filler_rows,
+    find_totals,
     footer_rows,
+    labelled_as_totals,
     second_title,
 )
-from isotrope._tables.sheet.heading import Heading
 from isotrope._tables.sheet.records import Chunk, Record
-from isotrope._tables.sheet.totals import find_totals, labelled_as_totals
 from isotrope._tables.table import ArrowRows
 
 _QUOTED_CHARACTERS = 60
