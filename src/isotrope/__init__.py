@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from isotrope._base.errors import IsotropeError
 
 if TYPE_CHECKING:
+    from isotrope._api.file_format import load
     from isotrope._api.fit import fit, plan
-    from isotrope._api.load import load
     from isotrope._api.model import Model
     from isotrope._api.moments import Moments
+    from isotrope._base.request import Plan
     from isotrope._diagnostics.outliers import outliers
     from isotrope._diagnostics.recall import recall
     from isotrope._estimators import PCA, Whitening
     from isotrope._export import export
     from isotrope._report import report
     from isotrope._rows.contract import Rows
-    from isotrope._solvers.plan import Plan
     from isotrope._sources.patches import patches
     from isotrope._sources.read import read
 
@@ -44,12 +44,12 @@ _HOMES = {
     "Model": "_api.model",
     "Moments": "_api.moments",
     "PCA": "_estimators",
-    "Plan": "_solvers.plan",
+    "Plan": "_base.request",
     "Rows": "_rows.contract",
     "Whitening": "_estimators",
     "export": "_export",
     "fit": "_api.fit",
-    "load": "_api.load",
+    "load": "_api.file_format",
     "outliers": "_diagnostics.outliers",
     "patches": "_sources.patches",
     "plan": "_api.fit",

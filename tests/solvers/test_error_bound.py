@@ -5,7 +5,9 @@ import pytest
 from sklearn.datasets import load_sample_image, load_sample_images
 
 import isotrope
-from isotrope._passes.accumulate import Accumulation, accumulate
+from isotrope._base.options import Options
+from isotrope._base.request import Plan, Request
+from isotrope._passes.accumulate import accumulate
 from isotrope._sources.recognise import as_rows
 from tests.support import gaussian
 
@@ -35,7 +37,9 @@ DATA = {
 @pytest.mark.parametrize("case", DATA)
 def test_the_bound_covers_the_error_of_float32_products(rng, case):
     X = DATA[case](rng).astype(np.float32)
-    scatter = accumulate(as_rows(X), Accumulation("float32", False, False, 4096, 2, 1e-4))
+    rows = as_rows(X)
+    request = Request(Options(), rows.layout, "auto", 1 << 30, N, narrow=True, repeatable=True)
+    scatter = accumulate(rows, request, Plan("scatter", "float32", 1, 0, "", 4096, 2), "product")
     centred = X - X.mean(axis=0, dtype=np.float64)
     error = scatter.product + scatter.factor.T @ scatter.factor - centred.T @ centred
     bound = np.sqrt(scatter.noise)

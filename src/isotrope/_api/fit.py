@@ -1,25 +1,23 @@
 """`fit` and `plan`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._api.load import as_moments
+from isotrope._api.arguments import moments_to_fit, rows_to_fit, weighted_rows
+from isotrope._api.given_moments import as_moments
 from isotrope._api.model import Model
-from isotrope._api.moments import Moments
-from isotrope._api.task import Task, goal_for, is_narrow, memory_limit
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import SOLVERS, Missing, Options, Scale, Solver, Whiten, check_choice
 from isotrope._base.progress import showing_progress
-from isotrope._math.spectrum import Spectrum
-from isotrope._math.whitening import PROMISE, choose, project
-from isotrope._solvers.plan import Plan
-from isotrope._solvers.problem import Goal, pose
-from isotrope._solvers.routes import from_moments, routes
-from isotrope._solvers.scatter import solve_scatter
-from isotrope._solvers.solve import solve, unresolved
-from isotrope._sources.watched import unchanged
+from isotrope._base.request import Plan
+from isotrope._math.whitening import project
+from isotrope._solvers.fit_data import FitData
+from isotrope._solvers.planner import plans_for
+from isotrope._solvers.solve import solve
 
 
 def fit(
@@ -33,7 +31,7 @@ def fit(
     scale: Scale | None = None,
     ddof: float = 1,
     sample_weight: ArrayLike | None = None,
-    missing: Missing = "error",
+    missing: Missing | None = None,
     solver: Solver = "auto",
     memory: float | str | None = None,
     device: Any = None,
@@ -66,9 +64,10 @@ def fit(
         The covariance divides by n − ddof.
     sample_weight : (n,) array, optional
         A weight of w counts a row w times.
-    missing : {"error", "drop", "mean"}
+    missing : {"error", "drop", "mean"}, optional
         Refuse NaN, fit on complete rows only, or fill in the column means. The model remembers
-        this: its transform gives NaN rows under "drop", and fills cells under "mean".
+        this: its transform gives NaN rows under "drop", and fills cells under "mean". The default
+        is what was given to `read` or `Moments.of`, or else "error".
     solver : {"auto", "scatter", "qr", "gram", "krylov"}
     memory : int or str, optional
         A limit on the working memory, such as "2GB". By default, what is free.
@@ -82,20 +81,13 @@ def fit(
     IsotropeError
         If the data or the options are at fault, or the job does not fit in memory.
     """
-    options = Options(n_components, whiten, eps, center, center_rows, scale, ddof, missing)
-    check_choice("solver", solver, SOLVERS)
-    if (moments := as_moments(data)) is not None:
-        goal, chosen = _for_moments(moments, options, sample_weight, solver, memory)
-        return _model(
-            solve_scatter(moments.scatter, pose(moments.scatter.columns, goal)), goal, chosen
-        )
-    task = Task.of(data, options, sample_weight, memory, device)
-    job = task.checked_job(solver)
-    plans = routes(job, solver)
-    goal = goal_for(task.options, task.source.layout, narrow=job.narrow, thorough=job.thorough)
-    with showing_progress(progress), unchanged(task.source):
-        spectrum, chosen = solve(task.rows(), goal, plans)
-    return _model(spectrum, goal, chosen)
+    options = Options(n_components, whiten, eps, center, center_rows, scale, ddof)
+    source = _data(data, options, sample_weight, missing, solver, memory, device)
+    with source.unchanged, showing_progress(True) if progress else nullcontext():
+        spectrum, choice, chosen = solve(source)
+    request = source.request
+    projection = project(spectrum, request.options, choice.k, choice.eps)
+    return Model(request.layout, request.options, spectrum, choice, projection, chosen)
 
 
 def plan(
@@ -103,6 +95,7 @@ def plan(
     n_components: float | None = None,
     *,
     sample_weight: ArrayLike | None = None,
+    missing: Missing | None = None,
     solver: Solver = "auto",
     memory: float | str | None = None,
     device: Any = None,
@@ -115,46 +108,29 @@ def plan(
     """
     options.pop("progress", None)
     checked = Options(n_components, **options)
-    check_choice("solver", solver, SOLVERS)
-    if (moments := as_moments(data)) is not None:
-        return _for_moments(moments, checked, sample_weight, solver, memory)[1]
-    return routes(
-        Task.of(data, checked, sample_weight, memory, device).checked_job(solver), solver
-    )[0]
+    return plans_for(_data(data, checked, sample_weight, missing, solver, memory, device).request)[
+        0
+    ]
 
 
-def _for_moments(
-    moments: Moments,
+def _data(
+    data: Any,
     options: Options,
     sample_weight: ArrayLike | None,
+    missing: Missing | None,
     solver: Solver,
     memory: float | str | None,
-) -> tuple[Goal, Plan]:
+    device: Any,
+) -> FitData:
+    check_choice("solver", solver, SOLVERS)
+    moments = None if isinstance(data, np.ndarray) else as_moments(data)
+    if moments is None:
+        rows, weights, options = weighted_rows(data, sample_weight, options, missing)
+        return rows_to_fit(rows, options, weights, solver, memory, device)
     if sample_weight is not None or (options.center_rows and not moments.center_rows):
         option = "center_rows (--center-rows)" if sample_weight is None else "sample_weight"
         raise IsotropeError(
             f"{option} applies to rows, and these are moments.\nGive it when the moments are made."
         )
-    if solver in ("gram", "krylov"):
-        raise IsotropeError(f'solver="{solver}" needs the rows, not moments. Use solver="auto".')
-    scatter, n_features = moments.scatter, moments.n_features
-    chosen = from_moments(
-        n_features
-        if options.whiten == "cholesky"
-        else min(scatter.columns.n_effective, n_features),
-        n_features,
-        factored=scatter.product is None,
-        memory=memory_limit(memory),
-    )
-    missing = moments.missing if options.missing == "error" else options.missing
-    options = replace(options, center_rows=moments.center_rows, missing=missing)
-    narrow = is_narrow(scatter.columns.roundoff)
-    return goal_for(options, moments.layout, narrow=narrow, thorough=n_features <= 256), chosen
-
-
-def _model(spectrum: Spectrum, goal: Goal, chosen: Plan) -> Model:
-    choice = choose(spectrum, goal.options)
-    if choice.error > PROMISE:
-        raise unresolved(spectrum, chosen.solver)
-    projection = project(spectrum, goal.options, choice)
-    return Model(goal.layout, goal.options, spectrum, choice, projection, chosen)
+    options = replace(options, center_rows=moments.center_rows, missing=missing or moments.missing)
+    return moments_to_fit(moments.scatter, moments.layout, options, solver, memory)

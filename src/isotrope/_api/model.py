@@ -6,23 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._api import model_file
-from isotrope._api.transform import Transform
+from isotrope._api.map import Map
 from isotrope._arrays import Array, Floats
+from isotrope._arrays.affine import Affine
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options, Whiten
+from isotrope._base.request import Plan
 from isotrope._base.wording import counted, quoted
 from isotrope._files.images import whole_image
-from isotrope._math.affine import Affine
-from isotrope._math.precision import with_precision
-from isotrope._math.projection import Projection
+from isotrope._math.components import Choice
+from isotrope._math.projection import Projection, with_precision
 from isotrope._math.spectrum import Spectrum
-from isotrope._math.whitening import Choice, project
+from isotrope._math.whitening import project
 from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
 from isotrope._solvers.derive import derive
-from isotrope._solvers.plan import Plan
 
 _UNCHANGED: Any = object()
 
@@ -107,28 +106,30 @@ class Model:
             changes["n_components"] = None
         options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
         spectrum, choice = derive(self.spectrum, self.options, options)
-        projection = project(spectrum, options, choice)
+        projection = project(spectrum, options, choice.k, choice.eps)
         return Model(self.layout, options, spectrum, choice, projection, self.plan)
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, replacing an old one only when the new one is complete."""
-        model_file.write(path, *self._parts())
+        from isotrope._api.file_format import write_model
+
+        write_model(path, self)
 
     @property
     def n_samples(self) -> int | float:
         """The number of rows that were fitted, or their total weight."""
-        count = self.spectrum.basis.n_samples
+        count = self.spectrum.stats.n_samples
         return int(count) if count.is_integer() else count
 
     @property
     def n_dropped(self) -> int:
         """The rows that missing="drop" left out."""
-        return self.spectrum.basis.n_dropped
+        return self.spectrum.stats.n_dropped
 
     @property
     def n_filled(self) -> int:
         """The missing cells that the fit filled in."""
-        return self.spectrum.basis.n_filled
+        return self.spectrum.stats.n_filled
 
     @property
     def n_features(self) -> int:
@@ -201,17 +202,17 @@ class Model:
         return min(kept / self.total_variance, 1.0) if self.total_variance else 1.0
 
     @cached_property
-    def forward(self) -> Transform:
+    def forward(self) -> Map:
         return self._from_samples(self.projection.forward(), self._output_layout)
 
     @cached_property
-    def round_trip(self) -> Transform:
+    def round_trip(self) -> Map:
         return self._from_samples(self.projection.round_trip(), self.layout)
 
     @cached_property
-    def backward(self) -> Transform:
+    def backward(self) -> Map:
         source, affine = self._output_layout, self.projection.inverse()
-        return Transform(affine, source, self.layout, self.options.missing, np.zeros(source.size))
+        return Map(affine, source, self.layout, self.options.missing, np.zeros(source.size))
 
     def __repr__(self) -> str:
         whitening = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
@@ -224,10 +225,7 @@ class Model:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, self._parts()
-
-    def _parts(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self))
+        return Model, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def _output_layout(self) -> Layout:
@@ -237,12 +235,12 @@ class Model:
             return Layout((self.n_features,), self.layout.names)
         return Layout((self.n_components,), tuple(f"pc{i + 1}" for i in range(self.n_components)))
 
-    def _from_samples(self, affine: Affine, target: Layout) -> Transform:
+    def _from_samples(self, affine: Affine, target: Layout) -> Map:
         affine = with_precision(
             affine, self.projection, self.spectrum, self.eps, whitens=bool(self.whiten)
         )
-        fills = self.spectrum.basis.column_means
-        return Transform(affine, self.layout, target, self.options.missing, fills)
+        fills = self.spectrum.stats.column_means
+        return Map(affine, self.layout, target, self.options.missing, fills)
 
 
 def check_model(model: object, user: str) -> None:

@@ -1,24 +1,21 @@
 """`Moments`: all that a fit needs to know about some rows, to merge with others or to save."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._api import store
-from isotrope._api.task import Task, goal_for
+from isotrope._api.arguments import rows_to_fit, weighted_rows
 from isotrope._arrays import Floats
+from isotrope._arrays.block_moments import Form
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Missing, Options
 from isotrope._base.progress import showing_progress
+from isotrope._math.scatter_matrix import Scatter
 from isotrope._passes.accumulate import accumulate
-from isotrope._passes.column_moments import Columns
-from isotrope._passes.scatter_matrix import Scatter
-from isotrope._solvers.routes import routes
-from isotrope._solvers.solve import accumulation
+from isotrope._solvers.planner import SOLVER_TABLE, plans_for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,26 +38,27 @@ class Moments:
         center_rows: bool = False,
         sample_weight: ArrayLike | None = None,
         *,
-        missing: Literal["error", "drop"] = "error",
+        missing: Literal["error", "drop"] | None = None,
         memory: float | str | None = None,
         device: Any = None,
         progress: bool = False,
     ) -> "Moments":
         """Summarise any number of rows in one pass. The parameters are those of `isotrope.fit`."""
-        options = Options(center_rows=center_rows, missing=missing)
-        task = Task.of(data, options, sample_weight, memory, device)
-        if task.options.missing == "mean":
+        # Any scaling may be asked of them later, and this one needs the most: the columns' ranges.
+        options = Options(center_rows=center_rows, scale="maxabs")
+        rows, weights, options = weighted_rows(data, sample_weight, options, missing)
+        if options.missing == "mean":
             raise IsotropeError(
                 "Moments cannot fill in missing cells, because the overall means are not known "
                 'yet.\nUse --missing drop (missing="drop"), or fit on the data themselves.'
             )
-        job, layout = replace(task.job(), repeatable=False, n_axes=0), task.source.layout
-        goal = goal_for(task.options, layout, narrow=job.narrow, thorough=job.thorough)
-        how = accumulation(routes(job)[0], "adaptive", goal, ranges=True)
+        source = rows_to_fit(rows, options, weights, "auto", memory, device, summarising=True)
         with showing_progress(progress):
-            scatter = accumulate(task.rows(), how)
-        scatter = replace(scatter, columns=replace(scatter.columns, sample=None))
-        return cls(layout, options.center_rows, scatter, task.options.missing)
+            plan = plans_for(source.request)[0]
+            form: Form = "product" if SOLVER_TABLE[plan.solver].squares else "factor"
+            scatter = accumulate(source.rows, source.request, plan, form)
+        scatter.columns.sample = None
+        return cls(rows.layout, options.center_rows, scatter, options.missing)
 
     def merge(self, *others: "Moments") -> "Moments":
         """Return the moments of these rows and the others' together. Names match columns up."""
@@ -74,45 +72,9 @@ class Moments:
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, which `isotrope.load` and `isotrope fit` read."""
-        scatter = self.scatter.canonical()
-        columns = vars(scatter.columns)
-        arrays = {name: value for name, value in columns.items() if np.ndim(value) or value is None}
-        fields = {name: value for name, value in columns.items() if name not in arrays}
-        store.write(
-            path,
-            {
-                "kind": "moments",
-                "layout": asdict(self.layout),
-                "center_rows": self.center_rows,
-                "missing": self.missing,
-                **fields,
-            },
-            {
-                "product": scatter.product,
-                "noise": scatter.noise,
-                "factor": scatter.factor,
-                **arrays,
-            },
-        )
+        from isotrope._api.file_format import write_moments
 
-    @classmethod
-    def parse(cls, fields: dict[str, Any], arrays: dict[str, Floats]) -> "Moments":
-        """Rebuild what `save` wrote."""
-        stored = {
-            "n_independent": fields["n_rows"],
-            **fields,
-            **arrays,
-            "varies": arrays["varies"] > 0,
-        }
-        if "low" in arrays:  # Version 1 holds the extremes themselves.
-            stored["below"] = arrays["origin"] - arrays["low"] + arrays["offset"]
-            stored["above"] = arrays["high"] - arrays["origin"] - arrays["offset"]
-        columns = Columns(
-            **{name: stored[name] for name in Columns.__annotations__ if name in stored}
-        )
-        scatter = Scatter(columns, arrays.get("product"), arrays["noise"], arrays["factor"])
-        layout = Layout.from_fields(fields["layout"])
-        return cls(layout, fields["center_rows"], scatter, fields.get("missing", "error"))
+        write_moments(path, self)
 
     @property
     def n_samples(self) -> int | float:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays.dense import Array, Floats, Library
+from isotrope._arrays.dense import NUMPY, Array, Floats, Library
 from isotrope._arrays.sparse import SparseLibrary
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 
 ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
 
-DENSE = Library()
+DENSE = NUMPY
 _SPARSE = SparseLibrary()
 
 

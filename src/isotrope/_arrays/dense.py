@@ -1,4 +1,4 @@
-"""The primitives for NumPy arrays, which other libraries override."""
+"""The two steps and the primitives for NumPy arrays, which other libraries override."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from isotrope._arrays.affine import Affine, Applier
+from isotrope._arrays.block_moments import BlockMoments, MomentsWanted, block_moments
 from isotrope._base.threads import safe_for_width
 
 Array: TypeAlias = Any
@@ -29,6 +31,20 @@ class Library:
 
     block_values = 0
     """The fewest values in a block that keep the device busy."""
+
+    def block_moments(
+        self, values: Array, weights: Floats | None, wanted: MomentsWanted
+    ) -> BlockMoments | None:
+        """Shift, sum and square a block; None if a cell is not finite or beyond the precision."""
+        return block_moments(self, values, weights, wanted)
+
+    def applier(self, affine: Affine, output: DTypeLike) -> Callable[[Array, Array], bool]:
+        """Return `apply(values, out)`, which maps a block and tells whether `out` is finite."""
+        return Applier(affine, self, output)
+
+    def holding(self, values: Array) -> "Library":
+        """Return the library of what `shifted` gave, which may be a NumPy array in any library."""
+        return NUMPY if isinstance(values, np.ndarray) else self
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         """Return the context in which one thread works on a block.
@@ -72,7 +88,11 @@ class Library:
 
         The difference is rounded, and never the values before it is taken.
         """
-        if self.is_wide_integer(values) and np.abs(shift).max() > 2.0**52:
+        if (
+            values.dtype != shift.dtype
+            and self.is_wide_integer(values)
+            and abs(shift).max() > 2**52
+        ):
             # float64 holds all but the last 11 bits exactly.
             last_bits = values & 2047
             result = self._subtract(values - last_bits, shift, spare)
@@ -143,6 +163,9 @@ class Library:
             isinstance(target, np.ndarray) and target.dtype == dtype and target.flags.c_contiguous
         )
         return np.asarray(target).reshape(len(target), -1) if direct else None
+
+
+NUMPY = Library()
 
 
 def _with_each_row(operation: np.ufunc, values: Array, row: Array, out: Array) -> None:

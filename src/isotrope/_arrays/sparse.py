@@ -6,11 +6,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from isotrope._arrays.block_moments import BlockMoments, MomentsWanted
 from isotrope._arrays.dense import Array, Floats, Library
 
 
 class SparseLibrary(Library):
     keeps_zeros = True
+
+    def block_moments(
+        self, values: Array, weights: Floats | None, wanted: MomentsWanted
+    ) -> BlockMoments | None:
+        """Take squares in time proportional to the stored values: an absent one is −origin."""
+        if wanted.form != "squares" or wanted.center_rows:
+            return super().block_moments(values, weights, wanted)
+        if not self.all_finite(values):
+            return None
+        n_rows, ones = values.shape[0], np.ones(values.shape[0])
+        each = ones if weights is None else weights
+        weight, stored = float(each.sum()), self.cast(values, np.float64)
+        origin, pattern = (each @ stored) / weight, self.row_range(stored, 0, n_rows)
+
+        pattern.data = np.ones(len(stored.data))
+        absent = n_rows - ones @ pattern
+        if weights is not None:
+            absent = np.maximum(weight - weights @ pattern, 0) * (absent > 0)
+        pattern.data = stored.data - origin.take(stored.indices)
+        offset = (each @ pattern - absent * origin) / weight
+        pattern.data *= pattern.data
+        squares = each @ pattern + absent * origin**2
+        varies = (squares > weight * offset**2) | ((absent > 0) & (origin != 0))
+        found = BlockMoments(weight, origin, offset, squares, varies)
+        if wanted.ranges:
+            found.low, found.high = (bound - origin for bound in self.column_range(values))
+        return found
 
     def to_numpy(self, values: Array) -> NDArray[Any]:
         return np.asarray(values.toarray() if hasattr(values, "toarray") else values)

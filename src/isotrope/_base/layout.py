@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 
 from isotrope._base.errors import IsotropeError
 
@@ -29,7 +30,7 @@ class Layout:
     kind: Kind = "array"
     depth: str | None = None
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of features, d."""
         return math.prod(self.shape)
@@ -45,9 +46,3 @@ class Layout:
                 f"The pixels of {name} are {depth}, but those of {owner} are {self.depth}.\n"
                 f"Give {self.depth} images. To use this one, {RESCALING}"
             )
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Layout":
-        """Rebuild a layout from the JSON form of its fields."""
-        names = None if fields["names"] is None else tuple(fields["names"])
-        return cls(tuple(fields["shape"]), names, fields["kind"], fields.get("depth"))

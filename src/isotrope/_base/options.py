@@ -72,8 +72,14 @@ def whole_number(name: str, value: object, *, least: int) -> int:
     return int(value)
 
 
-def check_width(options: Options, n_rows: int | None, n_features: int) -> None:
-    """Refuse a number of components that data of this shape cannot give."""
+def check_shape(options: Options, n_rows: int | None, n_features: int, n_dropped: int = 0) -> None:
+    """Refuse fewer than two rows, or a number of components that this shape cannot give."""
+    if n_rows is not None and n_rows < 2:
+        dropped = f" after {n_dropped:,} with missing cells were left out" if n_dropped else ""
+        raise IsotropeError(
+            f"A fit needs at least two rows, and there {'is 1' if n_rows else 'are 0'}{dropped}.\n"
+            "Give more samples, one per row."
+        )
     k = options.n_components
     most = n_features if n_rows is None else min(n_rows, n_features)
     if isinstance(k, int) and k > most:

@@ -38,7 +38,7 @@ def command(model_path: Path, to: "Format | None", output: Path) -> None:
     Row centring and scaling are included. The export matches isotrope transform within 1e-4, or
     is refused with the reason.
     """
-    from isotrope._api.load import load_model
+    from isotrope._api.file_format import load_model
     from isotrope._export import export, format_for
 
     chosen = format_for(output, to)

@@ -72,7 +72,7 @@ def _image_options(callback: Callback) -> Callback:
 
 def _open_training(data: Data, images: ImageOptions) -> "Rows | Moments":
     """Open DATA as rows, or merge it if it is moments files."""
-    from isotrope._api.load import as_moments
+    from isotrope._api.given_moments import as_moments
 
     if (images.patch or images.gray) and not data.are_images():
         raise IsotropeError(
@@ -162,14 +162,19 @@ def fit_command(
     images, or moments files, which are merged. "-" is text on standard input. In a table, numeric
     columns are features, while text, dates and ids are carried to the output.
     """
-    options = Options(**chosen, missing=data.options.get("missing", "error"))
+    options = Options(**chosen)
     if options.eps != "auto" and options.whiten is None:
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
     from isotrope._api.fit import fit
 
     source = _open_training(data, images)
     model = fit(
-        spread(source, cluster), **vars(options), solver=solver, memory=memory, device=device
+        spread(source, cluster),
+        **chosen,
+        missing=data.options.get("missing"),
+        solver=solver,
+        memory=memory,
+        device=device,
     )
     model.save(output)
     show(aligned(file_facts(source, data) | model_facts(model, source)))

@@ -32,7 +32,7 @@ _OF_MODELS = (
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every eigenvalue and name.")
 def command(model_path: Path, as_json: bool) -> None:
     """Describe MODEL, which may also be a moments file."""
-    from isotrope._api.load import load
+    from isotrope._api.file_format import load
     from isotrope._api.model import Model
 
     saved = load(model_path)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from isotrope._api.transform import Transform
+from isotrope._api.map import Map
 from isotrope._arrays import library_of, output_type
 from isotrope._base.options import Missing
 from isotrope._base.wording import counted
@@ -23,7 +23,7 @@ from isotrope._sources.write import Write, output_suffix, write_rows
 
 
 def write_mapped(
-    transform: Transform,
+    transform: Map,
     rows: Rows,
     output: Path,
     remembered: Missing,
@@ -61,7 +61,7 @@ def write_mapped(
 
 
 def _stream(
-    transform: Transform,
+    transform: Map,
     missing: Missing,
     memory: int | None,
     device: str | None,
@@ -82,7 +82,7 @@ def _stream(
     return incomplete, rows.origin.left_out
 
 
-def _with_unnamed_features(rows: Rows, transform: Transform) -> Rows:
+def _with_unnamed_features(rows: Rows, transform: Map) -> Rows:
     """Find features that have no names in a table of our own, where numbers may be carried too."""
     if transform.source.names is not None or rows.layout.names is None:
         return rows

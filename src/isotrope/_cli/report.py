@@ -52,7 +52,7 @@ def command(
     loadings. With DATA it adds scores, correlations, reconstruction error and outliers, and for
     images what k and eps do to them. The page is one file that opens offline.
     """
-    from isotrope._api.load import load_model
+    from isotrope._api.file_format import load_model
     from isotrope._report import write_report
 
     model = load_model(model_path)

@@ -55,7 +55,7 @@ def transform_command(
     A ZCA model of patches whitens image files whole, at any size. Other models of patches cut them
     into a grid, and write a row for each patch.
     """
-    from isotrope._api.load import load_model
+    from isotrope._api.file_format import load_model
     from isotrope._cli.mapping import write_mapped
     from isotrope._cli.whole_images import whiten_images
     from isotrope._sources.write import output_suffix
@@ -93,7 +93,7 @@ def inverse_command(model_path: Path, data: Data, output: Path, memory: int | No
     The result lacks what the model left out: the components past k, and each row's own mean if it
     was fitted with --center-rows.
     """
-    from isotrope._api.load import load_model
+    from isotrope._api.file_format import load_model
     from isotrope._cli.mapping import write_mapped
     from isotrope._sources.write import output_suffix
 

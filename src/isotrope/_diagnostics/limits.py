@@ -12,13 +12,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy import special
+from scipy.special import betainccinv
 
 from isotrope._api.model import Model
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._base.request import PROMISE
 from isotrope._diagnostics.held_out import Draws, draw_held_out
-from isotrope._diagnostics.tail import residual_eigenvalues
-from isotrope._math.spectrum import Q_LEVELS
-from isotrope._math.whitening import PROMISE
+from isotrope._math.residuals import Q_LEVELS
+from isotrope._math.spectrum import Spectrum
 
 # The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
 _RAREST = 1e-3
@@ -67,19 +68,13 @@ class Limits:
         normal quantile between and beyond the measured levels.
         """
         measured, k = self.model.spectrum.residuals, len(self._kept)
-        if measured is None or not len(measured.counts) or not len(self._rest):
+        if not len(self._rest) or not 0 < k <= len(measured.quantiles):
             return 1.0
 
         def gaussian(alphas: Floats) -> Floats:
             return np.array([Limits(self.model, each, True)._gaussian_q(0) for each in alphas])
 
-        levels, quantiles = np.array(Q_LEVELS), measured.quantiles
-        if k not in measured.counts:
-            # Relative to the variance left out, the quantiles change little with k.
-            left = self.model.total_variance - np.cumsum(self.model.eigenvalues)
-            relative = quantiles / left[measured.counts.astype(int) - 1, None]
-            quantiles = relative * self._rest.sum()
-        found = np.array([np.interp(k, measured.counts, each) for each in quantiles.T])
+        levels, found = np.array(Q_LEVELS), measured.quantiles[k - 1]
         chance = 2.6 * np.sqrt(levels * (1 - levels) / measured.n_rows)
         lowest, highest = gaussian(levels + chance), gaussian(np.maximum(levels - chance, _RAREST))
         if ((lowest <= found) & (found <= highest)).all():
@@ -144,7 +139,7 @@ class Limits:
         model, dof = self.model, self._dof
         if self.training or not model.options.scaling or dof <= 2:
             return 1.0
-        variances = (model.spectrum.basis.std / model.scale) ** 2
+        variances = (model.spectrum.stats.std / model.scale) ** 2
         explained = self._kept @ model.components[: len(self._kept)] ** 2
         held_out = max(limit * dof - self._rest.sum(), 0) / model.total_variance
         residuals = np.clip(variances * (1 + held_out) - explained, 0, variances)
@@ -178,33 +173,33 @@ class Limits:
     @cached_property
     def _offsets(self) -> Floats:
         """The mean row along each axis, which is 0 in a centred model."""
-        basis, options = self.model.spectrum.basis, self.model.options
+        stats, options = self.model.spectrum.stats, self.model.options
         offsets = np.zeros(len(self._kept) + len(self._rest))
         if not options.center:
-            mean = basis.column_means - options.center_rows * basis.column_means.mean()
+            mean = stats.column_means - options.center_rows * stats.column_means.mean()
             axes = self.model.spectrum.axes[: len(offsets)]
-            shrink = math.sqrt(basis.n_samples / (basis.n_samples - options.ddof))
-            offsets[: len(axes)] = axes @ (mean / basis.scale) * shrink
+            shrink = math.sqrt(stats.n_samples / (stats.n_samples - options.ddof))
+            offsets[: len(axes)] = axes @ (mean / stats.scale) * shrink
         return offsets
 
     @property
     def _dof(self) -> int:
-        return self.model.spectrum.basis.n_independent - self.model.options.center
+        return self.model.spectrum.stats.n_independent - self.model.options.center
 
     @property
     def _directions(self) -> int:
         """The most directions that rows like these can span."""
-        basis, options = self.model.spectrum.basis, self.model.options
-        live = (basis.std > 0) | (not options.center)
+        stats, options = self.model.spectrum.stats, self.model.options
+        live = (stats.std > 0) | (not options.center)
         return int(live.sum()) - options.center_rows
 
     @property
     def _row_factor(self) -> float:
         """The scatter over the covariance, times a row's variance about the fitted mean."""
-        basis, options = self.model.spectrum.basis, self.model.options
-        n = basis.n_independent
+        stats, options = self.model.spectrum.stats, self.model.options
+        n = stats.n_independent
         about_mean = n + options.center * (-1 if self.training else 1)
-        return about_mean * (1 - options.ddof / basis.n_samples)
+        return about_mean * (1 - options.ddof / stats.n_samples)
 
 
 def _f_ratio(k: int, dof: int, alpha: float) -> float:
@@ -231,12 +226,38 @@ def _rounding_limit(model: Model, k: int, roundoff: float) -> float:
     """Return a Q above all rounding, for a model whose kept components hold all the variance."""
     if k == model.n_features:
         return 0.0
-    basis, axes = model.spectrum.basis, model.components[:k]
-    roundoff = max(roundoff, basis.roundoff, ROUNDOFF_64)
-    spreads = np.hypot(basis.std, basis.level_spread) / basis.scale
-    stored = 8 * roundoff * np.hypot(spreads, basis.column_means / basis.scale)
+    stats, axes = model.spectrum.stats, model.components[:k]
+    roundoff = max(roundoff, stats.roundoff, ROUNDOFF_64)
+    spreads = np.hypot(stats.std, stats.level_spread) / stats.scale
+    stored = 8 * roundoff * np.hypot(spreads, stats.column_means / stats.scale)
     computed = max(64 * min(roundoff, ROUNDOFF_32), 2**17 * ROUNDOFF_64) * spreads
     # A column's rounding reaches Q only as far as the column lies outside the kept components.
     outside = np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0)
     arithmetic = (2**10 * ROUNDOFF_64) ** 2 * model.total_variance
     return float(outside @ (stored**2 + computed**2) + arithmetic)
+
+
+def residual_eigenvalues(spectrum: Spectrum, k: int, rank: int) -> Floats:
+    """Return the positive eigenvalues after the first k, of at most `rank` in all."""
+    values = np.append(np.maximum(spectrum.eigenvalues, spectrum.errors), spectrum.tail.first)
+    if not spectrum.is_complete and len(values) < rank:
+        total = spectrum.total_variance
+        rounding = max(min(spectrum.stats.roundoff, ROUNDOFF_32), 64 * ROUNDOFF_64) * total
+        remainder = max(total - float(values.sum()), rounding)
+        shares = _shares(rank - len(values), spectrum.tail.norm / remainder, values[-1] / remainder)
+        values = np.append(values, remainder * shares)
+    rest = values[k:rank]
+    return -np.sort(-rest[rest > 0])
+
+
+def _shares(count: int, norm: float, ceiling: float) -> Floats:
+    """Return descending shares of 1 with about this norm: quantiles of a Beta below `ceiling`."""
+    # No share exceeds 1, however high the ceiling is.
+    mean = 1 / (count * min(ceiling, 1))
+    variance = (count * norm**2 - 1) * mean**2
+    if mean >= 1 or variance <= 0:
+        return np.full(count, 1 / count)
+    # The norm is an estimate, which may be more than any shares below the ceiling can have.
+    size = max(mean * (1 - mean) / variance - 1, 0.1 / (count * mean))
+    values = betainccinv(mean * size, (1 - mean) * size, (np.arange(count) + 0.5) / count)
+    return np.asarray(values[values > ROUNDOFF_64 * values[0]] / values.sum())

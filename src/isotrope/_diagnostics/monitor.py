@@ -17,7 +17,6 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing
 from isotrope._base.threads import allowed_threads
 from isotrope._diagnostics.limits import Limits, live_components
-from isotrope._math.affine import Kernel
 from isotrope._math.completion import complete_rows
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
@@ -60,7 +59,7 @@ class Monitor:
         self._missing = missing_policy(rows, model.options.missing)
         self._axes, self._variances = model.components[:k], model.eigenvalues[:k]
         self._noise = limits.noise
-        self._standardise = Kernel(model.projection.standardising(), DENSE, np.dtype(np.float64))
+        self._standardise = DENSE.applier(model.projection.standardising(), np.dtype(np.float64))
 
     def stream(self, take: Callable[[Scored], object]) -> None:
         """Pass `take` each block's statistics, in order."""
@@ -114,11 +113,11 @@ class Monitor:
         """Return z, and the cells that were filled in so as to add nothing unusual to their row."""
         model, z = self._model, np.empty(values.shape)
         if self._missing != "mean" or DENSE.all_finite(values):
-            self._standardise.apply(values, z)
+            self._standardise(values, z)
             return z, None
         missing = np.isnan(values)
         missing[missing.all(axis=1)] = False
-        self._standardise.apply(np.where(missing, model.spectrum.basis.column_means, values), z)
+        self._standardise(np.where(missing, model.spectrum.stats.column_means, values), z)
         if (at := missing.any(axis=1)).any():
             level = 1 / model.scale if model.options.center_rows else None
             z[at] = complete_rows(

@@ -9,7 +9,6 @@ from isotrope._api.model import Model
 from isotrope._arrays import DENSE, Array, Floats, library_of
 from isotrope._base.threads import allowed_threads
 from isotrope._diagnostics.similarity import Metric, Similarity
-from isotrope._math.affine import Kernel
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
 
@@ -78,13 +77,13 @@ class _Reduced:
         if metric == "euclidean":
             # Distances are the same about any origin, and keep their digits about a near one.
             affine = replace(affine, shift=np.median(queries, axis=0))
-        self._kernel = Kernel(affine, DENSE, np.dtype(np.float64))
+        self._kernel = DENSE.applier(affine, np.dtype(np.float64))
         self._width = affine.n_out
         self.similarity = Similarity(self.project(queries), dims, metric)
 
     def project(self, values: Array) -> Floats:
         projected = np.empty((len(values), self._width))
-        self._kernel.apply(values, projected)
+        self._kernel(values, projected)
         return projected
 
 

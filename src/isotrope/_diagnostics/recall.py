@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 import numpy as np
 
+from isotrope._api.arguments import weighted_rows
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._api.task import Task
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing, Options, check_choice, whole_number
@@ -19,6 +19,7 @@ from isotrope._diagnostics.neighbours import shares_found
 from isotrope._diagnostics.queries import Corpus, Queries, draw_queries
 from isotrope._diagnostics.recall_table import METHODS, Method, Recall, Setting
 from isotrope._diagnostics.similarity import Metric
+from isotrope._rows.missing import prepare
 
 _DEFAULT_DIMS = 8
 
@@ -31,7 +32,7 @@ def recall(
     neighbours: int = 10,
     queries: int = 1000,
     seed: int = 0,
-    missing: Missing = "error",
+    missing: Missing | None = None,
     memory: float | str | None = None,
     progress: bool = False,
 ) -> Recall:
@@ -66,16 +67,16 @@ def recall(
     whole_number("neighbours", neighbours, least=1)
     whole_number("queries", queries, least=1)
     whole_number("seed", seed, least=0)
-    task = Task.of(data, Options(missing=missing), None, memory)
-    if not task.source.repeatable:
+    source, _, options = weighted_rows(data, None, Options(), missing)
+    if not source.repeatable:
         raise IsotropeError(
             "Recall reads the rows three times, and these can be read only once.\n"
             "Save them to a file first, or pass an array."
         )
-    n_features = task.source.layout.size
+    n_features = source.layout.size
     wanted = None if dims is None else _checked_dims(dims, n_features)
     with showing_progress(progress):
-        rows = task.rows()
+        rows = prepare(source, None, options.missing)
         held_out = draw_queries(rows, queries, seed, skip_zeros=metric == "cosine")
         n_corpus = _checked_corpus_size(held_out, neighbours, wanted)
         corpus, wanted = Corpus(rows, held_out), wanted or _default_dims(n_features, n_corpus)

@@ -7,8 +7,7 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._base.errors import IsotropeError
-from isotrope._passes.column_moments import Columns
-from isotrope._passes.scatter_matrix import Scatter
+from isotrope._math.scatter_matrix import ColumnMoments, Scatter
 
 # An error that is this small beside its own eigenvalue stays so, whatever rows are added.
 _HARMLESS = 1e-7
@@ -34,30 +33,30 @@ class Batches:
 
 def moments_behind(model: Model) -> Moments:
     """Recover the moments of a model's rows: √((n − ddof) Λ) U is a factor of their scatter."""
-    spectrum, basis, options = model.spectrum, model.spectrum.basis, model.options
+    spectrum, stats, options = model.spectrum, model.spectrum.stats, model.options
     real = np.flatnonzero(~spectrum.null)
     if not spectrum.has_all_axes:
         raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")
     if not options.center or options.scaling == "maxabs":
         raise _cannot_continue('keeps too little with center=False or scale="maxabs"')
-    dof, axes = basis.n_samples - options.ddof, spectrum.axes[real] * basis.scale
+    dof, axes = stats.n_samples - options.ddof, spectrum.axes[real] * stats.scale
     eigenvalues, errors = spectrum.eigenvalues[real], spectrum.errors[real]
     factor = np.sqrt(dof * eigenvalues)[:, None] * axes
     noise = dof * np.where(errors > _HARMLESS * eigenvalues, errors, 0) @ axes**2
-    level = float(basis.column_means.mean()) if options.center_rows else 0.0
-    columns = Columns(
-        n_rows=basis.n_effective,
-        n_independent=basis.n_independent,
-        weight=basis.n_samples,
-        origin=basis.mean,
-        offset=basis.mean_remainder,
-        squares=dof * basis.std**2,
-        varies=basis.std > 0,
-        unit_share=float(basis.unit_rows),
+    level = float(stats.column_means.mean()) if options.center_rows else 0.0
+    columns = ColumnMoments(
+        n_rows=stats.n_effective,
+        n_independent=stats.n_independent,
+        weight=stats.n_samples,
+        origin=stats.mean,
+        offset=stats.mean_remainder,
+        squares=dof * stats.std**2,
+        varies=stats.std > 0,
+        unit_share=float(stats.unit_rows),
         level=level,
-        level_square=level**2 + basis.level_spread**2,
-        roundoff=basis.roundoff,
-        n_dropped=basis.n_dropped,
+        level_square=level**2 + stats.level_spread**2,
+        roundoff=stats.roundoff,
+        n_dropped=stats.n_dropped,
     )
     return Moments(model.layout, options.center_rows, Scatter(columns, None, noise, factor))
 

@@ -113,7 +113,7 @@ class PCA(Estimator):
         """Return each row's log-likelihood under the probabilistic PCA model."""
         gaussian = self._gaussian()
         rows = matched(self._checked(X, reset=False), self.model_.layout)
-        roundoff = max(rows.unit_roundoff, self.model_.spectrum.basis.roundoff)
+        roundoff = max(rows.unit_roundoff, self.model_.spectrum.stats.roundoff)
         with self._own_remedies():
             return gaussian.log_densities(rows, roundoff).astype(self._result_type(rows.dtype))
 
@@ -129,7 +129,7 @@ class PCA(Estimator):
         whiten: Whiten | None = "pca" if self.whiten else None
         model = fit(data, wanted, whiten=whiten, eps=0.0, sample_weight=sample_weight)
         if self.n_components == "mle":
-            _check_tall(model.spectrum.basis.n_effective, model.n_features)
+            _check_tall(model.spectrum.stats.n_effective, model.n_features)
             return model.derive(likeliest_count(model.eigenvalues, model.n_samples))
         if self.n_components is None and is_arpack:
             return model.derive(max(model.n_components - 1, 1))
@@ -158,7 +158,7 @@ class PCA(Estimator):
         self.explained_variance_ = variances.astype(dtype)
         self.explained_variance_ratio_ = (variances / (model.total_variance or 1)).astype(dtype)
         self.singular_values_ = (np.sqrt(variances) * math.sqrt(n_samples - 1)).astype(dtype)
-        self.mean_ = spectrum.basis.mean.astype(dtype)
+        self.mean_ = spectrum.stats.mean.astype(dtype)
         self.noise_variance_ = dtype.type(noise_variance(spectrum, k))
         self.n_components_, self.n_samples_ = k, n_samples
 

@@ -25,7 +25,7 @@ from isotrope._rows.missing import NotFiniteError
 
 def noise_variance(spectrum: Spectrum, k: int) -> float:
     """Return the mean of the min(n, d) − k eigenvalues that are left out."""
-    if not (n_rest := spectrum.basis.width - k):
+    if not (n_rest := spectrum.stats.width - k):
         return 0.0
     if spectrum.is_complete:
         return float(spectrum.eigenvalues[k:].sum()) / n_rest

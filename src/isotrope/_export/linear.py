@@ -99,10 +99,10 @@ def _matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], ND
 
 
 def _inaccurate(model: Model, target: str, error: float) -> IsotropeError:
-    basis = model.spectrum.basis
-    offsets = np.hypot(basis.column_means, basis.level_spread)
-    is_offset = np.linalg.norm(offsets / basis.scale) > 3 * np.linalg.norm(basis.std / basis.scale)
-    is_ordinary = 1e-15 < np.hypot(offsets, basis.std).max() < 1e15
+    stats = model.spectrum.stats
+    offsets = np.hypot(stats.column_means, stats.level_spread)
+    is_offset = np.linalg.norm(offsets / stats.scale) > 3 * np.linalg.norm(stats.std / stats.scale)
+    is_ordinary = 1e-15 < np.hypot(offsets, stats.std).max() < 1e15
     if np.isinf(error) and not is_ordinary:
         cause = "its values lie outside that type's range"
         remedy = "bring the data nearer to 1 and fit again"

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from isotrope._api.model import Model
+from isotrope._arrays.affine import Affine
 from isotrope._base.atomic import StrPath, atomic_write
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
-from isotrope._math.affine import Affine
 
 # The onnx package's defaults are newer than runtimes accept.
 _OPSET, _IR_VERSION = 17, 8
@@ -30,7 +30,7 @@ def write_onnx(model: Model, path: StrPath) -> None:
     graph = _Graph(onnx)
     x = graph.add("Reshape", "input", graph.constant([-1, affine.n_in], np.int64))
     if model.options.missing == "mean":
-        fills = graph.constant(model.spectrum.basis.column_means, outer)
+        fills = graph.constant(model.spectrum.stats.column_means, outer)
         x = graph.add("Where", graph.add("IsNaN", x), fills, x)
     y = _add_affine(graph, graph.cast(x, outer, working), affine.rounded_for(working), working)
     shape = graph.constant([-1, *model.forward.target.shape], np.int64)

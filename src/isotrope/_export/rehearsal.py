@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from isotrope._api.model import Model
 from isotrope._arrays import DENSE, ROUNDOFF_32, Array, Floats
-from isotrope._math.affine import Affine, Kernel
+from isotrope._arrays.affine import Affine
 
 TOLERANCE = 1e-4
 """The largest error of an export, in units of the largest output's spread."""
@@ -62,28 +62,28 @@ class Rehearsal:
 
 def _applied(affine: Affine, rows: Floats, working: DTypeLike) -> Floats:
     outputs = np.empty((len(rows), affine.n_out), working)
-    Kernel(replace(affine, shift_can_fold=False), DENSE, working).apply(rows, outputs)
+    DENSE.applier(replace(affine, shift_can_fold=False), working)(rows, outputs)
     return outputs
 
 
 def _float32_holds(model: Model, rows: Floats) -> bool:
     """Tell whether the training data were narrow floats, or integers that float32 holds."""
-    roundoff = model.spectrum.basis.roundoff
+    roundoff = model.spectrum.stats.roundoff
     return roundoff >= ROUNDOFF_32 or (roundoff == 0 and np.abs(rows).max() < 2**22)
 
 
 def _rows_like_training(model: Model) -> Floats:
-    spectrum, basis, rng = model.spectrum, model.spectrum.basis, np.random.default_rng(0)
+    spectrum, stats, rng = model.spectrum, model.spectrum.stats, np.random.default_rng(0)
     axes, eigenvalues = spectrum.axes, spectrum.eigenvalues[: len(spectrum.axes)]
-    n_rows = max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_VALUES // basis.n_features))
+    n_rows = max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_VALUES // stats.n_features))
     rows = (rng.standard_normal((n_rows, len(axes))) * np.sqrt(eigenvalues)) @ axes
-    if len(axes) < basis.width:
+    if len(axes) < stats.width:
         # What the known axes leave of each column's variance is taken as noise across them.
         known = np.einsum("i,ij,ij->j", eigenvalues, axes, axes)
-        unknown = np.maximum((basis.std / basis.scale) ** 2 - known, 0)
+        unknown = np.maximum((stats.std / stats.scale) ** 2 - known, 0)
         noise = rng.standard_normal(rows.shape) * np.sqrt(unknown)
         rows += noise - (noise @ axes.T) @ axes
-    rows = rows * basis.scale + basis.mean
+    rows = rows * stats.scale + stats.mean
     if model.options.center_rows:
-        rows += rng.normal(basis.column_means.mean(), basis.level_spread, (n_rows, 1))
+        rows += rng.normal(stats.column_means.mean(), stats.level_spread, (n_rows, 1))
     return np.asarray(rows)

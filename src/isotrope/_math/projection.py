@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from isotrope._arrays import Floats
-from isotrope._math.affine import Affine
+from isotrope._arrays import ROUNDOFF_32, Floats
+from isotrope._arrays.affine import Affine
+from isotrope._math.spectrum import Spectrum
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +78,35 @@ def _chain(first: Floats, second: Floats) -> tuple[Floats, ...]:
     """Fold two factors into one where that is the cheaper to apply."""
     (n_in, k), n_out = first.shape, second.shape[1]
     return (first @ second,) if n_in * n_out <= k * (n_in + n_out) else (first, second)
+
+
+_BUDGET = 1e-4
+_FOLDING_BUDGET = 1e-5
+
+
+def with_precision(
+    affine: Affine, projection: Projection, spectrum: Spectrum, eps: float, *, whitens: bool
+) -> Affine:
+    """Mark a map from samples with the shortcuts that keep the accuracy promise."""
+    stats = spectrum.stats
+    variances = np.full(len(projection.axes), eps)
+    variances[: len(spectrum.eigenvalues)] += spectrum.eigenvalues[: len(variances)]
+    if whitens:
+        variances = np.divide(1, projection.gains**2, out=variances, where=projection.gains > 0)
+
+    def error(spread: Floats) -> float:
+        squares = (spread / stats.scale) ** 2
+        along = np.einsum("ij,ij,j->i", projection.axes, projection.axes, squares)
+        magnified = along[variances > 0] / variances[variances > 0]
+        overall = np.sqrt(magnified.sum() + projection.rest_gain**2 * squares.sum())
+        return float(ROUNDOFF_32 * (overall + 8 * np.sqrt(magnified.max(initial=0))))
+
+    with np.errstate(all="ignore"):
+        unshifted = np.hypot(stats.std, stats.column_means)
+        if projection.center_rows:
+            shifted = np.hypot(stats.std, stats.column_means - stats.column_means.mean())
+        else:
+            shifted = np.hypot(stats.std, stats.column_means - stats.mean)
+        can_fold = not projection.center_rows and error(unshifted) <= _FOLDING_BUDGET
+        enough = can_fold or error(shifted) <= _BUDGET
+    return replace(affine, float32_is_enough=enough, shift_can_fold=can_fold)

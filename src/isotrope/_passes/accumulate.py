@@ -1,159 +1,151 @@
-"""One pass that turns rows into a `Scatter`."""
+"""One pass that turns rows into their moments."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
 from isotrope._arrays import DENSE, ROUNDOFF_32, Floats, library_of
+from isotrope._arrays.block_moments import BlockMoments, Form, MomentsWanted
 from isotrope._base.errors import IsotropeError
-from isotrope._passes.column_moments import Columns, pool
-from isotrope._passes.products import Product, ProductSum, float64_noise, symmetric_product
-from isotrope._passes.sample import Sample
+from isotrope._base.request import Plan, Request
+from isotrope._math.rounding import ProductSum, columns_to_check, float64_noise
+from isotrope._math.sample import Sample
+from isotrope._math.scatter_matrix import ColumnMoments, Scatter, cholesky_factor, compress, pool
 from isotrope._passes.scan import scan
-from isotrope._passes.scatter_matrix import Scatter, cholesky_factor, compress
-from isotrope._passes.shifted import Shifted, without_weightless
 from isotrope._rows.contract import Block, Rows
+from isotrope._rows.missing import NotFiniteError
 
-Method = Literal["float32", "float64", "adaptive", "qr"]
-
-_PARTS_BEFORE_POOLING, _ROWS_BEFORE_POOLING = 256, 4096
+_PARTS_BEFORE_POOLING, _SAMPLED_VALUES_BEFORE_POOLING = 256, 1 << 22
 
 
-@dataclass(frozen=True)
-class Accumulation:
-    """How to make the pass.
+def accumulate(rows: Rows, request: Request, plan: Plan, form: Form) -> Scatter:
+    """Return the moments of the rows: the columns' "squares", a "product" or a "factor".
 
-    Attributes
-    ----------
-    method : str
-        Products in "float32" or "float64", "qr" factors, or "adaptive": a float64 product for
-        each block that it resolves within `tolerance`, and a factor for each other block.
-    max_rows : int or None
-        How many rows fit in memory, where a d × d matrix does not.
+    Rows that are read only once give a factor of each block that a product would not resolve.
     """
-
-    method: Method
-    center_rows: bool
-    ranges: bool
-    block_rows: int
-    workers: int
-    tolerance: float
-    max_rows: int | None = None
+    return rows.reduce(partial(_accumulate_part, request, plan, form), Scatter.merge)
 
 
-def accumulate(rows: Rows, how: Accumulation) -> Scatter:
-    """Return the scatter of the rows."""
-    return rows.reduce(partial(_accumulate_part, how), Scatter.merge)
-
-
-def _piece_rows(n_features: int) -> int | None:
-    """Return the rows in one product: few enough to stay in the cache, if enough for full speed."""
-    return max(4096, (1 << 18) // n_features) if n_features <= 384 else None
-
-
-def _accumulate_part(how: Accumulation, rows: Rows) -> Scatter:
-    total = _Total(rows.layout.size, how.max_rows)
-    n_blocks = -(-(rows.n_rows or 32 * how.block_rows) // how.block_rows)
-
-    def work(block: Block) -> tuple[Columns, Product | Floats | None]:
-        block = without_weightless(block)
-        if not block.values.shape[0]:
-            return Columns.empty(rows.layout.size, block.dropped), None
-        columns, moments = _summarise(how, n_blocks, block)
-        return replace(columns, sample=Sample.of(block, rows.n_rows)), moments
-
-    scan(rows, work, total.add, size=how.block_rows, workers=how.workers, task="Fitting")
-    return total.finish(rows, center_rows=how.center_rows)
-
-
-def _summarise(
-    how: Accumulation, n_blocks: int, block: Block
-) -> tuple[Columns, Product | Floats | None]:
-    n_rows, n_features = block.values.shape
-    dtype = np.float32 if how.method == "float32" else np.float64
-    shifted = Shifted(block, dtype, center_rows=how.center_rows, ranges=how.ranges)
-    if how.method == "qr" or (how.method == "adaptive" and n_rows <= n_features):
-        return _factorise(shifted)
-    whole = library_of(block.values).is_parallel
-    pieces = shifted.pieces(None if whole else _piece_rows(n_features))
-    product = symmetric_product(pieces, block.start // how.block_rows, n_blocks)
-    columns = shifted.columns(product.diagonal)
-    if columns is None:
-        return _summarise(replace(how, method="float64"), n_blocks, block)
-    if how.method == "adaptive":
-        centred = product.matrix - np.outer(columns.weight * columns.offset, columns.offset)
-        margin = float64_noise(product.diagonal) / how.tolerance
-        if cholesky_factor(centred, margin, center_rows=how.center_rows) is None:
-            return _factorise(shifted)
-    return columns, product
-
-
-def _factorise(shifted: Shifted) -> tuple[Columns, Floats]:
-    values = shifted.centred()
-    library = library_of(values)
-    squares = library.column_squares(values)
-    columns = shifted.columns(squares)
-    assert columns is not None, "only float32 can run out of range"
-    wide = values.shape[0] <= values.shape[1]
-    factor = library.to_numpy(values) if wide else library.triangular_factor(values)
-    return replace(columns, squares=squares), factor
+def _accumulate_part(request: Request, plan: Plan, form: Form, rows: Rows) -> Scatter:
+    total = _Total(request, plan, form, rows)
+    task = "Measuring" if form == "squares" else "Fitting"
+    scan(rows, total.summarise, total.add, size=plan.block_rows, workers=plan.workers, task=task)
+    return total.finish()
 
 
 class _Total:
     """The running result, in memory that does not grow with the number of blocks."""
 
-    def __init__(self, n_features: int, max_rows: int | None) -> None:
-        self._n_features, self._max_rows = n_features, max_rows
-        self._parts: list[Columns] = []
-        self._n_sampled = 0
-        self._products: ProductSum | None = None
+    def __init__(self, request: Request, plan: Plan, form: Form, rows: Rows) -> None:
+        self._request, self._plan, self._form, self._rows = request, plan, form, rows
+        self._n_blocks = -(-(rows.n_rows or 32 * plan.block_rows) // plan.block_rows)
+        self._parts: list[ColumnMoments] = []
+        self._held = 0
+        self._products = ProductSum()
         self._factors: list[Floats] = []
         # Each product is about its block's origin, not its mean. These rows hold the difference.
         self._excess: list[Floats] = []
 
-    def add(self, summary: tuple[Columns, Product | Floats | None]) -> None:
-        columns, moments = summary
+    def summarise(self, block: Block) -> tuple[ColumnMoments, BlockMoments | None, slice | None]:
+        """Return one block's moments, and its checked columns. This runs on any thread."""
+        request, plan, form = self._request, self._plan, self._form
+        if block.weights is not None and not block.weights.all():
+            block = _without_weightless(block)
+        n_rows, n_features = block.values.shape
+        if not n_rows:
+            return ColumnMoments.empty(n_features, block.dropped), None, None
+        is_only_chance = form == "product" and not request.repeatable
+        if is_only_chance and n_rows <= n_features:
+            form = "factor"
+        checked = None
+        if form == "product" and plan.precision != "float64":
+            checked = columns_to_check(n_features, block.start // plan.block_rows, self._n_blocks)
+        options, take = request.options, library_of(block.values).block_moments
+        ranges = options.scaling == "maxabs"
+        wanted = MomentsWanted(plan.precision, form, options.center_rows, ranges, checked)
+        found = take(block.values, block.weights, wanted)
+        if found is None and plan.precision != "float64":
+            found = take(block.values, block.weights, replace(wanted, precision="float64"))
+        if found is not None and is_only_chance and not _resolves(found, request):
+            found = take(block.values, block.weights, replace(wanted, form="factor"))
+        if found is None:
+            raise NotFiniteError(block)
+
+        squares, offset = found.squares, found.offset
+        if found.factor is None:
+            squares = np.maximum(squares - found.weight * offset * offset, 0)
+        columns = ColumnMoments(
+            n_rows, n_rows, found.weight, found.origin, offset, squares, found.varies
+        )
+        columns.level, columns.level_square = found.level, found.level_square
+        columns.n_dropped, columns.n_filled = block.dropped, block.filled
+        columns.sample = Sample.of(block, self._rows.n_rows)
+        if found.low is not None and found.high is not None:
+            columns.below, columns.above = offset - found.low, found.high - offset
+        return columns, found, checked
+
+    def add(self, summary: tuple[ColumnMoments, BlockMoments | None, slice | None]) -> None:
+        columns, found, checked = summary
+        n_features, max_rows = self._request.n_features, self._plan.max_rows
         self._parts.append(columns)
-        if isinstance(moments, Product):
-            self._products = self._products or ProductSum(self._n_features)
-            self._products.add(moments)
-            self._excess.append(np.sqrt(columns.weight) * columns.offset[None])
-        elif moments is not None:
-            self._factors.append(moments)
-        self._n_sampled += len(columns.sample.keys) if columns.sample else 0
-        if len(self._parts) >= _PARTS_BEFORE_POOLING or self._n_sampled > _ROWS_BEFORE_POOLING:
+        if found is not None and found.product is not None:
+            self._products.add(found.product, checked, found.checked_squares)
+            self._excess.append(math.sqrt(found.weight) * found.offset[None])
+        elif found is not None and found.factor is not None:
+            self._factors.append(found.factor)
+        self._held += 8 * n_features + (columns.sample.rows.size if columns.sample else 0)
+        if len(self._parts) >= _PARTS_BEFORE_POOLING or self._held > _SAMPLED_VALUES_BEFORE_POOLING:
             self._pool()
-        self._factors, self._excess = self._shortened(self._factors), self._shortened(self._excess)
-        if self._max_rows is not None and sum(map(len, self._factors)) > self._max_rows:
+        for factors in (self._factors, self._excess):
+            if len(factors) > 1 and sum(map(len, factors)) > max(2 * n_features, 256):
+                factors[:] = [compress(factors)]
+        if max_rows is not None and sum(map(len, self._factors)) > max_rows:
             raise IsotropeError(
-                f"Only {self._max_rows:,} rows of {self._n_features:,} features fit in memory when "
-                "they can be read only once.\nPass an array or a file with a small n_components "
-                "(-k), or raise memory (--memory)."
+                f"Only {max_rows:,} rows of {n_features:,} features fit in memory when they can be "
+                "read only once.\nPass an array or a file with a small n_components (-k), or raise "
+                "memory (--memory)."
             )
 
-    def finish(self, rows: Rows, *, center_rows: bool) -> Scatter:
-        self._pool()
-        columns = self._parts[0].completed(rows)
-        product = None
-        if self._products is None:
-            noise = np.zeros(self._n_features)
-        else:
+    def finish(self) -> Scatter:
+        rows, n_features = self._rows, self._request.n_features
+        if len(self._parts) != 1:
+            self._pool()
+        columns, product, noise = self._parts[0], None, np.zeros(n_features)
+        columns.roundoff = rows.unit_roundoff
+        columns.n_independent = min(columns.n_rows, rows.n_originals or columns.n_rows)
+        columns.add_evidence()
+        if not self._products.is_empty:
             with np.errstate(all="ignore"):
                 product, noise = self._products.total, self._products.noise()
-                excess = np.concatenate(self._excess)
-                product -= DENSE.symmetric_product(excess)
-                if center_rows and self._products.is_narrow:
-                    # float32 rounded each value while it still held its row's mean.
-                    noise += (2 * ROUNDOFF_32 * columns.level_spread) ** 2 * columns.weight
-        return Scatter(columns, product, noise, compress(self._factors))
+                product -= DENSE.symmetric_product(np.concatenate(self._excess))
+            if self._request.options.center_rows and self._products.is_narrow:
+                # float32 rounded each value while it still held its row's mean.
+                noise += (2 * ROUNDOFF_32 * columns.level_spread) ** 2 * columns.weight
+        factor = compress(self._factors) if self._factors else np.empty((0, n_features))
+        return Scatter(columns, product, noise, factor)
 
     def _pool(self) -> None:
-        whole, between = pool(self._parts or [Columns.empty(self._n_features)])
-        self._parts, self._n_sampled = [whole], 0
-        self._factors.append(between)
+        whole, between = pool(self._parts or [ColumnMoments.empty(self._request.n_features)])
+        self._parts, self._held = [whole], 0
+        if self._form != "squares":
+            self._factors.append(between)
 
-    def _shortened(self, factors: list[Floats]) -> list[Floats]:
-        too_long = sum(map(len, factors)) > max(2 * self._n_features, _PARTS_BEFORE_POOLING)
-        return [compress(factors)] if too_long else factors
+
+def _without_weightless(block: Block) -> Block:
+    """Leave out the rows of weight 0, which must not sway the shift or the range."""
+    assert block.weights is not None
+    if not library_of(block.values).all_finite(block.values):
+        raise NotFiniteError(block)
+    kept = np.flatnonzero(block.weights)
+    return replace(block, values=block.values[kept], weights=block.weights[kept])
+
+
+def _resolves(found: BlockMoments, request: Request) -> bool:
+    """Tell whether a float64 product holds every direction of its block within the tolerance."""
+    if found.product is None:
+        return True
+    centred = found.product - np.outer(found.weight * found.offset, found.offset)
+    margin = 4 * float64_noise(found.squares) / request.tolerance
+    return cholesky_factor(centred, margin, center_rows=request.options.center_rows) is not None

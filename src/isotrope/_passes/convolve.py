@@ -7,10 +7,10 @@ for each channel, so the image is convolved with it.
 import numpy as np
 
 from isotrope._arrays import Array, Floats, output_type
+from isotrope._arrays.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options
-from isotrope._math.affine import Affine
 
 _STRIP_PIXELS = 1 << 20
 

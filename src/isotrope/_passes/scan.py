@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from isotrope._arrays import library_of
 from isotrope._base.progress import progress_bar
 from isotrope._base.threads import for_each
 from isotrope._rows.contract import Block, Rows
@@ -26,7 +25,7 @@ def scan(
     """Call `take(work(block))` for each block of `size` rows, in order."""
 
     def guarded_work(block: Block) -> tuple[R, int]:
-        with library_of(block.values).arithmetic():
+        with rows.library.arithmetic():
             return work(block), block.values.shape[0] + block.dropped
 
     def counted_take(result: tuple[R, int]) -> None:

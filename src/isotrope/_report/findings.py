@@ -8,12 +8,12 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.wording import counted
+from isotrope._math.eigenpairs import with_null_axes
 from isotrope._math.whitening import auto_eps
 from isotrope._report import variants
 from isotrope._report.pictures import is_pictorial
 from isotrope._report.survey import Survey
 from isotrope._report.words import listed, number, percent, quoted_names
-from isotrope._solvers.settle import with_null_axes
 
 _MOST_DOMINANT = 3
 _OVER_MEAN, _OVER_NEXT = 10, 4
@@ -105,7 +105,7 @@ def _dominance(model: Model) -> Finding | None:
     measure = "standard deviation" if model.options.center else "root mean square"
     measure = f"its {measure} is" if count == 1 else f"their {measure}s are"
     sizes = listed([number(size) for size in np.sqrt(ranked[:count])])
-    if 2 * np.sum(model.spectrum.basis.std[order[:count]] ** 2) < ranked[:count].sum():
+    if 2 * np.sum(model.spectrum.stats.std[order[:count]] ** 2) < ranked[:count].sum():
         lack, remedy = "centred", "That is mostly an offset, which centring would remove."
     else:
         lack = "scaled"
@@ -120,7 +120,7 @@ def _dominance(model: Model) -> Finding | None:
 
 def _eps(model: Model) -> Finding | None:
     kept = model.eigenvalues[: model.n_components]
-    kept, rows = kept[kept > 0], model.spectrum.basis.n_independent
+    kept, rows = kept[kept > 0], model.spectrum.stats.n_independent
     if not model.whiten or not len(kept):
         return None
     directions, safe = counted(len(kept), "direction"), auto_eps(kept, rows)
@@ -222,7 +222,7 @@ def _all_axes(model: Model) -> Floats | None:
 
 def _evident(model: Model) -> tuple[list[str], int, int]:
     """Return the causes that need no axes, and the ranks that the columns and the rows allow."""
-    options, n_rows, causes = model.options, model.spectrum.basis.n_effective, []
+    options, n_rows, causes = model.options, model.spectrum.stats.n_effective, []
     if dead := np.flatnonzero(variants.spreads(model) == 0).tolist():
         state = "Constant" if options.center else "Always zero"
         when = ", once each row’s mean is removed" if options.center_rows else ""

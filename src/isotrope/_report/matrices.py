@@ -15,7 +15,7 @@ from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._math.whitening import PROMISE
+from isotrope._base.request import PROMISE
 from isotrope._report import canvas
 from isotrope._report.canvas import FAINT, FULL, INK, PLAIN
 from isotrope._report.survey import Survey

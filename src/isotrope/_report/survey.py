@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._api.transform import Transform
 from isotrope._arrays import Floats, library_of
+from isotrope._arrays.affine import Affine
 from isotrope._base.errors import IsotropeError
+from isotrope._base.request import PROMISE
 from isotrope._diagnostics.limits import live_components
 from isotrope._diagnostics.monitor import Monitor, Scored
-from isotrope._math.affine import Affine
-from isotrope._math.whitening import PROMISE
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
 from isotrope._report.words import feature_name, shown
@@ -207,7 +207,7 @@ class _Surveyor:
 
 def _carrying_values(rows: Rows, model: Model) -> Rows:
     """Return rows whose blocks carry themselves, so that their values come back with the scores."""
-    missing, fills = missing_policy(rows, model.options.missing), model.spectrum.basis.column_means
+    missing, fills = missing_policy(rows, model.options.missing), model.spectrum.stats.column_means
 
     def carrying(source: Rows, block: Block) -> Block:
         return replace(block, carried=fill(fills, source, block) if missing == "mean" else block)
@@ -269,8 +269,8 @@ def sample_values(model: Model, data: Any, seed: int) -> Floats:
         reservoir.offer(keys, lambda at: {"values": values[at].astype(np.float64)})
 
     identity = Affine(None, (), np.ones(model.n_features), None)
-    missing, fills = model.options.missing, model.spectrum.basis.column_means
-    reading = Transform(identity, model.layout, model.layout, missing, fills)
+    missing, fills = model.options.missing, model.spectrum.stats.column_means
+    reading = Map(identity, model.layout, model.layout, missing, fills)
     reading.stream(matched(data, model.layout), take)
     if not (columns := reservoir.columns()):
         raise _no_rows()

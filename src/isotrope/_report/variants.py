@@ -7,13 +7,13 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
-from isotrope._math.spectrum import count_for_variance
-from isotrope._math.whitening import PROMISE
+from isotrope._base.request import PROMISE
+from isotrope._math.components import count_for_variance
 
 
 def count_for(model: Model, fraction: float) -> int | None:
     """Return the k that retains a fraction of the variance; None if too few were computed."""
-    roundoff = model.spectrum.basis.roundoff
+    roundoff = model.spectrum.stats.roundoff
     return count_for_variance(model.eigenvalues, model.total_variance, fraction, roundoff)
 
 
@@ -58,12 +58,12 @@ def _keeping_scale(model: Model) -> Model:
 
 def spreads(model: Model) -> Floats:
     """Return each column's root mean square about the point that the model rotates around."""
-    basis, options = model.spectrum.basis, model.options
+    stats, options = model.spectrum.stats, model.options
     if options.center:
-        return basis.std
-    means = basis.column_means - (basis.column_means.mean() if options.center_rows else 0)
-    means *= np.sqrt(basis.n_samples / (basis.n_samples - options.ddof))
-    return np.asarray(np.hypot(basis.std, means))
+        return stats.std
+    means = stats.column_means - (stats.column_means.mean() if options.center_rows else 0)
+    means *= np.sqrt(stats.n_samples / (stats.n_samples - options.ddof))
+    return np.asarray(np.hypot(stats.std, means))
 
 
 def axis_label(model: Model, component: int) -> str:

@@ -65,7 +65,7 @@ class _DeviceRows(Adapter):
         self.library = library
 
     def blocks(self, size: int) -> Iterator[Block]:
-        from isotrope._arrays.torch_upload import Uploader
+        from isotrope._arrays.torch import Uploader
 
         uploader = Uploader(self.library)
 

@@ -7,19 +7,21 @@ import numpy as np
 
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import Options, check_width
+from isotrope._base.options import Options, check_shape
+from isotrope._base.request import PROMISE
+from isotrope._math.components import Choice, choose
+from isotrope._math.eigenpairs import fix_signs, with_null_axes
 from isotrope._math.spectrum import Spectrum
-from isotrope._math.whitening import PROMISE, Choice, choose, standard_scale
+from isotrope._math.standardise import standard_scale
 from isotrope._solvers.qr import factor_eigenpairs
-from isotrope._solvers.settle import fix_signs, with_null_axes
 
 
 def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectrum, Choice]:
     """Return the spectrum, k and ε for the `wanted` options, or refuse them."""
-    basis = spectrum.basis
-    check_width(wanted, basis.n_effective, basis.n_features)
-    scale = standard_scale(basis.std, wanted, unit_rows=basis.unit_rows)
-    if fitted.scaling != "maxabs" if wanted.scaling == "maxabs" else (scale != basis.scale).any():
+    stats = spectrum.stats
+    check_shape(wanted, stats.n_effective, stats.n_features)
+    scale = standard_scale(stats.std, wanted, unit_rows=stats.unit_rows)
+    if fitted.scaling != "maxabs" if wanted.scaling == "maxabs" else (scale != stats.scale).any():
         if wanted.scaling == "maxabs" or not spectrum.has_all_axes:
             raise _cannot_derive("it has too few components to change the columns' scale")
         spectrum = _rescaled(spectrum, scale)
@@ -34,17 +36,17 @@ def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectr
 
 def _rescaled(spectrum: Spectrum, scale: Floats) -> Spectrum:
     """Return the spectrum with `scale` in place of its own. Units do not change the rank."""
-    basis, real = replace(spectrum.basis, scale=scale), np.count_nonzero(~spectrum.null)
+    stats, real = replace(spectrum.stats, scale=scale), np.count_nonzero(~spectrum.null)
     if not real:
-        return replace(spectrum, basis=basis)
-    ratios = spectrum.basis.scale / scale
+        return replace(spectrum, stats=stats)
+    ratios = spectrum.stats.scale / scale
     old_axes = spectrum.axes[:real] * ratios
     factor = np.sqrt(spectrum.eigenvalues[:real, None]) * old_axes
     pairs = factor_eigenpairs(factor, jacobi=bool(ratios.max() > 1e3 * ratios.min()))
     errors = pairs.errors + (pairs.axes @ old_axes.T) ** 2 @ spectrum.errors[:real]
     zeros = np.zeros(len(spectrum.eigenvalues) - real)
     return Spectrum(
-        basis,
+        stats,
         np.append(pairs.values, zeros),
         np.append(errors, zeros),
         fix_signs(pairs.axes),

@@ -10,15 +10,17 @@ import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.threads import limiting_scipy
+from isotrope._math.eigenpairs import Eigenpairs
 from isotrope._solvers.lanczos import Search, largest_eigenpairs
-from isotrope._solvers.settle import Eigenpairs
 
 SCIPY_WIDTH = 32_000
 """SciPy counts a workspace of 2d² in 32-bit integers, which overflow soon after this d."""
 
 WIDTHS_TO_DEFLATE = range(1536, SCIPY_WIDTH)
 _DEFLATED = 64
-_LEADING = Search(lambda _: _DEFLATED, 1e-8, 1e-8, block=24, max_basis=640, max_vectors=576)
+_LEADING = Search(
+    lambda _: _DEFLATED, 1e-8, 1e-8, block=24, max_basis=640, max_vectors=576, with_tail=False
+)
 
 
 def eigh(matrix: Floats) -> Eigenpairs:

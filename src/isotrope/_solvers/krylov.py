@@ -1,44 +1,113 @@
 """The route for a few components of large or sparse data: block Lanczos on the rows themselves."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 
 from isotrope._arrays import Floats
-from isotrope._math.spectrum import count_for_variance
+from isotrope._base.request import Plan, Precision, Request
+from isotrope._base.threads import sharing_cores
+from isotrope._math.components import count_for_variance
+from isotrope._math.eigenpairs import null_spectrum, spectrum_of
+from isotrope._math.spectrum import Spectrum
+from isotrope._math.standardise import Standardised
+from isotrope._passes.covariance_operator import CovarianceOperator
+from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.lanczos import Search, largest_eigenpairs
-from isotrope._solvers.problem import Problem
-from isotrope._solvers.settle import Eigenpairs
+from isotrope._solvers.sizing import precisions, within_memory
 
 _RESIDUAL = 5e-4
 _THOROUGH_RESIDUAL = 1e-10
+_MOST_VECTORS_PER_DIMENSION = 20
+# Below this, the whole spectrum is worth more than the time that Krylov could save.
+_NEGLIGIBLE_COST = 1e10
+_SPARSE_COST, _READ_COST = 16, 200
 
 
-def leading_eigenpairs(
-    times: Callable[[Floats], Floats],
-    problem: Problem,
-    block: int,
-    max_basis: int,
-    max_vectors: float,
-) -> Eigenpairs:
-    """Return the pairs that the options keep, given a function that applies Σ to rows."""
-    goal, total = problem.goal, float(problem.variances.sum())
-    wanted = goal.options.n_components
-
-    def count(values: Floats) -> int:
-        if isinstance(wanted, float) and wanted < 1:
-            return min(_count_or_estimate(values, total, wanted, problem), problem.max_rank)
-        return min(wanted, problem.max_rank) if isinstance(wanted, int) else problem.max_rank
-
-    residual = _THOROUGH_RESIDUAL if goal.thorough else _RESIDUAL
-    search = Search(count, residual, goal.tolerance, block, max_basis, max_vectors)
-    return largest_eigenpairs(times, len(problem.live), search)
+def cost(request: Request) -> float:
+    k = request.options.n_components
+    if k is None or (isinstance(k, float) and k == 1) or request.thorough:
+        return math.inf
+    # A fraction may take many components, so it has to leave room for ten times the fewest.
+    vectors = _usual_vectors(k) if isinstance(k, int) else 10 * _usual_vectors(1)
+    return max(vectors * _vector_cost(request), _NEGLIGIBLE_COST)
 
 
-def _count_or_estimate(values: Floats, total: float, fraction: float, problem: Problem) -> int:
+def plans(request: Request, reason: str, budget: float) -> list[Plan]:
+    d, wanted = request.n_features, request.options.n_components
+    k = wanted if isinstance(wanted, int) else request.width if wanted in (None, 1.0) else 1
+    # Vectors leave out empty columns, and hashed features have many.
+    stored = d * (request.density or 1)
+    vector_bytes = 40 * min(d, math.ceil(request.rows * stored))
+    least = min(d, 2 * k + 128)
+    roomy = min(d, 4 * k + 512 if isinstance(wanted, int) else max(least, 4096))
+    basis = max(least, min(roomy, request.memory // 2 // vector_bytes))
+    block = _block(request, precisions(request)[0])
+    rows, workers, memory = within_memory(
+        request,
+        max(512, int((1 << 20) / max(stored, 1))),
+        basis * vector_bytes,
+        32 * block * d,
+        int(8 * stored),
+    )
+    patience = budget / _vector_cost(request) * (2 if isinstance(wanted, int) else 1 / 3)
+    limits = None, basis, int(patience) if patience < math.inf else None
+    passes = 1 + _usual_vectors(k) // block
+    return [
+        Plan("krylov", it, passes, memory, reason, rows, workers, *limits)
+        for it in precisions(request)
+    ]
+
+
+def solve(data: FitData, plan: Plan) -> Spectrum:
+    """Return the pairs that the options keep."""
+    plan = data.measure(plan)
+    if not (z := data.z).max_rank:
+        return null_spectrum(z)
+    request, size = data.request, len(z.divisors)
+    search = Search(
+        partial(_count, z),
+        _THOROUGH_RESIDUAL if request.thorough else _RESIDUAL,
+        request.tolerance,
+        _block(request, plan.precision),
+        # A basis that may grow to the whole space never needs a restart.
+        plan.max_basis if plan.max_basis and plan.max_basis < size else 3 * size + 64,
+        plan.max_vectors or _MOST_VECTORS_PER_DIMENSION * size,
+    )
+    operator = CovarianceOperator(data.rows, z, plan)
+    with sharing_cores(plan.workers):
+        pairs = largest_eigenpairs(operator.times, size, search)
+    data.passes += operator.passes
+    return spectrum_of(pairs, z)
+
+
+def _block(request: Request, precision: Precision) -> int:
+    """Return the vectors per pass. Small blocks converge in fewer vectors, but in more passes."""
+    if request.density is None:
+        return 24
+    # A sparse product is fast only while the vectors stay in a core's cache.
+    return 16 if precision == "float32" and request.n_features <= 8192 else 8
+
+
+def _usual_vectors(k: int) -> int:
+    """Estimate the vectors that k components need on a decaying spectrum."""
+    return 3 * k + 96
+
+
+def _vector_cost(request: Request) -> float:
+    n, d, density = request.rows, request.n_features, request.density
+    products = 4 * n * d * (3 if density is None else _SPARSE_COST * density)
+    reading = _READ_COST * n * d * (density or 1) / _block(request, precisions(request)[0])
+    return (products + (not request.resident) * reading) * (1 if request.narrow else 2) + 20_000 * d
+
+
+def _count(z: Standardised, values: Floats) -> int:
     """Ritz values are too small until they converge, so the count only falls as they improve."""
-    count = count_for_variance(values, total, fraction, problem.basis.roundoff)
-    if count is not None:
-        return count
-    # No eigenvalue still to be found is likely to exceed the ones in the middle of this list.
-    typical = max(values[len(values) // 4], 1e-300)
-    return len(values) + math.ceil(min((fraction * total - values.sum()) / typical, 1e9))
+    wanted, total = z.request.options.n_components, float(z.variances.sum())
+    if not isinstance(wanted, float) or wanted == 1:
+        return min(wanted, z.max_rank) if isinstance(wanted, int) else z.max_rank
+    count = count_for_variance(values, total, wanted, z.stats.roundoff)
+    if count is None:
+        # No eigenvalue still to be found is likely to exceed the ones in the middle of this list.
+        typical = max(values[len(values) // 4], 1e-300)
+        count = len(values) + math.ceil(min((wanted * total - values.sum()) / typical, 1e9))
+    return min(count, z.max_rank)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_64, Floats
-from isotrope._math.spectrum import Tail
-from isotrope._solvers.settle import Eigenpairs
+from isotrope._math.eigenpairs import Eigenpairs
+from isotrope._math.spectrum import NO_TAIL, Tail
 
 # Ritz pairs beyond the wanted ones, which show the gap below them.
 _GUARD = 8
@@ -38,6 +38,8 @@ class Search:
         The vectors per step.
     max_basis, max_vectors : int
         The most vectors to hold, and to apply the operator to.
+    with_tail : bool
+        Whether to estimate the eigenvalues after the wanted ones.
     """
 
     count: Callable[[Floats], int]
@@ -46,6 +48,7 @@ class Search:
     block: int
     max_basis: int
     max_vectors: float
+    with_tail: bool = True
 
 
 def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Search) -> Eigenpairs:
@@ -70,7 +73,8 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
                 pairs, converged, stuck = space.assess(values, rotation, k, search)
                 done = converged and not _may_hide_copies(values[:k], block, search.residual)
                 if done or exhausted or stuck:
-                    return replace(pairs, tail=space.tail(values, rotation, pairs.axes))
+                    tail = space.tail(values, rotation, pairs.axes) if search.with_tail else NO_TAIL
+                    return replace(pairs, tail=tail)
                 if hopeless:
                     return Eigenpairs(pairs.values, pairs.errors + pairs.values, pairs.axes)
                 if converged:

@@ -4,36 +4,71 @@ A plain SVD is accurate relative to the largest singular value. The Jacobi SVD i
 to each one when the columns differ only in their units, and is several times slower.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError
+from isotrope._base.request import Plan, Request
 from isotrope._base.threads import limiting_scipy
+from isotrope._math.components import is_resolved
+from isotrope._math.covariance import covariance_factor, covariance_noise
+from isotrope._math.eigenpairs import Eigenpairs, along, null_spectrum, spectrum_of
+from isotrope._math.rounding import float64_noise
+from isotrope._math.scatter_matrix import Scatter, cholesky_factor, compress
 from isotrope._math.spectrum import Spectrum
-from isotrope._passes.scatter_matrix import compress
+from isotrope._math.standardise import Standardised
 from isotrope._solvers.eigh import SCIPY_WIDTH
-from isotrope._solvers.problem import Problem
-from isotrope._solvers.settle import Eigenpairs, along, settle
+from isotrope._solvers.fit_data import FitData
+from isotrope._solvers.sizing import direct_cost, within_memory
 
 _FAR = 1e3
 _MOST_SWEEPS = 12
 
 
-def solve_factor(factor: Floats, noise: Floats, problem: Problem) -> Spectrum:
-    """Return the spectrum of FᵀF, whose rounding so far is bounded by `noise`."""
-    if not problem.max_rank:
-        return settle(Eigenpairs(np.empty(0), np.empty(0), factor[:0]), problem)
-    factor = compress([factor])
+def cost(request: Request) -> float:
+    return 10 * direct_cost(request)
+
+
+def plans(request: Request, reason: str, budget: float) -> list[Plan]:
+    d, width, max_rows = request.n_features, request.width, None
+    if request.n_rows is None and not request.repeatable and 80 * width * d > request.memory:
+        # The stream may yet turn out to have few rows, which need no d × d matrix.
+        width = max_rows = max(2, request.memory // (128 * d))
+        request = replace(request, n_rows=max_rows)
+    wanted = max(4096, 4 * d) if request.rows > d else (1 << 22) // d
+    rows, workers, memory = within_memory(request, wanted, 64 * width * d, 16 * width * d, 24 * d)
+    return [Plan("qr", "float64", 1, memory, reason, rows, workers, max_rows)]
+
+
+def solve(data: FitData, plan: Plan) -> Spectrum:
+    """Merge triangular factors of the blocks, and decompose the result."""
+    scatter, root = data.scatter(plan, "factor"), None
+    if scatter.product is not None:  # Moments may come with one.
+        root = cholesky_factor(scatter.product, None, center_rows=data.request.options.center_rows)
+        if root is None:
+            values, vectors = np.linalg.eigh(scatter.product)
+            root = (vectors * np.sqrt(np.maximum(values, 0))).T
+            scatter = replace(scatter, noise=scatter.noise + float64_noise(0 * values + values[-1]))
+    return spectrum_of_factor(scatter, data.z, root)
+
+
+def spectrum_of_factor(scatter: Scatter, z: Standardised, root: Floats | None = None) -> Spectrum:
+    """Return the spectrum of a scatter's factor, and of the `root` of its product if it has one."""
+    if not z.max_rank:
+        return null_spectrum(z)
+    factor, noise = compress([covariance_factor(scatter, z, root)]), covariance_noise(scatter, z)
 
     def rank_of() -> int:
-        equilibrated = factor / np.sqrt(problem.resolutions)
+        equilibrated = factor / np.sqrt(z.rounding_variances)
         return int(np.count_nonzero(np.linalg.svd(equilibrated, compute_uv=False) > 1))
 
     for jacobi in (False, True) if factor.size < SCIPY_WIDTH**2 else (False,):
         pairs = factor_eigenpairs(factor, jacobi=jacobi)
         errors = pairs.errors + along(pairs.axes, noise)
-        spectrum = settle(Eigenpairs(pairs.values, errors, pairs.axes), problem, rank_of)
-        if problem.goal.is_met(spectrum):
+        spectrum = spectrum_of(Eigenpairs(pairs.values, errors, pairs.axes), z, rank_of)
+        if is_resolved(spectrum, z.request):
             break
     return spectrum
 

@@ -1,67 +1,70 @@
-"""The eigenpairs of a finished scatter matrix: the route for tall data."""
+"""The route for tall data: sum the d × d scatter in one pass, and decompose the covariance."""
 
 import math
 from functools import partial
 
 import numpy as np
 
-from isotrope._arrays import DENSE, Floats
+from isotrope._base.request import Plan, Request
+from isotrope._base.threads import sharing_cores
+from isotrope._math.components import is_resolved
+from isotrope._math.covariance import count_real_directions, covariance, covariance_noise
+from isotrope._math.eigenpairs import Eigenpairs, along, spectrum_of
+from isotrope._math.rounding import float64_noise
+from isotrope._math.scatter_matrix import cholesky_factor
 from isotrope._math.spectrum import Spectrum
-from isotrope._passes.products import float64_noise
-from isotrope._passes.scatter_matrix import Scatter, cholesky_factor
 from isotrope._solvers.eigh import WIDTHS_TO_DEFLATE, deflated_eigh, eigh
-from isotrope._solvers.problem import Problem
-from isotrope._solvers.qr import solve_factor
-from isotrope._solvers.settle import Eigenpairs, along, settle
+from isotrope._solvers.fit_data import FitData
+from isotrope._solvers.qr import spectrum_of_factor
+from isotrope._solvers.sizing import direct_cost, precisions, within_memory
+
+# A small eigensolver gains less from BLAS's threads than their spinning costs after it.
+_SMALL_MATRIX = 400
 
 
-def solve_scatter(scatter: Scatter, problem: Problem, *, narrow: bool = False) -> Spectrum:
-    """Return the spectrum by the cheapest decomposition that meets the goal, or else the best.
+def cost(request: Request) -> float:
+    return (
+        direct_cost(request)
+        if request.rows >= request.n_features + (not request.repeatable)
+        else math.inf
+    )
 
-    `narrow` says that the products were in float32, so that float32 may do for this step too.
-    """
-    factor, goal = scatter.factor, problem.goal
-    noise = scatter.noise[problem.live] * problem.multipliers * problem.multipliers
-    if not problem.options.center:
-        factor = np.vstack([factor, math.sqrt(scatter.columns.weight) * scatter.columns.mean])
-    if scatter.product is not None and len(problem.live):
-        covariance = _covariance(scatter.product, factor, problem)
-        deflates = narrow and len(covariance) in WIDTHS_TO_DEFLATE
+
+def plans(request: Request, reason: str, budget: float) -> list[Plan]:
+    d, found = request.n_features, []
+    # Narrow blocks are long, to spread the cost of handling each, but leave work to share.
+    shared = min((1 << 22) // d, request.rows // 16)
+    wanted = max(4096, (1 << 19) // d, shared, min(3 * d // 2, 8192))
+    if request.n_rows is None:
+        wanted -= wanted % 4096  # The usual batches of a stream then need no cutting.
+    for precision in precisions(request):
+        size = 8 if precision == "float64" else 4
+        rows, workers, memory = within_memory(
+            request, wanted, 48 * d * d, 2 * size * d * d, size * d
+        )
+        found.append(Plan("scatter", precision, 1, memory, reason, rows, workers))
+    return found
+
+
+def solve(data: FitData, plan: Plan) -> Spectrum:
+    """Return the spectrum by the cheapest decomposition that is accurate enough, or the best."""
+    with sharing_cores(plan.workers if data.request.n_features <= _SMALL_MATRIX else 1):
+        scatter = data.scatter(plan, "product")
+        z, request = data.z, data.request
+        if scatter.product is None or not len(z.divisors):
+            return spectrum_of_factor(scatter, z)
+        matrix, noise = covariance(scatter, z), covariance_noise(scatter, z)
+        deflates = plan.precision == "float32" and len(matrix) in WIDTHS_TO_DEFLATE
         for decompose in (deflated_eigh, eigh) if deflates else (eigh,):
-            pairs = decompose(covariance)
+            pairs = decompose(matrix)
             from_products, own = along(pairs.axes, noise), pairs.errors
-            if len(factor):
-                own = own + along(pairs.axes, float64_noise(problem.variances))
+            if len(scatter.factor) or not request.options.center:
+                own = own + along(pairs.axes, float64_noise(z.variances))
             pairs = Eigenpairs(pairs.values, from_products + own, pairs.axes)
-            spectrum = settle(pairs, problem, partial(_rank, covariance, problem))
-            to_blame = own > np.maximum(goal.tolerance / 2 * pairs.values, from_products / 4)
-            if not to_blame[: problem.max_rank].any() or goal.is_met(spectrum):
+            spectrum = spectrum_of(pairs, z, partial(count_real_directions, matrix, z))
+            to_blame = own > np.maximum(request.tolerance / 2 * pairs.values, from_products / 4)
+            if not to_blame[: z.max_rank].any() or is_resolved(spectrum, request):
                 return spectrum
-        root = cholesky_factor(scatter.product, None, center_rows=problem.options.center_rows)
-        if root is None:
-            return spectrum
-        factor = np.vstack([root, factor])
-    return solve_factor(factor[:, problem.live] * problem.multipliers, noise, problem)
-
-
-def _covariance(product: Floats, factor: Floats, problem: Problem) -> Floats:
-    live, multipliers = problem.live, problem.multipliers
-    covariance = product.copy() if len(live) == len(product) else product[np.ix_(live, live)]
-    if problem.options.center_rows:
-        # Rounding left a little along the removed direction.
-        covariance -= covariance.mean(axis=0)
-        covariance -= covariance.mean(axis=1, keepdims=True)
-    covariance *= multipliers
-    covariance *= multipliers[:, None]
-    if len(factor):
-        scaled = factor[:, live] * multipliers
-        covariance += DENSE.symmetric_product(scaled)
-    return covariance
-
-
-def _rank(covariance: Floats, problem: Problem) -> int:
-    """Count the directions in which the correlation matrix exceeds what rounding could give."""
-    inverse = 1 / np.sqrt(problem.variances)
-    correlation = covariance * inverse * inverse[:, None]
-    correlation.flat[:: len(inverse) + 1] -= problem.resolutions / problem.variances
-    return int(np.count_nonzero(np.linalg.eigvalsh(correlation) > 0))
+        # The eigensolver falls short of the products, as it does on columns in different units.
+        root = cholesky_factor(scatter.product, None, center_rows=request.options.center_rows)
+        return spectrum if root is None else spectrum_of_factor(scatter, z, root)

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
+from isotrope._api.map import Map
 from isotrope._api.model import Model, check_model
-from isotrope._api.transform import Transform
 from isotrope._arrays import Array, Floats
+from isotrope._arrays.affine import Affine
 from isotrope._arrays.torch import has_float64, torch_type
 from isotrope._arrays.torch_precision import full_precision, without_autocast
 from isotrope._base.errors import IsotropeError
-from isotrope._math.affine import Affine
 from isotrope._rows.contract import Wanted
 from isotrope._rows.numeric import as_array, is_masked
 from isotrope._sources.frames import frame_rows, is_frame, sample_rows
@@ -44,7 +44,7 @@ class Projection(torch.nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         check_model(model, "Projection")
-        fills = model.spectrum.basis.column_means if model.options.missing == "mean" else None
+        fills = model.spectrum.stats.column_means if model.options.missing == "mean" else None
         self.there, self.back = _Map(model.forward, fills), _Map(model.backward, None)
         self.register_buffer("_cast_to", torch.empty(0, dtype=torch.float32), persistent=False)
 
@@ -69,7 +69,7 @@ class Projection(torch.nn.Module):
 class _Map(torch.nn.Module):
     """One direction, held in float64 and rounded for float32."""
 
-    def __init__(self, transform: Transform, fills: Any) -> None:
+    def __init__(self, transform: Map, fills: Any) -> None:
         super().__init__()
         self._source, self._target = transform.source.shape, transform.target.shape
         self._names = transform.source.names

@@ -1,48 +1,51 @@
-"""Products with A and Aᵀ that read the rows as they are stored, centring and scaling implicitly."""
+"""Products with Σ that read the rows as they are stored, centring and scaling implicitly."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from isotrope._arrays import Array, Floats, Library, library_of
+from isotrope._base.request import Plan
+from isotrope._math.standardise import Standardised
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
-from isotrope._solvers.plan import Plan
-from isotrope._solvers.problem import Problem
 
 # Up to this many standard deviations from 0, a mean cancels harmlessly after the product.
 _NEAR_ZERO = 4
 
 
-class Covariance:
-    """Σ = AᵀA of a `Problem`, applied to rows of vectors in one pass over the data."""
+class CovarianceOperator:
+    """Σ = Σ w z zᵀ / (n − ddof), applied to rows of vectors in one pass over the data."""
 
-    def __init__(self, rows: Rows, problem: Problem, plan: Plan) -> None:
-        self._rows, self._problem, self._plan = rows, problem, plan
+    def __init__(self, rows: Rows, z: Standardised, plan: Plan) -> None:
+        self._rows, self._z, self._plan = rows, z, plan
         self.passes = 0
-        basis, centre = problem.basis, problem.centre
-        is_far = np.abs(centre) > _NEAR_ZERO * np.hypot(basis.std, basis.level_spread)
-        shifts = rows.density is None and is_far[problem.live].any()
+        # Half of the division comes before the pass, which keeps its sums within float32's range.
+        self._per_column = 1 / (z.divisors * math.sqrt(z.dof))
+        stats, centre = z.stats, z.centre
+        is_far = np.abs(centre) > _NEAR_ZERO * np.hypot(stats.std, stats.level_spread)
+        shifts = rows.density is None and is_far[z.live].any()
         self._shift = centre.astype(plan.precision) if shifts else None
         self._remainder = centre if self._shift is None else centre - self._shift
-        self._remainder = self._remainder + problem.centre_remainder
+        self._remainder = self._remainder + z.centre_remainder
 
     def times(self, vectors: Floats) -> Floats:
         """Return Σv for each row v."""
         sums = self._pass(vectors, back=True)
         products = sums[:, :-1] - np.outer(sums[:, -1], self._remainder)
-        if self._problem.options.center_rows:
+        if self._z.request.options.center_rows:
             products -= products.mean(axis=1, keepdims=True)
-        return np.asarray(products[:, self._problem.live] * self._problem.multipliers)
+        return np.asarray(products[:, self._z.live] * self._per_column)
 
     def variances(self, vectors: Floats) -> Floats:
-        """Return ‖Av‖² for each row v, which is accurate even where vᵀΣv is lost in rounding."""
+        """Return the variance along each row v, accurately even where vᵀΣv is lost in rounding."""
         return self._pass(vectors, back=False)
 
     def _pass(self, vectors: Floats, *, back: bool) -> Floats:
-        directions = self._problem.spread_out(vectors * self._problem.multipliers)
-        if self._problem.options.center_rows:
+        directions = self._z.spread_out(vectors * self._per_column)
+        if self._z.request.options.center_rows:
             directions -= directions.mean(axis=1, keepdims=True)
         # These orders spare BLAS a fifth of its time, and SciPy a copy for each block.
         left = directions.astype(self._plan.precision, order="F" if self._rows.density else "C")

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from isotrope._arrays import Array, Floats
+from isotrope._math.residuals import Residuals, residual_quantiles
 from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
-from isotrope._solvers.problem import Problem
+from isotrope._math.standardise import Standardised
 
 _TIED = 1e-6
 # The scales and the total weight are sums too, whose rounding moves every eigenvalue.
@@ -18,7 +20,7 @@ _SMALLEST_ERROR = np.finfo(np.float64).tiny
 
 @dataclass(frozen=True, eq=False)
 class Eigenpairs:
-    """Descending eigenvalues of a `Problem`, their error bounds, and the first axes as rows."""
+    """Descending eigenvalues of Σ / unit², their error bounds, and the first axes as rows."""
 
     values: Floats
     errors: Floats
@@ -36,47 +38,59 @@ def along(axes: Floats, per_column: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij,j->i", axes, axes, per_column))
 
 
-def settle(
-    pairs: Eigenpairs, problem: Problem, rank_of: Callable[[], int] | None = None
+def spectrum_of(
+    pairs: Eigenpairs, z: Standardised, rank_of: Callable[[], int] | None = None
 ) -> Spectrum:
     """Return the spectrum.
 
     `rank_of` counts the directions that hold more than rounding on equilibrated columns, where
     units play no part. It is called only if some direction comes near to being null.
     """
-    pairs = _within_max_rank(pairs, problem)
-    is_complete = len(pairs.values) == problem.max_rank
-    errors, has_null = np.maximum(pairs.errors, _SMALLEST_ERROR), False
-    if (faint := _find_null(pairs, problem, rank_of)) is not None:
-        null, doubtful = faint
-        if not (is_complete and len(pairs.axes) == len(pairs.values)):
+    if len(pairs.values) > z.max_rank:
+        pairs = _within_max_rank(pairs, z)
+    values, axes, stats = np.maximum(pairs.values, 0), pairs.axes, z.stats
+    errors = pairs.errors + (_SCALING_ERROR * values + _SMALLEST_ERROR)
+    if stats.n_filled:
+        moved = along(axes, (np.spacing(stats.column_means[z.live]) / z.divisors) ** 2)
+        errors[: len(axes)] += 2 * np.sqrt(moved * values[: len(axes)])
+    is_complete, total = len(values) == z.max_rank, float(z.variances.sum())
+    if len(axes) and values[len(axes) - 1] <= 100 * z.rounding_ceiling:
+        null, doubtful = _find_null(pairs, z, rank_of)
+        if not (is_complete and len(axes) == len(values)):
             # Smaller directions were not looked at. Ones that are real must not pass for null.
-            doubtful |= null & (pairs.values[: len(null)] > safe_null_level(problem))
+            doubtful |= null & (values[: len(axes)] > safe_null_level(z))
             null &= ~doubtful
-        errors[: len(null)] += doubtful * np.abs(pairs.values[: len(null)])
-        has_null = bool(null.any())
-    values = np.maximum(pairs.values, 0)
-    errors += _SCALING_ERROR * values
-    if problem.fill_errors is not None:
-        moved = along(pairs.axes, problem.fill_errors)
-        errors[: len(moved)] += 2 * np.sqrt(moved * values[: len(moved)])
-    pairs = Eigenpairs(values, errors, pairs.axes)
-
-    # A solver's null axes depend on its rounding, so `with_null_axes` supplies others that do not.
-    if has_null:
-        pairs = pairs.take(np.flatnonzero(~null))
-    values, errors = pairs.values * problem.unit**2, pairs.errors * problem.unit**2
-    total = float(values.sum()) if has_null else float(problem.variances.sum()) * problem.unit**2
-    if (is_complete or has_null) and (unseen := problem.basis.width - len(values)):
+        errors[: len(axes)] += doubtful * np.abs(pairs.values[: len(axes)])
+        if null.any():
+            # A solver's null axes depend on its rounding, so `with_null_axes` supplies others.
+            real = np.flatnonzero(~null)
+            values, errors, axes = values[real], errors[real], axes[real]
+            is_complete, total = True, float(values.sum())
+    if is_complete and (unseen := stats.width - len(values)):
         values, errors = (np.append(each, np.zeros(unseen)) for each in (values, errors))
-    axes = fix_signs(problem.spread_out(pairs.axes))
-    spectrum = Spectrum(problem.basis, values, errors, axes, total)
-    return with_null_axes(spectrum, problem.options.n_components)
+    axes = fix_signs(axes if axes.shape[1] == stats.n_features else z.spread_out(axes))
+    tail, square = pairs.tail, z.unit**2
+    if square != 1:
+        values, errors, total = values * square, errors * square, total * square
+        tail = Tail(tail.first * square, tail.norm * square)
+    n_sampled = len(z.columns.sample.rows) if z.columns.sample else 0
+    residuals = Residuals(n_sampled, partial(residual_quantiles, z, axes))
+    spectrum = Spectrum(stats, values, errors, axes, total, tail, residuals)
+    return (
+        spectrum
+        if len(axes) == len(values)
+        else with_null_axes(spectrum, z.request.options.n_components)
+    )
 
 
-def safe_null_level(problem: Problem) -> float:
+def null_spectrum(z: Standardised) -> Spectrum:
+    """Return the spectrum of rows that do not vary."""
+    return spectrum_of(Eigenpairs(np.empty(0), np.empty(0), np.empty((0, len(z.divisors)))), z)
+
+
+def safe_null_level(z: Standardised) -> float:
     """Return a variance that is near rounding even for the column with the smallest values."""
-    return 1e4 * float(problem.resolutions.min())
+    return 1e4 * float(z.rounding_variances.min())
 
 
 def fix_signs(axes: Floats) -> Floats:
@@ -93,24 +107,20 @@ def fix_signs(axes: Floats) -> Floats:
     return axes
 
 
-def _within_max_rank(pairs: Eigenpairs, problem: Problem) -> Eigenpairs:
+def _within_max_rank(pairs: Eigenpairs, z: Standardised) -> Eigenpairs:
     """Leave out the directions that are null by construction, whatever was computed for them."""
-    if len(pairs.values) <= problem.max_rank:
-        return pairs
     chosen = np.arange(len(pairs.values))
-    if problem.options.center_rows and len(pairs.axes) == len(problem.live):
-        chosen = np.delete(chosen, np.abs(pairs.axes @ (1 / problem.multipliers)).argmax())
-    return pairs.take(chosen[: problem.max_rank])
+    if z.request.options.center_rows and len(pairs.axes) == len(z.divisors):
+        chosen = np.delete(chosen, np.abs(pairs.axes @ z.divisors).argmax())
+    return pairs.take(chosen[: z.max_rank])
 
 
 def _find_null(
-    pairs: Eigenpairs, problem: Problem, rank_of: Callable[[], int] | None
-) -> tuple[Array, Array] | None:
-    """Return which axes are null, and which are too uncertain to tell; None if none comes near."""
+    pairs: Eigenpairs, z: Standardised, rank_of: Callable[[], int] | None
+) -> tuple[Array, Array]:
+    """Return which axes are null, and which are too uncertain to tell."""
     values, errors = pairs.values[: len(pairs.axes)], pairs.errors[: len(pairs.axes)]
-    levels = along(pairs.axes, problem.resolutions)
-    if (values > 100 * levels).all():
-        return None
+    levels = along(pairs.axes, z.rounding_variances)
     with np.errstate(all="ignore"):
         ratios = values / levels
     faint = ratios <= 1
@@ -124,7 +134,7 @@ def _find_null(
 def with_null_axes(spectrum: Spectrum, n_components: float | None) -> Spectrum:
     """Add the null axes that `n_components` keeps, which no solver needs to find."""
     axes = spectrum.axes
-    count = spectrum.basis.width if n_components is None else max(int(n_components), 1)
+    count = spectrum.stats.width if n_components is None else max(int(n_components), 1)
     if len(axes) >= count or len(spectrum.null) < count or not spectrum.null[len(axes) :].all():
         return spectrum
     unused = np.flatnonzero(~axes.any(axis=0))[: count - len(axes)]

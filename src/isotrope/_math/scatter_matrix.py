@@ -1,4 +1,4 @@
-"""Each column's mean, spread and range, and how parts of the data pool into a whole.
+"""The mean μ and the scatter Σ w (x − μ)(x − μ)ᵀ of some rows, and how parts pool into a whole.
 
 With parts b of weight w_b and mean μ_b, the scatter about the pooled mean μ is
 Σ_b S_b + Σ_b w_b (μ_b − μ)(μ_b − μ)ᵀ.
@@ -7,18 +7,17 @@ With parts b of weight w_b and mean μ_b, the scatter about the pooled mean μ i
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, pooled_roundoff
-from isotrope._passes.sample import Sample, float32_votes, merge_samples, unit_share
-from isotrope._rows.contract import Rows
+from isotrope._arrays import ROUNDOFF_64, Array, Floats, pooled_roundoff
+from isotrope._base.threads import safe_for_width
+from isotrope._math.sample import Sample, float32_votes, merge_samples, unit_share
 
 
-@dataclass(frozen=True, eq=False)
-class Columns:
+@dataclass(eq=False)
+class ColumnMoments:
     """Statistics of some rows, after their own means are removed if that was asked for.
 
     Attributes
@@ -76,7 +75,7 @@ class Columns:
     sample: Sample | None = None
 
     @classmethod
-    def empty(cls, n_features: int, n_dropped: int = 0) -> "Columns":
+    def empty(cls, n_features: int, n_dropped: int = 0) -> "ColumnMoments":
         """Return the statistics of no rows."""
         zeros = np.zeros(n_features)
         return cls(0, 0, 0.0, zeros, zeros, zeros, zeros > 0, n_dropped=n_dropped)
@@ -91,14 +90,6 @@ class Columns:
         return (self.origin - self.mean) + self.offset
 
     @property
-    def roundoffs(self) -> Floats | float:
-        """Each column's unit roundoff, which is float32's if it was widened from that."""
-        if self.float32_votes is None or self.n_exponents is None:
-            return self.roundoff
-        shares = np.clip(2 * self.float32_votes / np.maximum(self.n_exponents, 1), 0, 1)
-        return np.maximum(self.roundoff, ROUNDOFF_32 * np.sqrt(shares))
-
-    @property
     def level_spread(self) -> float:
         """The standard deviation of the row means that were removed."""
         return math.sqrt(max(self.level_square - self.level**2, 0))
@@ -108,36 +99,32 @@ class Columns:
         """The number of rows, counting a row of whole weight w as w rows."""
         return max(self.n_rows, round(self.weight))
 
-    def completed(self, rows: Rows) -> "Columns":
-        """Return these statistics of all of `rows`, with what the source and the sample tell."""
-        roundoff = rows.unit_roundoff
-        told: dict[str, Any] = {}
-        if self.sample is not None and roundoff:
-            values = self.sample.rows[: min(max((1 << 16) // len(self.origin), 8), 128)]
-            votes = float32_votes(values) if values.dtype == np.float64 else np.zeros(0)
-            if roundoff > ROUNDOFF_64 or votes.any():
-                told["exponents"] = np.frexp(values)[1].sum(axis=0, dtype=np.float64)
-                told["n_exponents"] = (values != 0).sum(axis=0, dtype=np.float64)
-                told["float32_votes"] = votes if votes.any() else None
-            told["unit_share"] = unit_share(values)
-        n_independent = min(self.n_rows, rows.n_originals or self.n_rows)
-        return replace(self, roundoff=roundoff, n_independent=n_independent, **told)
+    def add_evidence(self) -> None:
+        """Keep what the sample tells of the stored values, in a form that pools and is saved."""
+        if self.sample is None or not self.roundoff:
+            return
+        rows = self.sample.rows
+        rows = rows[:: -(-len(rows) // min(max((1 << 16) // rows.shape[1], 8), 64))]
+        self.float32_votes, self.unit_share = float32_votes(rows), unit_share(rows)
+        if self.roundoff > ROUNDOFF_64 or self.float32_votes is not None:
+            self.exponents = np.frexp(rows)[1].sum(axis=0, dtype=np.float64)
+            self.n_exponents = (rows != 0).sum(axis=0, dtype=np.float64)
 
-    def reordered(self, order: Array) -> "Columns":
+    def reordered(self, order: Array) -> "ColumnMoments":
         """Return the statistics with the columns in another order."""
         arrays = {name: value for name, value in vars(self).items() if np.ndim(value)}
         return replace(self, **{name: value[order] for name, value in arrays.items()})
 
 
-def pool(parts: Sequence[Columns]) -> tuple[Columns, Floats]:
+def pool(parts: Sequence[ColumnMoments]) -> tuple[ColumnMoments, Floats]:
     """Return the pooled statistics, and rows B such that BᵀB is the scatter between the parts."""
+    if len(parts) == 1:
+        return parts[0], np.empty((0, len(parts[0].origin)))
     n_dropped = sum(part.n_dropped for part in parts)
     n_features = len(parts[0].origin)
     parts = [part for part in parts if part.n_rows] or parts[:1]
     if len(parts) == 1:
-        only = parts[0]
-        whole = only if only.n_dropped == n_dropped else replace(only, n_dropped=n_dropped)
-        return whole, np.empty((0, n_features))
+        return replace(parts[0], n_dropped=n_dropped), np.empty((0, n_features))
 
     weights = np.array([part.weight for part in parts])
     shares = weights / weights.sum()
@@ -159,7 +146,7 @@ def pool(parts: Sequence[Columns]) -> tuple[Columns, Floats]:
         between = np.sqrt(weights)[:, None] * (means - offset)
         squares = sum(part.squares for part in parts) + np.einsum("ij,ij->j", between, between)
     samples = [part.sample for part in parts if part.sample]
-    whole = Columns(
+    whole = ColumnMoments(
         n_rows=sum(part.n_rows for part in parts),
         n_independent=sum(part.n_independent for part in parts),
         weight=float(weights.sum()),
@@ -181,3 +168,102 @@ def pool(parts: Sequence[Columns]) -> tuple[Columns, Floats]:
         sample=merge_samples(samples) if len(samples) == len(parts) else None,
     )
     return whole, between
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """The scatter matrix, held as S + FᵀF.
+
+    A product squares the condition number, and a factor does not. So S takes what a product can
+    hold accurately, and F the rest: ill-conditioned blocks and the differences between block means.
+
+    Attributes
+    ----------
+    columns : ColumnMoments
+    product : (d, d) array or None
+        S.
+    noise : (d,) array
+        The bound on the rounding in S that `rounding` describes.
+    factor : (r, d) array
+        F.
+    """
+
+    columns: ColumnMoments
+    product: Floats | None
+    noise: Floats
+    factor: Floats
+
+    def merge(self, *others: "Scatter") -> "Scatter":
+        """Return the scatter of all the rows together."""
+        parts = (self, *others)
+        columns, between = pool([part.columns for part in parts])
+        products = [part.product for part in parts if part.product is not None]
+        with np.errstate(all="ignore"):
+            product = sum(products[1:], products[0]) if products else None
+        return Scatter(
+            columns,
+            product,
+            np.sum([part.noise for part in parts], axis=0),
+            compress([*(part.factor for part in parts), between]),
+        )
+
+    def canonical(self) -> "Scatter":
+        """Return the same scatter in a form that depends on the rows only through their moments.
+
+        F may be the centred rows themselves. QᵀF, with Q from a QR of F times a fixed matrix, is
+        the same for every F with the same FᵀF.
+        """
+        columns, factor = self.columns, self.factor
+        if len(factor):
+            with np.errstate(all="ignore"):
+                sizes = np.sqrt(columns.squares)
+                fixed = np.random.default_rng(0).random((len(sizes), len(factor))) - 0.5
+                rotation, upper = np.linalg.qr(factor / np.where(sizes > 0, sizes, 1) @ fixed)
+                factor = (rotation * np.copysign(1, upper.diagonal())).T @ factor
+        columns = replace(columns, origin=columns.mean, offset=columns.mean_remainder)
+        return replace(self, columns=columns, factor=factor)
+
+    def reordered(self, order: Array) -> "Scatter":
+        """Return the scatter with the columns in another order."""
+        return replace(
+            self,
+            columns=self.columns.reordered(order),
+            product=None if self.product is None else self.product[np.ix_(order, order)],
+            noise=self.noise[order],
+            factor=self.factor[:, order],
+        )
+
+
+def compress(factors: Sequence[Floats]) -> Floats:
+    """Return one factor of at most d rows with the same FᵀF as all of these together."""
+    stacked = factors[0] if len(factors) == 1 else np.concatenate(factors)
+    if len(stacked) <= stacked.shape[1]:
+        return stacked
+    with np.errstate(all="ignore"):
+        return np.asarray(np.linalg.qr(stacked, mode="r"))
+
+
+def cholesky_factor(product: Floats, margin: Floats | None, *, center_rows: bool) -> Floats | None:
+    """Return R with RᵀR = product − diag(margin), or None if that is not positive definite.
+
+    Columns of zeros, and the direction that `center_rows` removes, are allowed to be null.
+    """
+    live = np.flatnonzero(product.diagonal() > 0)
+    whole = len(live) == len(product)
+    matrix = product.copy() if whole else product[np.ix_(live, live)]
+    if center_rows and len(live):
+        matrix += matrix.diagonal().min()
+    if margin is not None:
+        matrix.flat[:: len(live) + 1] -= margin[live]
+    try:
+        with safe_for_width(len(matrix)):
+            upper = np.linalg.cholesky(matrix).T
+    except np.linalg.LinAlgError:
+        return None
+    if center_rows and len(live):
+        upper -= upper.mean(axis=1, keepdims=True)
+    if whole:
+        return np.asarray(upper)
+    factor = np.zeros((len(live), len(product)))
+    factor[:, live] = upper
+    return factor

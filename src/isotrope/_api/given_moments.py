@@ -1,48 +1,18 @@
-"""Open saved models and moments."""
+"""Recognise `Moments` and their files among the data that a fit is given, and merge them."""
 
 import os
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from isotrope._api import model_file, store
+from isotrope._api.file_format import load
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._base.atomic import StrPath
+from isotrope._base.atomic import kind_of
 from isotrope._base.errors import IsotropeError
 from isotrope._sources.listing import data_among, each_once, find_files, identity
 
 _SUFFIXES = ("", ".moments", ".safetensors")
-
-
-def load(path: StrPath) -> Model | Moments:
-    """Open a file that `Model.save` or `Moments.save` wrote. It can hold no code.
-
-    Raises
-    ------
-    IsotropeError
-        If the file is not one of ours, is damaged, or comes from a newer release.
-    """
-    fields, arrays = store.read(path)
-    try:
-        if fields["kind"] == "moments":
-            return Moments.parse(fields, arrays)
-        return Model(*model_file.parse(fields, arrays))
-    except (KeyError, TypeError) as error:
-        raise IsotropeError(
-            f"{path} does not follow the file format ({error}).\nFit or summarise the data again."
-        ) from error
-
-
-def load_model(path: StrPath) -> Model:
-    """Open a model, and refuse moments."""
-    model = load(path)
-    if isinstance(model, Moments):
-        raise IsotropeError(
-            f"{path} holds moments, not a model.\n"
-            f"Make a model of it with: isotrope fit {path} -o MODEL"
-        )
-    return model
 
 
 def as_moments(data: Any) -> Moments | None:
@@ -73,7 +43,7 @@ def as_moments(data: Any) -> Moments | None:
 
 
 def _is_saved(part: Moments | Path) -> bool:
-    return isinstance(part, Moments) or store.looks_saved(part)
+    return isinstance(part, Moments) or kind_of(part) in ("model", "moments")
 
 
 def _expanded(item: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """A few rows from all over the data, for what sums cannot tell.
 
-They are gathered during a pass, and let go when the fit ends. No model or moments hold them.
+They are gathered during a pass, and are never saved or pickled.
 """
 
 import math
@@ -16,17 +16,11 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 _MANY = 1 << 40
 
 
-def sample_size(n_rows: int | None, n_features: int) -> int:
-    """Return enough rows for quantiles, as long as they cost little beside the pass."""
-    cheap = max((1 << 17) // n_features, (n_rows or _MANY) // 16, 128)
-    return max(8, min(cheap, 2048, (1 << 21) // n_features))
-
-
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Stored rows by ascending key. A row's key is as likely to be small in any block.
+    """Stored rows with keys. A row's key is as likely to be small in any block.
 
-    So the first few are a fair sample too, and samples merge by keeping the `size` smallest keys.
+    So samples merge by keeping the `size` rows with the smallest keys.
     """
 
     rows: Array
@@ -36,8 +30,12 @@ class Sample:
     @classmethod
     def of(cls, block: Block, n_rows: int | None) -> "Sample":
         """Take a block's share of the sample of `n_rows` rows."""
-        length, n_features = block.values.shape
-        size = sample_size(n_rows, n_features)
+        values, (length, n_features) = block.values, block.values.shape
+        # Enough rows for quantiles, as long as they cost little beside the pass.
+        cheap = max((1 << 17) // n_features, (n_rows or _MANY) // 16, 128)
+        size = max(8, min(cheap, 2048, (1 << 21) // n_features))
+        if n_rows == length <= size and isinstance(values, np.ndarray):
+            return cls(values.copy(), np.arange(length) * _GOLDEN % 1, size)
         seen = block.start + length + block.dropped if n_rows is None else n_rows
         count = min(length, math.ceil(size * (length + block.dropped) / seen))
         # Steps of the golden ratio visit every row once, and fall in with no period of the data.
@@ -45,7 +43,7 @@ class Sample:
         while math.gcd(step, length) > 1:
             step += 1
         turns, phase = np.arange(count), (block.start + 1) * _GOLDEN % 1
-        chosen = block.values[(turns * step + int(phase * length)) % length]
+        chosen = values[(turns * step + int(phase * length)) % length]
         return cls(library_of(chosen).to_numpy(chosen), (turns + phase) / length, size)
 
 
@@ -56,28 +54,32 @@ def merge_samples(samples: Sequence[Sample]) -> Sample:
     return Sample(np.concatenate([each.rows for each in samples])[chosen], keys[chosen], size)
 
 
-def float32_votes(rows: Floats) -> Floats:
+def float32_votes(rows: Array) -> Floats | None:
     """Count each column's float64 values that were rounded to float32; −inf where none were.
 
     Such a value fills float32's 24 bits and stops there. Counts, halves and quarters are exact,
     even if they do. One value that stops a little further on shows that the others are exact too.
     """
+    if rows.dtype != np.float64:
+        return None
     fractions = rows.view(np.uint64)
-    is_short = fractions << np.uint64(12 + 35) == 0
-    if not is_short.any():
-        return np.zeros(rows.shape[1])
-    in_float32 = fractions << np.uint64(12 + 23) == 0
-    fills_it = in_float32 & (fractions << np.uint64(12 + 19) != 0)
+    if (beyond := fractions << (12 + 35)).all():
+        return None
+    in_float32 = fractions << (12 + 23) == 0
+    fills_it = in_float32 & (fractions << (12 + 19) != 0)
     is_exact = (np.abs(rows) < 2**24) & (4 * rows == np.rint(4 * rows))
     votes = (fills_it & ~is_exact).sum(axis=0, dtype=np.float64)
-    return np.where((is_short & ~in_float32).any(axis=0), -np.inf, votes)
+    votes[((beyond == 0) & ~in_float32).any(axis=0)] = -np.inf
+    return np.asarray(votes) if votes.any() else None
 
 
 def unit_share(rows: Array) -> float:
     """Return the share of rows of unit length, other than by one cell such as an intercept."""
     values = rows.astype(np.float64, copy=False)
-    is_unit = np.abs(np.einsum("ij,ij->i", values, values) - 1) < 0.02
-    return float((is_unit & (np.abs(values).max(axis=1) < 0.99)).mean()) if is_unit.any() else 0.0
+    if not 0.5 < np.vdot(values, values) / len(values) < 1.5:
+        return 0.0
+    is_unit = np.abs(np.vecdot(values, values) - 1) < 0.02
+    return float((is_unit & (np.abs(values).max(axis=1) < 0.99)).mean())
 
 
 def count_originals(rows: Array, n_rows: int) -> int:
@@ -86,7 +88,9 @@ def count_originals(rows: Array, n_rows: int) -> int:
     Rows of categories coincide by chance. Rows with many levels in one column are copies.
     """
     n_features = rows.shape[1]
-    if len(set(rows[:, n_features // 2].tolist())) > min(2 * n_features, len(rows) - 1):
+    if len(set(rows[: 8 * n_features + 8, n_features // 2].tolist())) > min(
+        2 * n_features, len(rows) - 1
+    ):
         return n_rows
     copies: dict[bytes, list[int]] = {}
     for at, row in enumerate(rows):

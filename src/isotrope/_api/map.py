@@ -1,16 +1,17 @@
-"""Apply an affine map to rows of any source, block by block, on all cores."""
+"""`Map`: all that is done to a sample, and how it is run over any source on all cores."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from isotrope._arrays import DENSE, Array, Floats, Library, is_tensor, library_of, output_type
+from isotrope._arrays.affine import Affine
 from isotrope._base.layout import Layout
 from isotrope._base.options import Missing
 from isotrope._base.threads import threads_for
-from isotrope._math.affine import Affine, Kernel
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
 from isotrope._rows.device import allocate
@@ -25,22 +26,23 @@ _PIECE_VALUES, _PIECE_ROWS = 1 << 18, 512
 _DEFAULT_MEMORY = 1 << 28
 
 
-class Transform:
+@dataclass(frozen=True, eq=False)
+class Map:
     """A map from samples of one layout to samples of another.
 
-    `fills` replace missing cells under missing="mean". Under "drop", a row with a missing cell
-    keeps its place and comes out as NaN.
+    Applying, exporting and the torch layer all read this one value. `fills` replace missing cells
+    under missing="mean". Under "drop", a row with a missing cell keeps its place and gives NaN.
     """
 
-    def __init__(
-        self, affine: Affine, source: Layout, target: Layout, missing: Missing, fills: Floats
-    ) -> None:
-        self.affine, self.source, self.target = affine, source, target
-        self._missing, self._fills = missing, fills
-        self._kernels: dict[tuple[Library, np.dtype[Any]], Kernel] = {}
+    affine: Affine
+    source: Layout
+    target: Layout
+    missing: Missing
+    fills: Floats
+    _appliers: dict[Any, Callable[[Array, Array], bool]] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transform, (self.affine, self.source, self.target, self._missing, self._fills)
+        return Map, (self.affine, self.source, self.target, self.missing, self.fills)
 
     def __call__(self, data: Any, out: Array | None = None) -> Any:
         """Map one sample or a batch, and return the result in the same kind of container."""
@@ -64,7 +66,7 @@ class Transform:
         self._run(rows, self._policy(rows), None, take, memory)
 
     def _policy(self, rows: Rows) -> Missing:
-        return missing_policy(rows, self._missing)
+        return missing_policy(rows, self.missing)
 
     def _quickly(self, data: Array) -> Array | None:
         """Map a few rows of floats with none of the machinery for many; None if it is needed."""
@@ -76,13 +78,13 @@ class Transform:
         values, library = data.reshape(-1, self.affine.n_in), library_of(data)
         result = np.empty((len(values), self.affine.n_out), data.dtype)
         with library.arithmetic():
-            self._kernel(library, data.dtype).apply(values, result)
-            return result.reshape(batch + self.target.shape) if library.all_finite(result) else None
+            is_finite = self._applier(library, data.dtype)(values, result)
+        return result.reshape(batch + self.target.shape) if is_finite else None
 
-    def _kernel(self, library: Library, output: np.dtype[Any]) -> Kernel:
-        if (library, output) not in self._kernels:
-            self._kernels[library, output] = Kernel(self.affine, library, output)
-        return self._kernels[library, output]
+    def _applier(self, library: Library, output: np.dtype[Any]) -> Callable[[Array, Array], bool]:
+        if (apply := self._appliers.get((library, output))) is None:
+            apply = self._appliers[library, output] = library.applier(self.affine, output)
+        return apply
 
     def _collect(self, out: Array | None, missing: Missing, rows: Rows) -> Array:
         if out is None and rows.n_rows is None:
@@ -109,7 +111,7 @@ class Transform:
         take: Callable[[Block], object],
         memory: int | None,
     ) -> None:
-        source = filled(rows, self._fills) if missing == "mean" else rows
+        source = filled(rows, self.fills) if missing == "mean" else rows
         widths = self.affine.n_in + self.affine.n_out
         is_plain = rows.library is DENSE and rows.density is None
         cost = None
@@ -140,12 +142,10 @@ class Transform:
             check_target_shape(out, block.start + n_rows, self.target)
         view = None if target is None else library.flat_view(target, output)
         result = library.empty((n_rows, self.target.size), output) if view is None else view
-        kernel, finite = self._kernel(library, output), True
+        apply, finite = self._applier(library, output), True
         for start in range(0, n_rows, piece):
             part = result[start : start + piece]
-            kernel.apply(library.row_range(block.values, start, start + piece), part)
-            # Any NaN or infinity in a row reaches its output, which is the smaller one to check.
-            finite &= library.all_finite(part)
+            finite &= apply(library.row_range(block.values, start, start + piece), part)
         if not finite:
             failed = ~np.isfinite(library.to_numpy(result)).all(axis=1)
             excuse_non_finite(rows, block, failed, missing)

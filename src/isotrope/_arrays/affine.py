@@ -1,17 +1,21 @@
-"""The one form in which every map is applied or exported.
+"""The second step: an affine map, in the one form in which it is applied or exported.
 
 v = x − mean(x) if center_rows else x
 z = v − shift
 y = z @ factors[0] @ factors[1] + z ∘ diagonal + bias  (+ mean(x) if restore_rows)
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from isotrope._arrays import Array, Floats, Library
+if TYPE_CHECKING:
+    from isotrope._arrays.dense import Array, Floats, Library
 
 _FLOAT32_RANGE = 1e30
 
@@ -50,7 +54,7 @@ class Affine:
         product = reduce(np.matmul, self.factors, z) if self.factors else 0.0
         return np.asarray(product if self.diagonal is None else product + z * self.diagonal)
 
-    def with_shift(self, shift: Floats | None) -> "Affine":
+    def with_shift(self, shift: Floats | None) -> Affine:
         """Return the same map with another shift, and the difference moved into the bias."""
         zeros = np.zeros(self.n_in)
         moved = (zeros if shift is None else shift) - (zeros if self.shift is None else self.shift)
@@ -80,14 +84,14 @@ class Affine:
                 return np.dtype(np.float32)
         return np.dtype(np.float64)
 
-    def rounded_for(self, working: DTypeLike) -> "Affine":
+    def rounded_for(self, working: DTypeLike) -> Affine:
         """Return the same map with a shift that `working` holds exactly."""
         if self.shift is None or (self.shift_can_fold and self.diagonal is None):
             return self.with_shift(None)
         return self.with_shift(self.shift.astype(working).astype(np.float64))
 
 
-class Kernel:
+class Applier:
     """An affine map made ready for one array library and one output type."""
 
     def __init__(self, affine: Affine, library: Library, output: DTypeLike) -> None:
@@ -110,8 +114,7 @@ class Kernel:
             return None
         return self._library.from_numpy(np.ascontiguousarray(term, self._type))
 
-    def apply(self, values: Array, out: Array) -> None:
-        """Write the map of a block of rows into `out`."""
+    def __call__(self, values: Array, out: Array) -> bool:
         z, levels = self._centred(values)
         result = out if self._in_place else self._library.empty(out.shape, self._type)
         if self._factors:
@@ -127,6 +130,8 @@ class Kernel:
             result += levels
         if result is not out:
             self._library.assign(out, result)
+        # Any NaN or infinity in a row reaches its output, which is the smaller one to check.
+        return self._library.all_finite(out)
 
     def _centred(self, values: Array) -> tuple[Array, Array]:
         library = self._library

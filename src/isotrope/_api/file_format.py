@@ -1,0 +1,349 @@
+"""Model and moments files, field by field. docs/model-format.md is the specification.
+
+Every name in a file is spelled out here, so that renaming a class or an attribute cannot change
+the format. Fields and arrays that a reader does not know are ignored.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from isotrope._api.model import Model
+from isotrope._api.moments import Moments
+from isotrope._arrays import Floats
+from isotrope._base.atomic import StrPath, atomic_write, kind_of
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._base.options import Options
+from isotrope._base.request import Plan
+from isotrope._math.components import Choice
+from isotrope._math.projection import Projection
+from isotrope._math.residuals import NO_RESIDUALS, Residuals
+from isotrope._math.scatter_matrix import ColumnMoments, Scatter
+from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
+from isotrope._math.standardise import Statistics
+
+FORMAT_VERSION = 2
+
+_KEY = "isotrope"
+_BLANK_CHECKSUM = "0" * 64
+_LENGTH_BYTES = 8
+
+Fields = dict[str, Any]
+Arrays = dict[str, Floats]
+
+
+def load(path: StrPath) -> Model | Moments:
+    """Open a file that `Model.save` or `Moments.save` wrote. It can hold no code.
+
+    Raises
+    ------
+    IsotropeError
+        If the file is not one of ours, is damaged, or comes from a newer release.
+    """
+    fields, arrays = _read(path)
+    try:
+        if fields["format_version"] == 1:
+            _migrate_version_1(fields, arrays)
+        return (_moments if fields["kind"] == "moments" else _model)(fields, arrays)
+    except (KeyError, TypeError) as error:
+        raise IsotropeError(
+            f"{path} does not follow the file format ({error}).\nFit or summarise the data again."
+        ) from error
+
+
+def load_model(path: StrPath) -> Model:
+    """Open a model, and refuse moments."""
+    model = load(path)
+    if isinstance(model, Moments):
+        raise IsotropeError(
+            f"{path} holds moments, not a model.\n"
+            f"Make a model of it with: isotrope fit {path} -o MODEL"
+        )
+    return model
+
+
+def write_model(path: StrPath, model: Model) -> None:
+    """Save a model."""
+    options, spectrum, projection, plan = (
+        model.options,
+        model.spectrum,
+        model.projection,
+        model.plan,
+    )
+    stats = spectrum.stats
+    fields = {
+        "kind": "model",
+        "layout": _layout_fields(model.layout),
+        "options": {
+            "n_components": options.n_components,
+            "whiten": options.whiten,
+            "eps": options.eps,
+            "center": options.center,
+            "center_rows": options.center_rows,
+            "scale": options.scale,
+            "ddof": options.ddof,
+            "missing": options.missing,
+        },
+        "plan": {
+            "solver": plan.solver,
+            "precision": plan.precision,
+            "passes": plan.passes,
+            "memory": plan.memory,
+            "reason": plan.reason,
+            "block_rows": plan.block_rows,
+            "workers": plan.workers,
+            "max_rows": plan.max_rows,
+            "max_basis": plan.max_basis,
+            "max_vectors": plan.max_vectors,
+        },
+        "n_components": model.choice.k,
+        "eps": model.choice.eps,
+        "error_bound": model.choice.error,
+        "rest_gain": projection.rest_gain,
+        "total_variance": spectrum.total_variance,
+        "rest_norm": spectrum.tail.norm,
+        "q_rows": spectrum.residuals.n_rows,
+        "n_samples": stats.n_samples,
+        "n_effective": stats.n_effective,
+        "n_independent": stats.n_independent,
+        "n_dropped": stats.n_dropped,
+        "n_filled": stats.n_filled,
+        "level_spread": stats.level_spread,
+        "roundoff": stats.roundoff,
+        "unit_rows": stats.unit_rows,
+    }
+    arrays = {
+        # Cholesky extends the axes of wide data to a full basis.
+        "axes": max(spectrum.axes, projection.axes, key=len),
+        "eigenvalues": spectrum.eigenvalues,
+        "errors": spectrum.errors,
+        "estimates": spectrum.tail.first if len(spectrum.tail.first) else None,
+        "q_quantiles": spectrum.residuals.quantiles if len(spectrum.residuals.quantiles) else None,
+        "gains": projection.gains,
+        "rotation": projection.rotation,
+        "mean": stats.mean,
+        "mean_remainder": stats.mean_remainder,
+        "scale": stats.scale,
+        "std": stats.std,
+        "column_means": stats.column_means,
+    }
+    _write(path, fields, arrays)
+
+
+def _model(fields: Fields, arrays: Arrays) -> Model:
+    """Return a saved model. Its map is read, not worked out again."""
+    asked, planned, layout = fields["options"], fields["plan"], _layout(fields["layout"])
+    options = Options(
+        n_components=asked["n_components"],
+        whiten=asked["whiten"],
+        eps=asked["eps"],
+        center=asked["center"],
+        center_rows=asked["center_rows"],
+        scale=asked["scale"],
+        ddof=asked["ddof"],
+        missing=asked["missing"],
+    )
+    plan = Plan(
+        solver=planned["solver"],
+        precision=planned["precision"],
+        passes=planned["passes"],
+        memory=planned["memory"],
+        reason=planned["reason"],
+        block_rows=planned["block_rows"],
+        workers=planned["workers"],
+        max_rows=planned["max_rows"],
+        max_basis=planned["max_basis"],
+        max_vectors=planned["max_vectors"],
+    )
+    stats = Statistics(
+        n_features=layout.size,
+        width=min(fields["n_effective"], layout.size),
+        n_samples=fields["n_samples"],
+        n_effective=fields["n_effective"],
+        n_independent=fields["n_independent"],
+        n_dropped=fields["n_dropped"],
+        n_filled=fields["n_filled"],
+        mean=arrays["mean"],
+        scale=arrays["scale"],
+        mean_remainder=arrays["mean_remainder"],
+        std=arrays["std"],
+        column_means=arrays["column_means"],
+        level_spread=fields["level_spread"],
+        roundoff=fields["roundoff"],
+        unit_rows=fields["unit_rows"],
+    )
+    spectrum = Spectrum(
+        stats=stats,
+        eigenvalues=arrays["eigenvalues"],
+        errors=arrays["errors"],
+        axes=arrays["axes"][: len(arrays["eigenvalues"])],
+        total_variance=fields["total_variance"],
+        tail=Tail(arrays.get("estimates", NO_TAIL.first), fields["rest_norm"]),
+        residuals=Residuals(fields["q_rows"], arrays.get("q_quantiles", NO_RESIDUALS.quantiles)),
+    )
+    projection = Projection(
+        mean=stats.mean,
+        mean_remainder=stats.mean_remainder,
+        scale=stats.scale,
+        center_rows=options.center_rows,
+        axes=arrays["axes"][: len(arrays["gains"])],
+        gains=arrays["gains"],
+        rest_gain=fields["rest_gain"],
+        rotates_back=options.rotates_back,
+        rotation=arrays.get("rotation"),
+    )
+    choice = Choice(fields["n_components"], fields["eps"], fields["error_bound"])
+    return Model(layout, options, spectrum, choice, projection, plan)
+
+
+def write_moments(path: StrPath, moments: Moments) -> None:
+    """Save moments, in a form that holds no row."""
+    scatter = moments.scatter.canonical()
+    columns = scatter.columns
+    fields = {
+        "kind": "moments",
+        "layout": _layout_fields(moments.layout),
+        "center_rows": moments.center_rows,
+        "missing": moments.missing,
+        "n_rows": columns.n_rows,
+        "n_independent": columns.n_independent,
+        "weight": columns.weight,
+        "unit_share": columns.unit_share,
+        "level": columns.level,
+        "level_square": columns.level_square,
+        "roundoff": columns.roundoff,
+        "n_dropped": columns.n_dropped,
+    }
+    arrays = {
+        "product": scatter.product,
+        "noise": scatter.noise,
+        "factor": scatter.factor,
+        "origin": columns.origin,
+        "offset": columns.offset,
+        "squares": columns.squares,
+        "varies": columns.varies.astype(np.float64),
+        "below": columns.below,
+        "above": columns.above,
+        "exponents": columns.exponents,
+        "n_exponents": columns.n_exponents,
+        "float32_votes": columns.float32_votes,
+    }
+    _write(path, fields, arrays)
+
+
+def _moments(fields: Fields, arrays: Arrays) -> Moments:
+    columns = ColumnMoments(
+        n_rows=fields["n_rows"],
+        n_independent=fields["n_independent"],
+        weight=fields["weight"],
+        origin=arrays["origin"],
+        offset=arrays["offset"],
+        squares=arrays["squares"],
+        varies=arrays["varies"] > 0,
+        below=arrays.get("below"),
+        above=arrays.get("above"),
+        exponents=arrays.get("exponents"),
+        n_exponents=arrays.get("n_exponents"),
+        float32_votes=arrays.get("float32_votes"),
+        unit_share=fields["unit_share"],
+        level=fields["level"],
+        level_square=fields["level_square"],
+        roundoff=fields["roundoff"],
+        n_dropped=fields["n_dropped"],
+    )
+    scatter = Scatter(columns, arrays.get("product"), arrays["noise"], arrays["factor"])
+    layout, missing = _layout(fields["layout"]), fields.get("missing", "error")
+    return Moments(layout, fields["center_rows"], scatter, missing)
+
+
+def _layout_fields(layout: Layout) -> Fields:
+    return {
+        "shape": layout.shape,
+        "names": layout.names,
+        "kind": layout.kind,
+        "depth": layout.depth,
+    }
+
+
+def _layout(fields: Fields) -> Layout:
+    names = None if fields["names"] is None else tuple(fields["names"])
+    return Layout(tuple(fields["shape"]), names, fields["kind"], fields.get("depth"))
+
+
+def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:
+    if fields["kind"] == "model":
+        fields |= {
+            "n_independent": fields["n_effective"],
+            "n_filled": 0,
+            "unit_rows": False,
+            "q_rows": 0,
+        }
+        arrays["mean_remainder"] = np.zeros(len(arrays["mean"]))
+        return
+    fields |= {"n_independent": fields["n_rows"], "unit_share": 0.0}
+    if "low" in arrays:
+        arrays["below"] = arrays["origin"] - arrays["low"] + arrays["offset"]
+        arrays["above"] = arrays["high"] - arrays["origin"] - arrays["offset"]
+
+
+def _write(path: StrPath, fields: Mapping[str, Any], arrays: Mapping[str, Floats | None]) -> None:
+    """Save JSON fields and float64 arrays, leaving out the arrays that are None."""
+    header = {"sha256": _BLANK_CHECKSUM, "format_version": FORMAT_VERSION, **fields}
+    # safetensors silently saves the wrong values for any order but C's.
+    tensors = {
+        name: np.ascontiguousarray(array, "<f8")
+        for name, array in arrays.items()
+        if array is not None
+    }
+    blank = safetensors.numpy.save(tensors, {_KEY: json.dumps(header, allow_nan=False)})
+    with atomic_write(path, fields["kind"]) as file:
+        file.write(blank)
+        file.seek(blank.index(_BLANK_CHECKSUM.encode()))
+        file.write(hashlib.sha256(blank).hexdigest().encode())
+
+
+def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """Return the fields and arrays of a file, having checked its version and checksum."""
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read() if kind_of(path) in ("model", "moments") else b""
+    except OSError as error:
+        raise IsotropeError(f"Could not read {path}: {error.strerror}. Check the path.") from error
+    if not content:
+        raise IsotropeError(
+            f"{path} is not an isotrope model or moments file, or its start is damaged.\n"
+            "Give the file that a fitted model or its moments were saved to."
+        )
+    try:
+        length = int.from_bytes(content[:_LENGTH_BYTES], "little")
+        header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
+        fields = json.loads(header["__metadata__"][_KEY])
+        newer = fields["format_version"] > FORMAT_VERSION
+        intact = _checksum(content, fields["sha256"]) == fields["sha256"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        newer = intact = False
+    if newer:
+        raise IsotropeError(
+            f"{path} has format version {fields['format_version']}, which is newer than this "
+            f"release of isotrope reads ({FORMAT_VERSION}).\nUpgrade isotrope."
+        )
+    if not intact:
+        raise IsotropeError(
+            f"{path} is damaged or incomplete: its contents do not match its checksum.\n"
+            "Copy it again from its source, or fit again."
+        )
+    return fields, safetensors.numpy.load(content)
+
+
+def _checksum(content: bytes, stated: str) -> str:
+    at, view = content.index(stated.encode()), memoryview(content)
+    digest = hashlib.sha256(view[:at])
+    digest.update(_BLANK_CHECKSUM.encode())
+    digest.update(view[at + len(_BLANK_CHECKSUM) :])
+    return digest.hexdigest()

@@ -1,0 +1,183 @@
+"""The first step of a fit: shift a block of rows close to its own mean, sum it, and square it.
+
+It is written with a library's primitives, and is the twin of the compiled kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from isotrope._arrays.dense import Array, Floats, Library
+
+Form = Literal["squares", "product", "factor"]
+
+_SAMPLED_ROWS = 32
+# Below these, a block's sum of squares may have lost terms to underflow.
+TINY_SQUARES = {"float32": 1e-25, "float64": 1e-290}
+
+
+@dataclass(frozen=True)
+class MomentsWanted:
+    """Which moments to take of a block.
+
+    Attributes
+    ----------
+    form : str
+        Each column's "squares" alone, the symmetric "product", or a "factor" of it.
+    checked : slice
+        The columns whose squares are summed again in float64, to measure float32's rounding.
+    """
+
+    precision: str
+    form: Form
+    center_rows: bool
+    ranges: bool
+    checked: slice | None = None
+
+
+@dataclass(eq=False)
+class BlockMoments:
+    """Moments of y = x − origin, after each row's own mean is removed if that was wanted.
+
+    Attributes
+    ----------
+    origin, offset : (d,) arrays
+        The shift, and the weighted mean of y.
+    squares : (d,) array
+        The weighted sums of y² or, beside a factor, of (y − offset)².
+    varies : (d,) bool array
+        Whether a column holds anything but zeros, even if their squares underflow.
+    product : (d, d) array or None
+        Σ w y yᵀ, with `checked_squares` as the true diagonal in the checked columns.
+    factor : (r, d) array or None
+        F with FᵀF = Σ w (y − offset)(y − offset)ᵀ.
+    low, high : (d,) arrays or None
+        The range of y.
+    level, level_square : float
+        The mean and the mean square of the row means that were removed.
+    """
+
+    weight: float
+    origin: Floats
+    offset: Floats
+    squares: Floats
+    varies: NDArray[np.bool_]
+    product: Array = None
+    checked_squares: Floats | None = None
+    factor: Floats | None = None
+    low: Floats | None = None
+    high: Floats | None = None
+    level: float = 0.0
+    level_square: float = 0.0
+
+
+def block_moments(
+    source: Library, stored: Array, weights: Floats | None, wanted: MomentsWanted
+) -> BlockMoments | None:
+    """Return the moments, or None if a cell is not finite or float32 lacks the range."""
+    n_rows, n_features = stored.shape
+    shift = rough_mean(source, stored, wanted.precision)
+    weight = float(n_rows if weights is None else weights.sum())
+    sums, levels, bounds = np.zeros(n_features), [], []
+    total: Array = None
+    checked_squares = factor = None
+    for library, values, roots, means in _pieces(source, stored, weights, shift, wanted):
+        levels.append(means)
+        if wanted.ranges:
+            bounds.append(library.column_range(values))
+        if weights is not None:
+            values *= roots[:, None]
+        sums += library.to_numpy(roots @ values)
+        if wanted.form == "factor":
+            values -= roots[:, None] * library.from_numpy(sums / weight)
+            is_wide = n_rows <= n_features
+            factor = library.to_numpy(values) if is_wide else library.triangular_factor(values)
+        square = library.symmetric_product if wanted.form == "product" else library.column_squares
+        total = square(values) if total is None else np.add(total, square(values), dtype=np.float64)
+        if wanted.checked is not None and shift.itemsize == 4:
+            again = library.column_squares(values[:, wanted.checked])
+            checked_squares = again if checked_squares is None else checked_squares + again
+
+    product = total if wanted.form == "product" else None
+    squares = total if product is None else product.diagonal().astype(np.float64)
+    varies = squares > TINY_SQUARES[wanted.precision]
+    if not (varies.all() and squares.max() < np.inf):
+        varies = _varying_columns(source, stored, shift, wanted, squares)
+        if varies is None:
+            return None
+    origin = shift.astype(np.float64)
+    found = BlockMoments(weight, origin, sums / weight, squares, varies, product, checked_squares)
+    found.factor = factor
+    if wanted.ranges:
+        found.low, found.high = np.min(bounds, (0, 1)), np.max(bounds, (0, 1))
+    if wanted.center_rows:
+        means = np.concatenate(levels, dtype=np.float64)
+        add_levels(found, *(float(np.average(it, weights=weights)) for it in (means, means**2)))
+    return found
+
+
+def add_levels(found: BlockMoments, mean: float, mean_square: float) -> None:
+    """Record the means of the shifted rows, and take the origin's own mean from it too."""
+    origin_level = float(found.origin.mean())
+    found.level = mean + origin_level
+    found.level_square = mean_square + origin_level * (2 * mean + origin_level)
+    found.origin = found.origin - found.origin[0]
+    found.origin -= found.origin.mean()
+
+
+def rough_mean(source: Library, stored: Array, precision: str) -> NDArray[Any]:
+    """Return the mean of a few rows, in the working type."""
+    n_rows = stored.shape[0]
+    step = max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)
+    sample = source.to_numpy(stored[::step]).astype(np.float64, copy=False)
+    # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
+    mean: Floats = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
+    if precision == "float64":
+        return mean
+    # A whole shift keeps whole numbers whole, so that their float32 products are exact.
+    return np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean).astype(np.float32)
+
+
+def _pieces(
+    source: Library, stored: Array, weights: Floats | None, shift: Array, wanted: MomentsWanted
+) -> Iterator[tuple[Library, Array, Array, Array]]:
+    """Yield shifted rows in one buffer that can stay in the cache, with √w and their own means."""
+    size, n_features = stored.shape
+    if wanted.form == "squares" and not source.is_parallel:
+        size = max(1, (1 << 21) // n_features)
+    elif wanted.form == "product" and not source.is_parallel and n_features <= 384:
+        size = max(4096, (1 << 18) // n_features)
+    values = means = None
+    for start in range(0, stored.shape[0], size):
+        values = source.shifted(source.row_range(stored, start, start + size), shift, values)
+        library = source.holding(values)
+        if wanted.center_rows:
+            # The two subtractions commute, and this order keeps a large offset out of the row sums.
+            means = values @ library.from_numpy(np.full_like(shift, 1 / n_features))
+            values -= means[:, None]
+            means = library.to_numpy(means)
+        roots = np.ones(len(values)) if weights is None else np.sqrt(weights[start : start + size])
+        yield library, values, library.from_numpy(roots.astype(shift.dtype, copy=False)), means
+
+
+def _varying_columns(
+    source: Library, stored: Array, shift: Array, wanted: MomentsWanted, squares: Floats
+) -> Any:
+    """Look at the cells where the squares are 0 or not finite; None if there is no going on."""
+    is_narrow = shift.itemsize == 4
+    if not np.isfinite(squares).all() and (is_narrow or not source.all_finite(stored)):
+        return None
+    varies = ~(squares <= TINY_SQUARES[wanted.precision])
+    quiet = (~varies).nonzero()[0]
+    if not wanted.center_rows:
+        stored, shift = stored[:, quiet], shift[quiet]
+    for library, values, _, _ in _pieces(source, stored, None, shift, wanted) if len(quiet) else ():
+        cells = values[:, quiet] if wanted.center_rows else values
+        varies[quiet] |= library.to_numpy((cells != 0).any(0))
+    return None if is_narrow and varies[quiet].any() else varies

@@ -1,0 +1,71 @@
+"""How many components to keep, and whether the spectrum is accurate enough for them.
+
+For a fraction, k is the smallest with (λ₁ + … + λₖ) / trace Σ ≥ fraction.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._arrays import ROUNDOFF_32, Floats
+from isotrope._base.options import Options
+from isotrope._base.request import Request
+from isotrope._math.spectrum import Spectrum
+from isotrope._math.whitening import count_occupied, regulariser
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The k and ε that the options come to, and the bound on the kept λ + ε's relative error."""
+
+    k: int
+    eps: float
+    error: float
+
+
+def count_components(spectrum: Spectrum, wanted: int | float | None) -> int | None:
+    """Return k for a count, a fraction or None; None if too few eigenvalues are known."""
+    if not isinstance(wanted, float):
+        return wanted or spectrum.stats.width
+    if wanted < 1:
+        total, roundoff = spectrum.total_variance, spectrum.stats.roundoff
+        if count := count_for_variance(spectrum.eigenvalues, total, wanted, roundoff):
+            return count
+    return max(1, int(np.count_nonzero(~spectrum.null))) if spectrum.is_complete else None
+
+
+def count_for_variance(
+    eigenvalues: Floats, total: float, fraction: float, roundoff: float
+) -> int | None:
+    """Return the smallest k with (λ₁ + … + λₖ) / total ≥ fraction, or None if there is none."""
+    # An exact tie, such as two equal variances at 0.5, must not depend on rounding.
+    allowance = 2 * min(roundoff, ROUNDOFF_32) + 1e-13
+    reached = np.cumsum(eigenvalues) >= total * (fraction - min(allowance, (1 - fraction) / 2))
+    return int(reached.argmax()) + 1 if reached.any() else None
+
+
+def choose(spectrum: Spectrum, options: Options) -> Choice:
+    """Choose k and ε. The error is infinite if the spectrum has too few axes."""
+    k = count_components(spectrum, options.n_components)
+    if k is None or k > len(spectrum.axes):
+        return Choice(k or 0, 0.0, math.inf)
+    eps = regulariser(spectrum, k, options) if options.whiten else 0.0
+    # ε cannot help to tell the rank, which is what a fraction of 1 keeps.
+    keeps_rank = isinstance(options.n_components, float) and options.n_components == 1
+    judged = k if keeps_rank or not options.whiten else min(k, count_occupied(spectrum, options))
+    errors, values = spectrum.errors[:judged], spectrum.eigenvalues[:judged]
+    # The floor makes the ratio 0 in a null direction, and keeps it finite in an unresolved one.
+    values = np.maximum(values if keeps_rank else values + eps, 1e-9 * errors + math.ulp(0))
+    worst = float((errors / values).max(initial=0))
+    return Choice(k, eps, math.inf if math.isnan(worst) else worst)
+
+
+def is_resolved(spectrum: Spectrum, request: Request) -> bool:
+    """Tell whether a spectrum's error bound meets the request."""
+    if request.thorough:
+        if not (spectrum.errors <= request.tolerance * spectrum.eigenvalues).all():
+            return False
+        if len(spectrum.axes) == spectrum.stats.width:
+            return True
+    return choose(spectrum, request.options).error <= request.tolerance

@@ -1,0 +1,48 @@
+"""How Q = ‖z‖² − ‖Uₖᵀz‖² is spread over the fitted rows, measured on a sample of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import DENSE, Floats
+from isotrope._math.standardise import Standardised
+
+Q_LEVELS = (0.5, 0.1, 0.02)
+
+_FEWEST_ROWS = 100
+
+
+class Residuals:
+    """Quantiles of Q over `n_rows` rows. They are measured when they are first needed or saved."""
+
+    def __init__(self, n_rows: int, quantiles: Floats | Callable[[], Floats]) -> None:
+        self.n_rows, self._quantiles = n_rows, quantiles
+
+    @property
+    def quantiles(self) -> Floats:
+        """Row k − 1 holds the Q of k components that the shares `Q_LEVELS` of the rows exceed."""
+        if callable(measure := self._quantiles):
+            self._quantiles = measure = measure()
+        return measure
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Residuals, (self.n_rows, self.quantiles)
+
+
+NO_RESIDUALS = Residuals(0, np.empty((0, len(Q_LEVELS))))
+
+
+def residual_quantiles(z: Standardised, axes: Floats) -> Floats:
+    """Return the quantiles for as many components as leave a Q that can be measured."""
+    if z.columns.sample is None or len(z.columns.sample.rows) < _FEWEST_ROWS:
+        return NO_RESIDUALS.quantiles
+    rows = DENSE.shifted(z.columns.sample.rows, z.centre) - z.centre_remainder
+    if z.request.options.center_rows:
+        rows -= rows.mean(axis=1, keepdims=True)
+    rows /= z.stats.scale
+    lengths = np.vecdot(rows, rows)
+    q = np.sort(lengths - np.cumsum((axes @ rows.T) ** 2, axis=0))
+    quantiles = q[:, [int(len(rows) * (1 - level)) for level in Q_LEVELS]]
+    # Where Q cancels, or most rows have none, its spread says nothing.
+    return np.asarray(quantiles[quantiles[:, 0] > 1e-10 * lengths.mean()])

@@ -1,0 +1,63 @@
+"""What a solver can ask of the data, whether they are rows or moments."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from isotrope._arrays.block_moments import Form
+from isotrope._base.request import Plan, Request
+from isotrope._math.scatter_matrix import Scatter
+from isotrope._math.standardise import Standardised, standardise
+from isotrope._passes.accumulate import accumulate
+from isotrope._rows.contract import Rows
+
+
+@dataclass(eq=False)
+class FitData:
+    """Moments, or a function that makes rows ready to pass over, which can take a pass itself.
+
+    Attributes
+    ----------
+    unchanged : context manager
+        Fails if the files behind the rows have changed by its end.
+    passes : int
+        How often the rows have been read.
+    z : Standardised
+        What the last pass found of the columns.
+    """
+
+    request: Request
+    source: Scatter | Callable[[], Rows]
+    unchanged: AbstractContextManager[None] = field(default_factory=nullcontext)
+    passes: int = 0
+    z: Standardised = field(init=False)
+    _measured_in: str | None = None
+
+    @cached_property
+    def rows(self) -> Rows:
+        assert not isinstance(self.source, Scatter), "no plan for moments reads rows"
+        return self.source()
+
+    def scatter(self, plan: Plan, form: Form) -> Scatter:
+        """Return the moments, with the bulk of them in this form if there is a choice."""
+        if not isinstance(scatter := self.source, Scatter):
+            self.passes += 1
+            scatter = accumulate(self.rows, self.request, plan, form)
+        self.z = standardise(scatter.columns, self.request)
+        return scatter
+
+    def measure(self, plan: Plan) -> Plan:
+        """Find `z` without a d × d matrix. Return the plan, in float64 if float32 lacks range."""
+        if self._measured_in != plan.precision:
+            self.scatter(plan, "squares")
+            self._measured_in = plan.precision
+        z, root = self.z, math.sqrt(self.z.stats.n_samples)
+        sizes = np.append(z.divisors, 1.0) * root
+        in_range = (
+            sizes.min() > 1e-12 and max(sizes.max(), abs(z.stats.column_means).max() * root) < 1e12
+        )
+        return plan if in_range else replace(plan, precision="float64")
