@@ -17,7 +17,7 @@ from isotrope._base.request import Request
 from isotrope._base.threads import threads_for
 from isotrope._math.scatter_matrix import Scatter
 from isotrope._rows.adapters import check_weights
-from isotrope._rows.array_rows import ArrayRows
+from isotrope._rows.array_rows import MatrixRows
 from isotrope._rows.contract import FEATURES_ONLY, Rows, rows_per_block
 from isotrope._rows.device import library_for, moved
 from isotrope._rows.missing import prepare
@@ -101,7 +101,7 @@ def rows_to_fit(
         threads=threads,
         block_values=library.block_values,
     )
-    guard = nullcontext() if isinstance(source, ArrayRows) else unchanged(source)
+    guard = nullcontext() if isinstance(source, MatrixRows) else unchanged(source)
     if as_stored and library is source.library:
         return FitData(request, lambda: source, guard)
     return FitData(
@@ -114,9 +114,10 @@ def moments_to_fit(
 ) -> FitData:
     """Describe the fit of moments that were gathered already."""
     columns, limit = scatter.columns, _memory_limit(memory)
-    check_shape(options, columns.n_effective, layout.size, columns.n_dropped)
+    n_rows = max(columns.n_rows, round(columns.weight))
+    check_shape(options, n_rows, layout.size, columns.n_dropped)
     narrow = columns.roundoff >= ROUNDOFF_32
-    request = Request(options, layout, solver, limit, columns.n_effective, narrow, summarised=True)
+    request = Request(options, layout, solver, limit, n_rows, narrow, summarised=True)
     return FitData(request, scatter)
 
 

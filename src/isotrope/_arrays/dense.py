@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from isotrope._arrays.affine import Affine, Applier
 from isotrope._arrays.block_moments import BlockMoments, MomentsWanted, block_moments
-from isotrope._base.threads import safe_for_width
+from isotrope._base.threads import WIDEST_THREADED, on_one_thread
 
 Array: TypeAlias = Any
 """A NumPy array, a CSR array or a tensor."""
@@ -115,8 +115,9 @@ class Library:
 
     def symmetric_product(self, values: Array) -> NDArray[Any]:
         """Return valuesᵀ @ values, on the host."""
-        with safe_for_width(values.shape[1]):
-            return self.to_numpy(values.T @ values)
+        if values.shape[1] > WIDEST_THREADED:
+            return np.asarray(on_one_thread(np.matmul, values.T, values))
+        return np.asarray(values.T @ values)
 
     def add_to_rows(self, values: Array, row: Array) -> None:
         """Add `row` to each row of `values`, in place."""

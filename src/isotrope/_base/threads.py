@@ -21,7 +21,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SHORT_JOB = 2e9
-_WIDEST_THREADED = 12_000
+
+WIDEST_THREADED = 12_000
+"""Threaded OpenBLAS can crash in a symmetric product or a Cholesky factor that is much wider."""
 
 
 @cache
@@ -116,9 +118,10 @@ def sharing_cores(workers: int) -> AbstractContextManager[None]:
     return _LIMIT.one_thread() if workers > 1 else nullcontext()
 
 
-def safe_for_width(n_columns: int) -> AbstractContextManager[None]:
-    """Keep a wide symmetric product or Cholesky factor to one thread: OpenBLAS crashes on more."""
-    return _LIMIT.one_thread() if n_columns > _WIDEST_THREADED else nullcontext()
+def on_one_thread(function: Callable[..., R], *arguments: Any) -> R:
+    """Call a function while BLAS is held to one thread."""
+    with _LIMIT.one_thread():
+        return function(*arguments)
 
 
 @contextmanager

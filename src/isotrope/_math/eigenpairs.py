@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from isotrope._arrays import Array, Floats
-from isotrope._math.residuals import Residuals, residual_quantiles
+from isotrope._math.residuals import FEWEST_SAMPLED, NO_RESIDUALS, Residuals, residual_quantiles
 from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
 from isotrope._math.standardise import Standardised
 
@@ -73,8 +73,9 @@ def spectrum_of(
     if square != 1:
         values, errors, total = values * square, errors * square, total * square
         tail = Tail(tail.first * square, tail.norm * square)
-    n_sampled = len(z.columns.sample.rows) if z.columns.sample else 0
-    residuals = Residuals(n_sampled, partial(residual_quantiles, z, axes))
+    residuals, sample = NO_RESIDUALS, z.columns.sample
+    if sample is not None and len(sample.rows) >= FEWEST_SAMPLED:
+        residuals = Residuals(len(sample.rows), partial(residual_quantiles, sample.rows, z, axes))
     spectrum = Spectrum(stats, values, errors, axes, total, tail, residuals)
     return (
         spectrum

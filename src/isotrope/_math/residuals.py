@@ -1,23 +1,24 @@
 """How Q = ‖z‖² − ‖Uₖᵀz‖² is spread over the fitted rows, measured on a sample of them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import DENSE, Floats
+from isotrope._arrays import DENSE, Array, Floats
 from isotrope._math.standardise import Standardised
 
 Q_LEVELS = (0.5, 0.1, 0.02)
+FEWEST_SAMPLED = 100
 
-_FEWEST_ROWS = 100
 
-
+@dataclass(eq=False)
 class Residuals:
     """Quantiles of Q over `n_rows` rows. They are measured when they are first needed or saved."""
 
-    def __init__(self, n_rows: int, quantiles: Floats | Callable[[], Floats]) -> None:
-        self.n_rows, self._quantiles = n_rows, quantiles
+    n_rows: int
+    _quantiles: Floats | Callable[[], Floats]
 
     @property
     def quantiles(self) -> Floats:
@@ -33,11 +34,9 @@ class Residuals:
 NO_RESIDUALS = Residuals(0, np.empty((0, len(Q_LEVELS))))
 
 
-def residual_quantiles(z: Standardised, axes: Floats) -> Floats:
+def residual_quantiles(sample: Array, z: Standardised, axes: Floats) -> Floats:
     """Return the quantiles for as many components as leave a Q that can be measured."""
-    if z.columns.sample is None or len(z.columns.sample.rows) < _FEWEST_ROWS:
-        return NO_RESIDUALS.quantiles
-    rows = DENSE.shifted(z.columns.sample.rows, z.centre) - z.centre_remainder
+    rows = DENSE.shifted(sample, z.centre) - z.centre_remainder
     if z.request.options.center_rows:
         rows -= rows.mean(axis=1, keepdims=True)
     rows /= z.stats.scale

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._arrays import ROUNDOFF_64, Array, Floats, pooled_roundoff
-from isotrope._base.threads import safe_for_width
-from isotrope._math.sample import Sample, float32_votes, merge_samples, unit_share
+from isotrope._arrays import Array, Floats, pooled_roundoff
+from isotrope._base.threads import WIDEST_THREADED, on_one_thread
+from isotrope._math.sample import Sample, merge_samples
 
 
 @dataclass(eq=False)
@@ -93,22 +93,6 @@ class ColumnMoments:
     def level_spread(self) -> float:
         """The standard deviation of the row means that were removed."""
         return math.sqrt(max(self.level_square - self.level**2, 0))
-
-    @property
-    def n_effective(self) -> int:
-        """The number of rows, counting a row of whole weight w as w rows."""
-        return max(self.n_rows, round(self.weight))
-
-    def add_evidence(self) -> None:
-        """Keep what the sample tells of the stored values, in a form that pools and is saved."""
-        if self.sample is None or not self.roundoff:
-            return
-        rows = self.sample.rows
-        rows = rows[:: -(-len(rows) // min(max((1 << 16) // rows.shape[1], 8), 64))]
-        self.float32_votes, self.unit_share = float32_votes(rows), unit_share(rows)
-        if self.roundoff > ROUNDOFF_64 or self.float32_votes is not None:
-            self.exponents = np.frexp(rows)[1].sum(axis=0, dtype=np.float64)
-            self.n_exponents = (rows != 0).sum(axis=0, dtype=np.float64)
 
     def reordered(self, order: Array) -> "ColumnMoments":
         """Return the statistics with the columns in another order."""
@@ -256,8 +240,10 @@ def cholesky_factor(product: Floats, margin: Floats | None, *, center_rows: bool
     if margin is not None:
         matrix.flat[:: len(live) + 1] -= margin[live]
     try:
-        with safe_for_width(len(matrix)):
-            upper = np.linalg.cholesky(matrix).T
+        is_wide = len(matrix) > WIDEST_THREADED
+        upper = (
+            on_one_thread(np.linalg.cholesky, matrix) if is_wide else np.linalg.cholesky(matrix)
+        ).T
     except np.linalg.LinAlgError:
         return None
     if center_rows and len(live):

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from isotrope._arrays import DENSE, ROUNDOFF_32, Floats, library_of
+from isotrope._arrays import DENSE, ROUNDOFF_32, ROUNDOFF_64, Array, Floats, library_of
 from isotrope._arrays.block_moments import BlockMoments, Form, MomentsWanted
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import Plan, Request
 from isotrope._math.rounding import ProductSum, columns_to_check, float64_noise
-from isotrope._math.sample import Sample
+from isotrope._math.sample import Sample, float32_votes, unit_share
 from isotrope._math.scatter_matrix import ColumnMoments, Scatter, cholesky_factor, compress, pool
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
@@ -115,7 +115,8 @@ class _Total:
         columns, product, noise = self._parts[0], None, np.zeros(n_features)
         columns.roundoff = rows.unit_roundoff
         columns.n_independent = min(columns.n_rows, rows.n_originals or columns.n_rows)
-        columns.add_evidence()
+        if columns.sample is not None and columns.roundoff:
+            _add_evidence(columns, columns.sample.rows)
         if not self._products.is_empty:
             with np.errstate(all="ignore"):
                 product, noise = self._products.total, self._products.noise()
@@ -131,6 +132,15 @@ class _Total:
         self._parts, self._held = [whole], 0
         if self._form != "squares":
             self._factors.append(between)
+
+
+def _add_evidence(columns: ColumnMoments, rows: Array) -> None:
+    """Keep what sampled rows tell of the stored values, in a form that pools and is saved."""
+    rows = rows[:: -(-len(rows) // min(max((1 << 16) // rows.shape[1], 8), 64))]
+    columns.float32_votes, columns.unit_share = float32_votes(rows), unit_share(rows)
+    if columns.roundoff > ROUNDOFF_64 or columns.float32_votes is not None:
+        columns.exponents = np.frexp(rows)[1].sum(axis=0, dtype=np.float64)
+        columns.n_exponents = (rows != 0).sum(axis=0, dtype=np.float64)
 
 
 def _without_weightless(block: Block) -> Block:

@@ -34,6 +34,11 @@ def scan(
 
     workers = 1 if rows.library.is_parallel else workers
     try:
+        if rows.resident and (rows.n_rows or size + 1) <= size:
+            # One block needs neither threads nor a bar, which would cost as much as a small fit.
+            for block in rows.blocks(size):
+                take(guarded_work(block)[0])
+            return
         with progress_bar(task, rows.n_rows, "rows") as advance:
             for_each(rows.blocks(size), guarded_work, counted_take, workers)
     except NotFiniteError as error:

@@ -28,6 +28,29 @@ def layout_of(shape: tuple[int, ...], what: str = "The data") -> Layout:
     return Layout(shape[1:])
 
 
+class MatrixRows(Rows):
+    """The rows of a plain NumPy matrix in memory, which need no conversion."""
+
+    resident = True
+
+    def __init__(self, values: Array) -> None:
+        self._values, self.dtype = values, values.dtype
+        self.n_rows, self.layout = len(values), Layout(values.shape[1:])
+
+    @staticmethod
+    def takes(data: Any) -> bool:
+        is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.shape[1] > 0
+        is_plain = is_matrix and data.dtype.char in "fde?bBhHiIlLqQ" and data.dtype.isnative
+        return is_plain and (data.base is None or memmap_under(data) is None)
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        for start in range(0, len(self._values), size):
+            yield Block(self._values[start : start + size], start)
+
+    def matrix(self) -> Array:
+        return self._values
+
+
 class ArrayRows(Rows):
     """The rows of an array, a memory map, a sparse matrix, or a store such as HDF5 or Zarr.
 

@@ -1,6 +1,7 @@
 """The route for tall data: sum the d × d scatter in one pass, and decompose the covariance."""
 
 import math
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -48,7 +49,8 @@ def plans(request: Request, reason: str, budget: float) -> list[Plan]:
 
 def solve(data: FitData, plan: Plan) -> Spectrum:
     """Return the spectrum by the cheapest decomposition that is accurate enough, or the best."""
-    with sharing_cores(plan.workers if data.request.n_features <= _SMALL_MATRIX else 1):
+    is_shared = plan.workers > 1 and data.request.n_features <= _SMALL_MATRIX
+    with sharing_cores(plan.workers) if is_shared else nullcontext():
         scatter = data.scatter(plan, "product")
         z, request = data.z, data.request
         if scatter.product is None or not len(z.divisors):

@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope._arrays import is_sparse, is_tensor
 from isotrope._base.errors import IsotropeError
-from isotrope._rows.array_rows import ArrayRows
+from isotrope._rows.array_rows import ArrayRows, MatrixRows
 from isotrope._rows.contract import Rows
 from isotrope._sources.frames import frame_rows, is_frame
 from isotrope._sources.read import read
@@ -19,6 +19,8 @@ from isotrope._sources.stream import StreamRows
 
 def as_rows(data: object) -> Rows:
     """Return the rows of an array, a frame, one or more paths, or an iterable of blocks."""
+    if MatrixRows.takes(data):
+        return MatrixRows(data)
     if isinstance(data, np.ndarray) or is_sparse(data):
         return ArrayRows(data)
     if isinstance(data, Rows):
