@@ -12,7 +12,14 @@ setup(
             "isotrope._arrays._kernels",
             sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
             depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
-            extra_compile_args=["-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden"],
+            extra_compile_args=[
+                "-O2",
+                "-g0",
+                "-Wall",
+                "-Wextra",
+                "-fvisibility=hidden",
+                "-fno-fast-math",
+            ],
             py_limited_api=True,
             optional=True,
         )

@@ -125,6 +125,16 @@ def test_a_product_wider_than_one_band_of_the_cache():
         assert (compiled.moments(values, np.full(1001, 100), precision).product == y.T @ y).all()
 
 
+@pytest.mark.parametrize("precision", ["float64", "float32", "int16", "exact"])
+def test_room_can_be_used_again(precision):
+    for values, shift, _ in random_blocks(15, 10, [np.uint8]):
+        room = compiled.room_for(len(shift))
+        room[:] = np.nan
+        found = compiled.moments(values, shift, precision, room=room)
+        assert np.shares_memory(found.product, room)
+        assert (found.product == compiled.moments(values, shift, precision).product).all()
+
+
 def against_int16(kind):
     rng = np.random.default_rng(5)
     values = rng.normal(size=(6000, 20))

@@ -79,7 +79,7 @@ def moments_pay(n_columns: int, precision: Precision) -> bool:
     """Tell whether `moments` beats BLAS, and for int16 whether it beats float32 by enough."""
     if precision == "int16":
         return VARIANT is not None and n_columns >= 96
-    return VARIANT is not None and (precision == "exact" or n_columns <= 1024)
+    return VARIANT is not None and (precision == "exact" or n_columns <= 1536)
 
 
 def apply_pays(n_inputs: int, n_outputs: int) -> bool:
@@ -121,23 +121,32 @@ def moments(
     center_rows: bool = False,
     ranges: bool = False,
     seed: int = 0,
+    room: Floats | None = None,
 ) -> BlockMoments | None:
     """Sweep the rows y = values − shift, less their own means if `center_rows`.
 
     Returns None for a block that the kernels do not take, and for finite values whose squares
     are too large or too small for `precision`. "exact" takes 8-bit values and a whole shift,
     without `center_rows`. Give each block its own `seed`, or their dithers will be the same.
+    The product is written into `room`, from `room_for`, if that is given.
     """
     if not takes(values) or (precision == "exact" and center_rows):
         return None
-    return _sweep(values, _float64(shift), None, precision, center_rows, ranges, seed)
+    return _sweep(values, _float64(shift), None, precision, center_rows, ranges, seed, room)
+
+
+def room_for(n_columns: int) -> Floats:
+    """Return room for one product after another. Fresh memory is slow to touch for wide blocks."""
+    size = _round_up(n_columns, _PADDING) ** 2
+    # Aligning pays only once the product is large.
+    return np.empty(size) if n_columns < 64 else _aligned(size, np.dtype(np.float64))
 
 
 def gram(values: Any, shift: Any, precision: Precision, *, seed: int = 0) -> BlockMoments | None:
     """Return the moments of yᵀ for y = values − shift, so that the product is y yᵀ."""
     if not takes(values):
         return None
-    return _sweep(values.T, None, _float64(shift), precision, False, False, seed)
+    return _sweep(values.T, None, _float64(shift), precision, False, False, seed, None)
 
 
 def _sweep(
@@ -148,14 +157,13 @@ def _sweep(
     center_rows: bool,
     ranges: bool,
     seed: int,
+    room: Floats | None,
 ) -> BlockMoments | None:
     if precision == "exact" and not _is_exact(values, row_shift if shift is None else shift):
         return None
     d = values.shape[1]
-    width = _round_up(d, _PADDING)
-    statistics = np.empty((7, width))
-    # Aligning pays only once the product is large.
-    product = np.empty(width * width) if d < 64 else _aligned(width * width, np.dtype(np.float64))
+    statistics = np.empty((7, _round_up(d, _PADDING)))
+    product = room_for(d) if room is None else room
     how = _PRECISIONS.index(precision), center_rows, ranges, seed
     status = _kernels.moments(VARIANT, values, shift, row_shift, *how, statistics, product)
     if status == _OUT_OF_RANGE or (status == _NOT_FINITE and np.isfinite(values).all()):

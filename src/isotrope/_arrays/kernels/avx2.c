@@ -18,12 +18,6 @@
 #define TILE_ROWS 4
 #include "vectors.h"
 
-INLINE __m128i load_four_bytes(const char *from) {
-    int32_t bytes;
-    memcpy(&bytes, from, sizeof bytes);
-    return _mm_cvtsi32_si128(bytes);
-}
-
 INLINE Doubles add_product_64(Doubles sum, Doubles a, Doubles b) {
     return _mm256_fmadd_pd(a, b, sum);
 }
@@ -37,14 +31,20 @@ INLINE FewFloats narrow(Doubles a) { return _mm256_cvtpd_ps(a); }
 INLINE Bits whole_part(Floats a) { return (Bits)_mm256_cvttps_epi32(a); }
 INLINE Doubles lower(Doubles a, Doubles b) { return _mm256_min_pd(a, b); }
 INLINE Doubles higher(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
+INLINE Floats higher_32(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Doubles root(Doubles a) { return _mm256_sqrt_pd(a); }
 INLINE double total(Doubles a) { return (a[0] + a[2]) + (a[1] + a[3]); }
+INLINE void zip(Doubles *to, Doubles a, Doubles b) {
+    __m256d even = _mm256_unpacklo_pd(a, b), odd = _mm256_unpackhi_pd(a, b);
+    to[0] = _mm256_permute2f128_pd(even, odd, 0x20);
+    to[1] = _mm256_permute2f128_pd(even, odd, 0x31);
+}
 INLINE FewFloats load_float16(const char *from) { return _mm_cvtph_ps(_mm_loadu_si64(from)); }
 INLINE FewInts load_uint8(const char *from) {
-    return (FewInts)_mm_cvtepu8_epi32(load_four_bytes(from));
+    return (FewInts)_mm_cvtepu8_epi32(_mm_cvtsi32_si128(*(const LooseInt *)from));
 }
 INLINE FewInts load_int8(const char *from) {
-    return (FewInts)_mm_cvtepi8_epi32(load_four_bytes(from));
+    return (FewInts)_mm_cvtepi8_epi32(_mm_cvtsi32_si128(*(const LooseInt *)from));
 }
 /* AMD's processors are slow at AVX2's masked store. */
 #define store_part store_in_pieces

@@ -8,8 +8,8 @@
 #include <string.h>
 
 #ifdef __clang__
-#pragma clang attribute push(                                                                  \
-    __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))),         \
+#pragma clang attribute push(                                                                      \
+    __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))),             \
     apply_to = function)
 #else
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")
@@ -33,8 +33,13 @@ INLINE FewFloats narrow(Doubles a) { return _mm512_cvtpd_ps(a); }
 INLINE Bits whole_part(Floats a) { return (Bits)_mm512_cvttps_epi32(a); }
 INLINE Doubles lower(Doubles a, Doubles b) { return _mm512_min_pd(a, b); }
 INLINE Doubles higher(Doubles a, Doubles b) { return _mm512_max_pd(a, b); }
+INLINE Floats higher_32(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Doubles root(Doubles a) { return _mm512_sqrt_pd(a); }
 INLINE double total(Doubles a) { return _mm512_reduce_add_pd(a); }
+INLINE void zip(Doubles *to, Doubles a, Doubles b) {
+    to[0] = _mm512_permutex2var_pd(a, (__m512i){0, 8, 1, 9, 2, 10, 3, 11}, b);
+    to[1] = _mm512_permutex2var_pd(a, (__m512i){4, 12, 5, 13, 6, 14, 7, 15}, b);
+}
 INLINE FewFloats load_float16(const char *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
 }

@@ -22,9 +22,12 @@ INLINE Bits NAMED(map_tile)(const Panel *panel, const Map *map, const Block *out
     Vector tile[TILE_ROWS * TILE_VECTORS], earlier[TILE_ROWS * TILE_VECTORS];
     for (Size start = 0;; start += RUN) {
         NAMED(Factors) factors = {
-            (const Number *)panel->strips + start / LANES * left_strip + row * LANES,
-            (const Number *)map->matrix + (strip * inputs + start) * LANES,
-            left_strip, 0, inputs * LANES, least(RUN, inputs - start)};
+            .left = (const Number *)panel->strips + start / LANES * left_strip + row * LANES,
+            .right = (const Number *)map->matrix + (strip * inputs + start) * LANES,
+            .left_strip = left_strip,
+            .right_strip = inputs * LANES,
+            .depth = least(RUN, inputs - start),
+        };
         NAMED(multiply)(tile, factors, false, rows, vectors, prefetch);
         if (start > 0)
             for (int i = 0; i < rows * vectors; i++) tile[i] += earlier[i];
@@ -37,7 +40,7 @@ INLINE Bits NAMED(map_tile)(const Panel *panel, const Map *map, const Block *out
     char *to = out->cells + row * stride + strip * VECTOR_BYTES;
     const Vector *bias = (const Vector *)map->bias + strip;
     for (Size r = 0; r < kept; r++)
-        UNROLLED for (int v = 0; v < vectors; v++)
+        EACH (v, vectors)
             faults |= NAMED(store)(to + r * stride + v * VECTOR_BYTES,
                                    tile[r * vectors + v] + bias[v], count - v * LANES);
     return faults;
@@ -61,7 +64,7 @@ INLINE Bits NAMED(map_pair)(const Panel *panel, const Map *map, const Block *out
         }
     }
     prefetch->address = address;
-    UNROLLED for (int r = 0; r < rows; r++) spilled[r][0] = sums[r][0], spilled[r][1] = sums[r][1];
+    EACH (r, rows) spilled[r][0] = sums[r][0], spilled[r][1] = sums[r][1];
     Bits faults = {0};
     for (Size r = 0; r < least(rows, panel->rows - row); r++) {
         for (Size c = 0; c < least(2, map->outputs - output); c++) {
@@ -77,8 +80,8 @@ INLINE Bits NAMED(map_pair)(const Panel *panel, const Map *map, const Block *out
 }
 
 /* How many times mapping a panel will prefetch. */
-static Size NAMED(map_steps)(const Panel *panel, const Map *map) {
-    Size rows = round_up(panel->rows, TILE_ROWS), group = TILE_VECTORS * LANES;
+static Size NAMED(map_steps)(const Panel *panel, const Map *map, Size rows) {
+    Size group = TILE_VECTORS * LANES;
     if (map->layout == BY_OUTPUT)
         return (map->outputs + 1) / 2 * rows * (round_up(panel->stop, LANES) / LANES);
     return round_up(map->outputs, group) / group * (rows / TILE_ROWS) * panel->stop;
@@ -99,7 +102,8 @@ static Status NAMED(map_panel)(const Panel *panel, const Map *map, const Block *
         /* A lone row needs many strips at once to keep the multipliers busy. */
         for (Size row = 0; row < panel->rows; row++) {
             Size strip = 0;
-            for (; strip + ROW_VECTORS <= strips; strip += ROW_VECTORS) faults |= TILE(1, ROW_VECTORS);
+            for (; strip + ROW_VECTORS <= strips; strip += ROW_VECTORS)
+                faults |= TILE(1, ROW_VECTORS);
             for (; strip + 4 <= strips; strip += 4) faults |= TILE(1, 4);
             for (; strip + 2 <= strips; strip += 2) faults |= TILE(1, 2);
             for (; strip < strips; strip++) faults |= TILE(1, 1);
@@ -130,18 +134,19 @@ static Panel NAMED(new_panel)(const Block *values, const Map *map, Size rows, Si
 static Status NAMED(apply)(const Block *values, const Map *map, const Block *out) {
     /* A matrix that outgrows the cache is fetched again for each panel, so panels are then tall. */
     Size row_bytes = values->columns * sizeof(Number);
-    Size height = row_bytes * map->outputs > 400000 ? 64 : least(64, 12000 / row_bytes + 1);
+    bool tall = row_bytes * map->outputs > 2 * SECOND_CACHE || is_by_column(values);
+    Size height = tall ? TALL : least(TALL, FIRST_CACHE / row_bytes + 1);
     height = least(round_up(height, TILE_ROWS), values->rows);
     Panel panel = NAMED(new_panel)(values, map, height, 0);
     if (!panel.strips) return NO_MEMORY;
+    Size steps = NAMED(map_steps)(&panel, map, height);
     Status status = DONE;
     for (; panel.first < values->rows; panel.first += height) {
-        panel.rows = least(height, values->rows - panel.first);
+        begin_panel(&panel, height, steps);
         lay_out(&panel);
         Block part = *out;
         part.cells += panel.first * out->row_stride;
-        Prefetch prefetch = prefetch_after(&panel, NAMED(map_steps)(&panel, map));
-        if (NAMED(map_panel)(&panel, map, &part, &prefetch) != DONE) status = NOT_FINITE;
+        if (NAMED(map_panel)(&panel, map, &part, &panel.prefetch) != DONE) status = NOT_FINITE;
     }
     free(panel.strips);
     return status;
@@ -152,20 +157,21 @@ static Status NAMED(normal_product)(const Block *values, const Map *map, double 
                                     double *sums) {
     Size width = round_up(values->columns, PADDING), outputs = round_up(map->outputs, PADDING);
     Size strips = round_up(values->columns, LANES) / LANES, row_bytes = width * sizeof(Number);
-    Size height = round_up(least(64, most(16, 250000 / row_bytes)), TILE_ROWS);
+    Size height = is_by_column(values) ? TALL : most(GROUP, SECOND_CACHE / 2 / row_bytes);
+    height = round_up(least(least(TALL, height), values->rows), TILE_ROWS);
     Panel panel = NAMED(new_panel)(values, map, height, height * outputs * sizeof(Number));
     if (!panel.strips) return NO_MEMORY;
     Number *s = (Number *)(panel.strips + strips * panel.strip_bytes);
     Block scores = {.cells = (char *)s, .row_stride = outputs * sizeof(Number)};
     Size strip = panel.strip_bytes / sizeof(Number);
-    Size tiles = (strips / TILE_VECTORS + 1) * (round_up(map->outputs, TILE_ROWS) / TILE_ROWS);
+    Size tiles = round_up(strips, TILE_VECTORS) / TILE_VECTORS *
+                 (round_up(map->outputs, TILE_ROWS) / TILE_ROWS);
+    Size steps = NAMED(map_steps)(&panel, map, height) + tiles * height;
     Status status = DONE;
     for (; panel.first < values->rows; panel.first += height) {
-        panel.rows = least(height, values->rows - panel.first);
+        begin_panel(&panel, height, steps);
         lay_out(&panel);
-        Size steps = NAMED(map_steps)(&panel, map) + tiles * panel.rows;
-        Prefetch prefetch = prefetch_after(&panel, steps);
-        if (NAMED(map_panel)(&panel, map, &scores, &prefetch) != DONE) status = NOT_FINITE;
+        if (NAMED(map_panel)(&panel, map, &scores, &panel.prefetch) != DONE) status = NOT_FINITE;
         for (Size c = 0; c < map->outputs; c += DOUBLES) {
             Doubles sum = {0};
             for (Size row = 0; row < panel.rows; row++) sum += NAMED(widened)(s + row * outputs, c);
@@ -173,10 +179,10 @@ static Status NAMED(normal_product)(const Block *values, const Map *map, double 
         }
         for (Size v = 0; v < strips; v += TILE_VECTORS) {
             for (Size c = 0; c < map->outputs; c += TILE_ROWS) {
-                NAMED(Factors) factors = {s + c, (const Number *)panel.strips + v * strip,
-                                          LANES, outputs, strip, panel.rows};
+                const Number *y = (const Number *)panel.strips + v * strip;
+                NAMED(Factors) factors = {s + c, y, LANES, outputs, strip, panel.rows};
                 NAMED(add_tile)(product + c * width + v * LANES, width, &factors, map->outputs - c,
-                                strips - v, NULL, NULL, false, &prefetch);
+                                strips - v, NULL, NULL, false, &panel.prefetch);
             }
         }
     }

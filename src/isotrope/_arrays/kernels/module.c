@@ -73,8 +73,9 @@ static Block block_of(Call *call, PyObject *array, int flags) {
     require(call, view && view->ndim == 2 && type_of(view) <= INT8,
             "A block must be a matrix of floats or of 8-bit integers.");
     if (call->failed) return (Block){0};
-    Block block = {view->buf, type_of(view), view->shape[0], view->shape[1], view->strides[0],
-                   view->shape[1] == 1 ? view->itemsize : view->strides[1]};
+    Block block = {view->buf,        type_of(view),
+                   view->shape[0],   view->shape[1],
+                   view->strides[0], view->shape[1] == 1 ? view->itemsize : view->strides[1]};
     require(call, block.rows > 0 && block.columns > 0 && block.columns < 1 << 28,
             "A block must have rows, and from 1 to 2^28 columns.");
     return call->failed ? (Block){0} : block;
@@ -94,20 +95,25 @@ static SparseBlock sparse_block_of(Call *call, PyObject *parts) {
     PyObject *arrays[3];
     Py_ssize_t rows, columns;
     if (!call->failed)
-        call->failed = !PyArg_ParseTuple(parts, "OOO(nn)", arrays, arrays + 1, arrays + 2, &rows, &columns);
+        call->failed =
+            !PyArg_ParseTuple(parts, "OOO(nn)", arrays, arrays + 1, arrays + 2, &rows, &columns);
     const Py_buffer *views[3];
-    for (int i = 0; i < 3 && !call->failed; i++) views[i] = hold(call, arrays[i], PyBUF_C_CONTIGUOUS);
+    for (int i = 0; i < 3 && !call->failed; i++)
+        views[i] = hold(call, arrays[i], PyBUF_C_CONTIGUOUS);
     if (call->failed) return (SparseBlock){0};
     Type type = type_of(views[0]), index_type = type_of(views[1]);
-    require(call, type <= FLOAT32 && (index_type == INT32 || index_type == INT64) &&
-                      type_of(views[2]) == index_type,
+    require(call,
+            type <= FLOAT32 && (index_type == INT32 || index_type == INT64) &&
+                type_of(views[2]) == index_type,
             "Sparse rows must hold float32 or float64, with indices of one type.");
-    require(call, rows >= 0 && rows == views[2]->len / size_of(index_type) - 1 && columns > 0 &&
-                      columns < (Size)1 << 34,
+    require(call,
+            rows >= 0 && rows == views[2]->len / size_of(index_type) - 1 && columns > 0 &&
+                columns < (Size)1 << 34,
             "The sparse rows do not have the shape that they state.");
     if (call->failed) return (SparseBlock){0};
     Size stored = least(views[0]->len / size_of(type), views[1]->len / size_of(index_type));
-    return (SparseBlock){views[0]->buf, views[1]->buf, views[2]->buf, type, index_type, rows, columns, stored};
+    return (SparseBlock){views[0]->buf, views[1]->buf, views[2]->buf, type,
+                         index_type,    rows,          columns,       stored};
 }
 
 /* A map, from (variant, type, layout, inputs, outputs, matrix, shift, bias). */
@@ -116,16 +122,19 @@ static Map map_of(Call *call, PyObject *parts, const Variant **variant, Type *ty
     int code, layout;
     Py_ssize_t outputs;
     PyObject *matrix, *shift, *bias;
-    if (!PyArg_ParseTuple(parts, "siinnOOO", &name, &code, &layout, inputs, &outputs, &matrix, &shift, &bias))
+    if (!PyArg_ParseTuple(parts, "siinnOOO", &name, &code, &layout, inputs, &outputs, &matrix,
+                          &shift, &bias))
         return call->failed = true, (Map){0};
     *variant = variant_named(call, name);
-    require(call, (code == FLOAT64 || code == FLOAT32) && layout >= IN_STRIPS && layout <= BY_INPUT &&
-                      *inputs > 0 && *inputs < (Size)1 << 34 && outputs > 0 && outputs < 1 << 24,
+    require(call,
+            (code == FLOAT64 || code == FLOAT32) && layout >= IN_STRIPS && layout <= BY_INPUT &&
+                *inputs > 0 && *inputs < (Size)1 << 34 && outputs > 0 && outputs < 1 << 24,
             "The packed matrix is not valid.");
     if (call->failed) return (Map){0};
     *type = code;
     Size width = round_up(*inputs, PADDING), lanes = (*variant)->vector_bytes / size_of(*type);
-    Size count = layout == BY_OUTPUT ? round_up(outputs, 2) * width : *inputs * round_up(outputs, lanes);
+    Size count =
+        layout == BY_OUTPUT ? round_up(outputs, 2) * width : *inputs * round_up(outputs, lanes);
     Map map = {.layout = layout, .outputs = outputs};
     map.matrix = numbers_of(call, matrix, 0, *type, count);
     map.bias = numbers_of(call, bias, 0, *type, round_up(outputs, PADDING));
@@ -135,16 +144,18 @@ static Map map_of(Call *call, PyObject *parts, const Variant **variant, Type *ty
 
 static Block output_of(Call *call, PyObject *array, Type type, Size rows, Size columns) {
     Block out = block_of(call, array, PyBUF_WRITABLE);
-    require(call, out.type == type && out.rows == rows && out.columns == columns &&
-                      out.column_stride == size_of(type),
+    require(call,
+            out.type == type && out.rows == rows && out.columns == columns &&
+                out.column_stride == size_of(type),
             "The output must have the map's type, contiguous rows, and one for each input row.");
     return out;
 }
 
-#define RUN(call, status, expression)                                                          \
-    if (!(call).failed) {                                                                      \
-        Py_BEGIN_ALLOW_THREADS status = (expression);                                          \
-        Py_END_ALLOW_THREADS                                                                   \
+#define RUN(call, status, expression)                                                              \
+    if (!(call).failed) {                                                                          \
+        PyThreadState *state = PyEval_SaveThread();                                                \
+        status = (expression);                                                                     \
+        PyEval_RestoreThread(state);                                                               \
     }
 
 static PyObject *finish(Call *call, Status status) {
@@ -165,11 +176,13 @@ static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Call call = {0};
     const Variant *variant = variant_named(&call, name);
     require(&call, precision >= IN_FLOAT64 && precision <= EXACTLY, "There is no such precision.");
-    Moments job = {.precision = precision, .center_rows = center_rows, .ranges = ranges, .seed = seed};
+    Moments job = {
+        .precision = precision, .center_rows = center_rows, .ranges = ranges, .seed = seed};
     job.values = block_of(&call, values, 0);
     Size width = round_up(job.values.columns, PADDING);
     if (shift != Py_None) job.shift = numbers_of(&call, shift, 0, FLOAT64, job.values.columns);
-    if (row_shift != Py_None) job.row_shift = numbers_of(&call, row_shift, 0, FLOAT64, job.values.rows);
+    if (row_shift != Py_None)
+        job.row_shift = numbers_of(&call, row_shift, 0, FLOAT64, job.values.rows);
     job.statistics = numbers_of(&call, statistics, PyBUF_WRITABLE, FLOAT64, STATISTICS * width);
     job.product = numbers_of(&call, product, PyBUF_WRITABLE, FLOAT64, width * width);
     Status status = DONE;
@@ -225,13 +238,15 @@ static PyObject *list_variants(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 }
 
 static PyMethodDef methods[] = {
-    {"variants", list_variants, METH_NOARGS, "The bytes in a vector, for each variant that can run."},
+    {"variants", list_variants, METH_NOARGS,
+     "The bytes in a vector, for each variant that can run."},
     {"moments", moments, METH_VARARGS, "Sweep a block for its sums and its symmetric product."},
     {"multiply", multiply, METH_VARARGS, "Map a block, or add its normal product."},
     {0},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels", .m_methods = methods};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_kernels",
+                                        .m_methods = methods};
 
 PyMODINIT_FUNC PyInit__kernels(void) {
     find_variants();

@@ -19,19 +19,14 @@ INLINE Bits scrambled(Bits bits) {
 
 /* Choose the step of each column of a strip. The scales turn values into 65,536ths of a step. */
 static Floats choose_steps(const Floats *y, Size pairs, const double *squares, double *steps) {
-    /* The larger of two floats of one sign has the larger bits. */
-    Ints peaks[2] = {0};
-    for (Size pair = 0; pair < pairs; pair++) {
-        UNROLLED for (int i = 0; i < 2; i++) {
-            Ints size = (Ints)y[2 * pair + i] & INT32_MAX, larger = size > peaks[i];
-            peaks[i] = (size & larger) | (peaks[i] & ~larger);
-        }
-    }
+    Floats peaks[2] = {0};
+    for (Size pair = 0; pair < pairs; pair++)
+        EACH (i, 2) peaks[i] = higher_32(peaks[i], (Floats)((Ints)y[2 * pair + i] & INT32_MAX));
+    Floats peak_of_both = higher_32(peaks[0], peaks[1]);
     FewFloats scales[2];
     for (int lane = 0; lane < FLOATS; lane += DOUBLES) {
         Doubles norm = root(*(const Doubles *)(squares + lane));
-        Doubles peak = higher(widen_32(((FewFloats *)&peaks[0])[lane / DOUBLES]),
-                              widen_32(((FewFloats *)&peaks[1])[lane / DOUBLES]));
+        Doubles peak = widened_32(&peak_of_both, lane);
         Doubles step = higher(norm / LARGEST_NORM, peak / LARGEST_VALUE);
         scales[lane / DOUBLES] = narrow(65536 / higher(step, LEAST_STEP - (Doubles){0}));
         step = 65536 / widen_32(scales[lane / DOUBLES]);
@@ -60,11 +55,13 @@ static void to_integers(const Moments *job, const Panel *staged, const Panel *in
                         double *steps, Bits *keys) {
     Size pairs = (staged->rows + 1) / 2;
     for (Size column = staged->start; column < staged->stop; column += FLOATS) {
-        Floats *y = (Floats *)(staged->strips + (column - staged->start) / FLOATS * staged->strip_bytes);
+        Floats *y =
+            (Floats *)(staged->strips + (column - staged->start) / FLOATS * staged->strip_bytes);
         Bits *to = (Bits *)(integers->strips + column / FLOATS * integers->strip_bytes);
         if (staged->rows % 2) y[staged->rows] = (Floats){0};
         if (staged->stop - column <= DOUBLES)
-            for (Size row = 0; row < staged->rows; row++) ((FewFloats *)(y + row))[1] = (FewFloats){0};
+            for (Size row = 0; row < staged->rows; row++)
+                ((FewFloats *)(y + row))[1] = (FewFloats){0};
         if (job->precision == EXACTLY) {
             pair_strip(to, y, pairs);
             continue;
@@ -85,8 +82,10 @@ INLINE void row_means_of(const Panel *panel, double *means, Type type) {
                     *(const Doubles *)(panel->shift + column);
         for (Size column = whole; column < values.columns; column += DOUBLES) {
             Size count = values.columns - column;
-            Doubles x = load_apart(from + column * values.column_stride, type, values.column_stride, count);
-            sums += (Doubles)((Longs)(x - *(const Doubles *)(panel->shift + column)) & first_lanes(count));
+            Doubles x =
+                load_apart(from + column * values.column_stride, type, values.column_stride, count);
+            sums += (Doubles)((Longs)(x - *(const Doubles *)(panel->shift + column)) &
+                              first_lanes(count));
         }
         means[row] = total(sums) / values.columns;
     }
@@ -101,7 +100,8 @@ static void find_row_means(const Panel *panel, double *means, double *totals) {
     default: row_means_of(panel, means, INT8);
     }
     double sum = 0, squares = 0;
-    for (Size row = 0; row < panel->rows; row++) sum += means[row], squares += means[row] * means[row];
+    for (Size row = 0; row < panel->rows; row++)
+        sum += means[row], squares += means[row] * means[row];
     totals[0] += sum, totals[1] += squares;
 }
 
@@ -114,7 +114,8 @@ static void complete(double *product, Size columns) {
     for (Size top = 0; top < columns; top += BAND)
         for (Size left = top; left < columns; left += SIDE)
             for (Size row = top; row < least(top + BAND, columns); row++)
-                for (Size column = most(left, row + 1); column < least(left + SIDE, columns); column++)
+                for (Size column = most(left, row + 1); column < least(left + SIDE, columns);
+                     column++)
                     product[row * columns + column] = product[column * columns + row];
 }
 
@@ -130,7 +131,7 @@ static Status range_of(const Moments *job) {
 }
 
 /* Add a panel in integers. Its columns pass through `staged` in float32, some at a time. */
-static void add_in_integers(const Moments *job, const Panel *panel, char *staging, Size staged_bytes,
+static void add_in_integers(const Moments *job, Panel *panel, char *staging, Size staged_bytes,
                             double *squares, double *steps, Bits *keys) {
     Size columns = job->values.columns, width = round_up(columns, PADDING);
     Panel staged = *panel;
@@ -149,6 +150,7 @@ static void add_in_integers(const Moments *job, const Panel *panel, char *stagin
         *largest = higher(*largest, step * step);
         *(Doubles *)(job->statistics + STEPS * width + column) += step * step * (double)panel->rows;
     }
+    panel->prefetch = staged.prefetch;
     add_triangle_16(job->product, panel, (panel->rows + 1) / 2, steps);
 }
 
@@ -186,8 +188,10 @@ static Status moments(const Moments *job) {
     Bits keys = scrambled((uint32_t)(job->seed * 0x9e3779b97f4a7c15u >> 32) - (Bits){0});
     for (int lane = 0; lane < FLOATS; lane++) keys[lane] += lane;
 
+    Size tiles = 0, tile_columns = TILE_VECTORS * (panel.in_float32 ? FLOATS : DOUBLES);
+    for (Size row = 0; row < columns; row += TILE_ROWS) tiles += row / tile_columns + 1;
     for (; panel.first < values->rows; panel.first += height) {
-        panel.rows = least(height, values->rows - panel.first);
+        begin_panel(&panel, height, tiles * (integers ? height / 2 : height));
         if (job->row_shift) panel.row_shift = job->row_shift + panel.first;
         if (job->center_rows) {
             find_row_means(&panel, row_means, job->statistics + ROW_MEANS * width);

@@ -38,8 +38,15 @@ INLINE Doubles lower(Doubles a, Doubles b) {
 INLINE Doubles higher(Doubles a, Doubles b) {
     return (Doubles)vmaxq_f64((float64x2_t)a, (float64x2_t)b);
 }
+INLINE Floats higher_32(Floats a, Floats b) {
+    return (Floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
+}
 INLINE Doubles root(Doubles a) { return (Doubles){sqrt(a[0]), sqrt(a[1])}; }
 INLINE double total(Doubles a) { return a[0] + a[1]; }
+INLINE void zip(Doubles *to, Doubles a, Doubles b) {
+    to[0] = (Doubles){a[0], b[0]};
+    to[1] = (Doubles){a[1], b[1]};
+}
 INLINE FewFloats load_float16(const char *from) {
     float16x4_t halves;
     memset(&halves, 0, sizeof halves);

@@ -1,7 +1,20 @@
 /* From rows of any type and strides to strips of shifted float32 or float64.
  * The shift is always subtracted in float64, so each value is rounded once. */
 
-enum { CACHE_LINE = 64, TILE_VECTORS = 3, ROW_VECTORS = 8 };
+enum {
+    CACHE_LINE = 64,
+    FIRST_CACHE = 12000, /* what a panel may fill of each cache, in bytes */
+    SECOND_CACHE = 200000,
+    TILE_VECTORS = 3, /* across a tile of TILE_ROWS rows */
+    ROW_VECTORS = 8,  /* across a tile of one row */
+    TALL = 64,        /* the most rows in a panel that is mapped */
+    GROUP = 8         /* long rows that are read side by side */
+};
+
+/* The next panel is fetched from memory a little at each step of the work on this one. */
+typedef struct {
+    uintptr_t address, pace;
+} Prefetch;
 
 typedef struct {
     const Block *values;
@@ -14,26 +27,29 @@ typedef struct {
     bool in_float32;
     double *sums, *squares;   /* padded, or NULL */
     double *lowest, *highest; /* the same */
+    Prefetch prefetch;
 } Panel;
-
-/* The next panel is fetched from memory a little at each step of this one's products. */
-typedef struct {
-    uintptr_t address, pace;
-} Prefetch;
 
 static void *allocate(Size bytes) { return aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE)); }
 
 /* The spare line keeps the strips from falling into the same sets of the cache. */
 static Size strip_bytes(Size rows) { return rows * VECTOR_BYTES + CACHE_LINE; }
 
-static Prefetch prefetch_after(const Panel *panel, Size steps) {
+static bool is_by_column(const Block *values) {
+    return values->column_stride > values->row_stride;
+}
+
+/* Begin the panel of at most `height` rows, whose products will take about `steps` steps. */
+static void begin_panel(Panel *panel, Size height, Size steps) {
     const Block *values = panel->values;
-    Size next = panel->first + panel->rows, rows = least(panel->rows, values->rows - next);
+    panel->rows = least(height, values->rows - panel->first);
+    panel->prefetch = (Prefetch){(uintptr_t)panel->strips, 0};
+    Size next = panel->first + panel->rows, stride = values->row_stride;
     Size row_bytes = values->columns * size_of(values->type);
-    if (rows == 0 || values->row_stride < row_bytes || values->row_stride > 2 * row_bytes)
-        return (Prefetch){(uintptr_t)panel->strips, 0};
-    Size pace = least(CACHE_LINE, (rows * values->row_stride + steps - 1) / steps);
-    return (Prefetch){(uintptr_t)(values->cells + next * values->row_stride), pace};
+    if (next == values->rows || stride < row_bytes || stride > 2 * row_bytes) return;
+    steps += height * round_up(values->columns, FLOATS) / FLOATS;
+    panel->prefetch.address = (uintptr_t)(values->cells + next * stride);
+    panel->prefetch.pace = least(CACHE_LINE, (height * stride + steps - 1) / steps);
 }
 
 INLINE Doubles load_adjacent(const char *from, Type type) {
@@ -51,16 +67,38 @@ INLINE Doubles load_apart(const char *from, Type type, Size stride, Size count) 
     Doubles doubles = {0};
     FewFloats floats = {0};
     char small[2 * DOUBLES];
-    UNROLLED for (Size lane = 0; lane < DOUBLES; lane++) {
+    EACH (lane, DOUBLES) {
         const char *cell = from + least(lane, count - 1) * stride;
-        double wide;
-        float single;
-        if (type == FLOAT64) memcpy(&wide, cell, 8), doubles[lane] = wide;
-        else if (type == FLOAT32) memcpy(&single, cell, 4), floats[lane] = single;
+        if (type == FLOAT64) doubles[lane] = *(const LooseDouble *)cell;
+        else if (type == FLOAT32) floats[lane] = *(const LooseFloat *)cell;
         else if (type == FLOAT16) memcpy(small + 2 * lane, cell, 2);
         else small[lane] = *cell;
     }
-    return type == FLOAT64 ? doubles : type == FLOAT32 ? widen_32(floats) : load_adjacent(small, type);
+    return type == FLOAT64   ? doubles
+           : type == FLOAT32 ? widen_32(floats)
+                             : load_adjacent(small, type);
+}
+
+/* Load up to DOUBLES `rows` of `count` cells that lie apart. Where a column's cells are adjacent,
+ * as in a data frame, load the columns instead and transpose them. */
+INLINE void load_square(Doubles *square, const char *from, Type type, const Block *values,
+                        Size rows, Size count, Size ahead) {
+    if (values->row_stride != size_of(type) || rows < DOUBLES) {
+        for (Size row = 0; row < least(rows, DOUBLES); row++, from += values->row_stride)
+            square[row] = load_apart(from, type, values->column_stride, count);
+        return;
+    }
+    Doubles vectors[DOUBLES], zipped[DOUBLES];
+    EACH (lane, DOUBLES) {
+        const char *column = from + least(lane, count - 1) * values->column_stride;
+        __builtin_prefetch((void *)((uintptr_t)column + ahead), 0, 2);
+        vectors[lane] = load_adjacent(column, type);
+    }
+    UNROLLED for (int side = 1; side < DOUBLES; side *= 2) {
+        EACH (i, DOUBLES / 2) zip(zipped + 2 * i, vectors[i], vectors[i + DOUBLES / 2]);
+        EACH (i, DOUBLES) vectors[i] = zipped[i];
+    }
+    EACH (row, DOUBLES) square[row] = vectors[row];
 }
 
 INLINE Longs first_lanes(Size count) {
@@ -68,74 +106,102 @@ INLINE Longs first_lanes(Size count) {
     return *(const Longs *)lanes < (int64_t)count;
 }
 
-/* Lay out the columns from `start` to `stop`, of `rows` of the panel from `top`. */
-INLINE void lay_out_part(const Panel *shared, Size top, Size rows, Size start, Size stop,
-                         Type type, bool adjacent, bool measured, bool plain) {
+/* How much a loop does: each level adds to the one before. */
+typedef enum { SHIFTING, SUMMING, EVERYTHING } Work;
+
+/* Lay out the columns from `start` to `stop` for `rows` of the panel from `top`, taking one
+ * vector at a time, which may be short of columns, or two whole ones. */
+INLINE void lay_out_part(Panel *shared, Size top, Size rows, Size start, Size stop, Type type,
+                         bool adjacent, int vectors, Work work) {
     const Panel panel = *shared;
     const Block values = *panel.values;
-    for (Size column = start; column < stop; column += DOUBLES) {
-        const char *from = values.cells + (panel.first + top) * values.row_stride +
-                           column * values.column_stride;
-        Size count = least(DOUBLES, stop - column), vector = (size_t)(column - panel.start) / DOUBLES;
-        char *to = panel.strips + top * VECTOR_BYTES;
-        to += panel.in_float32 ? (vector >> 1) * panel.strip_bytes + (vector & 1) * VECTOR_BYTES / 2
-                               : vector * panel.strip_bytes;
+    uintptr_t address = panel.prefetch.address;
+    Size between = panel.in_float32 ? VECTOR_BYTES / 2 : panel.strip_bytes;
+    for (Size column = start; column < stop; column += vectors * DOUBLES) {
+        const char *from =
+            values.cells + (panel.first + top) * values.row_stride + column * values.column_stride;
+        Size count = stop - column, place = (size_t)(column - panel.start) / DOUBLES;
+        char *to = panel.strips + (place >> panel.in_float32) * panel.strip_bytes +
+                   (place & panel.in_float32) * between + top * VECTOR_BYTES;
         Longs wanted = first_lanes(count);
-        Doubles shift = *(const Doubles *)(panel.shift + column), sums = {0}, squares = {0};
-        Doubles lowest = (Doubles){0} + INFINITY, highest = -lowest;
-        for (Size row = 0; row < rows; row++, to += VECTOR_BYTES) {
-            const char *cell = from + row * values.row_stride;
-            Doubles x = adjacent ? load_adjacent(cell, type)
-                                 : load_apart(cell, type, values.column_stride, count);
-            Doubles y = x - shift;
-            if (!plain && panel.row_shift) y -= panel.row_shift[top + row];
-            if (!plain) lowest = lower(lowest, y), highest = higher(highest, y);
-            y = (Doubles)((Longs)y & wanted);
-            if (measured) sums += y, squares += y * y;
-            if (panel.in_float32) *(FewFloats *)to = narrow(y);
-            else *(Doubles *)to = y;
+        Doubles shift[2], sums[2] = {0}, squares[2] = {0}, spare = {0}, square[DOUBLES];
+        Doubles lowest = spare + INFINITY, highest = -lowest;
+        EACH (v, vectors) shift[v] = ((Doubles *)(panel.shift + column))[v];
+        for (Size row = 0; row < rows; row++, address += panel.prefetch.pace) {
+            __builtin_prefetch((const void *)address, 0, 2);
+            if (vectors == 2 && work == SUMMING) /* the next group, from the outer caches */
+                UNROLLED for (Size part = 0; part < FLOATS * size_of(type); part += CACHE_LINE)
+                    __builtin_prefetch(
+                        (void *)((uintptr_t)from + (row + GROUP) * values.row_stride + part));
+            if (!adjacent && row % DOUBLES == 0)
+                load_square(square, from + row * values.row_stride, type, &values, rows - row,
+                            count, panel.rows * size_of(type));
+            Doubles y[2];
+            EACH (v, vectors) {
+                const char *cell = from + row * values.row_stride + v * DOUBLES * size_of(type);
+                y[v] = (adjacent ? load_adjacent(cell, type) : square[row % DOUBLES]) - shift[v];
+                if (work == EVERYTHING && panel.row_shift) y[v] -= panel.row_shift[top + row];
+                if (vectors == 1) y[v] = (Doubles)((Longs)y[v] & wanted);
+                if (work >= SUMMING) sums[v] += y[v], squares[v] += y[v] * y[v];
+            }
+            if (work == EVERYTHING) lowest = lower(lowest, y[0]), highest = higher(highest, y[0]);
+            if (vectors == 1) { /* two sums take turns, so that neither waits for itself */
+                Doubles latest = squares[0];
+                squares[0] = spare, spare = latest;
+            }
+            EACH (v, vectors) {
+                char *slot = to + row * VECTOR_BYTES + v * between;
+                if (panel.in_float32) *(FewFloats *)slot = narrow(y[v]);
+                else *(Doubles *)slot = y[v];
+            }
         }
-        if (measured && panel.sums) {
-            *(Doubles *)(panel.sums + column) += sums;
-            *(Doubles *)(panel.squares + column) += squares;
+        if (vectors == 1) squares[0] += spare;
+        EACH (v, vectors) {
+            if (work == SHIFTING || !panel.sums) break;
+            ((Doubles *)(panel.sums + column))[v] += sums[v];
+            ((Doubles *)(panel.squares + column))[v] += squares[v];
         }
-        if (!plain && panel.lowest) {
+        if (work == EVERYTHING && panel.lowest) {
             Doubles *low = (Doubles *)(panel.lowest + column);
             Doubles *high = (Doubles *)(panel.highest + column);
             *low = lower(*low, lowest), *high = higher(*high, highest);
         }
     }
+    shared->prefetch.address = address;
 }
 
-INLINE void lay_out_type(const Panel *panel, Type type) {
+INLINE void lay_out_type(Panel *panel, Type type) {
     const Block *values = panel->values;
     Size start = panel->start, stop = panel->stop;
     Size size = size_of(type), stride = values->row_stride;
     /* A row's last vector may read on into the rows that follow it, but never past the block. */
-    Size whole = stop / DOUBLES * DOUBLES, excess = (whole + DOUBLES - values->columns) * size;
-    Size safe = whole == stop ? values->rows
-                : stride > 0  ? values->rows - (excess + stride - 1) / stride
-                              : 0;
+    Size whole = stop / DOUBLES * DOUBLES;
+    Size excess = whole < stop ? (whole + DOUBLES - stop) * size : 0;
     /* Long rows go a few at a time, so that memory is read in a few steady streams. */
-    Size group = stride > 4 * CACHE_LINE ? 8 : panel->rows;
+    Size group = stride > 4 * CACHE_LINE ? GROUP : panel->rows;
     for (Size top = 0; top < panel->rows; top += group) {
         Size rows = least(group, panel->rows - top);
-        Size edge = values->column_stride != size       ? start
-                    : panel->first + top + rows <= safe ? stop
-                                                        : whole;
-        if (panel->row_shift || panel->lowest)
-            lay_out_part(panel, top, rows, start, edge, type, true, true, false);
-        else if (panel->sums)
-            lay_out_part(panel, top, rows, start, edge, type, true, true, true);
-        else
-            lay_out_part(panel, top, rows, start, edge, type, true, false, true);
-        if (edge < stop)
-            lay_out_part(panel, top, rows, edge, stop, type, false, true, false);
+        Size after = values->rows - (panel->first + top + rows);
+        Size edge = start;
+        if (values->column_stride == size) {
+            edge = after * stride >= excess ? stop : whole;
+            if (panel->row_shift || panel->lowest) {
+                lay_out_part(panel, top, rows, start, edge, type, true, 1, EVERYTHING);
+            } else {
+                Size paired = stop / FLOATS * FLOATS;
+                if (panel->sums)
+                    lay_out_part(panel, top, rows, start, paired, type, true, 2, SUMMING);
+                else
+                    lay_out_part(panel, top, rows, start, paired, type, true, 2, SHIFTING);
+                lay_out_part(panel, top, rows, paired, edge, type, true, 1, SUMMING);
+            }
+        }
+        lay_out_part(panel, top, rows, edge, stop, type, false, 1, EVERYTHING);
     }
 }
 
 /* A last strip of float32 may have a spare half, which is left as it was. */
-static void lay_out(const Panel *panel) {
+static void lay_out(Panel *panel) {
     switch (panel->values->type) {
     case FLOAT64: lay_out_type(panel, FLOAT64); break;
     case FLOAT32: lay_out_type(panel, FLOAT32); break;

@@ -3,18 +3,14 @@
 
 /* Negative numbers come back as huge ones, so that one comparison checks both ends. */
 INLINE size_t NAMED(index_at)(const char *indices, Type type, size_t place) {
-    int32_t small;
-    int64_t large;
-    if (type == INT32) return memcpy(&small, indices + 4 * place, 4), small;
-    return memcpy(&large, indices + 8 * place, 8), large;
+    if (type == INT32) return ((const LooseInt *)indices)[place];
+    return ((const LooseLong *)indices)[place];
 }
 
 INLINE Vector NAMED(copies_at)(const SparseBlock *values, size_t place) {
-    float small;
-    double large;
-    if (values->type == FLOAT32)
-        return memcpy(&small, values->data + 4 * place, 4), (Number)small - (Vector){0};
-    return memcpy(&large, values->data + 8 * place, 8), (Number)large - (Vector){0};
+    Number number = values->type == FLOAT32 ? (Number)((const LooseFloat *)values->data)[place]
+                                            : (Number)((const LooseDouble *)values->data)[place];
+    return number - (Vector){0};
 }
 
 /* All the rows, for `vectors` strips of the outputs from `strip`. */
@@ -35,21 +31,23 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
             size_t next = NAMED(index_at)(values.indices, values.index_type,
                                           least(place + AHEAD, values.stored - 1));
             Vector x = NAMED(copies_at)(&values, place);
-            UNROLLED for (int v = 0; v < vectors; v++) {
+            EACH (v, vectors) {
                 s[v] = NAMED(add_product)(s[v], x, matrix[column * strips + v]);
                 if (v * VECTOR_BYTES % CACHE_LINE) continue;
-                __builtin_prefetch((void *)((uintptr_t)matrix + (next * strips + v) * VECTOR_BYTES));
+                __builtin_prefetch(
+                    (void *)((uintptr_t)matrix + (next * strips + v) * VECTOR_BYTES));
                 if (product) __builtin_prefetch(product + column * strips + strip + v, 1);
             }
         }
-        UNROLLED for (int v = 0; v < vectors; v++) s[v] += ((const Vector *)map->bias)[strip + v];
+        EACH (v, vectors) s[v] += ((const Vector *)map->bias)[strip + v];
         if (!product) {
             char *to = out->cells + row * out->row_stride + strip * VECTOR_BYTES;
-            UNROLLED for (int v = 0; v < vectors; v++)
-                faults |= NAMED(store)(to + v * VECTOR_BYTES, s[v], map->outputs - (strip + v) * LANES);
+            EACH (v, vectors)
+                faults |=
+                    NAMED(store)(to + v * VECTOR_BYTES, s[v], map->outputs - (strip + v) * LANES);
             continue;
         }
-        UNROLLED for (int v = 0; v < vectors; v++) {
+        EACH (v, vectors) {
             Vector score = s[v];
             faults |= (Bits)(score - score);
             UNROLLED for (int lane = 0; lane < LANES; lane += DOUBLES)
@@ -59,7 +57,7 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
             size_t column = NAMED(index_at)(values.indices, values.index_type, place);
             if (column >= columns) return BAD_INDEX;
             Vector x = NAMED(copies_at)(&values, place), *to = product + column * strips + strip;
-            UNROLLED for (int v = 0; v < vectors; v++) to[v] = NAMED(add_product)(to[v], x, s[v]);
+            EACH (v, vectors) to[v] = NAMED(add_product)(to[v], x, s[v]);
         }
     }
     return NAMED(status_of)(faults);

@@ -12,25 +12,25 @@ INLINE void NAMED(multiply)(Vector *tile, NAMED(Factors) factors, bool down, int
                             Prefetch *prefetch) {
     Vector sums[TILE_ROWS * TILE_VECTORS];
     uintptr_t address = prefetch->address, pace = prefetch->pace;
-    UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r * vectors + v] = (Vector){0};
+    EACH (r, rows)
+        EACH (v, vectors) sums[r * vectors + v] = (Vector){0};
     for (size_t t = 0; t < (size_t)factors.depth; t++, address += pace) {
         const Number *left = factors.left + (down ? t * factors.left_step
                                                   : t / LANES * factors.left_strip + t % LANES);
         Vector right[ROW_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++)
+        EACH (v, vectors)
             right[v] = *(const Vector *)(factors.right + v * factors.right_strip + t * LANES);
         __builtin_prefetch((const void *)address, 0, 2);
-        UNROLLED for (int r = 0; r < rows; r++) {
+        EACH (r, rows) {
             /* Subtracting zeros copies the number into every lane, and costs nothing. */
             Vector copies =
                 left[down ? r / LANES * factors.left_strip + r % LANES : r * LANES] - (Vector){0};
-            UNROLLED for (int v = 0; v < vectors; v++)
+            EACH (v, vectors)
                 sums[r * vectors + v] = NAMED(add_product)(sums[r * vectors + v], copies, right[v]);
         }
     }
-    UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) tile[r * vectors + v] = sums[r * vectors + v];
+    EACH (r, rows)
+        EACH (v, vectors) tile[r * vectors + v] = sums[r * vectors + v];
     prefetch->address = address;
 }
 
@@ -68,8 +68,9 @@ INLINE void NAMED(add_tile_of)(double *out, Size width, NAMED(Factors) factors, 
 static void NAMED(add_tile)(double *out, Size width, const NAMED(Factors) *factors, Size rows,
                             Size vectors, const double *row_steps, const double *column_steps,
                             bool fresh, Prefetch *prefetch) {
-#define SHAPE(rows, vectors) \
-    NAMED(add_tile_of)(out, width, *factors, rows, vectors, row_steps, column_steps, fresh, prefetch)
+#define SHAPE(rows, vectors)                                                                       \
+    NAMED(add_tile_of)(out, width, *factors, rows, vectors, row_steps, column_steps, fresh,        \
+                       prefetch)
     bool full = rows > TILE_ROWS / 2;
     if (vectors == 1) full ? SHAPE(TILE_ROWS, 1) : SHAPE(TILE_ROWS / 2, 1);
     else if (vectors == 2) full ? SHAPE(TILE_ROWS, 2) : SHAPE(TILE_ROWS / 2, 2);
@@ -78,25 +79,22 @@ static void NAMED(add_tile)(double *out, Size width, const NAMED(Factors) *facto
 }
 
 /* Add the lower triangle of a panel's yᵀy to `product`, whose rows are padded. */
-static void NAMED(add_triangle)(double *product, const Panel *panel, Size depth,
-                                const double *steps) {
+static void NAMED(add_triangle)(double *product, Panel *panel, Size depth, const double *steps) {
     Size columns = panel->values->columns, width = round_up(columns, PADDING);
     Size strip = panel->strip_bytes / sizeof(Number), strips = round_up(columns, LANES) / LANES;
     const Number *first = (const Number *)panel->strips;
-    Size tiles = 0;
-    for (Size row = 0; row < columns; row += TILE_ROWS) tiles += row / LANES / TILE_VECTORS + 1;
-    Prefetch prefetch = prefetch_after(panel, tiles * depth);
     /* A band of strips stays in the second cache while all the others pass by. */
-    Size band = TILE_VECTORS * most(1, 200000 / (TILE_VECTORS * panel->strip_bytes));
+    Size band = TILE_VECTORS * most(1, SECOND_CACHE / (TILE_VECTORS * panel->strip_bytes));
     for (Size start = 0; start < strips; start += band) {
         for (Size row = start * LANES / TILE_ROWS * TILE_ROWS; row < columns; row += TILE_ROWS) {
             Size rows = least(TILE_ROWS, columns - row);
             Size stop = least(start + band, (row + rows - 1) / LANES + 1);
             for (Size v = start; v < stop; v += TILE_VECTORS) {
-                NAMED(Factors) factors = {first + row / LANES * strip + row % LANES,
-                                          first + v * strip, strip, LANES, strip, depth};
+                const Number *left = first + row / LANES * strip + row % LANES;
+                NAMED(Factors) factors = {left, first + v * strip, strip, LANES, strip, depth};
                 NAMED(add_tile)(product + row * width + v * LANES, width, &factors, rows, stop - v,
-                                steps + row, steps + v * LANES, panel->first == 0, &prefetch);
+                                steps + row, steps + v * LANES, panel->first == 0,
+                                &panel->prefetch);
             }
         }
     }

@@ -2,7 +2,9 @@
  * avx2.c, avx512.c and neon.c each add the few operations that it does not. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
-#define VECTOR(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
+#define EACH(index, count) UNROLLED for (int index = 0; index < count; index++)
+#define LOOSE __attribute__((aligned(1), may_alias)) /* may lie at any address */
+#define VECTOR(bytes) __attribute__((vector_size(bytes))) LOOSE
 
 typedef double Doubles VECTOR(VECTOR_BYTES);
 typedef float Floats VECTOR(VECTOR_BYTES);
@@ -12,6 +14,10 @@ typedef uint32_t Bits VECTOR(VECTOR_BYTES);
 /* As many lanes as Doubles. */
 typedef float FewFloats VECTOR(VECTOR_BYTES / 2);
 typedef int32_t FewInts VECTOR(VECTOR_BYTES / 2);
+typedef double LooseDouble LOOSE;
+typedef float LooseFloat LOOSE;
+typedef int64_t LooseLong LOOSE;
+typedef int32_t LooseInt LOOSE;
 
 enum { DOUBLES = VECTOR_BYTES / 8, FLOATS = VECTOR_BYTES / 4 };
 
