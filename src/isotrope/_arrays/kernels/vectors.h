@@ -1,7 +1,11 @@
 /* Vectors of VECTOR_BYTES, on which the compiler gives us arithmetic, shifts and comparisons.
  * avx2.c, avx512.c and neon.c each add the few operations that it does not. */
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __SANITIZE_ADDRESS__
+#define UNROLLED /* checked loops are slow to compile when unrolled */
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define EACH(index, count) UNROLLED for (int index = 0; index < count; index++)
 #define LOOSE __attribute__((aligned(1), may_alias)) /* may lie at any address */
 #define VECTOR(bytes) __attribute__((vector_size(bytes))) LOOSE
