@@ -23,6 +23,7 @@ from isotrope._base.options import Options
 from isotrope._base.request import Plan
 from isotrope._math.components import Choice
 from isotrope._math.projection import Projection
+from isotrope._math.quantise import Levels
 from isotrope._math.residuals import NO_RESIDUALS, Residuals
 from isotrope._math.scatter_matrix import ColumnMoments, Scatter
 from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
@@ -89,6 +90,9 @@ def write_model(path: StrPath, model: Model) -> None:
             "scale": options.scale,
             "ddof": options.ddof,
             "missing": options.missing,
+            "rotate": options.rotate,
+            "normalize": options.normalize,
+            "seed": options.seed,
         },
         "plan": {
             "solver": plan.solver,
@@ -106,6 +110,7 @@ def write_model(path: StrPath, model: Model) -> None:
         "eps": model.choice.eps,
         "error_bound": model.choice.error,
         "rest_gain": projection.rest_gain,
+        "int8_step": model.levels.int8_step,
         "total_variance": spectrum.total_variance,
         "rest_norm": spectrum.tail.norm,
         "q_rows": spectrum.residuals.n_rows,
@@ -127,6 +132,8 @@ def write_model(path: StrPath, model: Model) -> None:
         "q_quantiles": spectrum.residuals.quantiles if len(spectrum.residuals.quantiles) else None,
         "gains": projection.gains,
         "rotation": projection.rotation,
+        "int4_start": model.levels.int4_start,
+        "int4_step": model.levels.int4_step,
         "mean": stats.mean,
         "mean_remainder": stats.mean_remainder,
         "scale": stats.scale,
@@ -148,6 +155,9 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         scale=asked["scale"],
         ddof=asked["ddof"],
         missing=asked["missing"],
+        rotate=asked["rotate"],
+        normalize=asked["normalize"],
+        seed=asked["seed"],
     )
     plan = Plan(
         solver=planned["solver"],
@@ -187,6 +197,9 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         tail=Tail(arrays.get("estimates", NO_TAIL.first), fields["rest_norm"]),
         residuals=Residuals(fields["q_rows"], arrays.get("q_quantiles", NO_RESIDUALS.quantiles)),
     )
+    levels = None
+    if "int8_step" in fields:
+        levels = Levels(fields["int8_step"], arrays["int4_start"], arrays["int4_step"])
     projection = Projection(
         mean=stats.mean,
         mean_remainder=stats.mean_remainder,
@@ -197,6 +210,7 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         rest_gain=fields["rest_gain"],
         rotates_back=options.rotates_back,
         rotation=arrays.get("rotation"),
+        levels=levels,
     )
     choice = Choice(fields["n_components"], fields["eps"], fields["error_bound"])
     return Model(layout, options, spectrum, choice, projection, plan)
@@ -284,6 +298,7 @@ def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:
             "unit_rows": False,
             "q_rows": 0,
         }
+        fields["options"] |= {"rotate": None, "normalize": False, "seed": 0}
         arrays["mean_remainder"] = np.zeros(len(arrays["mean"]))
         return
     fields |= {"n_independent": fields["n_rows"], "unit_share": 0.0}

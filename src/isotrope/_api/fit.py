@@ -9,9 +9,18 @@ from numpy.typing import ArrayLike
 
 from isotrope._api.arguments import moments_to_fit, rows_to_fit, weighted_rows
 from isotrope._api.given_moments import as_moments
-from isotrope._api.model import Model
+from isotrope._api.model import Model, check_same_features, turned, with_rotation
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import SOLVERS, Missing, Options, Scale, Solver, Whiten, check_choice
+from isotrope._base.options import (
+    SOLVERS,
+    Missing,
+    Options,
+    Rotate,
+    Scale,
+    Solver,
+    Whiten,
+    check_choice,
+)
 from isotrope._base.progress import showing_progress
 from isotrope._base.request import Plan
 from isotrope._math.whitening import project
@@ -30,6 +39,9 @@ def fit(
     center_rows: bool = False,
     scale: Scale | None = None,
     ddof: float = 1,
+    rotate: Rotate | Model | None = None,
+    normalize: bool = False,
+    seed: int = 0,
     sample_weight: ArrayLike | None = None,
     missing: Missing | None = None,
     solver: Solver = "auto",
@@ -62,6 +74,14 @@ def fit(
         Divide each column by its standard deviation, or its largest absolute value after centring.
     ddof : float
         The covariance divides by n − ddof.
+    rotate : "random" or Model, optional
+        Turn the outputs, at no cost at transform. "random" spreads the variance evenly over them,
+        which integers and bits need. A model is one to line up with, so that new outputs can be
+        searched among its own; it also gives the default `n_components`.
+    normalize : bool
+        Give each output row unit length. A row of zeros stays one.
+    seed : int
+        The seed of whatever is random.
     sample_weight : (n,) array, optional
         A weight of w counts a row w times.
     missing : {"error", "drop", "mean"}, optional
@@ -81,13 +101,20 @@ def fit(
     IsotropeError
         If the data or the options are at fault, or the job does not fit in memory.
     """
-    options = Options(n_components, whiten, eps, center, center_rows, scale, ddof)
+    options = Options(
+        n_components, whiten, eps, center, center_rows, scale, ddof, normalize=normalize, seed=seed
+    )
+    if rotate is not None:
+        options = with_rotation(options, rotate)
     source = _data(data, options, sample_weight, missing, solver, memory, device)
+    if isinstance(rotate, Model):
+        check_same_features(rotate.layout, source.request.layout)
     with source.unchanged, showing_progress(True) if progress else nullcontext():
         spectrum, choice, chosen = solve(source)
     request = source.request
     projection = project(spectrum, request.options, choice.k, choice.eps)
-    return Model(request.layout, request.options, spectrum, choice, projection, chosen)
+    model = Model(request.layout, request.options, spectrum, choice, projection, chosen)
+    return model if rotate is None else turned(model, rotate)
 
 
 def plan(
@@ -107,7 +134,8 @@ def plan(
     Of an iterator it uses up the first block.
     """
     options.pop("progress", None)
-    checked = Options(n_components, **options)
+    rotate = options.pop("rotate", None)
+    checked = with_rotation(Options(n_components, **options), rotate)
     return plans_for(_data(data, checked, sample_weight, missing, solver, memory, device).request)[
         0
     ]

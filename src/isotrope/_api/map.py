@@ -1,7 +1,7 @@
 """`Map`: all that is done to a sample, and how it is run over any source on all cores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from isotrope._arrays import DENSE, Array, Floats, Library, is_tensor, library_of, output_type
 from isotrope._arrays.affine import Affine
+from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.options import Missing
+from isotrope._base.options import DTYPES, Dtype, Missing, check_choice
 from isotrope._base.threads import threads_for
+from isotrope._math.quantise import BITS, Levels, code_bytes, encode, stored_type, unit_length
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
 from isotrope._rows.device import allocate
@@ -28,7 +30,7 @@ _DEFAULT_MEMORY = 1 << 28
 
 @dataclass(frozen=True, eq=False)
 class Map:
-    """A map from samples of one layout to samples of another.
+    """A map from samples of one layout to another: `affine`, then unit length, then `codes`.
 
     Applying, exporting and the torch layer all read this one value. `fills` replace missing cells
     under missing="mean". Under "drop", a row with a missing cell keeps its place and gives NaN.
@@ -39,10 +41,30 @@ class Map:
     target: Layout
     missing: Missing
     fills: Floats
+    normalize: bool = False
+    codes: tuple[Dtype, Levels] | None = None
     _appliers: dict[Any, Callable[[Array, Array], bool]] = field(default_factory=dict, init=False)
+    _encoders: dict[Dtype, "Map"] = field(default_factory=dict, init=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Map, (self.affine, self.source, self.target, self.missing, self.fills)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_appliers": {}, "_encoders": {}}
+
+    def normalized(self) -> "Map":
+        """Return the map with outputs of unit length."""
+        # A folded shift leaves rounding that unit length would magnify in short rows.
+        return replace(self, affine=replace(self.affine, shift_can_fold=False), normalize=True)
+
+    def encoded(self, dtype: Dtype, levels: Levels) -> "Map":
+        """Return the map with outputs of this type."""
+        dtype = named_type(dtype)
+        if dtype not in self._encoders:
+            target = code_layout(self.target, dtype)
+            self._encoders[dtype] = replace(self, target=target, codes=(dtype, levels))
+        return self._encoders[dtype]
+
+    def output_type(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        """Return the type of the results for samples of the `given` type."""
+        return output_type(given) if self.codes is None else stored_type(self.codes[0])
 
     def __call__(self, data: Any, out: Array | None = None) -> Any:
         """Map one sample or a batch, and return the result in the same kind of container."""
@@ -57,7 +79,7 @@ class Map:
         if out is not None:
             return self._collect(out, self._policy(rows), rows)
         compute = partial(self._collect, None, self._policy(rows))
-        return rows.map(compute, self.target, output_type(rows.dtype))
+        return rows.map(compute, self.target, self.output_type(rows.dtype))
 
     def stream(
         self, rows: Rows, take: Callable[[Block], object], memory: int | None = None
@@ -76,32 +98,58 @@ class Map:
         if not small or len(batch) > 1 or shape[len(batch) :] != self.source.shape:
             return None
         values, library = data.reshape(-1, self.affine.n_in), library_of(data)
-        result = np.empty((len(values), self.affine.n_out), data.dtype)
+        result = np.empty((len(values), self.target.size), self.output_type(data.dtype))
         with library.arithmetic():
             is_finite = self._applier(library, data.dtype)(values, result)
         return result.reshape(batch + self.target.shape) if is_finite else None
 
     def _applier(self, library: Library, output: np.dtype[Any]) -> Callable[[Array, Array], bool]:
         if (apply := self._appliers.get((library, output))) is None:
-            apply = self._appliers[library, output] = library.applier(self.affine, output)
+            apply = library.applier(self.affine, output)
+            if self.normalize or self.codes:
+                zero = self.affine.output_at_shift(output) if self.normalize else 0.0
+                apply = partial(self._with_steps, apply, library, output, zero)
+            self._appliers[library, output] = apply
         return apply
+
+    def _with_steps(
+        self,
+        apply_affine: Callable[[Array, Array], bool],
+        library: Library,
+        working: np.dtype[Any],
+        zero: float,
+        values: Array,
+        out: Array,
+    ) -> bool:
+        results = library.empty((values.shape[0], self.affine.n_out), working)
+        is_finite = apply_affine(values, results)
+        if self.normalize:
+            results = unit_length(results, zero)
+        library.assign(out, results if self.codes is None else encode(results, *self.codes))
+        # float16 and float32 can overflow where the working type did not.
+        return is_finite and library.all_finite(out)
 
     def _collect(self, out: Array | None, missing: Missing, rows: Rows) -> Array:
         if out is None and rows.n_rows is None:
-            parts = [allocate(rows, (0, self.target.size), output_type(rows.dtype))]
+            parts = [allocate(rows, (0, self.target.size), self.output_type(rows.dtype))]
             self._run(rows, missing, None, lambda block: parts.append(block.values), None)
             return library_of(parts[0]).concatenate(parts).reshape(-1, *self.target.shape)
         if out is None:
-            out = allocate(rows, (rows.n_rows or 0, *self.target.shape), output_type(rows.dtype))
-        check_target_shape(out, rows.n_rows, self.target)
+            shape = (rows.n_rows or 0, *self.target.shape)
+            out = allocate(rows, shape, self.output_type(rows.dtype))
+        self._check_target(out, rows.n_rows)
         filled_rows = [0]
 
         def count(block: Block) -> None:
             filled_rows[0] = block.start + len(block.values)
 
         self._run(rows, missing, out, count, None)
-        check_target_shape(out, filled_rows[0], self.target)
+        self._check_target(out, filled_rows[0])
         return out
+
+    def _check_target(self, out: Array, n_rows: int | None) -> None:
+        types = (stored_type(self.codes[0]).name,) if self.codes else ("float32", "float64")
+        check_target_shape(out, n_rows, self.target, types)
 
     def _run(
         self,
@@ -136,20 +184,51 @@ class Map:
     ) -> Block:
         library, n_rows = library_of(block.values), block.values.shape[0]
         # A stream's type can widen as it goes.
-        output = output_type(rows.dtype)
+        working, output = output_type(rows.dtype), self.output_type(rows.dtype)
         target = None if out is None else out[block.start : block.start + n_rows]
         if target is not None and len(target) < n_rows:
-            check_target_shape(out, block.start + n_rows, self.target)
+            self._check_target(out, block.start + n_rows)
         view = None if target is None else library.flat_view(target, output)
         result = library.empty((n_rows, self.target.size), output) if view is None else view
-        apply, finite = self._applier(library, output), True
+        apply, finite = self._applier(library, working), True
         for start in range(0, n_rows, piece):
             part = result[start : start + piece]
             finite &= apply(library.row_range(block.values, start, start + piece), part)
         if not finite:
             failed = ~np.isfinite(library.to_numpy(result)).all(axis=1)
-            excuse_non_finite(rows, block, failed, missing)
+            incomplete = excuse_non_finite(rows, block, failed, missing)
+            if output.kind != "f":
+                raise _no_integer_error(block, incomplete)
         if view is None and target is not None:
             writer = library_of(target) if is_tensor(target) else library
             writer.assign(target, result.reshape(target.shape))
         return Block(result, block.start, block.carried)
+
+
+def named_type(dtype: Any) -> Dtype:
+    """Return the name of an output type, which may be given as NumPy's or torch's."""
+    name: Any = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    check_choice("dtype", name, DTYPES)
+    checked: Dtype = name
+    return checked
+
+
+def code_layout(outputs: Layout, dtype: Dtype) -> Layout:
+    """Return the layout of encoded outputs. Integers are named so, since text keeps no types."""
+    if BITS[dtype] > 8:
+        return outputs
+    shape = outputs.shape if dtype == "int8" else (code_bytes(dtype, outputs.size),)
+    return Layout(shape, tuple(f"{dtype}_{i + 1}" for i in range(code_bytes(dtype, outputs.size))))
+
+
+def _no_integer_error(block: Block, incomplete: Array) -> IsotropeError:
+    if not len(incomplete):
+        return IsotropeError(
+            f"A result from row {block.start} on is too large to be computed.\n"
+            "Correct that row or leave it out. Input in float64 has the widest range."
+        )
+    return IsotropeError(
+        f"Row {block.start + incomplete[0]} has a missing cell, and integers and bits have no NaN "
+        "to stand for it.\nLeave such rows out first, fill them in with --missing mean "
+        '(missing="mean"), or use the dtype float16.'
+    )

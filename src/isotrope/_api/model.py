@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,15 @@ from isotrope._arrays.affine import Affine
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.options import Options, Whiten
+from isotrope._base.memory import free_memory
+from isotrope._base.options import ROTATIONS, Dtype, Options, Rotate, Whiten
 from isotrope._base.request import Plan
-from isotrope._base.wording import counted, quoted
+from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._files.images import whole_image
 from isotrope._math.components import Choice
 from isotrope._math.projection import Projection, with_precision
+from isotrope._math.quantise import Levels, levels_for
+from isotrope._math.rotations import rotated
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.whitening import project
 from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
@@ -45,22 +49,25 @@ class Model:
     projection: Projection
     plan: Plan
 
-    def transform(self, X: Any, out: Array | None = None) -> Any:
+    def transform(self, X: Any, out: Array | None = None, dtype: Dtype | None = None) -> Any:
         """Rotate, reduce and whiten one sample or a batch.
 
         Parameters
         ----------
         X : (n, ...) array, single sample, or anything that `fit` takes
             Named columns are matched by name.
-        out : float array, optional
+        out : array, optional
             Where to write the result; a memory map, for example.
+        dtype : {"float32", "float16", "int8", "int4", "bit"}, optional
+            "int8" has one scale, so dot products of codes rank as those of outputs do. "int4" and
+            "bit" are packed into uint8 as faiss packs them. `levels` has the scales.
 
         Returns
         -------
         (n, k) array, or X's shape for ZCA
-            In X's kind of container. float32 if that holds X's type exactly, else float64.
+            In X's kind of container. By default float32 if that holds X's type, else float64.
         """
-        return self.forward(X, out)
+        return (self.forward if dtype is None else self.encoder(dtype))(X, out)
 
     def inverse_transform(self, Z: Any, out: Array | None = None) -> Any:
         """Map outputs of `transform` back to samples, without the row means that were removed."""
@@ -93,6 +100,9 @@ class Model:
         *,
         whiten: Whiten | None = _UNCHANGED,
         eps: float | str = _UNCHANGED,
+        rotate: "Rotate | Model | None" = _UNCHANGED,
+        normalize: bool = _UNCHANGED,
+        seed: int = _UNCHANGED,
     ) -> "Model":
         """Return the model that `fit` would give with these options changed, reading no data.
 
@@ -102,12 +112,19 @@ class Model:
             If the stored spectrum is too short or too coarse for that model.
         """
         changes: dict[str, Any] = {"n_components": n_components, "whiten": whiten, "eps": eps}
+        changes |= {"normalize": normalize, "seed": seed, "rotate": None}
+        if rotate is _UNCHANGED:
+            rotate = self if self.options.rotate == "model" else self.options.rotate
+        if isinstance(rotate, Model):
+            check_same_features(rotate.layout, self.layout)
         if whiten == "cholesky" and n_components is _UNCHANGED:
             changes["n_components"] = None
         options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
+        options = with_rotation(options, rotate)
         spectrum, choice = derive(self.spectrum, self.options, options)
         projection = project(spectrum, options, choice.k, choice.eps)
-        return Model(self.layout, options, spectrum, choice, projection, self.plan)
+        model = Model(self.layout, options, spectrum, choice, projection, self.plan)
+        return model if rotate is None else turned(model, rotate)
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, replacing an old one only when the new one is complete."""
@@ -202,8 +219,33 @@ class Model:
         return min(kept / self.total_variance, 1.0) if self.total_variance else 1.0
 
     @cached_property
+    def matrix(self) -> Floats:
+        """(d, outputs) The linear part: (X − mean) @ matrix is the output before unit length."""
+        affine = self.forward.affine
+        if (size := 16 * affine.n_in * affine.n_out) > 1 << 26 and size > free_memory():
+            raise IsotropeError(
+                f"Forming this {affine.n_in:,} × {affine.n_out:,} matrix takes "
+                f"{describe_bytes(size)}, which is more than is free.\n"
+                "Use transform, which applies it in factors, or components."
+            )
+        return _read_only(affine.folded(np.arange(affine.n_out))[0])
+
+    @cached_property
+    def levels(self) -> Levels:
+        """What integer outputs stand for: `int8_step`, `int4_start` and `int4_step`."""
+        levels = self.projection.levels or levels_for(
+            *self.projection.output_moments(self.spectrum), normalize=self.options.normalize
+        )
+        return Levels(levels.int8_step, _read_only(levels.int4_start), _read_only(levels.int4_step))
+
+    @cached_property
     def forward(self) -> Map:
-        return self._from_samples(self.projection.forward(), self._output_layout)
+        linear = self._from_samples(self.projection.forward(), self._output_layout)
+        return linear.normalized() if self.options.normalize else linear
+
+    def encoder(self, dtype: Dtype | None) -> Map:
+        """Return `forward` with outputs of this type."""
+        return self.forward if dtype is None else self.forward.encoded(dtype, self.levels)
 
     @cached_property
     def round_trip(self) -> Map:
@@ -241,6 +283,46 @@ class Model:
         )
         fills = self.spectrum.stats.column_means
         return Map(affine, self.layout, target, self.options.missing, fills)
+
+
+def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:
+    """Return the options with the argument `rotate` in them."""
+    if isinstance(rotate, Model):
+        k = options.n_components or rotate.forward.affine.n_out
+        return replace(options, rotate="model", n_components=k)
+    if rotate is not None and not (isinstance(rotate, str) and rotate in ROTATIONS):
+        given = repr(rotate) if isinstance(rotate, str) else f"of type {type(rotate).__name__}"
+        raise IsotropeError(
+            f"rotate is {given}, which is not known.\nGive {quoted(ROTATIONS)}, or a Model to line "
+            "up with, such as the result of isotrope.load."
+        )
+    return replace(options, rotate=rotate)
+
+
+def check_same_features(earlier: Layout, layout: Layout) -> None:
+    """Refuse to line up with a model of other features."""
+    if earlier.shape != layout.shape:
+        found = f"samples of shape {earlier.shape}, and these have shape {layout.shape}"
+    elif earlier.names and layout.names and earlier.names != layout.names:
+        found = f"the columns {quoted(earlier.names)}, and these are {quoted(layout.names)}"
+    else:
+        return
+    raise IsotropeError(
+        f"The model to line up with has {found}.\nGive it the same features in the same order "
+        "(--columns chooses and orders them), or leave out rotate (--rotate)."
+    )
+
+
+def turned(model: Model, rotate: Rotate | Model) -> Model:
+    """Return a model that has no rotation yet with the one that its options name."""
+    options, earlier, levels = model.options, None, None
+    if isinstance(rotate, Model):
+        earlier = rotate.forward.affine
+        # Old and new codes can be compared only if they share their levels.
+        units = attrgetter("whiten", "eps", "center", "scaling", "normalize")
+        levels = rotate.levels if units(rotate.options) == units(options) else None
+    projection = rotated(model.projection, model.spectrum, options, earlier)
+    return replace(model, projection=replace(projection, levels=levels))
 
 
 def check_model(model: object, user: str) -> None:

@@ -63,6 +63,12 @@ class Affine:
         bias = self.linear(moved) + (0 if self.bias is None else self.bias)
         return replace(self, shift=shift, bias=bias)
 
+    def output_at_shift(self, given: DTypeLike) -> float:
+        """Bound the outputs of the row nearest to the shift in a type, which count as zeros."""
+        with np.errstate(all="ignore"):
+            bias = replace(self, shift_can_fold=False).rounded_for(given).bias
+        return 0.0 if bias is None else 1.001 * float(np.nan_to_num(abs(bias).max(), posinf=0))
+
     def folded(self, outputs: Array) -> tuple[Floats, Floats]:
         """Return W and b such that these outputs of a map from samples are x @ W + b."""
         weights = reduce(np.matmul, (*self.factors[:-1], self.factors[-1][:, outputs]))

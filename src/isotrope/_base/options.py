@@ -12,9 +12,14 @@ from isotrope._base.errors import IsotropeError
 Whiten = Literal["pca", "zca", "pca-cor", "zca-cor", "cholesky"]
 Scale = Literal["std", "maxabs"]
 Missing = Literal["error", "drop", "mean"]
+Rotate = Literal["random", "model"]
+Dtype = Literal["float32", "float16", "int8", "int4", "bit"]
 Solver = Literal["auto", "scatter", "qr", "gram", "krylov"]
 
 WHITENINGS, SCALES, MISSING, SOLVERS = map(get_args, (Whiten, Scale, Missing, Solver))
+DTYPES = get_args(Dtype)
+# "model" is no argument: it records that a Model was given to line up with.
+ROTATIONS = tuple(name for name in get_args(Rotate) if name != "model")
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,23 @@ class Options:
     scale: Scale | None = None
     ddof: float = 1
     missing: Missing = "error"
+    rotate: Rotate | None = None
+    normalize: bool = False
+    seed: int = 0
 
     def __post_init__(self) -> None:
         check_choice("whiten", self.whiten, (None, *WHITENINGS))
         check_choice("scale", self.scale, (None, *SCALES))
         check_choice("missing", self.missing, MISSING)
-        for name in ("center", "center_rows"):
+        for name in ("center", "center_rows", "normalize"):
             check_choice(name, getattr(self, name), (True, False))
+        if self.rotate is not None and self.whiten in ("zca", "zca-cor", "cholesky"):
+            raise IsotropeError(
+                f'whiten="{self.whiten}" is PCA whitening with a rotation of its own, which rotate '
+                '(--rotate) would undo.\nLeave rotate out, or use whiten="pca" or "pca-cor".'
+            )
+        if type(self.seed) is not int or self.seed < 0:
+            vars(self)["seed"] = whole_number("seed", self.seed, least=0)
         if not (isinstance(self.ddof, int | float | Real) and 0 <= float(self.ddof) < math.inf):
             raise IsotropeError(f"ddof is {self.ddof!r}. Use 1 to divide by n − 1, or 0 for n.")
         # Plain Python values, so that NumPy scalars can be saved too.
@@ -45,6 +60,7 @@ class Options:
             center=bool(self.center),
             center_rows=bool(self.center_rows),
             ddof=float(self.ddof),
+            normalize=bool(self.normalize),
         )
 
     @property

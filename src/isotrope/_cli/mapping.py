@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from isotrope._api.map import Map
-from isotrope._arrays import library_of, output_type
+from isotrope._arrays import library_of
 from isotrope._base.options import Missing
 from isotrope._base.wording import counted
 from isotrope._cli.cluster import Cluster
@@ -42,7 +42,8 @@ def write_mapped(
             cluster.relay(stream, rows, write, output) if cluster else [stream(rows, write)]
         )
 
-    written = write_rows(output, rows.origin, transform.target, output_type(rows.dtype), produce)
+    dtype = transform.output_type(rows.dtype)
+    written = write_rows(output, rows.origin, transform.target, dtype, produce)
     place = "standard output" if output == STANDARD_STREAM else output
     width = counted(transform.target.size, "value")
     tell(f"Wrote {counted(written, 'row')} of {width} to {place}")

@@ -4,7 +4,7 @@ With z = (x − mean) / scale and c = z Uᵀ, the output is
 
     c ∘ gains                                 PCA, whitened or not
     (c ∘ gains) U + rest_gain (z − c U)       ZCA
-    (c ∘ gains) rotation                      Cholesky
+    (c ∘ gains) rotation                      Cholesky, or PCA and then `rotate`
 """
 
 from dataclasses import dataclass, replace
@@ -13,12 +13,16 @@ import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, Floats
 from isotrope._arrays.affine import Affine
+from isotrope._math.quantise import Levels
 from isotrope._math.spectrum import Spectrum
 
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """The fields of the formulas above. `axes` is U, of shape (k, d)."""
+    """The fields of the formulas above. `axes` is U, of shape (k, d).
+
+    `levels` are those of a file or of an earlier model. Without any, they follow from the spectrum.
+    """
 
     mean: Floats
     mean_remainder: Floats
@@ -29,6 +33,7 @@ class Projection:
     rest_gain: float
     rotates_back: bool
     rotation: Floats | None
+    levels: Levels | None = None
 
     def forward(self) -> Affine:
         """Return the map from samples to outputs."""
@@ -68,6 +73,17 @@ class Projection:
             factors = _chain((kept / self.scale).T, kept * self.scale)
         diagonal = None if factors else np.ones(len(self.mean))
         return Affine(self.mean, factors, diagonal, self.mean, self.center_rows, self.center_rows)
+
+    def output_moments(self, spectrum: Spectrum) -> tuple[Floats, Floats]:
+        """Return the mean and the standard deviation of each output, over the fitted rows."""
+        centre = spectrum.stats.column_means
+        z = (centre - self.center_rows * centre.mean() - self.mean) / self.scale
+        means, squares = self.axes @ z * self.gains, np.zeros(len(self.gains))
+        known = min(len(squares), len(spectrum.eigenvalues))
+        squares[:known] = (np.sqrt(spectrum.eigenvalues[:known]) * self.gains[:known]) ** 2
+        if (last := self._out_of) is not None:
+            means, squares = means @ last, np.einsum("i,ij,ij->j", squares, last, last)
+        return means, np.sqrt(np.maximum(squares - means**2, 0))
 
     @property
     def _out_of(self) -> Floats | None:

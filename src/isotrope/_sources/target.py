@@ -58,15 +58,17 @@ def refuse_unsafe_target(out: Array, data: Any) -> None:
         refuse_overwrite(file, data)
 
 
-def check_target_shape(out: Array, n_rows: int | None, layout: Layout) -> None:
+def check_target_shape(
+    out: Array, n_rows: int | None, layout: Layout, types: tuple[str, ...] = ("float32", "float64")
+) -> None:
     """Refuse an `out` that cannot take these samples. None stands for any number of them."""
     shape = tuple(getattr(out, "shape", ()))
     expected = (*(shape[:1] if n_rows is None else (n_rows,)), *layout.shape)
     writable = getattr(getattr(out, "flags", None), "writeable", True)
-    has_floats = str(getattr(out, "dtype", "")).endswith(("float32", "float64"))
-    if not (shape and shape == expected and has_floats and writable):
+    has_type = str(getattr(out, "dtype", "")).removeprefix("torch.") in types
+    if not (shape and shape == expected and has_type and writable):
         raise IsotropeError(
-            f"out must be a writable float32 or float64 array of shape {expected}, but it has "
+            f"out must be a writable {' or '.join(types)} array of shape {expected}, but it has "
             f"shape {shape} and type {getattr(out, 'dtype', type(out).__name__)}."
         )
 

@@ -1,0 +1,52 @@
+"""The orthogonal k × k matrix R that is applied last: y = (c ∘ gains) R."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from isotrope._arrays import Floats
+from isotrope._arrays.affine import Affine
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Options
+from isotrope._math.projection import Projection
+from isotrope._math.spectrum import Spectrum
+
+# Directions without variance count this much, so that they too line up, by their axes alone.
+_LEAST_WEIGHT = 1e-10
+
+
+def rotated(
+    projection: Projection, spectrum: Spectrum, options: Options, earlier: Affine | None
+) -> Projection:
+    """Return the projection with the rotation that the options ask for."""
+    if earlier is not None:
+        rotation = procrustes(projection, spectrum, earlier)
+    else:
+        rotation = random_rotation(len(projection.gains), options.seed)
+    return replace(projection, rotation=rotation)
+
+
+def random_rotation(k: int, seed: int) -> Floats:
+    """Draw uniformly among the orthogonal matrices."""
+    rotation, upper = np.linalg.qr(np.random.default_rng(seed).standard_normal((k, k)))
+    return np.asarray(rotation * np.sign(upper.diagonal()))
+
+
+def procrustes(projection: Projection, spectrum: Spectrum, earlier: Affine) -> Floats:
+    """Return the R that brings the outputs y of the fitted rows nearest to their `earlier` ones, t.
+
+    If the mean of yᵀt is P S Qᵀ, that is P Qᵀ. It needs no rows: the mean of yᵀz is gains Λ U.
+    """
+    k = len(projection.gains)
+    if earlier.n_out != k:
+        raise IsotropeError(
+            f"The model to line up with has {earlier.n_out:,} outputs, and this one would have "
+            f"{k:,}.\nSet n_components (-k) to {earlier.n_out}, or leave out rotate (--rotate)."
+        )
+    variances = np.maximum(spectrum.eigenvalues[:k], _LEAST_WEIGHT * spectrum.eigenvalues[0])
+    with_samples = (projection.gains * variances)[:, None] * projection.axes * projection.scale
+    # Outputs that were not centred also go with the difference between the two models' means.
+    apart = projection.mean - (0 if earlier.shift is None else earlier.shift)
+    with_samples += np.outer(projection.output_moments(spectrum)[0], apart)
+    left, _, right = np.linalg.svd(earlier.linear(with_samples))
+    return np.asarray(left @ right)
