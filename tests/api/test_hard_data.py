@@ -290,3 +290,16 @@ def test_smooth_curves_whose_spectrum_runs_into_rounding(rng, source):
     assert model.rank > 15
     assert np.abs(model.eigenvalues[: model.rank] * 199 / singular**2 - 1).max() < 1e-3
     assert distance(model.components @ model.components.T, np.eye(200)) < 1e-9
+
+
+@pytest.mark.parametrize(("n_rows", "n_features"), [(100, 20), (300, 40), (15, 30)])
+def test_smooth_curves_that_fade_into_rounding_are_fitted(n_rows, n_features):
+    from scipy.stats import poisson
+
+    X = poisson.pmf(np.arange(n_features), np.linspace(0.5, 2, n_rows)[:, None])
+    model = isotrope.fit(X)
+    expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2 / (n_rows - 1)
+    real = np.count_nonzero(model.eigenvalues)
+    np.testing.assert_allclose(model.eigenvalues[:real], expected[:real], rtol=1e-3)
+    assert expected[real] < 1e-23 * expected[0]
+    np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12)

@@ -10,9 +10,9 @@ import numpy as np
 
 from isotrope._arrays import ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError
-from isotrope._base.request import Plan, Request
+from isotrope._base.request import PROMISE, Plan, Request
 from isotrope._base.threads import limiting_scipy
-from isotrope._math.components import is_resolved
+from isotrope._math.components import choose, is_resolved
 from isotrope._math.covariance import covariance_factor, covariance_noise
 from isotrope._math.eigenpairs import Eigenpairs, along, null_spectrum, spectrum_of
 from isotrope._math.rounding import float64_noise
@@ -66,10 +66,15 @@ def spectrum_of_factor(scatter: Scatter, z: Standardised, root: Floats | None = 
 
     for jacobi in (False, True) if factor.size < SCIPY_WIDTH**2 else (False,):
         pairs = factor_eigenpairs(factor, jacobi=jacobi)
-        errors = pairs.errors + along(pairs.axes, noise)
-        spectrum = spectrum_of(Eigenpairs(pairs.values, errors, pairs.axes), z, rank_of)
+        pairs = replace(pairs, errors=pairs.errors + along(pairs.axes, noise))
+        spectrum = spectrum_of(pairs, z, rank_of)
         if is_resolved(spectrum, z.request):
-            break
+            return spectrum
+    options = z.request.options
+    if options.whiten is None and choose(spectrum, options).error > PROMISE:
+        # Tiny columns can add to the rank, while each axis that holds them also holds more of the
+        # large columns' rounding. Such axes are null, unless whitening is to magnify them.
+        return spectrum_of(pairs, z)
     return spectrum
 
 

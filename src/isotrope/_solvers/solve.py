@@ -49,7 +49,7 @@ def solve(data: FitData) -> tuple[Spectrum, Choice, Plan]:
     assert best is not None
     spectrum, choice, plan = best
     if choice.error > PROMISE:
-        raise _unresolved(spectrum, plan)
+        raise _unresolved(spectrum, plan, whitens=bool(request.options.whiten))
     return (
         spectrum,
         choice,
@@ -79,11 +79,12 @@ def _with_nulls_confirmed(spectrum: Spectrum, data: FitData, plan: Plan) -> Spec
     return spectrum_of(Eigenpairs(values[:count], errors[:count], axes), z)
 
 
-def _unresolved(spectrum: Spectrum, plan: Plan) -> IsotropeError:
+def _unresolved(spectrum: Spectrum, plan: Plan, *, whitens: bool) -> IsotropeError:
     good = int(np.cumprod(spectrum.errors <= PROMISE * spectrum.eigenvalues).sum())
+    eps = ", whiten with a larger eps (--eps)" * whitens
     other = ', allow more memory, or use solver="auto"' * SOLVER_TABLE[plan.solver].squares
     return IsotropeError(
         f"The {plan.solver} solver could resolve only the first {good:,} components to 0.1%: the "
         "rest are too small beside the largest.\nKeep fewer components (-k), standardise the "
-        f"columns (--scale std), whiten with a larger eps (--eps){other}."
+        f"columns (--scale std){eps}{other}."
     )
