@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import isotrope
-from tests.support import covariance, distance, with_exact_spectrum
+from tests.support import covariance, distance, reference_pca, with_exact_spectrum
 
 D = 700
 SPECTRA = {
@@ -51,3 +51,19 @@ def test_an_eigenvalue_just_above_a_large_cluster_is_found():
     X = sparse.diags_array(np.sqrt(eigenvalues * len(eigenvalues)).astype(np.float32))
     model = isotrope.fit(X, 1, center=False, ddof=0, solver="krylov")
     assert_allclose(model.eigenvalues, [1.003], rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("units", [[1e5], [1e10], [1e7, 2e7, 1e3], [1e9, 1e6, 1e3]], ids=str)
+def test_sparse_columns_in_far_larger_units_leave_the_others_resolved(rng, dtype, units):
+    spreads = np.geomspace(3, 0.01, 300)
+    spreads[7 : 7 + len(units)] = units
+    X = sparse.csr_array(sparse.random_array((900, 300), density=0.05, rng=rng) * spreads)
+    X = X.astype(dtype)
+    model = isotrope.fit(X, 6, solver="krylov")
+    # With the largest columns first, an SVD is accurate in every singular value.
+    expected = reference_pca(X.toarray()[:, np.argsort(-spreads)]).eigenvalues[:6]
+    assert model.error_bound < 1e-3
+    assert_allclose(model.eigenvalues[:6], expected, rtol=model.error_bound + 1e-6)
+    correlations = np.corrcoef(model.transform(X).T)
+    assert_allclose(correlations, np.eye(6), atol=1e-3)

@@ -3,6 +3,8 @@
 import math
 from functools import partial
 
+import numpy as np
+
 from isotrope._arrays import Floats
 from isotrope._base.request import Plan, Precision, Request
 from isotrope._base.threads import sharing_cores
@@ -18,6 +20,7 @@ from isotrope._solvers.sizing import precisions, within_memory
 _RESIDUAL = 5e-4
 _THOROUGH_RESIDUAL = 1e-10
 _MOST_VECTORS_PER_DIMENSION = 20
+_FAR_LARGER = 1e4
 # Below this, the whole spectrum is worth more than the time that Krylov could save.
 _NEGLIGIBLE_COST = 1e10
 _SPARSE_COST, _READ_COST = 16, 200
@@ -72,6 +75,7 @@ def solve(data: FitData, plan: Plan) -> Spectrum:
         # A basis that may grow to the whole space never needs a restart.
         plan.max_basis if plan.max_basis and plan.max_basis < size else 3 * size + 64,
         plan.max_vectors or _MOST_VECTORS_PER_DIMENSION * size,
+        graded=bool(z.variances.max() > _FAR_LARGER * np.median(z.variances)),
     )
     operator = CovarianceOperator(data.rows, z, plan)
     with sharing_cores(plan.workers):

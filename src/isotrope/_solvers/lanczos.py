@@ -22,6 +22,9 @@ _FEWEST_STEPS = 5
 _HIDDEN = 2e-4
 # Further Ritz values serve as estimates while their relative residuals stay below this.
 _ROUGH, _MOST_ESTIMATES = 0.1, 64
+# Past this ratio between two wanted eigenvalues, the rounding of the larger blurs the smaller.
+_DWARFING = 1e5
+_CLIFF, _POLISHING_STEPS = 100, 3
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Search:
         The most vectors to hold, and to apply the operator to.
     with_tail : bool
         Whether to estimate the eigenvalues after the wanted ones.
+    graded : bool
+        Whether some coordinates are in far larger units, so that tiny eigenvalues may be real.
     """
 
     count: Callable[[Floats], int]
@@ -49,6 +54,7 @@ class Search:
     max_basis: int
     max_vectors: float
     with_tail: bool = True
+    graded: bool = False
 
 
 def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Search) -> Eigenpairs:
@@ -65,6 +71,10 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
         if steps >= _FEWEST_STEPS or exhausted:
             values, rotation = space.ritz()
             k = search.count(values)
+            if search.graded and (dominant := _count_dominant(values[:k])):
+                pairs, converged, _ = space.assess(values, rotation, dominant, search)
+                if converged:
+                    return _with_the_rest(pairs, times, search)
             hopeless = max(applied, 2 * k) >= search.max_vectors or k + block >= search.max_basis
             # Residuals cost as much as a sparse product, so they wait until the values settle.
             last, before = values[min(k, len(values)) - 1], last
@@ -84,6 +94,41 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
         if space.dimension + len(fresh) > search.max_basis:
             values, rotation = space.ritz()
             space.restart(rotation, (search.count(values) + search.max_basis - block) // 2)
+
+
+def _count_dominant(values: Floats) -> int:
+    """Count the values above a cliff, if the largest dwarfs the last; else return 0."""
+    cliffs = np.flatnonzero(values[:-1] > _CLIFF * values[1:])
+    return int(cliffs[0]) + 1 if len(cliffs) and values[0] > _DWARFING * values[-1] else 0
+
+
+def _with_the_rest(
+    top: Eigenpairs, times: Callable[[Floats], Floats], search: Search
+) -> Eigenpairs:
+    """Follow the dominant pairs with those of PΣP, where P projects their axes out."""
+    axes = top.axes
+    for _ in range(_POLISHING_STEPS):
+        axes = np.linalg.qr(times(axes).T).Q.T
+
+    def outside(rows: Floats) -> Floats:
+        for _ in range(2):
+            rows = rows - (rows @ axes.T) @ axes
+        return rows
+
+    def count(values: Floats) -> int:
+        return max(1, search.count(np.append(top.values, values)) - len(axes))
+
+    rest = largest_eigenpairs(
+        lambda rows: outside(times(outside(rows))), axes.shape[1], replace(search, count=count)
+    )
+    # A residual r that ties the two parts together moves the smaller values by up to r² / gap.
+    coupling = 2 * (np.square(outside(times(axes))).sum(axis=1) / top.values).sum()
+    return Eigenpairs(
+        np.append(top.values, rest.values),
+        np.append(top.errors, rest.errors + coupling),
+        np.vstack([axes, outside(rest.axes)]),
+        rest.tail,
+    )
 
 
 def _may_hide_copies(values: Floats, block: int, residual: float) -> bool:
