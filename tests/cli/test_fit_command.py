@@ -102,7 +102,7 @@ def test_moments_of_parts_merge_into_the_model_of_the_whole(rng):
         ("-o model --whiten pca --eps -1", "eps is -1"),
         ("-o model --eps 1", "--whiten"),
         ("-o model --count 5", "--patch"),
-        ("-o model --seed 0", "--patch"),
+        ("-o model --stride 2", "--patch"),
         ("-o model --patch 5", "image files"),
         ("-o model --gray", "image files"),
         ("-o model --memory lots", "2GB"),

@@ -132,7 +132,11 @@ def test_both_recipes_for_a_bfloat16_encoder_keep_the_accuracy(rng):
 
 def test_an_empty_folder_is_filled(X, model, tmp_path):
     isotrope.export(model, ".", "sentence-transformers")
-    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "model.safetensors"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "config.json",
+        "model.safetensors",
+        "modules.json",
+    }
     assert_allclose(applied("sentence-transformers", tmp_path, X), model.transform(X), atol=1e-4)
 
 

@@ -205,3 +205,30 @@ def test_a_pca_convolution_transforms_every_patch(rng, channels_first):
     assert_allclose(layer(image).flatten(1).T, model.transform(patches), atol=1e-4)
     with pytest.raises(IsotropeError, match="channels_first"):
         nn.conv2d(model)
+
+
+@pytest.mark.parametrize("dtype", [None, "float16", "int8", "int4", "bit"])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_the_layer_gives_the_same_outputs_and_decodes_them(rng, dtype, normalize):
+    X = gaussian(rng, 60, 14) + 3
+    model = isotrope.fit(X, 11, rotate="random", normalize=normalize)
+    layer = isotrope.nn.Projection(isotrope.fit(X[:30] * 2, 11, normalize=normalize), dtype)
+    layer.load_state_dict(isotrope.nn.Projection(model, dtype).state_dict())
+    codes, expected = layer(torch.from_numpy(X)), model.transform(X, dtype=dtype)
+    np.testing.assert_allclose(codes.numpy(), expected, atol=1e-12, strict=True)
+    if normalize or dtype == "bit":
+        with pytest.raises(isotrope.IsotropeError, match="cannot be mapped back"):
+            layer.inverse(codes)
+    else:
+        restored = model.inverse_transform(expected)
+        np.testing.assert_allclose(layer.inverse(codes).numpy(), restored, atol=1e-5)
+
+
+def test_unit_length_has_the_right_gradient_and_a_finite_one_at_zero(rng):
+    X = gaussian(rng, 30, 5)
+    layer = isotrope.nn.Projection(isotrope.fit(X, 3, center=False, normalize=True))
+    assert torch.autograd.gradcheck(layer, torch.tensor(X[:4], requires_grad=True))
+    zeros = torch.zeros(2, 5, requires_grad=True)
+    layer(zeros).sum().backward()
+    assert not layer(zeros).any()
+    assert zeros.grad.isfinite().all()

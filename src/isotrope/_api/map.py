@@ -7,13 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from isotrope._api.codes import code_layout, named_type
 from isotrope._arrays import DENSE, Array, Floats, Library, is_tensor, library_of, output_type
 from isotrope._arrays.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.options import DTYPES, Dtype, Missing, check_choice
+from isotrope._base.options import Dtype, Missing
 from isotrope._base.threads import threads_for
-from isotrope._math.quantise import BITS, Levels, code_bytes, encode, stored_type, unit_length
+from isotrope._math.quantise import (
+    BITS,
+    Levels,
+    decode,
+    encode,
+    stored_type,
+    unit_length,
+)
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
 from isotrope._rows.device import allocate
@@ -34,6 +42,7 @@ class Map:
 
     Applying, exporting and the torch layer all read this one value. `fills` replace missing cells
     under missing="mean". Under "drop", a row with a missing cell keeps its place and gives NaN.
+    A map back decodes its `source_codes` first.
     """
 
     affine: Affine
@@ -43,6 +52,7 @@ class Map:
     fills: Floats
     normalize: bool = False
     codes: tuple[Dtype, Levels] | None = None
+    source_codes: tuple[Dtype, Levels] | None = None
     _appliers: dict[Any, Callable[[Array, Array], bool]] = field(default_factory=dict, init=False)
     _encoders: dict[Dtype, "Map"] = field(default_factory=dict, init=False)
 
@@ -61,6 +71,18 @@ class Map:
             target = code_layout(self.target, dtype)
             self._encoders[dtype] = replace(self, target=target, codes=(dtype, levels))
         return self._encoders[dtype]
+
+    def decoding(self, dtype: Dtype, levels: Levels) -> "Map":
+        """Return the map from outputs of this type."""
+        if (dtype := named_type(dtype)) == "bit":
+            raise IsotropeError(
+                "Bits keep only the signs of the outputs, so they cannot be mapped back.\n"
+                "Use the dtype int4 or a wider one, or reconstruct the samples themselves."
+            )
+        if BITS[dtype] > 8:
+            return self
+        source = code_layout(self.source, dtype)
+        return replace(self, source=source, source_codes=(dtype, levels))
 
     def output_type(self, given: np.dtype[Any]) -> np.dtype[Any]:
         """Return the type of the results for samples of the `given` type."""
@@ -97,7 +119,7 @@ class Map:
         small = 0 < data.size <= _BLOCK_VALUES and data.dtype.char in "fd" and data.dtype.isnative
         if not small or len(batch) > 1 or shape[len(batch) :] != self.source.shape:
             return None
-        values, library = data.reshape(-1, self.affine.n_in), library_of(data)
+        values, library = data.reshape(-1, self.source.size), library_of(data)
         result = np.empty((len(values), self.target.size), self.output_type(data.dtype))
         with library.arithmetic():
             is_finite = self._applier(library, data.dtype)(values, result)
@@ -106,7 +128,7 @@ class Map:
     def _applier(self, library: Library, output: np.dtype[Any]) -> Callable[[Array, Array], bool]:
         if (apply := self._appliers.get((library, output))) is None:
             apply = library.applier(self.affine, output)
-            if self.normalize or self.codes:
+            if self.normalize or self.codes or self.source_codes:
                 zero = self.affine.output_at_shift(output) if self.normalize else 0.0
                 apply = partial(self._with_steps, apply, library, output, zero)
             self._appliers[library, output] = apply
@@ -121,6 +143,9 @@ class Map:
         values: Array,
         out: Array,
     ) -> bool:
+        if self.source_codes:
+            decoded = decode(values, *self.source_codes)
+            return apply_affine(decoded, out) and library.all_finite(values)
         results = library.empty((values.shape[0], self.affine.n_out), working)
         is_finite = apply_affine(values, results)
         if self.normalize:
@@ -203,22 +228,6 @@ class Map:
             writer = library_of(target) if is_tensor(target) else library
             writer.assign(target, result.reshape(target.shape))
         return Block(result, block.start, block.carried)
-
-
-def named_type(dtype: Any) -> Dtype:
-    """Return the name of an output type, which may be given as NumPy's or torch's."""
-    name: Any = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    check_choice("dtype", name, DTYPES)
-    checked: Dtype = name
-    return checked
-
-
-def code_layout(outputs: Layout, dtype: Dtype) -> Layout:
-    """Return the layout of encoded outputs. Integers are named so, since text keeps no types."""
-    if BITS[dtype] > 8:
-        return outputs
-    shape = outputs.shape if dtype == "int8" else (code_bytes(dtype, outputs.size),)
-    return Layout(shape, tuple(f"{dtype}_{i + 1}" for i in range(code_bytes(dtype, outputs.size))))
 
 
 def _no_integer_error(block: Block, incomplete: Array) -> IsotropeError:

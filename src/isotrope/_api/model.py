@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from isotrope._api.codes import written_type
 from isotrope._api.map import Map
-from isotrope._arrays import Array, Floats
+from isotrope._arrays import Array, Floats, is_tensor
 from isotrope._arrays.affine import Affine
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
@@ -26,6 +27,10 @@ from isotrope._math.spectrum import Spectrum
 from isotrope._math.whitening import project
 from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
 from isotrope._solvers.derive import derive
+from isotrope._sources.frames import sample_rows
+from isotrope._sources.matching import batch_of_one
+from isotrope._sources.recognise import as_rows
+from isotrope._sources.target import refuse_unsafe_target
 
 _UNCHANGED: Any = object()
 
@@ -69,12 +74,26 @@ class Model:
         """
         return (self.forward if dtype is None else self.encoder(dtype))(X, out)
 
-    def inverse_transform(self, Z: Any, out: Array | None = None) -> Any:
-        """Map outputs of `transform` back to samples, without the row means that were removed."""
-        return self.backward(Z, out)
+    def inverse_transform(
+        self, Z: Any, out: Array | None = None, dtype: Dtype | None = None
+    ) -> Any:
+        """Map outputs of `transform` back to samples, without the row means that were removed.
+
+        int8 and int4 are decoded. `dtype` says which Z is, where it has lost its type and names.
+        Bits and outputs of unit length are refused.
+        """
+        is_array = isinstance(Z, np.ndarray) or is_tensor(Z)
+        if not is_array and batch_of_one(Z, self.decoder(None, dtype).source) is None:
+            if out is not None:
+                refuse_unsafe_target(out, Z)
+            Z = sample_rows(Z) or as_rows(Z)
+        return self.decoder(Z, dtype)(Z, out)
 
     def reconstruct(self, X: Any, out: Array | None = None) -> Any:
-        """Return what the kept components keep of X, with each row's own mean restored."""
+        """Return what the kept components keep of X, with each row's own mean restored.
+
+        Rotation and unit length play no part in it.
+        """
         return self.round_trip(X, out)
 
     def transform_image(self, image: StrPath | Array) -> Array:
@@ -253,17 +272,29 @@ class Model:
 
     @cached_property
     def backward(self) -> Map:
+        if self.options.normalize:
+            raise IsotropeError(
+                "Outputs of unit length have lost their own, so they cannot be mapped back.\n"
+                "Use a model without normalize (--normalize), or reconstruct the samples."
+            )
         source, affine = self._output_layout, self.projection.inverse()
         return Map(affine, source, self.layout, self.options.missing, np.zeros(source.size))
 
+    def decoder(self, outputs: Any, dtype: Dtype | None) -> Map:
+        """Return `backward` for outputs of this type, or else of the type that they show."""
+        dtype = dtype or written_type(outputs, self.backward.source)
+        return self.backward if dtype is None else self.backward.decoding(dtype, self.levels)
+
     def __repr__(self) -> str:
-        whitening = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
+        chosen = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
+        chosen += f", rotate={self.options.rotate!r}" * bool(self.options.rotate)
+        chosen += ", normalize=True" * self.options.normalize
         names = f" ({quoted(self.layout.names)})" if self.layout.names else ""
         return (
             f"Model({self.n_samples:,} rows, {counted(self.n_features, 'feature')}{names} → "
             f"{counted(self.n_components, 'component')}, "
             f"{self.variance_retained:.2%} of the variance, "
-            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{whitening})"
+            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{chosen})"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

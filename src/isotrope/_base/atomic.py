@@ -22,7 +22,8 @@ _KINDS: dict[Kind, tuple[str, bytes | None, tuple[str, ...]]] = {
     "model": ("an isotrope model", _SAVED, (".safetensors",)),
     "page": ("a web page", rb"\s*<(?i:!doctype html|html)", (".html", ".htm")),
     "onnx": ("an ONNX model", rb"\x08[\x01-\x1f][\x12\x3a]", (".onnx",)),
-    "faiss": ("a faiss transform", rb"LTra[\0\1]", (".faiss", ".vt")),
+    # An index that holds vectors is somebody's data.
+    "faiss": ("a faiss export", rb"LTra[\0\1]|(?s:IxPT.{4}\0{8})", (".faiss", ".vt", ".index")),
     "data": ("data", None, ()),
 }
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import SCALES, SOLVERS, WHITENINGS, Options, Solver
+from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS, Options, Solver
 from isotrope._cli.cluster import Cluster, placement_options, spread
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import Callback, memory_option, output_option
@@ -35,7 +35,7 @@ _IMAGE_OPTIONS = (
         **_POSITIVE,
         help="The step between patches: by default 1 with --count, and else their width.",
     ),
-    click.option("--seed", type=int, metavar="N", help="The seed for --count.  [default: 0]"),
+    click.option("--seed", default=0, metavar="N", help="Seeds all that is random.  [default: 0]"),
     click.option("--gray", is_flag=True, help="Read colour images as grey."),
 )
 
@@ -47,6 +47,7 @@ class ImageOptions:
     patch: int | None
     gray: bool
     cutting: dict[str, int]
+    seed: int
 
 
 def _training_options(callback: Callback) -> Callback:
@@ -58,14 +59,14 @@ def _image_options(callback: Callback) -> Callback:
     """Add the options for images, which are passed together as `images`."""
 
     @functools.wraps(callback)
-    def gathered(patch: int | None, gray: bool, **arguments: Any) -> None:
-        names = ("count", "stride", "seed")
+    def gathered(patch: int | None, gray: bool, seed: int, **arguments: Any) -> None:
+        names = ("count", "stride")
         cutting = {name: value for name in names if (value := arguments.pop(name)) is not None}
         if cutting and patch is None:
             raise click.UsageError(
                 f"--{next(iter(cutting))} applies to patches. Give their size too: --patch 12."
             )
-        callback(images=ImageOptions(patch, gray, cutting), **arguments)
+        callback(images=ImageOptions(patch, gray, cutting, seed), **arguments)
 
     return functools.reduce(lambda command, add: add(command), reversed(_IMAGE_OPTIONS), gathered)
 
@@ -80,7 +81,7 @@ def _open_training(data: Data, images: ImageOptions) -> "Rows | Moments":
             f"{data.paths[0]}.\nLeave it out, or give PNG, JPEG or TIFF files."
         )
     if images.patch:
-        return data.patches(images.patch, gray=images.gray, **images.cutting)
+        return data.patches(images.patch, gray=images.gray, seed=images.seed, **images.cutting)
     if images.gray:
         return data.images(gray=True)
     if (moments := as_moments(data.listing.files)) is None:
@@ -140,6 +141,13 @@ def _number_or_text(text: str) -> float | str:
     "--ddof", default=1.0, metavar="N", help="The covariance divides by rows - N.  [default: 1]"
 )
 @click.option(
+    "--rotate",
+    metavar=f"[{'|'.join(ROTATIONS)}|MODEL]",
+    help="Turn the outputs. random spreads the variance evenly, for integers and bits. An earlier "
+    "model is lined up with, so that new outputs can be searched among its own.",
+)
+@click.option("--normalize", is_flag=True, help="Give each output row unit length.")
+@click.option(
     "--solver",
     type=click.Choice(SOLVERS),
     default="auto",
@@ -150,6 +158,7 @@ def fit_command(
     data: Data,
     images: ImageOptions,
     output: Path,
+    rotate: Any,
     solver: Solver,
     memory: int | None,
     device: str | None,
@@ -165,12 +174,22 @@ def fit_command(
     options = Options(**chosen)
     if options.eps != "auto" and options.whiten is None:
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
+    from isotrope._api.file_format import load_model
     from isotrope._api.fit import fit
 
+    if rotate not in (None, *ROTATIONS):
+        if not Path(rotate).is_file():
+            raise click.UsageError(
+                f"--rotate takes {', '.join(ROTATIONS)} or a model's file, and there is no "
+                f"file {rotate}."
+            )
+        rotate = load_model(rotate)
     source = _open_training(data, images)
     model = fit(
         spread(source, cluster),
         **chosen,
+        rotate=rotate,
+        seed=images.seed,
         missing=data.options.get("missing"),
         solver=solver,
         memory=memory,

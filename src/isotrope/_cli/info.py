@@ -70,6 +70,8 @@ def _model_fields(model: "Model") -> dict[str, Any]:
         **{name: getattr(model, name) for name in (*_OF_BOTH, "n_dropped", *_OF_MODELS)},
         "sample_shape": model.sample_shape,
         **{name: getattr(options, name) for name in ("center", "center_rows", "ddof", "missing")},
+        **{name: getattr(options, name) for name in ("rotate", "normalize", "seed")},
+        "int8_step": model.levels.int8_step,
         "scale": options.scaling,
         "solver": model.plan.solver,
         "eigenvalues": model.eigenvalues.tolist(),

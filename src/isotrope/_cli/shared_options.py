@@ -10,7 +10,7 @@ import click
 
 from isotrope._base.atomic import Kind, check_replaceable
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import parse_memory
+from isotrope._base.options import DTYPES, parse_memory
 
 Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
@@ -34,6 +34,9 @@ memory_option = click.option(
     callback=_bytes,
     help="Limit the working memory, as in 500MB or 2GB.",
 )
+
+
+dtype_option = functools.partial(click.option, "--dtype", type=click.Choice(DTYPES))
 
 
 def output_option(

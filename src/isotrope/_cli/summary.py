@@ -37,6 +37,7 @@ def model_facts(model: "Model", source: "Rows | Moments | None" = None) -> dict[
         "Variance retained": _share(model.variance_retained),
         "Rank": f"{'' if model.rank_is_exact else 'at least '}{model.rank:,}",
         "Whitening": _whitening(model),
+        **_outputs(model),
         "Solver": f"{model.plan.solver}, in {model.plan.precision}",
     }
 
@@ -105,6 +106,16 @@ def _preparation(model: "Model") -> str:
         options.ddof != 1 and f"ddof {options.ddof:g}",
     ]
     return ", ".join(step for step in steps if step)
+
+
+def _outputs(model: "Model") -> dict[str, str]:
+    options = model.options
+    named = {"random": f"rotated at random (seed {options.seed})", "model": "lined up with a model"}
+    steps = [
+        options.rotate and named.get(options.rotate, f"rotated by {options.rotate}"),
+        options.normalize and "unit length",
+    ]
+    return {"Outputs": ", ".join(step for step in steps if step)} if any(steps) else {}
 
 
 def _share(fraction: float) -> str:

@@ -5,13 +5,16 @@ from pathlib import Path
 import click
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Dtype
 from isotrope._cli.cluster import Cluster, placement_options
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import memory_option, model_argument, output_option
+from isotrope._cli.shared_options import dtype_option, memory_option, model_argument, output_option
+from isotrope._cli.terminal import tell
 
 _TRANSFORM_EXAMPLES = """\b
 Examples:
   isotrope transform model.safetensors shards/ -o small.parquet
+  isotrope transform model.safetensors shards/ -o codes.npy --dtype int8
   isotrope transform model.safetensors sales.csv -o - | head
   isotrope transform zca.safetensors photo.jpg -o white.png
   isotrope transform zca.safetensors photos/ -o white/ --format tiff"""
@@ -35,6 +38,10 @@ Examples:
     type=click.Choice(["npy", "tiff", "png"]),
     help="The format of whole images in a folder. PNG is stretched for viewing.  [default: npy]",
 )
+@dtype_option(
+    help="The type of the outputs. int4 and bit are packed into bytes.  [default: float32, or "
+    "float64 for DATA that needs it]"
+)
 @memory_option
 @placement_options
 @data_options()
@@ -43,6 +50,7 @@ def transform_command(
     data: Data,
     output: Path,
     image_format: str | None,
+    dtype: Dtype | None,
     memory: int | None,
     device: str | None,
     cluster: Cluster | None,
@@ -67,6 +75,8 @@ def transform_command(
                 "Whole images are whitened on this machine's CPU. Leave out --device and "
                 "--scheduler, or use isotrope.nn.conv2d."
             )
+        if dtype is not None:
+            raise click.UsageError("--dtype applies to rows. --format chooses for whole images.")
         whiten_images(model, data, output, image_format)
         return
     if image_format:
@@ -75,7 +85,9 @@ def transform_command(
         )
     output_suffix(output)
     rows = data.open(model.layout)
-    write_mapped(model.forward, rows, output, model.options.missing, memory, device, cluster)
+    write_mapped(model.encoder(dtype), rows, output, model.options.missing, memory, device, cluster)
+    if dtype is None and rows.dtype == "float16":
+        tell("The input is float16 and the output float32. --dtype float16 would halve it.")
 
 
 @click.command("inverse", epilog=_INVERSE_EXAMPLES)
@@ -85,13 +97,17 @@ def transform_command(
     stream=True,
     folder=False,
 )
+@dtype_option(help="The type that DATA was written in, if its names and its own type do not tell.")
 @memory_option
 @data_options()
-def inverse_command(model_path: Path, data: Data, output: Path, memory: int | None) -> None:
+def inverse_command(
+    model_path: Path, data: Data, output: Path, dtype: Dtype | None, memory: int | None
+) -> None:
     """Map DATA, which `isotrope transform` wrote, back to the features of MODEL.
 
     The result lacks what the model left out: the components past k, and each row's own mean if it
-    was fitted with --center-rows.
+    was fitted with --center-rows. int8 and int4 are decoded. Bits and outputs of unit length
+    cannot be mapped back.
     """
     from isotrope._api.file_format import load_model
     from isotrope._cli.mapping import write_mapped
@@ -105,4 +121,4 @@ def inverse_command(model_path: Path, data: Data, output: Path, memory: int | No
             "patches."
         )
     rows = data.open(model.backward.source)
-    write_mapped(model.backward, rows, output, model.options.missing, memory)
+    write_mapped(model.decoder(rows, dtype), rows, output, model.options.missing, memory)

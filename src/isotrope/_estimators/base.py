@@ -173,7 +173,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _backward(self, values: Any) -> Array:
         source = _giving_array(values, self._result_type(values.dtype))
         with self._own_remedies():
-            return self._current_model().inverse_transform(source)
+            return self._current_model().backward(source)
 
     @contextmanager
     def _own_remedies(self) -> Iterator[None]:

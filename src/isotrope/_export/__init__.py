@@ -4,26 +4,41 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+from isotrope._api.map import Map
 from isotrope._api.model import Model, check_model
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import check_choice
-from isotrope._export.linear import write_dense_module, write_faiss
+from isotrope._base.options import Dtype, check_choice
+from isotrope._export.faiss import write_index, write_transform
+from isotrope._export.linear import write_dense_module
 from isotrope._export.onnx import write_onnx
 
 __all__ = ["Format", "export", "format_for"]
 
-Format = Literal["onnx", "faiss", "sentence-transformers"]
+Format = Literal["onnx", "faiss", "faiss-index", "sentence-transformers"]
 
-_WRITERS: dict[Format, Callable[[Model, StrPath], None]] = {
+_WRITERS: dict[Format, Callable[[Model, Map, StrPath], None]] = {
     "onnx": write_onnx,
-    "faiss": write_faiss,
+    "faiss": write_transform,
+    "faiss-index": write_index,
     "sentence-transformers": write_dense_module,
 }
-_SUFFIXES: dict[str, Format] = {".onnx": "onnx", ".faiss": "faiss", ".vt": "faiss"}
+_SUFFIXES: dict[str, Format] = {
+    ".onnx": "onnx",
+    ".faiss": "faiss",
+    ".vt": "faiss",
+    ".index": "faiss-index",
+}
 
 
-def export(model: Model, path: StrPath, format: Format | None = None) -> None:
+def export(
+    model: Model,
+    path: StrPath,
+    format: Format | None = None,
+    *,
+    dtype: Dtype | None = None,
+    metric: Literal["dot", "euclidean"] | None = None,
+) -> None:
     """Write `model.transform` for ONNX, faiss or sentence-transformers.
 
     On data like the training data, the export's outputs are within 1e-4 of the model's, in units
@@ -35,8 +50,14 @@ def export(model: Model, path: StrPath, format: Format | None = None) -> None:
         For an estimator, its `model_`.
     path : path
         A file, or for sentence-transformers a folder that is new or empty.
-    format : {"onnx", "faiss", "sentence-transformers"}, optional
-        It can be left out where `path` ends in .onnx, or in .faiss or .vt.
+    format : {"onnx", "faiss", "faiss-index", "sentence-transformers"}, optional
+        "faiss" is one linear transform, and "faiss-index" an empty index behind every step. It can
+        be left out where `path` ends in .onnx, in .faiss or .vt, or in .index.
+    dtype : {"float32", "float16", "int8", "int4", "bit"}, optional
+        As in `Model.transform`: what ONNX outputs, or what the faiss index stores.
+    metric : {"dot", "euclidean"}, optional
+        How the faiss index compares outputs other than bits. By default, by dot product if they
+        have unit length or are not centred.
 
     Raises
     ------
@@ -44,7 +65,14 @@ def export(model: Model, path: StrPath, format: Format | None = None) -> None:
         If the format cannot hold this model accurately.
     """
     check_model(model, "export")
-    _WRITERS[format_for(path, format)](model, path)
+    check_choice("metric", metric, (None, "dot", "euclidean"))
+    format, transform = format_for(path, format), model.encoder(dtype)
+    if metric is None:
+        _WRITERS[format](model, transform, path)
+    elif format == "faiss-index":
+        write_index(model, transform, path, metric)
+    else:
+        raise IsotropeError('metric (--metric) applies to the format "faiss-index". Leave it out.')
 
 
 def format_for(path: StrPath, format: Format | None) -> Format:
@@ -54,7 +82,7 @@ def format_for(path: StrPath, format: Format | None) -> Format:
         return format
     if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
         raise IsotropeError(
-            f"The name {path} does not tell the format.\nEnd it in .onnx or .faiss, or set format "
-            "(--to) to onnx, faiss or sentence-transformers."
+            f"The name {path} does not tell the format.\nEnd it in .onnx, .faiss or .index, or "
+            "set format (--to) to onnx, faiss, faiss-index or sentence-transformers."
         )
     return _SUFFIXES[suffix]

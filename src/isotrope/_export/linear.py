@@ -7,34 +7,22 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from isotrope._api.map import Map
 from isotrope._api.model import Model
 from isotrope._base.atomic import StrPath, atomic_write, draft_folder, sync_folder
-from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
 
 _MOST_WEIGHTS = 1 << 28
+_MODULES = "sentence_transformers.base.modules"
 
 
-def write_faiss(model: Model, path: StrPath) -> None:
-    """Write a `LinearTransform`, for `faiss.read_VectorTransform`."""
-    faiss = import_extra("faiss", extra="faiss", purpose="Exporting to faiss")
-    matrix, bias = _matrix_and_bias(model, "faiss")
-    n_out, n_in = matrix.shape
-    # Without the third argument, faiss ignores the bias.
-    transform = faiss.LinearTransform(n_in, n_out, True)
-    faiss.copy_array_to_vector(matrix.ravel(), transform.A)
-    faiss.copy_array_to_vector(bias, transform.b)
-    transform.is_trained = True
-    writer = faiss.VectorIOWriter()
-    faiss.write_VectorTransform(transform, writer)
-    with atomic_write(path, "faiss") as file:
-        file.write(faiss.vector_to_array(writer.data))
-
-
-def write_dense_module(model: Model, path: StrPath) -> None:
-    """Write a folder for `Dense.load`. It is two plain files, so this needs no torch."""
-    matrix, bias = _matrix_and_bias(model, "sentence-transformers")
+def write_dense_module(model: Model, transform: Map, path: StrPath) -> None:
+    """Write a folder of modules. It holds plain files, so this needs no torch."""
+    remedy = "Leave out dtype (--dtype), or give the encoder's outputs to model.transform."
+    refuse_codes(transform, "A sentence-transformers module", remedy)
+    matrix, bias = matrix_and_bias(model, "sentence-transformers")
     config = {
         "in_features": matrix.shape[1],
         "out_features": matrix.shape[0],
@@ -46,6 +34,16 @@ def write_dense_module(model: Model, path: StrPath) -> None:
         "config.json": json.dumps(config, indent=2).encode(),
         "model.safetensors": safetensors.numpy.save({"linear.weight": matrix, "linear.bias": bias}),
     }
+    places = {"Dense": ""}
+    if transform.normalize:
+        # One level down, so that Dense.load cannot take half of the map for the whole.
+        places = {"Dense": "0_Dense", "Normalize": "1_Normalize"}
+        files = {f"0_Dense/{name}": content for name, content in files.items()}
+    modules = [
+        {"idx": at, "name": str(at), "path": place, "type": f"{_MODULES}.{kind}"}
+        for at, (kind, place) in enumerate(places.items())
+    ]
+    files["modules.json"] = json.dumps(modules, indent=2).encode()
     try:
         _write_folder(path, files)
     except OSError as error:
@@ -64,21 +62,29 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
         )
     with draft_folder(target if target.exists() else target.parent) as scratch:
         draft = scratch / "module"
-        draft.mkdir()
         for name, content in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(draft / name) as file:
                 file.write(content)
         if target.exists():
             # The user's own folder stays, with its permissions; it may be the working directory.
-            for name in files:
-                (draft / name).rename(target / name)
+            for entry in list(draft.iterdir()):
+                entry.rename(target / entry.name)
         else:
             draft.rename(target)
     sync_folder(scratch.parent)
 
 
-def _matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return A, of shape (outputs, inputs), and b, or say why `target` cannot hold the model."""
+def refuse_codes(transform: Map, target: str, remedy: str) -> None:
+    """Refuse any type of output but float32."""
+    if transform.codes and transform.codes[0] != "float32":
+        raise IsotropeError(f"{target} gives float32, not {transform.codes[0]}.\n{remedy}")
+
+
+def matrix_and_bias(
+    model: Model, target: str, shift: NDArray[np.float32] | None = None
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the affine part as A (x − shift) + b, or say why `target` cannot hold it."""
     affine = model.forward.affine
     if model.options.missing == "mean":
         raise IsotropeError(
@@ -93,12 +99,15 @@ def _matrix_and_bias(model: Model, target: str) -> tuple[NDArray[np.float32], ND
             'factors, or fit again with fewer components and whiten="pca".'
         )
     weights, bias = affine.folded(np.arange(affine.n_out))
-    if (error := Rehearsal(model).error_of_matrix(weights, bias)) > TOLERANCE:
-        raise _inaccurate(model, target, error)
+    if shift is not None:
+        with np.errstate(all="ignore"):
+            bias += shift @ weights
+    if (error := Rehearsal(model).error_of_matrix(weights, bias, shift)) > TOLERANCE:
+        raise _inaccurate(model, target, error, folded=shift is None)
     return np.ascontiguousarray(weights.T, np.float32), bias.astype(np.float32)
 
 
-def _inaccurate(model: Model, target: str, error: float) -> IsotropeError:
+def _inaccurate(model: Model, target: str, error: float, *, folded: bool) -> IsotropeError:
     stats = model.spectrum.stats
     offsets = np.hypot(stats.column_means, stats.level_spread)
     is_offset = np.linalg.norm(offsets / stats.scale) > 3 * np.linalg.norm(stats.std / stats.scale)
@@ -107,9 +116,11 @@ def _inaccurate(model: Model, target: str, error: float) -> IsotropeError:
         cause = "its values lie outside that type's range"
         remedy = "bring the data nearer to 1 and fit again"
     elif is_offset and np.isfinite(error):
-        cause = "its mean is too large to be folded into a bias"
+        cause = f"its mean is too large{' to be folded into a bias' * folded}"
         offset = "each row's mean" if model.options.center_rows else "the offset"
         remedy = f"subtract {offset} from the data, for a new fit and for serving"
+        if folded and target == "faiss" and not model.options.center_rows:
+            remedy += '. The format "faiss-index" subtracts the mean first'
         if model.whiten:
             remedy += ". A fit with a larger eps also has a lower error"
     else:

@@ -1,4 +1,4 @@
-"""An ONNX graph that follows the formula of `Affine` term by term."""
+"""An ONNX graph that follows the formula of `Affine` term by term, and the steps after it."""
 
 import json
 from dataclasses import replace
@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from isotrope._api.map import Map
 from isotrope._api.model import Model
 from isotrope._arrays.affine import Affine
 from isotrope._base.atomic import StrPath, atomic_write
 from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.options import Dtype
 from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
+from isotrope._math.quantise import BITS, Levels, code_bytes
 
 # The onnx package's defaults are newer than runtimes accept.
 _OPSET, _IR_VERSION = 17, 8
@@ -20,9 +23,9 @@ _OPSET, _IR_VERSION = 17, 8
 _MOST_BYTES = 2_000_000_000
 
 
-def write_onnx(model: Model, path: StrPath) -> None:
+def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
     onnx = import_extra("onnx", extra="onnx", purpose="Exporting to ONNX")
-    affine = replace(model.forward.affine, shift_can_fold=False)
+    affine = replace(transform.affine, shift_can_fold=False)
     _check_size(affine, np.float32)
     outer, working = _types(model, affine)
     _check_size(affine, working)
@@ -33,10 +36,15 @@ def write_onnx(model: Model, path: StrPath) -> None:
         fills = graph.constant(model.spectrum.stats.column_means, outer)
         x = graph.add("Where", graph.add("IsNaN", x), fills, x)
     y = _add_affine(graph, graph.cast(x, outer, working), affine.rounded_for(working), working)
-    shape = graph.constant([-1, *model.forward.target.shape], np.int64)
-    graph.add("Reshape", graph.cast(y, working, outer), shape, output="output")
+    if transform.normalize:
+        y = _add_unit_length(graph, y, affine.output_at_shift(working), working)
+    if transform.codes and BITS[transform.codes[0]] <= 8:
+        y = _add_codes(graph, y, *transform.codes, working)
+    shape = graph.constant([-1, *transform.target.shape], np.int64)
+    y = graph.cast(y, working, transform.output_type(np.dtype(outer)))
+    graph.add("Reshape", y, shape, output="output")
     with atomic_write(path, "onnx") as file:
-        file.write(graph.serialised(model, outer))
+        file.write(graph.serialised(transform, np.dtype(outer)))
 
 
 def _types(model: Model, affine: Affine) -> tuple[DTypeLike, DTypeLike]:
@@ -72,6 +80,39 @@ def _add_affine(graph: "_Graph", z: str, affine: Affine, working: DTypeLike) -> 
     return apply("Add", y, affine.bias)
 
 
+def _add_unit_length(graph: "_Graph", y: str, zero: float, working: DTypeLike) -> str:
+    """Follow `unit_length`."""
+    one = graph.constant(1, working)
+    peaks = graph.add("ReduceMax", graph.add("Abs", y), axes=[1])
+    is_zero = graph.add("LessOrEqual", peaks, graph.constant(zero, working))
+    is_zero = graph.cast(is_zero, bool, working)
+    scaled = graph.add("Div", y, graph.add("Add", peaks, is_zero))
+    lengths = graph.add("Sqrt", graph.add("ReduceSumSquare", scaled, axes=[1]))
+    gains = graph.add("Div", graph.add("Sub", one, is_zero), graph.add("Max", lengths, one))
+    return graph.add("Mul", scaled, gains)
+
+
+def _add_codes(graph: "_Graph", y: str, dtype: Dtype, levels: Levels, working: DTypeLike) -> str:
+    """Follow `encode`, up to its cast."""
+
+    def apply(operator: str, value: str, term: ArrayLike) -> str:
+        return graph.add(operator, value, graph.constant(term, working))
+
+    start, step = levels.grid(dtype)
+    y = apply("Div", apply("Sub", y, start), step)
+    if dtype == "int8":
+        return apply("Min", apply("Max", graph.add("Round", y), -127), 127)
+    if dtype == "int4":
+        y = apply("Min", apply("Max", graph.add("Floor", y), 0), 15)
+    else:
+        y = graph.cast(apply("Greater", y, 0), bool, working)
+    k, bits = len(step), BITS[dtype]
+    places = np.arange(code_bytes(dtype, k) * 8 // bits).reshape(-1, 8 // bits)
+    y = graph.add("Gather", y, graph.constant(places.clip(max=k - 1), np.int64), axis=1)
+    y = apply("Mul", y, (places < k) * 2 ** (bits * places[0]))
+    return graph.add("ReduceSum", y, graph.constant([2], np.int64))
+
+
 class _Graph:
     """Nodes and constants. Each method that adds one returns the name of its value."""
 
@@ -93,11 +134,14 @@ class _Graph:
     def cast(self, value: str, given: DTypeLike, wanted: DTypeLike) -> str:
         return value if given == wanted else self.add("Cast", value, to=self._element(wanted))
 
-    def serialised(self, model: Model, outer: DTypeLike) -> bytes:
-        helper, element = self._helper, self._element(outer)
+    def serialised(self, transform: Map, outer: np.dtype[Any]) -> bytes:
+        helper, names = self._helper, transform.source.names
         source, target = (
-            helper.make_tensor_value_info(name, element, ["batch", *layout.shape])
-            for name, layout in (("input", model.layout), ("output", model.forward.target))
+            helper.make_tensor_value_info(name, self._element(dtype), ["batch", *layout.shape])
+            for name, dtype, layout in (
+                ("input", outer, transform.source),
+                ("output", transform.output_type(outer), transform.target),
+            )
         )
         proto = helper.make_model(
             helper.make_graph(self._nodes, "transform", [source], [target], self._constants),
@@ -105,8 +149,8 @@ class _Graph:
             ir_version=_IR_VERSION,
             producer_name="isotrope",
         )
-        if model.feature_names is not None:
-            helper.set_model_props(proto, {"feature_names": json.dumps(model.feature_names)})
+        if names is not None:
+            helper.set_model_props(proto, {"feature_names": json.dumps(names)})
         return bytes(proto.SerializeToString())
 
     def _element(self, dtype: DTypeLike) -> Any:

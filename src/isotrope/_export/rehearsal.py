@@ -1,6 +1,7 @@
-"""How far a map in float32 strays from a model, measured on rows like its training data.
+"""How far a model's affine part strays in float32, measured on rows like its training data.
 
-The rows are Gaussian, with the mean, the covariance and the row means that the fit saw.
+The rows are Gaussian, with the mean and the row means that the fit saw, and a wider covariance.
+Unit length divides an error and the spread alike, so it needs no rehearsal of its own.
 """
 
 import math
@@ -17,8 +18,10 @@ from isotrope._arrays.affine import Affine
 TOLERANCE = 1e-4
 """The largest error of an export, in units of the largest output's spread."""
 
-# Real data have more rows and heavier tails, and a runtime adds up in an order of its own.
-_MARGIN = 3
+# Real data have heavier tails. Those raise the rounding of a row's deviation, but not of its mean.
+_STRETCH = 2
+# A sum of roundings exceeds this many times its root mean square once in ten billion values.
+_DEVIATIONS = 6.5
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 1024, 1 << 20
 
 
@@ -36,7 +39,7 @@ class Rehearsal:
         if _float32_holds(model, self._rows):
             self._rows = self._rows.astype(np.float32).astype(np.float64)
         self._exact = _applied(self._affine, self._rows, np.float64)
-        self.spread = float(np.sqrt((self._exact**2).mean(axis=0).max())) or 1.0
+        self.spread = float(np.hypot(*model.projection.output_moments(model.spectrum)).max()) or 1.0
 
     def error_of(self, affine: Affine) -> float:
         """Estimate the largest relative error of `affine`, with float32 input and arithmetic."""
@@ -45,9 +48,14 @@ class Rehearsal:
             return math.inf
         return self._error(lambda rows: _applied(affine, rows, np.float32))
 
-    def error_of_matrix(self, weights: Floats, bias: Floats) -> float:
-        """Estimate the same for x @ weights + bias, which may use all of float32's range."""
-        return self._error(lambda rows: rows @ weights.astype(np.float32) + bias.astype(np.float32))
+    def error_of_matrix(self, weights: Floats, bias: Floats, shift: Array | None) -> float:
+        """Estimate the same for (x − shift) @ weights + bias, which may use float32's range."""
+
+        def apply(rows: Array) -> Array:
+            shifted = rows if shift is None else rows - shift
+            return shifted @ weights.astype(np.float32) + bias.astype(np.float32)
+
+        return self._error(apply)
 
     def input_error(self) -> float:
         """Estimate the largest relative error that comes of rounding the input to float32 alone."""
@@ -56,8 +64,9 @@ class Rehearsal:
     def _error(self, apply: Callable[[Array], Array]) -> float:
         with np.errstate(all="ignore"):
             outputs = apply(self._rows.astype(np.float32))
-            error = np.abs(outputs.astype(np.float32) - self._exact).max() / self.spread
-        return _MARGIN * float(error) if np.isfinite(error) else math.inf
+            errors = (outputs.astype(np.float32) - self._exact) / self.spread
+            error = np.sqrt((errors**2).mean(axis=0).max())
+        return _DEVIATIONS * float(error) if np.isfinite(error) else math.inf
 
 
 def _applied(affine: Affine, rows: Floats, working: DTypeLike) -> Floats:
@@ -83,7 +92,7 @@ def _rows_like_training(model: Model) -> Floats:
         unknown = np.maximum((stats.std / stats.scale) ** 2 - known, 0)
         noise = rng.standard_normal(rows.shape) * np.sqrt(unknown)
         rows += noise - (noise @ axes.T) @ axes
-    rows = rows * stats.scale + stats.mean
+    rows = _STRETCH * rows * stats.scale + stats.mean
     if model.options.center_rows:
         rows += rng.normal(stats.column_means.mean(), stats.level_spread, (n_rows, 1))
     return np.asarray(rows)

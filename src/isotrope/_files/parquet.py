@@ -221,10 +221,16 @@ class _RowGroups:
     def _open(self, schema: Any) -> Any:
         # Results neither repeat nor compress, and nobody filters by them.
         carried = schema.names[: self._carried]
+        # Parquet stores a byte in 32 bits, unless it is looked up in a dictionary.
+        narrow = [
+            f"{field.name}.list.element" if pa.types.is_nested(field.type) else field.name
+            for field in list(schema)[self._carried :]
+            if getattr(field.type, "value_type", field.type) in (pa.int8(), pa.uint8())
+        ]
         return pq.ParquetWriter(
             self._file,
             schema,
-            use_dictionary=carried,
+            use_dictionary=carried + narrow,
             write_statistics=carried,
             compression=dict.fromkeys(carried, "snappy"),
             write_batch_size=_WRITE_BATCH,

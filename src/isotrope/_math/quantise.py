@@ -29,6 +29,13 @@ class Levels:
     int4_start: Floats
     int4_step: Floats
 
+    def grid(self, dtype: Dtype) -> Floats:
+        """Return each output's start and step as two rows: 0 and 1 in a type that has none."""
+        if dtype == "int4":
+            return np.stack([self.int4_start, self.int4_step])
+        step = self.int8_step if dtype == "int8" else 1.0
+        return np.outer([0, step], np.ones(len(self.int4_step)))
+
 
 def levels_for(means: Floats, spreads: Floats, *, normalize: bool) -> Levels:
     """Return the levels for outputs that have these means and spreads before any unit length."""
@@ -64,18 +71,34 @@ def code_bytes(dtype: Dtype, k: int) -> int:
 
 def encode(values: Array, dtype: Dtype, levels: Levels) -> Array:
     """Return the codes of (m, k) outputs. Integers need finite ones."""
-    library, working = library_of(values), np.dtype(f"f{values.itemsize}")
+    library = library_of(values)
+    if dtype in ("int8", "int4"):
+        start, step = library.from_numpy(levels.grid(dtype).astype(f"f{values.itemsize}"))
+        values = (values - start) / step
+    return pack(values, dtype)
+
+
+def decode(codes: Array, dtype: Dtype, levels: Levels) -> Array:
+    """Return the (m, k) outputs that codes stand for, in float32 if that can hold them.
+
+    Bits give ±1, whose dot products rank as Hamming distances do.
+    """
+    library = library_of(codes)
+    working = np.float32 if 1e-30 < levels.int8_step < 1e30 else np.float64
+    values = library.cast(unpack(codes, dtype, len(levels.int4_step)), working)
+    if dtype not in ("int8", "int4"):
+        return values
+    start, step = library.from_numpy(levels.grid(dtype).astype(working))
+    return values * step + start
+
+
+def pack(steps: Array, dtype: Dtype) -> Array:
+    """Return the codes of outputs that are counted in steps from the start of their grid."""
     if dtype == "int8":
-        values = (values / levels.int8_step).round().clip(-127, 127)
-    elif dtype == "int4":
-        start, step = (
-            library.from_numpy(each.astype(working))
-            for each in (levels.int4_start, levels.int4_step)
-        )
-        values = ((values - start) / step).clip(0, 15)
-    elif dtype == "bit":
-        values = values > 0
-    codes = library.cast(values, stored_type(dtype))
+        steps = steps.round().clip(-127, 127)
+    elif BITS[dtype] < 8:
+        steps = steps > 0 if dtype == "bit" else steps.clip(0, 15)
+    codes = library_of(steps).cast(steps, stored_type(dtype))
     if (bits := BITS[dtype]) >= 8:
         return codes
     packed = codes[:, :: 8 // bits] + 0
@@ -85,21 +108,13 @@ def encode(values: Array, dtype: Dtype, levels: Levels) -> Array:
     return packed
 
 
-def decode(codes: Array, dtype: Dtype, levels: Levels) -> Array:
-    """Return the (m, k) outputs that codes stand for, in float32 if that can hold them.
-
-    Bits give ±1, whose dot products rank as Hamming distances do.
-    """
-    library, k, bits = library_of(codes), len(levels.int4_step), BITS[dtype]
-    working = np.dtype(np.float32 if 1e-30 < levels.int8_step < 1e30 else np.float64)
-    if bits >= 8:
-        return library.cast(codes, working) * (levels.int8_step if dtype == "int8" else 1)
-    packed, values = library.cast(codes, np.uint8), library.empty((len(codes), k), working)
+def unpack(codes: Array, dtype: Dtype, k: int) -> Array:
+    """Return the middle of what `pack` gave each code."""
+    library = library_of(codes)
+    if (bits := BITS[dtype]) >= 8:
+        return codes
+    packed, values = library.cast(codes, np.uint8), library.empty((len(codes), k), np.float32)
     for place in range(8 // bits):
         part = values[:, place :: 8 // bits]
         part[...] = (packed[:, : part.shape[1]] >> place * bits) & ((1 << bits) - 1)
-    if dtype == "bit":
-        return 2 * values - 1
-    middle = levels.int4_start + levels.int4_step / 2
-    step, start = (library.from_numpy(each.astype(working)) for each in (levels.int4_step, middle))
-    return values * step + start
+    return 2 * values - 1 if dtype == "bit" else values + 0.5

@@ -24,6 +24,16 @@ def check_convolvable(layout: Layout, options: Options) -> None:
             f"whiten={options.whiten!r} and samples of shape {layout.shape}.\n"
             'Fit one with --patch 12 --whiten zca, or fit(patches(images, 12), whiten="zca").'
         )
+    refuse_unit_length(options)
+
+
+def refuse_unit_length(options: Options) -> None:
+    """Refuse a model that is not linear."""
+    if options.normalize:
+        raise IsotropeError(
+            "A convolution cannot give each patch's outputs unit length, as this model does.\n"
+            "Use model.derive(normalize=False), or fit without --normalize."
+        )
 
 
 def centre_filter(forward: Affine, layout: Layout) -> tuple[Floats, Floats]:

@@ -52,8 +52,9 @@ def partial_width(model: Model) -> int | None:
 
 
 def _keeping_scale(model: Model) -> Model:
-    """Make the scaling of a "-cor" whitening explicit, so that it outlasts that whitening."""
-    return replace(model, options=replace(model.options, scale=model.options.scaling))
+    """Drop the steps after the axes, but let the scaling of a "-cor" whitening outlast it."""
+    options = replace(model.options, scale=model.options.scaling, rotate=None, normalize=False)
+    return replace(model, options=options)
 
 
 def spreads(model: Model) -> Floats:

@@ -5,6 +5,7 @@ import torch
 
 from isotrope._api.model import Model, check_model
 from isotrope._base.errors import IsotropeError
+from isotrope._passes.convolve import refuse_unit_length
 
 
 def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None) -> torch.nn.Conv2d:
@@ -23,6 +24,7 @@ def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None)
         Those of `isotrope.patches` are (height, width, channels).
     """
     check_model(model, "conv2d")
+    refuse_unit_length(model.options)
     shape = model.sample_shape
     if len(shape) not in (2, 3):
         raise IsotropeError(

@@ -1,5 +1,6 @@
 """A model's transform and its inverse as one module, for autograd and the compiler to follow."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -8,13 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
+from isotrope._api.codes import written_type
 from isotrope._api.map import Map
 from isotrope._api.model import Model, check_model
 from isotrope._arrays import Array, Floats
-from isotrope._arrays.affine import Affine
 from isotrope._arrays.torch import has_float64, torch_type
 from isotrope._arrays.torch_precision import full_precision, without_autocast
 from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Dtype
+from isotrope._math.quantise import pack, unit_length, unpack
 from isotrope._rows.contract import Wanted
 from isotrope._rows.numeric import as_array, is_masked
 from isotrope._sources.frames import frame_rows, is_frame, sample_rows
@@ -37,15 +40,22 @@ class Projection(torch.nn.Module):
     Parameters
     ----------
     model : Model
+    dtype : {"float32", "float16", "int8", "int4", "bit"}, optional
+        The type of the outputs, as in `model.transform`, whatever the module is cast to. Integers
+        have no gradient, and no meaning for a row with NaN.
     """
 
     _cast_to: torch.Tensor
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, dtype: Dtype | None = None) -> None:
         super().__init__()
         check_model(model, "Projection")
         fills = model.spectrum.stats.column_means if model.options.missing == "mean" else None
-        self.there, self.back = _Map(model.forward, fills), _Map(model.backward, None)
+        self.there, self._no_way_back = _Map(model.encoder(dtype), fills), ""
+        try:
+            self.back = _Map(model.decoder(None, dtype), None)
+        except IsotropeError as error:
+            self._no_way_back = str(error)
         self.register_buffer("_cast_to", torch.empty(0, dtype=torch.float32), persistent=False)
 
     def forward(self, x: Any) -> torch.Tensor:
@@ -54,6 +64,13 @@ class Projection(torch.nn.Module):
 
     def inverse(self, z: Any) -> torch.Tensor:
         """Map outputs back to samples, as `model.inverse_transform` does."""
+        if self._no_way_back:
+            raise IsotropeError(self._no_way_back)
+        if not self.back.decodes and (written := written_type(z, self.back.layout)):
+            raise IsotropeError(
+                f"These are {written} codes, and this layer has no levels for them.\n"
+                f'Use Projection(model, dtype="{written}"), or convert plain numbers to floats.'
+            )
         return self._through(self.back, z)
 
     def _through(self, layer: "_Map", samples: Any) -> torch.Tensor:
@@ -72,9 +89,10 @@ class _Map(torch.nn.Module):
     def __init__(self, transform: Map, fills: Any) -> None:
         super().__init__()
         self._source, self._target = transform.source.shape, transform.target.shape
-        self._names = transform.source.names
-        self.wide = _AffineLayer(transform.affine, fills, np.float64)
-        self.narrow = _AffineLayer(transform.affine, fills, np.float32)
+        self._names, self.layout = transform.source.names, transform.source
+        self.encodes, self.decodes = bool(transform.codes), bool(transform.source_codes)
+        self.wide = _Steps(transform, fills, np.float64)
+        self.narrow = _Steps(transform, fills, np.float32)
 
     def extra_repr(self) -> str:
         return f"{self._source} → {self._target}"
@@ -96,22 +114,23 @@ class _Map(torch.nn.Module):
                 f"{tuple(x.shape)} and type {x.dtype}.\n"
                 "Give the last axes the layout of the training data."
             )
-        rows = x.reshape(-1, self.wide.shift.numel())
+        rows = x.reshape(-1, math.prod(self._source))
         if _fits_float32(x) and dtype != torch.float64 and self.narrow.is_accurate:
             result = self.narrow(rows)
         elif has_float64(x.device):
             result = self.wide(rows)
         else:
-            result = self.wide(rows.cpu()).float().to(x.device)
+            result = self.wide(rows.cpu())
+            result = (result if self.encodes else result.float()).to(x.device)
         mapped: torch.Tensor = result.reshape((*batch, *self._target))
-        return mapped.to(dtype)
+        return mapped if self.encodes else mapped.to(dtype)
 
 
 def _fits_float32(x: torch.Tensor) -> bool:
     return x.element_size() <= (4 if x.is_floating_point() else 2)
 
 
-class _AffineLayer(torch.nn.Module):
+class _Steps(torch.nn.Module):
     """Maps (m, d) rows in one working type, which casts of the module do not change.
 
     Which buffers it has does not depend on their values, so that it can load another fit's state.
@@ -128,10 +147,14 @@ class _AffineLayer(torch.nn.Module):
     diagonal: torch.Tensor | None
     bias: torch.Tensor
     fills: torch.Tensor | None
+    zero: torch.Tensor | None
+    grid: torch.Tensor | None
     canary: torch.Tensor
 
-    def __init__(self, affine: Affine, fills: Floats | None, working: DTypeLike) -> None:
+    def __init__(self, transform: Map, fills: Floats | None, working: DTypeLike) -> None:
         super().__init__()
+        affine, codes = transform.affine, transform.codes or transform.source_codes
+        self._dtype, self._decodes = codes[0] if codes else None, bool(transform.source_codes)
         self.is_accurate = bool(affine.working_type(working) == working)
         self._center_rows = bool(affine.center_rows)
         self._working, self._canary = torch_type(working), float(np.array(_CANARY, working))
@@ -145,6 +168,8 @@ class _AffineLayer(torch.nn.Module):
             "diagonal": affine.diagonal,
             "bias": np.zeros(affine.n_out) if affine.bias is None else affine.bias,
             "fills": fills,
+            "zero": np.array([affine.output_at_shift(working)]) if transform.normalize else None,
+            "grid": codes[1].grid(codes[0]) if codes else None,
             "canary": np.array([_CANARY]),
         }
         for name, term in terms.items():
@@ -160,7 +185,16 @@ class _AffineLayer(torch.nn.Module):
                 "Make a new Projection(model), and leave its buffers and its state out of such "
                 "casts (in FSDP, buffer_dtype=None). Casting the module itself is safe."
             )
-        z = rows.to(self.shift.dtype)
+        if self._dtype and self.grid is not None and self._decodes:
+            rows = unpack(rows, self._dtype, self.grid.shape[1]) * self.grid[1] + self.grid[0]
+        y = self._affine(rows.to(self.shift.dtype))
+        if self.zero is not None:
+            y = unit_length(y, self.zero)
+        if self._dtype and self.grid is not None and not self._decodes:
+            y = pack((y - self.grid[0]) / self.grid[1], self._dtype)
+        return y
+
+    def _affine(self, z: torch.Tensor) -> torch.Tensor:
         if self.fills is not None:
             z = torch.where(z.isnan(), self.fills, z)
         # The first row means are rounded at the size of the offset; the second remove the rest.
