@@ -57,3 +57,9 @@ def distance(actual, expected):
 
 def in_blocks(X, size):
     return (X[start : start + size] for start in range(0, X.shape[0], size))
+
+
+def with_factors(rng, n, d, k, loading=0.7):
+    """A questionnaire: column j follows factor j mod k, and every column has variance 1."""
+    noise = np.sqrt(1 - loading**2) * rng.standard_normal((n, d))
+    return loading * rng.standard_normal((n, k))[:, np.arange(d) % k] + noise

@@ -71,7 +71,7 @@ def rows_to_fit(
         if weights is not None and not weights.any():
             raise IsotropeError("Every sample_weight is zero. Give at least two rows some weight.")
         check_shape(options, n_counted, d)
-        n_axes = min(n_counted or 0, d) if k is None else int(k)
+        n_axes = min(n_counted or 0, d) if k is None else k if isinstance(k, int) else 1
 
     # Weights and missing cells make a copy of wide data, which is read by columns.
     as_stored = weights is None and options.missing == "error"

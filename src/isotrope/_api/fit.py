@@ -13,6 +13,7 @@ from isotrope._api.model import Model, check_same_features, turned, with_rotatio
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import (
     SOLVERS,
+    Components,
     Missing,
     Options,
     Rotate,
@@ -31,7 +32,7 @@ from isotrope._solvers.solve import solve
 
 def fit(
     data: Any,
-    n_components: float | None = None,
+    n_components: Components = None,
     *,
     whiten: Whiten | None = None,
     eps: float | str = "auto",
@@ -59,8 +60,9 @@ def fit(
         An array, memory map, sparse matrix, data frame, tensor or Dask collection; paths; a
         DataLoader or an iterator of blocks of rows; `Rows`; or `Moments`, their files, or a list
         of either.
-    n_components : int or float, optional
+    n_components : int, float or "parallel", optional
         A count, or the fraction of the variance to retain (1.0 keeps the rank); else min(n, d).
+        "parallel" keeps those that are above chance by Horn's analysis, and raises if none is.
     whiten : {"pca", "zca", "pca-cor", "zca-cor", "cholesky"}, optional
         The "-cor" forms standardise the columns first.
     eps : float or str
@@ -74,10 +76,11 @@ def fit(
         Divide each column by its standard deviation, or its largest absolute value after centring.
     ddof : float
         The covariance divides by n − ddof.
-    rotate : "random" or Model, optional
+    rotate : "random", "varimax" or Model, optional
         Turn the outputs, at no cost at transform. "random" spreads the variance evenly over them,
-        which integers and bits need. A model is one to line up with, so that new outputs can be
-        searched among its own; it also gives the default `n_components`.
+        which integers and bits need. "varimax" ties each to a few features, to be read and named.
+        A model is one to line up with, so that new outputs can be searched among its own; it also
+        gives the default `n_components`.
     normalize : bool
         Give each output row unit length. A row of zeros stays one.
     seed : int
@@ -119,7 +122,7 @@ def fit(
 
 def plan(
     data: Any,
-    n_components: float | None = None,
+    n_components: Components = None,
     *,
     sample_weight: ArrayLike | None = None,
     missing: Missing | None = None,

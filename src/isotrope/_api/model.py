@@ -15,11 +15,22 @@ from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.memory import free_memory
-from isotrope._base.options import ROTATIONS, Dtype, Options, Rotate, Whiten
+from isotrope._base.options import (
+    LOADINGS,
+    ROTATIONS,
+    Components,
+    Dtype,
+    Loadings,
+    Options,
+    Rotate,
+    Whiten,
+    check_choice,
+)
 from isotrope._base.request import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._files.images import whole_image
 from isotrope._math.components import Choice
+from isotrope._math.loadings import loadings
 from isotrope._math.projection import Projection, with_precision
 from isotrope._math.quantise import Levels, levels_for
 from isotrope._math.rotations import rotated
@@ -115,7 +126,7 @@ class Model:
 
     def derive(
         self,
-        n_components: float | None = _UNCHANGED,
+        n_components: Components = _UNCHANGED,
         *,
         whiten: Whiten | None = _UNCHANGED,
         eps: float | str = _UNCHANGED,
@@ -144,6 +155,31 @@ class Model:
         projection = project(spectrum, options, choice.k, choice.eps)
         model = Model(self.layout, options, spectrum, choice, projection, self.plan)
         return model if rotate is None else turned(model, rotate)
+
+    def loadings(self, kind: Loadings = "weights", as_frame: bool = False) -> Any:
+        """Return a (d, k) table that relates each feature to each component, after `rotate`.
+
+        ZCA and Cholesky models give those of their principal components.
+
+        Parameters
+        ----------
+        kind : {"weights", "correlations", "contributions", "cos2"}
+            The unit vector that each score is taken along, among the scaled features; the
+            correlations of features with scores, about 0 if the fit does not centre; each
+            feature's share of a component, summing to 1; or the squared correlations.
+        as_frame : bool
+            Return a pandas DataFrame with the features' names as its index.
+        """
+        check_choice("kind", kind, LOADINGS)
+        table = loadings(kind, self.spectrum, self.options, self.projection, self.n_components)
+        if not as_frame:
+            return table
+        import pandas as pd
+
+        from isotrope._tables.results import output_names
+
+        features = pd.Index(output_names(self.layout), name="feature")
+        return pd.DataFrame(table, features, list(component_names(self.n_components)))
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, replacing an old one only when the new one is complete."""
@@ -232,6 +268,11 @@ class Model:
         return self.spectrum.total_variance
 
     @property
+    def variance_ratio(self) -> Floats:
+        """Each eigenvalue's share of the total variance."""
+        return _read_only(self.eigenvalues / (self.total_variance or 1))
+
+    @property
     def variance_retained(self) -> float:
         """The share of the total variance in the kept components."""
         kept = float(self.eigenvalues[: self.n_components].sum())
@@ -306,7 +347,7 @@ class Model:
             return replace(self.layout, depth=None)
         if self.whiten == "cholesky":
             return Layout((self.n_features,), self.layout.names)
-        return Layout((self.n_components,), tuple(f"pc{i + 1}" for i in range(self.n_components)))
+        return Layout((self.n_components,), component_names(self.n_components))
 
     def _from_samples(self, affine: Affine, target: Layout) -> Map:
         affine = with_precision(
@@ -354,6 +395,10 @@ def turned(model: Model, rotate: Rotate | Model) -> Model:
         levels = rotate.levels if units(rotate.options) == units(options) else None
     projection = rotated(model.projection, model.spectrum, options, earlier)
     return replace(model, projection=replace(projection, levels=levels))
+
+
+def component_names(k: int) -> tuple[str, ...]:
+    return tuple(f"pc{i + 1}" for i in range(k))
 
 
 def check_model(model: object, user: str) -> None:

@@ -12,10 +12,13 @@ from isotrope._base.errors import IsotropeError
 Whiten = Literal["pca", "zca", "pca-cor", "zca-cor", "cholesky"]
 Scale = Literal["std", "maxabs"]
 Missing = Literal["error", "drop", "mean"]
-Rotate = Literal["random", "model"]
+Rotate = Literal["random", "varimax", "model"]
 Dtype = Literal["float32", "float16", "int8", "int4", "bit"]
 Solver = Literal["auto", "scatter", "qr", "gram", "krylov"]
+Loadings = Literal["weights", "correlations", "contributions", "cos2"]
+Components = float | Literal["parallel"] | None
 
+LOADINGS = get_args(Loadings)
 WHITENINGS, SCALES, MISSING, SOLVERS = map(get_args, (Whiten, Scale, Missing, Solver))
 DTYPES = get_args(Dtype)
 # "model" is no argument: it records that a Model was given to line up with.
@@ -26,7 +29,7 @@ ROTATIONS = tuple(name for name in get_args(Rotate) if name != "model")
 class Options:
     """What to compute. `isotrope.fit` describes each field."""
 
-    n_components: int | float | None = None
+    n_components: Components = None
     whiten: Whiten | None = None
     eps: float | str = "auto"
     center: bool = True
@@ -104,6 +107,12 @@ def check_shape(options: Options, n_rows: int | None, n_features: int, n_dropped
             f"{k:,} components were asked for, but {rows}{n_features:,} features give at most "
             f"{most:,}.\nSet n_components (-k) between 1 and {most:,}, or to a fraction like 0.99."
         )
+    if k == "parallel" and options.center_rows:
+        raise IsotropeError(
+            "Parallel analysis compares with independent columns, and removing each row's mean "
+            "makes them dependent.\nLeave out center_rows (--center-rows), or give n_components "
+            "(-k) a number."
+        )
     if options.whiten == "cholesky" and k is not None and not (isinstance(k, int) and k == most):
         raise IsotropeError(
             "Cholesky whitening keeps every dimension, so it takes no n_components (-k).\n"
@@ -130,7 +139,9 @@ def parse_memory(memory: float | str) -> int:
     return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
 
 
-def _width(given: object) -> int | float | None:
+def _width(given: object) -> Components:
+    if isinstance(given, str) and given == "parallel":
+        return "parallel"
     value = share_of(given) if isinstance(given, str) else given
     if value is None:
         return None
@@ -142,7 +153,8 @@ def _width(given: object) -> int | float | None:
     fault = "out of range" if isinstance(value, Real) and not math.isnan(value) else "not a number"
     raise IsotropeError(
         f"n_components (-k) is {given!r}, which is {fault}.\nGive a whole number of "
-        "components from 1 up, or a fraction of the variance above 0 and up to 1, like 0.99."
+        "components from 1 up, a fraction of the variance above 0 and up to 1, like 0.99, or "
+        '"parallel".'
     )
 
 

@@ -16,6 +16,7 @@ _COMMANDS = {
     "transform": "Reduce or whiten data with a model.",
     "inverse": "Map transformed data back to the original features.",
     "info": "Describe a model or a moments file.",
+    "loadings": "List how each feature relates to each component.",
     "report": "Write a page of findings and plots about a model.",
     "outliers": "Score each row by how badly the model fits it.",
     "recall": "Measure how many nearest neighbours each dimension keeps.",

@@ -114,8 +114,8 @@ def _number_or_text(text: str) -> float | str:
     "--n-components",
     type=_number_or_text,
     metavar="K",
-    help="Keep a number of components (256), or a share of the variance (0.99 or 99%). "
-    "1 is a number and 1.0 a share.  [default: all]",
+    help="Keep a number of components (256), a share of the variance (0.99 or 99%), or those "
+    "above chance (parallel). 1 is a number and 1.0 a share.  [default: all]",
 )
 @click.option(
     "--whiten",

@@ -47,7 +47,7 @@ def command(model_path: Path, as_json: bool) -> None:
 def _spectrum(model: "Model") -> str:
     """Tabulate the leading components, and the last one that is kept."""
     eigenvalues, k = model.eigenvalues.tolist(), model.n_components
-    shares = [eigenvalue / (model.total_variance or 1) for eigenvalue in eigenvalues]
+    shares = model.variance_ratio.tolist()
     cumulative = list(accumulate(shares))
 
     def line(i: int) -> str:
@@ -75,6 +75,7 @@ def _model_fields(model: "Model") -> dict[str, Any]:
         "scale": options.scaling,
         "solver": model.plan.solver,
         "eigenvalues": model.eigenvalues.tolist(),
+        "variance_ratio": model.variance_ratio.tolist(),
     }
 
 
@@ -86,5 +87,5 @@ def _moments_fields(moments: "Moments") -> dict[str, Any]:
         "sample_shape": moments.layout.shape,
         "center_rows": moments.center_rows,
         # Scripts can read the same keys of any file. These have no value before a fit.
-        **dict.fromkeys((*_OF_MODELS, "solver", "eigenvalues")),
+        **dict.fromkeys((*_OF_MODELS, "solver", "eigenvalues", "variance_ratio")),
     }

@@ -33,7 +33,8 @@ def model_facts(model: "Model", source: "Rows | Moments | None" = None) -> dict[
         "Rows": _rows(model.n_samples, model.n_dropped),
         **_features(model.layout, source),
         "Preparation": _preparation(model),
-        "Components": f"{model.n_components:,}",
+        "Components": f"{model.n_components:,}"
+        + ", by parallel analysis" * (model.options.n_components == "parallel"),
         "Variance retained": _share(model.variance_retained),
         "Rank": f"{'' if model.rank_is_exact else 'at least '}{model.rank:,}",
         "Whitening": _whitening(model),

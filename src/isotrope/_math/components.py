@@ -1,6 +1,7 @@
 """How many components to keep, and whether the spectrum is accurate enough for them.
 
-For a fraction, k is the smallest with (λ₁ + … + λₖ) / trace Σ ≥ fraction.
+For a fraction, k is the smallest with (λ₁ + … + λₖ) / trace Σ ≥ fraction. For "parallel", it
+is the number of leading eigenvalues that are above chance.
 """
 
 import math
@@ -9,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, Floats
+from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options
-from isotrope._base.request import Request
+from isotrope._base.request import PROMISE, Request
+from isotrope._math.parallel import count_above_chance, parallel_thresholds
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.whitening import count_occupied, regulariser
 
@@ -24,8 +27,10 @@ class Choice:
     error: float
 
 
-def count_components(spectrum: Spectrum, wanted: int | float | None) -> int | None:
-    """Return k for a count, a fraction or None; None if too few eigenvalues are known."""
+def count_components(spectrum: Spectrum, options: Options) -> int | None:
+    """Return k, or None if too few eigenvalues are known."""
+    if (wanted := options.n_components) == "parallel":
+        return _count_real(spectrum, options)
     if not isinstance(wanted, float):
         return wanted or spectrum.stats.width
     if wanted < 1:
@@ -33,6 +38,25 @@ def count_components(spectrum: Spectrum, wanted: int | float | None) -> int | No
         if count := count_for_variance(spectrum.eigenvalues, total, wanted, roundoff):
             return count
     return max(1, int(np.count_nonzero(~spectrum.null))) if spectrum.is_complete else None
+
+
+def _count_real(spectrum: Spectrum, options: Options) -> int | None:
+    """Return k by parallel analysis, which must also know the first eigenvalue that falls short."""
+    values, errors = spectrum.eigenvalues, spectrum.errors
+    k = count_above_chance(values - errors, spectrum.stats, options)
+    if k == len(values):
+        return k if spectrum.is_complete else None
+    threshold = parallel_thresholds(spectrum.stats, options)[k]
+    if errors[k] > max(PROMISE * values[k], threshold - values[k]):
+        return None
+    if not k:
+        units = " If the columns are in different units, standardise them (--scale std)."
+        raise IsotropeError(
+            f"Parallel analysis finds no real component: the first eigenvalue is {values[0]:.4g}, "
+            f"and independent columns reach {threshold:.4g} by chance.\nGive n_components (-k) a "
+            f"number to keep some all the same.{'' if options.scaling == 'std' else units}"
+        )
+    return k
 
 
 def count_for_variance(
@@ -47,7 +71,7 @@ def count_for_variance(
 
 def choose(spectrum: Spectrum, options: Options) -> Choice:
     """Choose k and ε. The error is infinite if the spectrum has too few axes."""
-    k = count_components(spectrum, options.n_components)
+    k = count_components(spectrum, options)
     if k is None or k > len(spectrum.axes):
         return Choice(k or 0, 0.0, math.inf)
     eps = regulariser(spectrum, k, options) if options.whiten else 0.0

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from isotrope._arrays import Array, Floats
+from isotrope._base.options import Components
 from isotrope._math.residuals import FEWEST_SAMPLED, NO_RESIDUALS, Residuals, residual_quantiles
 from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
 from isotrope._math.standardise import Standardised
@@ -132,10 +133,10 @@ def _find_null(
     return faint & certain, faint & ~certain
 
 
-def with_null_axes(spectrum: Spectrum, n_components: float | None) -> Spectrum:
+def with_null_axes(spectrum: Spectrum, n_components: Components) -> Spectrum:
     """Add the null axes that `n_components` keeps, which no solver needs to find."""
-    axes = spectrum.axes
-    count = spectrum.stats.width if n_components is None else max(int(n_components), 1)
+    axes, least = spectrum.axes, n_components if isinstance(n_components, int) else 1
+    count = spectrum.stats.width if n_components is None else least
     if len(axes) >= count or len(spectrum.null) < count or not spectrum.null[len(axes) :].all():
         return spectrum
     unused = np.flatnonzero(~axes.any(axis=0))[: count - len(axes)]

@@ -220,6 +220,16 @@ def standard_scale(std: Floats, options: Options, *, unit_rows: bool) -> Floats:
     return np.where(std > math.sqrt(least), std, 1.0)
 
 
+def column_variances(stats: Statistics, options: Options) -> Floats:
+    """Return the diagonal of Σ, which without centring holds mean squares."""
+    spread = stats.std
+    if not options.center:
+        means = stats.column_means - options.center_rows * stats.column_means.mean()
+        dof = stats.n_samples - options.ddof
+        spread = np.hypot(spread, means * math.sqrt(stats.n_samples / dof))
+    return (spread / stats.scale) ** 2
+
+
 def spares_empty(options: Options, *, unit_rows: bool) -> bool:
     """Tell whether whitening is to leave directions that are all but empty unmagnified.
 

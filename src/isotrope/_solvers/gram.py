@@ -15,6 +15,7 @@ from isotrope._base.request import Plan, Request
 from isotrope._base.threads import for_each
 from isotrope._math.components import count_for_variance
 from isotrope._math.eigenpairs import Eigenpairs, along, null_spectrum, spectrum_of
+from isotrope._math.parallel import count_above_chance
 from isotrope._math.rounding import ProductSum, columns_to_check
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
@@ -81,6 +82,8 @@ def solve(data: FitData, plan: Plan) -> Spectrum:
 
 def _wanted(values: Floats, z: Standardised) -> int:
     wanted = None if z.request.thorough else z.request.options.n_components
+    if wanted == "parallel":
+        return max(1, count_above_chance(values * z.unit**2, z.stats, z.request.options))
     if isinstance(wanted, float):
         total, roundoff = float(z.variances.sum()), z.stats.roundoff
         wanted = count_for_variance(values, total, wanted, roundoff) if wanted < 1 else None

@@ -10,6 +10,7 @@ from isotrope._base.request import Plan, Precision, Request
 from isotrope._base.threads import sharing_cores
 from isotrope._math.components import count_for_variance
 from isotrope._math.eigenpairs import null_spectrum, spectrum_of
+from isotrope._math.parallel import count_above_chance
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
 from isotrope._passes.covariance_operator import CovarianceOperator
@@ -107,6 +108,10 @@ def _vector_cost(request: Request) -> float:
 def _count(z: Standardised, values: Floats) -> int:
     """Ritz values are too small until they converge, so the count only falls as they improve."""
     wanted, total = z.request.options.n_components, float(z.variances.sum())
+    if wanted == "parallel":
+        # This count rises instead. It is settled once the first value below chance has converged.
+        real = count_above_chance(values * z.unit**2, z.stats, z.request.options)
+        return min(real + 1, z.max_rank)
     if not isinstance(wanted, float) or wanted == 1:
         return min(wanted, z.max_rank) if isinstance(wanted, int) else z.max_rank
     count = count_for_variance(values, total, wanted, z.stats.roundoff)
