@@ -10,6 +10,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options
 from isotrope._math.projection import Projection
 from isotrope._math.spectrum import Spectrum
+from isotrope._math.varimax import varimax
 
 # Directions without variance count this much, so that they too line up, by their axes alone.
 _LEAST_WEIGHT = 1e-10
@@ -21,6 +22,8 @@ def rotated(
     """Return the projection with the rotation that the options ask for."""
     if earlier is not None:
         rotation = procrustes(projection, spectrum, earlier)
+    elif options.rotate == "varimax":
+        rotation = simple_structure(projection, spectrum)
     else:
         rotation = random_rotation(len(projection.gains), options.seed)
     return replace(projection, rotation=rotation)
@@ -30,6 +33,20 @@ def random_rotation(k: int, seed: int) -> Floats:
     """Draw uniformly among the orthogonal matrices."""
     rotation, upper = np.linalg.qr(np.random.default_rng(seed).standard_normal((k, k)))
     return np.asarray(rotation * np.sign(upper.diagonal()))
+
+
+def simple_structure(projection: Projection, spectrum: Spectrum) -> Floats:
+    """Return the varimax of the pattern Uᵀ / gains, with the most variance first.
+
+    The pattern rebuilds z from the outputs. It is the loadings Uᵀ √Λ if those are white.
+    """
+    rotation = np.eye(len(projection.gains))
+    # Null directions stay as they are, at the end.
+    if k := int(np.count_nonzero(~spectrum.null[: len(rotation)])):
+        turn = varimax(projection.axes[:k].T / projection.gains[:k])
+        order = np.argsort(-spectrum.eigenvalues[:k] @ turn**2, kind="stable")
+        rotation[:k, :k] = turn[:, order]
+    return rotation
 
 
 def procrustes(projection: Projection, spectrum: Spectrum, earlier: Affine) -> Floats:
