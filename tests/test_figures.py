@@ -3,6 +3,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.patches import Circle
+from PIL import Image
 
 import isotrope
 from isotrope import figures
@@ -82,6 +85,78 @@ def test_a_huge_eps_leaves_pictures_as_they_were(rng):
     original, gentle, exact = shown.reshape(3, -1)
     assert gentle == pytest.approx(original, abs=1e-6)
     assert np.abs(exact - original).max() > 0.05
+
+
+def test_eps_rises_by_tens_from_a_centred_original_and_the_models_own_is_marked(rng):
+    X = rng.standard_normal((50, 4, 4)) + 100 * rng.random((4, 4))
+    model = isotrope.fit(X, whiten="zca", eps=0.05)
+    labels = [text.get_text() for text in figures.whitening(model, X).axes[0].get_yticklabels()]
+    assert labels.pop(3) == "ε = 0.05\n▶ this model"
+    steps = [float(label.split()[2]) for label in labels[1:]]
+    assert steps == pytest.approx(model.eigenvalues.mean() * np.logspace(-3, 1, 5), rel=0.01)
+    original, gentle = tiles(figures.whitening(model, X, [1e9])).reshape(2, -1)
+    assert gentle == pytest.approx(original, abs=1e-6)
+
+
+@pytest.mark.parametrize("draw", [figures.scores, figures.biplot])
+def test_any_pair_of_components_can_be_plotted(rng, draw):
+    X = gaussian(rng, 60, 5)
+    model, expected = isotrope.fit(X, 3, whiten="pca"), reference_pca(X)
+    axes = draw(model, X, components=(3, 2)).axes[0]
+    dots = axes.collections[0].get_offsets().data
+    scores = expected.standardised @ expected.components[[2, 1]].T
+    assert dots[dots[:, 0].argsort()] == pytest.approx(scores[scores[:, 0].argsort()])
+    assert (axes.get_xlabel()[:3], axes.get_ylabel()[:3]) == ("PC3", "PC2")
+    for wrong in [(0, 1), (2, 2), (1, 6), (1, 2, 3), 2, "12", (1.5, 2)]:
+        with pytest.raises(isotrope.IsotropeError, match="Give two"):
+            draw(model, X, components=wrong)
+
+
+def test_every_arrow_is_a_correlation_and_leads_to_its_own_clear_label(rng):
+    names = [f"Mean concentration of {i} in the {i % 2} sample, in mg per litre" for i in range(12)]
+    # All the arrows point nearly the same way.
+    frame = pd.DataFrame(rng.standard_normal((80, 12)) + 5 * rng.random((80, 1)), columns=names)
+    model = isotrope.fit(frame, 2, scale="std")
+    figure = figures.biplot(model, frame)
+    FigureCanvasAgg(figure).draw()
+    axes = figure.axes[0]
+    (circle,) = axes.findobj(Circle)
+    labels = [text for text in axes.texts if text.get_text()]
+    links = {tuple(line.get_xydata()[1]): line.get_xydata()[0] for line in axes.lines}
+    expected = np.corrcoef(frame, model.transform(frame), rowvar=False)[:12, 12:]
+    columns = [int(label.get_text().split("…")[1].strip()) for label in labels]
+    assert sorted(columns) == list(range(12))
+    tips = np.array([links[tuple(label.xy)] for label in labels])
+    assert tips / circle.radius == pytest.approx(expected[columns])
+    boxes = [label.get_window_extent() for label in labels]
+    marks = axes.transData.transform(np.r_[tips, axes.collections[0].get_offsets()])
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 12
+    assert not any(box.count_contains(marks) for box in boxes)
+
+
+def test_long_names_keep_every_part_in_which_they_differ(rng):
+    parts = [(a, b) for a in ("left", "right") for b in ("height", "width", "1", "10")]
+    names = [f"Measured_size_of_the_{a}_leaf_of_each_plant_{b}_in_centimetres" for a, b in parts]
+    figure = figures.loadings(isotrope.fit(pd.DataFrame(gaussian(rng, 20, 8), columns=names)))
+    labels = [text.get_text() for text in figure.axes[0].get_yticklabels()]
+    assert [tuple(label.replace("_", "").split("…")[1:3]) for label in labels] == parts
+    assert max(map(len, labels)) <= 32
+
+
+def test_a_logarithmic_axis_says_so(rng):
+    X = gaussian(rng, 100, 4) * [1000, 1, 1, 1]
+    model, X[0] = isotrope.fit(X, 2), 1e4
+    for axes in (figures.scree(model).axes[0], figures.outliers(model, X).axes[0]):
+        assert "log" in axes.get_yscale()
+        assert "logarithmic" in axes.get_ylabel()
+
+
+def test_a_notebook_gets_a_picture_of_a_figure_and_a_table_of_a_model(rng):
+    model = isotrope.fit(pd.DataFrame(gaussian(rng, 20, 2), columns=["<b>", "c"]))
+    assert np.asarray(Image.open(io.BytesIO(figures.scree(model)._repr_png_()))).std() > 10
+    table = model._repr_html_()
+    assert "&lt;b&gt;" in table
+    assert f"<td>{model.eigenvalues[1]:.6g}</td>" in table
 
 
 def test_the_steps_end_with_white_points(rng):

@@ -27,7 +27,8 @@ def test_a_fit_of_an_array_loads_nothing_heavier_than_numpy(tmp_path):
     code = """
 import sys, numpy, isotrope
 X = numpy.random.default_rng(0).random((50, 3))
-isotrope.fit(X, whiten="zca").transform(X)
+model = isotrope.fit(X, whiten="zca")
+model.transform(X), model._repr_html_()
 print(*sys.modules)
 """
     heavy = {*OPTIONAL, "scipy", "sklearn", "pyarrow", "matplotlib", "PIL"}

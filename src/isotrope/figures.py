@@ -38,23 +38,36 @@ __all__ = [
 
 
 def scores(
-    model: Model, data: Any, *, color: Any = None, label: Any = None, seed: int = 0
+    model: Model,
+    data: Any,
+    *,
+    components: Sequence[int] = (1, 2),
+    color: Any = None,
+    label: Any = None,
+    seed: int = 0,
 ) -> Figure:
-    """Plot rows on the first two components, before any whitening.
+    """Plot rows on two principal components, before any whitening.
 
     Parameters
     ----------
+    components : two ints
+        The components across and up, counted from 1.
     color : str or (n,) array, optional
         The column that colours the points, or a category or number for each row.
     label : str or (n,) array, optional
         What names the points, as in `isotrope.report`.
     """
-    return scatters.scores(model, survey(model, data, color, seed=seed, label=label))
+    pair = scatters.pairs(model, components)[0]
+    seen = survey(model, data, color, seed=seed, label=label, n_scores=max(pair))
+    return scatters.scores(model, seen, pair)
 
 
-def biplot(model: Model, data: Any, *, color: Any = None, seed: int = 0) -> Figure:
-    """Plot `scores`, with the loadings of the heaviest columns as arrows."""
-    return scatters.biplot(model, survey(model, data, color, seed=seed))
+def biplot(
+    model: Model, data: Any, *, components: Sequence[int] = (1, 2), color: Any = None, seed: int = 0
+) -> Figure:
+    """Plot `scores` with the heaviest columns as arrows, or correlations if standardised."""
+    pair = scatters.pairs(model, components)[0]
+    return scatters.biplot(model, survey(model, data, color, seed=seed, n_scores=max(pair)), pair)
 
 
 def correlation(model: Model, data: Any, *, seed: int = 0) -> Figure:
@@ -96,14 +109,15 @@ def reconstructions(
 
 
 def whitening(
-    model: Model, data: Any, eps: Sequence[float | str] = pictures.USUAL_EPS, *, seed: int = 0
+    model: Model, data: Any, eps: Sequence[float | str] | None = None, *, seed: int = 0
 ) -> Figure:
     """Show images or patches above their ZCA whitening.
 
     Parameters
     ----------
-    eps : sequence of float or str
-        An ε for each row of the grid, in any form that `isotrope.fit` takes.
+    eps : sequence of float or str, optional
+        An ε for each row of the grid, in any form that `isotrope.fit` takes. By default, the
+        model's own, and 0.1% to 1000% of the mean eigenvalue in steps of 10.
     """
     return pictures.whitening(model, sample_values(model, data, seed), eps)
 

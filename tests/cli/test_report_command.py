@@ -1,4 +1,4 @@
-import re
+import json
 from pathlib import Path
 
 import pytest
@@ -13,10 +13,13 @@ def test_a_table_is_coloured_by_a_carried_column():
     assert "would be lost" in refusal("report m.safetensors table.csv -o table.csv")
     assert 'by the column "id"' in run("report m.safetensors table.csv").stderr
     assert "by their numbers" in run("report m.safetensors table.csv --label none").stderr
-    assert "007" not in re.findall("<title>(.*?)</title>", Path("report.html").read_text("utf-8"))
-    run("report m.safetensors table.csv --color id --label name")
+    assert '"007"' not in Path("report.html").read_text("utf-8")
+    assert "like 2,3" in refusal("report m.safetensors table.csv --components 2")
+    assert "counted from 1" in refusal("report m.safetensors table.csv --components 0,1")
+    run("report m.safetensors table.csv --color id --label name --components 2,1")
     page = Path("report.html").read_text("utf-8")
-    assert "<title>name 7 · 007</title>" in page
+    assert json.dumps("name 7 · 007") in page
+    assert "The rows on PC2 and PC1" in page
     assert "<h1>PCA report: table.csv</h1>" in page
 
 
@@ -25,5 +28,5 @@ def test_photographs_are_cut_into_the_models_patches():
     run("fit photos -o m.safetensors --patch 4 --count 200 --whiten zca")
     run("report m.safetensors photos -o page.html")
     page = Path("page.html").read_text("utf-8")
-    assert f"Of {5 * 7 + 6 * 4} rows" in page
+    assert f"of {5 * 7 + 6 * 4} rows" in page
     assert ">ZCA whitening</text>" in page

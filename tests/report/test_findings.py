@@ -96,9 +96,9 @@ def test_rows_are_counted_from_1_in_files_and_from_0_in_arrays(rng, tmp_path):
     X = gaussian(rng, 100, 4)
     model, X[17] = isotrope.fit(X, 2), 100
     np.save(tmp_path / "rows.npy", X)
-    assert "“row 17”" in said(model, X)
-    assert "“row 18”" in said(model, tmp_path / "rows.npy")
-    assert "“row 18”" in said(model, isotrope.read(tmp_path / "rows.npy"))
+    assert "unusual is row 17." in said(model, X)
+    assert "unusual is row 18." in said(model, tmp_path / "rows.npy")
+    assert "unusual is row 18." in said(model, isotrope.read(tmp_path / "rows.npy"))
 
 
 def test_assault_dominates_usarrests(reference):
@@ -116,10 +116,49 @@ def test_eps_is_said_to_be_raised_only_when_it_was(rng):
     assert "raised" not in said(few.derive(eps=1.0))
 
 
-def test_a_planted_row_is_named_with_its_column(rng):
-    frame = table(rng).set_axis([f"site {i}" for i in range(200)])
-    model = isotrope.fit(frame, 3)
-    frame.loc["site 17", "e"] = 60
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": "std"}, {"center_rows": True}, {"center": False}]
+)
+@pytest.mark.parametrize(("error", "side"), [(30, "high"), (-30, "low")])
+def test_a_wrong_value_is_set_beside_the_one_that_was_lost(rng, options, error, side):
+    X = 10 * rng.standard_normal((200, 2)) @ rng.standard_normal((2, 12)) + 50
+    frame = table(rng, "abcdefghijkl") / 10 + X
+    frame.index = pd.Index([f"s{i}" for i in range(200)], name="site")
+    model, true = isotrope.fit(frame, 3, **options), frame.loc["s17", "e"]
+    frame.loc["s17", "e"] += error
     text = said(model, frame)
-    assert "The furthest out is “site 17”" in text
-    assert "mostly through e" in text
+    assert "The most unusual is row 17 (site “s17”)." in text
+    ((name, actual, expected),) = re.findall(rf"(\w) is too {side}: (\S+) \(expected (\S+)\)", text)
+    assert (name, text.count("(expected")) == ("e", 1)
+    assert float(actual) == pytest.approx(true + error, abs=0.01)
+    assert float(expected) == pytest.approx(true, abs=1)
+
+
+def test_an_extreme_row_is_set_beside_the_means(rng):
+    frame = table(rng) + 100 * rng.standard_normal((200, 1)) * [2, 1, 1, 1, 1, 1] + 500
+    model, mean = isotrope.fit(frame, 1), frame.a.mean()
+    frame.loc[5] = model.mean - 3000 * model.components[0]
+    assert re.search(rf"Its T² .* a is too low: \S+ \(mean {mean:.0f}\)", said(model, frame))
+
+
+def test_the_counts_of_unusual_rows_are_those_of_outliers(rng):
+    X = gaussian(rng, 300, 6)
+    model = isotrope.fit(X, 2)
+    found, text = isotrope.outliers(model, X, training=True), said(model, X)
+    assert f"{found.flags.sum()} of 300 rows are unusual." in text
+    counts = re.findall(r"too high in (\d+) rows", text)
+    assert list(map(int, counts)) == [found.t2_flags.sum(), found.q_flags.sum()]
+
+
+@pytest.mark.parametrize("whiten", ["pca", "zca", "cholesky"])
+@pytest.mark.parametrize("n_rows", [5, 100])
+def test_the_largest_gain_is_the_norm_of_the_map(rng, whiten, n_rows):
+    model = isotrope.fit(gaussian(rng, n_rows, 8), whiten=whiten, eps=0.01)
+    norm = np.linalg.norm(model.transform(model.mean + np.eye(8)), 2)
+    assert f"The largest gain that whitening applies is {norm:.3g}." in said(model)
+
+
+def test_filled_cells_are_counted(rng):
+    frame = table(rng)
+    frame.iloc[:60, 2] = np.nan
+    assert "filled in 60 missing cells, 5% of all" in said(isotrope.fit(frame, missing="mean"))

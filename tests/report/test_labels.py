@@ -60,13 +60,16 @@ def test_an_index_labels_rows_unless_it_holds_addresses(frame):
     assert first_label(frame.set_index("user_id")) == "S0"
     assert first_label(frame.set_index(["kind", "user_id"])) == "S0"
     assert first_label(frame[["x", "y"]].set_axis(range(70, 70 + N))) == "row 70"
+    phones = pd.Index(range(5550100, 5550100 + N), name="phone")
+    assert first_label(frame[["x", "y"]].set_axis(phones)) == "row 0"
 
 
-def test_an_address_far_down_a_column_is_left_out(rng, page_text):
+def test_an_address_far_down_a_column_is_left_out(rng, tmp_path):
     frame = pd.DataFrame({"id": [*map(str, range(300)), "p@example.org"], "x": rng.random(301)})
-    text = page_text(isotrope.fit(frame), frame)
+    isotrope.report(isotrope.fit(frame), tmp_path / "report.html", frame)
+    text = (tmp_path / "report.html").read_text("utf-8")
     assert "row 300" in text
-    assert "@" not in text
+    assert "example.org" not in text
 
 
 def test_label_chooses_any_column_or_none(frame):

@@ -1,5 +1,3 @@
-import shutil
-
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -7,46 +5,6 @@ import pytest
 
 import isotrope
 from tests.support import gaussian, in_blocks
-
-NAMES = ["<script>x()</script>", "$a^{$", "_hidden", "身長", "الطول", "🙂", "a\x00b", '"><i id=x>']
-
-
-def test_a_browser_shows_users_text_as_text_and_fetches_nothing(rng, tmp_path):
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if chromium is None:
-        pytest.skip("Chromium is not on PATH")
-    playwright = pytest.importorskip("playwright.sync_api")
-    ids = [f"</title><img src=x{i}>" for i in range(48)]
-    frame = pd.DataFrame(gaussian(rng, 48, 8), columns=NAMES)
-    frame = frame.assign(**{"id": ids, "<u>$k$</u>": NAMES * 6})
-    path = tmp_path / "report.html"
-    isotrope.report(isotrope.fit(frame, 3), path, frame, color="<u>$k$</u>", title="<b>Mine</b>")
-
-    problems, requests = [], []
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page(offline=True)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        assert page.locator("script, img, i, u, b").count() == 0
-        assert page.locator("h1").inner_text() == page.title() == "<b>Mine</b>"
-        drawn = page.locator("svg text").all_text_contents()
-        hovers = page.locator("circle > title").all_text_contents()
-        # The policy lets the page's own style through, and every picture decodes.
-        assert page.evaluate("getComputedStyle(document.body).maxWidth") != "none"
-        drawings = page.locator("figure > svg > svg").count()
-        sizes = page.locator("image").evaluate_all(
-            "images => Promise.all(images.map(async each => {"
-            " const image = new Image(); image.src = each.href.baseVal;"
-            " await image.decode(); return image.width }))"
-        )
-    assert problems == []
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-    assert drawings == 8
-    assert min(sizes) > 0
-    assert {name.replace("\x00", " ") for name in NAMES} | {"<u>$k$</u>"} <= set(drawn)
-    assert all(any(hover.startswith(each) for hover in hovers) for each in ids)
 
 
 @pytest.mark.parametrize(

@@ -338,6 +338,11 @@ class Model:
             f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{chosen})"
         )
 
+    def _repr_html_(self) -> str:
+        from isotrope._api.summary import as_html
+
+        return as_html(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, tuple(getattr(self, field.name) for field in fields(self))
 

@@ -9,6 +9,13 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.12g} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """Write a share, never rounding it to all or to nothing."""
+    if 0.9995 <= share < 1 - 1e-12:
+        return "over 99.9%"
+    return "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}".replace(".0%", "%")
+
+
 def describe_bytes(size: float) -> str:
     """Write a size for a message."""
     power = min(int(math.log10(max(size, 1)) // 3), 4)

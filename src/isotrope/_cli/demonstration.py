@@ -65,7 +65,7 @@ def _story(
         for white in (model.derive(whiten="pca", eps=eps) for eps in (0, _EPS))
     }
     yield "pca-whitening", "the covariance, without and with ε", figures.matrices(whitened)
-    yield "zca-whitening", "patches at three values of ε", figures.whitening(model, patches)
+    yield "zca-whitening", "patches at each power of ten of ε", figures.whitening(zca, patches)
 
     pair = {
         "Photograph": np.asarray(isotrope.read(photo))[0],

@@ -9,6 +9,14 @@ from isotrope._cli.shared_options import model_argument, output_option
 from isotrope._cli.terminal import tell
 
 
+def _pair(text: str) -> tuple[int, int]:
+    try:
+        across, up = map(int, text.split(","))
+    except ValueError:
+        raise ValueError(f'"{text}" is not two numbers with a comma between, like 2,3.') from None
+    return across, up
+
+
 @click.command(
     "report",
     epilog="""\b
@@ -24,6 +32,13 @@ Examples:
     metavar="COLUMN",
     help='Name the rows by a column of DATA, or by their numbers with "none". The default is the '
     "row names, an id or the first column, unless that holds addresses.",
+)
+@click.option(
+    "--components",
+    type=_pair,
+    metavar="I,J",
+    help="The pair of components to plot the rows on, counted from 1. The default is each pair "
+    "among the first three that the model keeps.",
 )
 @click.option("--title", metavar="TEXT", help="The page's heading.")
 @click.option(
@@ -42,6 +57,7 @@ def command(
     output: Path,
     color: str | None,
     label: str | None,
+    components: tuple[int, int] | None,
     title: str | None,
     alpha: float,
     seed: int,
@@ -61,7 +77,7 @@ def command(
         subject = Path(data.paths[0]).name if len(data.paths) == 1 else ""
         subject = model_path.name if subject in ("", "-") else subject
         title = f"{'Whitening' if model.whiten else 'PCA'} report: {subject}"
-    named_by = write_report(model, output, rows, color, label, title, alpha, seed)
+    named_by = write_report(model, output, rows, color, label, components, title, alpha, seed)
     if rows is not None:
         tell(f"Rows are labelled by {named_by or 'their numbers'}. --label changes that.")
     tell(f"Wrote {output}.")

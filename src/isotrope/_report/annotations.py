@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from isotrope._arrays import library_of
 from isotrope._base.errors import IsotropeError
-from isotrope._report.words import shown
+from isotrope._report.words import WHOLE, shown
 from isotrope._rows.contract import Block, Rows
 from isotrope._sources.frames import in_row_order
 from isotrope._tables.roles import find_columns, is_label
@@ -80,14 +80,15 @@ class Cells:
         else:
             values = library_of(block.values).to_numpy(block.values)
             cells = list(values[at, self._position - self._n_carried])
-        texts = ("" if cell is None else str(cell).strip()[:200] for cell in cells)
+        texts = ("" if cell is None else str(cell).strip()[:WHOLE] for cell in cells)
         return np.array(["" if text in ("nan", "<NA>", "NaT") else text for text in texts], object)
 
 
 class RowNames:
     """The rows' names: as `label` chooses them, else by the rule above, else their numbers.
 
-    `source` says where they come from, or is None for numbers. The first block settles that.
+    `source` says where they come from, or is None for numbers, and `heading` is what to write
+    above them. The first block settles both.
     """
 
     def __init__(self, label: Any, data: Any, rows: Rows) -> None:
@@ -99,7 +100,7 @@ class RowNames:
         self._first_row = int(isinstance(first, str | os.PathLike | Rows))
         self._numbers = None
         if label is None and (index := _index_of(data)) is not None:
-            if index.dtype.kind in "iu":
+            if index.dtype.kind in "iu" and index.name is None:
                 self._numbers = index
             elif not _is_private(str(index.names), list(index[:_ROWS_TO_JUDGE])):
                 self._cells, self.source = Cells(index, data, rows, "label"), "the frame’s index"
@@ -112,17 +113,25 @@ class RowNames:
         if is_open and (at := naming_column(self._rows, carried)) is not None:
             self._use(self._rows.carried_names[at])
 
+    @property
+    def heading(self) -> str:
+        return self._cells.name or "Label"
+
     def check_count(self, n_rows: int) -> None:
         self._cells.check_count(n_rows)
 
     def of(self, block: Block, at: NDArray[np.intp]) -> NDArray[np.object_]:
         """Return the names of some rows of a block."""
-        places = block.start + at
-        numbers = places + self._first_row if self._numbers is None else self._numbers[places]
         cells = self._cells.of(block, at)
         names = map(unless_address, cells) if self._is_default else cells
-        pairs = zip(names, numbers, strict=True)
-        return np.array([shown(name or f"row {number}", 80) for name, number in pairs], object)
+        pairs = zip(names, self.numbers(block.start + at), strict=True)
+        return np.array([shown(name or f"row {number}", WHOLE) for name, number in pairs], object)
+
+    def numbers(self, places: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Return the numbers that the user knows these rows by."""
+        return (
+            places + self._first_row if self._numbers is None else np.array(self._numbers[places])
+        )
 
     def _use(self, label: Any) -> None:
         self._cells = Cells(label, self._data, self._rows, "label")

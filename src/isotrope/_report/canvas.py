@@ -1,5 +1,6 @@
 """The look that all figures share, and two artists that matplotlib lacks."""
 
+import io
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -20,8 +21,8 @@ from numpy.typing import ArrayLike, NDArray
 from isotrope._arrays import Floats
 from isotrope._report.words import number, shown
 
-HALF, FULL = 4.9, 10.0
-"""Widths in inches. Two half figures stand side by side on the page."""
+HALF, FULL = 4.4, 10.0
+"""Widths in inches. Two half figures stand side by side on the page, and one fits a phone."""
 
 INK, GREY, FAINT, BLUE, RED = "#1c2430", "#6b7480", "#e4e7eb", "#2b6cb0", "#c8372d"
 
@@ -39,13 +40,22 @@ _SHAPES = "os^Dv"
 _NEUTRAL = "#b9c2cc"
 
 
+class NotebookFigure(Figure):
+    """A figure that shows itself in a notebook, which a plain one does only through pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+
 def new_figure(width: float, height: float) -> Figure:
     """Return a figure that pyplot knows nothing of."""
-    return Figure((width, height), layout="constrained", facecolor="white")
+    return NotebookFigure((width, height), layout="constrained", facecolor="white")
 
 
 def new_plot(
-    title: str, x: str, y: str, size: tuple[float, float] = (HALF, 3.4)
+    title: str, x: str, y: str, size: tuple[float, float] = (HALF, 3.1)
 ) -> tuple[Figure, Axes]:
     """Return a figure with one set of labelled axes."""
     figure = new_figure(*size)
@@ -83,6 +93,12 @@ def plain_numbers(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def logarithmic(axis: Axis, words: str = "logarithmic") -> None:
+    """Say in its label that an axis is logarithmic."""
+    axis.label.set_text(f"{axis.label.get_text()} ({words})")
+    plain_numbers(axis)
+
+
 def dress_colour_bar(bar: Colorbar, label: str) -> None:
     bar.set_label(label, size=9, color=INK, **PLAIN)
     bar.ax.tick_params(labelsize=8.5, color=GREY, labelcolor=INK)
@@ -114,7 +130,7 @@ def legend_below(
 
 
 class Hover(Artist):
-    """Words to show when the pointer is over a point. Only the page shows them."""
+    """Words to show for the point that is nearest to the pointer. Only the page shows them."""
 
     def __init__(self, axes: Axes, points: ArrayLike, words: Sequence[str]) -> None:
         super().__init__()
@@ -130,10 +146,11 @@ class Labels(Artist):
 
     def __init__(self, axes: Axes, points: ArrayLike, words: Sequence[str], **style: Any) -> None:
         super().__init__()
-        self._frame = axes.bbox
+        self._frame, self._to_pixels = axes.bbox, axes.transData
+        self._points = np.asarray(points, float).reshape(-1, 2)
         self._texts = [
             Annotation(word, (x, y), (0, 0), textcoords="offset points", **PLAIN, **style)
-            for (x, y), word in zip(np.asarray(points), words, strict=True)
+            for (x, y), word in zip(self._points, words, strict=True)
         ]
         for text in self._texts:
             text.axes = axes
@@ -146,6 +163,7 @@ class Labels(Artist):
 
     def draw(self, renderer: RendererBase) -> None:
         taken: list[Bbox] = []
+        anchors = self._to_pixels.transform(self._points)
         for text in self._texts:
             # The side away from the origin comes first, so that a label clears its own arrow.
             x, y = text.xy
@@ -154,8 +172,8 @@ class Labels(Artist):
                 text.set(position=(across, up), ha=horizontal, va=vertical)
                 box = text.get_window_extent(renderer)
                 inside = all(self._frame.contains(*corner) for corner in box.get_points())
-                if inside and not box.count_overlaps(taken):
-                    taken.append(box)
+                if inside and not box.count_overlaps(taken) and not box.count_contains(anchors):
+                    taken.append(box.padded(2))
                     text.draw(renderer)
                     break
 
@@ -163,7 +181,7 @@ class Labels(Artist):
 def point_style(count: int) -> dict[str, Any]:
     """Return smaller and fainter points the more there are."""
     size, alpha = (24, 0.9) if count <= 200 else (12, 0.7) if count <= 1000 else (7, 0.55)
-    return {"s": size, "alpha": alpha, "linewidths": 0}
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 1000}
 
 
 def scatter(figure: Figure, axes: Axes, points: Floats, cells: NDArray[Any], name: str) -> None:
@@ -184,7 +202,7 @@ def scatter(figure: Figure, axes: Axes, points: Floats, cells: NDArray[Any], nam
             layer = 1 if hue == _NEUTRAL else 2
             axes.scatter(*points[members].T, color=hue, marker=shape, zorder=layer, **style)
             handles.append(Line2D([], [], color=hue, marker=shape, ls="", ms=5, label=label))
-        legend_below(figure, handles, [shown(label, 24) for label in groups], name)
+        legend_below(figure, handles, [shown(label, 24, groups) for label in groups], name)
 
 
 def _as_numbers(cells: NDArray[Any]) -> Floats | None:

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
+from isotrope._base.wording import percent
 from isotrope._report import canvas
 from isotrope._report.canvas import BLUE, GREY, HALF, INK, RED, Hover
 from isotrope._report.survey import Survey
 from isotrope._report.variants import count_for, require_axes, rotation, shares
-from isotrope._report.words import number, percent
+from isotrope._report.words import number
 
 _FEW = 30
 _MOST_POINTS = 200
@@ -33,7 +34,7 @@ def scree(model: Model) -> Figure:
         axes.plot(ks[kept], values[kept], color=BLUE, marker=marker, markersize=4, linewidth=2)
         if values[0] > 30 * values[-1]:
             axes.set_yscale("log")
-            canvas.plain_numbers(axes.yaxis)
+            canvas.logarithmic(axes.yaxis)
     if model.eps:
         axes.axhline(model.eps, color=RED, linestyle="--", linewidth=1)
         place = axes.get_yaxis_transform()
@@ -78,7 +79,7 @@ def reconstruction_error(model: Model, survey: Survey) -> Figure:
     ks = _spaced(known + 1)
     units = "scaled units" if model.options.scaling else "the data’s units"
     figure, axes = canvas.new_plot(
-        "Reconstruction error", "Components kept, k", f"RMS error, in {units}", (HALF, 4.0)
+        "Reconstruction error", "Components kept, k", f"RMS error, in {units}", (HALF, 3.7)
     )
     errors = np.sqrt(squares[:, ks].mean(axis=0))
     axes.plot(ks, errors, c=BLUE, lw=2, marker="o" if known <= 30 else "", ms=4, label="These rows")

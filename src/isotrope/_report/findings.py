@@ -7,13 +7,14 @@ import numpy as np
 
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
-from isotrope._base.wording import counted
+from isotrope._base.wording import counted, percent
 from isotrope._math.eigenpairs import with_null_axes
 from isotrope._math.whitening import auto_eps
 from isotrope._report import variants
 from isotrope._report.pictures import is_pictorial
 from isotrope._report.survey import Survey
-from isotrope._report.words import listed, number, percent, quoted_names
+from isotrope._report.unusual import unusual_rows
+from isotrope._report.words import listed, number, quoted_names
 
 _MOST_DOMINANT = 3
 _OVER_MEAN, _OVER_NEXT = 10, 4
@@ -37,9 +38,10 @@ class Finding:
 
 def findings(model: Model, survey: Survey | None) -> list[Finding]:
     """Return all that applies."""
-    found = [_widths(model), _nulls(model), _dominance(model), _eps(model), _dropped(model)]
+    found = [_widths(model), _nulls(model), _dominance(model), _eps(model), _gain(model)]
+    found += [_dropped(model), _filled(model)]
     if survey is not None:
-        found += [_outliers(survey), _incomplete(survey)]
+        found += [_outliers(survey), _most_unusual(survey), _incomplete(survey)]
     return [finding for finding in found if finding is not None]
 
 
@@ -145,9 +147,20 @@ def _eps(model: Model) -> Finding | None:
             "Whitening is exact, with ε = 0.", f"There are enough rows for {directions}."
         )
     damped = int((kept < model.eps).sum())
+    place = f"above {damped:,} of" if damped else "below all"
     return Finding(
-        f"ε = {number(model.eps)} is above {damped:,} of the {len(kept):,} whitened eigenvalues.",
-        damping,
+        f"ε = {number(model.eps)} is {place} the {len(kept):,} whitened eigenvalues.", damping
+    )
+
+
+def _gain(model: Model) -> Finding | None:
+    gains = np.append(model.projection.gains, model.projection.rest_gain)
+    if not model.whiten or not gains.any():
+        return None
+    return Finding(
+        f"The largest gain that whitening applies is {number(gains.max())}.",
+        f"That is {number(gains.max() / gains[0])} times the gain of the first component, so noise "
+        "in the faintest direction grows that much beside it. A larger ε lowers the gain.",
     )
 
 
@@ -158,6 +171,17 @@ def _dropped(model: Model) -> Finding | None:
     return Finding(headline, f"It used {counted(model.n_samples, 'row')}.", caution=True)
 
 
+def _filled(model: Model) -> Finding | None:
+    if not model.n_filled:
+        return None
+    share = model.n_filled / (model.n_samples * model.n_features)
+    headline = (
+        f"The fit filled in {counted(model.n_filled, 'missing cell')}, {percent(share)} of all."
+    )
+    detail = "They took their columns’ means, which weakens the correlations between columns."
+    return Finding(headline, detail, caution=share > 0.05)
+
+
 def _incomplete(survey: Survey) -> Finding | None:
     if not survey.n_incomplete:
         return None
@@ -166,25 +190,42 @@ def _incomplete(survey: Survey) -> Finding | None:
 
 
 def _outliers(survey: Survey) -> Finding | None:
-    control, rows = survey.control, survey.worst_first()
+    control = survey.control
     if not control.k:
         return None
-    headline = f"Of {counted(survey.n_rows, 'row')}, the T² limit flags {control.n_over_t2:,}"
-    headline += f" and the Q limit {control.n_over_q:,}." if control.q_limit else "."
     expected = control.alpha * survey.n_rows
     detail = (
-        f"The limits are for {counted(control.k, 'component')}. Among Gaussian rows, chance would "
-        f"put about {number(round(expected, 1))} over each."
+        f"T² measures how extreme a row is along the first {counted(control.k, 'component')}: "
+        f"it is too high in {counted(control.n_over_t2, 'row')}."
+    )
+    if control.q_limit:
+        detail += (
+            " Q measures how far a row breaks the usual pattern between columns: "
+            f"it is too high in {counted(control.n_over_q, 'row')}."
+        )
+    detail += (
+        f" Among Gaussian rows, chance alone would flag about {counted(round(expected), 'row')}"
+        f"{' by each measure' if control.q_limit else ''}."
     )
     too_many = max(control.n_over_t2, control.n_over_q) > 1.5 * expected + 3 * np.sqrt(expected)
     if too_many:
         cause = "" if control.training else ", or differ from the fitted ones"
         detail += f" This many suggests that the rows are far from Gaussian{cause}."
-    if (worst := control.excess(rows)[0]) > 1:
-        how_far = f"at {number(worst)} times" if worst >= 1.1 else "just over"
-        blame = f", mostly through {rows['blame'][0]}" if rows["blame"][0] else ""
-        detail += f" The furthest out is “{rows['id'][0]}”, {how_far} the limit{blame}."
-    return Finding(headline, detail, bool(too_many or worst > 10))
+    verb = "is" if control.n_over_either == 1 else "are"
+    headline = f"{control.n_over_either:,} of {counted(survey.n_rows, 'row')} {verb} unusual."
+    return Finding(headline, detail, bool(too_many))
+
+
+def _most_unusual(survey: Survey) -> Finding | None:
+    if not (rows := unusual_rows(survey, 1)):
+        return None
+    row = rows[0]
+    name = f" ({survey.id_heading} “{row.label}”)" if survey.named_by else ""
+    how_far = f"at {number(row.excess)} times" if row.excess >= 1.1 else "just over"
+    detail = f"Its {'Q' if row.by_q else 'T²'} is {how_far} the limit."
+    reasons = [f"{reason}." for reason in row.reasons]
+    headline = f"The most unusual is row {row.number}{name}."
+    return Finding(headline, " ".join([detail, *reasons]), row.excess > 10)
 
 
 def _null_causes(model: Model) -> list[str]:

@@ -22,16 +22,16 @@ from isotrope._report.survey import Survey
 from isotrope._report.variants import require_axes, shares
 from isotrope._report.words import feature_name
 
-MOST_LOADINGS = 24
+_MOST_LOADINGS = 24
 _SLANTED: dict[str, Any] = {"rotation": 45, "rotation_mode": "anchor", "ha": "right"}
 _MOST_COMPONENTS = 10
-_MOST_NAMES, _MOST_NUMBERS = 32, 10
+_MOST_NAMES, _MOST_NUMBERS = 26, 10
 
 
 def loadings(model: Model) -> Figure:
     """Show the weight of each column in the first components."""
     weights = model.spectrum.axes[: min(require_axes(model), _MOST_COMPONENTS)].T
-    features = _heaviest(weights)
+    features = heaviest(weights, _MOST_LOADINGS)
     n_rows, k = len(features), weights.shape[1]
     figure = canvas.new_figure(min(FULL, 3.6 + 0.75 * k), 1.2 + 0.25 * max(n_rows, 4))
     axes = figure.add_subplot()
@@ -53,7 +53,7 @@ def correlation(model: Model, survey: Survey) -> Figure:
         ranges = np.ptp(after, axis=0)
         after[:, model.spectrum.null[: len(ranges)] & (ranges < PROMISE * ranges.max())] = 0
     titles = ("Before", "After whitening" if model.whiten else "After rotation")
-    figure = canvas.new_figure(FULL, 4.5 if before.shape[1] > 6 else 3.7)
+    figure = canvas.new_figure(FULL, 4.7 if before.shape[1] > 6 else 3.7)
     panels = figure.subplots(1, 2)
     for axes, title, values, layout in zip(panels, titles, (before, after), layouts, strict=True):
         matrix = correlations(values)
@@ -94,10 +94,10 @@ def matrices(named: Mapping[str, ArrayLike], *, log: bool = False) -> Figure:
     return figure
 
 
-def _heaviest(weights: Floats) -> NDArray[np.intp]:
+def heaviest(weights: Floats, most: int) -> NDArray[np.intp]:
     """Choose the columns to show, giving each component its heaviest ones in turn."""
-    ranked = np.argsort(-np.abs(weights), axis=0, kind="stable")[:MOST_LOADINGS]
-    return np.sort(list(dict.fromkeys(ranked.ravel()))[:MOST_LOADINGS])
+    ranked = np.argsort(-np.abs(weights), axis=0, kind="stable")[:most]
+    return np.sort(list(dict.fromkeys(ranked.ravel()))[:most])
 
 
 def _heat_map(axes: Axes, title: str, matrix: Floats, most: float) -> AxesImage:
@@ -122,9 +122,8 @@ def _write_cells(axes: Axes, image: AxesImage, matrix: Floats) -> None:
 def _name_sides(axes: Axes, layout: Layout, count: int) -> None:
     if layout.names and count <= _MOST_NAMES:
         names = [feature_name(layout, feature, 16) for feature in range(count)]
-        size = 8.5 if count <= 20 else 6.5
-        axes.set_xticks(range(count), names, size=size, **_SLANTED, **PLAIN)
-        axes.set_yticks(range(count), names, size=size, **PLAIN)
+        axes.set_xticks(range(count), names, size=8, **_SLANTED, **PLAIN)
+        axes.set_yticks(range(count), names, size=8, **PLAIN)
     else:
         canvas.whole_numbers(axes.xaxis)
         canvas.whole_numbers(axes.yaxis)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,13 +13,13 @@ from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.wording import percent
 from isotrope._files.images.pixels import stretched
 from isotrope._report import canvas, variants
 from isotrope._report.canvas import FULL, INK, PLAIN
-from isotrope._report.words import number, percent
+from isotrope._report.words import number
 
-USUAL_EPS = ("1%", "100%", "10000%")
-
+_USUAL_EPS = ("0.1%", "1%", "10%", "100%", "1000%")
 _CHANNELS = (1, 3, 4)
 _LARGEST_SIDE = 96
 _SMALLEST_ARRAY_SIDE = 4
@@ -68,17 +69,32 @@ def reconstructions(model: Model, values: Floats, widths: Sequence[float] | None
     return _grid("Reconstructions", tiles, len(values), beside=list(rows))
 
 
-def whitening(model: Model, values: Floats, eps: Sequence[float | str]) -> Figure:
+def whitening(model: Model, values: Floats, eps: Sequence[float | str] | None) -> Figure:
     """Show samples above their ZCA whitening at each ε. Each row has its own scale."""
     variants.require_axes(model)
     values = _most_varied(values, model.layout)
-    rows = {"Original": values}
-    for each in eps:
+    rows = {
+        "Original, centred" if model.options.center else "Original": variants.prepared(
+            model, values
+        )
+    }
+    for each in _ladder(model) if eps is None else eps:
         white = variants.zca(model, each)
         label = f"ε = {number(white.eps)}" + (f" ({each})" if isinstance(each, str) else "")
-        rows[label] = white.transform(_shaped(values, model))
+        mark = "\n▶ this model" if model.whiten and math.isclose(white.eps, model.eps) else ""
+        rows[label + mark] = white.transform(_shaped(values, model))
     tiles = np.concatenate([stretched(_tiles(row, model.layout)) for row in rows.values()])
     return _grid("ZCA whitening", tiles, len(values), beside=list(rows))
+
+
+def _ladder(model: Model) -> list[float | str]:
+    """Return ε in steps of 10 with the model's own, less those that it is too coarse for."""
+    found: dict[float, float | str] = {}
+    own: list[float | str] = [model.eps] if model.whiten else []
+    for eps in [*_USUAL_EPS, *own]:
+        with suppress(IsotropeError):
+            found.setdefault(variants.zca(model, eps).eps, eps)
+    return [found[value] for value in sorted(found)]
 
 
 def images(named: Mapping[str, ArrayLike]) -> Figure:

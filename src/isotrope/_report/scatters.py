@@ -1,8 +1,14 @@
 """Rows as points: scores, the biplot, the outlier plot, and each step of a whitening."""
 
+from collections.abc import Sequence
+from itertools import combinations
+from numbers import Integral
+from typing import TypeAlias
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Circle
 from matplotlib.ticker import FixedLocator
 
 from isotrope._api.model import Model
@@ -10,78 +16,139 @@ from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import counted
 from isotrope._report import canvas, variants
-from isotrope._report.canvas import BLUE, FULL, GREY, HALF, INK, RED, Hover, Labels
+from isotrope._report.canvas import BLUE, FULL, GREY, HALF, INK, PLAIN, RED, Hover, Labels
 from isotrope._report.survey import Survey
-from isotrope._report.words import feature_name, number, shown
+from isotrope._report.words import WHOLE, feature_name, number, shown
+
+Pair: TypeAlias = tuple[int, int]
+"""The components across and up a plot, counted from 1."""
 
 _MOST_ARROWS, _SHORTEST_ARROW = 12, 0.05
 _MOST_LABELS = 60
-_BACKING = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5}
 _MOST_NAMED_OUTLIERS = 8
+# A biplot's disc has this radius in inches. Names stand on a ring around it, a line apart.
+_DISC, _RING, _LINES, _LETTER = 1.9, 1.1, 25, 0.075
 
 
-def scores(model: Model, survey: Survey) -> Figure:
-    """Plot the rows on the first two components, or on the only one against their position."""
+def pairs(model: Model, components: Sequence[int] | None) -> list[Pair]:
+    """Check the pair that is asked for, or else return those among the first three kept."""
+    known = variants.known_axes(model)
+    if components is None:
+        return list(combinations(range(1, max(min(known, model.n_components, 3), 2) + 1), 2))
+    given = list(components) if np.ndim(components) == 1 else []
+    if len(given) != 2 or not all(isinstance(each, Integral) for each in given):
+        raise IsotropeError(
+            f"components is {components!r}. Give two numbers, like (2, 3) or --components 2,3."
+        )
+    across, up = map(int, given)
+    if given != [1, 2] and (across == up or min(given) < 1 or max(given) > known):
+        raise IsotropeError(
+            f"Components {across} and {up} cannot be plotted. The model holds "
+            f"{counted(known, 'component')}, counted from 1.\n"
+            "Give two different ones among those, or fit more."
+        )
+    return [(across, up)]
+
+
+def scores(model: Model, survey: Survey, pair: Pair) -> Figure:
+    """Plot the rows on two components, or on the only one against their position."""
     variants.require_axes(model)
-    figure, axes, points = _plane("Scores", model, survey)
+    figure, axes, points = _plane("Scores", model, survey, pair, (HALF, 4.0))
     if survey.named_by and len(points) <= _MOST_LABELS:
         outermost = np.argsort(-survey.points["t2"])
-        ids = [shown(each, 18) for each in survey.points["id"][outermost]]
-        Labels(axes, points[outermost], ids, size=7, color="#49525e")
+        _name_rows(axes, points[outermost], survey.points["id"][outermost].tolist())
     return figure
 
 
-def biplot(model: Model, survey: Survey) -> Figure:
-    """Plot the scores with the loadings of the heaviest columns as arrows, on one common scale."""
+def biplot(model: Model, survey: Survey, pair: Pair) -> Figure:
+    """Plot the scores within a disc, the heaviest columns as arrows, and their names around it."""
     if variants.known_axes(model) < 2:
         raise IsotropeError("A biplot needs two components, and this model has fewer. Use scores.")
-    figure, axes, points = _plane("Biplot", model, survey)
-    heaviest = arrowed_columns(model)
-    weights = model.spectrum.axes[:2, heaviest].T
-    reach = 0.65 * np.hypot(*(points - points.mean(axis=0)).T).max() or 1.0
-    tips = weights * reach / np.hypot(*weights[0])
-    arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
-    for tip in tips:
-        axes.annotate("", tip, (0, 0), arrowprops=arrow).set_in_layout(False)
-    axes.update_datalim(np.vstack([1.3 * tips, [0, 0]]))
+    features, tips = arrows(model, pair)
+    names = [feature_name(model.layout, feature) for feature in features]
+    half_width = _RING + (0.1 + _LETTER * max(map(len, names))) / _DISC
+    size = (0.7 + 2 * half_width * _DISC, 0.7 + 2 * (_RING + 0.05) * _DISC)
+    figure, axes, points = _plane("Biplot", model, survey, pair, size)
+    radius = np.hypot(*points.T).max() or 1.0
     # Angles between arrows mean something only if both axes have one unit.
-    axes.set_aspect(1, adjustable="datalim")
-    names = [feature_name(model.layout, feature, 20) for feature in heaviest]
-    Labels(axes, tips, names, size=8.5, weight="bold", color=INK, bbox=_BACKING)
-    Hover(axes, tips, [feature_name(model.layout, feature, 80) for feature in heaviest])
+    both_ways = np.array([-radius, radius])
+    axes.set(xlim=half_width * both_ways, ylim=(_RING + 0.05) * both_ways, aspect=1)
+    axes.grid(visible=False)
+    if variants.is_standardised(model):
+        axes.add_patch(Circle((0, 0), radius, fill=False, color=GREY, linewidth=0.8))
+    arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
+    for name, tip, place in zip(names, radius * tips, radius * _around(tips), strict=True):
+        axes.annotate("", tip, (0, 0), arrowprops=arrow).set_in_layout(False)
+        axes.plot(*np.c_[tip, place], color=INK, linewidth=0.7, linestyle=":")
+        side, gap = ("left", 2) if place[0] > 0 else ("right", -2)
+        label = axes.annotate(name, place, (gap, 0), textcoords="offset points", **PLAIN)
+        label.set(ha=side, va="center", size=8.5, color=INK, in_layout=False)
+    Hover(axes, radius * tips, [feature_name(model.layout, each, WHOLE) for each in features])
     return figure
 
 
-def arrowed_columns(model: Model) -> list[int]:
-    """Return the columns with the longest arrows, less any that would be too short to see."""
-    lengths = np.hypot(*model.spectrum.axes[:2])
+def arrows(model: Model, pair: Pair) -> tuple[list[int], Floats]:
+    """Return the columns with the longest arrows that can be seen, and their tips in a unit disc.
+
+    For standardised columns these are correlations with the components, and otherwise weights.
+    """
+    at = np.array(pair) - 1
+    tips = model.spectrum.axes[at].T
+    if variants.is_standardised(model):
+        tips = tips * np.sqrt(model.eigenvalues[at])
+    else:
+        tips = 0.9 * tips / np.hypot(*tips.T).max()
+    lengths = np.hypot(*tips.T)
     longest = np.argsort(-lengths, kind="stable")[:_MOST_ARROWS]
-    return [int(i) for i in longest if lengths[i] >= _SHORTEST_ARROW * lengths[longest[0]]]
+    longest = longest[lengths[longest] >= _SHORTEST_ARROW * lengths.max()]
+    return longest.tolist(), tips[longest]
 
 
-def _plane(title: str, model: Model, survey: Survey) -> tuple[Figure, Axes, Floats]:
-    points, cells = survey.points["scores"], survey.points["colour"]
-    labels = [variants.axis_label(model, i) for i in range(points.shape[1])]
-    if len(labels) == 1:
-        points, labels = np.c_[survey.points["position"], points], ["Row", *labels]
-    figure, axes = canvas.new_plot(title, labels[0], labels[1], (HALF, 4.9 if any(cells) else 4.4))
+def _around(tips: Floats) -> Floats:
+    """Give each tip a line on the ring. The links are shortest in total, so no two cross."""
+    from scipy.optimize import linear_sum_assignment
+
+    heights = np.linspace(-1, 1, _LINES) * (_RING - 0.02)
+    across = np.sqrt(_RING**2 - heights**2)
+    places = np.c_[np.r_[across, -across], np.r_[heights, heights]]
+    return np.asarray(
+        places[linear_sum_assignment(np.linalg.norm(tips[:, None] - places, axis=2))[1]]
+    )
+
+
+def _plane(
+    title: str, model: Model, survey: Survey, pair: Pair, size: tuple[float, float]
+) -> tuple[Figure, Axes, Floats]:
+    rows, cells = survey.points, survey.points["colour"]
+    at = [each - 1 for each in pair if each <= rows["scores"].shape[1]]
+    points, labels = rows["scores"][:, at], [variants.axis_label(model, each) for each in at]
+    if len(at) == 1:
+        points, labels = np.c_[rows["position"], points], ["Row", *labels]
+    width, height = size
+    figure, axes = canvas.new_plot(title, labels[0], labels[1], (width, height + 0.6 * any(cells)))
     canvas.scatter(figure, axes, points, cells, survey.colour_name)
     axes.axhline(0, color=GREY, linewidth=0.5, zorder=0.9)
     axes.axvline(0, color=GREY, linewidth=0.5, zorder=0.9)
     axes.margins(0.08)
-    pairs = zip(survey.points["id"], cells, strict=True)
-    Hover(axes, points, [f"{name} · {shown(cell)}" if cell else name for name, cell in pairs])
+    named = zip(rows["id"], cells, strict=True)
+    Hover(
+        axes, points, [f"{name} · {shown(cell, WHOLE)}" if cell else name for name, cell in named]
+    )
     return figure, axes, points
+
+
+def _name_rows(axes: Axes, points: Floats, ids: list[str]) -> None:
+    Labels(axes, points, [shown(each, 18, ids) for each in ids], size=8, color=INK)
 
 
 def outliers(survey: Survey) -> Figure:
     """Plot Q against T², or T² alone where the components span every direction."""
     control, rows = survey.control, survey.worst_first()
     flagged = control.excess(rows) > 1
-    t2 = "T², distance along the components"
-    x, y = (t2, "Q, distance off them") if control.q_limit else ("Row", t2)
+    t2 = "T², how extreme"
+    x, y = (t2, "Q, how far off") if control.q_limit else ("Row", t2)
     figure, axes = canvas.new_plot(
-        f"Outliers, with {counted(control.k, 'component')}", x, y, (HALF, 4.0)
+        f"Outliers, with {counted(control.k, 'component')}", x, y, (HALF, 3.7)
     )
     points = np.c_[(rows["t2"], rows["q"]) if control.q_limit else (rows["position"], rows["t2"])]
     limits = (control.t2_limit, control.q_limit) if control.q_limit else (0, control.t2_limit)
@@ -101,17 +168,15 @@ def outliers(survey: Survey) -> Figure:
             axis.set_major_locator(
                 FixedLocator([0, *knee * 10.0 ** np.arange(_decades(values / knee))], 5)
             )
-            canvas.plain_numbers(axis)
+            canvas.logarithmic(axis, f"logarithmic above {number(knee)}")
     axes.margins(0.08)
     named = np.flatnonzero(flagged)[:_MOST_NAMED_OUTLIERS]
-    Labels(axes, points[named], [shown(each, 18) for each in rows["id"][named]], size=8, color=INK)
+    _name_rows(axes, points[named], rows["id"][named].tolist())
     words = [
-        f"{name}: T² = {number(t2)}, Q = {number(q)}" + (f" ({blame})" if blame else "")
-        for name, t2, q, blame in zip(
-            *(rows[key] for key in ("id", "t2", "q", "blame")), strict=True
-        )
+        f"{name}: T² = {number(t2)}, Q = {number(q)}"
+        for name, t2, q in zip(rows["id"], rows["t2"], rows["q"], strict=True)
     ]
-    Hover(axes, points[::-1], words[::-1])
+    Hover(axes, points, words)
     return figure
 
 

@@ -20,7 +20,6 @@ from isotrope._diagnostics.limits import live_components
 from isotrope._diagnostics.monitor import Monitor, Scored
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
-from isotrope._report.words import feature_name, shown
 from isotrope._rows.adapters import EditedRows
 from isotrope._rows.contract import Block, Rows
 from isotrope._rows.missing import fill, missing_policy
@@ -45,6 +44,7 @@ class Control:
     q_limit: float
     n_over_t2: int
     n_over_q: int
+    n_over_either: int
 
     def excess(self, rows: Columns) -> Floats:
         """Return T² or Q as a multiple of its limit, whichever is more."""
@@ -59,14 +59,17 @@ class Survey:
     Attributes
     ----------
     points : dict of arrays
-        Each sampled row's "position", "id", "t2", "q", "blame", "colour", first two "scores", and
-        first columns "before" and "after" the transform.
+        Each sampled row's "position", "id", "t2", "q", "colour", first "scores", and first columns
+        "before" and "after" the transform.
     extremes : dict of arrays
-        The first five of those for the rows that are furthest out, of all rows, worst first.
+        For the rows that are furthest out, of all rows, worst first: the first four of those, the
+        row's "number", its "values", and the columns to "blame" if it is over a limit.
     values : (m, d) array
         The first of the sampled rows, whole: as many as is cheap.
     named_by : str or None
         Where the ids come from, unless they are row numbers.
+    monitored : Model
+        The components that T² and Q are measured with.
     """
 
     n_rows: int
@@ -77,6 +80,8 @@ class Survey:
     control: Control
     colour_name: str
     named_by: str | None
+    id_heading: str
+    monitored: Model
 
     @property
     def n_points(self) -> int:
@@ -84,7 +89,8 @@ class Survey:
 
     def worst_first(self) -> Columns:
         """Return the sampled rows together with the most extreme ones of all."""
-        both = {key: np.r_[cells, self.points[key]] for key, cells in self.extremes.items()}
+        shared = self.extremes.keys() & self.points.keys()
+        both = {key: np.r_[self.extremes[key], self.points[key]] for key in shared}
         distinct = np.unique(both["position"], return_index=True)[1]
         order = distinct[np.argsort(-self.control.excess(both)[distinct], kind="stable")]
         return {key: cells[order] for key, cells in both.items()}
@@ -97,11 +103,12 @@ def survey(
     alpha: float = 0.05,
     seed: int = 0,
     label: Any = None,
+    n_scores: int = 2,
 ) -> Survey:
     """Read the data once."""
     rows = matched(data, model.layout)
     ids, colours = RowNames(label, data, rows), Cells(color, data, rows, "color")
-    return _Surveyor(model, rows, ids, colours, alpha, seed).run()
+    return _Surveyor(model, rows, ids, colours, alpha, seed, n_scores).run()
 
 
 def _monitored(model: Model) -> Model:
@@ -114,21 +121,28 @@ def _monitored(model: Model) -> Model:
 
 class _Surveyor:
     def __init__(
-        self, model: Model, rows: Rows, ids: RowNames, colours: Cells, alpha: float, seed: int
+        self,
+        model: Model,
+        rows: Rows,
+        ids: RowNames,
+        colours: Cells,
+        alpha: float,
+        seed: int,
+        n_scores: int,
     ) -> None:
         self._model, self._ids, self._colours, self._alpha = model, ids, colours, alpha
-        known = min(variants.known_axes(model), 2)
+        known = min(variants.known_axes(model), n_scores)
         self._plane = variants.rotation(model, known) if known else None
         self._monitored = _monitored(model)
         tapped = _carrying_values(rows, model)
         # Only the whole pass tells whether these are the fitted rows, so both limits are tallied.
         self._monitors = [Monitor(self._monitored, tapped, alpha, each) for each in (False, True)]
-        self._over = np.zeros((2, 2), int)
+        self._over = np.zeros((2, 3), int)
         self._n_read = self._n_rows = 0
         self._t2_sum = 0.0
         self._rng = np.random.default_rng(seed)
-        self._points, self._whole = _Reservoir(_MOST_ROWS), _whole_row_reservoir(model)
-        self._extremes = _Reservoir(_MOST_EXTREMES)
+        self._points, self._whole = _Reservoir(_MOST_ROWS), _whole_rows(model, _MOST_ROWS)
+        self._extremes = _whole_rows(model, _MOST_EXTREMES)
 
     def run(self) -> Survey:
         # A monitor names the columns behind the rows that it flags, so it gets the lower limits.
@@ -149,6 +163,8 @@ class _Surveyor:
             self._control(),
             self._colours.name,
             self._ids.source,
+            self._ids.heading,
+            self._monitored,
         )
 
     def _take(self, scored: Scored) -> None:
@@ -159,29 +175,27 @@ class _Surveyor:
         self._n_rows += int(complete.sum())
         self._t2_sum += float(scored.t2[complete].sum())
         for over, monitor in zip(self._over, self._monitors, strict=True):
-            over += [(scored.t2 > monitor.t2_limit).sum(), (scored.q > monitor.q_limit).sum()]
+            by_t2, by_q = scored.t2 > monitor.t2_limit, scored.q > monitor.q_limit
+            over += [by_t2.sum(), by_q.sum(), (by_t2 | by_q).sum()]
         keys = np.where(complete, self._rng.random(len(complete)), np.nan)
         self._points.offer(keys, partial(self._point, scored))
         self._whole.offer(keys, lambda at: {"values": _dense(block, at)})
         excess = np.maximum(*self._monitors[0].excess(scored.t2, scored.q))
-        self._extremes.offer(np.where(complete, -excess, np.nan), partial(self._distances, scored))
+        self._extremes.offer(np.where(complete, -excess, np.nan), partial(self._extreme, scored))
 
     def _distances(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
-        blame = [
-            ", ".join(
-                shown(column)
-                if isinstance(column, str)
-                else feature_name(self._model.layout, column)
-                for column in scored.top_columns.get(row, ())
-            )
-            for row in at.tolist()
-        ]
         return {
             "position": scored.start + at,
             "id": self._ids.of(scored.carried, at),
             "t2": scored.t2[at],
             "q": scored.q[at],
-            "blame": np.array(blame, object),
+        }
+
+    def _extreme(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
+        return self._distances(scored, at) | {
+            "number": self._ids.numbers(scored.start + at),
+            "values": _dense(scored.carried, at),
+            "blame": np.fromiter((scored.top_columns.get(row, ()) for row in at.tolist()), object),
         }
 
     def _point(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
@@ -254,14 +268,14 @@ class _Reservoir:
         }
 
 
-def _whole_row_reservoir(model: Model) -> _Reservoir:
+def _whole_rows(model: Model, most: int) -> _Reservoir:
     """Return a reservoir for as many of the model's samples as are cheap to hold."""
-    return _Reservoir(max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_VALUES // model.n_features)))
+    return _Reservoir(max(_FEWEST_ROWS, min(most, _MOST_VALUES // model.n_features)))
 
 
 def sample_values(model: Model, data: Any, seed: int) -> Floats:
     """Return the complete rows that a survey would hold whole, without the rest of its work."""
-    reservoir, rng = _whole_row_reservoir(model), np.random.default_rng(seed)
+    reservoir, rng = _whole_rows(model, _MOST_ROWS), np.random.default_rng(seed)
 
     def take(block: Block) -> None:
         values = library_of(block.values).to_numpy(block.values)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope._api.model import Model
-from isotrope._arrays import Floats
+from isotrope._arrays import DENSE, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE
 from isotrope._math.components import count_for_variance
@@ -65,6 +65,18 @@ def spreads(model: Model) -> Floats:
     means = stats.column_means - (stats.column_means.mean() if options.center_rows else 0)
     means *= np.sqrt(stats.n_samples / (stats.n_samples - options.ddof))
     return np.asarray(np.hypot(stats.std, means))
+
+
+def prepared(model: Model, values: Floats) -> Floats:
+    """Return flat samples as the model centres and scales them."""
+    result = np.empty(values.shape)
+    DENSE.applier(model.projection.standardising(), result.dtype)(values, result)
+    return result
+
+
+def is_standardised(model: Model) -> bool:
+    """Tell whether the model decomposes a correlation matrix."""
+    return model.options.center and model.options.scaling == "std"
 
 
 def axis_label(model: Model, component: int) -> str:

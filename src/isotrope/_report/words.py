@@ -1,7 +1,9 @@
 """Names and numbers as they are shown."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 
 import numpy as np
 
@@ -10,21 +12,40 @@ from isotrope._base.layout import Layout
 # Control codes and lone surrogates cannot be shown, and these would reorder the text after them.
 _REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
+WHOLE = 200
+"""The width of a name where there is room for all of it."""
 
-def shown(text: object, width: int = 40) -> str:
-    """Return a user's text on one line, cut in the middle if it is wider than `width` letters."""
+_END_OF_WORD, _REST_OF_WORD = re.compile(r"[^\W_]{0,6}$"), re.compile(r"[^\W_]{1,12}|.?")
+
+
+def shown(text: object, width: int = 40, among: Iterable[str] = ()) -> str:
+    """Return a user's text on one line, cut in the middle if it is wider than `width` letters.
+
+    Where that would make it look like another `among` its kind, it keeps the words that differ.
+    """
     whole = str(text)
-    if 2 * len(whole) <= width and whole.isprintable():
-        return whole.strip()
-    line = whole if len(whole) <= 4 * width else whole[: 2 * width] + whole[-2 * width :]
-    line = "".join(
+    letters = whole[: width + 1]
+    if (columns := len(letters) + sum(map(_is_wide, letters))) <= width:
+        return _one_line(whole)
+    room = width * len(letters) // columns - 1
+    head, tail = whole[: room - room // 3], whole[len(whole) - room // 3 :]
+    alike = {each for each in among if each.startswith(head) and each.endswith(tail)} - {whole}
+    forks = {len(commonprefix([whole, each])) for each in alike}  # noqa: RUF071
+    if not forks:
+        return _one_line(f"{head}…{tail}")
+    kept = {*range(room // 4), *range(len(whole) - room // 4, len(whole))}
+    for at in forks:
+        before, after = _END_OF_WORD.findall(whole[:at])[0], _REST_OF_WORD.findall(whole[at:])[0]
+        kept.update(range(at - len(before), at + len(after)))
+    spotted = "".join(letter if at in kept else "…" for at, letter in enumerate(whole))
+    return _one_line(re.sub("…+", "…", spotted))
+
+
+def _one_line(text: str) -> str:
+    return "".join(
         " " if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") or c in _REORDERING else c
-        for c in line
+        for c in text
     ).strip()
-    if (columns := len(line) + sum(map(_is_wide, line))) <= width:
-        return line
-    room = width * len(line) // columns - 1
-    return f"{line[: room - room // 3]}…{line[len(line) - room // 3 :]}"
 
 
 def _is_wide(character: str) -> bool:
@@ -36,7 +57,8 @@ def feature_name(layout: Layout, feature: int, width: int = 24) -> str:
     """Return a feature's name, or else its position in a sample, counted from 0."""
     if len(layout.shape) > 1:
         return f"x[{', '.join(map(str, np.unravel_index(feature, layout.shape)))}]"
-    return (layout.names and shown(layout.names[feature], width)) or f"column {feature}"
+    names = layout.names
+    return (names and shown(names[feature], width, names)) or f"column {feature}"
 
 
 def quoted_names(layout: Layout, features: Sequence[int], most: int = 6) -> str:
@@ -49,13 +71,6 @@ def quoted_names(layout: Layout, features: Sequence[int], most: int = 6) -> str:
 def listed(items: Sequence[str]) -> str:
     """Write "a, b and c"."""
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else items[0]
-
-
-def percent(share: float) -> str:
-    """Write a share, never rounding it to all or to nothing."""
-    if 0.9995 <= share < 1 - 1e-12:
-        return "over 99.9%"
-    return "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}".replace(".0%", "%")
 
 
 def number(value: float) -> str:
