@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 import isotrope
+from isotrope._report.findings import findings
+from isotrope._report.survey import survey
 from tests.support import gaussian, in_blocks
 
 
@@ -34,6 +36,20 @@ def test_unusual_models_get_a_page(rng, page_text, tmp_path, make, options, word
     assert words in text
     assert "nan" not in text.split()
     assert (tmp_path / "report.html").stat().st_size < 10e6
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"normalize": True}, "outputs of unit length"), ({"rotate": "random"}, "rotated at random")],
+)
+def test_steps_after_the_components_change_no_finding(rng, options, words):
+    X = gaussian(rng, 100, 6)
+    plain, model = isotrope.fit(X, 3, whiten="pca"), isotrope.fit(X, 3, whiten="pca", **options)
+    seen, expected = survey(model, X), survey(plain, X)
+    assert findings(model, seen) == findings(plain, expected)
+    assert seen.points["scores"] == pytest.approx(expected.points["scores"])
+    assert seen.points["after"] == pytest.approx(model.transform(X)[seen.points["position"]])
+    assert words in model._repr_html_()
 
 
 def test_the_page_says_when_it_shows_a_sample(rng, page_text):

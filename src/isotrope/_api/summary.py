@@ -6,6 +6,11 @@ from isotrope._api.model import Model
 from isotrope._base.wording import percent, quoted
 
 _SCALINGS = {"std": "standardised", "maxabs": "scaled by their largest value"}
+_ROTATIONS = {
+    "random": "rotated at random",
+    "model": "lined up with another model",
+    "varimax": "rotated by varimax",
+}
 _MOST_COMPONENTS = 10
 
 
@@ -23,7 +28,7 @@ def facts(model: Model) -> dict[str, str]:
 
 
 def preparation(model: Model) -> str:
-    """Say in a sentence what the model does to samples besides rotating and whitening them."""
+    """Say in a sentence what the model does to samples before and after its components."""
     options = model.options
     steps = [
         f"samples of shape {' × '.join(map(str, model.sample_shape))}"
@@ -34,6 +39,8 @@ def preparation(model: Model) -> str:
         _SCALINGS.get(options.scaling or "", "not scaled"),
         "missing cells filled with means" if options.missing == "mean" else "",
         f"covariance over n\u00a0−\u00a0{options.ddof:g}" if options.ddof else "covariance over n",
+        f"outputs {_ROTATIONS[options.rotate]}" if options.rotate else "",
+        "outputs of unit length" if options.normalize else "",
     ]
     sentence = ", ".join(filter(None, steps))
     return f"{sentence[0].upper()}{sentence[1:]}."

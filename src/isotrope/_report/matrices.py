@@ -49,7 +49,7 @@ def correlation(model: Model, survey: Survey) -> Figure:
     layouts = (model.layout, model.forward.target)
     # An output with nothing but rounding in it correlates with nothing.
     before, after = survey.points["before"], survey.points["after"].copy()
-    if not (model.options.rotates_back or model.whiten == "cholesky"):
+    if not model.options.rotates_back and model.projection.rotation is None:
         ranges = np.ptp(after, axis=0)
         after[:, model.spectrum.null[: len(ranges)] & (ranges < PROMISE * ranges.max())] = 0
     titles = ("Before", "After whitening" if model.whiten else "After rotation")
