@@ -7,7 +7,6 @@ the format. Fields and arrays that a reader does not know are ignored.
 import hashlib
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from isotrope._arrays import Floats
 from isotrope._base.atomic import StrPath, atomic_write, kind_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.location import locate
 from isotrope._base.options import Options
 from isotrope._base.request import Plan
 from isotrope._math.components import Choice
@@ -326,7 +326,7 @@ def _write(path: StrPath, fields: Mapping[str, Any], arrays: Mapping[str, Floats
 def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Floats]]:
     """Return the fields and arrays of a file, having checked its version and checksum."""
     try:
-        with Path(path).open("rb") as file:
+        with locate(path).open("rb") as file:
             content = file.read() if kind_of(path) in ("model", "moments") else b""
     except OSError as error:
         raise IsotropeError(f"Could not read {path}: {error.strerror}. Check the path.") from error

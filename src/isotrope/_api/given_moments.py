@@ -32,7 +32,7 @@ def as_moments(data: Any) -> Moments | None:
             f"{parts[saved.index(False)]} is not a moments file, but others beside it are.\n"
             "Give only moments, or only data; `isotrope moments` and Moments.of summarise data."
         )
-    files = [part for part in parts if isinstance(part, Path)]
+    files = [part for part in parts if not isinstance(part, Moments)]
     identities = [identity(file) for file in files]
     if len(set(identities)) < len(files):
         twice = next(file for file in files if identities.count(identity(file)) > 1)
@@ -51,7 +51,7 @@ def _expanded(item: Any) -> list[Any]:
 
 
 def _moments_in(part: Moments | Path) -> Moments:
-    moments = load(part) if isinstance(part, Path) else part
+    moments = part if isinstance(part, Moments) else load(part)
     if isinstance(moments, Model):
         raise IsotropeError(f"{part} is a model, not data or moments. Give the data to fit.")
     return moments

@@ -7,15 +7,17 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import BinaryIO, Literal
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import StrPath as StrPath
+from isotrope._base.location import locate
+from isotrope._base.url import Url
 
-StrPath = str | os.PathLike[str]
 Kind = Literal["moments", "model", "page", "onnx", "faiss", "data"]
 
-_SAVED = rb'.{8}\{"__metadata__":\{.*"isotrope"'
+_SAVED = rb'.{8}\{"__metadata__":\{.*"isotrope": ?"'
 # Each kind's name in messages, how its files start, and their usual suffixes.
 _KINDS: dict[Kind, tuple[str, bytes | None, tuple[str, ...]]] = {
     "moments": ("moments", _SAVED + rb'.*kind\\": ?\\"moments', (".moments", ".safetensors")),
@@ -40,22 +42,24 @@ def kind_of(path: StrPath) -> Kind:
 def first_bytes(path: StrPath, count: int = 256) -> bytes:
     """Return the start of a regular file, and nothing where there is none to read."""
     with suppress(OSError):
-        if Path(path).is_file():
-            with Path(path).open("rb") as file:
+        if (found := locate(path)).is_file():
+            with found.open("rb") as file:
                 return file.read(count)
     return b""
 
 
 def check_replaceable(path: StrPath, kind: Kind) -> None:
     """Refuse to write a `kind` of thing over a file that is protected or holds something else."""
-    target = Path(path)
+    target = locate(path)
+    if isinstance(target, Url):
+        target.check_writable()
     if not target.exists():
         return
     if not target.is_file():
         raise IsotropeError(f"{path} is a folder or a device. Give the name of a file to write.")
     status = target.stat()
     # Renaming over a file needs no right to it, and the superuser has every right.
-    if not status.st_mode & 0o222 or not os.access(target, os.W_OK):
+    if not isinstance(target, Url) and not (status.st_mode & 0o222 and os.access(target, os.W_OK)):
         raise IsotropeError(
             f"{path} is read-only, so it was left as it is.\n"
             "Choose another name for the output, or make the file writable."
@@ -73,35 +77,53 @@ def check_replaceable(path: StrPath, kind: Kind) -> None:
 
 @contextmanager
 def atomic_write(path: StrPath, kind: Kind = "data") -> Iterator[BinaryIO]:
-    """Open a hidden file beside `path`, and move it there if the block ends without an error."""
-    # Resolving writes through a symbolic link instead of replacing the link.
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
+    """Open a hidden file, and move it to `path` if the block ends without an error."""
     check_replaceable(path, kind)
+    # Resolving writes through a symbolic link instead of replacing the link.
+    target = locate(path).resolve()
+    folder = _for_drafts(target.parent)
+    draft = folder / f".{target.name[:40]}.{secrets.token_hex(4)}.partial"
     try:
         with draft.open("xb") as file:
-            if target.exists():
+            if isinstance(target, Url):
+                draft.chmod(0o600)
+            elif target.exists():
                 shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        move_into_place(draft, target)
     except OSError as error:
         if error.filename not in (None, str(draft)):
             raise
+        how = f"Set TMPDIR, now {folder}, to" if isinstance(target, Url) else "Choose"
         raise IsotropeError(
             f"Could not write {path}: {error.strerror or error}.\n"
-            "Nothing was replaced. Choose a folder that exists, is writable and has room."
+            f"Nothing was replaced. {how} a folder that exists, is writable and has room."
         ) from error
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(target.parent)
 
 
+def move_into_place(draft: Path, target: Path) -> None:
+    """Give a finished file its name, in one step."""
+    if isinstance(target, Url):
+        target.upload(draft)
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(target)
+
+
+def _for_drafts(folder: Path) -> Path:
+    """A draft lies beside its target, or on this machine if that is a URL."""
+    return Path(gettempdir()) if isinstance(folder, Url) else folder
+
+
 def sync_folder(folder: Path) -> None:
     """Make the renames in a folder outlast a power cut. Windows and some mounts cannot."""
     with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(_for_drafts(folder), os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
@@ -111,5 +133,6 @@ def sync_folder(folder: Path) -> None:
 @contextmanager
 def draft_folder(parent: Path) -> Iterator[Path]:
     """Make a hidden folder for unfinished files, and remove it with whatever is left in it."""
-    with TemporaryDirectory(".partial", ".isotrope-", parent, ignore_cleanup_errors=True) as name:
+    place = _for_drafts(parent)
+    with TemporaryDirectory(".partial", ".isotrope-", place, ignore_cleanup_errors=True) as name:
         yield Path(name)

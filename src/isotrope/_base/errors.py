@@ -8,10 +8,21 @@ _READING_FLAG = re.compile(
     r"--(?:no-)?(columns|keep|transpose|encoding|delimiter|decimal|na|skip|header|sheet|key)\b"
 )
 _IN_PYTHON = "\nIn Python, such options are arguments of isotrope.read"
+# user:password@, where the password may hold slashes, unless it looks like a port.
+LOGIN = r"(?:[^\s/?]*@|[^\s/:\[]*:(?!\d+[/?])[^\s@]*@)"
+
+
+def without_credentials(text: str) -> str:
+    """Remove the user, the password and the query from every URL in a text."""
+    text = re.sub(rf"(?<=://){LOGIN}", "", text)
+    return re.sub(r"""(://[^\s?]*)\?[\w%-]+=[^\s"']*""", r"\1", text)
 
 
 class IsotropeError(ValueError):
     """A problem with the data or the options. The message names cause, place and remedy."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(without_credentials(message))
 
     @property
     def message(self) -> str:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.location import locate
+from isotrope._base.url import Url
 from isotrope._cli.shared_options import Callback
 
 if TYPE_CHECKING:
@@ -27,8 +29,8 @@ _PATIENCE_SECONDS = 5
 _scheduler_option = click.option(
     "--scheduler",
     metavar="ADDRESS",
-    help="Spread the files over a running Dask cluster, whose workers see them under the same "
-    "paths.",
+    help="Spread the files over a running Dask cluster, whose workers can read them under "
+    "the same paths or URLs.",
 )
 _device_option = click.option(
     "--device", metavar="NAME", help="Do the arithmetic on this torch device, such as cuda."
@@ -42,23 +44,14 @@ class Cluster:
     client: Any
 
     def relay(
-        self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write", output: Path
+        self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write"
     ) -> list[T]:
-        """Run `produce` on the workers, and `write` its blocks here, via `output`'s folder."""
-        from isotrope._base.atomic import draft_folder
-        from isotrope._sources.distributed import relay
+        """Run `produce` on the workers, and `write` its blocks here."""
+        from isotrope._sources.relay import relay
         from isotrope._sources.watched import unchanged
 
-        beside = output.resolve().parent
-        with draft_folder(beside) as folder:
-            for worker, writable in _ask(self.client, os.access, folder, os.W_OK).items():
-                if writable is False:
-                    raise IsotropeError(
-                        f"The worker {worker} cannot write in {beside}.\nPut the output on a file "
-                        "system that all workers share, and run them under your own user."
-                    )
-            with unchanged(rows):
-                return relay(self.client, produce, rows, write, folder)
+        with unchanged(rows):
+            return relay(self.client, produce, rows, write)
 
 
 def spread(source: Any, cluster: Cluster | None) -> Any:
@@ -92,11 +85,13 @@ def placement_options(callback: Callback) -> Callback:
 
 def _absolute(given: str) -> str:
     """Return a path or pattern that means the same in a worker's own working folder."""
-    path = Path(given).expanduser()
+    path = locate(given).expanduser()
+    if isinstance(path, Url):
+        return given
     return str(path.absolute() if path.exists() else glob.escape(str(Path.cwd())) / path)
 
 
-def _files_to_share(paths: tuple[str, ...]) -> list[tuple[str, int]]:
+def _files_to_share(paths: tuple[str, ...]) -> list[tuple[Path, int]]:
     """Return each file's absolute path and size."""
     from isotrope._sources.listing import list_files
 
@@ -107,7 +102,7 @@ def _files_to_share(paths: tuple[str, ...]) -> list[tuple[str, int]]:
                 f'Workers cannot read "{file}", which is a pipe or standard input.\n'
                 "Save it as a file, or leave out --scheduler."
             )
-    return [(str(file.absolute()), file.stat().st_size) for file in files]
+    return [(file.absolute(), file.stat().st_size) for file in files]
 
 
 @contextmanager
@@ -137,7 +132,7 @@ def _client(address: str) -> Iterator[Any]:
             ) from error
 
 
-def _check_workers(client: Any, sizes: list[tuple[str, int]]) -> None:
+def _check_workers(client: Any, sizes: list[tuple[Path, int]]) -> None:
     try:
         client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
     except TimeoutError as error:
@@ -154,8 +149,9 @@ def _check_workers(client: Any, sizes: list[tuple[str, int]]) -> None:
         if isinstance(unseen, str):
             raise IsotropeError(
                 f"The worker {worker} cannot read {unseen}, or has another file of that name.\n"
-                "Put the data on a file system that all workers share, under the same path. "
-                "Without one, run `isotrope moments` on each machine and fit the parts."
+                "Put the data on a file system that all workers share, under the same path, or at "
+                "a URL for which each has the remote extra and credentials. "
+                "Otherwise run `isotrope moments` on each machine and fit the parts."
             )
 
 
@@ -164,8 +160,17 @@ def _ask(client: Any, function: Callable[..., Any], *arguments: Any) -> dict[str
     return dict(client.run(function, *arguments, on_error="return"))
 
 
-def _first_unseen(sizes: list[tuple[str, int]]) -> str | None:
+def _first_unseen(sizes: list[tuple[Path, int]]) -> str | None:
+    # A store is the same from everywhere, so one URL of each shows whether a worker has access.
+    stores = {path.parts[0]: path for path, _ in sizes if isinstance(path, Url)}
+    for url in stores.values():
+        try:
+            url.open("rb").close()
+        except IsotropeError as error:
+            return f"{url} ({error.message.splitlines()[0]})"
     for path, size in sizes:
-        if not os.access(path, os.R_OK) or Path(path).stat().st_size != size:
-            return path
+        if not isinstance(path, Url) and not (
+            os.access(path, os.R_OK) and path.stat().st_size == size
+        ):
+            return str(path)
     return None

@@ -121,7 +121,7 @@ _READING: dict[str, dict[str, Any]] = {
     "--skip": {"metavar": "N", "type": int, "help": "The number of lines above the header."},
     "--header/--no-header": {"help": "Whether the first line names the columns."},
     "--sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},
-    "--key": {"metavar": "NAME", "help": "The array in a .npz, MATLAB or HDF5 file."},
+    "--key": {"metavar": "NAME", "help": "The array in a .npz, safetensors, MATLAB or HDF5 file."},
 }
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, without_credentials
 from isotrope._cli.terminal import printable_lines, tell
 
 # A shell reports a command that a signal ended as 128 plus the signal's number.
@@ -35,6 +35,9 @@ def ending_cleanly(context: click.Context) -> Iterator[None]:
             yield
     except IsotropeError as error:
         raise click.ClickException(_for_this_command(error.message, context)) from error
+    except click.UsageError as error:
+        vars(error).update(message=without_credentials(error.message))
+        raise
     except BrokenPipeError:
         _discard_output()
         _stop("Stopped: the pipe for the output was closed.", _SIGPIPE)

@@ -38,9 +38,7 @@ def write_mapped(
     stream = partial(_stream, transform, missing, memory, device)
 
     def produce(write: Write) -> None:
-        reports.extend(
-            cluster.relay(stream, rows, write, output) if cluster else [stream(rows, write)]
-        )
+        reports.extend(cluster.relay(stream, rows, write) if cluster else [stream(rows, write)])
 
     dtype = transform.output_type(rows.dtype)
     written = write_rows(output, rows.origin, transform.target, dtype, produce)

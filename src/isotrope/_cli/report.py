@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from isotrope._base.location import locate
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import model_argument, output_option
 from isotrope._cli.terminal import tell
@@ -74,7 +75,7 @@ def command(
     model = load_model(model_path)
     rows = data.open(model.layout) if data.paths else None
     if title is None:
-        subject = Path(data.paths[0]).name if len(data.paths) == 1 else ""
+        subject = locate(data.paths[0]).name if len(data.paths) == 1 else ""
         subject = model_path.name if subject in ("", "-") else subject
         title = f"{'Whitening' if model.whiten else 'PCA'} report: {subject}"
     named_by = write_report(model, output, rows, color, label, components, title, alpha, seed)

@@ -10,13 +10,24 @@ import click
 
 from isotrope._base.atomic import Kind, check_replaceable
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import locate
 from isotrope._base.options import DTYPES, parse_memory
+from isotrope._base.url import Url
 
 Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
 
+
+class Location(click.Path):
+    """A path, which click checks, or a URL, which is checked when it is opened."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        place = locate(value)
+        return place if isinstance(place, Url) else super().convert(str(place), param, ctx)
+
+
 model_argument = click.argument(
-    "model_path", metavar="MODEL", type=click.Path(exists=True, dir_okay=False, path_type=Path)
+    "model_path", metavar="MODEL", type=Location(exists=True, dir_okay=False, path_type=Path)
 )
 
 
@@ -54,7 +65,7 @@ def output_option(
     is known. `stream` allows "-" for standard output, and `folder` an existing folder. `settings`
     go to `click.option`.
     """
-    path = click.Path(dir_okay=folder, readable=False, allow_dash=True, path_type=Path)
+    path = Location(dir_okay=folder, readable=False, allow_dash=True, path_type=Path)
     settings.setdefault("required", "default" not in settings)
     option = click.option(
         "-o", "--output", metavar=metavar, type=path, help=description, **settings
@@ -86,6 +97,9 @@ def _check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream:
         return
     if kind is not None and not output.is_dir():
         check_replaceable(output, kind)
+    if isinstance(output, Url):
+        output.check_writable()
+        return
     folder = output if output.is_dir() else output.resolve().parent
     if not folder.is_dir():
         raise IsotropeError(

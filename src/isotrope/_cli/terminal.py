@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from isotrope._base.errors import without_credentials
+
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LISTED_WHOLE = 20
@@ -27,8 +29,8 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """Like `printable`, but keep the line breaks."""
-    return "\n".join(map(printable, text.split("\n")))
+    """Like `printable`, but keep the line breaks, and leave credentials out of URLs."""
+    return "\n".join(map(printable, without_credentials(text).split("\n")))
 
 
 def show(result: str) -> None:

@@ -1,13 +1,13 @@
 """Whiten image files whole, into a file or a folder. Only a running `transform` imports this."""
 
-import os
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from isotrope._api.model import Model
-from isotrope._base.atomic import check_replaceable, draft_folder, sync_folder
+from isotrope._base.atomic import check_replaceable, draft_folder, move_into_place, sync_folder
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import below_common_folder, locate
 from isotrope._base.progress import progress_bar
 from isotrope._base.wording import counted
 from isotrope._cli.data import Data
@@ -57,11 +57,10 @@ def _check_file(output: Path, count: int, image_format: str | None) -> None:
 
 def _relative_names(files: Sequence[Path], given: Sequence[str], suffix: str) -> dict[Path, Path]:
     """Map each output's path within its folder to its input."""
-    folders = [Path(path) for path in given if Path(path).is_dir()]
-    root = os.path.commonpath(map(os.path.abspath, [*folders, *(file.parent for file in files)]))
+    inside = [folder / "file" for folder in map(locate, given) if folder.is_dir()]
     taken: dict[str, tuple[Path, Path]] = {}
-    for file in files:
-        name = Path(os.path.relpath(file, root)).with_suffix(suffix)
+    for file, names in zip(files, below_common_folder([*files, *inside]), strict=False):
+        name = Path(*names).with_suffix(suffix)
         # Many file systems take names that differ only in case or in Unicode form as one.
         key = unicodedata.normalize("NFC", str(name)).casefold()
         if key in taken:
@@ -95,7 +94,6 @@ def _write_folder(model: Model, names: dict[Path, Path], folder: Path) -> None:
             write_image(drafts / name, model.transform_image(file))
             advance(1)
         for name in names:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (drafts / name).replace(folder / name)
+            move_into_place(drafts / name, folder / name)
     for changed in {place, *(folder / parent for name in names for parent in name.parents)}:
         sync_folder(changed)

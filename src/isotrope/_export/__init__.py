@@ -1,13 +1,13 @@
 """Write a model's transform in a form that another runtime applies."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model, check_model
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import locate
 from isotrope._base.options import Dtype, check_choice
 from isotrope._export.faiss import write_index, write_transform
 from isotrope._export.linear import write_dense_module
@@ -80,7 +80,7 @@ def format_for(path: StrPath, format: Format | None) -> Format:
     if format is not None:
         check_choice("format", format, tuple(_WRITERS))
         return format
-    if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
+    if (suffix := locate(path).suffix.lower()) not in _SUFFIXES:
         raise IsotropeError(
             f"The name {path} does not tell the format.\nEnd it in .onnx, .faiss or .index, or "
             "set format (--to) to onnx, faiss, faiss-index or sentence-transformers."

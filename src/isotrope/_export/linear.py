@@ -1,7 +1,6 @@
 """A model as y = A x + b in float32, which is all that faiss and sentence-transformers hold."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
@@ -9,8 +8,10 @@ from numpy.typing import NDArray
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._base.atomic import StrPath, atomic_write, draft_folder, sync_folder
+from isotrope._base.atomic import StrPath, atomic_write, draft_folder, move_into_place, sync_folder
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import locate
+from isotrope._base.url import Url
 from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
 
@@ -54,7 +55,7 @@ def write_dense_module(model: Model, transform: Map, path: StrPath) -> None:
 
 
 def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
-    target = Path(path).resolve()
+    target = locate(path).resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise IsotropeError(
             f"{path} exists, and is not an empty folder. It was left as it is.\n"
@@ -66,10 +67,10 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(draft / name) as file:
                 file.write(content)
-        if target.exists():
+        if target.exists() or isinstance(target, Url):
             # The user's own folder stays, with its permissions; it may be the working directory.
-            for entry in list(draft.iterdir()):
-                entry.rename(target / entry.name)
+            for name in files:
+                move_into_place(draft / name, target / name)
         else:
             draft.rename(target)
     sync_folder(scratch.parent)

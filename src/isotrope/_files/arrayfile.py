@@ -1,4 +1,4 @@
-"""What the formats that hold whole arrays share: .npy, .npz, MATLAB and HDF5."""
+"""What the formats that hold whole arrays share, such as .npy, safetensors and HDF5."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -64,6 +64,47 @@ class ArrayFile(Rows):
             if tuple(array.shape) != self.shape:
                 raise IsotropeError(f"{self.path} changed while it was in use. Start again.")
             yield ArrayRows(array)
+
+
+class FlatArray:
+    """A C-order array whose values start at the present position of an open file."""
+
+    def __init__(self, file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._file, self._origin, self.shape, self.dtype = file, file.tell(), shape, dtype
+
+    def check_length(self, length: int, name: str, shape: tuple[int, ...]) -> None:
+        """Refuse a file of `length` bytes unless it ends with the `shape` that its header gives."""
+        claimed, held = math.prod(shape) * self.dtype.itemsize, length - self._origin
+        if claimed != held:
+            raise IsotropeError(
+                f"{name}: the header claims {claimed:,} bytes, for shape {shape}, "
+                f"but {held:,} follow it.\n"
+                + (
+                    "The file is cut short. Write or download it again."
+                    if held < claimed
+                    else "If several arrays were saved into it, save each to a file of its own."
+                )
+            )
+
+    def __getitem__(self, index: Any) -> Array:
+        """Read `[start:stop]` or `[..., start:stop]`."""
+        if isinstance(index, slice):
+            start, stop, _ = index.indices(self.shape[0])
+            values = np.empty((stop - start, *self.shape[1:]), self.dtype)
+            self._fill(values, start * math.prod(self.shape[1:]))
+            return values
+        start, stop, _ = index[-1].indices(self.shape[-1])
+        if stop - start == self.shape[-1]:
+            return self[:]
+        values = np.empty((*self.shape[:-1], stop - start), self.dtype)
+        for feature, run in enumerate(values.reshape(math.prod(self.shape[:-1]), stop - start)):
+            self._fill(run, feature * self.shape[-1] + start)
+        return values
+
+    def _fill(self, values: Array, first: int) -> None:
+        self._file.seek(self._origin + first * self.dtype.itemsize)
+        if self._file.readinto(values.reshape(-1).view(np.uint8)) != values.nbytes:
+            raise EOFError("the data end early")
 
 
 class StoredSamples:

@@ -11,6 +11,7 @@ from isotrope._base.errors import IsotropeError
 _READ = {
     ".parquet": rb"PAR1[\0-\x08\x15\x19]",
     ".npy": rb"\x93NUMPY",
+    ".arrow": rb"ARROW1\0\0",
     ".h5": rb"\x89HDF",
     ".mat": rb"MATLAB \d\.\d MAT-file",
 }
@@ -36,8 +37,9 @@ _NOT_READ = (
     (
         # Neither one object above a table, nor one in its first cell.
         rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:(?![^\n]*\}(\t|\s*\n\s*[^{\s\]]))',
-        (".json", ".jsonl", ".ndjson"),
-        "JSON, not a table in text.\nLoad it with pandas.read_json, and save it with to_parquet.",
+        (".json",),
+        "JSON, not a table in text.\nIf each line is a row, give it a name that ends in .jsonl. "
+        "Otherwise load it with pandas.read_json, and save it with to_parquet.",
     ),
     (
         rb"(?i)\s*<(!doctype html|html|table|\?xml)",

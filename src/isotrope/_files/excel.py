@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.location import on_disk
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._rows.contract import Rows
@@ -56,7 +57,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     try:
         _check_size(path)
         try:
-            name, text, numbers = _load(fastexcel.read_excel(path), options.sheet, path)
+            name, text, numbers = _load(fastexcel.read_excel(on_disk(path)), options.sheet, path)
         except fastexcel.FastExcelError as error:
             if "cell error value" not in str(error):
                 raise
@@ -76,7 +77,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 def _with_old_error_values(path: Path) -> bytes:
     """Copy a workbook with #N/A for #SPILL!, #CALC! and their like, which fastexcel refuses."""
     copy = io.BytesIO()
-    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
+    with zipfile.ZipFile(on_disk(path)) as old, zipfile.ZipFile(copy, "w") as new:
         for name in old.namelist():
             new.writestr(name, _ERROR_VALUE.sub(b"#N/A", old.read(name)))
     return copy.getvalue()
@@ -171,9 +172,9 @@ def _typed_decimal(source: str, text: list[Any], numbers: list[Any], heading: He
 
 def _check_size(path: Path) -> None:
     """Refuse a workbook that would not fit in memory, before the parser allocates for it."""
-    if not zipfile.is_zipfile(path):
+    if not zipfile.is_zipfile(on_disk(path)):
         return
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(on_disk(path)) as archive:
         size = sum(member.file_size for member in archive.infolist())
         if size > MAX_UNPACKED_BYTES:
             raise IsotropeError(

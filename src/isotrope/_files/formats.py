@@ -59,15 +59,24 @@ TEXT = Format(
 # Images have no opener for one file: each is a sample, so they are opened together.
 IMAGES = Format("Image", "", tuple(sorted(images.SUFFIXES)), ())
 PARQUET = Format("Parquet", "parquet:open_rows", (".parquet", ".pq", ".parq"), _TABLE)
+JSON_LINES = Format(
+    "JSON Lines", "json_lines:open_rows", (".jsonl", ".ndjson"), (*_TABLE, "encoding")
+)
 _FORMATS = (
     TEXT,
     IMAGES,
     PARQUET,
+    JSON_LINES,
+    Format("Arrow", "arrow:open_rows", (".arrow", ".arrows", ".feather", ".ipc"), _TABLE),
     Format(
         "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
     ),
     Format(".npy", "npy:open_npy", (".npy",), ("transpose",)),
     Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
+    Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),
+    # Each is a format of its own, so that a benchmark's neighbours are never taken for its vectors.
+    *(Format(it, "vecs:open_vecs", (it,), ()) for it in (".fvecs", ".bvecs", ".ivecs")),
+    *(Format(it, "vecs:open_bin", (it,), ()) for it in (".fbin", ".f16bin", ".u8bin", ".i8bin")),
     Format("MATLAB", "matlab:open_rows", (".mat",), ("transpose", "key")),
     Format(
         "HDF5",
@@ -94,7 +103,8 @@ def format_of(path: Path, options: ReadOptions) -> Format:
         if kind is None and options.delimiter is None:
             raise IsotropeError(
                 f"{path} has no suffix that isotrope reads: .parquet, .csv, .tsv, .txt, .xlsx, "
-                ".npy, .npz, .mat, .h5 or an image's.\nIf it is a plain table in text, with a row "
+                ".jsonl, .arrow, .feather, .npy, .npz, .safetensors, .fvecs, .fbin, .mat, .h5 "
+                "or an image's.\nIf it is a plain table in text, with a row "
                 "for each sample, give --delimiter. If it holds other data, convert them to one "
                 "of these formats. If it is no data, name the data files alone."
             )
@@ -102,7 +112,7 @@ def format_of(path: Path, options: ReadOptions) -> Format:
         if suffix != ".xls" or not head.startswith(_WORKBOOK_STARTS):
             return TEXT
     # Spark writes part-0.gz.parquet, and some tools part-0.parquet.gz, for inner compression.
-    if name.endswith(".gz") and not name.endswith(".parquet.gz"):
+    if name.endswith(".gz") and kind is not JSON_LINES and not name.endswith(".parquet.gz"):
         raise IsotropeError(f"{path} is gzipped, which only text files can be. Unpack it first.")
     return _BY_SUFFIX[suffix]
 

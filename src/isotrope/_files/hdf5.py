@@ -8,6 +8,7 @@ from typing import Any
 
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.options import ReadOptions
+from isotrope._base.url import Url
 from isotrope._files.arrayfile import ArrayFile, StoredSamples, checked_sparse, choose_key, orient
 from isotrope._files.damage import parsing
 from isotrope._rows.contract import Rows
@@ -35,13 +36,12 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 def open_file(path: Path, suffix: str) -> Iterator[Any]:
     """Open an HDF5 file, which other formats use as their container too."""
     h5py = import_extra("h5py", extra="hdf5", purpose=f"Reading {path}")
-    with parsing(path, suffix):
-        with path.open("rb") as raw:
-            start = raw.read(4)
+    with parsing(path, suffix), path.open("rb") as raw:
+        start = raw.read(4)
         for signature, advice in _OLDER_FORMATS.items():
             if start.startswith(signature):
                 raise IsotropeError(f"{path} is not HDF5 or netCDF-4, but an older {advice}")
-        with h5py.File(path, "r") as file:
+        with h5py.File(raw if isinstance(path, Url) else path, "r") as file:
             yield file
 
 

@@ -3,7 +3,6 @@
 Plain reads keep memory flat, where a scanned map would stay resident.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,7 +16,15 @@ from numpy.lib import format as npy_format
 from isotrope._arrays import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
-from isotrope._files.arrayfile import ArrayFile, StoredSamples, checked_sparse, choose_key, orient
+from isotrope._base.url import Url
+from isotrope._files.arrayfile import (
+    ArrayFile,
+    FlatArray,
+    StoredSamples,
+    checked_sparse,
+    choose_key,
+    orient,
+)
 from isotrope._files.damage import parsing
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import Rows
@@ -36,6 +43,8 @@ class _NpyRows(ArrayFile):
         self._transpose = transpose
 
     def matrix(self) -> Array:
+        if isinstance(self.path, Url):
+            return super().matrix()
         with parsing(self.path, ".npy"):
             return ArrayRows(orient(np.load(self.path, mmap_mode="r"), self._transpose)).matrix()
 
@@ -54,13 +63,12 @@ def _read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return npy_format.read_array_header_2_0(file)
 
 
-class _NpyData:
+class _NpyData(FlatArray):
     """The array in an open .npy stream of `length` bytes, with its axes in stored order."""
 
     def __init__(self, file: Any, length: int, name: str) -> None:
-        shape, self.fortran, self.dtype = _read_header(file)
-        self.shape = shape[::-1] if self.fortran else shape
-        self._file, self._origin = file, file.tell()
+        shape, self.fortran, dtype = _read_header(file)
+        super().__init__(file, shape[::-1] if self.fortran else shape, dtype)
         if self.dtype.hasobject:
             raise IsotropeError(
                 f"{name} holds pickled Python objects, and loading those can run any code.\n"
@@ -68,37 +76,7 @@ class _NpyData:
             )
         if min(shape, default=0) < 0:
             raise ValueError(f"its header gives the shape {shape}")
-        claimed, held = math.prod(shape) * self.dtype.itemsize, length - self._origin
-        if claimed != held:
-            raise IsotropeError(
-                f"{name}: the header claims {claimed:,} bytes, for shape {shape}, "
-                f"but {held:,} follow it.\n"
-                + (
-                    "The file is cut short. Write or download it again."
-                    if held < claimed
-                    else "If several arrays were saved into it, save each to a file of its own."
-                )
-            )
-
-    def __getitem__(self, index: Any) -> Array:
-        """Read `[start:stop]` or `[..., start:stop]`."""
-        if isinstance(index, slice):
-            start, stop, _ = index.indices(self.shape[0])
-            values = np.empty((stop - start, *self.shape[1:]), self.dtype)
-            self._fill(values, start * math.prod(self.shape[1:]))
-            return values
-        start, stop, _ = index[-1].indices(self.shape[-1])
-        if stop - start == self.shape[-1]:
-            return self[:]
-        values = np.empty((*self.shape[:-1], stop - start), self.dtype)
-        for feature, run in enumerate(values.reshape(math.prod(self.shape[:-1]), stop - start)):
-            self._fill(run, feature * self.shape[-1] + start)
-        return values
-
-    def _fill(self, values: Array, first: int) -> None:
-        self._file.seek(self._origin + first * self.dtype.itemsize)
-        if self._file.readinto(values.reshape(-1).view(np.uint8)) != values.nbytes:
-            raise EOFError("the data end early")
+        self.check_length(length, name, shape)
 
 
 @contextmanager
@@ -126,7 +104,7 @@ def writer(
 
 def open_npz(path: Path, options: ReadOptions) -> Rows:
     """Open the array that `options.key` names, or the archive's only matrix."""
-    with parsing(path, ".npz"), ZipFile(path) as archive:
+    with parsing(path, ".npz"), path.open("rb") as file, ZipFile(file) as archive:
         if not _SPARSE_MEMBERS.issubset(archive.namelist()):
             key = choose_key(path, _shapes(archive, options.key), options.key)
             return ArrayFile(path, partial(_dense, path, key, options.transpose), key)
@@ -151,7 +129,12 @@ def _shapes(archive: ZipFile, key: str | None) -> dict[str, tuple[int, ...]]:
 
 @contextmanager
 def _dense(path: Path, key: str, transpose: bool) -> Iterator[Any]:
-    with parsing(path, ".npz"), ZipFile(path) as archive, archive.open(f"{key}.npy") as member:
+    with (
+        parsing(path, ".npz"),
+        path.open("rb") as file,
+        ZipFile(file) as archive,
+        archive.open(f"{key}.npy") as member,
+    ):
         stored = _NpyData(member, archive.getinfo(member.name).file_size, f'{path}, array "{key}"')
         samples = StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
         # An archive can only be read forwards, so samples that are spread over it load whole.
@@ -162,5 +145,5 @@ def _dense(path: Path, key: str, transpose: bool) -> Iterator[Any]:
 def _sparse(path: Path, transpose: bool) -> Iterator[Any]:
     from scipy import sparse
 
-    with parsing(path, ".npz"):
-        yield orient(checked_sparse(sparse.load_npz(path)), transpose)
+    with parsing(path, ".npz"), path.open("rb") as file:
+        yield orient(checked_sparse(sparse.load_npz(file)), transpose)

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,10 +12,11 @@ import pyarrow.parquet as pq
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
+from isotrope._base.url import Url
 from isotrope._files.damage import parsing
 from isotrope._rows.contract import Rows
 from isotrope._rows.parts import cell_bytes, join_tables
-from isotrope._tables.typed import Table, TypedRows
+from isotrope._tables.typed import Table, stored_rows
 
 _COLUMN_BUFFER = 1 << 20
 _ALL_BUFFERS = 1 << 24
@@ -32,9 +32,7 @@ _WRITE_BATCH = 1 << 16
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a file with scalar columns or with one column of vectors."""
-    table = _ParquetTable(path)
-    labels = [name for name in table.labels if name not in (options.columns or ())]
-    return TypedRows(table, replace(options, keep=[*options.keep, *labels]))
+    return stored_rows(_ParquetTable(path), options)
 
 
 class _ParquetTable(Table):
@@ -43,16 +41,7 @@ class _ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self._path, self.name = path, str(path)
         with self._open(_COLUMN_BUFFER) as file:
-            schema = file.schema_arrow
-            self.schema, self.n_rows = schema.remove_metadata(), file.metadata.num_rows
-            # pandas stores a frame's index among the columns, and periods as integers.
-            pandas = schema.pandas_metadata or {}
-        labels = [*pandas.get("index_columns", ())] + [
-            column.get("field_name")
-            for column in pandas.get("columns", ())
-            if str(column.get("numpy_type")).startswith("period")
-        ]
-        self.labels = [name for name in labels if name in schema.names]
+            self.schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         count = 0
@@ -71,7 +60,9 @@ class _ParquetTable(Table):
         # Without both a buffer size and pre_buffer=False, a whole row group is read at once.
         with (
             parsing(self._path, ".parquet"),
-            pa.OSFile(self.name) as source,
+            self._path.open("rb")
+            if isinstance(self._path, Url)
+            else pa.OSFile(self.name) as source,
             pq.ParquetFile(
                 source, pre_buffer=False, buffer_size=buffer_size, page_checksum_verification=True
             ) as file,

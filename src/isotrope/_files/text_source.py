@@ -123,10 +123,12 @@ def _encoding_of(data: bytes) -> str:
     return str(encoding.codec_info.name)
 
 
-def _open_bytes(path: Path) -> Any:
+@contextmanager
+def _open_bytes(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         gzipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if gzipped else path.open("rb")
+        file.seek(0)
+        yield gzip.GzipFile(fileobj=file) if gzipped else file
 
 
 def _spool(stream: Any) -> Path:

@@ -28,7 +28,7 @@ class _ArrowTable(Table):
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         chosen = self._table.select(positions)
-        for start in range(0, self.n_rows, size):
+        for start in range(0, chosen.num_rows, size):
             part = chosen.slice(start, size)
             yield from part.to_batches() if isinstance(part, pa.Table) else [part]
 

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from itertools import takewhile
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from isotrope._base.atomic import StrPath, kind_of
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import below_common_folder, locate
+from isotrope._base.url import Url
 from isotrope._base.wording import quoted
 from isotrope._files import images
 from isotrope._files.formats import PARQUET
@@ -31,8 +34,9 @@ _OF_TOOLS = re.compile(
 _DOCUMENTATION = re.compile(
     r"""
     (readme|licen[cs]e|copying|notice)(\.(txt|rst))? | (md5|sha\d+)sums(\.txt)?
-    | (_.*|config|dataset_infos?|info|manifest|meta|metadata|state)\.json
-    | .*\.(crc|md5|sha\d+|md|html|pdf|ya?ml|toml|py|ipynb|sh|onnx|faiss)
+    | (_.*|config|dataset_(dict|infos?)|info|manifest|meta|metadata|state)\.json
+    | .*\.(crc|md5|sha\d+|md|html|pdf|ya?ml|toml|py|ipynb|sh|onnx|faiss|lock)
+    | cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow  # What Hugging Face's map and filter leave.
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -67,17 +71,17 @@ def list_files(paths: StrPath | Iterable[StrPath], suffixes: Set[str] | None = N
     for path in given:
         found = find_files(path)
         everything |= found
-        is_named = Path(path).expanduser() in found
+        is_named = locate(path).expanduser() in found
         data += (among := data_among(found, None if is_named else suffixes))
         # A shell may have added an empty folder of a job's.
-        if not among and not (len(given) > 1 and _is_unfinished(Path(path).name)):
+        if not among and not (len(given) > 1 and _is_unfinished(locate(path).name)):
             _refuse_logged_tables(found)
             others = f", only {quoted([str(file) for file in found], 3)}" if found else ""
             raise IsotropeError(
                 f"{path} holds no {'images' if suffixes else 'data files'}{others}. Check its name."
             )
     # A shell hands over a pattern's matches by name, so only a lone file is surely meant.
-    if any(file != Path(given[0]) for file in everything):
+    if any(file != locate(given[0]) for file in everything):
         _refuse_logged_tables(everything)
     if not (files := each_once(_finished(data))):
         raise IsotropeError("No data files were given. Name at least one file or folder.")
@@ -89,16 +93,16 @@ def find_files(given: StrPath) -> Found:
     """Return every file that one name of a file, folder or pattern leads to."""
     if not isinstance(given, str | os.PathLike) or given == "":
         raise IsotropeError(f"{given!r:.60} is not a path. Give names of files or folders.")
-    path = Path(given).expanduser()
+    path = locate(given).expanduser()
     if path == STANDARD_STREAM:
         return {path: set()}
-    if os.path.exists(path):  # noqa: PTH110 (never raises)
+    if path.exists() if isinstance(path, Url) else os.path.exists(path):  # noqa: PTH110 (never raises)
         matches, fixed = [path], len(path.parts)
     else:
-        matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (absolute)
+        matches = _matches(path)
         fixed = len([*takewhile(lambda step: not glob.has_magic(step), path.parts)])
     if not matches:
-        raise IsotropeError(f"There is no file or folder {given!s:.300}. Check its name.")
+        raise IsotropeError(f"There is no file or folder {path!s:.300}. Check its name.")
     # As in a shell, a pattern that spells the start of a name asks for it.
     spelled = [step for step in path.parts[fixed:] if step[0] not in "*?"]
     found: Found = {}
@@ -124,19 +128,30 @@ def data_among(found: Found, suffixes: Set[str] | None = None) -> list[Path]:
         file for file in files if file not in private or not (among_parquet or _is_parquet(file))
     ]
     saved = {file for file in files if file.suffix == ".safetensors" and found[file]}
+    # Beside other data, such files are models. Alone, they may be moments, or else vectors.
     if saved and all(kind_of(file) == "moments" for file in files if file not in saved):
-        saved = {file for file in saved if kind_of(file) != "moments"}
+        kinds = {file: kind_of(file) for file in files}
+        wanted = "moments" if "moments" in kinds.values() else "data"
+        saved = {file for file in saved if kinds[file] != wanted}
     return [file for file in files if file not in saved]
 
 
 def identity(path: Path) -> object:
     """Return what all paths to one file share, links included."""
+    if isinstance(path, Url):
+        return path.identity()
     try:
         status = path.stat()
     except OSError:
         return path
     # Some network drives number no files.
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def _matches(pattern: Path) -> list[Path]:
+    if isinstance(pattern, Url):
+        return sorted(pattern.glob(), key=lambda url: url.parts)
+    return sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207 (absolute)
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
@@ -171,13 +186,10 @@ def _finished(files: list[Path]) -> list[Path]:
     """Leave out a job's own files from among others, which is how a shell expands results/*."""
     if len(files) < 2 or not any(name[0] == "_" for file in files for name in file.parts):
         return files
-    depth = len(Path(os.path.commonpath([file.absolute() for file in files])).parts)
     return [
         file
-        for file in files
-        if not any(
-            _is_unfinished(name, _is_parquet(file)) for name in file.absolute().parts[depth:]
-        )
+        for file, names in zip(files, below_common_folder(files), strict=True)
+        if not any(_is_unfinished(name, _is_parquet(file)) for name in names)
     ]
 
 
@@ -197,11 +209,20 @@ def each_once(files: list[Path]) -> list[Path]:
     return [file for file in dict.fromkeys(files) if file in kept]
 
 
+def _holds(folder: Path, pattern: str) -> bool:
+    if not isinstance(folder, Url):
+        return bool(glob.glob(pattern, root_dir=folder))  # noqa: PTH207 (never raises)
+    # The right to read some files is no right to list the folders above them.
+    with suppress(IsotropeError):
+        return not folder.is_web and bool((folder / pattern).glob())
+    return False
+
+
 def _refuse_logged_tables(files: Iterable[Path]) -> None:
     folders = {folder.resolve() for folder in {file.parent for file in files}}
-    for folder in sorted(folders.union(*(folder.parents for folder in folders))):
+    for folder in sorted(folders.union(*(folder.parents for folder in folders)), key=str):
         for name, log, reader in _LOGGED_TABLES:
-            if glob.glob(log, root_dir=folder):  # noqa: PTH207 (never raises)
+            if _holds(folder, log):
                 raise IsotropeError(
                     f"{folder} is {name} table, whose loose files include deleted and replaced "
                     f"rows.\nRead it with {reader}, and save the result in another folder."

@@ -39,6 +39,7 @@ def series_as_sample(series: Any) -> Rows | None:
 
 
 class _Frame(Table):
+    n_rows: int
     name = "The frame"
 
     def __init__(self, frame: Any) -> None:

@@ -1,6 +1,5 @@
 """Open files as rows."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import below_common_folder
 from isotrope._base.options import MISSING, Missing, ReadOptions, check_choice
 from isotrope._base.wording import counted
 from isotrope._files import images
@@ -41,8 +41,8 @@ def read(
     Parameters
     ----------
     paths : path or sequence of paths
-        Files, folders or patterns, all of one format and with the same columns. A folder is read
-        in sorted order, and "-" is a table in text on standard input.
+        Files, folders or patterns, as paths or URLs, all of one format and with the same columns.
+        A folder is read in sorted order, and "-" is a table in text on standard input.
     columns : sequence of str, optional
         The features, or the one column of vectors. By default a table's features are its vectors
         if it has any, and else its numeric columns other than ids. The rest is carried along.
@@ -64,7 +64,7 @@ def read(
     sheet : str or int, optional
         The sheet of a workbook.
     key : str, optional
-        The array in a .npz, MATLAB or HDF5 file that holds several matrices.
+        The array in a .npz, safetensors, MATLAB or HDF5 file that holds several matrices.
 
     Returns
     -------
@@ -117,8 +117,10 @@ def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
 
 def _commonest_pattern(files: Sequence[Path]) -> str:
     ((suffix, count),) = Counter(file.suffix for file in files).most_common(1)
-    folder = os.path.commonpath([file.absolute().parent for file in files])
-    pattern = f'"{Path(folder, "**", "*")}{suffix}"'
+    folder = files[0].absolute()
+    for _ in below_common_folder(files)[0]:
+        folder = folder.parent
+    pattern = f'"{folder / "**" / "*"}{suffix}"'
     return f" The pattern {pattern} gives {counted(count, 'file')} of these." if suffix else ""
 
 
@@ -138,6 +140,6 @@ def _shards(
         yield file, rows
     for file, refusal in empty:
         names = set(refusal.names)
-        is_complete = names == columns if names else file.with_name("_SUCCESS").exists()
+        is_complete = names == columns if names else (file.parent / "_SUCCESS").exists()
         if columns is None or not is_complete:
             raise refusal

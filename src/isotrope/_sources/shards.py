@@ -1,7 +1,6 @@
 """Several files of one data set, read one after another."""
 
 import copy
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from isotrope._arrays import library_of, pooled_roundoff
+from isotrope._base.location import below_common_folder
 from isotrope._rows.contract import Block, Rows, Wanted
 from isotrope._rows.parts import blocks_like, coalesce, column_names, common_schema, conform
 
@@ -136,11 +136,7 @@ def _find_partitions(files: Sequence[Path], taken: set[str]) -> list[Partition]:
 
     Spark, pandas and DuckDB store such columns only in folder names, as in year=2024/part-0.
     """
-    folders = [os.path.abspath(file.parent) for file in files]  # noqa: PTH100 (keeps links' names)
-    if not any("=" in folder for folder in folders):
-        return [{} for _ in files]
-    root = os.path.commonpath(folders)
-    found = [_cells(Path(folder).relative_to(root)) for folder in folders]
+    found = [_cells(names[:-1]) for names in below_common_folder(files)]
     names = dict.fromkeys(name for cells in found for name in cells if name not in taken)
     return [{name: cells.get(name) for name in names} for cells in found]
 
@@ -157,6 +153,6 @@ def _with_partition(carried: Any, partition: Partition, count: int) -> Any:
     return pa.table(columns)
 
 
-def _cells(folder: Path) -> Partition:
-    pairs = (map(unquote, step.split("=", 1)) for step in folder.parts if "=" in step[1:])
+def _cells(folders: Sequence[str]) -> Partition:
+    pairs = (map(unquote, step.split("=", 1)) for step in folders if "=" in step[1:])
     return {name: None if cell == _NULL else cell for name, cell in pairs}

@@ -13,6 +13,7 @@ from isotrope._arrays import Array, is_tensor
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.location import locate
 from isotrope._rows.array_rows import memmap_under
 from isotrope._sources.listing import STANDARD_STREAM, data_among, find_files, identity
 from isotrope._sources.watched import FileRows
@@ -20,10 +21,10 @@ from isotrope._sources.watched import FileRows
 
 def refuse_overwrite(output: StrPath, data: Any) -> None:
     """Refuse an output that `data` are read from, or that would become one on the next run."""
-    target = Path(output)
+    target = locate(output)
     written = _identity(target, sys.stdout)
     for path in _paths_behind(data):
-        folder = Path(path).expanduser()
+        folder = locate(path).expanduser()
         if written is None and not folder.is_dir():
             continue
         found = find_files(path)
@@ -37,7 +38,7 @@ def refuse_overwrite(output: StrPath, data: Any) -> None:
             continue
         real = target.resolve()
         for parent in (parent for parent in real.parents if identity(parent) == identity(folder)):
-            if real in data_among({**found, real: set(real.relative_to(parent).parts)}):
+            if real in data_among({**found, real: set(real.parts[len(parent.parts) :])}):
                 raise IsotropeError(
                     f"The output {output} lies in the input folder {path}, so it would be read as "
                     "data next time.\nChoose a place outside that folder."

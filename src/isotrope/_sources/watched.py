@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from isotrope._arrays import Array
 from isotrope._base.atomic import first_bytes
 from isotrope._base.errors import IsotropeError
+from isotrope._base.url import Url
 from isotrope._rows.adapters import Adapter
 from isotrope._rows.contract import Block, Rows, Wanted, as_matrix
 from isotrope._rows.missing import set_missing_policy
@@ -23,18 +25,22 @@ _SAMPLED_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Stamp:
-    """A regular file's size and time, and a checksum of its first `sampled` bytes."""
+    """A file's size, time and a checksum of its first `sampled` bytes, or a URL's version."""
 
     path: Path
     sampled: int
-    state: tuple[int, int, int] | None
+    state: tuple[Any, ...] | None
 
     @classmethod
     def of(cls, path: Path) -> "Stamp":
         path = path.absolute()
         state = _state(path, 0)
         # A file this new can be written again before the file system's clock ticks.
-        if state and time.time() - state[1] / 1e9 < _COARSEST_CLOCK_SECONDS:
+        if (
+            state
+            and not isinstance(path, Url)
+            and time.time() - state[1] / 1e9 < _COARSEST_CLOCK_SECONDS
+        ):
             return cls(path, _SAMPLED_BYTES, _state(path, _SAMPLED_BYTES))
         return cls(path, 0, state)
 
@@ -46,7 +52,9 @@ class Stamp:
             )
 
 
-def _state(path: Path, sampled: int) -> tuple[int, int, int] | None:
+def _state(path: Path, sampled: int) -> tuple[Any, ...] | None:
+    if isinstance(path, Url):
+        return path.version()
     try:
         status = path.stat()
     except OSError:

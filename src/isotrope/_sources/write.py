@@ -4,7 +4,6 @@ import gzip
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from isotrope._arrays import library_of
 from isotrope._base.atomic import StrPath, atomic_write
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.location import locate
 from isotrope._files import npy
 from isotrope._rows.contract import Block, Origin
 from isotrope._sources.listing import STANDARD_STREAM
@@ -25,10 +25,10 @@ _VECTOR_NAME = "vector"
 
 def output_suffix(path: StrPath) -> str:
     """Return the suffix that decides how `path` is written, or refuse an unknown one."""
-    if Path(path) == STANDARD_STREAM:
+    if locate(path) == STANDARD_STREAM:
         return ".csv"
     for suffix in _SUFFIXES:
-        if Path(path).name.lower().endswith(suffix):
+        if locate(path).name.lower().endswith(suffix):
             return suffix
     raise IsotropeError(
         f"Cannot tell from its name how to write {path}.\n"
@@ -69,7 +69,7 @@ def _writer(
 ) -> Iterator[Callable[[Any, Any], None]]:
     suffix = output_suffix(path)
     with ExitStack() as stack:
-        to_stream = Path(path) == STANDARD_STREAM
+        to_stream = locate(path) == STANDARD_STREAM
         file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
         if suffix == ".npy":
             append = stack.enter_context(npy.writer(file, layout.shape, dtype))

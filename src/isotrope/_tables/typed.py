@@ -1,7 +1,8 @@
-"""Tables whose columns have Arrow types: Parquet files and data frames."""
+"""Tables whose columns have Arrow types: Parquet and Arrow files, and data frames."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ class Table(ABC):
 
     name: str
     schema: Any
-    n_rows: int
+    n_rows: int | None
     resident = True
 
     @abstractmethod
@@ -48,3 +49,15 @@ class TypedRows(ArrowRows):
 
     def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
         return self.table.result(compute(self.with_columns(FEATURES_ONLY)), layout, self)
+
+
+def stored_rows(table: Table, options: ReadOptions) -> TypedRows:
+    """Return a file's rows. pandas stores an index as columns, and periods as integers."""
+    pandas = table.schema.pandas_metadata or {}
+    labels = [*pandas.get("index_columns", ())] + [
+        column.get("field_name")
+        for column in pandas.get("columns", ())
+        if str(column.get("numpy_type")).startswith("period")
+    ]
+    kept = [it for it in labels if it in table.schema.names and it not in (options.columns or ())]
+    return TypedRows(table, replace(options, keep=[*options.keep, *kept]))

@@ -14,6 +14,7 @@ from isotrope._arrays import output_type
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.location import locate
 from isotrope._files.images.pixels import TRANSPOSED, Pixels, upright
 from isotrope._files.images.stacks import PixelFormat, Stack, describe_size, stack_of_array
 
@@ -31,7 +32,7 @@ def whole_image(image: StrPath | ArrayLike, patches: Layout) -> Pixels:
     """Return a file or an array as finite (H, W, channels) pixels like those of the patches."""
     channels = (*patches.shape, 1)[2]
     if isinstance(image, str | os.PathLike):
-        stack = stack_of_file(Path(image))
+        stack = stack_of_file(locate(image))
     else:
         stack = stack_of_array(image, "the image", single=True, gray=False)
         if stack.channels == 4 and channels in (1, 3):

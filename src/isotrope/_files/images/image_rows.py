@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import below_common_folder, locate
 from isotrope._files.images.image_files import stack_of_file
 from isotrope._files.images.pixels import Pixels
 from isotrope._files.images.stacks import Stack, common_format, describe_size, require_alike
@@ -36,7 +37,7 @@ class ImageRows(Rows):
     origin = Origin(is_table=True, carried_names=("file",), carries_first=True)
 
     def __init__(self, paths: Sequence[Path], *, gray: bool = False) -> None:
-        self.paths = tuple(map(Path, paths))
+        self.paths = tuple(map(locate, paths))
         self.gray = gray
         self.stacks = [stack_of_file(path) for path in self.paths]
         self._format = common_format(self.stacks, gray=gray)
@@ -80,8 +81,7 @@ class ImageRows(Rows):
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
-    folder = os.path.commonpath([path.absolute().parent for path in paths])
-    names = (path.absolute().relative_to(folder).as_posix() for path in paths)
+    names = map("/".join, below_common_folder(paths))
     # Arrow takes only valid UTF-8, which a file's name need not be.
     return [os.fsencode(name).decode(errors="backslashreplace") for name in names]
 

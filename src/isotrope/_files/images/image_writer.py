@@ -1,7 +1,6 @@
 """Write one image: its values to compute with, or a picture to look at."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from isotrope._base.atomic import StrPath, atomic_write
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import locate
 from isotrope._files.images.pixels import Pixels, stretched
 
 
@@ -24,7 +24,7 @@ def write_image(path: StrPath, pixels: ArrayLike) -> None:
         `.npy` takes any number of channels.
     """
     image = np.asarray(pixels)
-    suffix = Path(path).suffix.lower()
+    suffix = locate(path).suffix.lower()
     if suffix not in _WRITERS:
         raise IsotropeError(
             f"Cannot write an image as {path}.\n"
