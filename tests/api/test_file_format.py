@@ -75,6 +75,18 @@ def test_the_specification_alone_applies_a_model(rng, tmp_path, whiten, n, cente
     assert (repr(loaded), loaded.plan) == (repr(model), model.plan)
 
 
+@pytest.mark.parametrize("dtype", [None, "int8", "int4", "bit"])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_the_specification_alone_gives_the_codes(rng, tmp_path, dtype, normalize):
+    specified, X = {}, gaussian(rng, 200, 12)
+    exec(re.search(r"```python\n(.*?)```", SPECIFICATION.read_text("utf-8"), re.S)[1], specified)
+    model = isotrope.fit(X[:100], 11, rotate="random", normalize=normalize)
+    model.save(tmp_path / "model")
+    expected = specified["apply_model"](tmp_path / "model", 3 * X, dtype)
+    for each in (model, isotrope.load(tmp_path / "model")):
+        assert_allclose(each.transform(3 * X, dtype=dtype), expected, atol=1e-12, strict=True)
+
+
 @pytest.mark.parametrize("name", ["model-v1", "moments-v1"])
 def test_the_specification_names_everything_in_a_file(name, tmp_path):
     isotrope.load(DATA / f"{name}.safetensors").save(tmp_path / name)

@@ -144,6 +144,11 @@ def test_every_container_gets_the_same_codes(X, dtype):
         assert_array_equal(result, expected, strict=True)
 
 
+def test_small_integers_under_the_outputs_own_names_are_no_codes(X):
+    model, scores = isotrope.fit(X, 2), pd.DataFrame({"pc1": [1, 0], "pc2": [0, 3]}, dtype="int8")
+    assert_allclose(model.inverse_transform(scores), model.inverse_transform(scores * 1.0), 1e-5)
+
+
 def test_a_missing_row_stays_missing_or_is_refused(X):
     X[5, 2] = np.nan
     model = isotrope.fit(X, 4, missing="drop", normalize=True)

@@ -93,9 +93,9 @@ def test_a_sentence_transformer_keeps_the_module_through_saving(rng):
     sentences = [" ".join(rng.choice(words, 12)) for _ in range(50)]
     encoder = package.SentenceTransformer(modules=[BoW(words)], device="cpu")
     embeddings = encoder.encode(sentences)
-    model = isotrope.fit(embeddings, 3, whiten="pca")
+    model = isotrope.fit(embeddings, 3, whiten="pca", normalize=True)
     isotrope.export(model, "reducer", "sentence-transformers")
-    encoder.append(dense_module("reducer"))
+    encoder.extend(package.SentenceTransformer("reducer", device="cpu", local_files_only=True))
     encoder.save("encoder", create_model_card=False)
     reloaded = package.SentenceTransformer("encoder", device="cpu", local_files_only=True)
     assert_allclose(reloaded.encode(sentences), model.transform(embeddings), atol=1e-4)

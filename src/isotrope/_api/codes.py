@@ -33,6 +33,8 @@ def written_type(data: Any, outputs: Layout) -> Dtype | None:
         names = {*(data.layout.names or ()), *data.carried_names}
         if named := [dtype for dtype in _INTEGERS if f"{dtype}_1" in names]:
             return named[0]
+        if names.intersection(outputs.names or ()):
+            return None
     stored = str(getattr(data, "dtype", "")).removeprefix("torch.")
     if stored != "uint8" or not data.shape:
         return "int8" if stored == "int8" else None

@@ -50,7 +50,7 @@ class Options:
         if self.rotate is not None and self.whiten in ("zca", "zca-cor", "cholesky"):
             raise IsotropeError(
                 f'whiten="{self.whiten}" is PCA whitening with a rotation of its own, which rotate '
-                '(--rotate) would undo.\nLeave rotate out, or use whiten="pca" or "pca-cor".'
+                '(--rotate) would undo.\nSet rotate=None, or use whiten="pca" or "pca-cor".'
             )
         if type(self.seed) is not int or self.seed < 0:
             vars(self)["seed"] = whole_number("seed", self.seed, least=0)

@@ -58,7 +58,7 @@ def procrustes(projection: Projection, spectrum: Spectrum, earlier: Affine) -> F
     if earlier.n_out != k:
         raise IsotropeError(
             f"The model to line up with has {earlier.n_out:,} outputs, and this one would have "
-            f"{k:,}.\nSet n_components (-k) to {earlier.n_out}, or leave out rotate (--rotate)."
+            f"{k:,}.\nSet n_components (-k) to {earlier.n_out}, or do without (rotate=None)."
         )
     variances = np.maximum(spectrum.eigenvalues[:k], _LEAST_WEIGHT * spectrum.eigenvalues[0])
     with_samples = (projection.gains * variances)[:, None] * projection.axes * projection.scale

@@ -133,6 +133,13 @@ def test_a_file_that_workers_cannot_see_is_refused(shards, on_cluster):
     assert "standard input" in refusal(f"fit - -o model.safetensors {on_cluster}")
 
 
+def test_workers_write_the_same_codes(shards, on_cluster):
+    run("fit data -o model -k 5 --rotate random --normalize")
+    run(f"transform model data -o there.npy --dtype int4 {on_cluster}")
+    run("transform model data -o here.npy --dtype int4")
+    assert Path("there.npy").read_bytes() == Path("here.npy").read_bytes()
+
+
 def test_an_unreachable_scheduler_is_refused(shards, monkeypatch):
     monkeypatch.setattr(connecting, "_PATIENCE_SECONDS", 0.2)
     with socket.socket() as deaf:
