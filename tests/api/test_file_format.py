@@ -16,7 +16,7 @@ from tests.support import covariance, gaussian, reference_pca
 DATA = Path(__file__).parents[1] / "data"
 SPECIFICATION = Path(__file__).parents[2] / "docs" / "model-format.md"
 
-# The rows behind the version-1 files in DATA, as columns a, b and c.
+# The rows behind the files in DATA, as columns a, b and c.
 ROWS = np.array(
     [[1, 2, 30], [2, 1, 10], [4, 7, 20], [0, 3, 60], [5, 5, 50], [3, 9, 0], [8, 4, 40.0]]
 )
@@ -50,8 +50,23 @@ def test_a_version_1_model_opens_whole():
     )
 
 
-def test_version_1_moments_open_whole():
-    moments = isotrope.load(DATA / "moments-v1.safetensors")
+def test_a_version_2_model_opens_whole():
+    model = isotrope.load(DATA / "model-v2.safetensors")
+    options, expected = model.options, reference_pca(ROWS, scale="std")
+    assert (model.feature_names, options.rotate, options.seed) == (list("abc"), "random", 7)
+    white = expected.standardised @ expected.components.T / np.sqrt(expected.eigenvalues + 0.1)
+    unit = white[:, :2] / np.linalg.norm(white[:, :2], axis=1, keepdims=True)
+    outputs = model.transform(ROWS)
+    assert_allclose(outputs @ outputs.T, unit @ unit.T, atol=1e-12)
+    assert_allclose(model.derive(rotate=None).transform(ROWS), unit)
+    # An index may hold these codes, so no later release may give others.
+    assert model.transform(ROWS[0], dtype="int8").tolist() == [76, -102]
+    assert model.transform(ROWS, dtype="int4").ravel().tolist() == [74, 107, 200, 56, 115, 186, 131]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_saved_moments_open_whole(version):
+    moments = isotrope.load(DATA / f"moments-v{version}.safetensors")
     assert moments.feature_names == list("abc")
     model = isotrope.fit(moments.merge(isotrope.Moments.of(ROWS + 1)), scale="maxabs")
     assert_allclose(
