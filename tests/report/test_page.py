@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import isotrope
+from isotrope import figures
 from isotrope._report.findings import findings
 from isotrope._report.survey import survey
 from tests.support import gaussian, in_blocks
@@ -50,6 +51,21 @@ def test_steps_after_the_components_change_no_finding(rng, options, words):
     assert seen.points["scores"] == pytest.approx(expected.points["scores"])
     assert seen.points["after"] == pytest.approx(model.transform(X)[seen.points["position"]])
     assert words in model._repr_html_()
+
+
+@pytest.mark.parametrize("whiten", [None, "pca-cor"])
+def test_two_planted_factors_stand_above_chance_and_are_shown_rotated(rng, page_text, whiten):
+    X = rng.standard_normal((300, 2)).repeat([4, 3], axis=1) + rng.standard_normal((300, 7)) / 2
+    model = isotrope.fit(X, "parallel", whiten=whiten, rotate="varimax")
+    text = page_text(model)
+    assert "Parallel analysis finds 2 components above chance." in text
+    cells = text.partition("Column RC1 RC2 ")[2].split()[:28]
+    shown = np.reshape(cells, (7, 4))[:, 2:].astype(float)
+    correlations = np.corrcoef(X, model.transform(X), rowvar=False)[:7, 7:]
+    assert shown == pytest.approx(correlations if whiten else model.matrix, rel=1e-5)
+    assert figures.loadings(model).axes[0].images[0].get_array().data == pytest.approx(shown, 1e-5)
+    (line,) = figures.scree(model).axes[0].lines
+    assert list(model.eigenvalues > line.get_ydata()) == [True] * 2 + [False] * 5
 
 
 def test_the_page_says_when_it_shows_a_sample(rng, page_text):

@@ -51,7 +51,7 @@ def as_html(model: Model) -> str:
     names = {"Names": quoted(model.layout.names)} if model.layout.names else {}
     about = [[name, value] for name, value in (facts(model) | names).items()]
     values = model.eigenvalues[: min(model.n_components, _MOST_COMPONENTS)]
-    shares = values / (model.total_variance or 1)
+    shares = model.variance_ratio[: len(values)]
     components = [
         ["Component", *(f"PC{i + 1}" for i in range(len(values)))],
         ["Eigenvalue", *(f"{value:.6g}" for value in values)],

@@ -11,7 +11,7 @@ from isotrope._base.wording import percent
 from isotrope._report import canvas
 from isotrope._report.canvas import BLUE, GREY, HALF, INK, RED, Hover
 from isotrope._report.survey import Survey
-from isotrope._report.variants import count_for, require_axes, rotation, shares
+from isotrope._report.variants import by_chance, count_for, require_axes, rotation
 from isotrope._report.words import number
 
 _FEW = 30
@@ -21,20 +21,24 @@ _MOST_POINTS = 200
 def scree(model: Model) -> Figure:
     """Plot the eigenvalues that are known not to be null."""
     require_axes(model)
-    values, parts = model.eigenvalues[: model.rank], shares(model)
+    values, parts = model.eigenvalues[: model.rank], model.variance_ratio
     figure, axes = canvas.new_plot("Scree", "Component", "Eigenvalue λ")
-    ks = np.arange(1, len(values) + 1)
+    ks, marker = np.arange(1, len(values) + 1), "o" if len(values) <= _FEW else ""
     if len(values) <= _FEW and values[0] < 1000 * values[-1]:
         axes.bar(ks, values, 0.7, color=np.where(ks <= model.n_components, BLUE, "#b9c2cc"))
         axes.grid(visible=False, axis="x")
     else:
-        marker = "o" if len(values) <= _FEW else ""
         axes.plot(ks, values, color="#9aa5b1", marker=marker, markersize=4)
         kept = slice(model.n_components)
         axes.plot(ks[kept], values[kept], color=BLUE, marker=marker, markersize=4, linewidth=2)
         if values[0] > 30 * values[-1]:
             axes.set_yscale("log")
             canvas.logarithmic(axes.yaxis)
+    if (chance := by_chance(model)) is not None:
+        axes.plot(
+            ks, chance, c=INK, ls="--", lw=1, marker=marker, ms=2.5, label="Parallel analysis"
+        )
+        axes.legend(loc="upper right", fontsize=8.5, labelcolor=INK, edgecolor="none")
     if model.eps:
         axes.axhline(model.eps, color=RED, linestyle="--", linewidth=1)
         place = axes.get_yaxis_transform()
@@ -50,7 +54,7 @@ def scree(model: Model) -> Figure:
 def retained_variance(model: Model) -> Figure:
     """Plot the retained share against k, and mark where it reaches 90, 95 and 99%."""
     require_axes(model)
-    retained = np.minimum(np.cumsum(shares(model)), 1)
+    retained = np.minimum(np.cumsum(model.variance_ratio), 1)
     figure, axes = canvas.new_plot("Retained variance", "Components kept, k", "Share of the total")
     ks = np.arange(1, len(retained) + 1)
     axes.plot(ks, retained, color=BLUE, marker="o" if len(ks) <= _FEW else "", markersize=4, lw=2)

@@ -9,6 +9,7 @@ from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.wording import counted, percent
 from isotrope._math.eigenpairs import with_null_axes
+from isotrope._math.parallel import count_above_chance
 from isotrope._math.whitening import auto_eps
 from isotrope._report import variants
 from isotrope._report.pictures import is_pictorial
@@ -38,8 +39,8 @@ class Finding:
 
 def findings(model: Model, survey: Survey | None) -> list[Finding]:
     """Return all that applies."""
-    found = [_widths(model), _nulls(model), _dominance(model), _eps(model), _gain(model)]
-    found += [_dropped(model), _filled(model)]
+    found = [_widths(model), _parallel(model), _nulls(model), _dominance(model)]
+    found += [_eps(model), _gain(model), _dropped(model), _filled(model)]
     if survey is not None:
         found += [_outliers(survey), _most_unusual(survey), _incomplete(survey)]
     return [finding for finding in found if finding is not None]
@@ -72,6 +73,18 @@ def _fewest_beyond(model: Model, share: float) -> int:
     values, errors = model.eigenvalues, model.spectrum.errors
     missing = share * model.total_variance - (values + errors).sum()
     return len(values) + max(math.ceil(missing / (values[-1] + errors[-1])), 1)
+
+
+def _parallel(model: Model) -> Finding | None:
+    if variants.by_chance(model) is None:
+        return None
+    count = count_above_chance(model.eigenvalues, model.spectrum.stats, model.options)
+    is_open = count == len(model.eigenvalues) and not model.spectrum.is_complete
+    return Finding(
+        f"Parallel analysis finds {'at least ' * is_open}{counted(count, 'component')} above chance.",
+        "It counts the leading eigenvalues that exceed what independent columns of the same "
+        "variances would give 19 times in 20.",
+    )
 
 
 def _nulls(model: Model) -> Finding | None:

@@ -38,7 +38,7 @@ def components(model: Model) -> Figure:
     count = min(variants.require_axes(model), 3 * _per_row(model.layout))
     tiles = _tiles(model.spectrum.axes[:count], model.layout)
     sizes = np.abs(tiles).max(axis=(1, 2, 3), keepdims=True)
-    labels = [f"{i + 1}: {share:.1%}" for i, share in enumerate(variants.shares(model)[:count])]
+    labels = [f"{i + 1}: {share:.1%}" for i, share in enumerate(model.variance_ratio[:count])]
     tiles = 0.5 + 0.5 * tiles / np.where(sizes > 0, sizes, 1)
     return _grid("Principal components", tiles, _per_row(model.layout), below=labels)
 

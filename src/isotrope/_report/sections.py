@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 
 from isotrope._api.model import Model
+from isotrope._arrays import Floats
 from isotrope._base.wording import counted, percent
 from isotrope._report import curves, matrices, pictures, scatters, tables, variants
 from isotrope._report.scatters import Pair
@@ -45,6 +46,8 @@ def panels(model: Model, survey: Survey | None, pairs: list[Pair]) -> Iterator[P
 def _spectrum(model: Model) -> Iterator[Panel]:
     section = "How many components"
     caption = "The variance along each component. Those that the model keeps are blue."
+    if variants.by_chance(model) is not None:
+        caption += " Independent columns would stay below the dashed line."
     if model.rank < model.n_features:
         caption += f" {'Null' if model.rank_is_exact else 'Unresolved'} directions are left out."
     yield Panel(section, curves.scree(model), caption)
@@ -59,15 +62,28 @@ def _spectrum(model: Model) -> Iterator[Panel]:
 
 def _loadings(model: Model) -> Iterator[Panel]:
     k = min(max(model.n_components, 2), variants.known_axes(model))
-    names = [f"PC{i + 1}" for i in range(k)]
-    table = tables.loadings("Loadings", model.layout, model.spectrum.axes[:k].T, names)
+    weights, names = model.spectrum.axes[:k].T, [f"PC{i + 1}" for i in range(k)]
     caption = "The weight of each column in each component. A component’s sign is arbitrary."
-    if (shape := (len(table.rows), len(table.headings) - 1)) != (model.n_features, k):
-        caption += (
-            f" This shows {shape[0]} of {model.n_features:,} columns, the heaviest, in "
-            f"{shape[1]} of {k:,} components. “isotrope loadings” writes all of them."
+    yield _by_feature(model, "Loadings", weights, names, caption)
+    if model.options.rotate:
+        relation = "correlation with" if model.whiten else "weight in"
+        caption = f"Each column’s {relation} each rotated component (RC), which the model outputs."
+        yield _by_feature(model, "Rotated loadings", *variants.rotated_loadings(model), caption)
+    elif variants.is_standardised(model):
+        caption = "The correlation of each column with each component."
+        yield _by_feature(
+            model, "Correlations", model.loadings("correlations")[:, :k], names, caption
         )
-    yield Panel("What the components are", table, caption)
+
+
+def _by_feature(model: Model, title: str, values: Floats, names: list[str], caption: str) -> Panel:
+    table = tables.loadings(title, model.layout, values, names)
+    if (shape := (len(table.rows), len(table.headings) - 1)) != values.shape:
+        caption += (
+            f" This shows {shape[0]} of {model.n_features:,} columns, the heaviest, in {shape[1]} "
+            f"of {values.shape[1]:,} components. “isotrope loadings” writes all of them."
+        )
+    return Panel("What the components are", table, caption)
 
 
 def _pictures(model: Model, survey: Survey | None) -> Iterator[Panel]:

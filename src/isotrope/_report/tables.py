@@ -12,7 +12,6 @@ from isotrope._base.layout import Layout
 from isotrope._report.matrices import heaviest
 from isotrope._report.survey import Survey
 from isotrope._report.unusual import Unusual
-from isotrope._report.variants import shares
 from isotrope._report.words import WHOLE, feature_name, number
 
 _USUAL_ROWS, _MOST_ROWS, _MOST_COMPONENTS = 30, 200, 12
@@ -45,7 +44,7 @@ class Table:
 def eigenvalues(model: Model) -> Table:
     """List the kept eigenvalues and some more, with their shares of the variance."""
     count = min(max(model.n_components, _USUAL_ROWS), _MOST_ROWS)
-    parts = 100 * shares(model)
+    parts = 100 * model.variance_ratio
     numbers = np.c_[model.eigenvalues, parts, parts.cumsum()][:count]
     rows = [
         [Cell(f"PC{i + 1}"), *map(_number, row), Cell("yes" if i < model.n_components else "no")]
@@ -68,7 +67,7 @@ def loadings(title: str, layout: Layout, values: Floats, components: list[str]) 
         ]
         for feature, row in zip(features, shades, strict=True)
     ]
-    return Table(title, ["Column", *components[:_MOST_COMPONENTS]], rows)
+    return Table(title, ["Column", *components[: values.shape[1]]], rows)
 
 
 def unusual(survey: Survey, found: list[Unusual]) -> Table:

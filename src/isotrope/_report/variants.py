@@ -9,17 +9,14 @@ from isotrope._arrays import DENSE, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE
 from isotrope._math.components import count_for_variance
+from isotrope._math.parallel import parallel_thresholds
+from isotrope._math.standardise import column_variances
 
 
 def count_for(model: Model, fraction: float) -> int | None:
     """Return the k that retains a fraction of the variance; None if too few were computed."""
     roundoff = model.spectrum.stats.roundoff
     return count_for_variance(model.eigenvalues, model.total_variance, fraction, roundoff)
-
-
-def shares(model: Model) -> Floats:
-    """Return each computed eigenvalue's share of the total variance."""
-    return model.eigenvalues / (model.total_variance or 1)
 
 
 def known_axes(model: Model) -> int:
@@ -59,12 +56,21 @@ def _keeping_scale(model: Model) -> Model:
 
 def spreads(model: Model) -> Floats:
     """Return each column's root mean square about the point that the model rotates around."""
-    stats, options = model.spectrum.stats, model.options
-    if options.center:
-        return stats.std
-    means = stats.column_means - (stats.column_means.mean() if options.center_rows else 0)
-    means *= np.sqrt(stats.n_samples / (stats.n_samples - options.ddof))
-    return np.asarray(np.hypot(stats.std, means))
+    variances = column_variances(model.spectrum.stats, model.options)
+    return np.asarray(np.sqrt(variances) * model.scale)
+
+
+def by_chance(model: Model) -> Floats | None:
+    """Return the thresholds of parallel analysis, if the columns could have been independent."""
+    if model.options.center_rows or model.n_features < 2 or not model.rank:
+        return None
+    return parallel_thresholds(model.spectrum.stats, model.options)[: model.rank]
+
+
+def rotated_loadings(model: Model) -> tuple[Floats, list[str]]:
+    """Return what a rotation makes simple, with headings: correlations if whitened, or weights."""
+    headings = [f"RC{i + 1}" for i in range(model.n_components)]
+    return model.loadings("correlations" if model.whiten else "weights"), headings
 
 
 def prepared(model: Model, values: Floats) -> Floats:
@@ -81,4 +87,4 @@ def is_standardised(model: Model) -> bool:
 
 def axis_label(model: Model, component: int) -> str:
     """Name a component, counted from 0, with its share of the variance."""
-    return f"PC{component + 1} ({shares(model)[component]:.1%})"
+    return f"PC{component + 1} ({model.variance_ratio[component]:.1%})"
