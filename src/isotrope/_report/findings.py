@@ -80,9 +80,10 @@ def _parallel(model: Model) -> Finding | None:
         return None
     count = count_above_chance(model.eigenvalues, model.spectrum.stats, model.options)
     is_open = count == len(model.eigenvalues) and not model.spectrum.is_complete
+    found = "at least " * is_open + counted(count, "component")
     return Finding(
-        f"Parallel analysis finds {'at least ' * is_open}{counted(count, 'component')} above chance.",
-        "It counts the leading eigenvalues that exceed what independent columns of the same "
+        f"Parallel analysis finds {found} above chance.",
+        "It counts the leading eigenvalues that exceed what unrelated columns of the same "
         "variances would give 19 times in 20.",
     )
 

@@ -56,7 +56,8 @@ def correlation(model: Model, survey: Survey) -> Figure:
         ranges = np.ptp(after, axis=0)
         after[:, model.spectrum.null[: len(ranges)] & (ranges < PROMISE * ranges.max())] = 0
     titles = ("Before", "After whitening" if model.whiten else "After rotation")
-    figure = canvas.new_figure(FULL, 4.7 if before.shape[1] > 6 else 3.7)
+    figure = canvas.new_figure(FULL, 4.5 if before.shape[1] > 6 else 3.7)
+    figure.set_layout_engine("compressed")
     panels = figure.subplots(1, 2)
     for axes, title, values, layout in zip(panels, titles, (before, after), layouts, strict=True):
         matrix = correlations(values)

@@ -47,7 +47,7 @@ def _spectrum(model: Model) -> Iterator[Panel]:
     section = "How many components"
     caption = "The variance along each component. Those that the model keeps are blue."
     if variants.by_chance(model) is not None:
-        caption += " Independent columns would stay below the dashed line."
+        caption += " Unrelated columns would stay below the dashed line."
     if model.rank < model.n_features:
         caption += f" {'Null' if model.rank_is_exact else 'Unresolved'} directions are left out."
     yield Panel(section, curves.scree(model), caption)
