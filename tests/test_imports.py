@@ -14,6 +14,8 @@ OPTIONAL = [
     "fastexcel",
     "pandas",
     "polars",
+    "xarray",
+    "anndata",
 ]
 
 

@@ -55,7 +55,7 @@ def test_one_sample_may_be_a_list_or_a_sparse_row(X):
     assert_allclose(model.transform(sparse.csr_array(X)[0]), model.transform(X)[0])
 
 
-@pytest.mark.parametrize("shape", [(5, 2, 3, 4), (5, 24), (5, 3, 4), (2, 3, 4), (1, 5, 3, 4, 2)])
+@pytest.mark.parametrize("shape", [(5, 2, 3, 4), (5, 24), (5, 3, 4), (2, 3, 4), (1, 5, 4, 3, 2)])
 def test_another_layout_is_refused(rng, shape):
     model = isotrope.fit(rng.random((100, 3, 4, 2)))
     with pytest.raises(IsotropeError, match=r"expects samples of shape \(3, 4, 2\)"):

@@ -23,7 +23,7 @@ from isotrope._rows.device import library_for, moved
 from isotrope._rows.missing import prepare
 from isotrope._solvers.fit_data import FitData
 from isotrope._sources.frames import in_row_order
-from isotrope._sources.recognise import as_rows
+from isotrope._sources.recognise import as_rows, rows_along
 from isotrope._sources.watched import unchanged
 
 # Up to this many features, a d × d matrix is cheap whatever the number of rows turns out to be.
@@ -35,10 +35,15 @@ _COST_OF_A_VALUE = 100
 
 
 def weighted_rows(
-    data: Any, sample_weight: ArrayLike | None, options: Options, missing: Missing | None
+    data: Any,
+    sample_weight: ArrayLike | None,
+    options: Options,
+    missing: Missing | None,
+    axis: int | str | None = None,
 ) -> tuple[Rows, Floats | None, Options]:
     """Open the data, match the weights to them, and settle what is done about missing cells."""
-    rows, weights = as_rows(data).with_columns(FEATURES_ONLY), None
+    rows, weights = as_rows(data) if axis is None else rows_along(data, axis), None
+    rows = rows.with_columns(FEATURES_ONLY)
     if sample_weight is not None:
         weights = check_weights(in_row_order(sample_weight, data, "sample_weight"), rows)
     if missing := missing or rows.origin.missing:

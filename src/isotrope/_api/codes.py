@@ -3,7 +3,7 @@
 from typing import Any
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import DTYPES, Dtype, check_choice
 from isotrope._math.quantise import BITS, code_bytes
 from isotrope._rows.contract import Rows
@@ -24,7 +24,9 @@ def code_layout(outputs: Layout, dtype: Dtype) -> Layout:
     if BITS[dtype] > 8:
         return outputs
     shape = outputs.shape if dtype == "int8" else (code_bytes(dtype, outputs.size),)
-    return Layout(shape, tuple(f"{dtype}_{i + 1}" for i in range(code_bytes(dtype, outputs.size))))
+    names = tuple(f"{dtype}_{i + 1}" for i in range(code_bytes(dtype, outputs.size)))
+    dims = outputs.dims if dtype == "int8" else (Dimension("byte"),)
+    return Layout(shape, names, axis=outputs.axis, ndim=outputs.ndim, dims=dims)
 
 
 def written_type(data: Any, outputs: Layout) -> Dtype | None:
@@ -38,7 +40,11 @@ def written_type(data: Any, outputs: Layout) -> Dtype | None:
     stored = str(getattr(data, "dtype", "")).removeprefix("torch.")
     if stored != "uint8" or not data.shape:
         return "int8" if stored == "int8" else None
-    fitting = [each for each in _INTEGERS[1:] if code_bytes(each, outputs.size) == data.shape[-1]]
+    is_flat = outputs.axis is None or (
+        isinstance(data, Rows) and (data.origin.grid or data.origin.is_table)
+    )
+    width = data.shape[-1 if is_flat else (outputs.axis or 0) % len(data.shape)]
+    fitting = [each for each in _INTEGERS[1:] if code_bytes(each, outputs.size) == width]
     if len(fitting) > 1:
         raise IsotropeError(
             "Rows of one byte could be int4 or bits, for so few outputs.\n"

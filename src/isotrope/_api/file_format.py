@@ -17,7 +17,7 @@ from isotrope._api.moments import Moments
 from isotrope._arrays import Floats
 from isotrope._base.atomic import StrPath, atomic_write, kind_of
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Dimension, Layout
 from isotrope._base.location import locate
 from isotrope._base.options import Options
 from isotrope._base.request import Plan
@@ -282,12 +282,28 @@ def _layout_fields(layout: Layout) -> Fields:
         "names": layout.names,
         "kind": layout.kind,
         "depth": layout.depth,
+        "axis": layout.axis,
+        "ndim": layout.ndim,
+        "dims": layout.dims
+        and [{"name": dim.name, "labels": dim.labels, "dtype": dim.dtype} for dim in layout.dims],
     }
 
 
 def _layout(fields: Fields) -> Layout:
     names = None if fields["names"] is None else tuple(fields["names"])
-    return Layout(tuple(fields["shape"]), names, fields["kind"], fields.get("depth"))
+    dims = tuple(
+        Dimension(dim["name"], dim["labels"] and tuple(dim["labels"]), dim["dtype"])
+        for dim in fields.get("dims") or ()
+    )
+    return Layout(
+        shape=tuple(fields["shape"]),
+        names=names,
+        kind=fields["kind"],
+        depth=fields.get("depth"),
+        axis=fields.get("axis"),
+        ndim=fields.get("ndim"),
+        dims=dims or None,
+    )
 
 
 def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:

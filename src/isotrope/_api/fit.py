@@ -43,6 +43,7 @@ def fit(
     rotate: Rotate | Model | None = None,
     normalize: bool = False,
     seed: int = 0,
+    axis: int | str | None = None,
     sample_weight: ArrayLike | None = None,
     missing: Missing | None = None,
     solver: Solver = "auto",
@@ -85,8 +86,11 @@ def fit(
         Give each output row unit length. A row of zeros stays one.
     seed : int
         The seed of whatever is random.
+    axis : int or str, optional
+        The one axis that holds the features, or a DataArray's name for it. Every other axis counts
+        samples, and outputs keep the layout. By default the first axis counts the samples.
     sample_weight : (n,) array, optional
-        A weight of w counts a row w times.
+        A weight of w counts a row w times. With `axis`, it may have the shape of the other axes.
     missing : {"error", "drop", "mean"}, optional
         Refuse NaN, fit on complete rows only, or fill in the column means. The model remembers
         this: its transform gives NaN rows under "drop", and fills cells under "mean". The default
@@ -109,7 +113,7 @@ def fit(
     )
     if rotate is not None:
         options = with_rotation(options, rotate)
-    source = _data(data, options, sample_weight, missing, solver, memory, device)
+    source = _data(data, axis, options, sample_weight, missing, solver, memory, device)
     if isinstance(rotate, Model):
         check_same_features(rotate.layout, source.request.layout)
     with source.unchanged, showing_progress(True) if progress else nullcontext():
@@ -124,6 +128,7 @@ def plan(
     data: Any,
     n_components: Components = None,
     *,
+    axis: int | str | None = None,
     sample_weight: ArrayLike | None = None,
     missing: Missing | None = None,
     solver: Solver = "auto",
@@ -139,13 +144,13 @@ def plan(
     options.pop("progress", None)
     rotate = options.pop("rotate", None)
     checked = with_rotation(Options(n_components, **options), rotate)
-    return plans_for(_data(data, checked, sample_weight, missing, solver, memory, device).request)[
-        0
-    ]
+    source = _data(data, axis, checked, sample_weight, missing, solver, memory, device)
+    return plans_for(source.request)[0]
 
 
 def _data(
     data: Any,
+    axis: int | str | None,
     options: Options,
     sample_weight: ArrayLike | None,
     missing: Missing | None,
@@ -156,10 +161,15 @@ def _data(
     check_choice("solver", solver, SOLVERS)
     moments = None if isinstance(data, np.ndarray) else as_moments(data)
     if moments is None:
-        rows, weights, options = weighted_rows(data, sample_weight, options, missing)
+        rows, weights, options = weighted_rows(data, sample_weight, options, missing, axis)
         return rows_to_fit(rows, options, weights, solver, memory, device)
-    if sample_weight is not None or (options.center_rows and not moments.center_rows):
-        option = "center_rows (--center-rows)" if sample_weight is None else "sample_weight"
+    for_rows = {
+        "sample_weight": sample_weight is not None,
+        "center_rows (--center-rows)": options.center_rows and not moments.center_rows,
+        "axis": axis not in (None, moments.layout.axis),
+    }
+    if any(for_rows.values()):
+        option = max(for_rows, key=for_rows.__getitem__)
         raise IsotropeError(
             f"{option} applies to rows, and these are moments.\nGive it when the moments are made."
         )

@@ -1,5 +1,6 @@
 """`Map`: all that is done to a sample, and how it is run over any source on all cores."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,6 +26,7 @@ from isotrope._math.quantise import (
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
 from isotrope._rows.device import allocate
+from isotrope._rows.grid import Grid
 from isotrope._rows.missing import excuse_non_finite, filled, missing_policy
 from isotrope._sources.matching import batch_of_one, matched
 from isotrope._sources.target import check_target_shape, refuse_unsafe_target
@@ -95,9 +97,14 @@ class Map:
         if out is not None:
             refuse_unsafe_target(out, data)
         if (batch := batch_of_one(data, self.source)) is not None:
-            result = self(batch, None if out is None else out[None])
+            alone = self
+            if self.source.axis is not None:
+                alone = replace(self, source=replace(self.source, axis=None))
+            result = alone(batch, None if out is None else out[None])
             return result[0] if out is None else out
         rows = matched(data, self.source)
+        if out is not None and rows.origin.grid is not None:
+            return self._scatter(out, rows)
         if out is not None:
             return self._collect(out, self._policy(rows), rows)
         compute = partial(self._collect, None, self._policy(rows))
@@ -117,7 +124,7 @@ class Map:
         shape, n_axes = data.shape, len(self.source.shape)
         batch = shape[: len(shape) - n_axes]
         small = 0 < data.size <= _BLOCK_VALUES and data.dtype.char in "fd" and data.dtype.isnative
-        if not small or len(batch) > 1 or shape[len(batch) :] != self.source.shape:
+        if not small or self.source.position_in(shape) != len(batch) or len(batch) > 1:
             return None
         values, library = data.reshape(-1, self.source.size), library_of(data)
         result = np.empty((len(values), self.target.size), self.output_type(data.dtype))
@@ -172,9 +179,34 @@ class Map:
         self._check_target(out, filled_rows[0])
         return out
 
-    def _check_target(self, out: Array, n_rows: int | None) -> None:
+    def _scatter(self, out: Array, rows: Rows) -> Array:
+        """Write the results into an array that has the layout of the data."""
+        room, written = math.prod(getattr(out, "shape", ())) // self.target.size, 0
+
+        def checked_grid(n_rows: int) -> Grid:
+            grid = rows.origin.grid or Grid(1, ())  # A stream can change it.
+            shape = grid.shape(n_rows, self.target.shape)
+            self._check_target(out, shape[0], Layout(shape[1:]))
+            return grid
+
+        def take(block: Block) -> None:
+            nonlocal written
+            written += len(block.values)
+            samples = block.values.reshape(-1, *self.target.shape)
+            for box, piece in checked_grid(max(room, written)).pieces(samples, block.start):
+                if is_tensor(out):
+                    library_of(out).assign(out[box], piece)
+                else:
+                    out[box] = library_of(piece).to_numpy(piece)
+
+        checked_grid(room if rows.n_rows is None else rows.n_rows)
+        self.stream(rows, take)
+        checked_grid(written)
+        return out
+
+    def _check_target(self, out: Array, n_rows: int | None, layout: Layout | None = None) -> None:
         types = (stored_type(self.codes[0]).name,) if self.codes else ("float32", "float64")
-        check_target_shape(out, n_rows, self.target, types)
+        check_target_shape(out, n_rows, layout or self.target, types)
 
     def _run(
         self,

@@ -13,7 +13,7 @@ from isotrope._arrays import Array, Floats, is_tensor
 from isotrope._arrays.affine import Affine
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Dimension, Layout
 from isotrope._base.memory import free_memory
 from isotrope._base.options import (
     LOADINGS,
@@ -81,6 +81,7 @@ class Model:
         Returns
         -------
         (n, k) array, or X's shape for ZCA
+            Further axes of samples are kept, and k lies along the model's `axis` if it has one.
             In X's kind of container. By default float32 if that holds X's type, else float64.
         """
         return (self.forward if dtype is None else self.encoder(dtype))(X, out)
@@ -210,6 +211,11 @@ class Model:
     @property
     def sample_shape(self) -> tuple[int, ...]:
         return self.layout.shape
+
+    @property
+    def axis(self) -> int | None:
+        """The axis of an array that holds the features, if the fit was given one."""
+        return self.layout.axis
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -351,8 +357,13 @@ class Model:
         if self.options.rotates_back:
             return replace(self.layout, depth=None)
         if self.whiten == "cholesky":
-            return Layout((self.n_features,), self.layout.names)
-        return Layout((self.n_components,), component_names(self.n_components))
+            dims = self.layout.dims if len(self.layout.shape) == 1 else None
+            return replace(
+                self.layout, shape=(self.n_features,), kind="array", depth=None, dims=dims
+            )
+        names = component_names(self.n_components)
+        dims = (Dimension("component", names),)
+        return Layout((len(names),), names, axis=self.axis, ndim=self.layout.ndim, dims=dims)
 
     def _from_samples(self, affine: Affine, target: Layout) -> Map:
         affine = with_precision(

@@ -38,6 +38,7 @@ class Moments:
         center_rows: bool = False,
         sample_weight: ArrayLike | None = None,
         *,
+        axis: int | str | None = None,
         missing: Literal["error", "drop"] | None = None,
         memory: float | str | None = None,
         device: Any = None,
@@ -46,7 +47,7 @@ class Moments:
         """Summarise any number of rows in one pass. The parameters are those of `isotrope.fit`."""
         # Any scaling may be asked of them later, and this one needs the most: the columns' ranges.
         options = Options(center_rows=center_rows, scale="maxabs")
-        rows, weights, options = weighted_rows(data, sample_weight, options, missing)
+        rows, weights, options = weighted_rows(data, sample_weight, options, missing, axis)
         if options.missing == "mean":
             raise IsotropeError(
                 "Moments cannot fill in missing cells, because the overall means are not known "
@@ -111,6 +112,13 @@ class Moments:
             problem = "only one of them has its row means removed (center_rows)"
         elif theirs.shape != ours.shape:
             problem = f"its samples have shape {theirs.shape}, not {ours.shape}"
+        elif (
+            ours.dims
+            and theirs.dims
+            and ours.dims != theirs.dims
+            and not (ours.names and theirs.names)
+        ):
+            problem = "its dimensions or their coordinates differ, if only in their order"
         elif ours.names is None or theirs.names is None or ours.names == theirs.names:
             return other.scatter
         elif absent := [name for name in ours.names if name not in set(theirs.names)]:

@@ -18,22 +18,45 @@ RESCALING = (
 
 
 @dataclass(frozen=True)
+class Dimension:
+    """A named axis of a sample, with its coordinate as plain values and their NumPy type."""
+
+    name: str
+    labels: tuple[str | float, ...] | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
 class Layout:
     """The shape of one sample, and the names of its features where it has any.
 
     Images and patches are (height, width) when grey and (height, width, channels) otherwise.
     Their `depth`, such as "8-bit", gives the scale of the values where that is known.
+
+    `axis` holds the features in the user's arrays, which had `ndim` axes. Without one, the samples
+    are the last axes. `dims` are what xarray called the axes of a sample.
     """
 
     shape: tuple[int, ...]
     names: tuple[str, ...] | None = None
     kind: Kind = "array"
     depth: str | None = None
+    axis: int | None = None
+    ndim: int | None = None
+    dims: tuple[Dimension, ...] | None = None
 
     @cached_property
     def size(self) -> int:
         """The number of features, d."""
         return math.prod(self.shape)
+
+    def position_in(self, shape: tuple[int, ...]) -> int | None:
+        """Return the axis at which samples begin in an array of this shape; None if at none."""
+        rank = len(self.shape)
+        at = len(shape) - rank
+        if self.axis is not None and at > 0:
+            at = self.axis + len(shape) * (self.axis < 0)
+        return at if at >= 0 and shape[at : at + rank] == self.shape else None
 
     def describe(self, feature: int) -> str:
         """Name a feature for a message."""

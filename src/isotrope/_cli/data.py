@@ -49,6 +49,8 @@ class Data:
         options = dict(self.options)
         if expected is not None and self._header_looks_like_data(expected):
             options.setdefault("header", True)
+        if expected is not None and expected.axis is not None and not self._format_takes("keep"):
+            options.setdefault("axis", expected.axis)
         return read(self.paths, **options)
 
     def are_images(self) -> bool:
@@ -85,12 +87,16 @@ class Data:
 
     def _header_looks_like_data(self, expected: "Layout") -> bool:
         """Whether the model's columns are named by numbers, as wavelengths and years are."""
+        if "transpose" in self.options or not any(map(_NUMBER.fullmatch, expected.names or ())):
+            return False
+        return self._format_takes("header")
+
+    def _format_takes(self, option: str) -> bool:
         from isotrope._base.options import ReadOptions
         from isotrope._files.formats import format_of
 
-        if "transpose" in self.options or not any(map(_NUMBER.fullmatch, expected.names or ())):
-            return False
-        return "header" in format_of(self.listing.files[0], ReadOptions(**self.options)).options
+        hints = ReadOptions(delimiter=self.options.get("delimiter"), skip=self.options.get("skip"))
+        return option in format_of(self.listing.files[0], hints).options
 
 
 def _split_names(_context: object, _option: object, lists: tuple[str, ...]) -> list[str] | None:
@@ -104,7 +110,8 @@ _NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _split
 _READING: dict[str, dict[str, Any]] = {
     "--columns": {
         **_NAMES,
-        "help": "Use only these columns as features. Repeatable. Quote a name that holds a "
+        "help": "Use only these columns as features: names, patterns ('nm_*') or ranges (Jan:Dec). "
+        "Repeatable. Quote a name that holds a "
         "comma as in CSV: '\"mass, kg\",age'.",
     },
     "--keep": {**_NAMES, "help": "Carry these columns to the output instead of using them."},
@@ -121,7 +128,16 @@ _READING: dict[str, dict[str, Any]] = {
     "--skip": {"metavar": "N", "type": int, "help": "The number of lines above the header."},
     "--header/--no-header": {"help": "Whether the first line names the columns."},
     "--sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},
-    "--key": {"metavar": "NAME", "help": "The array in a .npz, safetensors, MATLAB or HDF5 file."},
+    "--key": {
+        "metavar": "NAME",
+        "help": "The array in a .npz, safetensors, MATLAB or HDF5 file, or AnnData's layer.",
+    },
+    "--axis": {
+        "metavar": "N",
+        "type": int,
+        "help": "The axis of an array that holds the features, from 0, or -1 for the last. The "
+        "others count samples. A model remembers it.",
+    },
 }
 
 

@@ -41,7 +41,7 @@ def write_mapped(
         reports.extend(cluster.relay(stream, rows, write) if cluster else [stream(rows, write)])
 
     dtype = transform.output_type(rows.dtype)
-    written = write_rows(output, rows.origin, transform.target, dtype, produce)
+    written = write_rows(output, rows.origin, transform.target, dtype, produce, rows.n_rows)
     place = "standard output" if output == STANDARD_STREAM else output
     width = counted(transform.target.size, "value")
     tell(f"Wrote {counted(written, 'row')} of {width} to {place}")

@@ -89,6 +89,8 @@ def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, st
 
 
 def _shape(layout: "Layout") -> str:
+    if layout.axis is not None:
+        return f" (along axis {layout.axis})"
     if layout.kind == "array":
         return f" (samples of shape {layout.shape})" if len(layout.shape) > 1 else ""
     height, width, *channels = layout.shape

@@ -12,6 +12,7 @@ from isotrope._api.model import Model
 from isotrope._arrays.affine import Affine
 from isotrope._base.atomic import StrPath, atomic_write
 from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
 from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal
@@ -31,7 +32,9 @@ def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
     _check_size(affine, working)
 
     graph = _Graph(onnx)
-    x = graph.add("Reshape", "input", graph.constant([-1, affine.n_in], np.int64))
+    order = _features_last(transform.source)
+    given = graph.transposed("input", order)
+    x = graph.add("Reshape", given, graph.constant([-1, affine.n_in], np.int64))
     if model.options.missing == "mean":
         fills = graph.constant(model.spectrum.stats.column_means, outer)
         x = graph.add("Where", graph.add("IsNaN", x), fills, x)
@@ -40,11 +43,27 @@ def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
         y = _add_unit_length(graph, y, affine.output_at_shift(working), working)
     if transform.codes and BITS[transform.codes[0]] <= 8:
         y = _add_codes(graph, y, *transform.codes, working)
-    shape = graph.constant([-1, *transform.target.shape], np.int64)
+    counts = graph.add("Shape", given, end=len(order) - len(transform.source.shape))
+    shape = graph.add("Concat", counts, graph.constant(transform.target.shape, np.int64), axis=0)
     y = graph.cast(y, working, transform.output_type(np.dtype(outer)))
-    graph.add("Reshape", y, shape, output="output")
+    y = graph.transposed(graph.add("Reshape", y, shape, allowzero=1), np.argsort(order).tolist())
+    graph.add("Identity", y, output="output")
     with atomic_write(path, "onnx") as file:
         file.write(graph.serialised(transform, np.dtype(outer)))
+
+
+def _declared_shape(layout: Layout) -> list[int | str]:
+    """Return the shape of a batch, with a name for each size that is free."""
+    if layout.axis is None or layout.ndim is None:
+        return ["batch", *layout.shape]
+    shape: list[int | str] = [f"axis{at}" if at else "batch" for at in range(layout.ndim)]
+    shape[layout.axis] = layout.size
+    return shape
+
+
+def _features_last(layout: Layout) -> list[int]:
+    shape = _declared_shape(layout)
+    return sorted(range(len(shape)), key=lambda at: isinstance(shape[at], int))
 
 
 def _types(model: Model, affine: Affine) -> tuple[DTypeLike, DTypeLike]:
@@ -134,10 +153,13 @@ class _Graph:
     def cast(self, value: str, given: DTypeLike, wanted: DTypeLike) -> str:
         return value if given == wanted else self.add("Cast", value, to=self._element(wanted))
 
+    def transposed(self, value: str, order: list[int]) -> str:
+        return value if order == sorted(order) else self.add("Transpose", value, perm=order)
+
     def serialised(self, transform: Map, outer: np.dtype[Any]) -> bytes:
         helper, names = self._helper, transform.source.names
         source, target = (
-            helper.make_tensor_value_info(name, self._element(dtype), ["batch", *layout.shape])
+            helper.make_tensor_value_info(name, self._element(dtype), _declared_shape(layout))
             for name, dtype, layout in (
                 ("input", outer, transform.source),
                 ("output", transform.output_type(outer), transform.target),

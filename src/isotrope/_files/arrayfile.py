@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from zipfile import ZipExtFile
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
 from isotrope._rows.array_rows import ArrayRows, layout_of
 from isotrope._rows.contract import Block, Origin, Rows, as_matrix
+from isotrope._rows.grid import Box
 from isotrope._rows.numeric import real_type
 
 _SLAB_BYTES = 1 << 25
@@ -48,6 +51,11 @@ class ArrayFile(Rows):
         with self._open() as rows:
             return as_matrix(rows)
 
+    @contextmanager
+    def slicer(self) -> Iterator[Callable[[Box], Array]]:
+        with self._open() as rows, rows.slicer() as read:
+            yield read
+
     def place(self, row: int, feature: int) -> str:
         return f"{self.path}, {super().place(row, feature)}"
 
@@ -56,7 +64,7 @@ class ArrayFile(Rows):
         return {**self.__dict__, "_loaded": None, "resident": False}
 
     @contextmanager
-    def _open(self) -> Iterator[Rows]:
+    def _open(self) -> Iterator[ArrayRows]:
         if self._loaded is not None:
             yield self._loaded
             return
@@ -86,29 +94,45 @@ class FlatArray:
                 )
             )
 
-    def __getitem__(self, index: Any) -> Array:
-        """Read `[start:stop]` or `[..., start:stop]`."""
-        if isinstance(index, slice):
-            start, stop, _ = index.indices(self.shape[0])
-            values = np.empty((stop - start, *self.shape[1:]), self.dtype)
-            self._fill(values, start * math.prod(self.shape[1:]))
-            return values
-        start, stop, _ = index[-1].indices(self.shape[-1])
-        if stop - start == self.shape[-1]:
-            return self[:]
-        values = np.empty((*self.shape[:-1], stop - start), self.dtype)
-        for feature, run in enumerate(values.reshape(math.prod(self.shape[:-1]), stop - start)):
-            self._fill(run, feature * self.shape[-1] + start)
+    def __getitem__(self, index: slice | Box) -> Array:
+        box = _whole_box(index, self.shape)
+        starts = run_starts(self.shape, box)
+        # An archive can only be read forwards, so what is spread over it loads whole.
+        if len(starts) > 1 and isinstance(self._file, ZipExtFile):
+            return self._loaded[box]
+        values = np.empty(list(map(len, _ranges(self.shape, box))), self.dtype)
+        for start, run in zip(starts, values.reshape(len(starts), -1), strict=True):
+            self._file.seek(self._origin + start * self.dtype.itemsize)
+            if self._file.readinto(run.view(np.uint8)) != run.nbytes:
+                raise EOFError("the data end early")
         return values
 
-    def _fill(self, values: Array, first: int) -> None:
-        self._file.seek(self._origin + first * self.dtype.itemsize)
-        if self._file.readinto(values.reshape(-1).view(np.uint8)) != values.nbytes:
-            raise EOFError("the data end early")
+    @cached_property
+    def _loaded(self) -> Array:
+        return self[:]
+
+
+def run_starts(shape: tuple[int, ...], box: Box) -> list[int]:
+    """Return where each contiguous run of a box starts, in a C-order array of this shape."""
+    ranges = _ranges(shape, box)
+    if not all(ranges):
+        return [0]
+    cut = max((at for at, each in enumerate(ranges) if len(each) != shape[at]), default=0)
+    corners = np.ix_(*ranges[:cut], *(each[:1] for each in ranges[cut:]))
+    return list(np.ravel(np.ravel_multi_index(corners, shape)).tolist())
+
+
+def _ranges(shape: tuple[int, ...], box: Box) -> list[range]:
+    return [range(size)[part] for size, part in zip(shape, box, strict=True)]
+
+
+def _whole_box(index: slice | Box, shape: tuple[int, ...]) -> Box:
+    box = index if isinstance(index, tuple) else (index,)
+    return box + (slice(None),) * (len(shape) - len(box))
 
 
 class StoredSamples:
-    """The samples of a C-order array on disk that can be sliced along its first or last axis.
+    """The samples of a C-order array on disk that can be read in boxes.
 
     `fortran` says that the axes are stored in reverse, and `transpose` that samples lie along
     the last axis of the array that was saved.
@@ -127,8 +151,10 @@ class StoredSamples:
             sample_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             self.chunks = (_SLAB_BYTES // max(1, sample_bytes),)
 
-    def __getitem__(self, rows: slice) -> Array:
-        values = self._stored[..., rows] if self._axis else self._stored[rows]
+    def __getitem__(self, index: slice | Box) -> Array:
+        box = _whole_box(index, self.shape)
+        box = (*box[1:], box[0]) if self._transpose else box
+        values = self._stored[box[::-1] if self._fortran else box]
         return orient(values.T if self._fortran else values, self._transpose)
 
 

@@ -41,7 +41,7 @@ class Format:
     def open(self, path: Path, options: ReadOptions) -> Rows:
         """Open one file."""
         open_rows = resolve_name(f"isotrope._files.{self.opener}")
-        turned = options.transpose and "columns" in self.options
+        turned = options.transpose and "keep" in self.options
         rows: Rows = open_rows(path, replace(options, transpose=False) if turned else options)
         if not turned:
             return rows
@@ -82,7 +82,7 @@ _FORMATS = (
         "HDF5",
         "hdf5:open_rows",
         (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4"),
-        ("transpose", "key"),
+        ("transpose", "key", "columns"),
     ),
 )
 _BY_SUFFIX = {suffix: kind for kind in _FORMATS for suffix in kind.suffixes}

@@ -1,20 +1,24 @@
 """HDF5 files, netCDF-4 and AnnData among them. Datasets are read slice by slice."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.options import ReadOptions
 from isotrope._base.url import Url
-from isotrope._files.arrayfile import ArrayFile, StoredSamples, checked_sparse, choose_key, orient
+from isotrope._files.arrayfile import ArrayFile, StoredSamples, choose_key
 from isotrope._files.damage import parsing
 from isotrope._rows.contract import Rows
 from isotrope._rows.hdf5_dataset import check_readable, decoded
 
 _SPARSE_MEMBERS = ("data", "indices", "indptr")
+_OF_CELLS = re.compile(r"X|raw/X|(layers|obsm)/[^/]+")
 _OLDER_FORMATS = {
     b"CDF": "netCDF-3 file. Convert it with: nccopy -k nc4 OLD NEW",
     b"\x0e\x03\x13\x01": "HDF4 file. Convert it with: h4toh5 OLD NEW",
@@ -25,15 +29,29 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the array that `options.key` names, AnnData's X, or the file's only matrix."""
     key = None if options.key is None else options.key.strip("/")
     with open_file(path, ".h5") as file:
-        if key is None and all(name in file for name in ("X", "obs", "var")):
+        is_anndata = "obs" in file and "var" in file
+        if is_anndata and key is None and "X" in file:
             key = "X"
+        elif is_anndata and key and f"layers/{key}" in file and _shape(file.get(key)) is None:
+            key = f"layers/{key}"
         if key is None or _shape(file.get(key)) is None:
             key = choose_key(path, _shapes(file, path), key)
-    return ArrayFile(path, partial(_samples, path, key, options.transpose), key)
+        if _is_sparse(file[key]):
+            rows = _sparse_rows(path, file[key], key, options.transpose)
+        else:
+            rows = ArrayFile(path, partial(_samples, path, key, options.transpose), key)
+        holds_cells = is_anndata and _OF_CELLS.fullmatch(key) and len(rows.shape) == 2
+        if holds_cells and not options.transpose:
+            return _with_names(rows, path, file, key, options)
+    if options.columns is not None:
+        raise IsotropeError(
+            f'--columns does not apply to {path}: "{key}" has no genes. Leave it out.'
+        )
+    return rows
 
 
 @contextmanager
-def open_file(path: Path, suffix: str) -> Iterator[Any]:
+def open_file(path: Path, suffix: str, **settings: Any) -> Iterator[Any]:
     """Open an HDF5 file, which other formats use as their container too."""
     h5py = import_extra("h5py", extra="hdf5", purpose=f"Reading {path}")
     with parsing(path, suffix), path.open("rb") as raw:
@@ -41,7 +59,7 @@ def open_file(path: Path, suffix: str) -> Iterator[Any]:
         for signature, advice in _OLDER_FORMATS.items():
             if start.startswith(signature):
                 raise IsotropeError(f"{path} is not HDF5 or netCDF-4, but an older {advice}")
-        with h5py.File(raw if isinstance(path, Url) else path, "r") as file:
+        with h5py.File(raw if isinstance(path, Url) else path, "r", **settings) as file:
             yield file
 
 
@@ -78,28 +96,67 @@ def _shapes(file: Any, path: Path) -> dict[str, tuple[int, ...]]:
 @contextmanager
 def _samples(path: Path, key: str, transpose: bool) -> Iterator[Any]:
     with open_file(path, ".h5") as file:
-        item = file[key]
-        if _is_sparse(item):
-            yield orient(_sparse_matrix(item, f'{path}: "{key}"'), transpose)
-        else:
-            from_octave = "OCTAVE_NEW_FORMAT" in item.parent.attrs
-            yield StoredSamples(decoded(item), fortran=from_octave, transpose=transpose)
+        from_octave = "OCTAVE_NEW_FORMAT" in file[key].parent.attrs
+        yield StoredSamples(decoded(file[key]), fortran=from_octave, transpose=transpose)
 
 
-def _sparse_matrix(group: Any, name: str) -> Any:
-    """Load a compressed sparse matrix, as AnnData and 10x Genomics write them."""
-    from scipy import sparse
+def _sparse_rows(path: Path, group: Any, key: str, transpose: bool) -> Rows:
+    """Open a compressed sparse matrix, as AnnData and 10x Genomics write them."""
+    from isotrope._files.compressed import CompressedRows
 
     for member in _SPARSE_MEMBERS:
         check_readable(group[member])
-    arrays, shape = tuple(group[member][:] for member in _SPARSE_MEMBERS), _shape(group) or ()
+    shape = _shape(group) or ()
+    form = str(group.attrs.get("encoding-type", group.attrs.get("h5sparse_format")))
     # 10x compresses the columns of genes × cells, and the cells are the samples.
     if "barcodes" in group:
-        return checked_sparse(sparse.csr_array(arrays, shape[::-1]))
-    form = str(group.attrs.get("encoding-type", group.attrs.get("h5sparse_format")))
+        form, shape = "csr", shape[::-1]
     if "csr" not in form and "csc" not in form:
         raise IsotropeError(
-            f"{name} is a sparse matrix that does not say whether it is CSR or CSC.\n"
+            f'{path}: "{key}" is a sparse matrix that does not say whether it is CSR or CSC.\n'
             "Load it yourself, and save it with scipy.sparse.save_npz."
         )
-    return checked_sparse((sparse.csr_array if "csr" in form else sparse.csc_array)(arrays, shape))
+    shape, by_rows = shape[:: -1 if transpose else 1], ("csr" in form) != transpose
+    return CompressedRows(str(path), partial(_group, path, key), shape, key, by_rows=by_rows)
+
+
+@contextmanager
+def _group(path: Path, key: str) -> Iterator[Any]:
+    # Each chunk is read once, so HDF5's cache would only add a copy.
+    with open_file(path, ".h5", rdcc_nbytes=0) as file:
+        yield file[key]
+
+
+def _with_names(rows: Rows, path: Path, file: Any, key: str, options: ReadOptions) -> Rows:
+    """Give a matrix of AnnData the names of its cells, and of its genes if it has any."""
+    from isotrope._files.cells import CellRows
+
+    cells = _index(file["obs"], rows.n_rows)
+    genes = None
+    if not key.startswith("obsm/"):
+        genes = _index(file.get("raw/var" if key == "raw/X" else "var"), rows.layout.size)
+    names = None if cells is None else partial(_cell_names, path, rows.n_rows)
+    return CellRows(rows, str(path), None if genes is None else list(genes[:]), names, options)
+
+
+@contextmanager
+def _cell_names(path: Path, count: int | None) -> Iterator[Any]:
+    with open_file(path, ".h5") as file:
+        yield _index(file["obs"], count)
+
+
+def _index(table: Any, count: int | None) -> Any:
+    """Return the labels of obs or var as what can be sliced, if it has `count` of them."""
+    if not hasattr(table, "keys"):  # Before version 0.7, AnnData wrote records.
+        if table is None or "index" not in (table.dtype.names or ()) or len(table) != count:
+            return None
+        return np.char.decode(table["index"].astype(bytes), "utf-8")
+    labels = table.get(table.attrs.get("_index", "_index"))
+    if hasattr(labels, "keys") and "codes" in labels:
+        return _index_text(labels["categories"])[:][labels["codes"][:]]
+    labels = labels.get("values") if hasattr(labels, "keys") else labels
+    return None if labels is None or labels.shape != (count,) else _index_text(labels)
+
+
+def _index_text(labels: Any) -> Any:
+    return labels.asstr("utf-8") if labels.dtype.kind in "OS" else labels

@@ -24,10 +24,12 @@ from isotrope._files.arrayfile import (
     checked_sparse,
     choose_key,
     orient,
+    run_starts,
 )
 from isotrope._files.damage import parsing
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import Rows
+from isotrope._rows.grid import Grid
 
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 
@@ -81,22 +83,30 @@ class _NpyData(FlatArray):
 
 @contextmanager
 def writer(
-    file: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any]
+    file: BinaryIO, sample: tuple[int, ...], dtype: np.dtype[Any], grid: Grid, n_rows: int | None
 ) -> Iterator[Callable[[Array], None]]:
-    """Yield a function that appends samples of `shape`. Their number goes in at the end."""
+    """Yield a function that appends samples. Only features that come first need `n_rows`."""
     count = 0
 
     def write_header() -> None:
-        # NumPy pads the header so that its length does not depend on the number of rows.
-        fields = npy_format.header_data_from_array_1_0(np.empty((0, *shape), dtype))
-        npy_format.write_array_header_1_0(file, {**fields, "shape": (count, *shape)})
+        # NumPy pads the header so that its length does not depend on the first size.
+        fields = npy_format.header_data_from_array_1_0(np.empty(0, dtype))
+        shape = grid.shape(count if grid.axis else n_rows or 0, sample)
+        npy_format.write_array_header_1_0(file, {**fields, "shape": shape})
 
     def write(values: Array) -> None:
         nonlocal count
-        file.write(np.ascontiguousarray(values, dtype).data)
+        shape = grid.shape(max(n_rows or 0, count + len(values)), sample)
+        for box, piece in grid.pieces(values.reshape(len(values), *sample), count):
+            starts = run_starts(shape, box)
+            runs = np.ascontiguousarray(piece, dtype).reshape(len(starts), -1)
+            for start, run in zip(starts, runs, strict=True):
+                file.seek(origin + start * dtype.itemsize)
+                file.write(run.data)
         count += len(values)
 
     write_header()
+    origin = file.tell()
     yield write
     file.seek(0)
     write_header()
@@ -137,7 +147,7 @@ def _dense(path: Path, key: str, transpose: bool) -> Iterator[Any]:
     ):
         stored = _NpyData(member, archive.getinfo(member.name).file_size, f'{path}, array "{key}"')
         samples = StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
-        # An archive can only be read forwards, so samples that are spread over it load whole.
+        # Samples that are spread over the archive load whole, and then stay for further passes.
         yield samples if stored.fortran == transpose or not stored.shape else samples[:]
 
 

@@ -73,7 +73,8 @@ class _Vectors:
                 "again."
             )
 
-    def __getitem__(self, rows: slice) -> Array:
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
         records = self._bytes[rows]
         lengths = records[:, :4].view("<i4")[:, 0]
         if (wrong := np.flatnonzero(lengths != self.shape[1])).size:
@@ -82,4 +83,4 @@ class _Vectors:
                 f"{lengths[wrong[0]]} values, not {self.shape[1]} as in the first row.\n"
                 "Write the file again with vectors of one length."
             )
-        return np.ascontiguousarray(records[:, 4:]).view(self.dtype)
+        return np.ascontiguousarray(records[:, 4:]).view(self.dtype)[:, columns]

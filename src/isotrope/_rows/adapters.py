@@ -77,6 +77,8 @@ def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
             "Give every row a weight. sample_weight.filled(0) leaves those rows out."
         )
     given = library_of(sample_weight).to_numpy(sample_weight)
+    if given.ndim > 1 and rows.origin.grid and given.shape[1:] == rows.origin.grid.inner:
+        given = given.ravel()
     if given.dtype.kind not in "biuf" or given.ndim != 1:
         raise IsotropeError(
             f"sample_weight has shape {given.shape} and type {given.dtype}. "

@@ -1,7 +1,8 @@
 """Arrays, and anything else that has a shape and can be sliced by row."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from isotrope._arrays import Array, is_sparse, library_of, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._rows.contract import Block, Rows
+from isotrope._rows.grid import Box
 from isotrope._rows.hdf5_dataset import decoded
 from isotrope._rows.numeric import as_array, is_masked, real_type
 from isotrope._rows.parts import coalesce
@@ -103,11 +105,11 @@ class ArrayRows(Rows):
             self._chunk_rows = max(1, min(chunks[0], _LARGEST_READ // row_bytes))
 
     def _convert(self, values: Any) -> Array:
-        """Return a slice of `_values` as an (m, d) block."""
+        """Return a slice of `_values` in a type that blocks can have."""
         values = as_array(values)
         if is_sparse(values):
             return values
-        return values.astype(real_type(values.dtype), copy=False).reshape(-1, self.layout.size)
+        return values.astype(real_type(values.dtype), copy=False)
 
     @property
     def unit_roundoff(self) -> float:
@@ -120,15 +122,26 @@ class ArrayRows(Rows):
         return blocks if step == size else coalesce(blocks, size)
 
     def matrix(self) -> Array:
-        return self._convert(self._values if self.resident else self._values[:])
+        values = self._convert(self._values if self.resident else self._values[:])
+        return values.reshape(self._length, self.layout.size)
+
+    def slicer(self) -> AbstractContextManager[Callable[[Box], Array]]:
+        """Return the context of a function that reads any box of a dense array."""
+        return nullcontext(self._box)
+
+    def _box(self, index: Box) -> Array:
+        # Some stores can be sliced by row only.
+        values = self._values[index if any(part.stop for part in index[1:]) else index[0]]
+        if self._map is not None:
+            values, view = values.copy(order="K"), values
+            _release(self._map, view)
+        return self._convert(values)
 
     def _block(self, start: int, size: int) -> Block:
         stop = min(start + size, self._length)
-        rows = library_of(self._values).row_range(self._values, start, stop)
-        if self._map is not None:
-            rows, view = rows.copy(order="K"), rows
-            _release(self._map, view)
-        return Block(rows if is_sparse(self._values) else self._convert(rows), start)
+        if is_sparse(self._values):
+            return Block(library_of(self._values).row_range(self._values, start, stop), start)
+        return Block(self._box((slice(start, stop),)).reshape(-1, self.layout.size), start)
 
 
 def _is_store(data: Any) -> bool:

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from isotrope._arrays import DENSE, Array, Library, library_of
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import Missing
+from isotrope._rows.grid import Grid
 
 T = TypeVar("T")
 
@@ -78,6 +79,8 @@ class Origin:
         Whether the order of the rows is unknown to the caller, so that no weights can match it.
     missing : {"error", "drop", "mean"} or None
         What the reader was asked to do about missing cells. It only reports them, as NaN.
+    grid : Grid or None
+        Where the samples lie in the user's array, unless they are its rows.
     """
 
     is_table: bool = False
@@ -90,6 +93,7 @@ class Origin:
     tallies: tuple[Mapping[str, Omission], ...] = ()
     shuffled: bool = False
     missing: Missing | None = None
+    grid: Grid | None = None
 
     @property
     def left_out(self) -> list[Omission]:
@@ -109,11 +113,14 @@ class Wanted:
         This many features, if using or carrying an index gives that many.
     carried : bool
         False if the reader ignores `carried`, which blocks may then leave out.
+    dims : tuple of Dimension, or None
+        These axes of a labelled array as the samples, with their labels in this order.
     """
 
     names: Sequence[str] | None = None
     width: int | None = None
     carried: bool = True
+    dims: tuple[Dimension, ...] | None = None
 
 
 FEATURES_ONLY = Wanted(carried=False)
@@ -194,7 +201,8 @@ class Rows(ABC):
 
         `compute` returns one sample of `layout` and `dtype` for each row.
         """
-        return compute(self)
+        samples = compute(self)
+        return samples if self.origin.grid is None else self.origin.grid.folded(samples)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         matrix = as_matrix(self)

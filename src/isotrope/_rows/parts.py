@@ -31,12 +31,14 @@ def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
             "Give only parts of one data set, with the same columns."
         )
     first.layout.check_depth(part.layout.depth, name, first_name)
-    if first.layout.names is not None and part.layout.names != first.layout.names:
-        part = part.with_columns(Wanted(first.layout.names))
+    names, dims = first.layout.names, first.layout.dims
+    if (names or dims) and (part.layout.names, part.layout.dims) != (names, dims):
+        part = part.with_columns(Wanted(names, dims=dims))
     if part.layout.shape != first.layout.shape:
         raise IsotropeError(
             f"{name} has samples of shape {part.layout.shape}, but {first_name} has "
-            f"{first.layout.shape}.\nGive only parts of one data set, with samples of one shape."
+            f"{first.layout.shape}.\nGive only parts of one data set, with samples of one shape. "
+            "If one axis holds the features, name it with --axis."
         )
     return part
 

@@ -14,10 +14,10 @@ from isotrope._tables.results import names_beside, result_table
 from isotrope._tables.typed import Table, TypedRows
 
 
-def arrow_rows(frame: Any) -> Rows:
+def arrow_rows(frame: Any, options: ReadOptions) -> Rows:
     """Return the rows of an Arrow table or record batch, or of a Polars frame."""
     is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
-    return TypedRows(_ArrowTable(frame) if is_arrow else _PolarsTable(frame), ReadOptions())
+    return TypedRows(_ArrowTable(frame) if is_arrow else _PolarsTable(frame), options)
 
 
 class _ArrowTable(Table):

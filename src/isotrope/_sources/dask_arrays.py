@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.threads import on_one_core
 from isotrope._rows.array_rows import ArrayRows, layout_of
+from isotrope._rows.axis import split_shape
 from isotrope._rows.contract import Rows
 from isotrope._sources.distributed import DistributedRows, Opener, shared
 
@@ -44,7 +45,7 @@ class DaskArrayRows(DistributedRows):
         layout = layout_of(array.shape)
         if array.ndim == 2 and hasattr(array._meta, "to_scipy_sparse"):
             array = array.map_blocks(_to_csr, meta=_to_csr(array._meta))
-        self._array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+        self._given, self._array = array, array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
         n_rows = None if math.isnan(array.shape[0]) else array.shape[0]
         like = ArrayRows(np.empty((0, *layout.shape), array.dtype))
         super().__init__(like, n_rows, _BlockOpener(layout))
@@ -54,8 +55,18 @@ class DaskArrayRows(DistributedRows):
     def delayed_parts(self) -> Sequence[Any]:
         return list(self._array.to_delayed().ravel())
 
+    def along(self, axis: int, rank: int) -> Rows:
+        if self.n_rows is None and (len(self.shape) > 1 + rank or axis not in (1, -rank)):
+            raise IsotropeError(
+                "The Dask array has an unknown number of rows. Call its compute_chunk_sizes()."
+            )
+        layout, grid = split_shape(self, axis, rank)
+        rows = DaskArrayRows(self._given if grid is None else grid.flattened(self._given, rank))
+        rows.layout, rows.origin = layout, replace(self.origin, grid=grid)
+        return rows
+
     def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
-        return self._array.map_blocks(
+        samples = self._array.map_blocks(
             _map_block,
             shared((self._opener, compute, dtype)),
             drop_axis=list(range(1, self._array.ndim)),
@@ -63,6 +74,7 @@ class DaskArrayRows(DistributedRows):
             chunks=(self._array.chunks[0], *layout.shape),
             meta=np.empty((0,) * (1 + len(layout.shape)), dtype),
         )
+        return samples if self.origin.grid is None else self.origin.grid.folded(samples)
 
 
 def _to_csr(block: Any) -> Array:

@@ -1,7 +1,7 @@
 """Dask data frames. Their first rows settle which columns are features, for every partition."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -10,9 +10,11 @@ import numpy as np
 from isotrope._arrays import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.options import ReadOptions
 from isotrope._base.threads import on_one_core
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import Rows, Wanted
+from isotrope._rows.missing import set_missing_policy
 from isotrope._rows.parts import conform
 from isotrope._sources.distributed import DistributedRows, Opener, shared
 from isotrope._sources.pandas_frames import pandas_rows
@@ -24,17 +26,18 @@ _FEWEST_HEAD_ROWS = 16
 @dataclass(frozen=True, eq=False)
 class _PartitionOpener(Opener):
     head: Any
+    options: ReadOptions
     wanted: Wanted
 
     def first(self) -> Rows:
         """Return the first rows, which describe all the others."""
-        return pandas_rows(self.head).with_columns(self.wanted)
+        return pandas_rows(self.head, self.options).with_columns(self.wanted)
 
     def open(self, part: Any) -> Rows:
         first = self.first()
         if not len(part):  # It may have no types, and its vectors have no length.
             return ArrayRows(np.empty((0, *first.layout.shape), first.dtype))
-        rows = pandas_rows(part).with_columns(self.wanted)
+        rows = pandas_rows(part, self.options).with_columns(self.wanted)
         self._refuse_late_features(rows, first)
         return conform(rows, "it", first, "the first")
 
@@ -52,13 +55,10 @@ class _PartitionOpener(Opener):
 
 
 class DaskFrameRows(DistributedRows):
-    """The rows of a Dask data frame, or of a series of vectors."""
-
     _opener: _PartitionOpener
 
-    def __init__(self, frame: Any, opener: _PartitionOpener | None = None) -> None:
+    def __init__(self, frame: Any, opener: _PartitionOpener) -> None:
         self._frame = frame
-        opener = opener or _PartitionOpener(_head(frame), Wanted())
         super().__init__(opener.first(), None, opener)
 
     def delayed_parts(self) -> Sequence[Any]:
@@ -67,13 +67,20 @@ class DaskFrameRows(DistributedRows):
     def with_columns(self, wanted: Wanted) -> Rows:
         if wanted.names is None:
             return self
-        return DaskFrameRows(self._frame, _PartitionOpener(self._opener.head, Wanted(wanted.names)))
+        rows = DaskFrameRows(self._frame, replace(self._opener, wanted=Wanted(wanted.names)))
+        set_missing_policy(rows, self.origin.missing)
+        return rows
 
     def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
         blank = np.zeros((len(self._opener.head), *layout.shape), dtype)
         meta = self._like.map(lambda _: blank, layout, dtype).iloc[:0]
         job = shared((self._opener, compute, layout, dtype, meta))
         return self._frame.map_partitions(_map_partition, job, meta=meta)
+
+
+def dask_frame_rows(frame: Any, options: ReadOptions) -> Rows:
+    """Return the rows of a Dask data frame, or of a series of vectors."""
+    return DaskFrameRows(frame, _PartitionOpener(_head(frame), options, Wanted()))
 
 
 def _head(frame: Any) -> Any:

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
 from isotrope._rows.contract import Rows
 
 _FRAME_TYPES = {
@@ -18,17 +19,38 @@ def is_frame(data: object) -> bool:
     return any(_is(data, package, *kinds) for package, kinds in _FRAME_TYPES.items())
 
 
-def frame_rows(data: Any) -> Rows | None:
-    """Return the rows of a frame or of a pandas Series, and None for anything else."""
-    if _is(data, "pandas", "DataFrame", "Series"):
+def frame_rows(data: Any, options: ReadOptions | None = None) -> Rows | None:
+    """Return the rows of a frame, a pandas Series or an AnnData, and None for anything else."""
+    if _is(data, "anndata", "AnnData"):
+        from isotrope._files.cells import anndata_rows
+
+        return anndata_rows(data, _checked(options, "an AnnData", "columns", "key"))
+    # A Series that is given to `read` lists paths.
+    is_pandas = _is(data, "pandas", "DataFrame") or (not options and _is(data, "pandas", "Series"))
+    if not (is_pandas or is_frame(data) or _is(data, "dask.dataframe", "DataFrame")):
+        return None
+    options = _checked(options, "a frame", "columns", "keep", "na", "decimal")
+    if is_pandas:
         from isotrope._sources.pandas_frames import pandas_rows
 
-        return pandas_rows(data)
+        return pandas_rows(data, options)
     if is_frame(data):
         from isotrope._sources.arrow_frames import arrow_rows
 
-        return arrow_rows(data)
-    return None
+        return arrow_rows(data, options)
+    from isotrope._sources.dask_frames import dask_frame_rows
+
+    return dask_frame_rows(data, options)
+
+
+def _checked(options: ReadOptions | None, what: str, *usable: str) -> ReadOptions:
+    for name, value in vars(options or ReadOptions()).items():
+        if name not in usable and value != getattr(ReadOptions, name):
+            raise IsotropeError(
+                f"{name} does not apply to {what}, which takes {', '.join(usable)} and missing. "
+                "Leave it out."
+            )
+    return options or ReadOptions()
 
 
 def sample_rows(data: Any) -> Rows | None:
@@ -45,10 +67,13 @@ def sample_rows(data: Any) -> Rows | None:
 
 def in_row_order(values: Any, data: Any, name: str) -> Any:
     """Return one value for each row of `data`, matched by index where both have one."""
-    parts = data if isinstance(data, list | tuple) and data else [data]
-    if not _is(values, "pandas", "Series") or not all(
-        _is(part, "pandas", "DataFrame", "Series") for part in parts
-    ):
+    if not _is(values, "pandas", "Series"):
+        return values
+    given = data if isinstance(data, list | tuple) and data else [data]
+    parts: list[Any] = [
+        getattr(part, "frame", part) if isinstance(part, Rows) else part for part in given
+    ]
+    if not all(_is(part, "pandas", "DataFrame", "Series") for part in parts):
         return values
     index = parts[0].index.append([part.index for part in parts[1:]])
     if values.index.equals(index):

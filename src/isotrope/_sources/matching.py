@@ -6,15 +6,24 @@ import numpy as np
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import FLOATING_POINT, Layout
+from isotrope._rows.axis import along, is_flat_table
 from isotrope._rows.contract import Rows, Wanted
 from isotrope._sources.frames import sample_rows
-from isotrope._sources.recognise import as_rows
+from isotrope._sources.recognise import as_rows, refuse_unclear_list
 
 
 def matched(data: Any, expected: Layout) -> Rows:
     """Return the rows with their columns matched by name, or refuse another layout."""
     rows = (sample_rows(data) if expected.shape else None) or as_rows(data)
-    rows = rows.with_columns(Wanted(expected.names, expected.size))
+    rows = rows.with_columns(Wanted(expected.names, expected.size, dims=expected.dims))
+    # A table has one sample in each row, whatever the layout of the model's arrays.
+    if rows.layout.axis is None and not is_flat_table(rows):
+        rank = len(expected.shape)
+        if expected.axis is not None:
+            refuse_unclear_list(data, expected.axis)
+            rows = along(rows, expected.axis)
+        elif rank and not rows.origin.is_table and expected.position_in(rows.layout.shape):
+            rows = along(rows, -rank, rank)
     if expected.depth:
         expected.check_depth(rows.layout.depth or _depth_of_array(rows, expected), "the data")
     given = rows.layout.shape
@@ -54,6 +63,8 @@ def _layout_error(rows: Rows, expected: Layout) -> IsotropeError:
             "Give patches of the model's size, as isotrope.patches cuts them. An image that was "
             "whitened whole cannot be mapped back: only the centre of each patch is kept."
         )
+    elif given.axis is not None:
+        remedy = f"Give data that have the model's features along axis {given.axis}."
     elif given.size == expected.size and len(given.shape) == 1:
         remedy = "If the samples were flattened in C order, give them their shape back."
     elif given.size == expected.size:

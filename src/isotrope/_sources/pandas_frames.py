@@ -22,12 +22,12 @@ from isotrope._tables.typed import Table, TypedRows
 _TEXT_BYTES = 1 << 23
 
 
-def pandas_rows(data: Any) -> Rows:
+def pandas_rows(data: Any, options: ReadOptions) -> Rows:
     """Return the rows of a frame, or of a Series that holds one number or vector per sample."""
     if isinstance(data, pd.DataFrame):
-        return _FrameRows(_Frame(data), ReadOptions())
+        return _FrameRows(_Frame(data), options)
     if _holds_vectors(data):
-        return _FrameRows(_Column(data.to_frame()), ReadOptions())
+        return _FrameRows(_Column(data.to_frame()), options)
     return ArrayRows(data.to_numpy(na_value=np.nan) if data.hasnans else data.to_numpy())
 
 
@@ -125,6 +125,10 @@ class _FrameRows(TypedRows):
 
     table: _Frame
 
+    @property
+    def frame(self) -> Any:
+        return self.table.frame
+
     def with_columns(self, wanted: Wanted) -> Self:
         if wanted.names is not None and set(wanted.names).isdisjoint(self.names):
             is_unlabelled = self.table.frame.columns.equals(pd.RangeIndex(len(self.names)))
@@ -141,7 +145,7 @@ class _FrameRows(TypedRows):
         return self._numbers(slice(None)) if self._is_plain() else joined_blocks(self)[0]
 
     def _is_plain(self) -> bool:
-        return self.table.plain.keys() >= set(self._features)
+        return not self._options.na and self.table.plain.keys() >= set(self._features)
 
     def _numbers(self, rows: slice) -> Array:
         self._refuse_rounding()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
@@ -12,16 +13,18 @@ from isotrope._base.options import MISSING, Missing, ReadOptions, check_choice
 from isotrope._base.wording import counted
 from isotrope._files import images
 from isotrope._files.formats import IMAGES, Format, format_of
+from isotrope._rows.axis import along
 from isotrope._rows.contract import Rows
 from isotrope._rows.missing import set_missing_policy
 from isotrope._rows.parts import NoRowsError, column_names
+from isotrope._sources.frames import frame_rows
 from isotrope._sources.listing import list_files
 from isotrope._sources.shards import ShardRows
 from isotrope._sources.watched import watched
 
 
 def read(
-    paths: StrPath | Iterable[StrPath],
+    paths: StrPath | Iterable[StrPath] | Any,
     *,
     columns: Sequence[str] | None = None,
     keep: Sequence[str] = (),
@@ -35,19 +38,21 @@ def read(
     header: bool | None = None,
     sheet: str | int | None = None,
     key: str | None = None,
+    axis: int | None = None,
 ) -> Rows:
-    """Open files, to be read block by block wherever data is expected.
+    """Open files or a frame, to be read block by block wherever data is expected.
 
     Parameters
     ----------
-    paths : path or sequence of paths
+    paths : path, sequence of paths, frame or AnnData
         Files, folders or patterns, as paths or URLs, all of one format and with the same columns.
         A folder is read in sorted order, and "-" is a table in text on standard input.
     columns : sequence of str, optional
         The features, or the one column of vectors. By default a table's features are its vectors
         if it has any, and else its numeric columns other than ids. The rest is carried along.
     keep : sequence of str
-        Numeric columns to carry to the output instead of using them as features.
+        Numeric columns to carry to the output instead of using them as features. Both take
+        patterns such as "nm_*" and ranges such as "Jan:Dec", and an exact name always wins.
     missing : {"error", "drop", "mean"}, optional
         Refuse missing cells, fit on complete rows only, or fill in the fitted means.
     transpose : bool
@@ -64,7 +69,10 @@ def read(
     sheet : str or int, optional
         The sheet of a workbook.
     key : str, optional
-        The array in a .npz, safetensors, MATLAB or HDF5 file that holds several matrices.
+        The array in a .npz, safetensors, MATLAB or HDF5 file that holds several matrices, or
+        AnnData's layer.
+    axis : int, optional
+        The one axis of each file's array that holds the features, as in `fit`.
 
     Returns
     -------
@@ -90,7 +98,10 @@ def read(
         sheet=sheet,
         key=key,
     )
-    rows = watched(list_files(paths), partial(_open, options=options))
+    if (in_memory := frame_rows(paths, options)) is not None:
+        rows = along(in_memory, axis)
+    else:
+        rows = watched(list_files(paths), partial(_open, options=options, axis=axis))
     set_missing_policy(rows, missing)
     return rows
 
@@ -99,7 +110,7 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
-def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
+def _open(files: Sequence[Path], options: ReadOptions, axis: int | None) -> Rows:
     kind = format_of(files[0], options)
     for file in files[1:]:
         if format_of(file, options) is not kind:
@@ -109,10 +120,10 @@ def _open(files: Sequence[Path], options: ReadOptions) -> Rows:
             )
     kind.check(options, files[0])
     if kind is IMAGES:
-        return images.ImageRows(files)
+        return along(images.ImageRows(files), axis)
     if len(files) == 1:
-        return kind.open(files[0], options)
-    return ShardRows(_shards(files, kind, options))
+        return along(kind.open(files[0], options), axis)
+    return ShardRows((file, along(rows, axis)) for file, rows in _shards(files, kind, options))
 
 
 def _commonest_pattern(files: Sequence[Path]) -> str:

@@ -10,14 +10,16 @@ import numpy as np
 
 from isotrope._arrays import is_sparse, is_tensor
 from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
 from isotrope._rows.array_rows import ArrayRows, MatrixRows
+from isotrope._rows.axis import along
 from isotrope._rows.contract import Rows
 from isotrope._sources.frames import frame_rows, is_frame
 from isotrope._sources.read import read
 from isotrope._sources.stream import StreamRows
 
 
-def as_rows(data: object) -> Rows:
+def as_rows(data: Any) -> Rows:
     """Return the rows of an array, a frame, one or more paths, or an iterable of blocks."""
     if MatrixRows.takes(data):
         return MatrixRows(data)
@@ -29,6 +31,10 @@ def as_rows(data: object) -> Rows:
         return read(data)
     if (rows := frame_rows(data) or _dask_rows(data)) is not None:
         return rows
+    if isinstance(data, getattr(sys.modules.get("xarray"), "DataArray", ())):
+        from isotrope._sources.xarrays import DataArrayRows
+
+        return DataArrayRows(data, None, as_rows)
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
         return read(data)
     if isinstance(data, list | tuple) and _holds_blocks(data):
@@ -41,6 +47,11 @@ def as_rows(data: object) -> Rows:
         from isotrope._sources.tensors import loader_rows
 
         return loader_rows(data, as_rows)
+    if isinstance(data, getattr(sys.modules.get("xarray"), "Dataset", ())):
+        raise IsotropeError(
+            "An xarray Dataset holds several variables.\n"
+            "Give one of them, as in dataset[name], or stack them with dataset.to_dataarray()."
+        )
     if isinstance(data, list | tuple | range) or _is_array_like(data):
         return ArrayRows(data)
     if isinstance(data, Iterable) and not isinstance(data, Mapping | Set | bytes):
@@ -49,6 +60,26 @@ def as_rows(data: object) -> Rows:
         f"Cannot read rows from a value of type {type(data).__name__}.\n"
         "Give an array, a sparse matrix, a data frame, paths or an iterator of blocks of rows."
     )
+
+
+def rows_along(data: Any, axis: int | str) -> Rows:
+    """Return the rows of data whose features lie along `axis`."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if isinstance(first, str | os.PathLike):
+        # Files may then differ in their other sizes.
+        return read(data, axis=axis) if isinstance(axis, int) else along(read(data), axis)
+    refuse_unclear_list(data, axis)
+    return along(as_rows(data), axis)
+
+
+def refuse_unclear_list(data: Any, axis: int | str) -> None:
+    """Refuse arrays in a list if it matters to `axis` whether the list is an axis too."""
+    is_list = isinstance(data, list | tuple) and data and len(getattr(data[0], "shape", ())) > 1
+    if is_list and isinstance(axis, int) and axis >= 0 and not _holds_blocks(data):
+        raise IsotropeError(
+            f"Axis {axis} may be that of each array in this list, or of their stack.\n"
+            "Join them with concatenate if they are batches, and with stack if they are not."
+        )
 
 
 def _dask_rows(data: Any) -> Rows | None:
@@ -60,10 +91,10 @@ def _dask_rows(data: Any) -> Rows | None:
         from isotrope._sources.dask_arrays import DaskArrayRows
 
         return DaskArrayRows(data)
-    if isinstance(data, (getattr(frames, "DataFrame", ()), series)):
-        from isotrope._sources.dask_frames import DaskFrameRows
+    if isinstance(data, series):
+        from isotrope._sources.dask_frames import dask_frame_rows
 
-        return DaskFrameRows(data)
+        return dask_frame_rows(data, ReadOptions())
     return None
 
 
@@ -84,6 +115,8 @@ def _holds_blocks(items: Sequence[Any]) -> bool:
     """Tell a list of blocks from a list of samples, which NumPy can stack."""
     if items and (is_sparse(items[0]) or isinstance(items[0], Rows) or is_frame(items[0])):
         return True
+    if items and (hasattr(items[0], "var_names") or len(getattr(items[0], "dims", ())) > 1):
+        return True  # Stacking would ignore the labels of AnnData and xarray.
     if not items or len(getattr(items[0], "shape", ())) < 2:
         return False
     return any(getattr(item, "shape", None) != items[0].shape for item in items)

@@ -11,7 +11,9 @@ import numpy as np
 
 from isotrope._arrays import library_of, pooled_roundoff
 from isotrope._base.location import below_common_folder
+from isotrope._rows.axis import along
 from isotrope._rows.contract import Block, Rows, Wanted
+from isotrope._rows.grid import joined_grid
 from isotrope._rows.parts import blocks_like, coalesce, column_names, common_schema, conform
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -62,6 +64,7 @@ class ShardRows(Rows):
             carried_schema=self._with_partition_types(self._schema),
             key=", ".join(keys) or None,
             tallies=tuple(tally for part in parts for tally in part.origin.tallies),
+            grid=joined_grid([part.origin.grid for part in parts]),
         )
         self._counts = [part.n_rows for part in parts]
         known = [count for count in self._counts if count is not None]
@@ -80,6 +83,11 @@ class ShardRows(Rows):
             rows._partitions = [{} for _ in self.parts]
         rows._adopt([part.with_columns(wanted) for part in self.parts])
         rows._counts = self._counts
+        return rows
+
+    def along(self, axis: int, rank: int) -> Rows:
+        rows = copy.copy(self)
+        rows._adopt([along(part, axis, rank) for part in self.parts])
         return rows
 
     def split(self) -> Sequence[Rows]:

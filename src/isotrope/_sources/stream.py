@@ -9,7 +9,9 @@ import numpy as np
 
 from isotrope._arrays import Array, is_tensor, library_of, pooled_roundoff
 from isotrope._base.errors import IsotropeError
+from isotrope._rows.axis import along
 from isotrope._rows.contract import Block, Rows, Wanted, as_matrix
+from isotrope._rows.grid import joined_grid
 from isotrope._rows.parts import blocks_like, coalesce, conform, copy_table
 
 
@@ -23,6 +25,7 @@ class StreamRows(Rows):
     def __init__(self, source: Iterable[Any], as_rows: Callable[[Any], Rows]) -> None:
         self._source, self._as_rows = source, as_rows
         self._wanted = Wanted()
+        self._axes: tuple[int | None, int] = (None, 1)
         self.repeatable = not isinstance(source, Iterator)
         self.resident = isinstance(source, list | tuple)
         # The first pass continues this iterator, in case a second one would not start afresh.
@@ -32,10 +35,11 @@ class StreamRows(Rows):
             raise IsotropeError(
                 "The data yielded no rows. If it is an iterator that was used up, make a new one."
             )
-        self._first_index, first = head
-        self._describe(first)
+        self._first_index, self._head = head
+        self._describe()
 
-    def _describe(self, first: Rows) -> None:
+    def _describe(self) -> None:
+        first = self._samples(self._head)
         self._first, self._roundoff = first, first.unit_roundoff
         self.layout, self.dtype, self.density = first.layout, first.dtype, first.density
         self.library = first.library
@@ -48,15 +52,26 @@ class StreamRows(Rows):
 
     def with_columns(self, wanted: Wanted) -> Rows:
         # A stream has one position, so there can be no second view of it.
-        if wanted.names is not None:
-            self._wanted = Wanted(wanted.names)
-            self._describe(self._first.with_columns(self._wanted))
+        if wanted.names is not None or wanted.dims is not None:
+            self._wanted = Wanted(wanted.names, dims=wanted.dims)
+            self._describe()
         return self
+
+    def along(self, axis: int, rank: int) -> Rows:
+        self._axes, self.n_rows = (axis, rank), None
+        self._describe()
+        return self
+
+    def _samples(self, part: Rows) -> Rows:
+        if part.layout.shape == ():
+            return self._as_rows(as_matrix(part).T)
+        part = part.with_columns(self._wanted)
+        return part if part.layout.axis is not None else along(part, *self._axes)
 
     def blocks(self, size: int) -> Iterator[Block]:
         parts, self._started = self._started, None
         if parts is not None:
-            parts = chain([(self._first_index, self._first)], parts)
+            parts = chain([(self._first_index, self._head)], parts)
         elif self.repeatable:
             parts = self._parts()
         else:
@@ -88,15 +103,16 @@ class StreamRows(Rows):
         if getattr(block, "shape", (None,))[:1] == (0,):
             return None
         part = self._as_rows(block)
-        if part.n_rows == 0:
-            return None
-        return self._as_rows(as_matrix(part).T) if part.layout.shape == () else part
+        return None if part.n_rows == 0 else part
 
     def _copies(self, parts: Iterator[tuple[int, Rows]], size: int) -> Iterator[Block]:
         count = 0
         for index, part in parts:
-            part = part.with_columns(self._wanted)
+            part = self._samples(part)
             part = conform(part, f"Block {index}", self._first, f"block {self._first_index}")
+            if part.origin.grid != self.origin.grid:
+                grid = joined_grid([self.origin.grid, part.origin.grid])
+                self.origin = replace(self.origin, grid=grid)
             self.dtype = np.promote_types(self.dtype, part.dtype)
             for block in blocks_like(self, part, size):
                 n_rows = block.values.shape[0]

@@ -37,7 +37,7 @@ class TensorRows(ArrayRows):
         self.library = library_on(tensor.device)
 
     def _convert(self, values: Any) -> Array:
-        return self.library.workable(values).reshape(len(values), self.layout.size)
+        return self.library.workable(values)
 
     @property
     def unit_roundoff(self) -> float:

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from isotrope._arrays import Array
 from isotrope._base.atomic import first_bytes
 from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
 from isotrope._base.url import Url
 from isotrope._rows.adapters import Adapter
-from isotrope._rows.contract import Block, Rows, Wanted, as_matrix
+from isotrope._rows.axis import along
+from isotrope._rows.contract import FEATURES_ONLY, Block, Rows, Wanted, as_matrix
 from isotrope._rows.missing import set_missing_policy
 from isotrope._rows.parts import split
 from isotrope._sources.listing import STANDARD_STREAM, Listing
@@ -91,6 +95,15 @@ class FileRows(Adapter):
 
     def split(self) -> Sequence[Rows]:
         return split(self.source)
+
+    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
+        # The result is a plain array, so carried columns need not be read.
+        return Rows.map(self.with_columns(FEATURES_ONLY), compute, layout, dtype)
+
+    def along(self, axis: int, rank: int) -> Rows:
+        rows = FileRows(along(self.source, axis, rank), self.listing, self.stamps)
+        set_missing_policy(rows, self.origin.missing)
+        return rows
 
     def with_columns(self, wanted: Wanted) -> Rows:
         # Only a choice by name can read the files.

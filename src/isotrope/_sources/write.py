@@ -15,6 +15,7 @@ from isotrope._base.layout import Layout
 from isotrope._base.location import locate
 from isotrope._files import npy
 from isotrope._rows.contract import Block, Origin
+from isotrope._rows.grid import Grid
 from isotrope._sources.listing import STANDARD_STREAM
 
 Write = Callable[[Block], None]
@@ -42,14 +43,16 @@ def write_rows(
     layout: Layout,
     dtype: np.dtype[Any],
     produce: Callable[[Write], None],
+    n_rows: int | None = None,
 ) -> int:
     """Write the blocks that `produce` passes to its argument, and return the number of rows.
 
     The blocks come in order and are not changed afterwards. Their values are samples of `layout`
     for rows from `origin`, whose carried columns go before them in every format but .npy.
+    That one keeps the layout of the origin's array, which can need `n_rows`.
     """
     count = 0
-    with _writer(path, origin, layout, np.dtype(dtype)) as append:
+    with _writer(path, origin, layout, np.dtype(dtype), n_rows) as append:
 
         def write(block: Block) -> None:
             nonlocal count
@@ -65,14 +68,15 @@ def write_rows(
 
 @contextmanager
 def _writer(
-    path: StrPath, origin: Origin, layout: Layout, dtype: np.dtype[Any]
+    path: StrPath, origin: Origin, layout: Layout, dtype: np.dtype[Any], n_rows: int | None
 ) -> Iterator[Callable[[Any, Any], None]]:
     suffix = output_suffix(path)
     with ExitStack() as stack:
         to_stream = locate(path) == STANDARD_STREAM
         file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
         if suffix == ".npy":
-            append = stack.enter_context(npy.writer(file, layout.shape, dtype))
+            grid = origin.grid or Grid(1, ())
+            append = stack.enter_context(npy.writer(file, layout.shape, dtype, grid, n_rows))
             yield lambda values, _: append(values)
             return
         from isotrope._files import parquet

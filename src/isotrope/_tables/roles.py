@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from enum import IntEnum, auto
+from fnmatch import fnmatchcase
+from itertools import product
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
@@ -66,18 +68,9 @@ def find_columns(names: Sequence[str], wanted: Sequence[str], source: str) -> li
 
     Letter case, surrounding spaces and Unicode form may differ where that leaves no doubt.
     """
-    exact = {name: position for position, name in enumerate(names)}
-    loose: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        loose.setdefault(_loosely(name), []).append(position)
-    found, absent = [], []
-    for name in wanted:
-        matches = [exact[name]] if name in exact else loose.get(_loosely(name), [])
-        if len(matches) == 1:
-            found.append(matches[0])
-        else:
-            absent.append(name)
-    if absent:
+    find = _finder(names)
+    found = [at for name in wanted if (at := find(name)) is not None]
+    if absent := [name for name in wanted if find(name) is None]:
         close = get_close_matches(absent[0], names)
         raise IsotropeError(
             f"{source} has no column {quoted(absent)}.\n"
@@ -93,6 +86,73 @@ def find_features(names: Sequence[str], features: Sequence[str], source: str) ->
         repeated = next(names[at] for at in positions if positions.count(at) > 1)
         raise IsotropeError(f'{source}: column "{repeated}" is asked for twice. Name it once.')
     return positions
+
+
+def choose_columns(
+    names: Sequence[str], columns: Sequence[str] | None, keep: Sequence[str], source: str
+) -> tuple[list[int] | None, set[int]]:
+    """Return the positions of the features, if they are named, and of the columns to carry.
+
+    Both lists take names, ranges and patterns. A name wins over the others, and then `keep` does.
+    """
+    if columns is None and not keep:
+        return None, set()
+    find = _finder(names)
+
+    def expanded(items: Sequence[str]) -> tuple[list[int], set[int]]:
+        groups = [
+            [] if find(item) is not None else _group(names, find, item, source) for item in items
+        ]
+        plain = [item for item, group in zip(items, groups, strict=True) if not group]
+        named = find_columns(names, plain, source)
+        singles = iter(named)
+        return [at for group in groups for at in group or [next(singles)]], set(named)
+
+    kept, kept_by_name = expanded(keep)
+    if columns is None:
+        return None, set(kept)
+    chosen, named = expanded(columns)
+    find_features(names, [item for item in columns if find(item) is not None], source)
+    if both := [names[at] for at in sorted(named & kept_by_name)]:
+        raise IsotropeError(
+            f"{source}: --columns and --keep both name {quoted(both)}.\n"
+            "A column is either a feature or carried. Remove it from one of the two."
+        )
+    carried = set(kept) - named
+    return [at for at in dict.fromkeys(chosen) if at not in carried], carried
+
+
+def _group(
+    names: Sequence[str], find: Callable[[str], int | None], item: str, source: str
+) -> list[int]:
+    """Return the positions in a range such as Jan:Dec, or of the names that a pattern matches."""
+    for colon in re.finditer(":", item):
+        start, end = item[: colon.start()], item[colon.end() :]
+        first, last = find(start) if start else 0, find(end) if end else len(names) - 1
+        if first is not None and last is not None:
+            if first > last:
+                raise IsotropeError(
+                    f'{source} has "{names[last]}" before "{names[first]}", so the range {item} is '
+                    f"empty.\nWrite it as {end}:{start}."
+                )
+            return list(range(first, last + 1))
+    if not re.search(r"[*?[]", item):
+        return []
+    # Brackets more often hold a unit than a set of characters, and letter case counts least.
+    attempts = [(names, item), (list(map(_loosely, names)), _loosely(item))]
+    for (spelled, pattern), bracket in product(attempts, ("[[]", "[")):
+        wanted = pattern.replace("[", bracket)
+        if found := [at for at, name in enumerate(spelled) if fnmatchcase(name, wanted)]:
+            return found
+    return []
+
+
+def _finder(names: Sequence[str]) -> Callable[[str], int | None]:
+    exact = {name: position for position, name in enumerate(names)}
+    loose: dict[str, int | None] = {}
+    for position, name in enumerate(map(_loosely, names)):
+        loose[name] = None if name in loose else position
+    return lambda name: exact[name] if name in exact else loose.get(_loosely(name))
 
 
 def _loosely(name: str) -> str:

@@ -23,8 +23,8 @@ from isotrope._tables.columns import Column, describe_columns, is_text, stored_d
 from isotrope._tables.numbers import blank_markers
 from isotrope._tables.roles import (
     Verdict,
+    choose_columns,
     default_features,
-    find_columns,
     find_features,
     is_label,
     unique_names,
@@ -70,17 +70,11 @@ class ArrowRows(Rows):
         self._types, self._options, self._named = schema.types, options, named
         # Empty once the features have been named, by an option or by a model.
         self._verdicts: list[Verdict] = []
-        kept = set(find_columns(self.names, options.keep, source))
-        if options.columns is None:
+        features, kept = choose_columns(self.names, options.columns, options.keep, source)
+        if features is None:
             self._open = [at not in kept and not is_label(it) for at, it in enumerate(self.names)]
             self._choose([at for at in range(len(self.names)) if at not in kept])
             return
-        features = find_features(self.names, options.columns, source)
-        if both := [self.names[at] for at in features if at in kept]:
-            raise IsotropeError(
-                f"{source}: --columns and --keep both name {quoted(both)}.\n"
-                "A column is either a feature or carried. Remove it from one of the two."
-            )
         self._open = np.isin(np.arange(len(self.names)), features).tolist()
         self._adopt(features)
 

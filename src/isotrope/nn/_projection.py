@@ -16,11 +16,13 @@ from isotrope._arrays import Array, Floats
 from isotrope._arrays.torch import has_float64, torch_type
 from isotrope._arrays.torch_precision import full_precision, without_autocast
 from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
 from isotrope._math.quantise import pack, unit_length, unpack
 from isotrope._rows.contract import Wanted
 from isotrope._rows.numeric import as_array, is_masked
 from isotrope._sources.frames import frame_rows, is_frame, sample_rows
+from isotrope._sources.matching import matched
 
 # No narrower type holds this number, so it shows a cast even after a cast back.
 _CANARY = 1 / 3
@@ -29,9 +31,9 @@ _CANARY = 1 / 3
 class Projection(torch.nn.Module):
     """`model.transform` as a differentiable module, with buffers and no parameters.
 
-    It takes one sample or samples with any leading axes, as a tensor, an array or a PIL image, so
-    it also serves as a dataset's transform. A frame's columns are matched by name. Unlike
-    `model.transform`, it lets NaN pass.
+    It takes the shapes that `model.transform` takes, as a tensor, an array or a PIL image, so it
+    also serves as a dataset's transform. A frame or a DataArray is matched by name, and gives a
+    row for each sample. Unlike `model.transform`, it lets NaN pass.
 
     Autocast, TF32 and casts such as `.half()` never lower the precision of its arithmetic. The
     result has the type that the module was cast to, or else the one that `model.transform` gives.
@@ -59,7 +61,7 @@ class Projection(torch.nn.Module):
         self.register_buffer("_cast_to", torch.empty(0, dtype=torch.float32), persistent=False)
 
     def forward(self, x: Any) -> torch.Tensor:
-        """Rotate, reduce and whiten samples of shape (..., *model.sample_shape)."""
+        """Rotate, reduce and whiten samples of shape (..., *sample_shape), or along its axis."""
         return self._through(self.there, x)
 
     def inverse(self, z: Any) -> torch.Tensor:
@@ -74,12 +76,14 @@ class Projection(torch.nn.Module):
         return self._through(self.back, z)
 
     def _through(self, layer: "_Map", samples: Any) -> torch.Tensor:
+        by_rows = False
         if not isinstance(samples, torch.Tensor):
+            by_rows = is_frame(samples) or hasattr(samples, "dims")
             samples = torch.from_numpy(layer.array_of(samples)).to(self._cast_to.device)
         dtype = self._cast_to.dtype
         if dtype == torch.float32 and not _fits_float32(samples) and has_float64(samples.device):
             dtype = torch.float64
-        result: torch.Tensor = layer(samples, dtype)
+        result: torch.Tensor = layer(samples, dtype, by_rows)
         return result
 
 
@@ -99,6 +103,8 @@ class _Map(torch.nn.Module):
 
     def array_of(self, samples: Any) -> Array:
         """Return a copy that torch can take over, with named columns in the model's order."""
+        if hasattr(samples, "dims"):
+            return np.array(matched(samples, self.layout))
         named = frame_rows(samples) if is_frame(samples) else sample_rows(samples)
         if named is not None and self._names is not None:
             ordered = np.asarray(named.with_columns(Wanted(self._names)))
@@ -106,14 +112,18 @@ class _Map(torch.nn.Module):
         values = as_array(samples) if is_masked(samples) else np.asarray(samples)
         return values.astype(values.dtype.newbyteorder("="))
 
-    def forward(self, x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        batch = x.shape[: max(0, x.ndim - len(self._source))]
-        if x.shape[len(batch) :] != self._source or x.is_complex():
+    def forward(self, x: torch.Tensor, dtype: torch.dtype, by_rows: bool) -> torch.Tensor:
+        layout = Layout(self._source) if by_rows else self.layout
+        at = layout.position_in(tuple(x.shape))
+        if at is None or x.is_complex():
+            axes = "the last axes" if layout.axis is None else f"axis {layout.axis}"
             raise IsotropeError(
                 f"The model expects real samples of shape {self._source}, but the input has shape "
                 f"{tuple(x.shape)} and type {x.dtype}.\n"
-                "Give the last axes the layout of the training data."
+                f"Give {axes} the layout of the training data."
             )
+        x = x if layout.axis is None else x.movedim(at, -1)
+        batch = x.shape[: x.ndim - len(self._source)]
         rows = x.reshape(-1, math.prod(self._source))
         if _fits_float32(x) and dtype != torch.float64 and self.narrow.is_accurate:
             result = self.narrow(rows)
@@ -123,6 +133,7 @@ class _Map(torch.nn.Module):
             result = self.wide(rows.cpu())
             result = (result if self.encodes else result.float()).to(x.device)
         mapped: torch.Tensor = result.reshape((*batch, *self._target))
+        mapped = mapped if layout.axis is None else mapped.movedim(-1, at)
         return mapped if self.encodes else mapped.to(dtype)
 
 
