@@ -13,7 +13,7 @@ NAMES = ["a", "b, c", "d\x1b[2J", "e", "f", "feature"]
 @pytest.fixture
 def model(rng):
     write_csv("items.csv", NAMES, with_factors(rng, 300, 6, 2))
-    result = run("fit items.csv -o model.safetensors -k parallel --scale std")
+    result = run("fit items.csv -o model.safetensors -k parallel --scale std --seed 1")
     assert facts(result)["Components"] == "2, by parallel analysis"
     return isotrope.load("model.safetensors")
 

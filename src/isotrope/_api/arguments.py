@@ -24,6 +24,7 @@ from isotrope._rows.missing import prepare
 from isotrope._solvers.fit_data import FitData
 from isotrope._sources.frames import in_row_order
 from isotrope._sources.recognise import as_rows, rows_along
+from isotrope._sources.square import refuse_matrix_as_samples
 from isotrope._sources.watched import unchanged
 
 # Up to this many features, a d × d matrix is cheap whatever the number of rows turns out to be.
@@ -42,8 +43,10 @@ def weighted_rows(
     axis: int | str | None = None,
 ) -> tuple[Rows, Floats | None, Options]:
     """Open the data, match the weights to them, and settle what is done about missing cells."""
-    rows, weights = as_rows(data) if axis is None else rows_along(data, axis), None
-    rows = rows.with_columns(FEATURES_ONLY)
+    rows = as_rows(data) if axis is None else rows_along(data, axis)
+    if rows.layout.names:
+        refuse_matrix_as_samples(data, rows)
+    rows, weights = rows.with_columns(FEATURES_ONLY), None
     if sample_weight is not None:
         weights = check_weights(in_row_order(sample_weight, data, "sample_weight"), rows)
     if missing := missing or rows.origin.missing:

@@ -3,19 +3,24 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from isotrope._api.arguments import rows_to_fit, weighted_rows
-from isotrope._arrays import Floats
+from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
 from isotrope._arrays.block_moments import Form
 from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.options import Missing, Options
+from isotrope._base.options import Missing, Options, whole_number
 from isotrope._base.progress import showing_progress
+from isotrope._math.given_covariance import completed, scatter_of
 from isotrope._math.scatter_matrix import Scatter
 from isotrope._passes.accumulate import accumulate
 from isotrope._solvers.planner import SOLVER_TABLE, plans_for
+from isotrope._sources.frames import sample_rows
+from isotrope._sources.matching import matched
+from isotrope._sources.square import square_matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +65,29 @@ class Moments:
             scatter = accumulate(source.rows, source.request, plan, form)
         scatter.columns.sample = None
         return cls(rows.layout, options.center_rows, scatter, options.missing)
+
+    @classmethod
+    def from_covariance(
+        cls, matrix: Any, n_samples: int, mean: ArrayLike | None = None
+    ) -> "Moments":
+        """Return the moments of rows that are known only by their covariance or correlation.
+
+        Parameters
+        ----------
+        matrix : (d, d) array, data frame or path
+            Divided by n − 1, as `numpy.cov` gives it. One triangle may be empty (NaN). Negative
+            eigenvalues that the rounding of its digits explains become 0.
+        n_samples : int
+            The number of rows behind it.
+        mean : (d,) array, optional
+            Zeros by default. A pandas Series is matched by name.
+
+        Raises
+        ------
+        IsotropeError
+            If the matrix is not symmetric, not positive semidefinite, or of rank n or more.
+        """
+        return covariance_moments(*square_matrix(matrix), n_samples, mean)
 
     def merge(self, *others: "Moments") -> "Moments":
         """Return the moments of these rows and the others' together. Names match columns up."""
@@ -130,3 +158,21 @@ class Moments:
             f"Part {number} cannot be merged with the first: {problem}.\n"
             "Summarise every part with the same columns and options."
         )
+
+
+def covariance_moments(
+    matrix: Array, layout: Layout, n_samples: int, mean: ArrayLike | None = None
+) -> Moments:
+    """Return `Moments.from_covariance` of a matrix that has been read."""
+    n = whole_number("n_samples", n_samples, least=2)
+    if (sample := sample_rows(mean)) is not None:
+        mean = np.asarray(matched(sample, layout))[0]
+    centre = np.zeros(layout.size) if mean is None else np.array(mean, np.float64)
+    if centre.shape != layout.shape or not np.isfinite(centre).all():
+        raise IsotropeError(
+            f"mean must be {layout.size:,} finite numbers, one for each row of the matrix.\n"
+            "Leave it out for zeros."
+        )
+    roundoff = ROUNDOFF_32 if matrix.dtype == np.float32 else ROUNDOFF_64
+    covariance = completed(matrix.astype(np.float64), layout)
+    return Moments(layout, False, scatter_of(covariance, n, centre, roundoff))

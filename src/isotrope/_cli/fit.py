@@ -26,6 +26,13 @@ _center_rows_option = click.option(
     help="First remove each sample's own mean, such as an image's brightness.",
 )
 
+_covariance_option = click.option(
+    "--covariance",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="DATA is the covariance or correlation matrix of N samples. A triangle may be empty.",
+)
+
 _POSITIVE: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _IMAGE_OPTIONS = (
     click.option("--patch", **_POSITIVE, help="Use square patches of images, N pixels wide."),
@@ -52,7 +59,8 @@ class ImageOptions:
 
 def _training_options(callback: Callback) -> Callback:
     """Add DATA, and the options for where and how it is read."""
-    return memory_option(placement_options(_image_options(data_options()(callback))))
+    reading = _covariance_option(data_options()(callback))
+    return memory_option(placement_options(_image_options(reading)))
 
 
 def _image_options(callback: Callback) -> Callback:
@@ -71,15 +79,21 @@ def _image_options(callback: Callback) -> Callback:
     return functools.reduce(lambda command, add: add(command), reversed(_IMAGE_OPTIONS), gathered)
 
 
-def _open_training(data: Data, images: ImageOptions) -> "Rows | Moments":
-    """Open DATA as rows, or merge it if it is moments files."""
+def _open_training(data: Data, images: ImageOptions, covariance: int | None) -> "Rows | Moments":
+    """Open DATA as rows, or as moments if it is moments files or a covariance matrix."""
     from isotrope._api.given_moments import as_moments
+    from isotrope._api.moments import covariance_moments
+    from isotrope._sources.square import square_matrix
 
     if (images.patch or images.gray) and not data.are_images():
         raise IsotropeError(
             f"--{'patch' if images.patch else 'gray'} applies to image files, and there is none in "
             f"{data.paths[0]}.\nLeave it out, or give PNG, JPEG or TIFF files."
         )
+    if covariance is not None:
+        if len(data.listing.files) > 1 or "missing" in data.options:
+            raise click.UsageError("--covariance takes one file, and no --missing.")
+        return covariance_moments(*square_matrix(data.listing.files[0], **data.options), covariance)
     if images.patch:
         return data.patches(images.patch, gray=images.gray, seed=images.seed, **images.cutting)
     if images.gray:
@@ -143,8 +157,9 @@ def _number_or_text(text: str) -> float | str:
 @click.option(
     "--rotate",
     metavar=f"[{'|'.join(ROTATIONS)}|MODEL]",
-    help="Turn the outputs. random spreads the variance evenly, for integers and bits. An earlier "
-    "model is lined up with, so that new outputs can be searched among its own.",
+    help="Turn the outputs. random spreads the variance evenly, for integers and bits. varimax "
+    "ties each to a few features. An earlier model is lined up with, so that new outputs can be "
+    "searched among its own.",
 )
 @click.option("--normalize", is_flag=True, help="Give each output row unit length.")
 @click.option(
@@ -157,6 +172,7 @@ def _number_or_text(text: str) -> float | str:
 def fit_command(
     data: Data,
     images: ImageOptions,
+    covariance: int | None,
     output: Path,
     rotate: Any,
     solver: Solver,
@@ -184,7 +200,7 @@ def fit_command(
                 f"file {rotate}."
             )
         rotate = load_model(rotate)
-    source = _open_training(data, images)
+    source = _open_training(data, images, covariance)
     model = fit(
         spread(source, cluster),
         **chosen,
@@ -214,6 +230,7 @@ Examples:
 def moments_command(
     data: Data,
     images: ImageOptions,
+    covariance: int | None,
     output: Path,
     center_rows: bool,
     memory: int | None,
@@ -228,7 +245,7 @@ def moments_command(
     """
     from isotrope._api.moments import Moments
 
-    source = _open_training(data, images)
+    source = _open_training(data, images, covariance)
     if not isinstance(source, Moments):
         moments = Moments.of(spread(source, cluster), center_rows, memory=memory, device=device)
     elif center_rows and not source.center_rows:

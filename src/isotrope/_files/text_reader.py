@@ -83,6 +83,17 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     return TextRows(source, parser, heading, options)
 
 
+def all_records(path: Path, options: ReadOptions) -> list[Record]:
+    """Return the cells of every line of a file that fits in memory, whatever their number."""
+    source, skip = Source(path, options.encoding), lines_to_skip(options)
+    pieces = list(source.read(_CHUNK, skip))
+    sample = _sample(io.StringIO("".join(pieces[:1]), newline=""), source.name)
+    lines = [line for line in sample if line.strip()]
+    usual = (it for it in _DELIMITERS if 2 * sum(it in line for line in lines) >= len(lines))
+    delimiter = _named_delimiter(options.delimiter or next(usual, " "))
+    return list(_parser(lines, delimiter, source.name).records(pieces, skip + 1))
+
+
 def _without_lone_marker(record: Record) -> Record:
     """Count the fields of a header that NumPy wrote as a comment: # x y z."""
     if record.cells[0] not in ("#", "%") or len(record.cells) == 1:

@@ -239,8 +239,11 @@ def spares_empty(options: Options, *, unit_rows: bool) -> bool:
 
 
 def _largest_values(columns: ColumnMoments, center: bool, varying: Array) -> Floats:
-    assert columns.below is not None
-    assert columns.above is not None
+    if columns.below is None or columns.above is None:
+        raise IsotropeError(
+            'scale="maxabs" needs the largest values, which a covariance matrix does not tell.\n'
+            'Use scale="std" (--scale std).'
+        )
     if center:
         return np.where(varying, np.maximum(columns.above, columns.below), 1.0)
     largest = np.maximum(columns.above + columns.mean, columns.below - columns.mean)
