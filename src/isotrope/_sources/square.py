@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from isotrope._base.options import ReadOptions
 from isotrope._files.formats import TEXT, format_of
 from isotrope._rows.contract import Rows, Wanted
 from isotrope._sources.frames import is_frame
+from isotrope._sources.listing import list_files
 from isotrope._sources.read import read
 from isotrope._sources.recognise import as_rows
 from isotrope._sources.watched import FileRows
@@ -27,10 +27,11 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
     """Return a matrix as stored, its rows in its columns' order. A path takes `read`'s options."""
     is_path = isinstance(data, str | os.PathLike)
     asked = ReadOptions(**{name: options[name] for name in _TEXT_OPTIONS & options.keys()})
-    if is_path and options.keys() <= _TEXT_OPTIONS and format_of(Path(data), asked) is TEXT:
+    files = list_files(data).files if is_path else ()
+    if len(files) == 1 and options.keys() <= _TEXT_OPTIONS and format_of(files[0], asked) is TEXT:
         from isotrope._files.text_matrix import read_matrix
 
-        matrix, names, labels = read_matrix(Path(data), asked)
+        matrix, names, labels = read_matrix(files[0], asked)
     else:
         rows = read(data, **options) if is_path else as_rows(data)
         matrix, names, labels = _with_labels(data, rows)
