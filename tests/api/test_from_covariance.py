@@ -109,6 +109,13 @@ def test_what_is_no_covariance_is_refused(matrix, n, cause):
         Moments.from_covariance(matrix, n)
 
 
+def test_a_variance_that_was_rounded_to_zero_is_a_constant():
+    printed = [[2.513, 0.731, 0.012], [0.731, 1.208, 0.004], [0.012, 0.004, 0]]
+    model = isotrope.fit(Moments.from_covariance(printed, 50))
+    assert model.rank == 2
+    assert_allclose(model.eigenvalues, np.linalg.eigvalsh(printed)[::-1], atol=5e-4)
+
+
 def test_a_mean_of_another_length_is_refused():
     with pytest.raises(IsotropeError, match="2 finite numbers"):
         Moments.from_covariance(np.eye(2), 9, [1, 2, 3])

@@ -174,5 +174,5 @@ def covariance_moments(
             "Leave it out for zeros."
         )
     roundoff = ROUNDOFF_32 if matrix.dtype == np.float32 else ROUNDOFF_64
-    covariance = completed(matrix.astype(np.float64), layout)
+    covariance = completed(matrix.astype(np.float64), layout, roundoff)
     return Moments(layout, False, scatter_of(covariance, n, centre, roundoff))

@@ -18,7 +18,7 @@ from isotrope._math.scatter_matrix import ColumnMoments, Scatter, cholesky_facto
 _COMPUTED, _COARSEST = 1e-5, 0.05
 
 
-def completed(matrix: Floats, layout: Layout) -> Floats:
+def completed(matrix: Floats, layout: Layout, roundoff: float) -> Floats:
     """Return a square matrix with an empty triangle filled in, or refuse it as no covariance."""
     matrix = np.where(np.isnan(matrix), matrix.T, matrix)
     if len(faults := np.argwhere(~np.isfinite(matrix))):
@@ -27,12 +27,17 @@ def completed(matrix: Floats, layout: Layout) -> Floats:
             "may be empty, and the diagonal needs the variances: 1 for correlations."
         )
     variances = matrix.diagonal()
-    if (lacking := (variances <= 0) & matrix.any(axis=0)).any():
-        at = int(lacking.argmax())
-        raise IsotropeError(
-            f"The matrix gives {layout.describe(at)} a variance of {variances[at]:g}, which its "
-            "covariances rule out.\nPut the variances on the diagonal: 1 for correlations."
-        )
+    if (empty := variances <= 0).any():
+        # A variance that was rounded to 0 leaves room for small covariances.
+        most = np.sqrt(np.abs(variances) + _half_of_last_digit(matrix, roundoff).diagonal())
+        too_large = (np.abs(matrix) > 2 * np.outer(most, most)).any(axis=0)
+        if len(short := np.flatnonzero((empty & too_large) | (variances < 0))):
+            raise IsotropeError(
+                f"The matrix gives {layout.describe(short[0])} a variance of "
+                f"{variances[short[0]]:g}, which is too small for a covariance matrix.\nPut the "
+                "variances on the diagonal: 1 for correlations."
+            )
+        matrix = matrix * np.outer(~empty, ~empty)
     spreads = np.sqrt(variances)
     if len(faults := np.argwhere(abs(matrix - matrix.T) > _COMPUTED * np.outer(spreads, spreads))):
         i, j = faults[0]
