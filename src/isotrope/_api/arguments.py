@@ -20,6 +20,7 @@ from isotrope._rows.adapters import check_weights
 from isotrope._rows.array_rows import MatrixRows
 from isotrope._rows.contract import FEATURES_ONLY, Rows, rows_per_block
 from isotrope._rows.device import library_for, moved
+from isotrope._rows.empty import Resumable
 from isotrope._rows.missing import prepare
 from isotrope._solvers.fit_data import FitData
 from isotrope._sources.frames import in_row_order
@@ -110,10 +111,12 @@ def rows_to_fit(
         block_values=library.block_values,
     )
     guard = nullcontext() if isinstance(source, MatrixRows) else unchanged(source)
+    if not source.repeatable:
+        source = Resumable(source, drops=options.missing == "drop")
     if as_stored and library is source.library:
-        return FitData(request, lambda: source, guard)
+        return FitData(request, source, guard)
     return FitData(
-        request, lambda: moved(prepare(source, weights, options.missing), library), guard
+        request, source, guard, lambda rows: moved(prepare(rows, weights, options.missing), library)
     )
 
 

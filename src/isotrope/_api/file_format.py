@@ -21,6 +21,7 @@ from isotrope._base.layout import Dimension, Layout
 from isotrope._base.location import locate
 from isotrope._base.options import Options
 from isotrope._base.request import Plan
+from isotrope._math.completion import Completion
 from isotrope._math.components import Choice
 from isotrope._math.projection import Projection
 from isotrope._math.quantise import Levels
@@ -28,6 +29,7 @@ from isotrope._math.residuals import NO_RESIDUALS, Residuals
 from isotrope._math.scatter_matrix import ColumnMoments, Scatter
 from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
 from isotrope._math.standardise import Statistics
+from isotrope._rows.contract import NO_FEATURES
 
 FORMAT_VERSION = 2
 
@@ -122,6 +124,7 @@ def write_model(path: StrPath, model: Model) -> None:
         "level_spread": stats.level_spread,
         "roundoff": stats.roundoff,
         "unit_rows": stats.unit_rows,
+        "converged": stats.converged,
     }
     arrays = {
         # Cholesky extends the axes of wide data to a full basis.
@@ -140,6 +143,15 @@ def write_model(path: StrPath, model: Model) -> None:
         "std": stats.std,
         "column_means": stats.column_means,
     }
+    arrays["empty_features"] = stats.empty if len(stats.empty) else None
+    if (completion := stats.completion) is not None:
+        fields["completion_noise"] = completion.noise
+        arrays |= {
+            "completion_mean": completion.mean,
+            "completion_scale": completion.scale,
+            "completion_axes": completion.axes,
+            "completion_variances": completion.variances,
+        }
     _write(path, fields, arrays)
 
 
@@ -171,9 +183,19 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         max_basis=planned["max_basis"],
         max_vectors=planned["max_vectors"],
     )
+    empty, completion = arrays.get("empty_features", NO_FEATURES).astype(np.intp), None
+    if "completion_noise" in fields:
+        completion = Completion(
+            mean=arrays["completion_mean"],
+            scale=arrays["completion_scale"],
+            center_rows=options.center_rows,
+            axes=arrays["completion_axes"],
+            variances=arrays["completion_variances"],
+            noise=fields["completion_noise"],
+        )
     stats = Statistics(
-        n_features=layout.size,
-        width=min(fields["n_effective"], layout.size),
+        n_features=layout.size - len(empty),
+        width=min(fields["n_effective"], layout.size - len(empty)),
         n_samples=fields["n_samples"],
         n_effective=fields["n_effective"],
         n_independent=fields["n_independent"],
@@ -187,6 +209,9 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         level_spread=fields["level_spread"],
         roundoff=fields["roundoff"],
         unit_rows=fields["unit_rows"],
+        empty=empty,
+        completion=completion,
+        converged=fields["converged"],
     )
     spectrum = Spectrum(
         stats=stats,
@@ -247,6 +272,7 @@ def write_moments(path: StrPath, moments: Moments) -> None:
         "exponents": columns.exponents,
         "n_exponents": columns.n_exponents,
         "float32_votes": columns.float32_votes,
+        "empty_features": np.array(moments.empty_features) if moments.empty_features else None,
     }
     _write(path, fields, arrays)
 
@@ -273,7 +299,8 @@ def _moments(fields: Fields, arrays: Arrays) -> Moments:
     )
     scatter = Scatter(columns, arrays.get("product"), arrays["noise"], arrays["factor"])
     layout, missing = _layout(fields["layout"]), fields.get("missing", "error")
-    return Moments(layout, fields["center_rows"], scatter, missing)
+    empty = tuple(map(int, arrays.get("empty_features", ())))
+    return Moments(layout, fields["center_rows"], scatter, missing, empty)
 
 
 def _layout_fields(layout: Layout) -> Fields:
@@ -311,6 +338,7 @@ def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:
         fields |= {
             "n_independent": fields["n_effective"],
             "n_filled": 0,
+            "converged": True,
             "unit_rows": False,
             "q_rows": 0,
         }

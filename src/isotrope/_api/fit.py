@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from isotrope._api.arguments import moments_to_fit, rows_to_fit, weighted_rows
 from isotrope._api.given_moments import as_moments
+from isotrope._api.given_scale import scale_for, with_scale
 from isotrope._api.model import Model, check_same_features, turned, with_rotation
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import (
@@ -24,8 +25,11 @@ from isotrope._base.options import (
 )
 from isotrope._base.progress import showing_progress
 from isotrope._base.request import Plan
+from isotrope._math.gaps import widened
 from isotrope._math.whitening import project
+from isotrope._solvers.empty import retried, without
 from isotrope._solvers.fit_data import FitData
+from isotrope._solvers.iterative import solve_iteratively
 from isotrope._solvers.planner import plans_for
 from isotrope._solvers.solve import solve
 
@@ -38,7 +42,7 @@ def fit(
     eps: float | str = "auto",
     center: bool = True,
     center_rows: bool = False,
-    scale: Scale | None = None,
+    scale: Scale | ArrayLike | None = None,
     ddof: float = 1,
     rotate: Rotate | Model | None = None,
     normalize: bool = False,
@@ -73,8 +77,9 @@ def fit(
         Remove each column's mean.
     center_rows : bool
         First remove each sample's own mean, such as an image's brightness.
-    scale : {"std", "maxabs"}, optional
-        Divide each column by its standard deviation, or its largest absolute value after centring.
+    scale : {"std", "maxabs"} or array, optional
+        Divide each column by its standard deviation, its largest absolute value after centring,
+        or these numbers: flat, broadcast to a sample's shape, or a Series matched by name.
     ddof : float
         The covariance divides by n − ddof.
     rotate : "random", "varimax" or Model, optional
@@ -91,10 +96,12 @@ def fit(
         samples, and outputs keep the layout. By default the first axis counts the samples.
     sample_weight : (n,) array, optional
         A weight of w counts a row w times. With `axis`, it may have the shape of the other axes.
-    missing : {"error", "drop", "mean"}, optional
-        Refuse NaN, fit on complete rows only, or fill in the column means. The model remembers
-        this: its transform gives NaN rows under "drop", and fills cells under "mean". The default
-        is what was given to `read` or `Moments.of`, or else "error".
+    missing : {"error", "drop", "mean", "iterative"}, optional
+        Refuse NaN, fit on complete rows only, fill in the column means, or estimate each cell from
+        the rest of its row by regularised iterative PCA, which needs a whole `n_components`. The
+        model remembers this: its transform gives NaN rows under "drop", and else fills cells in
+        the same way. The default is what was given to `read` or `Moments.of`, or else "error".
+        A feature that is missing in every row is always left out.
     solver : {"auto", "scatter", "qr", "gram", "krylov"}
     memory : int or str, optional
         A limit on the working memory, such as "2GB". By default, what is free.
@@ -109,18 +116,30 @@ def fit(
         If the data or the options are at fault, or the job does not fit in memory.
     """
     options = Options(
-        n_components, whiten, eps, center, center_rows, scale, ddof, normalize=normalize, seed=seed
+        n_components, whiten, eps, center, center_rows, None, ddof, normalize=normalize, seed=seed
     )
+    if scale is not None:
+        options = with_scale(options, scale)
     if rotate is not None:
         options = with_rotation(options, rotate)
     source = _data(data, axis, options, sample_weight, missing, solver, memory, device)
+    layout, options = source.request.layout, source.request.options
+    if options.scale == "given":
+        source.request = replace(source.request, scale=scale_for(layout, scale))
+    if len(source.empty):
+        source = without(source, source.empty)
     if isinstance(rotate, Model):
-        check_same_features(rotate.layout, source.request.layout)
+        check_same_features(rotate.layout, layout)
+    solving = solve_iteratively if options.missing == "iterative" else solve
     with source.unchanged, showing_progress(True) if progress else nullcontext():
-        spectrum, choice, chosen = solve(source)
-    request = source.request
-    projection = project(spectrum, request.options, choice.k, choice.eps)
-    model = Model(request.layout, request.options, spectrum, choice, projection, chosen)
+        try:
+            spectrum, choice, chosen = solving(source)
+        except IsotropeError as error:
+            source, (spectrum, choice, chosen) = retried(solving, source, error)
+    if len(source.empty):
+        spectrum = widened(spectrum, source.empty)
+    projection = project(spectrum, options, choice.k, choice.eps)
+    model = Model(layout, options, spectrum, choice, projection, chosen)
     return model if rotate is None else turned(model, rotate)
 
 
@@ -142,8 +161,8 @@ def plan(
     Of an iterator it uses up the first block.
     """
     options.pop("progress", None)
-    rotate = options.pop("rotate", None)
-    checked = with_rotation(Options(n_components, **options), rotate)
+    rotate, scale = options.pop("rotate", None), options.pop("scale", None)
+    checked = with_scale(with_rotation(Options(n_components, **options), rotate), scale)
     source = _data(data, axis, checked, sample_weight, missing, solver, memory, device)
     return plans_for(source.request)[0]
 
@@ -174,4 +193,6 @@ def _data(
             f"{option} applies to rows, and these are moments.\nGive it when the moments are made."
         )
     options = replace(options, center_rows=moments.center_rows, missing=missing or moments.missing)
-    return moments_to_fit(moments.scatter, moments.layout, options, solver, memory)
+    source = moments_to_fit(moments.scatter, moments.layout, options, solver, memory)
+    source.empty = np.array(moments.empty_features, np.intp)
+    return source

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotrope._api.codes import code_layout, named_type
-from isotrope._arrays import DENSE, Array, Floats, Library, is_tensor, library_of, output_type
+from isotrope._arrays import DENSE, Array, Library, is_tensor, library_of, output_type
 from isotrope._arrays.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
@@ -24,10 +24,10 @@ from isotrope._math.quantise import (
     unit_length,
 )
 from isotrope._passes.scan import scan
-from isotrope._rows.contract import Block, Rows
+from isotrope._rows.contract import NO_FEATURES, Block, Rows
 from isotrope._rows.device import allocate
 from isotrope._rows.grid import Grid
-from isotrope._rows.missing import excuse_non_finite, filled, missing_policy
+from isotrope._rows.missing import Filling, excuse_non_finite
 from isotrope._sources.matching import batch_of_one, matched
 from isotrope._sources.target import check_target_shape, refuse_unsafe_target
 
@@ -42,16 +42,16 @@ _DEFAULT_MEMORY = 1 << 28
 class Map:
     """A map from samples of one layout to another: `affine`, then unit length, then `codes`.
 
-    Applying, exporting and the torch layer all read this one value. `fills` replace missing cells
-    under missing="mean". Under "drop", a row with a missing cell keeps its place and gives NaN.
+    Applying, exporting and the torch layer all read this one value. `filling` comes first; under
+    "drop", a row with a missing cell keeps its place and gives NaN. So do the `blank` outputs.
     A map back decodes its `source_codes` first.
     """
 
     affine: Affine
     source: Layout
     target: Layout
-    missing: Missing
-    fills: Floats
+    filling: Filling
+    blank: Array = field(default_factory=NO_FEATURES.view)
     normalize: bool = False
     codes: tuple[Dtype, Levels] | None = None
     source_codes: tuple[Dtype, Levels] | None = None
@@ -106,24 +106,23 @@ class Map:
         if out is not None and rows.origin.grid is not None:
             return self._scatter(out, rows)
         if out is not None:
-            return self._collect(out, self._policy(rows), rows)
-        compute = partial(self._collect, None, self._policy(rows))
+            return self._collect(out, self.filling.for_rows(rows), rows)
+        compute = partial(self._collect, None, self.filling.for_rows(rows))
         return rows.map(compute, self.target, self.output_type(rows.dtype))
 
     def stream(
         self, rows: Rows, take: Callable[[Block], object], memory: int | None = None
     ) -> None:
         """Pass `take` each block's results, in order, for rows that `matched` returned."""
-        self._run(rows, self._policy(rows), None, take, memory)
-
-    def _policy(self, rows: Rows) -> Missing:
-        return missing_policy(rows, self.missing)
+        self._run(rows, self.filling.for_rows(rows), None, take, memory)
 
     def _quickly(self, data: Array) -> Array | None:
         """Map a few rows of floats with none of the machinery for many; None if it is needed."""
         shape, n_axes = data.shape, len(self.source.shape)
         batch = shape[: len(shape) - n_axes]
         small = 0 < data.size <= _BLOCK_VALUES and data.dtype.char in "fd" and data.dtype.isnative
+        if len(self.blank) or len(self.filling.empty):
+            return None
         if not small or self.source.position_in(shape) != len(batch) or len(batch) > 1:
             return None
         values, library = data.reshape(-1, self.source.size), library_of(data)
@@ -161,10 +160,10 @@ class Map:
         # float16 and float32 can overflow where the working type did not.
         return is_finite and library.all_finite(out)
 
-    def _collect(self, out: Array | None, missing: Missing, rows: Rows) -> Array:
+    def _collect(self, out: Array | None, filling: Filling, rows: Rows) -> Array:
         if out is None and rows.n_rows is None:
             parts = [allocate(rows, (0, self.target.size), self.output_type(rows.dtype))]
-            self._run(rows, missing, None, lambda block: parts.append(block.values), None)
+            self._run(rows, filling, None, lambda block: parts.append(block.values), None)
             return library_of(parts[0]).concatenate(parts).reshape(-1, *self.target.shape)
         if out is None:
             shape = (rows.n_rows or 0, *self.target.shape)
@@ -175,7 +174,7 @@ class Map:
         def count(block: Block) -> None:
             filled_rows[0] = block.start + len(block.values)
 
-        self._run(rows, missing, out, count, None)
+        self._run(rows, filling, out, count, None)
         self._check_target(out, filled_rows[0])
         return out
 
@@ -211,12 +210,12 @@ class Map:
     def _run(
         self,
         rows: Rows,
-        missing: Missing,
+        filling: Filling,
         out: Array | None,
         take: Callable[[Block], object],
         memory: int | None,
     ) -> None:
-        source = filled(rows, self.fills) if missing == "mean" else rows
+        source = filling.applied(rows)
         widths = self.affine.n_in + self.affine.n_out
         is_plain = rows.library is DENSE and rows.density is None
         cost = None
@@ -233,7 +232,7 @@ class Map:
         if source.resident and out is not None:
             # These blocks are views, so long ones cost no memory and spare the threads' handling.
             size *= max(1, min(_LONGEST_VIEW, len(out) // (16 * workers * size)))
-        work = partial(self._map_block, rows, missing, out, piece)
+        work = partial(self._map_block, rows, filling.missing, out, piece)
         scan(source, work, take, size=size, workers=workers, task="Transforming")
 
     def _map_block(
@@ -256,6 +255,8 @@ class Map:
             incomplete = excuse_non_finite(rows, block, failed, missing)
             if output.kind != "f":
                 raise _no_integer_error(block, incomplete)
+        if len(self.blank) and output.kind == "f":
+            result[:, self.blank] = np.nan
         if view is None and target is not None:
             writer = library_of(target) if is_tensor(target) else library
             writer.assign(target, result.reshape(target.shape))

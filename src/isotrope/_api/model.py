@@ -31,12 +31,15 @@ from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._files.images import whole_image
 from isotrope._math.components import Choice
 from isotrope._math.loadings import loadings
+from isotrope._math.gaps import completion_of
 from isotrope._math.projection import Projection, with_precision
 from isotrope._math.quantise import Levels, levels_for
 from isotrope._math.rotations import rotated
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.whitening import project
 from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
+from isotrope._rows.contract import NO_FEATURES
+from isotrope._rows.missing import Filling
 from isotrope._solvers.derive import derive
 from isotrope._sources.frames import sample_rows
 from isotrope._sources.matching import batch_of_one
@@ -107,6 +110,16 @@ class Model:
         Rotation and unit length play no part in it.
         """
         return self.round_trip(X, out)
+
+    def impute(self, X: Any) -> Any:
+        """Return a copy of X with its missing cells filled, and every other cell as it was.
+
+        Each gets its likeliest value given the rest of its row, or its column's mean in a model
+        with missing="mean". Empty features stay missing.
+        """
+        from isotrope._api.impute import impute
+
+        return impute(self.filling, self.layout, X)
 
     def transform_image(self, image: StrPath | Array) -> Array:
         """Whiten a whole image of any size with a ZCA model of patches.
@@ -203,6 +216,16 @@ class Model:
     def n_filled(self) -> int:
         """The missing cells that the fit filled in."""
         return self.spectrum.stats.n_filled
+
+    @property
+    def converged(self) -> bool:
+        """False if missing="iterative" stopped at its limit while the filled cells still moved."""
+        return self.spectrum.stats.converged
+
+    @property
+    def empty_features(self) -> Array:
+        """The flat positions of the features that were missing in every row, and are left out."""
+        return _read_only(self.spectrum.stats.empty)
 
     @property
     def n_features(self) -> int:
@@ -305,8 +328,18 @@ class Model:
         return Levels(levels.int8_step, _read_only(levels.int4_start), _read_only(levels.int4_step))
 
     @cached_property
+    def filling(self) -> Filling:
+        stats, options = self.spectrum.stats, self.options
+        complete = stats.completion or completion_of(self.spectrum, options, self.n_components)
+        return Filling(
+            options.missing, stats.column_means, complete, stats.empty, options.center_rows
+        )
+
+    @cached_property
     def forward(self) -> Map:
-        linear = self._from_samples(self.projection.forward(), self._output_layout)
+        linear = self._from_samples(
+            self.projection.forward(), self._output_layout, self._empty_outputs
+        )
         return linear.normalized() if self.options.normalize else linear
 
     def encoder(self, dtype: Dtype | None) -> Map:
@@ -315,7 +348,7 @@ class Model:
 
     @cached_property
     def round_trip(self) -> Map:
-        return self._from_samples(self.projection.round_trip(), self.layout)
+        return self._from_samples(self.projection.round_trip(), self.layout, self.empty_features)
 
     @cached_property
     def backward(self) -> Map:
@@ -325,7 +358,8 @@ class Model:
                 "Use a model without normalize (--normalize), or reconstruct the samples."
             )
         source, affine = self._output_layout, self.projection.inverse()
-        return Map(affine, source, self.layout, self.options.missing, np.zeros(source.size))
+        filling = Filling(self.options.missing, np.zeros(source.size), empty=self._empty_outputs)
+        return Map(affine, source, self.layout, filling, self.empty_features)
 
     def decoder(self, outputs: Any, dtype: Dtype | None) -> Map:
         """Return `backward` for outputs of this type, or else of the type that they show."""
@@ -341,7 +375,8 @@ class Model:
             f"Model({self.n_samples:,} rows, {counted(self.n_features, 'feature')}{names} → "
             f"{counted(self.n_components, 'component')}, "
             f"{self.variance_retained:.2%} of the variance, "
-            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{chosen})"
+            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{chosen}"
+            f"{'' if self.converged else ', not converged'})"
         )
 
     def _repr_html_(self) -> str:
@@ -365,12 +400,16 @@ class Model:
         dims = (Dimension("component", names),)
         return Layout((len(names),), names, axis=self.axis, ndim=self.layout.ndim, dims=dims)
 
-    def _from_samples(self, affine: Affine, target: Layout) -> Map:
+    @property
+    def _empty_outputs(self) -> Array:
+        has_features = self.options.rotates_back or self.whiten == "cholesky"
+        return self.empty_features if has_features else NO_FEATURES
+
+    def _from_samples(self, affine: Affine, target: Layout, blank: Array) -> Map:
         affine = with_precision(
             affine, self.projection, self.spectrum, self.eps, whitens=bool(self.whiten)
         )
-        fills = self.spectrum.stats.column_means
-        return Map(affine, self.layout, target, self.options.missing, fills)
+        return Map(affine, self.layout, target, self.filling, blank)
 
 
 def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:

@@ -14,9 +14,13 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Missing, Options, whole_number
 from isotrope._base.progress import showing_progress
+from isotrope._math.gaps import with_empty
 from isotrope._math.given_covariance import completed, scatter_of
-from isotrope._math.scatter_matrix import Scatter
+from isotrope._math.scatter_matrix import ColumnMoments, Scatter
 from isotrope._passes.accumulate import accumulate
+from isotrope._rows.empty import find_empty
+from isotrope._solvers.empty import retried, without
+from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.planner import SOLVER_TABLE, plans_for
 from isotrope._sources.frames import sample_rows
 from isotrope._sources.matching import matched
@@ -35,6 +39,8 @@ class Moments:
     center_rows: bool
     scatter: Scatter
     missing: Missing = "error"
+    empty_features: tuple[int, ...] = ()
+    """The features that were missing in every row, which `scatter` lacks."""
 
     @classmethod
     def of(
@@ -53,18 +59,24 @@ class Moments:
         # Any scaling may be asked of them later, and this one needs the most: the columns' ranges.
         options = Options(center_rows=center_rows, scale="maxabs")
         rows, weights, options = weighted_rows(data, sample_weight, options, missing, axis)
-        if options.missing == "mean":
+        if options.missing in ("mean", "iterative"):
             raise IsotropeError(
                 "Moments cannot fill in missing cells, because the overall means are not known "
                 'yet.\nUse --missing drop (missing="drop"), or fit on the data themselves.'
             )
         source = rows_to_fit(rows, options, weights, "auto", memory, device, summarising=True)
         with showing_progress(progress):
-            plan = plans_for(source.request)[0]
-            form: Form = "product" if SOLVER_TABLE[plan.solver].squares else "factor"
-            scatter = accumulate(source.rows, source.request, plan, form)
+            try:
+                scatter = _summarised(source)
+            except IsotropeError as error:
+                source, scatter = retried(_summarised, source, error)
+            all_dropped = rows.repeatable and not scatter.columns.n_rows
+            if all_dropped and 0 < len(empty := find_empty(rows)) < rows.layout.size:
+                scatter = _summarised(source := without(source, empty))
         scatter.columns.sample = None
-        return cls(rows.layout, options.center_rows, scatter, options.missing)
+        return cls(
+            rows.layout, options.center_rows, scatter, options.missing, tuple(source.empty.tolist())
+        )
 
     @classmethod
     def from_covariance(
@@ -94,10 +106,12 @@ class Moments:
         parts = [self._aligned(other, number) for number, other in enumerate(others, 2)]
         if not parts:
             return self
-        drops = any(part.missing == "drop" for part in (self, *others))
-        return replace(
-            self, scatter=self.scatter.merge(*parts), missing="drop" if drops else "error"
-        )
+        parts.insert(0, self)
+        missing: Missing = "drop" if any(part.missing == "drop" for part in parts) else "error"
+        with_rows = [part for part in parts if part.scatter.columns.n_rows] or parts
+        empty = tuple(sorted(set.intersection(*(set(part.empty_features) for part in with_rows))))
+        first, *rest = (part._without_only(empty, missing) for part in parts)
+        return replace(self, scatter=first.merge(*rest), missing=missing, empty_features=empty)
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, which `isotrope.load` and `isotrope fit` read."""
@@ -121,17 +135,32 @@ class Moments:
 
     @property
     def mean(self) -> Floats:
-        """(d,) The column means, after the row means if those were removed."""
-        return self.scatter.columns.mean
+        """(d,) The column means, after the row means if those were removed. NaN where empty."""
+        return with_empty(self.scatter.columns.mean, np.array(self.empty_features, np.intp), np.nan)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Moments, (self.layout, self.center_rows, self.scatter.canonical(), self.missing)
+        scatter = self.scatter.canonical()
+        return Moments, (self.layout, self.center_rows, scatter, self.missing, self.empty_features)
 
     def __repr__(self) -> str:
         removed = ", row means removed" if self.center_rows else ""
         return f"Moments({self.n_samples:,} rows, {self.n_features:,} features{removed})"
 
-    def _aligned(self, other: "Moments", number: int) -> Scatter:
+    def _without_only(self, empty: tuple[int, ...], missing: Missing) -> Scatter:
+        """Return the scatter for a whole in which only these features are `empty`."""
+        if empty == self.empty_features:
+            return self.scatter
+        columns, width = self.scatter.columns, self.n_features - len(empty)
+        if columns.n_rows and missing != "drop":
+            feature = self.layout.describe(min(set(self.empty_features) - set(empty)))
+            raise IsotropeError(
+                f"The parts cannot be merged: {feature} is missing (NaN) in every row of one, and "
+                'not of another.\nLeave out incomplete rows with --missing drop (missing="drop").'
+            )
+        none = ColumnMoments.empty(width, columns.n_dropped + columns.n_rows)
+        return Scatter(none, None, np.zeros(width), np.empty((0, width)))
+
+    def _aligned(self, other: "Moments", number: int) -> "Moments":
         if not isinstance(other, Moments):
             raise IsotropeError(f"Part {number} is not Moments. Pass it through Moments.of first.")
         ours, theirs = self.layout, other.layout
@@ -148,16 +177,25 @@ class Moments:
         ):
             problem = "its dimensions or their coordinates differ, if only in their order"
         elif ours.names is None or theirs.names is None or ours.names == theirs.names:
-            return other.scatter
+            return other
         elif absent := [name for name in ours.names if name not in set(theirs.names)]:
             problem = f'it has no column "{absent[0]}"'
         else:
-            position = {name: index for index, name in enumerate(theirs.names)}
-            return other.scatter.reordered([position[name] for name in ours.names])
+            kept = np.delete(np.array(theirs.names, object), list(other.empty_features))
+            position = {name: index for index, name in enumerate(kept)}
+            scatter = other.scatter.reordered([position[it] for it in ours.names if it in position])
+            empty = tuple(at for at, name in enumerate(ours.names) if name not in position)
+            return replace(other, layout=ours, scatter=scatter, empty_features=empty)
         raise IsotropeError(
             f"Part {number} cannot be merged with the first: {problem}.\n"
             "Summarise every part with the same columns and options."
         )
+
+
+def _summarised(data: FitData) -> Scatter:
+    plan = plans_for(data.request)[0]
+    form: Form = "product" if SOLVER_TABLE[plan.solver].squares else "factor"
+    return accumulate(data.rows, data.request, plan, form)
 
 
 def covariance_moments(

@@ -1,6 +1,7 @@
 """What one sample looks like."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -62,6 +63,10 @@ class Layout:
         """Name a feature for a message."""
         return f'column "{self.names[feature]}"' if self.names else f"column {feature}"
 
+    def of_features(self, chosen: Sequence[int]) -> "Layout":
+        """Return the flat layout of some of the features."""
+        return Layout((len(chosen),), self.names and tuple(self.names[at] for at in chosen))
+
     def check_depth(self, depth: str | None, name: str, owner: str = "the model's images") -> None:
         """Refuse pixels whose values are known to be on another scale than these samples'."""
         if depth and self.depth and depth != self.depth:
@@ -69,3 +74,7 @@ class Layout:
                 f"The pixels of {name} are {depth}, but those of {owner} are {self.depth}.\n"
                 f"Give {self.depth} images. To use this one, {RESCALING}"
             )
+
+
+class Completed(Layout):
+    """The layout of results that are the samples again. Tables put those in their own columns."""

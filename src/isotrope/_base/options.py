@@ -10,8 +10,8 @@ from typing import Literal, get_args
 from isotrope._base.errors import IsotropeError
 
 Whiten = Literal["pca", "zca", "pca-cor", "zca-cor", "cholesky"]
-Scale = Literal["std", "maxabs"]
-Missing = Literal["error", "drop", "mean"]
+Scale = Literal["std", "maxabs", "given"]
+Missing = Literal["error", "drop", "mean", "iterative"]
 Rotate = Literal["random", "varimax", "model"]
 Dtype = Literal["float32", "float16", "int8", "int4", "bit"]
 Solver = Literal["auto", "scatter", "qr", "gram", "krylov"]
@@ -19,7 +19,9 @@ Loadings = Literal["weights", "correlations", "contributions", "cos2"]
 Components = float | Literal["parallel"] | None
 
 LOADINGS = get_args(Loadings)
-WHITENINGS, SCALES, MISSING, SOLVERS = map(get_args, (Whiten, Scale, Missing, Solver))
+WHITENINGS, MISSING, SOLVERS = map(get_args, (Whiten, Missing, Solver))
+# "given" is no argument: it records that an array was given.
+SCALES = ("std", "maxabs")
 DTYPES = get_args(Dtype)
 # "model" is no argument: it records that a Model was given to line up with.
 ROTATIONS = tuple(name for name in get_args(Rotate) if name != "model")
@@ -43,7 +45,8 @@ class Options:
 
     def __post_init__(self) -> None:
         check_choice("whiten", self.whiten, (None, *WHITENINGS))
-        check_choice("scale", self.scale, (None, *SCALES))
+        if self.scale != "given":
+            check_choice("scale", self.scale, (None, *SCALES))
         check_choice("missing", self.missing, MISSING)
         for name in ("center", "center_rows", "normalize"):
             check_choice(name, getattr(self, name), (True, False))

@@ -1,7 +1,7 @@
 """What a fit is asked, and what is decided about it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options
@@ -29,6 +29,8 @@ class Request:
         Whether the data are moments, so that there are no rows to read.
     n_axes : int
         How many axes the model is sure to hold.
+    scale : (d,) array or None
+        What to divide the features by, where the caller gave that.
     rows, width : int
         The number of rows or a stand-in for many, and the smaller of that and d.
     thorough : bool
@@ -51,6 +53,7 @@ class Request:
     density: float | None = None
     threads: int = 1
     block_values: int = 0
+    scale: Any = field(default=None, compare=False)
 
     n_features: int = field(init=False, compare=False)
     rows: int = field(init=False, compare=False)

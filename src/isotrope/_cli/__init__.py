@@ -15,6 +15,7 @@ _COMMANDS = {
     "fit": "Fit a PCA or whitening model to data.",
     "transform": "Reduce or whiten data with a model.",
     "inverse": "Map transformed data back to the original features.",
+    "impute": "Fill in the missing cells of data with a model.",
     "info": "Describe a model or a moments file.",
     "loadings": "List how each feature relates to each component.",
     "report": "Write a page of findings and plots about a model.",

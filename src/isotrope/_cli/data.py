@@ -117,8 +117,9 @@ _READING: dict[str, dict[str, Any]] = {
     "--keep": {**_NAMES, "help": "Carry these columns to the output instead of using them."},
     "--missing": {
         "type": click.Choice(MISSING),
-        "help": "Refuse missing cells, leave their rows out of the arithmetic, or fill in the "
-        "column means. A model remembers its choice; otherwise the default is error.",
+        "help": "Refuse missing cells, leave their rows out of the arithmetic, fill in the column "
+        "means, or estimate them from the rest of their rows (iterative, which needs -k). A model "
+        "remembers its choice; otherwise the default is error.",
     },
     "--transpose": {"is_flag": True, "help": "Samples are the file's columns."},
     "--encoding": {"metavar": "NAME", "help": "The encoding of a text file."},

@@ -121,6 +121,16 @@ def _number_or_text(text: str) -> float | str:
     return text
 
 
+def _read_scale(name: str) -> "Rows":
+    from isotrope._sources.read import read
+
+    if not Path(name).exists():
+        raise click.UsageError(
+            f'--scale is "{name}", which is not std, maxabs or an existing file.'
+        )
+    return read(name)
+
+
 @click.command("fit", epilog=_FIT_EXAMPLES)
 @output_option("The model file to write.", "MODEL", kind="model", folder=False)
 @click.option(
@@ -146,8 +156,9 @@ def _number_or_text(text: str) -> float | str:
 )
 @click.option(
     "--scale",
-    type=click.Choice(SCALES),
-    help="Divide each column by its standard deviation, or its largest absolute value.",
+    metavar="std|maxabs|FILE",
+    help="Divide each column by its standard deviation, its largest absolute value, or its number "
+    "in a file: an array, or a table with the columns' names and one row.",
 )
 @click.option("--center/--no-center", default=True, help="Remove the column means (the default).")
 @_center_rows_option
@@ -187,7 +198,9 @@ def fit_command(
     images, or moments files, which are merged. "-" is text on standard input. In a table, numeric
     columns are features, while text, dates and ids are carried to the output.
     """
-    options = Options(**chosen)
+    if chosen["scale"] not in (None, *SCALES):
+        chosen["scale"] = _read_scale(chosen["scale"])
+    options = Options(**chosen | {"scale": None})
     if options.eps != "auto" and options.whiten is None:
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
     from isotrope._api.file_format import load_model

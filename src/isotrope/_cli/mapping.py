@@ -8,6 +8,7 @@ import numpy as np
 
 from isotrope._api.map import Map
 from isotrope._arrays import library_of
+from isotrope._base.layout import Layout
 from isotrope._base.options import Missing
 from isotrope._base.wording import counted
 from isotrope._cli.cluster import Cluster
@@ -21,6 +22,12 @@ from isotrope._sources.listing import STANDARD_STREAM
 from isotrope._sources.matching import matched
 from isotrope._sources.write import Write, output_suffix, write_rows
 
+_FATES = {
+    "drop": "written as missing",
+    "mean": "filled in with the fitted means",
+    "iterative": "completed from the other cells",
+}
+
 
 def write_mapped(
     transform: Map,
@@ -32,7 +39,7 @@ def write_mapped(
     cluster: Cluster | None = None,
 ) -> None:
     """Write the results for `rows`, and say what was written."""
-    rows = matched(_with_unnamed_features(rows, transform), transform.source)
+    rows = matched(with_unnamed_features(rows, transform.source), transform.source)
     missing = missing_policy(rows, remembered)
     reports: list[tuple[int, Sequence[Omission]]] = []
     stream = partial(_stream, transform, missing, memory, device)
@@ -42,16 +49,24 @@ def write_mapped(
 
     dtype = transform.output_type(rows.dtype)
     written = write_rows(output, rows.origin, transform.target, dtype, produce, rows.n_rows)
-    place = "standard output" if output == STANDARD_STREAM else output
-    width = counted(transform.target.size, "value")
-    tell(f"Wrote {counted(written, 'row')} of {width} to {place}")
-    if left_out := [omission for _, found in reports for omission in found]:
-        tell(aligned(omissions(left_out)))
+    left_out = [omission for _, found in reports for omission in found]
+    tell_written(rows, output, written, transform.target, left_out)
     if incomplete := sum(count for count, _ in reports):
-        fate = "filled in with the fitted means" if missing == "mean" else "written as missing"
+        fate = _FATES[missing]
         tell(
             f"{counted(incomplete, 'incomplete row')} {'were' if incomplete > 1 else 'was'} {fate}."
         )
+
+
+def tell_written(
+    rows: Rows, output: Path, written: int, layout: Layout, left_out: Sequence[Omission]
+) -> None:
+    """Say what was written, and what of `rows` was not."""
+    place = "standard output" if output == STANDARD_STREAM else output
+    width = counted(layout.size, "value")
+    tell(f"Wrote {counted(written, 'row')} of {width} to {place}")
+    if left_out:
+        tell(aligned(omissions(left_out)))
     if rows.carried_names and output_suffix(output) == ".npy":
         tell(
             f"A .npy file cannot hold the carried columns ({listed(rows.carried_names)}). "
@@ -72,7 +87,8 @@ def _stream(
 
     def count_incomplete(_source: Rows, block: Block) -> Block:
         nonlocal incomplete
-        incomplete += len(np.unique(library_of(block.values).find(block.values, np.isnan)[0]))
+        at_rows, at_features = library_of(block.values).find(block.values, np.isnan)
+        incomplete += len(np.unique(at_rows[~np.isin(at_features, transform.filling.empty)]))
         return block
 
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
@@ -81,11 +97,11 @@ def _stream(
     return incomplete, rows.origin.left_out
 
 
-def _with_unnamed_features(rows: Rows, transform: Map) -> Rows:
+def with_unnamed_features(rows: Rows, layout: Layout) -> Rows:
     """Find features that have no names in a table of our own, where numbers may be carried too."""
-    if transform.source.names is not None or rows.layout.names is None:
+    if layout.names is not None or rows.layout.names is None:
         return rows
     from isotrope._tables.results import output_names
 
-    written = output_names(transform.source)
+    written = output_names(layout)
     return rows.with_columns(Wanted(written)) if set(written) <= set(rows.layout.names) else rows

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from isotrope._cli.data import Data
     from isotrope._rows.contract import Omission, Rows
 
-_SCALINGS = {"std": "standardised", "maxabs": "scaled to at most 1"}
+_SCALINGS = {
+    "given": "divided by given scales",
+    "std": "standardised",
+    "maxabs": "scaled to at most 1",
+}
 
 
 def file_facts(source: "Rows | Moments", data: "Data") -> dict[str, str]:
@@ -32,6 +36,7 @@ def model_facts(model: "Model", source: "Rows | Moments | None" = None) -> dict[
     return {
         "Rows": _rows(model.n_samples, model.n_dropped),
         **_features(model.layout, source),
+        **_empty(model.layout, model.empty_features.tolist()),
         "Preparation": _preparation(model),
         "Components": f"{model.n_components:,}"
         + ", by parallel analysis" * (model.options.n_components == "parallel"),
@@ -48,6 +53,7 @@ def moments_facts(moments: "Moments", source: "Rows | Moments | None" = None) ->
     return {
         "Rows": _rows(moments.n_samples, moments.scatter.columns.n_dropped),
         **_features(moments.layout, source),
+        **_empty(moments.layout, moments.empty_features),
         "Row means": "removed" if moments.center_rows else "kept",
     }
 
@@ -88,6 +94,11 @@ def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, st
     return facts
 
 
+def _empty(layout: "Layout", empty: Sequence[int]) -> dict[str, str]:
+    names = f": {listed([layout.names[at] for at in empty])}" if layout.names and empty else ""
+    return {"Features left out": f"{len(empty):,}, missing in every row{names}"} if empty else {}
+
+
 def _shape(layout: "Layout") -> str:
     if layout.axis is not None:
         return f" (along axis {layout.axis})"
@@ -103,6 +114,9 @@ def _preparation(model: "Model") -> str:
     steps = [
         options.missing == "mean"
         and f"{counted(model.n_filled, 'missing cell')} filled with means",
+        options.missing == "iterative"
+        and f"{counted(model.n_filled, 'missing cell')} filled iteratively "
+        f"({'converged' if model.converged else 'NOT converged'} in {model.plan.passes:,} passes)",
         options.center_rows and "row means removed",
         "centred" if options.center else "not centred",
         options.scaling and _SCALINGS[options.scaling],

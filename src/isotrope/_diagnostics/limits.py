@@ -137,7 +137,7 @@ class Limits:
         By Stein's lemma that is m / (m − 2ρ) for a column whose residual is a share ρ of it.
         """
         model, dof = self.model, self._dof
-        if self.training or not model.options.scaling or dof <= 2:
+        if self.training or model.options.scaling in (None, "given") or dof <= 2:
             return 1.0
         variances = (model.spectrum.stats.std / model.scale) ** 2
         explained = self._kept @ model.components[: len(self._kept)] ** 2

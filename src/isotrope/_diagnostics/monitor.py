@@ -5,7 +5,7 @@ only to keep sparse rows sparse, and only where it does not cancel.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -17,10 +17,10 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing
 from isotrope._base.threads import allowed_threads
 from isotrope._diagnostics.limits import Limits, live_components
-from isotrope._math.completion import complete_rows
+from isotrope._math.gaps import completion_of
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
-from isotrope._rows.missing import excuse_non_finite, missing_policy
+from isotrope._rows.missing import excuse_non_finite, refuse_infinite
 
 Column: TypeAlias = str | int
 
@@ -55,10 +55,14 @@ class Monitor:
             )
         limits, k = Limits(model, float(alpha), training), live_components(model)
         self.t2_limit, self.q_limit = limits.t2(), limits.q(rows.unit_roundoff)
-        self._model, self._rows = model, rows
-        self._missing = missing_policy(rows, model.options.missing)
+        filling = model.filling.for_rows(rows)
+        if filling.missing == "mean":
+            # A mean can be the very cell that makes a row unusual.
+            fitted = replace(completion_of(model.spectrum, model.options, k), noise=limits.noise)
+            filling = replace(filling, missing="iterative", complete=fitted)
+        self._model, self._filling = model, filling
+        self._rows = replace(filling, missing="error").applied(rows)
         self._axes, self._variances = model.components[:k], model.eigenvalues[:k]
-        self._noise = limits.noise
         self._standardise = DENSE.applier(model.projection.standardising(), np.dtype(np.float64))
 
     def stream(self, take: Callable[[Scored], object]) -> None:
@@ -81,6 +85,8 @@ class Monitor:
         if library.keeps_zeros and not self._model.options.center_rows:
             t2, q, settled = self._screen(values)
             pending = pending[~settled]
+        if self._filling.fills:
+            refuse_infinite(self._rows, block)
         step = max(1, _BLOCK_VALUES // self._model.n_features)
         for start in range(0, len(pending), step):
             at = pending[start : start + step]
@@ -90,7 +96,7 @@ class Monitor:
             n_filled += 0 if filled is None else int(filled.sum())
             top_columns.update(zip(at[flagged].tolist(), columns, strict=True))
         if (failed := ~np.isfinite(t2 + q)).any():
-            missing: Missing = "error" if self._missing == "error" else "drop"
+            missing: Missing = "error" if self._filling.missing == "error" else "drop"
             excuse_non_finite(self._rows, block, failed, missing)
             t2[failed] = q[failed] = np.nan
         return Scored(block.start, block.carried, t2, q, top_columns, n_filled)
@@ -111,18 +117,14 @@ class Monitor:
 
     def _standardised(self, values: Array) -> tuple[Floats, Array | None]:
         """Return z, and the cells that were filled in so as to add nothing unusual to their row."""
-        model, z = self._model, np.empty(values.shape)
-        if self._missing != "mean" or DENSE.all_finite(values):
-            self._standardise(values, z)
-            return z, None
-        missing = np.isnan(values)
-        missing[missing.all(axis=1)] = False
-        self._standardise(np.where(missing, model.spectrum.stats.column_means, values), z)
-        if (at := missing.any(axis=1)).any():
-            level = 1 / model.scale if model.options.center_rows else None
-            z[at] = complete_rows(
-                z[at], missing[at], self._axes, self._variances, self._noise, level
-            )
+        z, filling, missing = np.empty(values.shape), self._filling, None
+        if filling.fills and not DENSE.all_finite(values):
+            missing = np.isnan(values)
+            is_blank = missing.sum(axis=1) == self._model.spectrum.stats.n_features
+            missing[is_blank] = False
+            values = filling(self._rows, Block(values, 0)).values
+            values[is_blank] = np.nan
+        self._standardise(values, z)
         return z, missing
 
     def _measure(

@@ -26,7 +26,7 @@ class Outliers:
         For the position of each flagged row, up to three columns that contribute most to the
         statistic that is furthest over its limit: names, or else positions in the flat sample.
     n_filled : int
-        The missing cells in rows that were judged on their other cells, under missing="mean".
+        The missing cells in rows that were judged on their other cells.
     """
 
     t2: Floats

@@ -7,6 +7,7 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._base.errors import IsotropeError
+from isotrope._math.gaps import narrowed
 from isotrope._math.scatter_matrix import ColumnMoments, Scatter
 
 # An error that is this small beside its own eigenvalue stays so, whatever rows are added.
@@ -33,7 +34,8 @@ class Batches:
 
 def moments_behind(model: Model) -> Moments:
     """Recover the moments of a model's rows: √((n − ddof) Λ) U is a factor of their scatter."""
-    spectrum, stats, options = model.spectrum, model.spectrum.stats, model.options
+    spectrum = narrowed(model.spectrum)
+    stats, options = spectrum.stats, model.options
     real = np.flatnonzero(~spectrum.null)
     if not spectrum.has_all_axes:
         raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")
@@ -58,7 +60,8 @@ def moments_behind(model: Model) -> Moments:
         roundoff=stats.roundoff,
         n_dropped=stats.n_dropped,
     )
-    return Moments(model.layout, options.center_rows, Scatter(columns, None, noise, factor))
+    scatter, empty = Scatter(columns, None, noise, factor), tuple(model.empty_features.tolist())
+    return Moments(model.layout, options.center_rows, scatter, empty_features=empty)
 
 
 def _cannot_continue(reason: str) -> IsotropeError:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
 from isotrope._api.fit import fit
+from isotrope._api.given_scale import with_scale
 from isotrope._api.model import Model
 from isotrope._arrays import Array
 from isotrope._base.options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
@@ -59,7 +60,7 @@ class Whitening(Estimator):
         eps: float | str = "auto",
         center: bool = True,
         center_rows: bool = False,
-        scale: Scale | None = None,
+        scale: Scale | ArrayLike | None = None,
         ddof: float = 1,
         missing: Missing = "error",
         solver: Solver = "auto",
@@ -90,19 +91,19 @@ class Whitening(Estimator):
 
     def _options(self) -> Options:
         check_choice("method", self.method, WHITENINGS)
-        return Options(
+        options = Options(
             n_components=self.n_components,
             whiten=self.method,
             eps=self.eps,
             center=self.center,
             center_rows=self.center_rows,
-            scale=self.scale,
             ddof=self.ddof,
             missing=self.missing,
         )
+        return with_scale(options, self.scale)
 
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
-        options = asdict(self._options())
+        options = asdict(self._options()) | {"scale": self.scale}
         return fit(
             data, **options, sample_weight=sample_weight, solver=self.solver, memory=self.memory
         )

@@ -26,6 +26,7 @@ _MOST_BYTES = 2_000_000_000
 
 def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
     onnx = import_extra("onnx", extra="onnx", purpose="Exporting to ONNX")
+    means = model.filling.constants("An ONNX graph")
     affine = replace(transform.affine, shift_can_fold=False)
     _check_size(affine, np.float32)
     outer, working = _types(model, affine)
@@ -35,8 +36,8 @@ def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
     order = _features_last(transform.source)
     given = graph.transposed("input", order)
     x = graph.add("Reshape", given, graph.constant([-1, affine.n_in], np.int64))
-    if model.options.missing == "mean":
-        fills = graph.constant(model.spectrum.stats.column_means, outer)
+    if means is not None:
+        fills = graph.constant(means, outer)
         x = graph.add("Where", graph.add("IsNaN", x), fills, x)
     y = _add_affine(graph, graph.cast(x, outer, working), affine.rounded_for(working), working)
     if transform.normalize:

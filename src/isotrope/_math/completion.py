@@ -1,19 +1,57 @@
 """The likeliest values of a row's missing cells, given its other cells and a model.
 
 Under probabilistic PCA, a row with scores t and residual r has −2 log p = Σ tᵢ² / λᵢ + ‖r‖² / σ².
-Conjugate gradients minimise that over the missing cells, for many rows at once.
+Conjugate gradients minimise that over the missing cells, for many rows at once. The minimum is
+where those cells equal their own reconstruction with each score shrunk by 1 − σ² / λᵢ.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from isotrope._arrays import Array, Floats
 
 _CONVERGED = 1e-24
+# The steps go over their rows many times, so those should stay in a core's cache.
+_PIECE_VALUES, _PIECE_ROWS = 1 << 15, 64
 
 
-def complete_rows(
+@dataclass(frozen=True, eq=False)
+class Completion:
+    """A model of the rows z = (x − mean) / scale: λ is `variances`, and σ² is `noise`."""
+
+    mean: Floats
+    scale: Floats
+    center_rows: bool
+    axes: Floats
+    variances: Floats
+    noise: float
+
+    def __call__(self, values: Array, missing: Array) -> Floats:
+        """Return the likeliest values of the `missing` cells, row after row."""
+        step = max(_PIECE_ROWS, _PIECE_VALUES // len(self.mean))
+        incomplete = np.flatnonzero(missing.any(axis=1))
+        pieces = (incomplete[start : start + step] for start in range(0, len(incomplete), step))
+        return np.concatenate([[], *(self._cells(values[at], missing[at]) for at in pieces)])
+
+    def _cells(self, values: Array, missing: Array) -> Floats:
+        def level_of(rows: Floats) -> Floats | float:
+            if not self.center_rows:
+                return 0.0
+            counts = np.maximum((~missing).sum(axis=1, keepdims=True), 1)
+            return np.asarray(np.where(missing, 0, rows).sum(axis=1, keepdims=True) / counts)
+
+        centred = values - self.mean
+        level = level_of(centred)
+        start = np.where(missing, 0, centred - level) / self.scale
+        ones = 1 / self.scale if self.center_rows else None
+        found = self.scale * _likeliest(start, missing, self.axes, self.variances, self.noise, ones)
+        # The known cells have moved only with their row's mean, which this takes back.
+        return np.asarray((found + (level - level_of(found)) + self.mean)[missing])
+
+
+def _likeliest(
     z: Floats, missing: Array, axes: Floats, variances: Floats, noise: float, level: Floats | None
 ) -> Floats:
     """Return standardised rows with their `missing` cells moved to the likeliest values.

@@ -1,7 +1,7 @@
 """Centring and scaling: z = (x − mean) / scale, and what rounding alone could give each column."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,10 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options, check_shape
 from isotrope._base.request import Request
+from isotrope._math.completion import Completion
 from isotrope._math.sample import count_originals
 from isotrope._math.scatter_matrix import ColumnMoments
+from isotrope._rows.contract import NO_FEATURES
 
 _SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
 _ORDINARY_SPREADS = (1e-100, 1e100)
@@ -32,7 +34,7 @@ class Statistics:
     Attributes
     ----------
     n_features, width : int
-        d, and the most components that these data have: min(n, d).
+        d, not counting `empty` features, and the most components that these data have: min(n, d).
     n_samples : float
         The total weight of the rows.
     n_effective : int
@@ -55,6 +57,12 @@ class Statistics:
         The unit roundoff of the stored values.
     unit_rows : bool
         Whether the rows have unit length, so that all columns share one unit.
+    empty : int array
+        The features that were missing in every row. The arrays here and the axes keep their places.
+    completion : Completion or None
+        What filled the missing cells under missing="iterative", and fills those of new rows.
+    converged : bool
+        Whether that completion had stopped changing.
     """
 
     n_features: int
@@ -72,6 +80,9 @@ class Statistics:
     level_spread: float
     roundoff: float
     unit_rows: bool
+    empty: Array = field(default_factory=NO_FEATURES.view)
+    completion: Completion | None = None
+    converged: bool = True
 
 
 @dataclass(eq=False)
@@ -170,6 +181,8 @@ def standardise(columns: ColumnMoments, request: Request) -> Standardised:
     unit_rows = columns.unit_share > 0.9
     if options.scaling == "maxabs":
         scale = _largest_values(columns, options.center, std > 0)
+    elif options.scaling == "given":
+        scale = _usable_scale(request)
     else:
         scale = standard_scale(std, options, unit_rows=unit_rows)
     # Columns that each hold no more than rounding can hold a real direction together.
@@ -213,7 +226,7 @@ def standardise(columns: ColumnMoments, request: Request) -> Standardised:
 
 
 def standard_scale(std: Floats, options: Options, *, unit_rows: bool) -> Floats:
-    """Return what each column is divided by, unless the scaling is by largest values."""
+    """Return what each column is divided by, if the scaling is by std or there is none."""
     if options.scaling is None:
         return np.ones(len(std))
     least = EMPTY * np.mean(std**2) if spares_empty(options, unit_rows=unit_rows) else 0.0
@@ -236,6 +249,17 @@ def spares_empty(options: Options, *, unit_rows: bool) -> bool:
     A tiny variance may be a small unit, but not where the rows have unit length.
     """
     return unit_rows and options.whiten is not None and options.eps == "auto"
+
+
+def _usable_scale(request: Request) -> Floats:
+    """Check a given scale only here, because it may hold anything at the empty features."""
+    scale: Floats = request.scale
+    if len(bad := np.flatnonzero(~(np.isfinite(scale) & (scale > 0)))):
+        raise IsotropeError(
+            f"scale (--scale) is {scale[bad[0]]} for {request.layout.describe(int(bad[0]))}.\n"
+            "Each feature is divided by it, so give finite numbers above 0."
+        )
+    return scale
 
 
 def _largest_values(columns: ColumnMoments, center: bool, varying: Array) -> Floats:

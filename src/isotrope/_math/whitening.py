@@ -7,6 +7,7 @@ import numpy as np
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options, share_of
+from isotrope._math.gaps import with_empty
 from isotrope._math.projection import Projection
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import EMPTY, spares_empty
@@ -65,7 +66,8 @@ def project(spectrum: Spectrum, options: Options, k: int, eps: float) -> Project
     if options.rotates_back and keeps_all and eps > 0 and k < stats.n_features:
         rest_gain = 1 / math.sqrt(eps)
     if options.whiten == "cholesky":
-        axes, gains, rotation = _cholesky(axes, variances, eps)
+        axes, gains, rotation = _cholesky(np.delete(axes, stats.empty, axis=1), variances, eps)
+        axes, rotation = with_empty(axes, stats.empty, 0), with_empty(rotation, stats.empty, 0)
     return Projection(
         stats.mean,
         stats.mean_remainder,

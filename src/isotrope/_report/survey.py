@@ -22,7 +22,6 @@ from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
 from isotrope._rows.adapters import EditedRows
 from isotrope._rows.contract import Block, Rows
-from isotrope._rows.missing import fill, missing_policy
 from isotrope._sources.matching import matched
 
 _MOST_EXTREMES = 100
@@ -221,10 +220,10 @@ class _Surveyor:
 
 def _carrying_values(rows: Rows, model: Model) -> Rows:
     """Return rows whose blocks carry themselves, so that their values come back with the scores."""
-    missing, fills = missing_policy(rows, model.options.missing), model.spectrum.stats.column_means
+    filling = model.filling.for_rows(rows)
 
     def carrying(source: Rows, block: Block) -> Block:
-        return replace(block, carried=fill(fills, source, block) if missing == "mean" else block)
+        return replace(block, carried=filling(source, block))
 
     return EditedRows(rows, carrying)
 
@@ -283,8 +282,7 @@ def sample_values(model: Model, data: Any, seed: int) -> Floats:
         reservoir.offer(keys, lambda at: {"values": values[at].astype(np.float64)})
 
     identity = Affine(None, (), np.ones(model.n_features), None)
-    missing, fills = model.options.missing, model.spectrum.stats.column_means
-    reading = Map(identity, model.layout, model.layout, missing, fills)
+    reading = Map(identity, model.layout, model.layout, model.filling)
     reading.stream(matched(data, model.layout), take)
     if not (columns := reservoir.columns()):
         raise _no_rows()

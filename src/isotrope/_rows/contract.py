@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 _BLOCK_VALUES = 1 << 21
 
+NO_FEATURES = np.empty(0, np.intp)
+
 
 @dataclass(frozen=True)
 class Block:
@@ -65,6 +67,8 @@ class Origin:
         The columns of each block's `carried`.
     carried_schema : pyarrow.Schema or None
         Their types, where the source stores any.
+    column_types : mapping or None
+        The Arrow type of every column of a table, features included, in the table's order.
     carries_first : bool
         Whether the first of them is the table's own first column, which usually names the rows.
     vector_name : str or None
@@ -77,7 +81,7 @@ class Origin:
         Each file's omissions by kind, which its reader updates as it reads.
     shuffled : bool
         Whether the order of the rows is unknown to the caller, so that no weights can match it.
-    missing : {"error", "drop", "mean"} or None
+    missing : {"error", "drop", "mean", "iterative"} or None
         What the reader was asked to do about missing cells. It only reports them, as NaN.
     grid : Grid or None
         Where the samples lie in the user's array, unless they are its rows.
@@ -86,6 +90,7 @@ class Origin:
     is_table: bool = False
     carried_names: tuple[str, ...] = ()
     carried_schema: Any = None
+    column_types: Mapping[str, Any] | None = None
     carries_first: bool = False
     vector_name: str | None = None
     feature_columns: tuple[str, ...] | None = None

@@ -1,7 +1,7 @@
 """Missing cells: the adapters that drop or fill them, and the errors that refuse them."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from isotrope._arrays import Array, Floats, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing
 from isotrope._rows.adapters import EditedRows, WeightedRows
-from isotrope._rows.contract import Block, Rows, rows_per_block
+from isotrope._rows.contract import NO_FEATURES, Block, Rows, rows_per_block
+
+_DENSE_VALUES = 1 << 20
 
 
 def missing_policy(rows: Rows, fallback: Missing) -> Missing:
@@ -32,13 +34,109 @@ def prepare(rows: Rows, weights: Floats | None, missing: Missing) -> Rows:
     if missing == "drop":
         return EditedRows(rows, _drop_incomplete)
     if missing == "mean":
-        return filled(rows, _observed_means(rows))
+        return Filling(missing, observed_means(rows, missing)).applied(rows)
     return rows
 
 
-def filled(rows: Rows, means: Floats) -> Rows:
-    """Return the rows with each missing cell replaced by its column's value in `means`."""
-    return EditedRows(rows, partial(fill, means))
+@dataclass(frozen=True, eq=False)
+class Filling:
+    """What becomes of the missing cells of rows that go to a model, and the edit that does it.
+
+    Attributes
+    ----------
+    missing : Missing
+        "mean" fills in `means`, and "iterative" what `complete` gives. The others leave NaN.
+    means : (d,) array
+    complete : callable or None
+        Gives the cells of a mask, from rows without their empty features. By default, the means.
+    empty : int array
+        The features that the model leaves out. They get a value that changes no result.
+    center_rows : bool
+        Whether that value has to be the row's own mean.
+    """
+
+    missing: Missing
+    means: Floats
+    complete: Callable[[Array, Array], Floats] | None = None
+    empty: Array = field(default_factory=NO_FEATURES.view)
+    center_rows: bool = False
+
+    @property
+    def fills(self) -> bool:
+        return self.missing in ("mean", "iterative")
+
+    def for_rows(self, rows: Rows) -> "Filling":
+        """Return the filling with the choice that these rows were opened with, if any."""
+        return replace(self, missing=missing_policy(rows, self.missing))
+
+    def applied(self, rows: Rows) -> Rows:
+        """Return the rows with this edit."""
+        return EditedRows(rows, self) if self.fills or len(self.empty) else rows
+
+    def __call__(self, rows: Rows, block: Block) -> Block:
+        if len(self.empty):
+            block = replace(block, values=self._with_empty_set(block.values))
+        if not self.fills or not len((at := _missing_in(rows, block))[0]):
+            return block
+        library = library_of(block.values)
+        # The block widens to float64, since a rounded mean would move the covariances.
+        values = library.with_cells(block.values, *at, self.cells(block.values, *at))
+        if len(self.empty) and self.center_rows:
+            values = self._with_empty_set(values)
+        return replace(block, values=values, filled=len(at[0]))
+
+    def cells(self, values: Array, at_rows: Array, at_features: Array) -> Floats:
+        """Return what fills these cells: all that are missing outside the empty features."""
+        if self.missing == "mean" or self.complete is None:
+            return np.asarray(self.means[at_features])
+        library, cells = library_of(values), np.empty(len(at_rows))
+        # A few rows at a time, because a sparse block may be far too large to make dense.
+        step = max(1, _DENSE_VALUES // values.shape[1])
+        for start in np.unique(at_rows // step).tolist():
+            piece = library.to_numpy(library.row_range(values, start * step, (start + 1) * step))
+            piece = np.delete(piece, self.empty, axis=1) if len(self.empty) else piece
+            first, stop = np.searchsorted(at_rows, [start * step, (start + 1) * step])
+            # Sparse rows need not list their cells in the order of the features.
+            order = np.argsort(
+                at_rows[first:stop] * values.shape[1] + at_features[first:stop], kind="stable"
+            )
+            with np.errstate(all="ignore"):
+                cells[first + order] = self.complete(piece, np.isnan(piece))
+        return cells
+
+    def constants(self, user: str) -> Floats | None:
+        """Return what replaces NaN in each feature, for a `user` that can do no more than that."""
+        if self.missing == "iterative":
+            raise IsotropeError(
+                f"{user} cannot complete a row from its other cells, as this model does "
+                '(missing="iterative").\nUse a model of the filled rows: '
+                "isotrope.fit(model.impute(X), ...), or `isotrope impute` and then `isotrope fit`."
+            )
+        if len(self.empty):
+            raise IsotropeError(
+                f"{user} cannot leave out the {len(self.empty):,} features that were missing in "
+                "every row, as this model does.\nFit again without them. model.empty_features "
+                "lists them."
+            )
+        return self.means if self.fills else None
+
+    def _with_empty_set(self, values: Array) -> Array:
+        if library_of(values).keeps_zeros:
+            values = library_of(values).to_numpy(values)
+        library, level = library_of(values), np.zeros(1, np.float32)
+        if self.center_rows:
+            others = np.delete(library.to_numpy(values), self.empty, axis=1)
+            with np.errstate(all="ignore"):
+                level = np.nan_to_num(others.mean(axis=1, keepdims=True, dtype=np.float64))
+        return library.with_cells(values, slice(None), self.empty, level)
+
+
+def incomplete_features(rows: Rows) -> list[int]:
+    """Return the features that have any missing cell."""
+    found = np.zeros(rows.layout.size, bool)
+    for block in rows.blocks(rows_per_block(rows)):
+        found[_missing_in(rows, block)[1]] = True
+    return np.flatnonzero(found).tolist()
 
 
 def _missing_in(rows: Rows, block: Block) -> tuple[Array, Array]:
@@ -55,24 +153,15 @@ def _drop_incomplete(rows: Rows, block: Block) -> Block:
         return block
     kept = np.delete(np.arange(block.values.shape[0]), incomplete)
     weights = None if block.weights is None else block.weights[kept]
-    return Block(block.values[kept], block.start, None, weights, len(incomplete))
+    return Block(block.values[kept], block.start, None, weights, block.dropped + len(incomplete))
 
 
-def fill(means: Floats, rows: Rows, block: Block) -> Block:
-    """Replace each missing cell of a block by its column's value in `means`."""
-    at_rows, at_features = _missing_in(rows, block)
-    if not len(at_rows):
-        return block
-    # The block widens to float64, since a rounded mean would move the covariances.
-    library = library_of(block.values)
-    values = library.with_cells(block.values, at_rows, at_features, means[at_features])
-    return replace(block, values=values, filled=len(at_rows))
-
-
-def _observed_means(rows: Rows) -> Floats:
+def observed_means(rows: Rows, missing: Missing) -> Floats:
+    """Return the mean of each column's known cells, in a pass before the one that needs them."""
     if not rows.repeatable:
         raise IsotropeError(
-            'missing="mean" reads the data twice, and this iterator can be read only once.\n'
+            f'missing="{missing}" reads the data {"twice" if missing == "mean" else "repeatedly"}, '
+            "and this iterator can be read only once.\n"
             'Pass an array or a file, or use missing="drop".'
         )
     sums, weights = rows.reduce(_observed_sums, np.add)
@@ -146,8 +235,9 @@ def missing_cells_error(rows: Rows, block: Block, *, has_model: bool) -> Isotrop
     )
     return IsotropeError(
         f"{at_least}{cells} at {place}.\n"
-        'Leave out incomplete rows with --missing drop (missing="drop"), or fill in the '
-        'column means with --missing mean (missing="mean").'
+        'Leave out incomplete rows with --missing drop (missing="drop"), fill in the column '
+        'means with --missing mean (missing="mean"), or estimate each cell from the rest of its '
+        'row with --missing iterative (missing="iterative").'
         + has_model
         * "\nIn Python, give that to the fit: the model remembers it."
     )

@@ -11,6 +11,7 @@ from isotrope._base.options import Options, check_shape
 from isotrope._base.request import PROMISE
 from isotrope._math.components import Choice, choose
 from isotrope._math.eigenpairs import fix_signs, with_null_axes
+from isotrope._math.gaps import narrowed, widened
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import standard_scale
 from isotrope._solvers.qr import factor_eigenpairs
@@ -18,11 +19,12 @@ from isotrope._solvers.qr import factor_eigenpairs
 
 def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectrum, Choice]:
     """Return the spectrum, k and ε for the `wanted` options, or refuse them."""
-    stats = spectrum.stats
+    empty, spectrum = spectrum.stats.empty, narrowed(spectrum)
+    stats, is_own = spectrum.stats, wanted.scaling in ("maxabs", "given")
     check_shape(wanted, stats.n_effective, stats.n_features)
     scale = standard_scale(stats.std, wanted, unit_rows=stats.unit_rows)
-    if fitted.scaling != "maxabs" if wanted.scaling == "maxabs" else (scale != stats.scale).any():
-        if wanted.scaling == "maxabs" or not spectrum.has_all_axes:
+    if fitted.scaling != wanted.scaling if is_own else (scale != stats.scale).any():
+        if is_own or not spectrum.has_all_axes:
             raise _cannot_derive("it has too few components to change the columns' scale")
         spectrum = _rescaled(spectrum, scale)
     spectrum = with_null_axes(spectrum, wanted.n_components)
@@ -31,7 +33,7 @@ def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectr
         raise _cannot_derive(f"only its first {len(spectrum.axes):,} components were computed")
     if choice.error > PROMISE:
         raise _cannot_derive("its smallest components were not resolved to 0.1%")
-    return spectrum, choice
+    return widened(spectrum, empty), choice
 
 
 def _rescaled(spectrum: Spectrum, scale: Floats) -> Spectrum:

@@ -8,22 +8,27 @@ from functools import cached_property
 
 import numpy as np
 
+from isotrope._arrays import Array
 from isotrope._arrays.block_moments import Form
 from isotrope._base.request import Plan, Request
 from isotrope._math.scatter_matrix import Scatter
 from isotrope._math.standardise import Standardised, standardise
 from isotrope._passes.accumulate import accumulate
-from isotrope._rows.contract import Rows
+from isotrope._rows.contract import NO_FEATURES, Rows
 
 
 @dataclass(eq=False)
 class FitData:
-    """Moments, or a function that makes rows ready to pass over, which can take a pass itself.
+    """Moments or rows.
 
     Attributes
     ----------
     unchanged : context manager
         Fails if the files behind the rows have changed by its end.
+    prepare : callable or None
+        Makes the rows ready to pass over, which can take a pass itself.
+    empty : int array
+        The features of the caller's samples that `source` lacks, being missing in every row.
     passes : int
         How often the rows have been read.
     z : Standardised
@@ -31,8 +36,10 @@ class FitData:
     """
 
     request: Request
-    source: Scatter | Callable[[], Rows]
+    source: Scatter | Rows
     unchanged: AbstractContextManager[None] = field(default_factory=nullcontext)
+    prepare: Callable[[Rows], Rows] | None = None
+    empty: Array = field(default_factory=NO_FEATURES.view)
     passes: int = 0
     z: Standardised = field(init=False)
     _measured_in: str | None = None
@@ -40,7 +47,7 @@ class FitData:
     @cached_property
     def rows(self) -> Rows:
         assert not isinstance(self.source, Scatter), "no plan for moments reads rows"
-        return self.source()
+        return self.source if self.prepare is None else self.prepare(self.source)
 
     def scatter(self, plan: Plan, form: Form) -> Scatter:
         """Return the moments, with the bulk of them in this form if there is a choice."""

@@ -1,7 +1,7 @@
 """Arrow tables, and Polars frames, which share their memory with one."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ from isotrope._arrays import Array
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._rows.contract import Rows
-from isotrope._tables.results import names_beside, result_table
+from isotrope._tables.results import completed_column, names_beside, result_table
 from isotrope._tables.typed import Table, TypedRows
 
 
@@ -39,6 +39,15 @@ class _ArrowTable(Table):
             return table
         return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
 
+    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+        # pandas would go by its notes, and turn the filled columns back into integers.
+        has_types = all(pa.types.is_floating(self.schema.types[at]) for at in columns)
+        table = self._table if has_types else self._table.replace_schema_metadata()
+        for at, cells in columns.items():
+            column = completed_column(cells, table.field(at).type)
+            table = table.set_column(at, table.field(at).with_type(column.type), column)
+        return table
+
 
 class _PolarsTable(_ArrowTable):
     name = "The frame"
@@ -59,4 +68,9 @@ class _PolarsTable(_ArrowTable):
         carried = [self._frame.to_series(at) for at in rows.carried_positions]
         renamed = [column.alias(name) for column, name in zip(carried, names, strict=True)]
         frame = self._polars.DataFrame([*renamed, *outputs.get_columns()])
+        return frame.lazy() if self._lazy else frame
+
+    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+        changed = self._polars.DataFrame(super().completed(values, columns).select(list(columns)))
+        frame = self._frame.with_columns(changed.get_columns())
         return frame.lazy() if self._lazy else frame

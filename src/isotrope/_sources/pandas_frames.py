@@ -1,7 +1,7 @@
 """pandas frames. Columns of plain numbers are sliced in place, and the others go through Arrow."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
@@ -109,15 +109,31 @@ class _Frame(Table):
         joined.index = self.frame.index
         return joined
 
+    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+        frame = self.frame.copy()
+        for at, cells in columns.items():
+            dtype = frame.iloc[:, at].dtype
+            if cells.ndim > 1:
+                frame.isetitem(at, pd.Series(list(cells), dtype=object).array)
+            else:
+                frame.isetitem(at, pd.array(cells, dtype if dtype.kind == "f" else cells.dtype))
+        return frame
+
 
 class _Column(_Frame):
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         return super().result(values, layout, rows).iloc[:, 0]
 
+    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+        return super().completed(values, columns).iloc[:, 0]
+
 
 class _Sample(_Frame):
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         return super().result(values, layout, rows).iloc[0]
+
+    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+        return super().completed(values, columns).iloc[0]
 
 
 class _FrameRows(TypedRows):

@@ -11,7 +11,7 @@ import numpy as np
 from isotrope._arrays import library_of
 from isotrope._base.atomic import StrPath, atomic_write
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Completed, Layout
 from isotrope._base.location import locate
 from isotrope._files import npy
 from isotrope._rows.contract import Block, Origin
@@ -80,7 +80,7 @@ def _writer(
             yield lambda values, _: append(values)
             return
         from isotrope._files import parquet
-        from isotrope._tables.results import result_table
+        from isotrope._tables.results import completed_table, result_table
 
         vector = None
         if suffix.endswith(".gz"):
@@ -94,7 +94,10 @@ def _writer(
 
             delimiter = "\t" if suffix.startswith(".tsv") else ","
             append = stack.enter_context(text_writer.writer(file, delimiter))
-        yield lambda values, carried: append(result_table(values, carried, layout, vector))
+        if isinstance(layout, Completed) and origin.column_types:
+            yield lambda values, carried: append(completed_table(values, carried, layout, origin))
+        else:
+            yield lambda values, carried: append(result_table(values, carried, layout, vector))
 
 
 def _vector_name(origin: Origin) -> str | None:

@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from isotrope._arrays import Array
 from isotrope._base.layout import Layout
+from isotrope._rows.contract import Origin
 from isotrope._tables.roles import unique_names
+from isotrope._tables.vectors import element_type
 
 
 def output_names(layout: Layout) -> tuple[str, ...]:
@@ -29,6 +31,19 @@ def to_arrow(values: Array) -> Any:
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
+def completed_column(values: Array, kind: Any, *, keeps_integers: bool = False) -> Any:
+    """Return a feature's column in its own Arrow type, if that can hold its values."""
+    if values.ndim == 1:
+        column = pa.array(values, from_pandas=True)
+        is_whole = pa.types.is_integer(kind) and keeps_integers
+        return column.cast(kind) if pa.types.is_floating(kind) or is_whole else column
+    column = to_arrow(values.ravel())
+    for length in values.shape[:0:-1]:
+        column = pa.FixedSizeListArray.from_arrays(column, length)
+    element = element_type(kind)
+    return column.cast(kind) if element is not None and element.kind == "f" else column
+
+
 def result_table(values: Array, carried: Any, layout: Layout, vector: str | None) -> Any:
     """Return the carried columns, followed by the results as scalars or as the column `vector`."""
     matrix = values.reshape(len(values), layout.size)
@@ -43,3 +58,22 @@ def result_table(values: Array, carried: Any, layout: Layout, vector: str | None
     return pa.table(
         [*carried.columns, *columns], [*names_beside(carried.column_names, names), *names]
     )
+
+
+def completed_table(values: Array, carried: Any, layout: Layout, origin: Origin) -> Any:
+    """Return the features and the carried columns in the order and the types of their table."""
+    kinds = origin.column_types or {}
+    if origin.vector_name is None:
+        own = layout.names or origin.feature_columns or ()
+        cells = dict(zip(own, values.reshape(len(values), layout.size).T, strict=True))
+        # Numbers in the header of a table that had none would be read back as a row.
+        renamed = dict(zip(own, output_names(layout), strict=True))
+    else:
+        cells, renamed = {origin.vector_name: values.reshape(-1, *layout.shape)}, {}
+    columns = {
+        name: completed_column(it, kinds[name], keeps_integers=True) for name, it in cells.items()
+    }
+    if carried is not None:
+        columns |= zip(carried.column_names, carried.columns, strict=True)
+    order = [name for name in dict.fromkeys([*kinds, *columns]) if name in columns]
+    return pa.table([columns[name] for name in order], [renamed.get(it, it) for it in order])

@@ -224,6 +224,7 @@ class ArrowRows(Rows):
             is_table=True,
             carried_names=tuple(name for name, _ in fields),
             carried_schema=pa.schema(fields) if self.stores_types else None,
+            column_types=dict(zip(self.names, self._types, strict=True)),
             carries_first=0 in positions,
         )
 

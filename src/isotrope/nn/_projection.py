@@ -52,7 +52,7 @@ class Projection(torch.nn.Module):
     def __init__(self, model: Model, dtype: Dtype | None = None) -> None:
         super().__init__()
         check_model(model, "Projection")
-        fills = model.spectrum.stats.column_means if model.options.missing == "mean" else None
+        fills = model.filling.constants("The torch layer")
         self.there, self._no_way_back = _Map(model.encoder(dtype), fills), ""
         try:
             self.back = _Map(model.decoder(None, dtype), None)

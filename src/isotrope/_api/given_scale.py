@@ -1,0 +1,50 @@
+"""`scale=array`: from the caller's numbers to one divisor for each feature."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import Floats, library_of
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._base.options import SCALES, Options, check_choice
+from isotrope._rows.contract import Rows, as_matrix
+from isotrope._sources.frames import is_frame, sample_rows
+from isotrope._sources.matching import matched
+
+
+def with_scale(options: Options, scale: Any) -> Options:
+    """Return the options with the argument `scale` in them. Its numbers travel in the request."""
+    if scale is None or isinstance(scale, str | bool):
+        check_choice("scale", scale, (None, *SCALES))
+        return replace(options, scale=scale)
+    return replace(options, scale="given")
+
+
+def scale_for(layout: Layout, scale: Any) -> Floats:
+    """Return the flat divisors. Labels are matched by name, and other shapes are broadcast."""
+    if layout.names and (isinstance(scale, Rows) or is_frame(scale) or sample_rows(scale)):
+        try:
+            scale = as_matrix(matched(scale, layout))
+        except IsotropeError as error:
+            raise IsotropeError(
+                f"scale (--scale) does not match the features. {error.message}"
+            ) from error
+    elif np.ma.isMaskedArray(scale):
+        scale = scale.astype(np.float64).filled(np.nan)
+    given = library_of(scale).to_numpy(scale)
+    if given.dtype.kind not in "iuf":
+        raise IsotropeError(
+            f'scale holds values of type {given.dtype}. Give numbers, "std" or "maxabs".'
+        )
+    is_flat = given.size == layout.size == max(given.shape, default=0)
+    try:
+        shaped = given if is_flat else np.broadcast_to(given, (1, *layout.shape))
+    except ValueError:
+        raise IsotropeError(
+            f"scale (--scale) has shape {given.shape}, and the samples have shape {layout.shape}.\n"
+            "Give one number for each feature, or a shape that broadcasts to the samples': for "
+            "one number per row of a grid, that is scale[:, None]."
+        ) from None
+    return shaped.astype(np.float64).ravel()

@@ -1,0 +1,58 @@
+"""Rows with their missing cells filled. No arithmetic touches the known ones."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotrope._arrays import Array, library_of, output_type
+from isotrope._base.layout import Completed, Layout
+from isotrope._rows.contract import Block, Rows, rows_per_block
+from isotrope._rows.device import allocate
+from isotrope._rows.missing import Filling, refuse_infinite
+from isotrope._sources.matching import batch_of_one, matched
+
+
+def impute(filling: Filling, layout: Layout, data: Any) -> Any:
+    """Return one sample or a batch, filled, in the kind of container that it came in."""
+    if (batch := batch_of_one(data, layout)) is not None:
+        return impute(filling, layout, batch)[0]
+    rows = matched(data, layout)
+    compute = partial(_collect, filling.for_rows(rows), layout.shape)
+    result = rows.map(compute, completed_layout(rows, layout), output_type(rows.dtype))
+    if hasattr(data, "tocsr"):
+        return type(data)(result) if rows.n_rows else data.copy()
+    if isinstance(data, np.ndarray) and not np.ma.is_masked(data) and data.dtype.kind in "biuf":
+        return result.astype(data.dtype, copy=False) if data.dtype.kind == "f" else np.array(data)
+    return result
+
+
+def completed_layout(rows: Rows, layout: Layout) -> Completed:
+    """Return the model's layout, with the names as these rows spell them."""
+    return Completed(**{**asdict(layout), "names": rows.layout.names})
+
+
+def imputed_blocks(filling: Filling, rows: Rows) -> Iterator[Block]:
+    """Yield the blocks as floats, with each missing cell filled unless its feature is empty."""
+    if not filling.fills:
+        filling = replace(filling, missing="iterative")
+    for block in rows.blocks(rows_per_block(rows)):
+        refuse_infinite(rows, block)
+        library = library_of(block.values)
+        at_rows, at_features = library.find(block.values, np.isnan)
+        wanted = ~np.isin(at_features, filling.empty)
+        at_rows, at_features = at_rows[wanted], at_features[wanted]
+        cells = filling.cells(block.values, at_rows, at_features).astype(output_type(rows.dtype))
+        values = library.with_cells(block.values, at_rows, at_features, cells)
+        yield replace(block, values=values, filled=len(cells))
+
+
+def _collect(filling: Filling, shape: tuple[int, ...], rows: Rows) -> Array:
+    parts = [block.values for block in imputed_blocks(filling, rows)]
+    if not parts:
+        return allocate(rows, (0, *shape), output_type(rows.dtype))
+    library = library_of(parts[0])
+    joined = library.concatenate(parts)
+    return joined if library.keeps_zeros else joined.reshape(-1, *shape)

@@ -1,0 +1,61 @@
+"""What gaps in the data do to a spectrum: the completion that it implies, and empty features.
+
+Regularised iterative PCA (Josse and Husson) takes the noise of an n × d table with k components as
+
+    σ² = min(λₖ₊₁, n d (λₖ₊₁ + λₖ₊₂ + …) / (min(d, n − 1) (n − 1 − k) (d − k)))
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from isotrope._arrays import Array, Floats
+from isotrope._base.options import Options
+from isotrope._math.completion import Completion
+from isotrope._math.spectrum import Spectrum
+from isotrope._rows.contract import NO_FEATURES
+
+# What an empty feature has in each array of the statistics.
+_NEUTRAL = {"mean": 0.0, "scale": 1.0, "mean_remainder": 0.0, "std": 0.0, "column_means": 0.0}
+
+
+def completion_of(spectrum: Spectrum, options: Options, k: int) -> Completion:
+    """Return the completion from the first k components, over the features that are not empty."""
+    spectrum = narrowed(spectrum)
+    stats, values = spectrum.stats, spectrum.eigenvalues
+    k, noise = int(np.count_nonzero(values[:k])), 0.0
+    n, d = stats.n_effective, stats.n_features - options.center_rows
+    if k < (rank := min(d, dof := n - options.center)):
+        rest = spectrum.total_variance - values[:k].sum()
+        rest = values[k:].sum() if spectrum.is_complete else max(rest, 0)
+        following = [*values[k : k + 1], *spectrum.tail.first[:1], values[k - 1]][0]
+        noise = float(min(following, rest * n * d / (rank * (dof - k) * (d - k))))
+    return Completion(
+        stats.mean, stats.scale, options.center_rows, spectrum.axes[:k], values[:k], noise
+    )
+
+
+def widened(spectrum: Spectrum, empty: Array) -> Spectrum:
+    """Give `empty` features their places in a spectrum that was found without them."""
+    if not len(empty):
+        return spectrum
+    stats = spectrum.stats
+    arrays = {name: with_empty(getattr(stats, name), empty, it) for name, it in _NEUTRAL.items()}
+    stats = replace(stats, **arrays, empty=empty)  # type: ignore[arg-type]
+    return replace(spectrum, stats=stats, axes=with_empty(spectrum.axes, empty, 0))
+
+
+def narrowed(spectrum: Spectrum) -> Spectrum:
+    """Undo `widened`."""
+    stats = spectrum.stats
+    if not len(stats.empty):
+        return spectrum
+    arrays = {name: np.delete(getattr(stats, name), stats.empty) for name in _NEUTRAL}
+    axes = np.delete(spectrum.axes, stats.empty, axis=1)
+    stats = replace(stats, **arrays, empty=NO_FEATURES)  # type: ignore[arg-type]
+    return replace(spectrum, stats=stats, axes=axes)
+
+
+def with_empty(rows: Floats, empty: Array, value: float) -> Floats:
+    """Insert `value` along the last axis, so that it comes to lie at the positions `empty`."""
+    return np.insert(rows, empty - np.arange(len(empty)), value, axis=-1)

@@ -1,0 +1,154 @@
+"""missing="iterative" and `impute`, against the algorithm as Josse and Husson (2016) give it."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import isotrope
+from isotrope import IsotropeError
+
+
+def with_gaps(rng, n=150, d=9, k=2, share=0.2, noise=0.3):
+    whole = rng.normal(size=(n, k)) @ rng.normal(size=(k, d)) + noise * rng.normal(size=(n, d))
+    whole = whole * rng.uniform(0.5, 3, d) + rng.normal(size=d)
+    return np.where(rng.random((n, d)) < share, np.nan, whole), whole
+
+
+def published(X, k, scale):
+    """Fill with means, then refill from the SVD with shrunken singular values until it settles."""
+    (n, d), gaps = X.shape, np.isnan(X)
+    filled = np.where(gaps, np.nanmean(X, axis=0), X)
+    for _ in range(20_000):
+        mean, spread = filled.mean(axis=0), filled.std(axis=0) if scale else 1
+        left, s, right = np.linalg.svd((filled - mean) / spread, full_matrices=False)
+        noise = n * d / min(d, n - 1) * (s[k:] ** 2).sum() / ((n - 1 - k) * (d - k))
+        shrunken = s[:k] - min(noise, s[k] ** 2) / s[:k]
+        fitted = left[:, :k] * shrunken @ right[:k] * spread + mean
+        before, filled = filled, np.where(gaps, fitted, X)
+        if np.abs(filled - before).max() < 1e-9:
+            return filled
+    raise AssertionError
+
+
+@pytest.mark.parametrize("scale", [None, "std"])
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [((150, 9), "auto"), ((150, 9), "qr"), ((25, 60), "auto"), ((200, 60), "krylov")],
+)
+def test_the_filled_table_is_that_of_the_published_algorithm(rng, shape, solver, scale):
+    X, _ = with_gaps(rng, *shape)
+    model = isotrope.fit(X, 2, missing="iterative", scale=scale, solver=solver)
+    filled = model.impute(X)
+    assert_allclose(filled, published(X, 2, scale), atol=1e-3)
+    assert model.converged
+    assert model.n_filled == np.isnan(X).sum()
+    assert model.plan.passes < 20 * isotrope.fit(filled, 2, solver=solver).plan.passes
+    complete = isotrope.fit(filled, 2, scale=scale)
+    assert_allclose(model.eigenvalues[:2], complete.eigenvalues[:2], rtol=1e-6)
+    assert_allclose(model.transform(X), model.transform(filled), atol=1e-9)
+    assert_allclose(model.reconstruct(X), model.reconstruct(filled), atol=1e-9)
+    assert_allclose(isotrope.outliers(model, X).q, isotrope.outliers(model, filled).q, atol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"center_rows": True}, {"center": False}])
+def test_rows_without_noise_are_recovered(rng, options):
+    whole = rng.normal(size=(120, 2)) @ rng.normal(size=(2, 14))
+    whole += 10 * rng.normal(size=(120, 1)) * ("center_rows" in options)
+    X = np.where(rng.random(whole.shape) < 0.15, np.nan, whole)
+    model = isotrope.fit(X, 2, missing="iterative", **options)
+    assert model.converged
+    assert_allclose(model.impute(X), whole, atol=2e-3)
+
+
+def test_every_source_gives_one_model(rng, tmp_path):
+    da = pytest.importorskip("dask.array")
+    X, _ = with_gaps(rng, 60)
+    counts = rng.integers(1, 4, len(X))
+    repeated = X.repeat(counts, axis=0)
+    np.save(tmp_path / "x.npy", repeated)
+    expected = isotrope.fit(repeated, 2, missing="iterative").impute(X)
+    sources = [tmp_path / "x.npy", da.from_array(repeated, (50, 9)), sparse.csr_array(repeated)]
+    models = [isotrope.fit(it, 2, missing="iterative") for it in (*sources, repeated.astype("f"))]
+    for model in (*models, isotrope.fit(X, 2, missing="iterative", sample_weight=counts)):
+        assert_allclose(model.impute(X), expected, atol=1e-3)
+    assert_allclose(models[0].impute(da.from_array(X, (25, 9))).compute(), expected, atol=1e-3)
+    assert_allclose(models[0].impute(sparse.csc_array(X)).toarray(), expected, atol=1e-3)
+
+
+def test_the_completion_outlasts_saving_and_deriving(rng, tmp_path):
+    X, _ = with_gaps(rng)
+    model = isotrope.fit(X, 2, missing="iterative")
+    model.save(tmp_path / "m")
+    copies = isotrope.load(tmp_path / "m"), pickle.loads(pickle.dumps(model))
+    for other in (*copies, model.derive(5, whiten="pca-cor")):
+        assert_array_equal(other.impute(X), model.impute(X))
+    white = model.derive(5, whiten="pca").transform(X)
+    assert_allclose(np.cov(white.T), np.eye(5), atol=1e-8)
+    estimator = isotrope.Whitening(2, method="pca", missing="iterative")
+    assert_allclose(estimator.fit_transform(X), white[:, :2], atol=1e-8)
+
+
+def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch, tmp_path):
+    monkeypatch.setattr("isotrope._solvers.iterative._MOST_FITS", 2)
+    isotrope.fit(with_gaps(rng)[0], 2, missing="iterative").save(tmp_path / "m")
+    model = isotrope.load(tmp_path / "m")
+    assert not model.converged
+    assert "not converged" in repr(model)
+
+
+def test_what_cannot_be_done_is_refused_with_the_reason(rng, tmp_path):
+    X, whole = with_gaps(rng)
+    for data, k, reason in [
+        (X, None, "needs a whole n_components"),
+        (X, 0.9, "needs a whole n_components"),
+        (X, 9, "below 9"),
+        (iter([X]), 2, "only once"),
+        (isotrope.Moments.of(whole), 2, "these are moments"),
+    ]:
+        with pytest.raises(IsotropeError, match=reason):
+            isotrope.fit(data, k, missing="iterative")
+    with pytest.raises(IsotropeError, match="cannot complete a row"):
+        isotrope.export(isotrope.fit(X, 2, missing="iterative"), tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("missing", ["drop", "mean", "iterative"])
+def test_known_cells_keep_their_bits(rng, dtype, missing):
+    X = with_gaps(rng)[0].astype(dtype).reshape(-1, 3, 3)
+    X[0, 0, 0], X[1] = -0.0, np.nan
+    before, known = X.copy(), ~np.isnan(X)
+    model = isotrope.fit(X, 2, missing=missing)
+    filled = model.impute(X)
+    assert filled[known].tobytes() == X[known].tobytes()
+    assert np.isfinite(filled).all()
+    assert_array_equal(X, before)
+    assert_allclose(filled[1].ravel(), model.mean, atol=1e-2)
+    assert_allclose(model.impute(X[5]), filled[5], rtol=1e-3)
+
+
+@pytest.mark.parametrize("container", [lambda it: it, pl.from_pandas, pa.Table.from_pandas])
+def test_a_table_keeps_its_columns_their_order_and_their_types(rng, container):
+    frame = pd.DataFrame(with_gaps(rng, d=4)[0], columns=list("abcd")).astype({"b": "float32"})
+    frame["count"] = rng.integers(0, 9, len(frame))
+    frame["d"] = frame["d"].round().astype("Int64")
+    model = isotrope.fit(frame, 2, missing="iterative")
+    expected = model.impute(frame.to_numpy(float, na_value=np.nan))
+    given = container(frame.assign(name="x")[["d", "count", "name", "c", "b", "a"]])
+    filled = model.impute(given)
+    assert type(filled) is type(given)
+    filled = filled if isinstance(filled, pd.DataFrame) else filled.to_pandas()
+    assert list(filled) == ["d", "count", "name", "c", "b", "a"]
+    assert list(filled.dtypes[["a", "b", "count", "d"]]) == [
+        "float64",
+        "float32",
+        "int64",
+        "float64",
+    ]
+    assert_allclose(filled[list(frame)], expected, rtol=1e-6)
+    assert_array_equal(filled["a"][frame["a"].notna()], frame["a"].dropna())

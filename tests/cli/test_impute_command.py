@@ -1,0 +1,63 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import isotrope
+from tests.cli.running import facts, refusal, run
+
+
+@pytest.fixture
+def frame(rng):
+    values = rng.normal(size=(60, 1)) * [1, 2, 3] + 0.2 * rng.normal(size=(60, 3))
+    values[rng.random(values.shape) < 0.15] = np.nan
+    a, b, c = values.T
+    count = rng.integers(0, 5, 60)
+    return pd.DataFrame({"a": a, "name": "x", "b": b.astype("f"), "count": count, "c": c})
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_table_comes_back_filled_and_otherwise_as_it_was(frame, suffix):
+    def read(name):
+        return (
+            pd.read_csv(name, float_precision="round_trip")
+            if "csv" in name
+            else pd.read_parquet(name)
+        )
+
+    getattr(frame, f"to_{suffix}")(f"in.{suffix}", index=False)
+    getattr(frame.iloc[:, ::-1], f"to_{suffix}")(f"new.{suffix}", index=False)
+    summary = facts(run(f"fit in.{suffix} -o m -k 1 --missing iterative"))
+    gaps = frame.isna().sum().sum()
+    assert f"{gaps} missing cells filled iteratively (converged in" in summary["Preparation"]
+    assert f"Filled {gaps} missing" in run(f"impute m new.{suffix} -o out.{suffix}").stderr
+    given, filled = read(f"new.{suffix}"), read(f"out.{suffix}")
+    pd.testing.assert_frame_equal(filled.mask(given.isna()), given, check_exact=True)
+    pd.testing.assert_frame_equal(filled, isotrope.load("m").impute(given))
+    assert "completed from the other cells" in run(f"transform m in.{suffix} -o z.csv").stderr
+    run(f"report m in.{suffix} -o report.html")
+    assert "needs a whole n_components" in refusal(f"fit in.{suffix} -o m --missing iterative")
+
+
+def test_a_field_with_land_and_a_file_of_scales(rng):
+    field, scale = rng.normal(size=(40, 3, 4)), np.array([[1.0], [2.0], [4.0]])
+    field[:, 1, 1:3] = np.nan
+    np.save("field.npy", field)
+    np.save("scale.npy", scale)
+    summary = facts(run("fit field.npy -o m --scale scale.npy"))
+    assert summary["Features left out"] == "2, missing in every row"
+    assert_array_equal(isotrope.load("m").scale.reshape(3, 4)[:, :1], scale)
+    run("transform m field.npy -o z.npy")
+    run("inverse m z.npy -o back.npy")
+    run("impute m field.npy -o filled.npy")
+    run("report m field.npy -o report.html")
+    assert_allclose(np.load("back.npy"), field)
+    assert_array_equal(np.load("filled.npy"), field)
+
+
+def test_a_table_of_scales_is_matched_by_name(frame):
+    frame.to_csv("in.csv", index=False)
+    pd.DataFrame({"c": [4], "b": [3], "count": [1], "a": [2]}).to_csv("scale.csv", index=False)
+    run("fit in.csv -o m --scale scale.csv --missing drop")
+    assert_array_equal(isotrope.load("m").scale, [2, 3, 1, 4])
+    assert "not std, maxabs or an existing file" in refusal("fit in.csv -o m --scale sd")
