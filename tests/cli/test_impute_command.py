@@ -19,11 +19,7 @@ def frame(rng):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_table_comes_back_filled_and_otherwise_as_it_was(frame, suffix):
     def read(name):
-        return (
-            pd.read_csv(name, float_precision="round_trip")
-            if "csv" in name
-            else pd.read_parquet(name)
-        )
+        return pd.read_csv(name, engine="pyarrow") if "csv" in name else pd.read_parquet(name)
 
     getattr(frame, f"to_{suffix}")(f"in.{suffix}", index=False)
     getattr(frame.iloc[:, ::-1], f"to_{suffix}")(f"new.{suffix}", index=False)

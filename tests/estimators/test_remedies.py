@@ -32,5 +32,8 @@ def test_remedies_name_the_estimators_own_parameters(rng):
     X = gaussian(rng, 30, 3)
     assert "ddof" not in remedy(PCA().fit, X, sample_weight=np.full(30, 1 / 30))
     assert 'method="zca"' in remedy(Whitening(method="cholesky", eps=0).fit, X[:, [0, 1, 1]])
-    X[:, 1] = np.nan
-    assert remedy(Whitening(missing="mean").fit, X) == "Leave that column out."
+    X[1:, 1], weights = np.nan, np.arange(30)
+    assert remedy(Whitening(missing="mean").fit, X, None, weights) == "Leave that column out."
+    X[0, 1] = np.nan
+    for method in (PCA().fit, PCA().partial_fit):
+        assert remedy(method, X).endswith("put a SimpleImputer first.")

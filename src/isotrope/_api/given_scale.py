@@ -16,10 +16,10 @@ from isotrope._sources.matching import matched
 
 def with_scale(options: Options, scale: Any) -> Options:
     """Return the options with the argument `scale` in them. Its numbers travel in the request."""
-    if scale is None or isinstance(scale, str | bool):
+    is_array = not isinstance(scale, str | bool | None)
+    if not is_array:
         check_choice("scale", scale, (None, *SCALES))
-        return replace(options, scale=scale)
-    return replace(options, scale="given")
+    return replace(options, scale="given" if is_array else scale)
 
 
 def scale_for(layout: Layout, scale: Any) -> Floats:
@@ -32,7 +32,7 @@ def scale_for(layout: Layout, scale: Any) -> Floats:
                 f"scale (--scale) does not match the features. {error.message}"
             ) from error
     elif np.ma.isMaskedArray(scale):
-        scale = scale.astype(np.float64).filled(np.nan)
+        scale = np.ma.filled(scale.astype(np.float64), np.nan)
     given = library_of(scale).to_numpy(scale)
     if given.dtype.kind not in "iuf":
         raise IsotropeError(

@@ -84,7 +84,8 @@ class Map:
         if BITS[dtype] > 8:
             return self
         source = code_layout(self.source, dtype)
-        return replace(self, source=source, source_codes=(dtype, levels))
+        filling = replace(self.filling, empty=NO_FEATURES)  # Codes hold no NaN.
+        return replace(self, source=source, filling=filling, source_codes=(dtype, levels))
 
     def output_type(self, given: np.dtype[Any]) -> np.dtype[Any]:
         """Return the type of the results for samples of the `given` type."""

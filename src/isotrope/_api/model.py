@@ -134,6 +134,7 @@ class Model:
             depth than the model's is refused.
         """
         check_convolvable(self.layout, self.options)
+        self.filling.refuse_empty("A convolution")
         weights, biases = centre_filter(self.forward.affine, self.layout)
         whitened = convolve(whole_image(image, self.layout), weights, biases)
         return whitened[..., 0] if len(self.layout.shape) == 2 else whitened

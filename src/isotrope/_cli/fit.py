@@ -200,7 +200,7 @@ def fit_command(
     """
     if chosen["scale"] not in (None, *SCALES):
         chosen["scale"] = _read_scale(chosen["scale"])
-    options = Options(**chosen | {"scale": None})
+    options = Options(**{name: value for name, value in chosen.items() if name != "scale"})
     if options.eps != "auto" and options.whiten is None:
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
     from isotrope._api.file_format import load_model

@@ -69,6 +69,8 @@ def _model_fields(model: "Model") -> dict[str, Any]:
         "kind": "model",
         **{name: getattr(model, name) for name in (*_OF_BOTH, "n_dropped", *_OF_MODELS)},
         "sample_shape": model.sample_shape,
+        "converged": model.converged,
+        "empty_features": model.empty_features.tolist(),
         **{name: getattr(options, name) for name in ("center", "center_rows", "ddof", "missing")},
         **{name: getattr(options, name) for name in ("rotate", "normalize", "seed")},
         "int8_step": model.levels.int8_step,
@@ -82,6 +84,8 @@ def _model_fields(model: "Model") -> dict[str, Any]:
 def _moments_fields(moments: "Moments") -> dict[str, Any]:
     return {
         "kind": "moments",
+        "converged": None,
+        "empty_features": moments.empty_features,
         **{name: getattr(moments, name) for name in _OF_BOTH},
         "n_dropped": moments.scatter.columns.n_dropped,
         "sample_shape": moments.layout.shape,

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -82,6 +82,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         values = self._checked(X, reset=is_first)
         with self._own_remedies():
             batch = _moments_of(values, in_row_order(sample_weight, X, "sample_weight"), options)
+        self._check_empty(batch.empty_features)
         if is_first:
             batches, self._dtype = Batches(batch), self._result_type(values.dtype)
         else:
@@ -154,6 +155,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return values
 
     def _adopt(self, model: Model) -> None:
+        self._check_empty(model.empty_features.tolist())
         names: NDArray[Any] | None = vars(self).get("feature_names_in_")
         if names is not None:
             model = replace(model, layout=replace(model.layout, names=tuple(names)))
@@ -187,6 +189,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                     error.args = (f"{cause}\n{advice}",)
                     break
             raise
+
+    def _check_empty(self, features: Sequence[int]) -> None:
+        """Refuse a column of NaN, as scikit-learn does, if the estimator takes no missing cells."""
+        if features and (advice := self._REMEDIES.get("missing")):
+            raise IsotropeError(f"Every cell of column {features[0]} is missing (NaN).\n{advice}")
 
     def _forget(self, *names: str) -> None:
         for name in vars(self).keys() & names:

@@ -112,13 +112,17 @@ class Filling:
                 '(missing="iterative").\nUse a model of the filled rows: '
                 "isotrope.fit(model.impute(X), ...), or `isotrope impute` and then `isotrope fit`."
             )
+        self.refuse_empty(user)
+        return self.means if self.fills else None
+
+    def refuse_empty(self, user: str) -> None:
+        """Refuse a `user` that takes every feature to count."""
         if len(self.empty):
             raise IsotropeError(
                 f"{user} cannot leave out the {len(self.empty):,} features that were missing in "
                 "every row, as this model does.\nFit again without them. model.empty_features "
                 "lists them."
             )
-        return self.means if self.fills else None
 
     def _with_empty_set(self, values: Array) -> Array:
         if library_of(values).keeps_zeros:
