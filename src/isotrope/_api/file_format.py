@@ -211,7 +211,7 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         unit_rows=fields["unit_rows"],
         empty=empty,
         completion=completion,
-        converged=fields["converged"],
+        converged=fields.get("converged", True),
     )
     spectrum = Spectrum(
         stats=stats,
@@ -338,7 +338,6 @@ def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:
         fields |= {
             "n_independent": fields["n_effective"],
             "n_filled": 0,
-            "converged": True,
             "unit_rows": False,
             "q_rows": 0,
         }

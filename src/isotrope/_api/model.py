@@ -30,8 +30,8 @@ from isotrope._base.request import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._files.images import whole_image
 from isotrope._math.components import Choice
-from isotrope._math.loadings import loadings
 from isotrope._math.gaps import completion_of
+from isotrope._math.loadings import loadings
 from isotrope._math.projection import Projection, with_precision
 from isotrope._math.quantise import Levels, levels_for
 from isotrope._math.rotations import rotated

@@ -3,9 +3,13 @@
 from html import escape
 
 from isotrope._api.model import Model
-from isotrope._base.wording import percent, quoted
+from isotrope._base.wording import counted, percent, quoted
 
-_SCALINGS = {"std": "standardised", "maxabs": "scaled by their largest value"}
+_SCALINGS = {
+    "given": "divided by given scales",
+    "std": "standardised",
+    "maxabs": "scaled by their largest value",
+}
 _ROTATIONS = {
     "random": "rotated at random",
     "model": "lined up with another model",
@@ -38,6 +42,11 @@ def preparation(model: Model) -> str:
         "columns centred" if options.center else "columns not centred",
         _SCALINGS.get(options.scaling or "", "not scaled"),
         "missing cells filled with means" if options.missing == "mean" else "",
+        "missing cells filled iteratively" if options.missing == "iterative" else "",
+        "" if model.converged else "without converging",
+        f"{counted(len(model.empty_features), 'empty feature')} left out"
+        if len(model.empty_features)
+        else "",
         f"covariance over n\u00a0−\u00a0{options.ddof:g}" if options.ddof else "covariance over n",
         f"outputs {_ROTATIONS[options.rotate]}" if options.rotate else "",
         "outputs of unit length" if options.normalize else "",

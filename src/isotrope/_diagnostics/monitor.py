@@ -122,7 +122,7 @@ class Monitor:
             missing = np.isnan(values)
             is_blank = missing.sum(axis=1) == self._model.spectrum.stats.n_features
             missing[is_blank] = False
-            values = filling(self._rows, Block(values, 0)).values
+            values = filling.filled(values)
             values[is_blank] = np.nan
         self._standardise(values, z)
         return z, missing

@@ -78,7 +78,7 @@ def retained_variance(model: Model) -> Figure:
 
 def reconstruction_error(model: Model, survey: Survey) -> Figure:
     """Plot the root mean square error per cell against k, on these rows and on the fitted ones."""
-    squares = _squared_errors(model, survey.values) / model.n_features
+    squares = _squared_errors(model, survey.values) / model.spectrum.stats.n_features
     known = squares.shape[1] - 1
     ks = _spaced(known + 1)
     units = "scaled units" if model.options.scaling else "the data’s units"
@@ -91,7 +91,7 @@ def reconstruction_error(model: Model, survey: Survey) -> Figure:
     axes.fill_between(ks, *band, color=BLUE, alpha=0.15, lw=0, label="The middle 90% of them")
     if not survey.control.training:
         left = model.total_variance - np.cumsum([0, *model.eigenvalues])[ks]
-        per_cell = (1 - model.options.ddof / model.n_samples) / model.n_features
+        per_cell = (1 - model.options.ddof / model.n_samples) / model.spectrum.stats.n_features
         fitted = np.sqrt(np.maximum(left, 0) * per_cell)
         axes.plot(ks, fitted, color=INK, linestyle="--", linewidth=1, label="The fitted rows")
     if model.n_components < known:
@@ -109,6 +109,7 @@ def _squared_errors(model: Model, values: Floats) -> Floats:
     full = rotation(model, require_axes(model))
     samples = values.reshape(len(values), *model.sample_shape)
     beyond = (values - full.reconstruct(samples).reshape(values.shape)) / model.scale
+    beyond[:, model.empty_features] = 0
     parts = np.c_[full.transform(samples) ** 2, np.vecdot(beyond, beyond)]
     return np.asarray(np.cumsum(parts[:, ::-1], axis=1)[:, ::-1])
 

@@ -9,6 +9,7 @@ from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.wording import counted, percent
 from isotrope._math.eigenpairs import with_null_axes
+from isotrope._math.gaps import narrowed, with_empty
 from isotrope._math.parallel import count_above_chance
 from isotrope._math.whitening import auto_eps
 from isotrope._report import variants
@@ -89,7 +90,8 @@ def _parallel(model: Model) -> Finding | None:
 
 
 def _nulls(model: Model) -> Finding | None:
-    n_null = model.n_features - model.rank
+    n_features = model.spectrum.stats.n_features
+    n_null = n_features - model.rank
     if not model.rank_is_exact:
         causes = _partial_causes(model)
         detail = "The fit did not resolve the smallest directions, so it cannot count null ones."
@@ -99,7 +101,7 @@ def _nulls(model: Model) -> Finding | None:
         return Finding("There are no null directions.", "No column is a combination of the others.")
     headline = (
         f"{counted(n_null, 'direction')} {'is' if n_null == 1 else 'are'} null: "
-        f"the rank is {model.rank:,} of {model.n_features:,}."
+        f"the rank is {model.rank:,} of {n_features:,}."
     )
     return Finding(headline, " ".join(_null_causes(model)), n_null > model.options.center_rows)
 
@@ -188,10 +190,16 @@ def _dropped(model: Model) -> Finding | None:
 def _filled(model: Model) -> Finding | None:
     if not model.n_filled:
         return None
-    share = model.n_filled / (model.n_samples * model.n_features)
+    share = model.n_filled / (model.n_samples * model.spectrum.stats.n_features)
     headline = (
         f"The fit filled in {counted(model.n_filled, 'missing cell')}, {percent(share)} of all."
     )
+    if model.options.missing == "iterative":
+        detail = (
+            "They were estimated from the rest of their rows, so they hold no noise of their own."
+        )
+        detail += " The estimates had not converged: fit fewer components." * (not model.converged)
+        return Finding(headline, detail, caution=not model.converged)
     detail = "They took their columns’ means, which weakens the correlations between columns."
     return Finding(headline, detail, caution=share > 0.05)
 
@@ -271,18 +279,20 @@ def _all_axes(model: Model) -> Floats | None:
     """Return all d axes, unless some are unknown or the null ones would dwarf the model."""
     if model.n_features > max(2 * len(model.spectrum.axes), _MOST_TO_COMPLETE):
         return None
-    axes = with_null_axes(model.spectrum, None).axes
-    return axes if len(axes) == model.n_features else None
+    axes = with_null_axes(narrowed(model.spectrum), None).axes
+    return with_empty(axes, model.empty_features, 0) if len(axes) == axes.shape[1] else None
 
 
 def _evident(model: Model) -> tuple[list[str], int, int]:
     """Return the causes that need no axes, and the ranks that the columns and the rows allow."""
     options, n_rows, causes = model.options, model.spectrum.stats.n_effective, []
-    if dead := np.flatnonzero(variants.spreads(model) == 0).tolist():
+    if dead := np.setdiff1d(
+        np.flatnonzero(variants.spreads(model) == 0), model.empty_features
+    ).tolist():
         state = "Constant" if options.center else "Always zero"
         when = ", once each row’s mean is removed" if options.center_rows else ""
         causes.append(f"{state}{when}: {quoted_names(model.layout, dead)}.")
-    possible = model.n_features - len(dead)
+    possible = model.spectrum.stats.n_features - len(dead)
     if options.center_rows and possible:
         possible -= 1
         causes.append("Removing each row’s own mean takes away one direction, as intended.")

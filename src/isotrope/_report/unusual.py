@@ -1,13 +1,13 @@
 """The rows that are furthest out, and which of their values are too high or too low."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._diagnostics.limits import Limits
-from isotrope._math.completion import complete_rows
+from isotrope._math.gaps import completion_of
 from isotrope._report import variants
 from isotrope._report.survey import Control, Survey
 from isotrope._report.words import WHOLE, feature_name
@@ -52,18 +52,15 @@ def _gaps_to_expected(
     model: Model, control: Control, values: Floats, suspects: list[int]
 ) -> tuple[dict[int, float], float]:
     """Return how far suspects lie above what the rest predicts, scaled, and T² once mended."""
-    suspects = suspects[: max(model.n_features // 2, 1)]
-    z = variants.prepared(model, values[None])
-    hidden = np.isin(np.arange(model.n_features), suspects)
+    suspects = suspects[: max(model.spectrum.stats.n_features // 2, 1)]
     noise = Limits(model, control.alpha, control.training).noise
-    axes, variances = model.components[: control.k], model.eigenvalues[: control.k]
-    level = 1 / model.scale if model.options.center_rows else None
-    completed = complete_rows(z, hidden[None], axes, variances, noise, level)[0]
-    gaps = z[0] - completed
-    if level is not None:
-        # A change in some cells moves the row's mean, and so seems to move the others too.
-        gaps -= (gaps / level)[~hidden].mean() * level
-    return {each: gaps[each] for each in suspects}, ((axes @ completed) ** 2 / variances).sum()
+    completion = replace(completion_of(model.spectrum, model.options, control.k), noise=noise)
+    mended = values[None].copy()
+    mended[0, suspects] = np.nan
+    mended = replace(model.filling, missing="iterative", complete=completion).filled(mended)
+    gaps = (values - mended[0]) / model.scale
+    scores = model.components[: control.k] @ variants.prepared(model, mended)[0]
+    return {each: gaps[each] for each in suspects}, (scores**2 / completion.variances).sum()
 
 
 def _reasons(model: Model, values: Floats, gaps: dict[int, float], usual: str) -> list[str]:

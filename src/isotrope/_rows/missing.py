@@ -78,12 +78,14 @@ class Filling:
             block = replace(block, values=self._with_empty_set(block.values))
         if not self.fills or not len((at := _missing_in(rows, block))[0]):
             return block
-        library = library_of(block.values)
-        # The block widens to float64, since a rounded mean would move the covariances.
-        values = library.with_cells(block.values, *at, self.cells(block.values, *at))
-        if len(self.empty) and self.center_rows:
-            values = self._with_empty_set(values)
-        return replace(block, values=values, filled=len(at[0]))
+        return replace(block, values=self.filled(block.values, at), filled=len(at[0]))
+
+    def filled(self, values: Array, at: tuple[Array, Array] | None = None) -> Array:
+        """Fill the missing cells of rows whose empty features have their values already."""
+        at = at or _find_missing(values)
+        # The rows widen to float64, since a rounded mean would move the covariances.
+        values = library_of(values).with_cells(values, *at, self.cells(values, *at))
+        return self._with_empty_set(values) if len(self.empty) and self.center_rows else values
 
     def cells(self, values: Array, at_rows: Array, at_features: Array) -> Floats:
         """Return what fills these cells: all that are missing outside the empty features."""
