@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_iris, load_wine
 from sklearn.decomposition import PCA
 
 import isotrope
@@ -32,6 +32,20 @@ def test_loadings_describe_the_scores_that_transform_gives(options):
     assert_allclose(np.linalg.norm(model.loadings(), axis=0), 1)
     squares = np.linalg.lstsq(scores, Z)[0].T ** 2
     assert_allclose(model.loadings("contributions"), squares / squares.sum(axis=0), atol=1e-9)
+
+
+# R's FactoMineR 2.13: the first column of var$cor, var$contrib and var$cos2 of PCA(iris[, 1:4]).
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("correlations", [0.89016876, -0.46014271, 0.99155518, 0.96497896]),
+        ("contributions", [0.271509687, 0.072548045, 0.336879362, 0.319062906]),
+        ("cos2", [0.79240043, 0.21173131, 0.98318168, 0.93118439]),
+    ],
+)
+def test_iris_as_factominer_gives_it(kind, expected):
+    model = isotrope.fit(load_iris().data, 2, scale="std")
+    assert_allclose(model.loadings(kind)[:, 0], expected, atol=1e-8)
 
 
 def test_weights_and_ratios_are_scikit_learns():
