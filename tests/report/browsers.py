@@ -16,9 +16,11 @@ class Chromium:
         page.on("pageerror", lambda error: self.messages.append(error))
         page.on("request", lambda request: self.requests.append(request.url))
 
-    def open(self, path, width):
-        self._page.set_viewport_size({"width": width, "height": 900})
+    def open(self, path):
         self._page.goto(path.as_uri())
+
+    def resize(self, width):
+        self._page.set_viewport_size({"width": width, "height": 900})
 
     def evaluate(self, expression):
         return self._page.evaluate(expression)
@@ -40,12 +42,14 @@ class Firefox:
         events = ["log.entryAdded", "network.beforeRequestSent"]
         self._send("session.subscribe", events=events, contexts=[self._tab])
 
-    def open(self, path, width):
-        size = {"width": width, "height": 900}
-        self._send("browsingContext.setViewport", context=self._tab, viewport=size)
+    def open(self, path):
         self._send(
             "browsingContext.navigate", context=self._tab, url=path.as_uri(), wait="complete"
         )
+
+    def resize(self, width):
+        size = {"width": width, "height": 900}
+        self._send("browsingContext.setViewport", context=self._tab, viewport=size)
 
     def evaluate(self, expression):
         code, target = f"Promise.all([{expression}]).then(JSON.stringify)", {"context": self._tab}

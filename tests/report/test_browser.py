@@ -33,16 +33,17 @@ def path(values, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=PROGRAMS)
-def browser(request, tmp_path_factory):
+def browser(request, path, tmp_path_factory):
     if (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)) is None:
         pytest.skip(f"{request.param} is not on PATH")
     with getattr(browsers, request.param)(program, tmp_path_factory.mktemp("profile")) as tab:
+        tab.open(path)
         yield tab
 
 
 @pytest.fixture
 def tab(browser, path):
-    browser.open(path, 1100)
+    browser.resize(1100)
     yield browser
     assert browser.messages == []
     assert {url for url in browser.requests if not url.startswith("data:")} <= {path.as_uri()}
@@ -109,8 +110,8 @@ def test_a_copied_table_pastes_as_cells_with_six_digits(tab, values):
     assert eigenvalues == pytest.approx(expected.eigenvalues, rel=5e-6)
 
 
-def test_on_a_phone_all_can_be_read_and_the_page_does_not_scroll_sideways(tab, path):
-    tab.open(path, 390)
+def test_on_a_phone_all_can_be_read_and_the_page_does_not_scroll_sideways(tab):
+    tab.resize(390)
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390
     scale = "Math.hypot(it.getScreenCTM().a, it.getScreenCTM().b)"
     size = f"parseFloat(getComputedStyle(it).fontSize) * {scale}"

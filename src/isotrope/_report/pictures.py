@@ -73,11 +73,8 @@ def whitening(model: Model, values: Floats, eps: Sequence[float | str] | None) -
     """Show samples above their ZCA whitening at each ε. Each row has its own scale."""
     variants.require_axes(model)
     values = _most_varied(values, model.layout)
-    rows = {
-        "Original, centred" if model.options.center else "Original": variants.prepared(
-            model, values
-        )
-    }
+    is_centred = model.options.center or model.options.center_rows
+    rows = {"Original" + ", centred" * is_centred: variants.prepared(model, values)}
     for each in _ladder(model) if eps is None else eps:
         white = variants.zca(model, each)
         label = f"ε = {number(white.eps)}" + (f" ({each})" if isinstance(each, str) else "")

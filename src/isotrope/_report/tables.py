@@ -9,6 +9,7 @@ from matplotlib.colors import to_hex
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.layout import Layout
+from isotrope._base.request import PROMISE
 from isotrope._report.matrices import heaviest
 from isotrope._report.survey import Survey
 from isotrope._report.unusual import Unusual
@@ -42,8 +43,9 @@ class Table:
 
 
 def eigenvalues(model: Model) -> Table:
-    """List the kept eigenvalues and some more, with their shares of the variance."""
-    count = min(max(model.n_components, _USUAL_ROWS), _MOST_ROWS)
+    """List the kept eigenvalues and some more that are accurate, with their shares of the variance."""
+    accurate = np.cumprod(model.spectrum.errors <= PROMISE * model.eigenvalues).sum()
+    count = min(max(model.n_components, min(accurate, _USUAL_ROWS)), _MOST_ROWS)
     parts = 100 * model.variance_ratio
     numbers = np.c_[model.eigenvalues, parts, parts.cumsum()][:count]
     rows = [
