@@ -68,6 +68,13 @@ def test_two_planted_factors_stand_above_chance_and_are_shown_rotated(rng, page_
     assert list(model.eigenvalues > line.get_ydata()) == [True] * 2 + [False] * 5
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_feature_axis_gives_the_page_of_the_same_samples_in_rows(rng, page_text, axis):
+    X = gaussian(rng, 60, 4)
+    cube = np.moveaxis(X.reshape(6, 10, 4), -1, axis)
+    assert page_text(isotrope.fit(cube, 2, axis=axis), cube) == page_text(isotrope.fit(X, 2), X)
+
+
 def test_the_page_says_when_it_shows_a_sample(rng, page_text):
     X = gaussian(rng, 5000, 2)
     assert "a random sample of 3,000 of the 5,000 rows" in page_text(

@@ -129,7 +129,8 @@ class _Surveyor:
         seed: int,
         n_scores: int,
     ) -> None:
-        self._model, self._ids, self._colours, self._alpha = model, ids, colours, alpha
+        self._model = variants.by_rows(model)
+        self._ids, self._colours, self._alpha = ids, colours, alpha
         known = min(variants.known_axes(model), n_scores)
         self._plane = variants.rotation(model, known) if known else None
         self._monitored = _monitored(model)

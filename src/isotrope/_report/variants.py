@@ -51,7 +51,12 @@ def partial_width(model: Model) -> int | None:
 def _keeping_scale(model: Model) -> Model:
     """Drop the steps after the axes, but let the scaling of a "-cor" whitening outlast it."""
     options = replace(model.options, scale=model.options.scaling, rotate=None, normalize=False)
-    return replace(model, options=options)
+    return replace(by_rows(model), options=options)
+
+
+def by_rows(model: Model) -> Model:
+    """Return the model for samples that lie in rows, whichever axis the user's features lie on."""
+    return replace(model, layout=replace(model.layout, axis=None))
 
 
 def spreads(model: Model) -> Floats:
