@@ -43,7 +43,7 @@ class Table:
 
 
 def eigenvalues(model: Model) -> Table:
-    """List the kept eigenvalues and some more that are accurate, with their shares of the variance."""
+    """List the kept eigenvalues and some more that are accurate, with their shares."""
     accurate = np.cumprod(model.spectrum.errors <= PROMISE * model.eigenvalues).sum()
     count = min(max(model.n_components, min(accurate, _USUAL_ROWS)), _MOST_ROWS)
     parts = 100 * model.variance_ratio
