@@ -20,7 +20,9 @@ _COMMANDS = {
     "loadings": "List how each feature relates to each component.",
     "report": "Write a page of findings and plots about a model.",
     "outliers": "Score each row by how badly the model fits it.",
-    "recall": "Measure how many nearest neighbours each dimension keeps.",
+    "drift": "Say whether a model still fits new data.",
+    "recall": "Measure how many nearest neighbours each size keeps.",
+    "shrink": "Shrink embeddings to a budget of bytes, or to a recall.",
     "moments": "Summarise one part of the data, for fit to merge.",
     "export": "Convert a model for ONNX, faiss or sentence-transformers.",
 }

@@ -1,0 +1,50 @@
+"""`isotrope drift`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from isotrope._cli.data import Data, data_options
+from isotrope._cli.shared_options import model_argument
+from isotrope._cli.terminal import aligned, show, show_json
+
+_EXAMPLES = """\b
+Examples:
+  isotrope drift model.safetensors this-week/
+  isotrope drift model.safetensors this-week/ --json"""
+
+
+@click.command("drift", epilog=_EXAMPLES)
+@model_argument
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@data_options()
+def command(model_path: Path, data: Data, as_json: bool) -> None:
+    """Say whether MODEL still fits DATA.
+
+    It prints the share of their variance that MODEL retains beside its share of the training
+    data's, and how far the mean has moved. The exit status is 0 whatever it finds.
+    """
+    from isotrope._api.file_format import load_model
+    from isotrope._diagnostics.drift import drift
+
+    model = load_model(model_path)
+    found = drift(model, data.open(model.layout))
+    signs = ["it retains less of their variance"] * found.variance_fell
+    signs += ["their mean has moved"] * found.mean_moved
+    if as_json:
+        show_json({**asdict(found), "fits": not signs})
+        return
+    facts = {
+        "Rows": f"{found.n_samples:,}",
+        "Variance retained": f"{found.variance_retained:.3f}, against "
+        f"{found.training_variance_retained:.3f} in training",
+        "Shift of the mean": f"{found.mean_shift:.3g}, against a spread of "
+        f"{found.training_spread:.3g} in training",
+    }
+    show(aligned(facts))
+    if signs:
+        show(f"\nThe data have drifted from the model: {', and '.join(signs)}.")
+        show("To refit and keep an existing index, give this model to isotrope fit --rotate.")
+    else:
+        show("\nThe model still fits.")
