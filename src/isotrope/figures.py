@@ -16,6 +16,7 @@ from isotrope._report import matrices as _matrices
 from isotrope._report.curves import retained_variance, scree
 from isotrope._report.matrices import loadings, matrices
 from isotrope._report.pictures import components, images
+from isotrope._report.recall_curves import recall
 from isotrope._report.survey import sample_values, survey
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "loadings",
     "matrices",
     "outliers",
+    "recall",
     "reconstruction_error",
     "reconstructions",
     "retained_variance",

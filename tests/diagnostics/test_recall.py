@@ -131,7 +131,7 @@ def test_smallest_takes_the_lowest_dimension_and_then_the_best_method(rng):
         ({"dims": [0]}, "from 1 to 8"),
         ({"dims": []}, "from 1 to 8"),
         ({"dims": 0.9}, "whole numbers"),
-        ({"metric": "dot"}, "metric is"),
+        ({"metric": "manhattan"}, "metric is"),
         ({"queries": 0}, "queries must be"),
         ({"seed": -1}, "seed must be"),
         ({"neighbours": 40}, "40 besides the queries"),

@@ -1,92 +1,166 @@
-"""`isotrope recall`."""
+"""`isotrope recall`, and the options and words that `isotrope shrink` shares with it."""
 
 import csv
 import io
 import os
 import shlex
 from dataclasses import asdict
+from functools import reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import DTYPES
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import memory_option
-from isotrope._cli.terminal import show, show_json
+from isotrope._cli.shared_options import Callback, check_output, memory_option
+from isotrope._cli.terminal import show, show_json, tell
 
 if TYPE_CHECKING:
     from isotrope._diagnostics.recall_table import Recall, Setting
 
 _EXAMPLES = """\b
 Examples:
-  isotrope recall shards/
-  isotrope recall shards/ --dims 64,128,256 --target 0.95
-  isotrope recall vectors.npy --metric euclidean --json"""
+  isotrope recall shards/ --bytes 32,64,128 --plot recall.png
+  isotrope recall shards/ --bytes 64 --queries questions.npy --metric dot
+  isotrope recall shards/ --dims 64,128,256 --target 0.95"""
 
-_POSITIVE: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N", "show_default": True}
+_PICTURES = (".png", ".svg", ".pdf")
 
 
-def _dimensions(text: str) -> list[int]:
+def _numbers(text: str) -> list[int]:
     try:
         return [int(part) for part in text.replace(",", " ").split()]
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a list like 64,128,256.") from None
 
 
-def _target(text: str) -> float:
+def type_names(text: str) -> list[str]:
+    names = text.replace(",", " ").split()
+    if not names or not set(names) <= set(DTYPES):
+        raise click.BadParameter(f"{text!r} is not one or more of {','.join(DTYPES)}.")
+    return names
+
+
+def share(text: str) -> float:
     try:
-        if 0 < (share := float(text.removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
-            return round(share, 12)
+        if 0 < (value := float(text.removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
+            return round(value, 12)
     except ValueError:
         pass
     raise click.BadParameter(f"{text!r} is not a recall like 0.95 or 95%.")
 
 
+_SEARCH_OPTIONS = (
+    click.option(
+        "--queries",
+        metavar="N|DATA",
+        help="Hold out N rows, up to a fifth, or use your own queries.  [default: up to 1000]",
+    ),
+    click.option(
+        "--metric",
+        type=click.Choice(["cosine", "dot", "euclidean"]),
+        default="cosine",
+        show_default=True,
+        help="What ranks the original neighbours.",
+    ),
+    click.option(
+        "--neighbours",
+        type=click.IntRange(min=1),
+        metavar="N",
+        default=10,
+        show_default=True,
+        help="How many neighbours to find.",
+    ),
+    click.option("--seed", default=0, metavar="N", show_default=True, help="It picks the queries."),
+    click.option("--json", "as_json", is_flag=True, help="Print the results as JSON."),
+    memory_option,
+    data_options(),
+)
+
+
+def search_options(callback: Callback) -> Callback:
+    """Add DATA, and the options for how it is searched."""
+    return reduce(lambda command, add: add(command), reversed(_SEARCH_OPTIONS), callback)
+
+
+def open_queries(queries: str | None, data: Data, *outputs: Path | None) -> Any:
+    """Return a count or rows. Files of DATA's format are read as DATA is."""
+    from isotrope._sources.target import refuse_overwrite
+
+    if queries is None or queries.removeprefix("-").isdecimal():
+        return queries and int(queries)
+    for output in filter(None, outputs):
+        refuse_overwrite(output, [queries])
+    alike = Data((queries,), {}).listing.files[0].suffix == data.listing.files[0].suffix
+    options = {name: value for name, value in data.options.items() if alike and name != "keep"}
+    return Data((queries,), options).open()
+
+
 @click.command("recall", epilog=_EXAMPLES)
 @click.option(
+    "--bytes",
+    type=_numbers,
+    metavar="B,B",
+    help="The budgets to try, in bytes a vector.  [default: up to five usual sizes]",
+)
+@click.option(
+    "--dtypes",
+    type=type_names,
+    metavar="T,T",
+    help=f"The types to try.  [default: {','.join(DTYPES)}]",
+)
+@click.option(
     "--dims",
-    type=_dimensions,
+    type=_numbers,
     metavar="K,K",
     help="The dimensions to try.  [default: up to eight usual sizes]",
 )
 @click.option(
-    "--metric",
-    type=click.Choice(["cosine", "euclidean"]),
-    default="cosine",
-    show_default=True,
-    help="What ranks the neighbours, before and after the reduction.",
-)
-@click.option(
     "--target",
-    type=_target,
+    type=share,
     metavar="RECALL",
     help="Name the smallest setting that reaches this recall, and print the command that fits it.",
 )
-@click.option("--neighbours", **_POSITIVE, default=10, help="How many neighbours to find.")
-@click.option("--queries", **_POSITIVE, default=1000, help="Hold out N rows, up to a fifth.")
-@click.option("--seed", default=0, metavar="N", show_default=True, help="It picks the queries.")
-@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-@memory_option
-@data_options()
-def command(data: Data, target: float | None, as_json: bool, **options: Any) -> None:
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Draw recall against bytes in a .png, .svg or .pdf file.",
+)
+@search_options
+def command(
+    data: Data,
+    queries: str | None,
+    target: float | None,
+    plot: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Measure how many of the nearest neighbours in DATA survive each reduction.
 
-    Some rows are held out as queries. The others are fitted and searched exactly: uncentred,
-    centred and whitened, at each dimension. This measures fidelity to the original neighbours,
-    not relevance.
+    --bytes tries each type with the centring, rotation and unit length that suit it, searched as a
+    store would search it. --dims alone tries floats: uncentred, centred and whitened. With neither,
+    it does both. This measures fidelity to the original neighbours, not relevance.
     """
     from isotrope._diagnostics.recall import recall
 
-    result = recall(data.open(), **options)
+    if plot:
+        if plot.suffix.lower() not in _PICTURES:
+            raise IsotropeError(f"Cannot draw {plot}. End its name in .png, .svg or .pdf.")
+        check_output(plot, list(data.paths), None, stream=False)
+    result = recall(data.open(), queries=open_queries(queries, data, plot), **options)
+    if plot:
+        _draw(result, plot)
     choice = None if target is None else result.smallest(target)
     fit = choice and _fit_command(choice, data)
     if as_json:
         show_json(
             {
-                "metric": result.metric,
-                "neighbours": result.neighbours,
-                "n_queries": len(result.queries),
-                "n_corpus": result.n_corpus,
+                **conditions(result),
                 "settings": [asdict(setting) for setting in result.settings],
+                "encodings": [asdict(setting) for setting in result.encodings],
                 "target": target,
                 "choice": choice and asdict(choice),
                 "command": fit,
@@ -95,31 +169,54 @@ def command(data: Data, target: float | None, as_json: bool, **options: Any) -> 
         return
     show(str(result))
     if choice:
-        show(f"\nThe smallest setting that reaches {target:g} is {_describe(choice)}:\n{fit}")
+        then = f". Fit it so, and transform with --dtype {choice.dtype}" * (not result.settings)
+        show(f"\nThe smallest setting that reaches {target:g} is {_describe(choice)}{then}:\n{fit}")
     elif target:
-        show(f"\nNo setting reaches {target:g}. {_advice(result)}")
+        best = max(result.settings or result.encodings, key=lambda setting: setting.recall)
+        show(f"\nNo setting reaches {target:g}. The best is {_describe(best)}.")
+        show(f"Try larger --{'dims' if result.settings else 'bytes'}, or keep the vectors whole.")
+
+
+def conditions(result: "Recall") -> dict[str, Any]:
+    """Return what a recall was measured on, for JSON."""
+    names = ("metric", "neighbours", "n_queries", "n_corpus")
+    return {name: getattr(result, name) for name in names}
+
+
+def _draw(result: "Recall", path: Path) -> None:
+    from isotrope._base.atomic import atomic_write
+    from isotrope._report.recall_curves import recall
+
+    with atomic_write(path) as file:
+        recall(result).savefig(file, format=path.suffix.lower()[1:], dpi=150)
+    tell(f"Wrote {path}")
 
 
 def _describe(setting: "Setting") -> str:
-    return f"{setting.method} at dimension {setting.dim}, with recall {setting.recall:.4g}"
-
-
-def _advice(result: "Recall") -> str:
-    best = max(result.settings, key=lambda setting: setting.recall)
-    return f"The best is {_describe(best)}.\nTry larger --dims, or keep the vectors as they are."
+    return f"{setting}, with recall {setting.recall:.4g}"
 
 
 def _fit_command(setting: "Setting", data: Data) -> str:
     method = {"uncentred": ["--no-center"], "centred": [], "whitened": ["--whiten", "pca"]}
-    paths = [f"./{path}" if path.startswith("-") and path != "-" else path for path in data.paths]
-    words = ["isotrope", "fit", *paths, "-o", "model.safetensors", "-k", str(setting.dim)]
-    words += method[setting.method]
+    words = ["fit", *map(as_argument, data.paths), "-o", "model.safetensors"]
+    words += ["-k", str(setting.dim), *method[setting.method]]
+    words += ["--rotate", "random"] * bool(setting.rotate) + ["--normalize"] * setting.normalize
     for name, value in data.options.items():
         if isinstance(value, bool):
             words += [f"--{name}"] if value else ["--no-header"] * (name == "header")
         else:
             words += [f"--{name}", _csv_line(value) if isinstance(value, list) else str(value)]
-    return " ".join(map(_quoted, words))
+    return command_line(words)
+
+
+def as_argument(path: str) -> str:
+    """Keep a path from being read as an option."""
+    return f"./{path}" if path.startswith("-") and path != "-" else path
+
+
+def command_line(words: list[str]) -> str:
+    """Return an isotrope command, quoted for a shell."""
+    return " ".join(["isotrope", *map(_quoted, words)])
 
 
 def _csv_line(names: list[str]) -> str:

@@ -78,7 +78,7 @@ def output_option(
             model = [given["model_path"]] if given.get("model_path") else []
             if given["output"] is not None:
                 inputs = [*model, *given.get("paths", ())]
-                _check_output(given["output"], inputs, kind, stream=stream)
+                check_output(given["output"], inputs, kind, stream=stream)
             callback(**arguments)
 
         return option(checked)
@@ -86,7 +86,7 @@ def output_option(
     return decorate
 
 
-def _check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: bool) -> None:
+def check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: bool) -> None:
     from isotrope._sources.listing import STANDARD_STREAM
     from isotrope._sources.target import refuse_overwrite
 

@@ -1,36 +1,32 @@
 """`recall`: how many of each vector's nearest neighbours survive a reduction."""
 
-import math
-from collections.abc import Iterable, Iterator
-from itertools import groupby
-from typing import Any, get_args
+from collections.abc import Iterable, Sequence
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from isotrope._api.arguments import weighted_rows
-from isotrope._api.fit import fit
-from isotrope._api.model import Model
-from isotrope._api.moments import Moments
-from isotrope._arrays import Floats
+from isotrope._api.map import named_type
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import Missing, Options, check_choice, whole_number
+from isotrope._base.options import DTYPES, Dtype, Missing, whole_number
 from isotrope._base.progress import showing_progress
-from isotrope._diagnostics.neighbours import shares_found
-from isotrope._diagnostics.queries import Corpus, Queries, draw_queries
-from isotrope._diagnostics.recall_table import METHODS, Method, Recall, Setting
-from isotrope._diagnostics.similarity import Metric
-from isotrope._rows.missing import prepare
+from isotrope._diagnostics.neighbours import Metric
+from isotrope._diagnostics.recall_table import Recall
+from isotrope._diagnostics.trial import Trial
+from isotrope._math.quantise import code_bytes
 
-_DEFAULT_DIMS = 8
+_DEFAULT_DIMS, _DEFAULT_BUDGETS = 8, 5
 
 
 def recall(
     data: Any,
     dims: int | Iterable[int] | None = None,
     *,
+    bytes: int | Iterable[int] | None = None,
+    dtypes: Dtype | Iterable[Dtype] | None = None,
+    queries: Any = None,
     metric: Metric = "cosine",
     neighbours: int = 10,
-    queries: int = 1000,
     seed: int = 0,
     missing: Missing | None = None,
     memory: float | str | None = None,
@@ -38,105 +34,97 @@ def recall(
 ) -> Recall:
     """Measure the share of the original nearest neighbours that each reduction still finds.
 
-    Queries are held out, and the other rows are fitted and searched exactly: uncentred, centred
-    and whitened, at each dimension. This measures fidelity to the original vectors, not relevance.
+    With `bytes` or `dtypes`, each type is tried with and without centring, rotation and unit
+    length on a sample, and its best variant is then searched over all rows as a store would search
+    it. With `dims` alone, floats are tried uncentred, centred and whitened. With none, both are.
+
+    This measures fidelity to the original vectors, not relevance.
 
     Parameters
     ----------
     data : (n, d) array, or another source of rows that `fit` takes
-        It is read three times, in blocks.
+        It is read three times, in blocks, and once more if float32 cannot tell neighbours apart.
     dims : int or iterable of int, optional
-        By default, the eight largest of 1, 2, 3, 4, 6, 8, 12, 16, 24 … that are below d.
-    metric : {"cosine", "euclidean"}
-        It ranks the neighbours both before and after the reduction.
+        By default, the most that each budget holds, or the eight largest of 1, 2, 3, 4, 6, 8,
+        12, 16, 24 … that are below d.
+    bytes : int or iterable of int, optional
+        Budgets for one vector. By default, the five largest powers of two up to d and 512.
+    dtypes : str or iterable of str, optional
+        Any of "float32", "float16", "int8", "int4" and "bit"; by default all.
+    queries : int, or a source of rows, optional
+        How many rows to hold out, up to a fifth of them; by default 1,000. Or your own queries, of
+        which up to 1,000 are drawn.
+    metric : {"cosine", "dot", "euclidean"}
+        It ranks the original neighbours.
     neighbours : int
         How many to find. A row that ties with the last true one counts as found.
-    queries : int
-        How many rows to hold out, up to a fifth of them.
     seed : int
-        It decides which.
+        It draws the queries and the sample.
     missing, memory, progress
         As in `fit`.
 
     Returns
     -------
     Recall
-        `result[128, "centred"]` is one figure, and `result.smallest(0.95)` picks a setting.
+        `result.best(64)` and `result.smallest(0.95)` pick a setting, with `options` for `fit`, a
+        `dtype` for `transform` and its `recall`. `result[128, "centred"]` is one figure.
     """
-    check_choice("metric", metric, get_args(Metric))
-    whole_number("neighbours", neighbours, least=1)
-    whole_number("queries", queries, least=1)
-    whole_number("seed", seed, least=0)
-    source, _, options = weighted_rows(data, None, Options(), missing)
-    if not source.repeatable:
-        raise IsotropeError(
-            "Recall reads the rows three times, and these can be read only once.\n"
-            "Save them to a file first, or pass an array."
-        )
-    n_features = source.layout.size
-    wanted = None if dims is None else _checked_dims(dims, n_features)
+    budgets = sorted({whole_number("bytes", each, least=1) for each in _listed("bytes", bytes)})
+    types = [named_type(each) for each in _listed("dtypes", dtypes)]
+    by_dimension, by_bytes = not (budgets or types), bool(budgets or types) or dims is None
+    types = types or list(DTYPES)
     with showing_progress(progress):
-        rows = prepare(source, None, options.missing)
-        held_out = draw_queries(rows, queries, seed, skip_zeros=metric == "cosine")
-        n_corpus = _checked_corpus_size(held_out, neighbours, wanted)
-        corpus, wanted = Corpus(rows, held_out), wanted or _default_dims(n_features, n_corpus)
-        ladders = list(_ladders(Moments.of(corpus, memory=memory), wanted, memory))
-        spaces = [(model, steps) for _, model, steps in ladders]
-        shares = shares_found(corpus, held_out.values, spaces, metric, neighbours)
-    labels = [(dim, method) for method, _, steps in ladders for dim in steps]
-    settings = [_setting(*label, each) for label, each in zip(labels, shares, strict=True)]
-    settings.sort(key=lambda setting: setting.dim)
-    return Recall(tuple(settings), metric, neighbours, held_out.positions, n_corpus)
+        trial = Trial(data, queries, metric, neighbours, seed, memory, missing)
+        wanted = [] if dims is None else _checked_dims(dims, trial)
+        shapes: set[tuple[int, Dtype]] = set()
+        if by_bytes and wanted:
+            budgets = budgets or sorted({code_bytes(*each) for each in product(types, wanted)})
+            shapes = {(k, t) for k, t in product(wanted, types) if code_bytes(t, k) <= budgets[-1]}
+        elif by_bytes:
+            budgets = budgets or _default_budgets(trial.n_features)
+            shapes = trial.filling(budgets, types)
+        if by_bytes and not shapes:
+            raise too_few_bytes(budgets[-1], types)
+        settings = trial.by_dimension(wanted or _default_dims(trial)) if by_dimension else []
+        return trial.measure(settings, trial.shortlist(shapes), budgets)
 
 
-def _ladders(
-    moments: Moments, dims: list[int], memory: float | str | None
-) -> Iterator[tuple[Method, Model, list[int]]]:
-    """Yield models, each with the dimensions at which its first outputs are what `fit` gives."""
-    yield "uncentred", fit(moments, dims[-1], memory=memory, **METHODS["uncentred"]), dims
-    centred = fit(moments, dims[-1], memory=memory)
-    yield "centred", centred, dims
-    # With few rows, the automatic ε depends on the dimension.
-    whitened = (centred.derive(dim, **METHODS["whitened"]) for dim in dims)
-    for _, group in groupby(whitened, key=lambda model: model.eps):
-        models = list(group)
-        yield "whitened", models[-1], [model.n_components for model in models]
+def too_few_bytes(budget: int, dtypes: Sequence[Dtype]) -> IsotropeError:
+    return IsotropeError(
+        f"No vector of {' or '.join(dtypes)} fits in bytes (--bytes) of {budget:,}.\n"
+        "Give more bytes, or a narrower type."
+    )
 
 
-def _setting(dim: int, method: Method, shares: Floats) -> Setting:
-    error = float(shares.std()) / math.sqrt(max(len(shares) - 1, 1))
-    # Rounding in the sum must not put a recall of exactly 0.95 below a target of 0.95.
-    return Setting(dim, method, round(float(shares.mean()), 12), error)
+def _listed(name: str, given: Any) -> list[Any]:
+    if given is None:
+        return []
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not listed:
+        raise IsotropeError(f"{name} (--{name}) is empty. Give at least one, or leave it out.")
+    return listed
 
 
-def _default_dims(n_features: int, n_corpus: int) -> list[int]:
-    most = max(1, min(n_features - 1, n_corpus))
+def _default_budgets(n_features: int) -> list[int]:
+    return [1 << power for power in range(min(n_features, 512).bit_length())][-_DEFAULT_BUDGETS:]
+
+
+def _default_dims(trial: Trial) -> list[int]:
+    most = max(1, min(trial.n_features - 1, trial.n_corpus))
     usual = sorted(base << power for base in (1, 3) for power in range(most.bit_length()))
     return [dim for dim in usual if dim <= most][-_DEFAULT_DIMS:]
 
 
-def _checked_dims(dims: int | Iterable[int], n_features: int) -> list[int]:
-    listed = np.atleast_1d(list(dims) if isinstance(dims, Iterable) else dims)
-    if listed.dtype.kind not in "iu" or listed.min() < 1 or listed.max() > n_features:
+def _checked_dims(dims: int | Iterable[int], trial: Trial) -> list[int]:
+    listed, d = np.atleast_1d(list(dims) if isinstance(dims, Iterable) else dims), trial.n_features
+    if listed.dtype.kind not in "iu" or listed.min() < 1 or listed.max() > d:
         raise IsotropeError(
-            f"dims (--dims) is {listed.tolist()}, but the vectors have {n_features:,} dimensions.\n"
-            f"Give whole numbers from 1 to {n_features:,}."
+            f"dims (--dims) is {listed.tolist()}, but the vectors have {d:,} dimensions.\n"
+            f"Give whole numbers from 1 to {d:,}."
         )
-    return sorted(set(listed.ravel().tolist()))
-
-
-def _checked_corpus_size(held_out: Queries, neighbours: int, dims: list[int] | None) -> int:
-    size = held_out.n_rows - len(held_out.positions)
-    if size <= neighbours:
-        raise IsotropeError(
-            f"Recall of {neighbours:,} neighbours needs more rows than that to search, and there "
-            f"are {size:,} besides the queries.\nGive more rows, or lower --neighbours."
-        )
-    if size == held_out.n_rows:
-        raise IsotropeError("Every row is zero, so none has a cosine with another. Check the data.")
-    if dims and dims[-1] > size:
+    if listed.max() > (size := trial.n_corpus):
         raise IsotropeError(
             f"The {size:,} rows besides the queries span at most {size:,} dimensions, not "
-            f"{dims[-1]:,}.\nGive more rows, or smaller dims (--dims)."
+            f"{listed.max():,}.\nGive more rows, or smaller dims (--dims)."
         )
-    return size
+    return sorted(set(listed.ravel().tolist()))
