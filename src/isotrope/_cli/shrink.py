@@ -85,8 +85,9 @@ def command(
     """
     if (budget is None) == (target is None):
         raise click.UsageError("Give either --bytes 64 or --recall 0.9.")
+    from isotrope._api.fit import fit
     from isotrope._cli.mapping import write_mapped
-    from isotrope._diagnostics.shrink import affordable_queries, reaching, within_bytes
+    from isotrope._diagnostics.shrink import MOST_FITTED, affordable_queries, reaching, within_bytes
     from isotrope._diagnostics.trial import Trial
     from isotrope._sources.write import output_suffix
 
@@ -95,12 +96,14 @@ def command(
     if output.resolve() == model_output.resolve():
         raise IsotropeError(f"-o and --model are both {output}. Give each its own name.")
     rows, asked = data.open(), open_queries(queries, data, output, model_output)
-    trial = Trial(rows, affordable_queries(rows) if asked is None else asked, **options)
+    asked = affordable_queries(rows) if asked is None else asked
+    trial = Trial(rows, asked, **options, most_fitted=MOST_FITTED)
     if target is None:
         setting, result = within_bytes(trial, budget or 0, dtypes)
     else:
         setting, result = reaching(trial, target, dtypes)
-    model = trial.final_model(setting)
+    del trial  # Its sample would add to the memory of the passes that follow.
+    model = fit(rows, **setting.options, memory=options["memory"])
     # The rows go first, since they can still fail: an old model then stays with its old rows.
     write_mapped(
         model.encoder(setting.dtype), rows, output, model.options.missing, options["memory"]

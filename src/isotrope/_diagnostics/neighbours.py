@@ -81,7 +81,7 @@ def _search(
 
     size = max(16, _BLOCK_VALUES // max(original.queries.shape))
     scan(corpus, search, merge, size=size, workers=allowed_threads(), task="Searching")
-    return truth.scores
+    return np.asarray(truth.scores)
 
 
 class _Scorer:

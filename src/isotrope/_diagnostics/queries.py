@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._arrays import Array, library_of
+from isotrope._arrays import Array, library_of, output_type
 from isotrope._base.threads import allowed_threads
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows, rows_per_block
@@ -24,8 +24,9 @@ class Drawn:
 
 def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
     """Keep the rows with the lowest random keys, which do not depend on how the rows are cut up."""
-    rng, n_rows, highest_key = np.random.default_rng(seed), 0, 1.0
-    held = [(np.empty(0), np.empty(0, np.intp), np.empty((0, rows.layout.size), rows.dtype))]
+    rng, n_rows, most = np.random.default_rng(seed), 0, min(most, rows.n_rows or most)
+    keys, positions = np.full(most, np.inf), np.empty(most, np.intp)
+    held = np.empty((most, rows.layout.size), output_type(rows.dtype))
 
     def checked(block: Block) -> Array:
         library = library_of(block.values)
@@ -33,27 +34,21 @@ def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
             raise NotFiniteError(block)
         return library.to_numpy(block.values)
 
-    def keep_lowest() -> float:
-        keys, positions, values = map(np.concatenate, zip(*held, strict=True))
-        lowest = np.argsort(keys)[:most]
-        held[:] = [(keys[lowest], positions[lowest], values[lowest])]
-        return float(keys[lowest].max(initial=0))
-
     def take(values: Array) -> None:
-        nonlocal n_rows, highest_key
-        keys = rng.random(len(values))
-        at = np.flatnonzero(keys < highest_key)
+        nonlocal n_rows
+        new_keys = rng.random(len(values))
+        at = np.flatnonzero(new_keys < keys.max())
         at = at[values[at].any(axis=1) | (not skip_zeros)]
-        if len(at):
-            held.append((keys[at], n_rows + at, values[at]))
-        if sum(len(part[0]) for part in held) > 1.5 * most:
-            highest_key = keep_lowest()
+        order = np.argpartition(np.append(keys, new_keys[at]), most - 1)
+        entering, leaving = order[:most], order[most:]
+        at, slots = at[entering[entering >= most] - most], leaving[leaving < most]
+        keys[slots], positions[slots], held[slots] = new_keys[at], n_rows + at, values[at]
         n_rows += len(values)
 
     size, workers = rows_per_block(rows), allowed_threads()
     scan(rows, checked, take, size=size, workers=workers, task="Drawing queries")
-    keep_lowest()
-    return Drawn(*held[0][1:], n_rows)
+    order = np.argsort(keys)[: np.isfinite(keys).sum()]
+    return Drawn(positions[order], held[order], n_rows)
 
 
 class Corpus(Rows):

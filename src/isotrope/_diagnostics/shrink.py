@@ -17,6 +17,9 @@ _OUT_OF_THE_RACE = 0.1
 # This many queries cost about as much as a fit, and give a standard error near 0.01.
 _FEWEST_QUERIES, _MULTIPLICATIONS = 250, 10**11
 
+MOST_FITTED = 25_000
+"""Trial models see this many rows. More would move the recall far less than its standard error."""
+
 
 def affordable_queries(rows: Rows) -> int:
     """Return how many rows to hold out. Each costs a product with the whole corpus."""

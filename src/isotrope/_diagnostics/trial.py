@@ -36,6 +36,7 @@ class Trial:
     """Queries, the corpus that they search, and a sample of it. `recall` describes the arguments.
 
     The sample has queries of its own, so that choosing on it cannot flatter the held-out ones.
+    Models are fitted to the corpus, or to `most_fitted` rows of a larger one.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Trial:
         seed: int,
         memory: float | str | None,
         missing: Missing | None = None,
+        most_fitted: int | None = None,
     ) -> None:
         check_choice("metric", metric, get_args(Metric))
         whole_number("neighbours", neighbours, least=1)
@@ -66,7 +68,9 @@ class Trial:
         else:
             most, given = 0, self._given_queries(queries, source)
         rows = prepare(source, None, options.missing)
-        drawn = draw(rows, most + _SAMPLE_ROWS, seed, skip_zeros=metric == "cosine")
+        drawn = draw(
+            rows, most + (most_fitted or _SAMPLE_ROWS), seed, skip_zeros=metric == "cosine"
+        )
         n_held = min(most, max(1, drawn.n_rows // _ROWS_PER_QUERY), len(drawn.positions))
         self._held_out, self.n_corpus = np.sort(drawn.positions[:n_held]), drawn.n_rows - n_held
         _check_corpus(self.n_corpus, len(drawn.positions), neighbours)
@@ -75,6 +79,9 @@ class Trial:
         self._queries = drawn.values[:n_held] if given is None else given
         # Where nearly every row is zero, the queries may be all that there is to sample.
         sample = drawn.values[n_held:] if len(drawn.values) > n_held else drawn.values
+        self._training: Rows | Array = self._corpus
+        if len(sample) == most_fitted:
+            self._training = sample.reshape(-1, *rows.layout.shape)
         n_asking = min(_SAMPLE_QUERIES, len(sample) // _ROWS_PER_QUERY) if given is None else 0
         self._sample = as_rows(sample[n_asking:_SAMPLE_ROWS])
         self._sample_queries = sample[:n_asking] if n_asking else self._queries[:_SAMPLE_QUERIES]
@@ -143,16 +150,9 @@ class Trial:
             self.n_corpus,
         )
 
-    def final_model(self, setting: Setting) -> Model:
-        """Fit a setting to all the rows, the held-out ones too."""
-        moments = self._moments
-        if len(self._held_out):
-            moments = moments.merge(Moments.of(self._queries.reshape(-1, *moments.layout.shape)))
-        return fit(moments, **setting.options, missing=self._missing, memory=self._memory)
-
     @cached_property
     def _moments(self) -> Moments:
-        return Moments.of(self._corpus, memory=self._memory)
+        return Moments.of(self._training, memory=self._memory)
 
     def _scored(
         self,
