@@ -63,3 +63,20 @@ def with_factors(rng, n, d, k, loading=0.7):
     """A questionnaire: column j follows factor j mod k, and every column has variance 1."""
     noise = np.sqrt(1 - loading**2) * rng.standard_normal((n, d))
     return loading * rng.standard_normal((n, k))[:, np.arange(d) % k] + noise
+
+
+def searched(rows, queries, dtype, count=10):
+    """The best rows for each query: by Hamming distance for bits, and else by dot product."""
+    if dtype == "bit":
+        scores = -np.bitwise_count(queries[:, None] ^ rows).sum(axis=2, dtype=float)
+    else:
+        scores = queries.astype(float) @ rows.astype(float).T
+    return np.argsort(-scores, axis=1, kind="stable")[:, :count]
+
+
+def overlap(found, true):
+    return np.mean((found[:, :, None] == true[:, None]).any(axis=2))
+
+
+def unit(X):
+    return X / np.linalg.norm(X, axis=1, keepdims=True)

@@ -60,3 +60,19 @@ def test_a_target_out_of_reach_gets_no_command(vectors):
 )
 def test_bad_options_say_what_to_give(vectors, options, message):
     assert message in refusal(f"recall v.npy {options}")
+
+
+def test_bytes_give_a_table_a_plot_and_a_command(vectors):
+    np.save("q.npy", vectors[:30] + 0.1)
+    shown = run(
+        "recall v.npy --bytes 2,8 --dtypes int8,bit --queries q.npy --target .5 --plot r.svg"
+    )
+    result = isotrope.recall(vectors, bytes=[2, 8], dtypes=["int8", "bit"], queries="q.npy")
+    assert shown.stdout.startswith(str(result))
+    assert "<svg" in Path("r.svg").read_text()
+    run(shown.stdout.splitlines()[-1].removeprefix("isotrope "))
+    expected = isotrope.fit(vectors, **result.smallest(0.5).options)
+    assert isotrope.load("model.safetensors").options == expected.options
+    drawn = isotrope.figures.recall(result).axes[0].containers
+    points = {point for line, _, _ in drawn for point in zip(*line.get_data(), strict=True)}
+    assert points == {(each.bytes, each.recall) for each in result.encodings}

@@ -7,13 +7,15 @@ from scipy.spatial.distance import cdist
 
 import isotrope
 from isotrope import IsotropeError
-from tests.support import gaussian, in_blocks, reference_pca
+from tests.support import gaussian, in_blocks, overlap, reference_pca, searched, unit
 
 METHODS = ("uncentred", "centred", "whitened")
 
 
 def distances(queries, corpus, metric):
     """From differences, which lose nothing to an offset. A zero row has cosine 0."""
+    if metric == "dot":
+        return np.exp(-queries @ corpus.T)
     if metric == "euclidean":
         return cdist(queries, corpus)
     norms = np.linalg.norm(corpus, axis=1)
@@ -70,10 +72,77 @@ def test_a_rotation_keeps_every_neighbour_among_ties(rng, metric):
     assert isotrope.recall(X, 6, metric=metric)[6, "uncentred"] == 1
 
 
+def test_dot_products_match_brute_force(rng):
+    X = gaussian(rng, 800, 12) * rng.uniform(0.1, 0.5, (800, 1))
+    assert_matches_brute_force(X, isotrope.recall(X, [3, 8], metric="dot"))
+
+
+def test_float32_clusters_that_lie_far_apart_keep_their_neighbours_apart(rng):
+    X = (gaussian(rng, 900, 8) + 3000 * rng.integers(0, 2, (900, 1))).astype(np.float32)
+    result = isotrope.recall(X, 4, metric="euclidean")
+    expected = brute_force(X.astype(float), result, by_svd(4, "centred"))
+    assert result[4, "centred"] == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "bit"])
+def test_an_encoding_s_recall_is_what_its_codes_give(rng, dtype, metric):
+    X = gaussian(rng, 1500, 48, dtype=np.float32) + np.float32(0.1)
+    corpus, queries = X[200:], X[:200] + np.float32(0.1)
+    result = isotrope.recall(corpus, bytes=[8, 16], dtypes=dtype, queries=queries, metric=metric)
+    best = result.best(16)
+    model = isotrope.fit(corpus, **best.options)
+    codes, asked = (model.transform(rows, dtype=best.dtype) for rows in (corpus, queries))
+    true = searched(unit(corpus) if metric == "cosine" else corpus, queries, "float32")
+    assert (best.dtype, result.n_queries, result.n_corpus) == (dtype, 200, 1300)
+    assert codes[0].nbytes == best.bytes <= 16
+    # Bits tie, and a store may return any of the tied rows.
+    tolerance = 0.015 if dtype == "bit" else 0.002
+    assert best.recall == pytest.approx(overlap(searched(codes, asked, dtype), true), abs=tolerance)
+    assert "also choose the setting" in str(result)
+
+
+def test_int4_is_searched_with_float_queries(rng):
+    X = unit(gaussian(rng, 1000, 32, dtype=np.float32))
+    corpus, queries = X[200:], X[:200]
+    best = isotrope.recall(corpus, bytes=8, dtypes="int4", queries=queries).best(8)
+    model = isotrope.fit(corpus, **best.options)
+    codes, levels = model.transform(corpus, dtype="int4"), model.levels
+    nibbles = np.dstack([codes & 15, codes >> 4]).reshape(len(codes), -1)
+    rows = levels.int4_start + (nibbles + 0.5) * levels.int4_step
+    found = searched(rows, model.transform(queries), "float32")
+    expected = overlap(found, searched(corpus, queries, "float32"))
+    assert best.recall == pytest.approx(expected, abs=0.002)
+
+
+def test_the_variant_that_suits_the_data_is_chosen(rng):
+    X = gaussian(rng, 1000, 32, condition=1000)
+    bits = isotrope.recall(X + 2, bytes=4, dtypes="bit").best(4)
+    assert bits.options == {"n_components": 32, "rotate": "random"}
+    uneven = X * rng.lognormal(size=(1000, 1))
+    assert isotrope.recall(uneven, bytes=16, dtypes="int8").best(16).normalize
+    assert not isotrope.recall(uneven, bytes=16, dtypes="int8", metric="dot").best(16).normalize
+
+
+def test_values_beyond_float16_are_stored_at_unit_length(rng):
+    best = isotrope.recall(1e7 * gaussian(rng, 300, 8), bytes=16, dtypes="float16").best(16)
+    assert best.normalize
+    assert best.recall > 0.99
+
+
+def test_dims_and_bytes_limit_each_other(rng):
+    result = isotrope.recall(gaussian(rng, 200, 16), [4, 16], bytes=8, dtypes=["float16", "int4"])
+    shapes = [(each.dim, each.dtype, each.bytes) for each in result.encodings]
+    assert shapes == [(4, "int4", 2), (4, "float16", 8), (16, "int4", 8)]
+    with pytest.raises(IsotropeError, match="takes 2 bytes"):
+        result.best(1)
+
+
 def test_with_few_rows_each_setting_is_what_fit_gives(rng):
     X = gaussian(rng, 50, 60)
     result = isotrope.recall(X)
     assert result.dims == (3, 4, 6, 8, 12, 16, 24, 32)
+    assert result.budgets == (2, 4, 8, 16, 32)
     for setting in result.settings:
 
         def reduce(queries, corpus, options=setting.options):
@@ -133,6 +202,12 @@ def test_smallest_takes_the_lowest_dimension_and_then_the_best_method(rng):
         ({"dims": 0.9}, "whole numbers"),
         ({"metric": "manhattan"}, "metric is"),
         ({"queries": 0}, "queries must be"),
+        ({"queries": np.ones((5, 7))}, "queries .* cannot be used"),
+        ({"queries": np.zeros((5, 8))}, "all zero"),
+        ({"bytes": 0}, "bytes must be"),
+        ({"bytes": []}, "is empty"),
+        ({"bytes": 1, "dtypes": "float16"}, "No vector of float16 fits"),
+        ({"dtypes": "int2"}, "int2"),
         ({"seed": -1}, "seed must be"),
         ({"neighbours": 40}, "40 besides the queries"),
     ],

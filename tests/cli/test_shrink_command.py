@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import isotrope
+from tests.cli.running import refusal, run
+from tests.support import gaussian, overlap, searched, unit
+
+SHRINK = "shrink v.parquet -o small.parquet --model m"
+
+
+@pytest.fixture
+def vectors(rng):
+    X = unit(gaussian(rng, 1300, 64, condition=30, dtype=np.float32) + np.float32(0.05))
+    ids = [f"doc-{row}" for row in range(1000)]
+    pq.write_table(pa.table({"id": ids, "embedding": list(X[300:])}), "v.parquet")
+    np.save("queries.npy", X[:300])
+    return X[300:], X[:300]
+
+
+def recall_of_output(corpus, queries, dtype):
+    codes = np.stack(pq.read_table("small.parquet")["embedding"].to_numpy())
+    asked = isotrope.load("m").transform(queries, dtype=dtype)
+    return overlap(searched(codes, asked, dtype), searched(corpus, queries, "float32")), codes
+
+
+@pytest.mark.parametrize(("budget", "dtype"), [(4, "bit"), (48, "int8"), (200, "float16")])
+def test_the_printed_recall_is_what_searching_the_output_gives(vectors, budget, dtype):
+    shown = json.loads(run(f"{SHRINK} --bytes {budget} --json").stdout)
+    found, codes = recall_of_output(*vectors, shown["dtype"])
+    assert shown["dtype"] == dtype
+    assert codes[0].nbytes == shown["bytes"] <= budget
+    assert shown["recall"] == pytest.approx(found, abs=0.04)
+    assert pq.read_table("small.parquet")["id"].equals(pq.read_table("v.parquet")["id"])
+    assert isotrope.load("m").n_samples == 1000
+
+
+def test_the_fewest_bytes_reach_the_recall_of_given_queries(vectors):
+    shown = json.loads(run(f"{SHRINK} --recall 80% --queries queries.npy --json").stdout)
+    assert shown["recall"] == pytest.approx(recall_of_output(*vectors, "int8")[0], abs=0.002)
+    assert shown["recall"] >= 0.8
+    fewer = run(f"{SHRINK} --bytes {shown['bytes'] * 7 // 8} --queries queries.npy --json")
+    assert json.loads(fewer.stdout)["recall"] < 0.8
+
+
+def test_trial_models_of_a_sample_predict_the_model_of_all_rows(rng):
+    X = unit(gaussian(rng, 26_200, 16, dtype=np.float32))
+    np.save("many.npy", X[200:])
+    np.save("q.npy", X[:200])
+    line = "shrink many.npy -o small.parquet --model m --bytes 8 --queries q.npy --json"
+    shown, model = json.loads(run(line).stdout), isotrope.load("m")
+    codes, asked = (model.transform(rows, dtype=shown["dtype"]) for rows in (X[200:], X[:200]))
+    found = overlap(searched(codes, asked, shown["dtype"]), searched(X[200:], X[:200], "float32"))
+    assert (shown["n_corpus"], model.n_samples) == (26_000, 26_000)
+    assert shown["recall"] == pytest.approx(found, abs=0.02)
+
+
+def test_both_printed_ways_to_encode_a_query_work(vectors):
+    *_, python, shell = run(f"{SHRINK} --bytes 8 --dtype bit").stdout.splitlines()
+    run(shell.removeprefix("  isotrope "))
+    encoded = eval(python.strip(), {"isotrope": isotrope, "query": vectors[1][0]})
+    np.testing.assert_array_equal(np.load("encoded.npy")[0], encoded)
+    assert encoded.shape == (8,)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "either --bytes"),
+        ("--bytes 8 --recall 0.9", "either --bytes"),
+        ("--bytes 1 --dtype float16", "No vector of float16 fits"),
+        ("--bytes 8 --dtype int2", "one or more of"),
+        ("--recall 0.99 --dtype bit", "No setting reaches"),
+        ("--bytes 8 --model small.parquet", "its own name"),
+        ("--bytes 8 --model v.parquet", "v.parquet"),
+        ("--bytes 8 --model absent/m", "no folder"),
+        ("--bytes 8 --queries queries.npy -o queries.npy", "queries.npy"),
+        ("--bytes 8 --queries absent.npy", "absent.npy"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_changes_no_file(vectors, options, message):
+    Path("m").write_bytes((Path(__file__).parents[1] / "data/model-v1.safetensors").read_bytes())
+    assert message in refusal(f"{SHRINK} {options}")
