@@ -27,9 +27,11 @@ def run_examples(tag, namespace):
 
 @pytest.fixture(scope="module")
 def shrunk(tmp_path_factory):
-    sentence_transformers = pytest.importorskip("sentence_transformers")
+    pytest.importorskip("sentence_transformers")
+    from huggingface_hub import hf_hub_download
+
     try:
-        sentence_transformers.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+        hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
     except OSError as error:
         pytest.skip(f"all-MiniLM-L6-v2 cannot be downloaded: {error}")
     with pytest.MonkeyPatch.context() as patch:

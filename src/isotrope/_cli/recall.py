@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import locate
 from isotrope._base.options import DTYPES
+from isotrope._base.url import Url
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import Callback, check_output, memory_option
+from isotrope._cli.shared_options import Callback, Location, check_output, memory_option
 from isotrope._cli.terminal import show, show_json, tell
 
 if TYPE_CHECKING:
@@ -125,7 +127,7 @@ def open_queries(queries: str | None, data: Data, *outputs: Path | None) -> Any:
 )
 @click.option(
     "--plot",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=Location(dir_okay=False, path_type=Path),
     metavar="FILE",
     help="Draw recall against bytes in a .png, .svg or .pdf file.",
 )
@@ -210,7 +212,9 @@ def _fit_command(setting: "Setting", data: Data) -> str:
 
 
 def as_argument(path: str) -> str:
-    """Keep a path from being read as an option."""
+    """Keep a path from being read as an option, and a URL from showing its credentials."""
+    if isinstance(place := locate(path), Url):
+        return str(place)
     return f"./{path}" if path.startswith("-") and path != "-" else path
 
 

@@ -18,7 +18,7 @@ from isotrope._cli.recall import (
     share,
     type_names,
 )
-from isotrope._cli.shared_options import check_output, output_option
+from isotrope._cli.shared_options import Location, check_output, output_option
 from isotrope._cli.terminal import aligned, show, show_json, tell
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ _HINTS = {
     "--model",
     "model_output",
     required=True,
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=Location(dir_okay=False, readable=False, path_type=Path),
     metavar="MODEL",
     help="The model file to write, which encodes queries and further rows.",
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._api.map import named_type
+from isotrope._api.codes import named_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import DTYPES, Dtype, Missing, whole_number
 from isotrope._base.progress import showing_progress
