@@ -56,3 +56,11 @@ def test_columns_are_matched_by_name_and_gaps_follow_the_option(table):
     assert (found["n_samples"], found["mean_shift"]) == (40, pytest.approx(0, abs=1e-12))
     write_csv("one.csv", ["a", "b", "c"], table[:1].tolist())
     assert "at least two" in refusal("drift m one.csv")
+
+
+def test_a_feature_that_the_model_leaves_out_plays_no_part(rng):
+    X = gaussian(rng, 200, 5)
+    X[:, 2] = np.nan
+    found = drift(isotrope.fit(X, 2), X)
+    assert found["variance_retained"] == pytest.approx(found["training_variance_retained"])
+    assert found["mean_shift"] == pytest.approx(0, abs=1e-12)

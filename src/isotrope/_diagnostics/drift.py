@@ -17,7 +17,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.threads import allowed_threads
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import FEATURES_ONLY, Block, Rows, rows_per_block
-from isotrope._rows.missing import NotFiniteError, filled, missing_policy, prepare
+from isotrope._rows.missing import NotFiniteError, prepare
 from isotrope._sources.matching import matched
 
 
@@ -38,11 +38,8 @@ def drift(model: Model, source: Rows) -> Drift:
     """Compare rows with those that the model was fitted on, in one pass."""
     stats, axes = model.spectrum.stats, model.components
     rows = matched(source.with_columns(FEATURES_ONLY), model.layout)
-    missing = missing_policy(rows, model.options.missing)
-    if missing != "error":
-        rows = (
-            prepare(rows, None, missing) if missing == "drop" else filled(rows, stats.column_means)
-        )
+    filling = model.filling.for_rows(rows)
+    rows = prepare(filling.applied(rows), None, "error" if filling.fills else filling.missing)
     standardise = DENSE.applier(model.projection.standardising(), np.dtype(np.float64))
     n_rows, mean, squares = 0, np.zeros(model.n_features), np.zeros(2)
 

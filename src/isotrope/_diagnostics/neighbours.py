@@ -137,7 +137,7 @@ class _Index:
     def _stored(self, values: Array, dtype: Dtype | None) -> Array:
         model = self._model
         try:
-            codes = model.transform(values.reshape(-1, *model.sample_shape), dtype=dtype)
+            codes = model.transform(values, dtype=dtype)
         except IsotropeError:
             # The rows are finite, so a result has overflowed.
             self.holds = False

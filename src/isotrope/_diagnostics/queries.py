@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._arrays import Array, library_of, output_type
+from isotrope._base.layout import Layout
 from isotrope._base.threads import allowed_threads
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows, rows_per_block
@@ -52,11 +53,12 @@ def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
 
 
 class Corpus(Rows):
-    """The `n_rows` rows of a source that are not at the ascending positions `held_out`."""
+    """The `n_rows` flat rows of a source that are not at the ascending positions `held_out`."""
 
     def __init__(self, source: Rows, held_out: NDArray[np.intp], n_rows: int) -> None:
         self._source, self._held_out, self.n_rows = source, held_out, n_rows
-        self.layout, self.dtype, self.density = source.layout, source.dtype, source.density
+        self.layout = Layout((source.layout.size,), source.layout.names)
+        self.dtype, self.density = source.dtype, source.density
 
     @property
     def unit_roundoff(self) -> float:

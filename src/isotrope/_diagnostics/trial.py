@@ -59,6 +59,11 @@ class Trial:
                 "Recall reads the rows three times, and these can be read only once.\n"
                 "Save them to a file first, or pass an array."
             )
+        if options.missing == "iterative":
+            raise IsotropeError(
+                'Recall cannot fill in missing cells with missing="iterative" (--missing).\n'
+                'Use "mean" or "drop", or measure the output of isotrope impute.'
+            )
         self._metric, self._neighbours, self._seed = metric, neighbours, seed
         self._missing, self._memory = options.missing, memory
         self._fitted: dict[bool, Model] = {}
@@ -79,9 +84,7 @@ class Trial:
         self._queries = drawn.values[:n_held] if given is None else given
         # Where nearly every row is zero, the queries may be all that there is to sample.
         sample = drawn.values[n_held:] if len(drawn.values) > n_held else drawn.values
-        self._training: Rows | Array = self._corpus
-        if len(sample) == most_fitted:
-            self._training = sample.reshape(-1, *rows.layout.shape)
+        self._training = sample if len(sample) == most_fitted else self._corpus
         n_asking = min(_SAMPLE_QUERIES, len(sample) // _ROWS_PER_QUERY) if given is None else 0
         self._sample = as_rows(sample[n_asking:_SAMPLE_ROWS])
         self._sample_queries = sample[:n_asking] if n_asking else self._queries[:_SAMPLE_QUERIES]
