@@ -110,6 +110,21 @@ def test_a_saved_model_takes_other_sizes_there_and_back(rng, shape, axis):
     assert small.inverse_transform(codes).shape == X.shape
 
 
+@pytest.mark.parametrize(("shape", "axis"), LAYOUTS, ids=str)
+def test_gaps_and_outliers_follow_the_axis(rng, shape, axis):
+    X = rng.normal(size=shape)
+    X[X > 1.5] = np.nan
+    model = isotrope.fit(X, 2, axis=axis, missing="iterative")
+    plain = isotrope.fit(flat(X, axis), 2, missing="iterative")
+    assert_allclose(flat(model.impute(X), axis), plain.impute(flat(X, axis)), atol=1e-6)
+    assert_allclose(
+        isotrope.outliers(model, X).t2, isotrope.outliers(plain, flat(X, axis)).t2, atol=1e-6
+    )
+    one = flat(X, axis)[3]
+    assert_allclose(model.impute(one), plain.impute(one), atol=1e-6)
+    assert_allclose(isotrope.outliers(model, one).q, isotrope.outliers(plain, one).q, atol=1e-6)
+
+
 def test_a_square_recording_is_not_taken_for_rows(rng):
     X = rng.normal(size=(6, 6))
     assert_allclose(isotrope.fit(X, 2, axis=0).transform(X), scores(X, 0, 2), atol=1e-9)

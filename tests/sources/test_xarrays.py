@@ -112,6 +112,30 @@ def test_a_variable_in_a_store_is_not_loaded(field, tmp_path):
     assert not lazy.variable._in_memory
 
 
+def test_weights_are_matched_by_name(field, rng):
+    area, days = 2 + field.lat / 60, xr.DataArray(rng.random(30), [field.time])
+    model = isotrope.fit(field, scale=area[::-1], sample_weight=days[::-1])
+    plain = isotrope.fit(field.values, scale=area.values[:, None], sample_weight=days.values)
+    assert_allclose(model.eigenvalues, plain.eigenvalues)
+    noise = 1 + abs(field.area)
+    assert_allclose(isotrope.fit(field, scale=noise.T).scale, noise.values.ravel())
+    with pytest.raises(IsotropeError, match="scale has the dimensions"):
+        isotrope.fit(field, scale=days)
+
+
+@pytest.mark.parametrize("change", ["swapped", "flipped", "dask"])
+def test_land_stays_missing_and_gaps_are_filled(field, change):
+    ocean = field.where(field.area > -0.5)
+    given = CHANGES[change](ocean).transpose("time", ...)
+    model = isotrope.fit(given)
+    assert len(model.empty_features) == ocean[0].isnull().sum() > 0
+    xr.testing.assert_allclose(model.reconstruct(ocean), ocean)
+    gappy = ocean.where(ocean < 2)
+    filled = model.impute(gappy)
+    xr.testing.assert_equal(filled.isnull(), ocean.isnull())
+    xr.testing.assert_equal(filled.where(gappy.notnull()), gappy)
+
+
 def test_the_layer_matches_by_name(field):
     model = isotrope.fit(field, 3)
     layer = pytest.importorskip("isotrope.nn").Projection(model)

@@ -31,6 +31,10 @@ def scale_for(layout: Layout, scale: Any) -> Floats:
             raise IsotropeError(
                 f"scale (--scale) does not match the features. {error.message}"
             ) from error
+    elif layout.dims and hasattr(scale, "dims"):
+        from isotrope._sources.xarrays import spread_over
+
+        scale = spread_over(scale, layout, "scale")
     elif np.ma.isMaskedArray(scale):
         scale = np.ma.filled(scale.astype(np.float64), np.nan)
     given = library_of(scale).to_numpy(scale)

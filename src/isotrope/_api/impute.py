@@ -1,7 +1,7 @@
 """Rows with their missing cells filled. No arithmetic touches the known ones."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -31,7 +31,8 @@ def impute(filling: Filling, layout: Layout, data: Any) -> Any:
 
 def completed_layout(rows: Rows, layout: Layout) -> Completed:
     """Return the model's layout, with the names as these rows spell them."""
-    return Completed(**{**asdict(layout), "names": rows.layout.names})
+    described = {field.name: getattr(layout, field.name) for field in fields(layout)}
+    return Completed(**{**described, "names": rows.layout.names})
 
 
 def imputed_blocks(filling: Filling, rows: Rows) -> Iterator[Block]:

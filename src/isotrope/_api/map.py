@@ -98,10 +98,7 @@ class Map:
         if out is not None:
             refuse_unsafe_target(out, data)
         if (batch := batch_of_one(data, self.source)) is not None:
-            alone = self
-            if self.source.axis is not None:
-                alone = replace(self, source=replace(self.source, axis=None))
-            result = alone(batch, None if out is None else out[None])
+            result = self(batch, None if out is None else out[None])
             return result[0] if out is None else out
         rows = matched(data, self.source)
         if out is not None and rows.origin.grid is not None:

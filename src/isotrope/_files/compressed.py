@@ -58,7 +58,7 @@ class CompressedRows(Rows):
                 if self._is_canonical:
                     rows.has_canonical_format = True
                 is_canonical &= rows.has_canonical_format
-                yield Block(as_array(rows), start)
+                yield Block(rows if rows.has_canonical_format else as_array(rows), start)
         self._is_canonical = is_canonical
 
     def place(self, row: int, feature: int) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isotrope._arrays import Array, is_tensor
+from isotrope._arrays import Array, is_sparse, is_tensor
 from isotrope._base.errors import IsotropeError
 
 Box = tuple[slice, ...]
@@ -74,5 +74,7 @@ def joined_grid(grids: Sequence[Grid | None]) -> Grid | None:
 
 
 def _moved(values: Array, source: int, target: int, count: int) -> Array:
+    if is_sparse(values):
+        return values.T
     axes = tuple(range(source, source + count)), tuple(range(target, target + count))
     return values.movedim(*axes) if is_tensor(values) else np.moveaxis(values, *axes)

@@ -47,13 +47,17 @@ def batch_of_one(data: Any, expected: Layout) -> Any:
     """Return a single sample as a batch, and None for anything else."""
     if isinstance(data, list | tuple) and data and np.isscalar(data[0]):
         is_sample = (len(data),) == expected.shape and not isinstance(data[0], str)
-        return [data] if is_sample else None
+        return _as_batch([data], expected) if is_sample else None
     # A frame or a Series has labels to match, and a lazy collection has no single samples.
     is_plain = not hasattr(data, "index") or hasattr(data, "index_select")
     is_array = hasattr(data, "reshape") and is_plain and not hasattr(data, "dask")
     if not is_array or tuple(data.shape) != expected.shape:
         return None
-    return data.reshape(1, -1) if hasattr(data, "tocsr") else data[None]
+    return _as_batch(data.reshape(1, -1) if hasattr(data, "tocsr") else data[None], expected)
+
+
+def _as_batch(sample: Any, expected: Layout) -> Any:
+    return sample if expected.axis is None else along(as_rows(sample), -1)
 
 
 def _layout_error(rows: Rows, expected: Layout) -> IsotropeError:

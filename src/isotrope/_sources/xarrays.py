@@ -79,11 +79,17 @@ class DataArrayRows(Adapter):
                 f"The features have the dimensions {quoted(names)}, but the DataArray has "
                 f"{quoted(given)}.\nRename its dimensions to match."
             )
-        array, own_order = in_order(self._array, dims, "The DataArray")
+        array, own_order = _in_order(self._array, dims, "The DataArray")
         rows = DataArrayRows(array, names, self._as_rows)
         rows.layout = replace(rows.layout, axis=rows._at, ndim=array.ndim)
         rows._asked, rows._own_order = wanted.dims, own_order
         return rows
+
+    def for_each_sample(self, values: Any, name: str) -> Array:
+        """Return the values of a DataArray over some of the dimensions that count samples."""
+        dims = tuple(_dimension(self._array, dim) for dim in self._others)
+        shape = tuple(self._array.sizes[dim] for dim in self._others)
+        return spread_over(values, Layout(shape, dims=dims), name)
 
     def _holding(self, names: Sequence[str] | None) -> tuple[Dimension, ...]:
         """Find the dimension whose labels are the columns of a model of a table."""
@@ -119,7 +125,20 @@ class DataArrayRows(Adapter):
         )
 
 
-def in_order(array: Any, dims: Sequence[Dimension], name: str) -> tuple[Any, dict[str, Array]]:
+def spread_over(array: Any, layout: Layout, name: str) -> Array:
+    """Return one value for each feature of a layout that has `dims`, repeated along absent ones."""
+    dims = layout.dims or ()
+    sizes = {dim.name: size for dim, size in zip(dims, layout.shape, strict=True)}
+    array = _in_order(array, dims, name)[0]
+    if not array.sizes.items() <= sizes.items():
+        raise IsotropeError(
+            f"{name} has the dimensions {dict(array.sizes)}, and it should have some of {sizes}.\n"
+            "Rename them to match, or give its .values."
+        )
+    return array.variable.set_dims(sizes).to_numpy().ravel()
+
+
+def _in_order(array: Any, dims: Sequence[Dimension], name: str) -> tuple[Any, dict[str, Array]]:
     """Return the array with the labels of `dims`, and the selection that restores its order."""
     there, back = {}, {}
     for dim in dims:
