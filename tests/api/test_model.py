@@ -131,7 +131,8 @@ def test_derive_refuses_components_that_were_not_computed(rng):
 
 def test_derive_refuses_components_that_float32_did_not_resolve(rng):
     model = isotrope.fit(gaussian(rng, 70_000, 130, 1e9, np.float32), 3)
-    assert (model.plan.precision, model.rank_is_exact) == ("float32", False)
+    assert model.plan.precision != "float64"
+    assert not model.rank_is_exact
     with pytest.raises(IsotropeError, match="not resolved"):
         model.derive(130, whiten="pca")
 

@@ -111,13 +111,6 @@ def test_the_largest_bytes_do_not_overflow(value, shift):
     assert (found.product == 70_001 * (value - shift) ** 2).all()
 
 
-@pytest.mark.parametrize("precision", ["float64", "float32", "int16"])
-def test_the_gram_matrix_matches_numpy(precision):
-    for values, shift, _ in random_blocks(3, 25):
-        found, y = compiled.gram(values[:140], shift, precision), values[:140] - shift
-        assert_within(found.product, y @ y.T, allowed_error(found, y.T, precision))
-
-
 def test_a_product_wider_than_one_band_of_the_cache():
     values = np.random.default_rng(4).integers(0, 256, (600, 1001)).astype(np.uint8)
     y = values - 100.0
@@ -125,14 +118,13 @@ def test_a_product_wider_than_one_band_of_the_cache():
         assert (compiled.moments(values, np.full(1001, 100), precision).product == y.T @ y).all()
 
 
-@pytest.mark.parametrize("precision", ["float64", "float32", "int16", "exact"])
-def test_room_can_be_used_again(precision):
-    for values, shift, _ in random_blocks(15, 10, [np.uint8]):
-        room = compiled.room_for(len(shift))
-        room[:] = np.nan
-        found = compiled.moments(values, shift, precision, room=room)
-        assert np.shares_memory(found.product, room)
-        assert (found.product == compiled.moments(values, shift, precision).product).all()
+def test_sums_alone_match_numpy():
+    for values, shift, _ in random_blocks(15, 40):
+        found = compiled.moments(values, shift, "float64", ranges=True, product=False)
+        y = values - shift
+        assert_within(found.sums, y.sum(axis=0), 1e-13 * np.abs(y).sum(axis=0))
+        assert_within(found.squares, (y * y).sum(axis=0), 1e-13 * (y * y).sum(axis=0))
+        assert (found.highest == y.max(axis=0)).all()
 
 
 def against_int16(kind):

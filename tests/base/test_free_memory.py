@@ -18,7 +18,7 @@ VERSION_1 = {
 
 @pytest.mark.parametrize("files", [VERSION_1, VERSION_2])
 def test_a_container_s_limit_counts_and_its_file_cache_does_not(tmp_path, files):
-    assert free_memory(tmp_path) > 5_000_000
+    assert free_memory(tmp_path / "no container") > 5_000_000
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)

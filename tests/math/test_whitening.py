@@ -149,6 +149,17 @@ def test_empty_directions_of_unit_rows_are_not_magnified(rng, whiten, tmp_path):
 def test_small_units_and_an_eps_of_zero_are_whitened_exactly(rng):
     X = unit_rows(rng)
     intercept = np.c_[rng.choice([-1, 1], 3000), 1e-3 * X]
-    for data, eps in [(X, 0), (3 * X, "auto"), (intercept, "auto")]:
+    for data, eps in [
+        (X, 0),
+        (X * rng.lognormal(size=(3000, 1)), "auto"),
+        (X + 1e3 * (np.arange(34) < 2), "auto"),
+        (intercept, "auto"),
+    ]:
         Z = isotrope.fit(data, whiten="pca", eps=eps).transform(data)
         assert_allclose(covariance(Z), np.eye(Z.shape[1]), atol=1e-3)
+
+
+def test_rows_of_any_one_length_share_one_unit(rng):
+    X = 20 * unit_rows(rng)
+    model = isotrope.fit(X, whiten="zca")
+    assert np.abs(model.transform(X + 0.02) - model.transform(X)).max() < 0.2

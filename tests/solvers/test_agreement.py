@@ -86,7 +86,7 @@ def test_float32_products_keep_the_promise(rng, solver, shape, offset):
     if (solver == "scatter" and shape[0] < shape[1]) or (solver == "gram" and shape[0] > shape[1]):
         X = np.ascontiguousarray(X.T)
     model = isotrope.fit(X, 20, whiten="pca", solver=solver)
-    assert model.plan.precision == ("float64" if solver == "qr" else "float32")
+    assert (model.plan.precision == "float64") == (solver == "qr")
     errors = np.abs(model.eigenvalues[:20] / reference_pca(X).eigenvalues[:20] - 1)
     assert errors.max() <= max(model.error_bound, 1e-12) <= 1e-3
     assert distance(covariance(model.transform(X)), np.eye(20)) < 1e-3

@@ -25,7 +25,10 @@ def shaped(n, d, dtype=np.float32):
 )
 def test_the_solver_follows_from_shape_sparsity_and_k(data, k, solver, precision):
     plan = isotrope.plan(data, k, memory="16GB")
-    assert (plan.solver, plan.precision) == (solver, precision)
+    # A compiled kernel adds one coarser rung, which a fit takes only if it looks promising.
+    coarser = {"float32": "int16", "float64": "float32"}[precision]
+    assert plan.solver == solver
+    assert plan.precision in ((precision, coarser) if plan.kernels else (precision,))
     assert 0 < plan.memory <= 16e9
 
 

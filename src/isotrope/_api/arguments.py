@@ -91,11 +91,13 @@ def rows_to_fit(
         n_rows is not None
         and 1000 * max(n_rows, n_axes, d * (options.whiten == "cholesky")) * d < _SURELY_FREE
     )
-    threads = 1
+    has_kernels = weights is None and (source.dtype.char in "efdbB" or source.density is not None)
+    kernels, threads = library.kernels if has_kernels else None, 1
     if not is_small and not library.is_parallel:
         is_quick = n_rows is not None and source.resident and source.density is None
         threads = threads_for(
-            n_rows * d * (min(n_rows, d) + _COST_OF_A_VALUE) if n_rows and is_quick else None
+            n_rows * d * (min(n_rows, d) + _COST_OF_A_VALUE) if n_rows and is_quick else None,
+            has_kernels=kernels is not None,
         )
     request = Request(
         options,
@@ -111,6 +113,7 @@ def rows_to_fit(
         density=source.density,
         threads=threads,
         block_values=library.block_values,
+        kernels=kernels,
     )
     guard = nullcontext() if isinstance(source, MatrixRows) else unchanged(source)
     if not source.repeatable:
@@ -135,7 +138,12 @@ def moments_to_fit(
 
 
 def _memory_limit(memory: float | str | None) -> int:
-    return free_memory() if memory is None else parse_memory(memory)
+    if memory is not None:
+        return parse_memory(memory)
+    # Rounded down to four bits, so that the same job makes the same request again.
+    free = free_memory()
+    spare = max(free.bit_length() - 4, 0)
+    return free >> spare << spare
 
 
 def _count(rows: Rows, limit: float) -> int | None:

@@ -15,10 +15,10 @@ import safetensors.numpy
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._arrays import Floats
-from isotrope._base.atomic import StrPath, atomic_write, kind_of
+from isotrope._base.atomic import atomic_write, kind_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
-from isotrope._base.location import locate
+from isotrope._base.location import StrPath, locate
 from isotrope._base.options import Options
 from isotrope._base.request import Plan
 from isotrope._math.completion import Completion
@@ -107,6 +107,7 @@ def write_model(path: StrPath, model: Model) -> None:
             "max_rows": plan.max_rows,
             "max_basis": plan.max_basis,
             "max_vectors": plan.max_vectors,
+            "kernels": plan.kernels,
         },
         "n_components": model.choice.k,
         "eps": model.choice.eps,
@@ -182,6 +183,7 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         max_rows=planned["max_rows"],
         max_basis=planned["max_basis"],
         max_vectors=planned["max_vectors"],
+        kernels=planned.get("kernels"),
     )
     empty, completion = arrays.get("empty_features", NO_FEATURES).astype(np.intp), None
     if "completion_noise" in fields:

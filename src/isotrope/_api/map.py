@@ -1,6 +1,7 @@
 """`Map`: all that is done to a sample, and how it is run over any source on all cores."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,10 +33,11 @@ from isotrope._sources.matching import batch_of_one, matched
 from isotrope._sources.target import check_target_shape, refuse_unsafe_target
 
 _BLOCK_VALUES, _BLOCK_ROWS, _FEWEST_ROWS = 1 << 20, 4096, 16
-_LONGEST_VIEW = 8
+_LONGEST_VIEW, _ONE_THREAD_COST = 8, 1 << 25
 # A piece stays in a core's cache from its shift to its check, yet is long enough for full speed.
 _PIECE_VALUES, _PIECE_ROWS = 1 << 18, 512
 _DEFAULT_MEMORY = 1 << 28
+_PREPARING = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,8 @@ class Map:
         """Map a few rows of floats with none of the machinery for many; None if it is needed."""
         shape, n_axes = data.shape, len(self.source.shape)
         batch = shape[: len(shape) - n_axes]
-        small = 0 < data.size <= _BLOCK_VALUES and data.dtype.char in "fd" and data.dtype.isnative
+        small = 0 < data.size * (self.target.size + 32) <= _ONE_THREAD_COST
+        small = small and data.dtype.char in "fdeB" and data.dtype.isnative
         if len(self.blank) or len(self.filling.empty):
             return None
         if not small or self.source.position_in(shape) != len(batch) or len(batch) > 1:
@@ -126,16 +129,19 @@ class Map:
         values, library = data.reshape(-1, self.source.size), library_of(data)
         result = np.empty((len(values), self.target.size), self.output_type(data.dtype))
         with library.arithmetic():
-            is_finite = self._applier(library, data.dtype)(values, result)
+            is_finite = self._applier(library, output_type(data.dtype))(values, result)
         return result.reshape(batch + self.target.shape) if is_finite else None
 
     def _applier(self, library: Library, output: np.dtype[Any]) -> Callable[[Array, Array], bool]:
-        if (apply := self._appliers.get((library, output))) is None:
-            apply = library.applier(self.affine, output)
-            if self.normalize or self.codes or self.source_codes:
-                zero = self.affine.output_at_shift(output) if self.normalize else 0.0
-                apply = partial(self._with_steps, apply, library, output, zero)
-            self._appliers[library, output] = apply
+        if (apply := self._appliers.get((library, output))) is not None:
+            return apply
+        with _PREPARING:  # Each thread would otherwise make its own copy of the matrices.
+            if (apply := self._appliers.get((library, output))) is None:
+                apply = library.applier(self.affine, output)
+                if self.normalize or self.codes or self.source_codes:
+                    zero = self.affine.output_at_shift(output) if self.normalize else 0.0
+                    apply = partial(self._with_steps, apply, library, output, zero)
+                self._appliers[library, output] = apply
         return apply
 
     def _with_steps(
@@ -218,8 +224,8 @@ class Map:
         is_plain = rows.library is DENSE and rows.density is None
         cost = None
         if is_plain and source.resident and rows.n_rows is not None:
-            cost = rows.n_rows * (self.affine.n_in * self.affine.n_out / 2 + 8 * widths)
-        workers = threads_for(cost)
+            cost = rows.n_rows * (self.affine.n_in * self.affine.n_out * 2 + 32 * widths)
+        workers = threads_for(cost, has_kernels=rows.library.kernels is not None)
         affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
         size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, _BLOCK_ROWS), affordable))
         if memory is None:
@@ -230,6 +236,7 @@ class Map:
         if source.resident and out is not None:
             # These blocks are views, so long ones cost no memory and spare the threads' handling.
             size *= max(1, min(_LONGEST_VIEW, len(out) // (16 * workers * size)))
+            size = min(size, max(_FEWEST_ROWS, -(-len(out) // workers)))
         work = partial(self._map_block, rows, filling.missing, out, piece)
         scan(source, work, take, size=size, workers=workers, task="Transforming")
 

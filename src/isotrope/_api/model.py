@@ -1,7 +1,7 @@
 """A fitted model: a spectrum, the projection that the options make of it, and the names."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -11,9 +11,9 @@ from isotrope._api.codes import written_type
 from isotrope._api.map import Map
 from isotrope._arrays import Array, Floats, is_tensor
 from isotrope._arrays.affine import Affine
-from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
+from isotrope._base.location import StrPath
 from isotrope._base.memory import free_memory
 from isotrope._base.options import (
     LOADINGS,
@@ -407,9 +407,7 @@ class Model:
         return self.empty_features if has_features else NO_FEATURES
 
     def _from_samples(self, affine: Affine, target: Layout, blank: Array) -> Map:
-        affine = with_precision(
-            affine, self.projection, self.spectrum, self.eps, whitens=bool(self.whiten)
-        )
+        affine = with_precision(affine, self.projection, self.spectrum, whitens=bool(self.whiten))
         return Map(affine, self.layout, target, self.filling, blank)
 
 
@@ -453,6 +451,7 @@ def turned(model: Model, rotate: Rotate | Model) -> Model:
     return replace(model, projection=replace(projection, levels=levels))
 
 
+@lru_cache(maxsize=16)
 def component_names(k: int) -> tuple[str, ...]:
     return tuple(f"pc{i + 1}" for i in range(k))
 

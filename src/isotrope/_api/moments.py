@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from isotrope._api.arguments import rows_to_fit, weighted_rows
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
 from isotrope._arrays.block_moments import Form
-from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.location import StrPath
 from isotrope._base.options import Missing, Options, whole_number
 from isotrope._base.progress import showing_progress
 from isotrope._math.gaps import with_empty

@@ -1,4 +1,4 @@
-"""The few primitives that differ between NumPy, SciPy's sparse arrays and torch.
+"""The few primitives that differ between NumPy, SciPy's sparse arrays, our kernels and torch.
 
 Everything else is written with what all of them share: `@`, `.T`, slicing and arithmetic.
 """
@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from isotrope._arrays.compiled import VARIANT
 from isotrope._arrays.dense import NUMPY, Array, Floats, Library
+from isotrope._arrays.native import NativeLibrary, NativeSparseLibrary
 from isotrope._arrays.sparse import SparseLibrary
 
 __all__ = [
@@ -28,8 +30,8 @@ __all__ = [
 
 ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
 
-DENSE = NUMPY
-_SPARSE = SparseLibrary()
+DENSE = NativeLibrary() if VARIANT else NUMPY
+_SPARSE = NativeSparseLibrary() if VARIANT else SparseLibrary()
 
 
 def is_sparse(values: object) -> bool:

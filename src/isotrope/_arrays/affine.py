@@ -26,9 +26,9 @@ class Affine:
 
     Attributes
     ----------
-    float32_is_enough : bool
+    float32_is_enough : truth value
         Whether arithmetic in float32 keeps the accuracy promise on data like the training data.
-    shift_can_fold : bool
+    shift_can_fold : truth value
         Whether it still does with the shift moved into the bias, which saves a pass over x.
     """
 
@@ -38,8 +38,8 @@ class Affine:
     bias: Floats | None
     center_rows: bool = False
     restore_rows: bool = False
-    float32_is_enough: bool = True
-    shift_can_fold: bool = False
+    float32_is_enough: object = True
+    shift_can_fold: object = False
 
     @property
     def n_in(self) -> int:

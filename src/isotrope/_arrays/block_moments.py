@@ -19,7 +19,7 @@ Form = Literal["squares", "product", "factor"]
 
 _SAMPLED_ROWS = 32
 # Below these, a block's sum of squares may have lost terms to underflow.
-TINY_SQUARES = {"float32": 1e-25, "float64": 1e-290}
+_TINY_SQUARES = {"int16": 1e-25, "float32": 1e-25, "float64": 1e-290}
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class MomentsWanted:
         Each column's "squares" alone, the symmetric "product", or a "factor" of it.
     checked : slice
         The columns whose squares are summed again in float64, to measure float32's rounding.
+    seed : int
+        For the dither of int16, which only a compiled kernel has. Here int16 means float32.
     """
 
     precision: str
@@ -39,6 +41,26 @@ class MomentsWanted:
     center_rows: bool
     ranges: bool
     checked: slice | None = None
+    seed: int = 0
+
+
+@dataclass(eq=False)
+class Product:
+    """A symmetric product on the host, with what tells its rounding.
+
+    Attributes
+    ----------
+    checked, checked_squares : slice and array, or None
+        In float32, some columns and the true diagonal there.
+    largest_steps, summed_steps : (d,) arrays or None
+        In int16, the largest square of the step that a column was rounded to, and its sum.
+    """
+
+    matrix: Array
+    checked: slice | None = None
+    checked_squares: Floats | None = None
+    largest_steps: Floats | None = None
+    summed_steps: Floats | None = None
 
 
 @dataclass(eq=False)
@@ -53,8 +75,8 @@ class BlockMoments:
         The weighted sums of y² or, beside a factor, of (y − offset)².
     varies : (d,) bool array
         Whether a column holds anything but zeros, even if their squares underflow.
-    product : (d, d) array or None
-        Σ w y yᵀ, with `checked_squares` as the true diagonal in the checked columns.
+    product : Product or None
+        Σ w y yᵀ.
     factor : (r, d) array or None
         F with FᵀF = Σ w (y − offset)(y − offset)ᵀ.
     low, high : (d,) arrays or None
@@ -68,8 +90,7 @@ class BlockMoments:
     offset: Floats
     squares: Floats
     varies: NDArray[np.bool_]
-    product: Array = None
-    checked_squares: Floats | None = None
+    product: Product | None = None
     factor: Floats | None = None
     low: Floats | None = None
     high: Floats | None = None
@@ -104,16 +125,15 @@ def block_moments(
             again = library.column_squares(values[:, wanted.checked])
             checked_squares = again if checked_squares is None else checked_squares + again
 
-    product = total if wanted.form == "product" else None
-    squares = total if product is None else product.diagonal().astype(np.float64)
-    varies = squares > TINY_SQUARES[wanted.precision]
+    product = Product(total, wanted.checked, checked_squares) if wanted.form == "product" else None
+    squares = total if product is None else total.diagonal().astype(np.float64)
+    varies = squares > _TINY_SQUARES[wanted.precision]
     if not (varies.all() and squares.max() < np.inf):
         varies = _varying_columns(source, stored, shift, wanted, squares)
         if varies is None:
             return None
     origin = shift.astype(np.float64)
-    found = BlockMoments(weight, origin, sums / weight, squares, varies, product, checked_squares)
-    found.factor = factor
+    found = BlockMoments(weight, origin, sums / weight, squares, varies, product, factor)
     if wanted.ranges:
         found.low, found.high = np.min(bounds, (0, 1)), np.max(bounds, (0, 1))
     if wanted.center_rows:
@@ -173,7 +193,7 @@ def _varying_columns(
     is_narrow = shift.itemsize == 4
     if not np.isfinite(squares).all() and (is_narrow or not source.all_finite(stored)):
         return None
-    varies = ~(squares <= TINY_SQUARES[wanted.precision])
+    varies = ~(squares <= _TINY_SQUARES[wanted.precision])
     quiet = (~varies).nonzero()[0]
     if not wanted.center_rows:
         stored, shift = stored[:, quiet], shift[quiet]

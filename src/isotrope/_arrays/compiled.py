@@ -27,6 +27,8 @@ _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
 _TYPES = _FLOATS | frozenset(map(np.dtype, (np.float16, np.uint8, np.int8)))
 _INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
 _CACHE_LINE = 64
+# Aligning an array of no more values than this takes longer than it saves.
+_FEW_VALUES = 256
 
 try:
     _kernels: Any = importlib.import_module("isotrope._arrays._kernels")
@@ -93,7 +95,7 @@ def sparse_pays(n_inputs: int, n_outputs: int) -> bool:
 
 
 @dataclass(slots=True)
-class BlockMoments:
+class Sweep:
     """What one sweep finds of the shifted rows y. Unless `finite`, the numbers mean nothing.
 
     All but `product` come from y in float64, before any rounding. In int16, a value moves by less
@@ -102,7 +104,7 @@ class BlockMoments:
     """
 
     finite: bool
-    product: Floats  #: yᵀy
+    product: Floats  #: yᵀy, or nothing if it was not asked for
     sums: Floats
     squares: Floats
     lowest: Floats  #: +∞ unless ranges were asked for
@@ -121,57 +123,33 @@ def moments(
     center_rows: bool = False,
     ranges: bool = False,
     seed: int = 0,
-    room: Floats | None = None,
-) -> BlockMoments | None:
+    product: bool = True,
+) -> Sweep | None:
     """Sweep the rows y = values − shift, less their own means if `center_rows`.
 
     Returns None for a block that the kernels do not take, and for finite values whose squares
     are too large or too small for `precision`. "exact" takes 8-bit values and a whole shift,
     without `center_rows`. Give each block its own `seed`, or their dithers will be the same.
-    The product is written into `room`, from `room_for`, if that is given.
+    Without a `product`, the precision must be float64.
     """
     if not takes(values) or (precision == "exact" and center_rows):
         return None
-    return _sweep(values, _float64(shift), None, precision, center_rows, ranges, seed, room)
-
-
-def room_for(n_columns: int) -> Floats:
-    """Return room for one product after another. Fresh memory is slow to touch for wide blocks."""
-    size = _round_up(n_columns, _PADDING) ** 2
-    # Aligning pays only once the product is large.
-    return np.empty(size) if n_columns < 64 else _aligned(size, np.dtype(np.float64))
-
-
-def gram(values: Any, shift: Any, precision: Precision, *, seed: int = 0) -> BlockMoments | None:
-    """Return the moments of yᵀ for y = values − shift, so that the product is y yᵀ."""
-    if not takes(values):
+    shift, d = np.ascontiguousarray(shift, np.float64), values.shape[1]
+    if precision == "exact" and not _is_exact(values, shift):
         return None
-    return _sweep(values.T, None, _float64(shift), precision, False, False, seed, None)
-
-
-def _sweep(
-    values: NDArray[Any],
-    shift: Floats | None,
-    row_shift: Floats | None,
-    precision: Precision,
-    center_rows: bool,
-    ranges: bool,
-    seed: int,
-    room: Floats | None,
-) -> BlockMoments | None:
-    if precision == "exact" and not _is_exact(values, row_shift if shift is None else shift):
-        return None
-    d = values.shape[1]
-    statistics = np.empty((7, _round_up(d, _PADDING)))
-    product = room_for(d) if room is None else room
+    width = _round_up(d, _PADDING)
+    statistics, room = np.empty((7, width)), None
+    if product:
+        # Aligning pays only once the product is large.
+        room = np.empty(width**2) if d < 64 else _aligned(width**2, statistics.dtype)
     how = _PRECISIONS.index(precision), center_rows, ranges, seed
-    status = _kernels.moments(VARIANT, values, shift, row_shift, *how, statistics, product)
+    status = _kernels.moments(VARIANT, values, shift, *how, statistics, room)
     if status == _OUT_OF_RANGE or (status == _NOT_FINITE and np.isfinite(values).all()):
         return None
     sums, squares, lowest, highest, largest, steps = statistics[:6, :d]
-    return BlockMoments(
+    return Sweep(
         status == _DONE,
-        product[: d * d].reshape(d, d),
+        np.empty((0, 0)) if room is None else room[: d * d].reshape(d, d),
         sums,
         squares,
         lowest,
@@ -201,7 +179,7 @@ class Packed:
         self._variant, self._matrix = VARIANT, matrix
         self._shift = np.zeros(_round_up(self.inputs, _PADDING))
         self._shift[: self.inputs] = 0 if shift is None else shift
-        self._bias = np.zeros(self.outputs) + (0 if bias is None else bias)
+        self._bias = 0.0 if bias is None else bias
 
     @cached_property
     def for_dense(self) -> tuple[Any, ...]:
@@ -212,7 +190,8 @@ class Packed:
             laid[:k, :d] = self._matrix.T
             return self._arguments(_BY_OUTPUT, laid, self._bias)
         laid, whole = self._zeros(math.ceil(k / lanes), d, lanes), k // lanes
-        laid[:whole] = self._matrix[:, : whole * lanes].reshape(d, whole, lanes).swapaxes(0, 1)
+        if whole:
+            laid[:whole] = self._matrix[:, : whole * lanes].reshape(d, whole, lanes).swapaxes(0, 1)
         laid[whole:, :, : k % lanes] = self._matrix[:, whole * lanes :]
         return self._arguments(_IN_STRIPS, laid, self._bias)
 
@@ -224,9 +203,11 @@ class Packed:
         return self._arguments(_BY_INPUT, laid, self._bias - offsets)
 
     def _zeros(self, *shape: int) -> NDArray[Any]:
-        return _aligned(math.prod(shape), self.dtype, np.zeros).reshape(shape)
+        if (size := math.prod(shape)) <= _FEW_VALUES:
+            return np.zeros(shape, self.dtype)
+        return _aligned(size, self.dtype, np.zeros).reshape(shape)
 
-    def _arguments(self, layout: int, laid: NDArray[Any], bias: Floats) -> tuple[Any, ...]:
+    def _arguments(self, layout: int, laid: NDArray[Any], bias: Any) -> tuple[Any, ...]:
         padded = np.zeros(_round_up(self.outputs, _PADDING), self.dtype)
         padded[: self.outputs] = bias
         kind = self._variant, int(self.dtype == np.float32), layout
@@ -278,10 +259,6 @@ def normal_product(
 
 def _csr(values: Any) -> tuple[Any, ...]:
     return *map(np.ascontiguousarray, (values.data, values.indices, values.indptr)), values.shape
-
-
-def _float64(shift: Any) -> Floats:
-    return np.array(shift, np.float64)
 
 
 def _round_up(count: int, unit: int) -> int:

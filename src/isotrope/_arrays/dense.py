@@ -1,4 +1,4 @@
-"""The two steps and the primitives for NumPy arrays, which other libraries override."""
+"""The whole steps and the primitives for NumPy arrays, which other libraries override."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -32,6 +32,9 @@ class Library:
     block_values = 0
     """The fewest values in a block that keep the device busy."""
 
+    kernels: str | None = None
+    """The instructions of the compiled kernels, if this library uses any."""
+
     def block_moments(
         self, values: Array, weights: Floats | None, wanted: MomentsWanted
     ) -> BlockMoments | None:
@@ -41,6 +44,29 @@ class Library:
     def applier(self, affine: Affine, output: DTypeLike) -> Callable[[Array, Array], bool]:
         """Return `apply(values, out)`, which maps a block and tells whether `out` is finite."""
         return Applier(affine, self, output)
+
+    def normal_product(self, vectors: Array, shift: Floats) -> Callable[[Array, Any], Any]:
+        """Return `multiply(values, weights)`, which gives yᵀs for s = w y @ vectors, y = x − shift.
+
+        A library that keeps zeros gives xᵀs instead, and beside it the sums of s, and not None.
+        """
+        lifted, dtype = self.from_numpy(vectors), vectors.dtype
+        rounded = np.zeros(1, dtype) if self.keeps_zeros else shift.astype(dtype)
+        remainder = shift - rounded
+        offsets = self.from_numpy((remainder @ vectors).astype(dtype))
+
+        def multiply(values: Array, weights: Floats | None) -> tuple[Array, Array]:
+            y = self.shifted(values, rounded) if rounded.any() else self.cast(values, dtype)
+            scores = y @ lifted - offsets
+            if weights is not None:
+                scores *= self.from_numpy(weights.astype(dtype)[:, None])
+            sums = self.to_numpy(scores).sum(axis=0, dtype=np.float64)
+            product = self.to_numpy(scores.T @ y).T
+            if self.keeps_zeros:
+                return product, sums
+            return product - np.outer(remainder, sums), None
+
+        return multiply
 
     def holding(self, values: Array) -> "Library":
         """Return the library of what `shifted` gave, which may be a NumPy array in any library."""

@@ -1,5 +1,6 @@
 """The primitives for blocks in SciPy's CSR format. Results other than blocks are NumPy arrays."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +25,13 @@ class SparseLibrary(Library):
         n_rows, ones = values.shape[0], np.ones(values.shape[0])
         each = ones if weights is None else weights
         weight, stored = float(each.sum()), self.cast(values, np.float64)
-        origin, pattern = (each @ stored) / weight, self.row_range(stored, 0, n_rows)
+        origin, pattern = (each @ stored) / weight, copy.copy(stored)
+        pattern.data = stored.data * stored.data
+        squares = each @ pattern
+        is_ordinary = (weight * origin**2 <= 0.9 * squares).all() and pattern.data.all()
+        if is_ordinary and not wanted.ranges:
+            # Most columns are mostly 0, so that nothing cancels about that origin.
+            return BlockMoments(weight, np.zeros(len(origin)), origin, squares, squares > 0)
 
         pattern.data = np.ones(len(stored.data))
         absent = n_rows - ones @ pattern
@@ -49,6 +56,8 @@ class SparseLibrary(Library):
         return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
 
     def row_range(self, values: Array, start: int, stop: int) -> Array:
+        if start == 0 and stop >= values.shape[0]:
+            return copy.copy(values)
         pointers = values.indptr[start : stop + 1]
         stored = slice(pointers[0], pointers[-1])
         parts = (

@@ -1,6 +1,7 @@
 """How much memory is free for this process."""
 
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 # The folder, the file of the limit, and the entry for memory in use that cannot be given back.
@@ -12,16 +13,23 @@ def free_memory(root: Path = Path("/")) -> int:
     """Return the bytes that are free on the machine, or in a container if that is less."""
     import psutil
 
-    return min([int(psutil.virtual_memory().available), *_free_in_control_groups(root)])
+    machine = psutil.virtual_memory()
+    free = [int(machine.available)]
+    for folder, limit_file, used_entry in _limited_groups(root, machine.total):
+        with suppress(OSError, ValueError):
+            usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            free.append(int((folder / limit_file).read_text()) - int(usage.get(used_entry, 0)))
+    return max(min(free), 0)
 
 
-def _free_in_control_groups(root: Path) -> list[int]:
-    """A limit may be set on this process's own group, or on any that holds it."""
+@cache
+def _limited_groups(root: Path, total: int) -> list[tuple[Path, str, str]]:
+    """A limit may be set on this process's own control group, or on any that holds it."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return []
-    free = []
+    limited = []
     for membership in memberships:
         _, controllers, name = membership.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -31,7 +39,6 @@ def _free_in_control_groups(root: Path) -> list[int]:
         for folder in (root / mount / each for each in (group, *group.parents)):
             # A group without a limit has no such file, or "max" in it.
             with suppress(OSError, ValueError):
-                limit = int((folder / limit_file).read_text())
-                usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                free.append(max(limit - int(usage.get(used_entry, 0)), 0))
-    return free
+                if int((folder / limit_file).read_text()) < total:
+                    limited.append((folder, limit_file, used_entry))
+    return limited

@@ -6,13 +6,13 @@ from typing import Any, Literal
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options
 
-Precision = Literal["float32", "float64"]
+Precision = Literal["int16", "float32", "float64"]
 
 PROMISE = 1e-3
 """The largest relative error that a kept λ + ε may have."""
 
 _FLOAT64_AIM = 1e-6
-_THOROUGH_COST = 1e9
+_THOROUGH_COST_32, _THOROUGH_COST_64 = 1e8, 1e9
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Request:
     density: float | None = None
     threads: int = 1
     block_values: int = 0
+    kernels: str | None = None
     scale: Any = field(default=None, compare=False)
 
     n_features: int = field(init=False, compare=False)
@@ -66,8 +67,9 @@ class Request:
         rows = max(100_000, 10 * n_features) if self.n_rows is None else self.n_rows
         width = min(rows, n_features)
         values = n_features * width
-        is_cheap = n_features <= 256 if self.summarised else rows * values <= _THOROUGH_COST
-        thorough = is_cheap and width <= 512 and 64 * values <= self.memory
+        most = _THOROUGH_COST_32 if self.narrow else _THOROUGH_COST_64
+        is_cheap = n_features <= 256 if self.summarised else rows * values <= most
+        thorough = is_cheap and width <= 256 and 64 * values <= self.memory
         tolerance = 0.8 * PROMISE if self.narrow and not thorough else _FLOAT64_AIM
         vars(self).update(
             n_features=n_features, rows=rows, width=width, thorough=thorough, tolerance=tolerance
@@ -84,8 +86,8 @@ class Plan:
     Attributes
     ----------
     solver : {"scatter", "qr", "gram", "krylov"}
-    precision : {"float32", "float64"}
-        The type of the products. Sums are always in float64.
+    precision : {"int16", "float32", "float64"}
+        The type of the products. Sums are always in float64, and bytes are exact in int16.
     passes : int
         How often the data are read. For Krylov it is an estimate until the fit is done.
     memory : int
@@ -97,6 +99,8 @@ class Plan:
         The most rows of a one-shot stream that fit in memory, where there is such a limit.
     max_basis, max_vectors : int or None
         How many vectors Krylov may hold, and try before another solver would have been faster.
+    kernels : {"avx512", "avx2", "neon"} or None
+        The compiled kernels that were at hand, or None where NumPy and BLAS do every step.
     """
 
     solver: str
@@ -109,3 +113,4 @@ class Plan:
     max_rows: int | None = None
     max_basis: int | None = None
     max_vectors: int | None = None
+    kernels: str | None = None

@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SHORT_JOB = 2e9
+_SHORT_JOB, _SHORT_KERNEL_JOB = 2e9, 1e8
 
 WIDEST_THREADED = 12_000
 """Threaded OpenBLAS can crash in a symmetric product or a Cholesky factor that is much wider."""
@@ -93,24 +93,32 @@ def allowed_threads() -> int:
     return 1 if _ONE_CORE.get() else _LIMIT.allowed()
 
 
-def threads_for(cost: float | None) -> int:
+def threads_for(cost: float | None, *, has_kernels: bool = False) -> int:
     """Return the workers for a job of about this many multiplications; None if that is unknown.
 
     BLAS's own threads spin for a tenth of a second after any use, and starve ours meanwhile. So a
-    short job is left to them.
+    short job is left to them, unless our kernels do it, which have no threads of their own.
     """
-    return 1 if cost is not None and cost < _SHORT_JOB else allowed_threads()
+    shortest = _SHORT_KERNEL_JOB if has_kernels else _SHORT_JOB
+    return 1 if cost is not None and cost < shortest else allowed_threads()
 
 
-def limiting_scipy() -> AbstractContextManager[Any]:
-    """Hold SciPy's own BLAS to the caller's limit, which it misses if it is loaded after that."""
+@cache
+def _scipy_blas() -> Any:
+    import scipy.linalg  # noqa: F401  (which loads it)
+
     ours = {blas.filepath for blas in _blas().lib_controllers}
     loaded = ThreadpoolController().select(user_api="blas")
     others = [blas.filepath for blas in loaded.lib_controllers if blas.filepath not in ours]
-    limit: AbstractContextManager[Any] = loaded.select(filepath=others).limit(
-        limits=allowed_threads()
-    )
-    return limit
+    return loaded.select(filepath=others)
+
+
+@contextmanager
+def scipy_threads(*, serial: bool = False) -> Iterator[None]:
+    """Hold SciPy's BLAS to one thread, or to the caller's limit, which it may have missed."""
+    limit = 1 if serial else allowed_threads()
+    with sharing_cores(2 if serial else 1), _scipy_blas().limit(limits=limit):
+        yield
 
 
 def sharing_cores(workers: int) -> AbstractContextManager[None]:

@@ -62,6 +62,16 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
 
+def _show_version(context: click.Context, _option: object, is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        from isotrope._arrays.compiled import VARIANT
+
+        click.echo(f"isotrope {metadata.version('isotrope')}\nkernels: {VARIANT or 'none'}")
+        context.exit()
+
+
 @click.group(
     "isotrope",
     cls=_Commands,
@@ -73,6 +83,13 @@ Examples:
 
 Run isotrope COMMAND --help for a command's options.""",
 )
-@click.version_option(package_name="isotrope", message="isotrope %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and the compiled kernels in use, and exit.",
+)
 def main() -> None:
     """PCA and whitening for embeddings, images and tables, from files to files."""

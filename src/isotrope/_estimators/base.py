@@ -64,7 +64,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
     ) -> Array:
         """Fit to these rows and return their transform."""
-        return self._forward(self._fit(X, sample_weight))
+        values = self._fit(X, sample_weight)
+        return self._forward(values, self.model_)
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Add a batch of any size, giving the model that one `fit` to all the rows would give.
@@ -97,7 +98,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def transform(self, X: Any) -> Array:
         """Apply the model to rows with the columns of the training data."""
         self._require_fitted()
-        return self._forward(self._checked(X, reset=False))
+        return self._forward(self._checked(X, reset=False), self._current_model())
 
     def inverse_transform(self, X: Any) -> Array:
         """Map outputs of `transform` back to the columns of the training data."""
@@ -167,10 +168,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         _check_columns(self, X, reset=reset)
         return values
 
-    def _forward(self, values: Any) -> Array:
-        source = _giving_array(values, self._result_type(values.dtype))
+    def _forward(self, values: Any, model: Model) -> Array:
+        dtype, out = self._result_type(values.dtype), None
+        if dtype != output_type(values.dtype) and model.plan.precision != "float64":
+            # So large a fit aims at float32's accuracy, and only the results need widening.
+            dtype, out = values.dtype, np.empty((values.shape[0], model.n_components), dtype)
         with self._own_remedies():
-            return self._current_model().transform(source)
+            return model.transform(_giving_array(values, dtype), out)
 
     def _backward(self, values: Any) -> Array:
         source = _giving_array(values, self._result_type(values.dtype))

@@ -157,7 +157,9 @@ class PCA(Estimator):
         self.components_ = spectrum.axes[:k].astype(dtype)
         self.explained_variance_ = variances.astype(dtype)
         self.explained_variance_ratio_ = (variances / (model.total_variance or 1)).astype(dtype)
-        self.singular_values_ = (np.sqrt(variances) * math.sqrt(n_samples - 1)).astype(dtype)
+        self.singular_values_ = (np.sqrt(variances) * math.sqrt(n_samples - 1)).astype(
+            dtype, copy=False
+        )
         self.mean_ = spectrum.stats.mean.astype(dtype)
         self.noise_variance_ = dtype.type(noise_variance(spectrum, k))
         self.n_components_, self.n_samples_ = k, n_samples
@@ -169,8 +171,8 @@ class PCA(Estimator):
     def _result_type(self, stored: np.dtype[Any]) -> np.dtype[Any]:
         return np.dtype(np.float32 if stored.char == "f" else np.float64)
 
-    def _forward(self, values: Any) -> Array:
-        return super()._forward(values)[:, : len(self.components_)]
+    def _forward(self, values: Any, model: Model) -> Array:
+        return super()._forward(values, model)[:, : len(self.components_)]
 
     def _current_model(self) -> Model:
         """Return `model_`, changed as its user has changed the attributes: a sign flipped, say."""

@@ -5,9 +5,8 @@ from typing import Literal
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model, check_model
-from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import locate
+from isotrope._base.location import StrPath, locate
 from isotrope._base.options import Dtype, check_choice
 from isotrope._export.faiss import write_index, write_transform
 from isotrope._export.linear import write_dense_module

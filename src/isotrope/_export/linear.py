@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._base.atomic import StrPath, atomic_write, draft_folder, move_into_place, sync_folder
+from isotrope._base.atomic import atomic_write, draft_folder, move_into_place, sync_folder
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import locate
+from isotrope._base.location import StrPath, locate
 from isotrope._base.url import Url
 from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from isotrope._api.map import Map
 from isotrope._api.model import Model
 from isotrope._arrays.affine import Affine
-from isotrope._base.atomic import StrPath, atomic_write
+from isotrope._base.atomic import atomic_write
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.layout import Layout
+from isotrope._base.location import StrPath
 from isotrope._base.options import Dtype
 from isotrope._base.wording import describe_bytes
 from isotrope._export.rehearsal import TOLERANCE, Rehearsal

@@ -9,6 +9,8 @@ import math
 import numpy as np
 
 from isotrope._arrays import DENSE, Floats
+from isotrope._math.eigenpairs import Eigenpairs, along_each
+from isotrope._math.rounding import dither_error, float64_noise
 from isotrope._math.scatter_matrix import Scatter
 from isotrope._math.standardise import Standardised
 
@@ -41,6 +43,19 @@ def covariance_factor(scatter: Scatter, z: Standardised, root: Floats | None = N
 def covariance_noise(scatter: Scatter, z: Standardised) -> Floats:
     """Return the bound on the products' rounding, in the units of Σ."""
     return np.asarray(scatter.noise[z.live] / z.dof / z.divisors / z.divisors)
+
+
+def covariance_error(scatter: Scatter, z: Standardised, pairs: Eigenpairs, n_kept: int) -> Floats:
+    """Bound what the rounding of the products adds to the error of each eigenvalue."""
+    noise = covariance_noise(scatter, z)
+    if len(scatter.factor) or not z.request.options.center:
+        noise = noise + float64_noise(z.variances)
+    errors = along_each(pairs, noise)
+    if scatter.steps is not None:
+        steps = along_each(pairs, scatter.steps[z.live] / z.divisors**2 / z.dof)
+        # As many eigenvalues again below the kept ones may be close enough to mix with them.
+        errors += dither_error(pairs.values, steps, min(len(z.divisors), 2 * n_kept + 8))
+    return errors
 
 
 def count_real_directions(matrix: Floats, z: Standardised) -> int:

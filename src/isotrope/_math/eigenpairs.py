@@ -39,6 +39,14 @@ def along(axes: Floats, per_column: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij,j->i", axes, axes, per_column))
 
 
+def along_each(pairs: Eigenpairs, per_column: Floats) -> Floats:
+    """Return that for each eigenvalue, with its upper limit where the axis is not known."""
+    known = (pairs.axes * pairs.axes) @ per_column
+    if len(known) == len(pairs.values):
+        return np.asarray(known)
+    return np.append(known, np.full(len(pairs.values) - len(known), per_column.max()))
+
+
 def spectrum_of(
     pairs: Eigenpairs, z: Standardised, rank_of: Callable[[], int] | None = None
 ) -> Spectrum:
@@ -54,6 +62,8 @@ def spectrum_of(
     if stats.n_filled:
         moved = along(axes, (np.spacing(stats.column_means[z.live]) / z.divisors) ** 2)
         errors[: len(axes)] += 2 * np.sqrt(moved * values[: len(axes)])
+    if len(axes) < len(values):
+        errors[len(axes) :] += z.rounding_ceiling  # Without its axis, one could be only rounding.
     is_complete, total = len(values) == z.max_rank, float(z.variances.sum())
     if len(axes) and values[len(axes) - 1] <= 100 * z.rounding_ceiling:
         null, doubtful = _find_null(pairs, z, rank_of)

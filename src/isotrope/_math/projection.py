@@ -7,7 +7,10 @@ With z = (x − mean) / scale and c = z Uᵀ, the output is
     (c ∘ gains) rotation                      Cholesky, or PCA and then `rotate`
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -101,28 +104,51 @@ _FOLDING_BUDGET = 1e-5
 
 
 def with_precision(
-    affine: Affine, projection: Projection, spectrum: Spectrum, eps: float, *, whitens: bool
+    affine: Affine, projection: Projection, spectrum: Spectrum, *, whitens: bool
 ) -> Affine:
     """Mark a map from samples with the shortcuts that keep the accuracy promise."""
-    stats = spectrum.stats
-    variances = np.full(len(projection.axes), eps)
-    variances[: len(spectrum.eigenvalues)] += spectrum.eigenvalues[: len(variances)]
-    if whitens:
-        variances = np.divide(1, projection.gains**2, out=variances, where=projection.gains > 0)
-
-    def error(spread: Floats) -> float:
-        squares = (spread / stats.scale) ** 2
-        along = np.einsum("ij,ij,j->i", projection.axes, projection.axes, squares)
-        magnified = along[variances > 0] / variances[variances > 0]
-        overall = np.sqrt(magnified.sum() + projection.rest_gain**2 * squares.sum())
-        return float(ROUNDOFF_32 * (overall + 8 * np.sqrt(magnified.max(initial=0))))
-
-    with np.errstate(all="ignore"):
-        unshifted = np.hypot(stats.std, stats.column_means)
-        if projection.center_rows:
-            shifted = np.hypot(stats.std, stats.column_means - stats.column_means.mean())
-        else:
-            shifted = np.hypot(stats.std, stats.column_means - stats.mean)
-        can_fold = not projection.center_rows and error(unshifted) <= _FOLDING_BUDGET
-        enough = can_fold or error(shifted) <= _BUDGET
+    known: list[bool] = []
+    find = partial(_shortcuts, projection, spectrum, whitens)
+    enough, can_fold = _Shortcut(find, known, 0), _Shortcut(find, known, 1)
     return replace(affine, float32_is_enough=enough, shift_can_fold=can_fold)
+
+
+@dataclass(eq=False)
+class _Shortcut:
+    """A truth value that is worked out when it is asked, which a float64 transform never does."""
+
+    find: Callable[[], list[bool]]
+    known: list[bool]
+    index: int
+
+    def __bool__(self) -> bool:
+        self.known[:] = self.known or self.find()
+        return self.known[self.index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, (bool(self),)
+
+
+def _shortcuts(projection: Projection, spectrum: Spectrum, whitens: bool) -> list[bool]:
+    """Tell whether float32 is enough, and whether it still is with the shift in the bias.
+
+    Output i sums terms of size spread_j · W_ji, and each is rounded relative to its own size.
+    Against an output of standard deviation √(λᵢ + ε), rounding is therefore magnified by
+    ‖spread ∘ uᵢ‖ / √(λᵢ + ε).
+    """
+    stats, axes, gains = spectrum.stats, projection.axes, projection.gains
+    with np.errstate(all="ignore"):
+        if not whitens:
+            variances = spectrum.eigenvalues[: len(axes)]
+            gains = np.divide(1, np.sqrt(variances), out=np.zeros(len(axes)), where=variances > 0)
+        centre = stats.column_means.mean() if projection.center_rows else stats.mean
+        # The squared size of each column's values, as they are stored and after the shift.
+        sizes = np.hypot(stats.std, (stats.column_means, stats.column_means - centre))
+        squares = (sizes / stats.scale) ** 2
+        magnified = squares @ (axes * axes).T * gains * gains
+        overall = magnified.sum(axis=1)
+        if projection.rest_gain:
+            overall += projection.rest_gain**2 * squares.sum(axis=1)
+        unshifted, shifted = ROUNDOFF_32 * (np.sqrt(overall) + 8 * np.sqrt(magnified.max(axis=1)))
+    can_fold = not projection.center_rows and bool(unshifted <= _FOLDING_BUDGET)
+    return [can_fold or bool(shifted <= _BUDGET), can_fold]

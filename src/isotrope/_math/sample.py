@@ -32,7 +32,8 @@ class Sample:
         """Take a block's share of the sample of `n_rows` rows."""
         values, (length, n_features) = block.values, block.values.shape
         # Enough rows for quantiles, as long as they cost little beside the pass.
-        cheap = max((1 << 17) // n_features, (n_rows or _MANY) // 16, 128)
+        share = (n_rows or _MANY) // 16
+        cheap = max((1 << 17) // n_features, share, 128 * (share >= 48))
         size = max(8, min(cheap, 2048, (1 << 21) // n_features))
         if n_rows == length <= size and isinstance(values, np.ndarray):
             return cls(values.copy(), np.arange(length) * _GOLDEN % 1, size)
@@ -74,12 +75,19 @@ def float32_votes(rows: Array) -> Floats | None:
 
 
 def unit_share(rows: Array) -> float:
-    """Return the share of rows of unit length, other than by one cell such as an intercept."""
+    """Return the share of rows of one length, as after normalising them or a layer norm.
+
+    A large offset, an intercept or a one-hot code gives rows one length too, and does not count.
+    """
     values = rows.astype(np.float64, copy=False)
-    if not 0.5 < np.vdot(values, values) / len(values) < 1.5:
+    squares = np.sort(np.einsum("ij,ij->i", values, values))
+    usual = squares[len(squares) // 2]
+    if not 0.98 * squares[-1 - len(squares) // 4] < squares[len(squares) // 4] < 1e300:
         return 0.0
-    is_unit = np.abs(np.vecdot(values, values) - 1) < 0.02
-    return float((is_unit & (np.abs(values).max(axis=1) < 0.99)).mean())
+    is_one_cell = np.median(np.abs(values).max(axis=1)) > 0.99 * math.sqrt(usual)
+    if is_one_cell or values.var(axis=0).sum() < 1e-3 * usual:
+        return 0.0
+    return float((np.abs(squares / usual - 1) < 0.02).mean())
 
 
 def count_originals(rows: Array, n_rows: int) -> int:
@@ -88,9 +96,10 @@ def count_originals(rows: Array, n_rows: int) -> int:
     Rows of categories coincide by chance. Rows with many levels in one column are copies.
     """
     n_features = rows.shape[1]
-    if len(set(rows[: 8 * n_features + 8, n_features // 2].tolist())) > min(
-        2 * n_features, len(rows) - 1
-    ):
+    most = min(2 * n_features, len(rows) - 1 if len(rows) == n_rows else len(rows) // 2)
+    head = rows[: 2 * most + 8].astype(np.float64, copy=False)
+    # Rows of different lengths are different rows, which settles it for nearly all data.
+    if len(set(np.einsum("ij,ij->i", head, head).tolist())) > most:
         return n_rows
     copies: dict[bytes, list[int]] = {}
     for at, row in enumerate(rows):

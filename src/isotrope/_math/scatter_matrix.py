@@ -170,17 +170,21 @@ class Scatter:
         The bound on the rounding in S that `rounding` describes.
     factor : (r, d) array
         F.
+    steps : (d,) array or None
+        The largest squared steps, if S was made in int16.
     """
 
     columns: ColumnMoments
     product: Floats | None
     noise: Floats
     factor: Floats
+    steps: Floats | None = None
 
     def merge(self, *others: "Scatter") -> "Scatter":
         """Return the scatter of all the rows together."""
         parts = (self, *others)
         columns, between = pool([part.columns for part in parts])
+        steps = [part.steps for part in parts if part.steps is not None]
         products = [part.product for part in parts if part.product is not None]
         with np.errstate(all="ignore"):
             product = sum(products[1:], products[0]) if products else None
@@ -189,6 +193,7 @@ class Scatter:
             product,
             np.sum([part.noise for part in parts], axis=0),
             compress([*(part.factor for part in parts), between]),
+            np.max(steps, axis=0) if steps else None,
         )
 
     def canonical(self) -> "Scatter":

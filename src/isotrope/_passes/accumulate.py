@@ -48,14 +48,14 @@ class _Total:
         # Each product is about its block's origin, not its mean. These rows hold the difference.
         self._excess: list[Floats] = []
 
-    def summarise(self, block: Block) -> tuple[ColumnMoments, BlockMoments | None, slice | None]:
-        """Return one block's moments, and its checked columns. This runs on any thread."""
+    def summarise(self, block: Block) -> tuple[ColumnMoments, BlockMoments | None]:
+        """Return one block's moments. This runs on any thread."""
         request, plan, form = self._request, self._plan, self._form
         if block.weights is not None and not block.weights.all():
             block = _without_weightless(block)
         n_rows, n_features = block.values.shape
         if not n_rows:
-            return ColumnMoments.empty(n_features, block.dropped), None, None
+            return ColumnMoments.empty(n_features, block.dropped), None
         is_only_chance = form == "product" and not request.repeatable
         if is_only_chance and n_rows <= n_features:
             form = "factor"
@@ -64,7 +64,9 @@ class _Total:
             checked = columns_to_check(n_features, block.start // plan.block_rows, self._n_blocks)
         options, take = request.options, library_of(block.values).block_moments
         ranges = options.scaling == "maxabs"
-        wanted = MomentsWanted(plan.precision, form, options.center_rows, ranges, checked)
+        wanted = MomentsWanted(
+            plan.precision, form, options.center_rows, ranges, checked, block.start
+        )
         found = take(block.values, block.weights, wanted)
         if found is None and plan.precision != "float64":
             found = take(block.values, block.weights, replace(wanted, precision="float64"))
@@ -84,14 +86,14 @@ class _Total:
         columns.sample = Sample.of(block, self._rows.n_rows)
         if found.low is not None and found.high is not None:
             columns.below, columns.above = offset - found.low, found.high - offset
-        return columns, found, checked
+        return columns, found
 
-    def add(self, summary: tuple[ColumnMoments, BlockMoments | None, slice | None]) -> None:
-        columns, found, checked = summary
+    def add(self, summary: tuple[ColumnMoments, BlockMoments | None]) -> None:
+        columns, found = summary
         n_features, max_rows = self._request.n_features, self._plan.max_rows
         self._parts.append(columns)
         if found is not None and found.product is not None:
-            self._products.add(found.product, checked, found.checked_squares)
+            self._products.add(found.product)
             self._excess.append(math.sqrt(found.weight) * found.offset[None])
         elif found is not None and found.factor is not None:
             self._factors.append(found.factor)
@@ -125,7 +127,7 @@ class _Total:
                 # float32 rounded each value while it still held its row's mean.
                 noise += (2 * ROUNDOFF_32 * columns.level_spread) ** 2 * columns.weight
         factor = compress(self._factors) if self._factors else np.empty((0, n_features))
-        return Scatter(columns, product, noise, factor)
+        return Scatter(columns, product, noise, factor, self._products.steps)
 
     def _pool(self) -> None:
         whole, between = pool(self._parts or [ColumnMoments.empty(self._request.n_features)])
@@ -156,6 +158,6 @@ def _resolves(found: BlockMoments, request: Request) -> bool:
     """Tell whether a float64 product holds every direction of its block within the tolerance."""
     if found.product is None:
         return True
-    centred = found.product - np.outer(found.weight * found.offset, found.offset)
+    centred = found.product.matrix - np.outer(found.weight * found.offset, found.offset)
     margin = 4 * float64_noise(found.squares) / request.tolerance
     return cholesky_factor(centred, margin, center_rows=request.options.center_rows) is not None

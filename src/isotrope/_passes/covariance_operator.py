@@ -1,19 +1,18 @@
 """Products with Σ that read the rows as they are stored, centring and scaling implicitly."""
 
 import math
-from dataclasses import dataclass
-from functools import partial
+import operator
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import Array, Floats, Library, library_of
+from isotrope._arrays import Array, Floats, library_of
+from isotrope._arrays.affine import Affine
 from isotrope._base.request import Plan
 from isotrope._math.standardise import Standardised
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
-
-# Up to this many standard deviations from 0, a mean cancels harmlessly after the product.
-_NEAR_ZERO = 4
 
 
 class CovarianceOperator:
@@ -24,77 +23,64 @@ class CovarianceOperator:
         self.passes = 0
         # Half of the division comes before the pass, which keeps its sums within float32's range.
         self._per_column = 1 / (z.divisors * math.sqrt(z.dof))
-        stats, centre = z.stats, z.centre
-        is_far = np.abs(centre) > _NEAR_ZERO * np.hypot(stats.std, stats.level_spread)
-        shifts = rows.density is None and is_far[z.live].any()
-        self._shift = centre.astype(plan.precision) if shifts else None
-        self._remainder = centre if self._shift is None else centre - self._shift
-        self._remainder = self._remainder + z.centre_remainder
 
     def times(self, vectors: Floats) -> Floats:
         """Return Σv for each row v."""
-        sums = self._pass(vectors, back=True)
-        products = sums[:, :-1] - np.outer(sums[:, -1], self._remainder)
-        if self._z.request.options.center_rows:
-            products -= products.mean(axis=1, keepdims=True)
-        return np.asarray(products[:, self._z.live] * self._per_column)
+        z, directions = self._z, self._directions(vectors)
+        job = partial(
+            _normal_product, directions.astype(self._plan.precision), z.centre, self._plan
+        )
+        products: Floats = self._rows.reduce(job, operator.add).T
+        if z.stats.mean_remainder.any() or z.request.options.center_rows:
+            # The pass subtracted a rounded centre, which adds these terms.
+            lost, mean = z.centre_remainder, z.columns.mean * (not z.request.options.center)
+            moved = np.outer(directions.T @ lost, mean + lost) + np.outer(directions.T @ mean, lost)
+            products = products - z.columns.weight * moved
+        if z.request.options.center_rows:
+            products = products - products.mean(axis=1, keepdims=True)
+        return np.asarray(np.multiply(products[:, z.live], self._per_column, order="C"))
 
     def variances(self, vectors: Floats) -> Floats:
         """Return the variance along each row v, accurately even where vᵀΣv is lost in rounding."""
-        return self._pass(vectors, back=False)
+        directions = self._directions(vectors)
+        bias = -self._z.centre_remainder @ directions
+        scoring = Affine(self._z.centre, (directions,), None, bias)
+        return self._rows.reduce(partial(_sums_of_squares, scoring, self._plan), np.add)
 
-    def _pass(self, vectors: Floats, *, back: bool) -> Floats:
+    def _directions(self, vectors: Floats) -> Floats:
+        """Return the vectors as columns that apply to the stored values."""
+        self.passes += 1
         directions = self._z.spread_out(vectors * self._per_column)
         if self._z.request.options.center_rows:
             directions -= directions.mean(axis=1, keepdims=True)
-        # These orders spare BLAS a fifth of its time, and SciPy a copy for each block.
-        left = directions.astype(self._plan.precision, order="F" if self._rows.density else "C")
-        offsets = (left @ self._remainder).astype(left.dtype)[:, None]
-        self.passes += 1
-        job = _Pass(left, offsets, self._shift, back, self._plan)
-        return self._rows.reduce(job.run, lambda left, right: left + right)
+        return np.ascontiguousarray(directions.T)
 
 
-@dataclass(frozen=True, eq=False)
-class _Pass:
-    """With y = left @ (x − shift) − offsets, sum w y [x − shift, 1]ᵀ if `back`, or else w y²."""
+def _normal_product(directions: Array, centre: Floats, plan: Plan, rows: Rows) -> Floats:
+    total, sums = np.zeros(directions.shape), np.zeros(directions.shape[1])
+    multiplier = cache(lambda library: library.normal_product(directions, centre))
 
-    left: Array
-    offsets: Array
-    shift: Array | None
-    back: bool
-    plan: Plan
+    def work(block: Block) -> Any:
+        return multiplier(library_of(block.values))(block.values, block.weights)
 
-    def run(self, rows: Rows) -> Floats:
-        n_vectors, n_features = self.left.shape
-        total = np.zeros((n_vectors, n_features + 1) if self.back else n_vectors)
+    def take(result: tuple[Array, Array]) -> None:
+        total[...] += result[0]
+        sums[...] += 0 if result[1] is None else result[1]
 
-        def take(sums: tuple[Array, Array]) -> None:
-            if self.back:
-                total[:, :-1] += sums[0]
-                total[:, -1] += sums[1]
-            else:
-                total[...] += sums[1]
+    scan(rows, work, take, size=plan.block_rows, workers=plan.workers, task="Refining")
+    return total - np.outer(centre, sums) if sums.any() else total
 
-        work = partial(self._sums, {})
-        scan(
-            rows, work, take, size=self.plan.block_rows, workers=self.plan.workers, task="Refining"
-        )
-        return total
 
-    def _sums(self, lifted: dict[Library, Array], block: Block) -> tuple[Array, Array]:
-        library, dtype = library_of(block.values), self.left.dtype
-        if library not in lifted:
-            lifted[library] = library.from_numpy(self.left)
-        if self.shift is None:
-            values = library.cast(block.values, dtype)
-        else:
-            values = library.shifted(block.values, self.shift)
-        scores = lifted[library] @ values.T - library.from_numpy(self.offsets)
-        weighted = scores
-        if block.weights is not None:
-            weighted = scores * library.from_numpy(block.weights.astype(dtype))
-        if not self.back:
-            return None, library.to_numpy((weighted * scores).sum(1))
-        sums = library.to_numpy(weighted).sum(axis=1, dtype=np.float64)
-        return library.to_numpy(weighted @ values), sums
+def _sums_of_squares(scoring: Affine, plan: Plan, rows: Rows) -> Floats:
+    total = np.zeros(scoring.n_out)
+    applier = cache(lambda library: library.applier(scoring, np.float64))
+
+    def work(block: Block) -> Array:
+        library = library_of(block.values)
+        scores = library.empty((block.values.shape[0], len(total)), np.float64)
+        applier(library)(block.values, scores)
+        squares = library.to_numpy(scores) ** 2
+        return squares.sum(axis=0) if block.weights is None else block.weights @ squares
+
+    scan(rows, work, total.__iadd__, size=plan.block_rows, workers=plan.workers, task="Refining")
+    return total

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from isotrope._api.model import Model, check_model
-from isotrope._base.atomic import StrPath, atomic_write, check_replaceable
+from isotrope._base.atomic import atomic_write, check_replaceable
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import StrPath
 from isotrope._report.survey import survey
 from isotrope._sources.target import refuse_overwrite
 

@@ -1,54 +1,166 @@
-"""All eigenpairs of a symmetric matrix, with a bound on what the eigensolver adds to their error.
+"""Eigenpairs of a symmetric matrix, with a bound on what the eigensolver adds to their error.
 
-That error is relative to the largest eigenvalue, which rules out float32 for the whole matrix. With
-the largest few taken out in float64, float32 is often enough for the rest, and is twice as fast.
+That error is relative to the largest eigenvalue, which rules out float32 for most whole matrices.
+With the largest few taken out in float64, float32 is often enough for the rest, and twice as fast.
 """
 
 import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
-from isotrope._base.threads import limiting_scipy
+from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
+from isotrope._base.request import Request
+from isotrope._base.threads import scipy_threads
 from isotrope._math.eigenpairs import Eigenpairs
-from isotrope._solvers.lanczos import Search, largest_eigenpairs
+from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
 
 SCIPY_WIDTH = 32_000
 """SciPy counts a workspace of 2d² in 32-bit integers, which overflow soon after this d."""
 
-WIDTHS_TO_DEFLATE = range(1536, SCIPY_WIDTH)
-_DEFLATED = 64
-_LEADING = Search(
-    lambda _: _DEFLATED, 1e-8, 1e-8, block=24, max_basis=640, max_vectors=576, with_tail=False
-)
+WIDEST_SERIAL = 1200
+"""Up to this width, BLAS's threads gain less than their spinning costs whatever comes next."""
+
+# Up to this width, no shortcut saves as much time as importing SciPy takes.
+_ALWAYS_WHOLE = 256
+_NARROWEST_TO_DEFLATE = 640
+
+Count = Callable[[Floats], int]
+
+
+def eigh_cost(request: Request, size: int) -> float:
+    """Return the cost of the first of `decompositions`."""
+    if size <= _ALWAYS_WHOLE or request.thorough:
+        return 20.0 * size**3
+    return min(_tridiagonal_cost(request, size), _lanczos_cost(request, size))
+
+
+def decompositions(
+    matrix: Floats, request: Request, count: Count, *, is_rough: bool
+) -> Iterator[Eigenpairs]:
+    """Yield eigenpairs with at least `count(eigenvalues)` axes, each time at more cost and care.
+
+    `is_rough` says that the matrix was only made for a result as accurate as float32.
+    """
+    size, k = len(matrix), request.options.n_components
+    if _ALWAYS_WHOLE < size < SCIPY_WIDTH and not request.thorough:
+        keeps_few = k is not None and not (isinstance(k, float) and k == 1)
+        if request.rows * request.n_features > 100 * size**2:
+            # Beside so long a pass all axes cost little, and they let `derive` keep more.
+            count = len
+        elif _lanczos_cost(request, size) < _tridiagonal_cost(request, size):
+            assert isinstance(k, int)
+            yield _leading(matrix, min(k, size), request.tolerance)
+        if request.narrow and (is_rough or keeps_few):
+            ratio = _likely_ratio(matrix) * ROUNDOFF_32 * math.sqrt(size) / request.tolerance
+            if ratio <= 1:
+                yield _float32_eigh(matrix, count)
+            if size >= _NARROWEST_TO_DEFLATE:
+                yield deflated_eigh(matrix, count, min(8 + math.ceil(2 * ratio), size // 48, 64))
+        if keeps_few:
+            yield _tridiagonal_eigh(matrix, count)
+    yield eigh(matrix)
 
 
 def eigh(matrix: Floats) -> Eigenpairs:
-    """Return the eigenpairs in float64."""
+    """Return all the eigenpairs, in float64."""
     values, vectors = np.linalg.eigh(matrix)
-    error = 4 * ROUNDOFF_64 * (4 + math.sqrt(len(values))) * values[-1]
-    axes = np.ascontiguousarray(vectors.T[::-1])
-    return Eigenpairs(values[::-1], np.full(len(values), error), axes)
+    errors = np.empty(len(values))
+    errors.fill(4 * ROUNDOFF_64 * (4 + math.sqrt(len(values))) * values[-1])
+    return Eigenpairs(values[::-1], errors, vectors.T[::-1].copy())
 
 
-def deflated_eigh(matrix: Floats) -> Eigenpairs:
-    """Return the leading eigenpairs in float64 and the rest in float32, if the leading converge."""
-    from scipy import linalg
+def _likely_ratio(matrix: Floats) -> float:
+    """Guess λ₁ / λₖ. The norm is near λ₁, and λₖ seldom far below the mean of the rest."""
+    trace = float(matrix.trace())
+    norm = min(math.sqrt(np.vdot(matrix, matrix)) / trace, 1 - 1e-9)
+    return 4 * len(matrix) * norm / (1 - norm)
 
-    leading = largest_eigenpairs(lambda rows: rows @ matrix, len(matrix), _LEADING)
-    if not (leading.errors <= _LEADING.tolerance * leading.values).all():
-        return eigh(matrix)
+
+def _float32_eigh(matrix: Floats, count: Count) -> Eigenpairs:
+    unit = float(matrix.diagonal().max())
+    pairs = _tridiagonal_eigh(_narrowed(matrix, unit), lambda values: count(values * unit))
+    return Eigenpairs(pairs.values * unit, pairs.errors * unit, pairs.axes)
+
+
+def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Eigenpairs:
+    """Return the leading eigenpairs in float64, and the rest in float32."""
+    size = len(matrix)
+    search = Search(
+        lambda _: n_leading, 1e-6, 1e-6, block_for(n_leading), size, 12 * n_leading + 96
+    )
+    leading = largest_eigenpairs(lambda rows: rows @ matrix, size, search, with_tail=False)
+    if not (leading.errors <= search.tolerance * leading.values).all():
+        return _tridiagonal_eigh(matrix, count)
     # In these units the rest lies between 0 and 1, and the leading pairs move to −1.
     unit = leading.values[-1]
-    rest = matrix - (leading.axes.T * (leading.values + unit)) @ leading.axes
-    rest = np.divide(rest, unit, out=np.empty(rest.shape, np.float32), casting="same_kind")
-    with limiting_scipy():
-        values, vectors = linalg.eigh(rest.T, driver="evd", overwrite_a=True, check_finite=False)
-    axes = np.concatenate([leading.axes, vectors.T[: _DEFLATED - 1 : -1]])
-    axes[_DEFLATED:] -= (axes[_DEFLATED:] @ leading.axes.T) @ leading.axes
-    error = ROUNDOFF_32 * math.sqrt(len(matrix)) * unit
-    return Eigenpairs(
-        np.append(leading.values, np.minimum(values[: _DEFLATED - 1 : -1], 1) * unit),
-        np.append(leading.errors, np.full(len(matrix) - _DEFLATED, error)),
-        axes,
+    rest = (leading.axes.T * -(leading.values + unit)) @ leading.axes
+    rest += matrix
+
+    def all_values(values: Floats) -> Floats:
+        return np.append(leading.values, np.minimum(values[: size - n_leading], 1) * unit)
+
+    def count_rest(values: Floats) -> int:
+        return max(count(all_values(values)) - n_leading, 1)
+
+    pairs = _tridiagonal_eigh(_narrowed(rest, unit), count_rest)
+    axes = np.concatenate([leading.axes, pairs.axes])
+    errors = np.append(leading.errors, pairs.errors[n_leading:] * unit)
+    # What float32 leaves of a leading axis in the others would be magnified by its eigenvalue.
+    axes[n_leading:] -= (pairs.axes @ leading.axes.T) @ leading.axes
+    return Eigenpairs(all_values(pairs.values), errors, axes)
+
+
+def _narrowed(matrix: Floats, unit: float) -> Array:
+    return np.multiply(
+        matrix, 1 / unit, out=np.empty(matrix.shape, np.float32), casting="same_kind"
     )
+
+
+def _tridiagonal_eigh(matrix: Array, count: Count) -> Eigenpairs:
+    """Return every eigenvalue in the matrix's type, and only the axes that are wanted."""
+    from scipy.linalg import get_lapack_funcs
+
+    names = ("sytrd", "sytrd_lwork", "stevd", "ormqr")
+    reduce, workspace, decompose, reflect = get_lapack_funcs(names, (matrix,))
+    size, is_narrow = len(matrix), matrix.itemsize == 4
+    with scipy_threads(serial=size <= WIDEST_SERIAL):
+        lwork = int(workspace(size, lower=1)[0])
+        reflectors, diagonal, beside, factors, _ = reduce(matrix.T, 1, lwork, overwrite_a=is_narrow)
+        values, vectors, failed = decompose(diagonal, beside)
+        if failed:
+            return Eigenpairs(np.ones(size), np.full(size, np.inf), np.eye(1, size))
+        values = values[::-1].astype(np.float64)
+        axes = vectors.T[: -count(values) - 1 : -1].astype(matrix.dtype, order="F")
+        del vectors
+        axes[:, 1:] = reflect(
+            "R", "T", reflectors[1:, :-1], factors, axes[:, 1:], 64 * size + 4160
+        )[0]
+    growth = ROUNDOFF_32 * math.sqrt(size) if is_narrow else 4 * ROUNDOFF_64 * (4 + math.sqrt(size))
+    errors = np.full(size, growth * max(values[0], -values[-1]))
+    return Eigenpairs(values, errors, axes.astype(np.float64, order="C"))
+
+
+def _leading(matrix: Floats, k: int, tolerance: float) -> Eigenpairs:
+    size = len(matrix)
+    search = Search(
+        lambda _: k,
+        1e-4 if tolerance > 1e-4 else 1e-10,
+        tolerance / 8,
+        block_for(k),
+        size,
+        size / 3,
+    )
+    return largest_eigenpairs(lambda rows: rows @ matrix, size, search)
+
+
+def _tridiagonal_cost(request: Request, size: int) -> float:
+    return (4.5 if request.narrow else 8.0) * size**3 + 1500 * size**2
+
+
+def _lanczos_cost(request: Request, size: int) -> float:
+    k = request.options.n_components
+    if not isinstance(k, int):
+        return math.inf
+    vectors = (4 * k + 56) * (1 if request.narrow else 1.8)
+    return vectors * (8.0 * size**2 + 40 * vectors * size + 60 * vectors**2 + 4e6)

@@ -10,25 +10,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, library_of
+from isotrope._arrays.block_moments import Product
 from isotrope._base.progress import progress_bar
 from isotrope._base.request import Plan, Request
 from isotrope._base.threads import for_each
-from isotrope._math.components import count_for_variance
-from isotrope._math.eigenpairs import Eigenpairs, along, null_spectrum, spectrum_of
-from isotrope._math.parallel import count_above_chance
+from isotrope._math.eigenpairs import Eigenpairs, along_each, null_spectrum, spectrum_of
 from isotrope._math.rounding import ProductSum, columns_to_check
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
 from isotrope._rows.contract import Rows, weighted_matrix
-from isotrope._solvers.eigh import eigh
+from isotrope._solvers.eigh import decompositions, eigh_cost
 from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.sizing import FEWEST_ROWS, direct_cost, precisions, within_memory
+from isotrope._solvers.sizing import FEWEST_ROWS, precisions, product_cost, within_memory
 
 PANEL_COLUMNS = 2048
 
 
 def cost(request: Request) -> float:
-    return direct_cost(request) if request.rows < request.n_features else math.inf
+    return (
+        math.inf
+        if request.rows >= request.n_features
+        else (product_cost(request) + eigh_cost(request, request.rows))
+    )
 
 
 def plans(request: Request, reason: str, budget: float) -> list[Plan]:
@@ -52,16 +55,7 @@ def solve(data: FitData, plan: Plan) -> Spectrum:
     data.passes += 2
     panels, total = _Panels.of(data.rows, z, plan), ProductSum()
 
-    def multiply(index: int) -> tuple[Array, slice, Floats | None]:
-        values = panels.read(index).T
-        library, checked = (
-            library_of(values),
-            columns_to_check(values.shape[1], index, panels.count),
-        )
-        again = library.column_squares(values[:, checked]) if plan.precision == "float32" else None
-        return library.symmetric_product(values), checked, again
-
-    panels.for_each(multiply, lambda product: total.add(*product), "Fitting")
+    panels.for_each(panels.multiply, total.add, "Fitting")
     gram, noise = total.total, total.noise()
     if z.request.options.center:
         # The mean was rounded to the working type. Centring the matrix removes the remainder.
@@ -69,25 +63,18 @@ def solve(data: FitData, plan: Plan) -> Spectrum:
         gram -= np.outer(direction, direction @ gram)
         gram -= np.outer(gram @ direction, direction)
     gram /= z.dof
-    pairs = eigh(gram).take(np.arange(z.max_rank))
-    values, vectors = pairs.values, pairs.axes
-    roundoff = ROUNDOFF_32 if plan.precision == "float32" else ROUNDOFF_64
-    from_axes = 2 * roundoff * values[0] / math.sqrt(len(gram))
-    errors = along(vectors, noise / z.dof) + pairs.errors + from_axes
-
-    resolved = int(np.cumprod(values > errors).sum())
-    axes = panels.combine(vectors[: min(_wanted(values, z), resolved)])
-    return spectrum_of(Eigenpairs(values, errors, axes), z)
-
-
-def _wanted(values: Floats, z: Standardised) -> int:
-    wanted = None if z.request.thorough else z.request.options.n_components
-    if wanted == "parallel":
-        return max(1, count_above_chance(values * z.unit**2, z.stats, z.request.options))
-    if isinstance(wanted, float):
-        total, roundoff = float(z.variances.sum()), z.stats.roundoff
-        wanted = count_for_variance(values, total, wanted, roundoff) if wanted < 1 else None
-    return wanted or len(values)
+    request, roundoff = data.request, ROUNDOFF_32 if plan.precision == "float32" else ROUNDOFF_64
+    count = len if request.thorough else data.count_axes
+    for found in decompositions(gram, request, count, is_rough=plan.precision == "float32"):
+        pairs = found.take(np.arange(min(z.max_rank, len(found.values))))
+        values, own, k = pairs.values, pairs.errors, count(pairs.values)
+        # An axis holds as much of the larger ones as the rounding of Zᵀv and of v leave in it.
+        errors = along_each(pairs, noise / z.dof) + 2 * roundoff * values[0] / math.sqrt(len(gram))
+        if (own <= np.maximum(request.tolerance / 2 * values, errors))[:k].all():
+            break
+    errors += own
+    axes = panels.combine(pairs.axes[: min(k, int(np.cumprod(values > errors).sum()))])
+    return spectrum_of(Eigenpairs(values, errors, axes, found.tail), z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +119,15 @@ class _Panels:
         if (self.root_weights != 1).any():
             panel *= library.from_numpy(self.root_weights[:, None].astype(dtype))
         return panel
+
+    def multiply(self, index: int) -> Product:
+        """Return the Gram matrix of one panel."""
+        values = self.read(index).T
+        library, checked = library_of(values), columns_to_check(values.shape[1], index, self.count)
+        product = Product(library.symmetric_product(values), checked)
+        if self.plan.precision == "float32":
+            product.checked_squares = library.column_squares(values[:, checked])
+        return product
 
     def combine(self, vectors: Floats) -> Floats:
         """Return Zᵀv for each row v, over the live columns and of unit length."""

@@ -15,15 +15,15 @@ from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
 from isotrope._passes.covariance_operator import CovarianceOperator
 from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.lanczos import Search, largest_eigenpairs
+from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
 from isotrope._solvers.sizing import precisions, within_memory
 
 _RESIDUAL = 5e-4
 _THOROUGH_RESIDUAL = 1e-10
 _MOST_VECTORS_PER_DIMENSION = 20
 _FAR_LARGER = 1e4
-# Below this, the whole spectrum is worth more than the time that Krylov could save.
-_NEGLIGIBLE_COST = 1e10
+# Below this, axes with all of float64's digits are worth more than the time that Krylov saves.
+_NEGLIGIBLE_COST = 3e9
 _SPARSE_COST, _READ_COST = 16, 200
 
 
@@ -33,7 +33,7 @@ def cost(request: Request) -> float:
         return math.inf
     # A fraction may take many components, so it has to leave room for ten times the fewest.
     vectors = _usual_vectors(k) if isinstance(k, int) else 10 * _usual_vectors(1)
-    return max(vectors * _vector_cost(request), _NEGLIGIBLE_COST)
+    return max(vectors * _vector_cost(request), 0 if request.narrow else _NEGLIGIBLE_COST)
 
 
 def plans(request: Request, reason: str, budget: float) -> list[Plan]:
@@ -46,9 +46,12 @@ def plans(request: Request, reason: str, budget: float) -> list[Plan]:
     roomy = min(d, 4 * k + 512 if isinstance(wanted, int) else max(least, 4096))
     basis = max(least, min(roomy, request.memory // 2 // vector_bytes))
     block = _block(request, precisions(request)[0])
+    rows = max(512, int((1 << 20) / max(stored, 1)))
+    if request.kernels and request.resident:
+        rows = -(-request.rows // request.threads) if request.rows * stored < 1 << 24 else 8 * rows
     rows, workers, memory = within_memory(
         request,
-        max(512, int((1 << 20) / max(stored, 1))),
+        rows,
         basis * vector_bytes,
         32 * block * d,
         int(8 * stored),
@@ -86,23 +89,32 @@ def solve(data: FitData, plan: Plan) -> Spectrum:
 
 
 def _block(request: Request, precision: Precision) -> int:
-    """Return the vectors per pass. Small blocks converge in fewer vectors, but in more passes."""
-    if request.density is None:
-        return 24
-    # A sparse product is fast only while the vectors stay in a core's cache.
-    return 16 if precision == "float32" and request.n_features <= 8192 else 8
+    """Return the vectors per pass: more of them where a pass costs more than its arithmetic."""
+    k = request.options.n_components
+    if request.density is not None:
+        # A sparse product is fast only while the vectors stay in a core's cache.
+        is_small = request.n_features <= 8192 or request.kernels is not None
+        return 16 if precision == "float32" and is_small else 8
+    return block_for(k) if request.kernels and request.resident and isinstance(k, int) else 24
 
 
 def _usual_vectors(k: int) -> int:
     """Estimate the vectors that k components need on a decaying spectrum."""
-    return 3 * k + 96
+    return 4 * k + 56
 
 
 def _vector_cost(request: Request) -> float:
     n, d, density = request.rows, request.n_features, request.density
-    products = 4 * n * d * (3 if density is None else _SPARSE_COST * density)
+    each = 3 if density is None else _SPARSE_COST * density
+    products = 4 * n * d * each / (2.5 if request.kernels else 1)
+    # However few the vectors, each pass brings the values in from memory.
+    products = max(products, 1.6 * n * d * (density or 1) * request.itemsize / (2 - request.narrow))
     reading = _READ_COST * n * d * (density or 1) / _block(request, precisions(request)[0])
-    return (products + (not request.resident) * reading) * (1 if request.narrow else 2) + 20_000 * d
+    return (
+        (products + (not request.resident) * reading) * (1 if request.narrow else 2)
+        + 8000 * d
+        + 4e6
+    )
 
 
 def _count(z: Standardised, values: Floats) -> int:

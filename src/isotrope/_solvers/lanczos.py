@@ -41,8 +41,6 @@ class Search:
         The vectors per step.
     max_basis, max_vectors : int
         The most vectors to hold, and to apply the operator to.
-    with_tail : bool
-        Whether to estimate the eigenvalues after the wanted ones.
     graded : bool
         Whether some coordinates are in far larger units, so that tiny eigenvalues may be real.
     """
@@ -53,22 +51,28 @@ class Search:
     block: int
     max_basis: int
     max_vectors: float
-    with_tail: bool = True
     graded: bool = False
 
 
-def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Search) -> Eigenpairs:
+def block_for(k: int) -> int:
+    """Return the vectors per step. Small blocks converge in fewer vectors, but in more steps."""
+    return 8 if k <= 12 else 16 if k <= 100 else 32
+
+
+def largest_eigenpairs(
+    times: Callable[[Floats], Floats], size: int, search: Search, *, with_tail: bool = True
+) -> Eigenpairs:
     """Return the wanted pairs, or the best found. Their errors say which."""
     rng = np.random.default_rng(0)
-    space = _Space(size, rng)
-    block, steps, applied, last = search.block, 0, 0, 0.0
+    space = _Space(size, min(size, search.max_basis), rng)
+    block, steps, applied, next_look = search.block, 0, 0, 0
     fresh = space.orthonormalise(rng.standard_normal((block, size)))
     while True:
         image = times(fresh)
         space.extend(fresh, image)
         steps, applied = steps + 1, applied + len(fresh)
         exhausted = space.dimension == size
-        if steps >= _FEWEST_STEPS or exhausted:
+        if (steps >= _FEWEST_STEPS and applied >= next_look) or exhausted:
             values, rotation = space.ritz()
             k = search.count(values)
             if search.graded and (dominant := _count_dominant(values[:k])):
@@ -76,21 +80,22 @@ def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Sea
                 if converged:
                     return _with_the_rest(pairs, times, search)
             hopeless = max(applied, 2 * k) >= search.max_vectors or k + block >= search.max_basis
-            # Residuals cost as much as a sparse product, so they wait until the values settle.
-            last, before = values[min(k, len(values)) - 1], last
-            settled = abs(last - before) <= 1e-3 * last + 1e-6 * values[0]
-            if (settled and k + _GUARD <= len(values)) or exhausted or hopeless:
+            # Residuals cost as much as a sparse product, so they wait until estimates are small.
+            allowed = search.residual * np.abs(values[:k]) + 1e-6 * abs(values[0]) + 1e-300
+            excess = (space.estimated_residuals(rotation[:k]) / allowed).max()
+            next_look = applied + block * (1 + (excess > 100))
+            if (excess <= 1.2 and k + _GUARD <= len(values)) or exhausted or hopeless:
                 pairs, converged, stuck = space.assess(values, rotation, k, search)
                 done = converged and not _may_hide_copies(values[:k], block, search.residual)
                 if done or exhausted or stuck:
-                    tail = space.tail(values, rotation, pairs.axes) if search.with_tail else NO_TAIL
+                    tail = space.tail(values, rotation, pairs.axes) if with_tail else NO_TAIL
                     return replace(pairs, tail=tail)
                 if hopeless:
                     return Eigenpairs(pairs.values, pairs.errors + pairs.values, pairs.axes)
                 if converged:
                     image = np.vstack([image, rng.standard_normal((block, size))])
                     block, steps = 2 * block, 0
-        fresh = space.orthonormalise(image)
+        fresh = space.orthonormalise(image, is_image=steps > 0)
         if space.dimension + len(fresh) > search.max_basis:
             values, rotation = space.ritz()
             space.restart(rotation, (search.count(values) + search.max_basis - block) // 2)
@@ -143,9 +148,10 @@ def _may_hide_copies(values: Floats, block: int, residual: float) -> bool:
 class _Space:
     """An orthonormal basis as rows, its image, and the operator projected onto it."""
 
-    def __init__(self, size: int, rng: np.random.Generator) -> None:
-        self._rng = rng
-        self._basis, self._image = np.empty((0, size)), np.empty((0, size))
+    def __init__(self, size: int, most: int, rng: np.random.Generator) -> None:
+        self._most, self._rng = most, rng
+        self._room = np.empty((2, 0, size))
+        self._basis, self._image = self._room
         self._projected = np.empty((0, 0))
         self._probed = np.empty((0, size))
 
@@ -153,14 +159,15 @@ class _Space:
     def dimension(self) -> int:
         return len(self._basis)
 
-    def orthonormalise(self, rows: Floats) -> Floats:
+    def orthonormalise(self, rows: Floats, *, is_image: bool = False) -> Floats:
         """Return what `rows` add to the basis; random directions where they add nothing."""
         size = self._basis.shape[1]
         rows = rows[: size - self.dimension]
         norms = np.linalg.norm(rows, axis=1, keepdims=True)
-        rows = rows / np.where(norms > 0, norms, 1)
-        for _ in range(4):
-            rows = rows - (rows @ self._basis.T) @ self._basis
+        rows = (self._beyond[: len(rows)] if is_image else rows) / np.where(norms > 0, norms, 1)
+        for turn in range(4):
+            if turn or not is_image:
+                rows -= (rows @ self._basis.T) @ self._basis
             squares, directions = np.linalg.eigh(rows @ rows.T)
             usable = squares > max(1e-12 * squares[-1], 1e-28)
             rows = (directions[:, usable] / np.sqrt(squares[usable])).T @ rows
@@ -173,10 +180,19 @@ class _Space:
     def extend(self, rows: Floats, image: Floats) -> None:
         old = self.dimension
         self._probed = self._probed if old else image
-        self._basis, self._image = np.vstack([self._basis, rows]), np.vstack([self._image, image])
+        if (new := old + len(rows)) > self._room.shape[1]:
+            room = np.empty(
+                (2, min(max(2 * new, 12 * len(rows)), max(self._most, new)), rows.shape[1])
+            )
+            room[:, :old] = self._room[:, :old]
+            self._room = room
+        self._room[0, old:new], self._room[1, old:new] = rows, image
+        self._basis, self._image = self._room[:, :new]
         projected = np.empty((self.dimension, self.dimension))
         projected[:old, :old] = self._projected
-        projected[:, old:] = self._basis @ image.T
+        coordinates = image @ self._basis.T
+        self._beyond = image - coordinates @ self._basis
+        projected[:, old:] = coordinates.T
         projected[old:, :old] = rows @ self._image[:old].T
         self._projected = projected
 
@@ -185,9 +201,16 @@ class _Space:
         values, vectors = np.linalg.eigh((self._projected + self._projected.T) / 2)
         return values[::-1], np.ascontiguousarray(vectors.T[::-1])
 
+    def estimated_residuals(self, rotation: Floats) -> Floats:
+        """Only the last block's image reaches beyond the basis, but for the operator's rounding."""
+        last = rotation[:, -len(self._beyond) :]
+        return np.asarray(np.sqrt(np.abs(np.vecdot(last @ (self._beyond @ self._beyond.T), last))))
+
     def restart(self, rotation: Floats, keep: int) -> None:
         rotation = rotation[:keep]
-        self._basis, self._image = rotation @ self._basis, rotation @ self._image
+        for each in self._room:
+            each[: len(rotation)] = rotation @ each[: self.dimension]
+        self._basis, self._image = self._room[:, : len(rotation)]
         self._projected = rotation @ self._projected @ rotation.T
 
     def assess(
@@ -195,7 +218,8 @@ class _Space:
     ) -> tuple[Eigenpairs, bool, bool]:
         """Return the first k pairs, whether they converged, and whether rounding prevents that."""
         rotation, kept = rotation[:k], values[:k]
-        axes, residuals = self._vectors(kept, rotation)
+        axes = rotation @ self._basis
+        residuals = np.linalg.norm(rotation @ self._image - kept[:, None] * axes, axis=1)
         asymmetry = rotation @ (self._projected - self._projected.T) @ rotation.T
         noise = 2 * np.linalg.norm(asymmetry, axis=1) + 32 * ROUNDOFF_64 * abs(values[0])
         gaps = kept - values[min(k + _GUARD, len(values)) - 1]
@@ -214,16 +238,10 @@ class _Space:
     def tail(self, values: Floats, rotation: Floats, axes: Floats) -> Tail:
         """Return what the basis shows of the eigenvalues after those of `axes`."""
         beyond = slice(len(axes), len(axes) + _MOST_ESTIMATES)
-        more, residuals = self._vectors(values[beyond], rotation[beyond])
+        residuals = self.estimated_residuals(rotation[beyond])
         count = int(np.cumprod(residuals < _ROUGH * values[beyond]).sum())
         # The first block was random, so its image measures the rest of the operator (Hutchinson).
-        rest = self._probed
-        for found in (axes, more[:count]):
-            rest = rest - (rest @ found.T) @ found
+        found = rotation[: len(axes) + count]
+        rest = self._probed - self._probed @ self._basis.T @ found.T @ found @ self._basis
         norm = float(np.linalg.norm(rest)) * math.sqrt(rest.shape[1] / len(rest))
         return Tail(values[beyond][:count], norm)
-
-    def _vectors(self, values: Floats, rotation: Floats) -> tuple[Floats, Floats]:
-        """Return Ritz vectors as rows, and their residuals."""
-        axes = rotation @ self._basis
-        return axes, np.linalg.norm(rotation @ self._image - values[:, None] * axes, axis=1)

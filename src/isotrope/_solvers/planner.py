@@ -19,6 +19,8 @@ class Solver:
 
     Attributes
     ----------
+    solve : callable
+        Follows a plan, or returns None if it can tell at once that the next plan is needed.
     cost : callable
         In float32 operations of a large matrix product; infinite where it does not apply.
     plans : callable
@@ -33,7 +35,7 @@ class Solver:
         Whether it squares the condition number, which can hide small directions in rounding.
     """
 
-    solve: Callable[[FitData, Plan], Spectrum]
+    solve: Callable[[FitData, Plan], Spectrum | None]
     cost: Callable[[Request], float]
     plans: Callable[[Request, str, float], list[Plan]]
     reason: str
@@ -103,7 +105,9 @@ def _plans(solver: Solver, request: Request, budget: float) -> list[Plan]:
     # Cholesky whitening has all d axes, and a rotation as large.
     n_axes = 2 * request.n_features if request.options.whiten == "cholesky" else request.n_axes
     model = 24 * n_axes * request.n_features
-    return [replace(plan, memory=max(plan.memory, model)) for plan in plans]
+    return [
+        replace(plan, memory=max(plan.memory, model), kernels=request.kernels) for plan in plans
+    ]
 
 
 def _forced(request: Request) -> Solver:

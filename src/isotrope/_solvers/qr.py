@@ -11,7 +11,7 @@ import numpy as np
 from isotrope._arrays import ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE, Plan, Request
-from isotrope._base.threads import limiting_scipy
+from isotrope._base.threads import scipy_threads
 from isotrope._math.components import choose, is_resolved
 from isotrope._math.covariance import covariance_factor, covariance_noise
 from isotrope._math.eigenpairs import Eigenpairs, along, null_spectrum, spectrum_of
@@ -21,14 +21,14 @@ from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
 from isotrope._solvers.eigh import SCIPY_WIDTH
 from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.sizing import direct_cost, within_memory
+from isotrope._solvers.sizing import within_memory
 
 _FAR = 1e3
 _MOST_SWEEPS = 12
 
 
 def cost(request: Request) -> float:
-    return 10 * direct_cost(request)
+    return 20.0 * request.rows * request.n_features * request.width + 50.0 * request.width**3
 
 
 def plans(request: Request, reason: str, budget: float) -> list[Plan]:
@@ -97,7 +97,7 @@ def _jacobi_svd(factor: Floats) -> tuple[Floats, Floats]:
 
     # The routine takes tall matrices, so columns in different units become rows. joba=2 pivots
     # rows as well as columns; jobr=0 and jobp=0 keep it from discarding or perturbing anything.
-    with limiting_scipy():
+    with scipy_threads():
         singular, left, _, work, _, info = dgejsv(factor.T, joba=2, jobu=0, jobv=0, jobr=0, jobp=0)
     if info:
         raise IsotropeError('The Jacobi SVD did not converge. Try scale="std" (--scale std).')

@@ -6,29 +6,27 @@ from functools import partial
 
 import numpy as np
 
-from isotrope._base.request import Plan, Request
+from isotrope._base.request import Plan, Precision, Request
 from isotrope._base.threads import sharing_cores
 from isotrope._math.components import is_resolved
-from isotrope._math.covariance import count_real_directions, covariance, covariance_noise
-from isotrope._math.eigenpairs import Eigenpairs, along, spectrum_of
-from isotrope._math.rounding import float64_noise
+from isotrope._math.covariance import count_real_directions, covariance, covariance_error
+from isotrope._math.eigenpairs import Eigenpairs, spectrum_of
 from isotrope._math.scatter_matrix import cholesky_factor
 from isotrope._math.spectrum import Spectrum
-from isotrope._solvers.eigh import WIDTHS_TO_DEFLATE, deflated_eigh, eigh
+from isotrope._solvers.eigh import WIDEST_SERIAL, decompositions, eigh_cost
 from isotrope._solvers.fit_data import FitData
+from isotrope._solvers.foresight import can_foresee, looks_promising
 from isotrope._solvers.qr import spectrum_of_factor
-from isotrope._solvers.sizing import direct_cost, precisions, within_memory
+from isotrope._solvers.sizing import precisions, product_cost, within_memory
 
-# A small eigensolver gains less from BLAS's threads than their spinning costs after it.
-_SMALL_MATRIX = 400
+# Below these widths, a cheaper product gains nothing: reading the rows takes as long.
+_NARROWEST_FLOAT32, _NARROWEST_INT16, _NARROWEST_FOR_WIDE_TYPES = 24, 96, 128
 
 
 def cost(request: Request) -> float:
-    return (
-        direct_cost(request)
-        if request.rows >= request.n_features + (not request.repeatable)
-        else math.inf
-    )
+    if request.rows < request.n_features + (not request.repeatable):
+        return math.inf
+    return product_cost(request) + eigh_cost(request, request.n_features)
 
 
 def plans(request: Request, reason: str, budget: float) -> list[Plan]:
@@ -38,35 +36,58 @@ def plans(request: Request, reason: str, budget: float) -> list[Plan]:
     wanted = max(4096, (1 << 19) // d, shared, min(3 * d // 2, 8192))
     if request.n_rows is None:
         wanted -= wanted % 4096  # The usual batches of a stream then need no cutting.
-    for precision in precisions(request):
+    elif request.kernels and request.resident and request.density is None:
+        # A kernel copies nothing, so its blocks are as long as still keeps every thread busy.
+        wanted = min(-(-request.rows // request.threads), max(2 * wanted, 32_768, 8 * d))
+    for precision in _precisions(request):
         size = 8 if precision == "float64" else 4
-        rows, workers, memory = within_memory(
-            request, wanted, 48 * d * d, 2 * size * d * d, size * d
-        )
+        each = 8 * d * d if precision == "int16" else 2 * size * d * d
+        row_bytes = size * d * (not request.kernels or not request.resident or d > 1024)
+        rows, workers, memory = within_memory(request, wanted, 48 * d * d, each, row_bytes)
         found.append(Plan("scatter", precision, 1, memory, reason, rows, workers))
     return found
 
 
-def solve(data: FitData, plan: Plan) -> Spectrum:
+def _precisions(request: Request) -> list[Precision]:
+    floats, d = precisions(request), request.n_features
+    if not request.kernels or request.density or not request.repeatable or request.thorough:
+        return floats
+    if request.itemsize == 1:
+        return ["int16", "float64"] if request.options.center_rows else ["int16"]
+    if not request.narrow:
+        may_do = d >= _NARROWEST_FOR_WIDE_TYPES and can_foresee(request)
+        return ["float32", "float64"] if may_do else floats
+    if d < _NARROWEST_FLOAT32:
+        return ["float64"]
+    return ["int16", *floats] if d >= _NARROWEST_INT16 and can_foresee(request) else floats
+
+
+def solve(data: FitData, plan: Plan) -> Spectrum | None:
     """Return the spectrum by the cheapest decomposition that is accurate enough, or the best."""
-    is_shared = plan.workers > 1 and data.request.n_features <= _SMALL_MATRIX
-    with sharing_cores(plan.workers) if is_shared else nullcontext():
+    request = data.request
+    is_serial = not request.thorough and request.n_features <= WIDEST_SERIAL
+    with (
+        sharing_cores(max(plan.workers, 2 * bool(request.kernels))) if is_serial else nullcontext()
+    ):
+        if plan.precision != "float64" and not looks_promising(data, plan.precision):
+            return None
         scatter = data.scatter(plan, "product")
-        z, request = data.z, data.request
+        z = data.z
         if scatter.product is None or not len(z.divisors):
             return spectrum_of_factor(scatter, z)
-        matrix, noise = covariance(scatter, z), covariance_noise(scatter, z)
-        deflates = plan.precision == "float32" and len(matrix) in WIDTHS_TO_DEFLATE
-        for decompose in (deflated_eigh, eigh) if deflates else (eigh,):
-            pairs = decompose(matrix)
-            from_products, own = along(pairs.axes, noise), pairs.errors
-            if len(scatter.factor) or not request.options.center:
-                own = own + along(pairs.axes, float64_noise(z.variances))
-            pairs = Eigenpairs(pairs.values, from_products + own, pairs.axes)
-            spectrum = spectrum_of(pairs, z, partial(count_real_directions, matrix, z))
-            to_blame = own > np.maximum(request.tolerance / 2 * pairs.values, from_products / 4)
+        matrix = covariance(scatter, z)
+        rank_of = partial(count_real_directions, matrix, z)
+        is_rough = plan.precision != "float64"
+        for pairs in decompositions(matrix, request, data.count_axes, is_rough=is_rough):
+            n_kept = data.count_axes(pairs.values) if scatter.steps is not None else 0
+            own, from_products = pairs.errors, covariance_error(scatter, z, pairs, n_kept)
+            pairs = Eigenpairs(pairs.values, own + from_products, pairs.axes, pairs.tail)
+            spectrum = spectrum_of(pairs, z, rank_of)
+            to_blame = own > np.maximum(request.tolerance / 4 * pairs.values, from_products / 4)
             if not to_blame[: z.max_rank].any() or is_resolved(spectrum, request):
                 return spectrum
         # The eigensolver falls short of the products, as it does on columns in different units.
         root = cholesky_factor(scatter.product, None, center_rows=request.options.center_rows)
-        return spectrum if root is None else spectrum_of_factor(scatter, z, root)
+        if root is None or scatter.steps is not None:
+            return spectrum
+        return spectrum_of_factor(scatter, z, root)

@@ -8,15 +8,15 @@ FEWEST_ROWS = 16
 
 
 def precisions(request: Request) -> list[Precision]:
-    """Return the types to try the products in, the cheapest first."""
+    """Return the floats to try the products in, the cheapest first."""
     is_worth_it = request.narrow and request.repeatable and not request.thorough
     return ["float32", "float64"] if is_worth_it else ["float64"]
 
 
-def direct_cost(request: Request) -> float:
-    """Return the cost of the smaller symmetric product and all of its eigenpairs."""
-    product = request.rows * request.n_features * request.width
-    return product * (1 if request.narrow else 2) + 20.0 * request.width**3
+def product_cost(request: Request) -> float:
+    """Return the cost of the smaller symmetric product, ZᵀZ or ZZᵀ."""
+    each = 2.0 if not request.narrow else 0.45 if request.kernels and not request.density else 1.0
+    return request.rows * request.n_features * request.width * each
 
 
 def within_memory(

@@ -27,12 +27,15 @@ def solve(data: FitData) -> tuple[Spectrum, Choice, Plan]:
     request = data.request
     best: tuple[Spectrum, Choice, Plan] | None = None
     gave_up = None
-    for plan in plans_for(request):
+    plans = plans_for(request)
+    for at, plan in enumerate(plans, 1):
         if (solver := SOLVER_TABLE[plan.solver]) is gave_up:
             continue
-        spectrum = solver.solve(data, plan)
+        if (spectrum := solver.solve(data, plan)) is None:
+            continue
         resolved = is_resolved(spectrum, request)
-        if not resolved and request.repeatable and plan.precision == "float64" and solver.squares:
+        is_finest = at == len(plans) or plans[at].solver != plan.solver
+        if not resolved and request.repeatable and is_finest and solver.squares:
             spectrum = _with_nulls_confirmed(spectrum, data, plan)
             resolved = is_resolved(spectrum, request)
         if best is not None and best[2].solver == plan.solver:

@@ -10,9 +10,9 @@ from fnmatch import fnmatch
 from itertools import takewhile
 from pathlib import Path
 
-from isotrope._base.atomic import StrPath, kind_of
+from isotrope._base.atomic import kind_of
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import below_common_folder, locate
+from isotrope._base.location import StrPath, below_common_folder, locate
 from isotrope._base.url import Url
 from isotrope._base.wording import quoted
 from isotrope._files import images

@@ -7,8 +7,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import StrPath
 from isotrope._base.memory import free_memory
 from isotrope._base.options import whole_number
 from isotrope._files.images import SUFFIXES, ImageRows

@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import below_common_folder
+from isotrope._base.location import StrPath, below_common_folder
 from isotrope._base.options import MISSING, Missing, ReadOptions, check_choice
 from isotrope._base.wording import counted
 from isotrope._files import images

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from isotrope._arrays import library_of
-from isotrope._base.atomic import StrPath, atomic_write
+from isotrope._base.atomic import atomic_write
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Completed, Layout
-from isotrope._base.location import locate
+from isotrope._base.location import StrPath, locate
 from isotrope._files import npy
 from isotrope._rows.contract import Block, Origin
 from isotrope._rows.grid import Grid

@@ -43,7 +43,6 @@ enum { SUMS, SQUARES, LOWEST, HIGHEST, LARGEST_STEP, STEPS, ROW_MEANS, STATISTIC
 typedef struct {
     Block values;
     const double *shift;     /* one for each column, or NULL */
-    const double *row_shift; /* one for each row, or NULL */
     Precision precision;
     bool center_rows, ranges;
     uint64_t seed;

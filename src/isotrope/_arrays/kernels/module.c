@@ -167,10 +167,10 @@ static PyObject *finish(Call *call, Status status) {
 
 static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name;
-    PyObject *values, *shift, *row_shift, *statistics, *product;
+    PyObject *values, *shift, *statistics, *product;
     int precision, center_rows, ranges;
     unsigned long long seed;
-    if (!PyArg_ParseTuple(arguments, "sOOOippKOO", &name, &values, &shift, &row_shift, &precision,
+    if (!PyArg_ParseTuple(arguments, "sOOippKOO", &name, &values, &shift, &precision,
                           &center_rows, &ranges, &seed, &statistics, &product))
         return NULL;
     Call call = {0};
@@ -180,11 +180,11 @@ static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
         .precision = precision, .center_rows = center_rows, .ranges = ranges, .seed = seed};
     job.values = block_of(&call, values, 0);
     Size width = round_up(job.values.columns, PADDING);
-    if (shift != Py_None) job.shift = numbers_of(&call, shift, 0, FLOAT64, job.values.columns);
-    if (row_shift != Py_None)
-        job.row_shift = numbers_of(&call, row_shift, 0, FLOAT64, job.values.rows);
+    job.shift = numbers_of(&call, shift, 0, FLOAT64, job.values.columns);
     job.statistics = numbers_of(&call, statistics, PyBUF_WRITABLE, FLOAT64, STATISTICS * width);
-    job.product = numbers_of(&call, product, PyBUF_WRITABLE, FLOAT64, width * width);
+    require(&call, product != Py_None || precision == IN_FLOAT64, "Sums alone are in float64.");
+    if (product != Py_None)
+        job.product = numbers_of(&call, product, PyBUF_WRITABLE, FLOAT64, width * width);
     Status status = DONE;
     RUN(call, status, variant->moments(&job))
     return finish(&call, status);

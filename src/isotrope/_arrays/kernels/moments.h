@@ -158,7 +158,7 @@ static Status moments(const Moments *job) {
     const Block *values = &job->values;
     bool integers = job->precision == IN_INT16 || job->precision == EXACTLY;
     Size columns = values->columns, width = round_up(columns, PADDING);
-    Size height = integers ? INTEGER_ROWS : columns <= 128 ? 64 : 128;
+    Size height = integers ? INTEGER_ROWS : !job->product ? 8 : columns <= 128 ? 64 : 128;
     height = least(height, round_up(values->rows, 2));
     Panel panel = {.values = values, .stop = columns, .in_float32 = job->precision != IN_FLOAT64};
     panel.strip_bytes = strip_bytes(integers ? height / 2 : height);
@@ -174,7 +174,7 @@ static Status moments(const Moments *job) {
     memset(panel.strips + edge, 0, panel_bytes - edge);
     memset(job->statistics, 0, STATISTICS * width * sizeof(double));
     for (Size column = 0; column < width; column++) {
-        shift[column] = job->shift && column < columns ? job->shift[column] : 0;
+        shift[column] = column < columns ? job->shift[column] : 0;
         steps[column] = 1;
         job->statistics[LOWEST * width + column] = INFINITY;
         job->statistics[HIGHEST * width + column] = -INFINITY;
@@ -191,8 +191,7 @@ static Status moments(const Moments *job) {
     Size tiles = 0, tile_columns = TILE_VECTORS * (panel.in_float32 ? FLOATS : DOUBLES);
     for (Size row = 0; row < columns; row += TILE_ROWS) tiles += row / tile_columns + 1;
     for (; panel.first < values->rows; panel.first += height) {
-        begin_panel(&panel, height, tiles * (integers ? height / 2 : height));
-        if (job->row_shift) panel.row_shift = job->row_shift + panel.first;
+        begin_panel(&panel, height, job->product ? tiles * (integers ? height / 2 : height) : 1);
         if (job->center_rows) {
             find_row_means(&panel, row_means, job->statistics + ROW_MEANS * width);
             panel.row_shift = row_means;
@@ -203,10 +202,11 @@ static Status moments(const Moments *job) {
             continue;
         }
         lay_out(&panel);
+        if (!job->product) continue;
         if (panel.in_float32) add_triangle_32(job->product, &panel, panel.rows, steps);
         else add_triangle_64(job->product, &panel, panel.rows, steps);
     }
     free(panel.strips);
-    complete(job->product, columns);
+    if (job->product) complete(job->product, columns);
     return range_of(job);
 }

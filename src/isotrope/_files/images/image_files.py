@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isotrope._arrays import output_type
-from isotrope._base.atomic import StrPath
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.location import locate
+from isotrope._base.location import StrPath, locate
 from isotrope._files.images.pixels import TRANSPOSED, Pixels, upright
 from isotrope._files.images.stacks import PixelFormat, Stack, describe_size, stack_of_array
 

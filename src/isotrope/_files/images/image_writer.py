@@ -6,9 +6,9 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._base.atomic import StrPath, atomic_write
+from isotrope._base.atomic import atomic_write
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import locate
+from isotrope._base.location import StrPath, locate
 from isotrope._files.images.pixels import Pixels, stretched
 
 
