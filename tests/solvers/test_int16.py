@@ -49,9 +49,9 @@ def test_the_bound_covers_the_error(rng, case, options):
 
 
 def test_ill_conditioned_data_spend_no_pass_in_int16(rng):
-    X = gaussian(rng, 100_000, D, 1e5, np.float32)
+    X = gaussian(rng, 130_000, D, 1e7, np.float32)
     assert isotrope.plan(X).precision == "int16"
-    assert isotrope.fit(X).plan.passes <= 2
+    assert isotrope.fit(X).plan.passes == 2  # float32, and then float64
 
 
 def test_the_dither_is_seeded(rng):

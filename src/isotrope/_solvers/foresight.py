@@ -84,6 +84,6 @@ def _seen_condition(data: FitData) -> float:
     k, kept = request.options.n_components, len(eigenvalues) - request.options.center_rows
     if isinstance(k, float):
         k = count_for_variance(eigenvalues, len(eigenvalues), k, 0) if k < 1 and kept > 0 else None
-    smallest = eigenvalues[min(k or kept, kept) - 1] if kept > 0 else 0.0
+    smallest = eigenvalues[(min(k, kept) if isinstance(k, int) else kept) - 1] if kept > 0 else 0.0
     # So few rows make small eigenvalues about half as large as they are.
     return min(0.5 / smallest if smallest > 0 else math.inf, _largest_condition(request))

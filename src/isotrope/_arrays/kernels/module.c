@@ -51,7 +51,7 @@ static const Variant *variant_named(Call *call, const char *name) {
 }
 
 static Type type_of(const Py_buffer *view) {
-    const char *format = view->format + (view->format[0] == '=');
+    const char *format = view->format + (view->format[0] == '=' || view->format[0] == '<');
     if (strlen(format) != 1) return UNKNOWN;
     if (strchr("ilq", *format)) return view->itemsize == 4 ? INT32 : INT64;
     const char *codes = "dfeBb", *code = strchr(codes, *format);
