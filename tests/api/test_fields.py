@@ -121,3 +121,34 @@ def test_a_series_of_scales_is_matched_by_name(rng):
     ]:
         with pytest.raises(IsotropeError, match=reason):
             isotrope.fit(frame, scale=bad)
+
+
+def test_a_data_array_of_scales_is_matched_by_its_dimensions(ocean):
+    xr = pytest.importorskip("xarray")
+    square = ocean[:, :, 1:]
+    field = xr.DataArray(square, {"lat": [0, 30, 60]}, ("time", "lat", "lon"))
+    scale = 1 / np.sqrt(np.cos(np.radians(field.lat)))
+    model = isotrope.fit(field, 2, scale=scale[::-1])
+    assert_allclose(model.eigenvalues, isotrope.fit(square / scale.values[:, None]).eigenvalues)
+    gappy = field.where(field < 7).transpose("lon", "time", "lat")
+    filled = model.impute(gappy)
+    xr.testing.assert_identical(filled.where(gappy.notnull()), gappy)
+    assert filled.isnull().sum() == field.isnull().sum() < gappy.isnull().sum()
+
+
+@pytest.mark.parametrize("whiten", [None, "zca"])
+def test_the_layer_and_onnx_leave_land_out_too(ocean, whiten, tmp_path):
+    torch, runtime = pytest.importorskip("torch"), pytest.importorskip("onnxruntime")
+    model, given = isotrope.fit(ocean, whiten=whiten), torch.tensor(ocean, requires_grad=True)
+    layer = isotrope.nn.Projection(model)
+    outputs = layer(given)
+    assert_allclose(outputs.detach(), model.transform(ocean), atol=1e-9)
+    assert_allclose(layer.inverse(outputs).detach(), ocean)
+    outputs.nansum().backward()
+    assert given.grad.isfinite().all()
+    isotrope.export(model, tmp_path / "m.onnx")
+    session = runtime.InferenceSession(tmp_path / "m.onnx")
+    assert_allclose(session.run(None, {"input": ocean.astype("f")})[0], outputs.detach(), atol=1e-4)
+    with pytest.raises(IsotropeError, match="cannot leave out the 3 features"):
+        isotrope.nn.Projection(isotrope.fit(ocean, center_rows=True))
+    assert_allclose(model.transform(given.detach()), outputs.detach(), atol=1e-9)

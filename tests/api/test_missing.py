@@ -1,6 +1,7 @@
 """missing="iterative" and `impute`, against the algorithm as Josse and Husson (2016) give it."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -152,3 +153,25 @@ def test_a_table_keeps_its_columns_their_order_and_their_types(rng, container):
     ]
     assert_allclose(filled[list(frame)], expected, rtol=1e-6)
     assert_array_equal(filled["a"][frame["a"].notna()], frame["a"].dropna())
+
+
+def test_cells_are_filled_along_a_feature_axis(rng):
+    X, _ = with_gaps(rng)
+    recording = X.reshape(10, 15, 9).transpose(0, 2, 1)
+    model = isotrope.fit(recording, 2, missing="iterative", axis=1)
+    filled = model.impute(recording).transpose(0, 2, 1).reshape(X.shape)
+    assert_allclose(filled, published(X, 2, None), atol=1e-3)
+    assert_allclose(model.impute(X[0]), filled[0])
+
+
+def test_memory_does_not_grow_with_the_rows(rng, tmp_path):
+    def peak(copies):
+        np.save(tmp_path / f"{copies}.npy", np.tile(X, (copies, 1)))
+        tracemalloc.start()
+        isotrope.fit(tmp_path / f"{copies}.npy", 1, missing="iterative", memory="1MB")
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    X, _ = with_gaps(rng, 2500, 64, 1, share=0.002)
+    assert peak(12) < 1.3 * peak(3)

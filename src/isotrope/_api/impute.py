@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import Array, library_of, output_type
+from isotrope._arrays import Array, is_tensor, library_of, output_type
 from isotrope._base.layout import Completed, Layout
 from isotrope._rows.contract import Block, Rows, rows_per_block
 from isotrope._rows.device import allocate
@@ -18,7 +18,7 @@ from isotrope._sources.matching import batch_of_one, matched
 def impute(filling: Filling, layout: Layout, data: Any) -> Any:
     """Return one sample or a batch, filled, in the kind of container that it came in."""
     if (batch := batch_of_one(data, layout)) is not None:
-        return impute(filling, layout, batch)[0]
+        return impute(filling, replace(layout, axis=None), batch)[0]
     rows = matched(data, layout)
     compute = partial(_collect, filling.for_rows(rows), layout.shape)
     result = rows.map(compute, completed_layout(rows, layout), output_type(rows.dtype))
@@ -26,7 +26,7 @@ def impute(filling: Filling, layout: Layout, data: Any) -> Any:
         return type(data)(result) if rows.n_rows else data.copy()
     if isinstance(data, np.ndarray) and not np.ma.is_masked(data) and data.dtype.kind in "biuf":
         return result.astype(data.dtype, copy=False) if data.dtype.kind == "f" else np.array(data)
-    return result
+    return result.to(data.dtype) if is_tensor(data) and data.is_floating_point() else result
 
 
 def completed_layout(rows: Rows, layout: Layout) -> Completed:

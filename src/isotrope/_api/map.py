@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from isotrope._api.codes import code_layout, named_type
-from isotrope._arrays import DENSE, Array, Library, is_tensor, library_of, output_type
+from isotrope._arrays import DENSE, Array, Floats, Library, is_tensor, library_of, output_type
 from isotrope._arrays.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
@@ -88,6 +88,12 @@ class Map:
         source = code_layout(self.source, dtype)
         filling = replace(self.filling, empty=NO_FEATURES)  # Codes hold no NaN.
         return replace(self, source=source, filling=filling, source_codes=(dtype, levels))
+
+    def blank_row(self) -> Floats | None:
+        """Return what to add to a row of results to make the `blank` ones NaN, if any can be."""
+        if not len(self.blank) or (self.codes and BITS[self.codes[0]] <= 8):
+            return None
+        return np.where(np.isin(np.arange(self.affine.n_out), self.blank), np.nan, 0.0)
 
     def output_type(self, given: np.dtype[Any]) -> np.dtype[Any]:
         """Return the type of the results for samples of the `given` type."""

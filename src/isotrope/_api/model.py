@@ -226,7 +226,7 @@ class Model:
     @property
     def empty_features(self) -> Array:
         """The flat positions of the features that were missing in every row, and are left out."""
-        return _read_only(self.spectrum.stats.empty)
+        return self.spectrum.stats.empty.copy()
 
     @property
     def n_features(self) -> int:

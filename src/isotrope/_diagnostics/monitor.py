@@ -20,7 +20,7 @@ from isotrope._diagnostics.limits import Limits, live_components
 from isotrope._math.gaps import completion_of
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
-from isotrope._rows.missing import excuse_non_finite, refuse_infinite
+from isotrope._rows.missing import excuse_non_finite
 
 Column: TypeAlias = str | int
 
@@ -85,8 +85,6 @@ class Monitor:
         if library.keeps_zeros and not self._model.options.center_rows:
             t2, q, settled = self._screen(values)
             pending = pending[~settled]
-        if self._filling.fills:
-            refuse_infinite(self._rows, block)
         step = max(1, _BLOCK_VALUES // self._model.n_features)
         for start in range(0, len(pending), step):
             at = pending[start : start + step]

@@ -43,6 +43,8 @@ def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
     y = _add_affine(graph, graph.cast(x, outer, working), affine.rounded_for(working), working)
     if transform.normalize:
         y = _add_unit_length(graph, y, affine.output_at_shift(working), working)
+    if (blank := transform.blank_row()) is not None:
+        y = graph.add("Add", y, graph.constant(blank, working))
     if transform.codes and BITS[transform.codes[0]] <= 8:
         y = _add_codes(graph, y, *transform.codes, working)
     counts = graph.add("Shape", given, end=len(order) - len(transform.source.shape))

@@ -114,8 +114,11 @@ class Filling:
                 '(missing="iterative").\nUse a model of the filled rows: '
                 "isotrope.fit(model.impute(X), ...), or `isotrope impute` and then `isotrope fit`."
             )
-        self.refuse_empty(user)
-        return self.means if self.fills else None
+        if self.center_rows:
+            self.refuse_empty(user)
+        if self.fills or not len(self.empty):
+            return self.means if self.fills else None
+        return np.where(np.isin(np.arange(len(self.means)), self.empty), 0.0, np.nan)
 
     def refuse_empty(self, user: str) -> None:
         """Refuse a `user` that takes every feature to count."""

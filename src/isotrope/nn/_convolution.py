@@ -25,6 +25,7 @@ def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None)
     """
     check_model(model, "conv2d")
     refuse_unit_length(model.options)
+    model.filling.refuse_empty("A convolution")
     model.filling.constants("A convolution")
     shape = model.sample_shape
     if len(shape) not in (2, 3):

@@ -55,7 +55,10 @@ class Projection(torch.nn.Module):
         fills = model.filling.constants("The torch layer")
         self.there, self._no_way_back = _Map(model.encoder(dtype), fills), ""
         try:
-            self.back = _Map(model.decoder(None, dtype), None)
+            back = model.decoder(None, dtype)
+            self.back = _Map(
+                back, replace(back.filling, missing="error").constants("The torch layer")
+            )
         except IsotropeError as error:
             self._no_way_back = str(error)
         self.register_buffer("_cast_to", torch.empty(0, dtype=torch.float32), persistent=False)
@@ -158,6 +161,7 @@ class _Steps(torch.nn.Module):
     diagonal: torch.Tensor | None
     bias: torch.Tensor
     fills: torch.Tensor | None
+    blank: torch.Tensor | None
     zero: torch.Tensor | None
     grid: torch.Tensor | None
     canary: torch.Tensor
@@ -179,6 +183,7 @@ class _Steps(torch.nn.Module):
             "diagonal": affine.diagonal,
             "bias": np.zeros(affine.n_out) if affine.bias is None else affine.bias,
             "fills": fills,
+            "blank": transform.blank_row(),
             "zero": np.array([affine.output_at_shift(working)]) if transform.normalize else None,
             "grid": codes[1].grid(codes[0]) if codes else None,
             "canary": np.array([_CANARY]),
@@ -201,6 +206,8 @@ class _Steps(torch.nn.Module):
         y = self._affine(rows.to(self.shift.dtype))
         if self.zero is not None:
             y = unit_length(y, self.zero)
+        if self.blank is not None:
+            y = y + self.blank
         if self._dtype and self.grid is not None and not self._decodes:
             y = pack((y - self.grid[0]) / self.grid[1], self._dtype)
         return y
