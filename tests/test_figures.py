@@ -159,6 +159,16 @@ def test_a_notebook_gets_a_picture_of_a_figure_and_a_table_of_a_model(rng):
     assert f"<td>{model.eigenvalues[1]:.6g}</td>" in table
 
 
+def test_features_that_were_left_out_do_not_spoil_the_pictures(rng):
+    X = rng.standard_normal((50, 4, 4))
+    X[:, 0] = np.nan
+    model = isotrope.fit(X, whiten="zca")
+    original, complete = tiles(figures.reconstructions(model, X, [12])).reshape(2, -1, 4, 4, 3)
+    assert complete == pytest.approx(original)
+    assert np.ptp(original[0, 0]) == 0 < np.ptp(original[0, 1])
+    assert np.isfinite(tiles(figures.whitening(model, X))).all()
+
+
 def test_the_steps_end_with_white_points(rng):
     X = gaussian(rng, 100, 2)
     panels = [axes.collections[0].get_offsets() for axes in figures.steps(isotrope.fit(X), X).axes]

@@ -41,7 +41,7 @@ def test_unusual_models_get_a_page(rng, page_text, tmp_path, make, options, word
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"normalize": True}, "outputs of unit length"), ({"rotate": "random"}, "rotated at random")],
+    [({"normalize": True}, "Outputs: unit length"), ({"rotate": "random"}, "rotated at random")],
 )
 def test_steps_after_the_components_change_no_finding(rng, options, words):
     X = gaussian(rng, 100, 6)

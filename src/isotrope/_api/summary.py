@@ -1,24 +1,22 @@
-"""A model in a few facts, for a notebook and for the head of the report."""
+"""A model in a few facts, for the terminal, a notebook and the head of the report."""
 
 from html import escape
+from typing import TYPE_CHECKING
 
-from isotrope._api.model import Model
 from isotrope._base.wording import counted, percent, quoted
+
+if TYPE_CHECKING:
+    from isotrope._api.model import Model
 
 _SCALINGS = {
     "given": "divided by given scales",
     "std": "standardised",
-    "maxabs": "scaled by their largest value",
-}
-_ROTATIONS = {
-    "random": "rotated at random",
-    "model": "lined up with another model",
-    "varimax": "rotated by varimax",
+    "maxabs": "scaled to at most 1",
 }
 _MOST_COMPONENTS = 10
 
 
-def facts(model: Model) -> dict[str, str]:
+def facts(model: "Model") -> dict[str, str]:
     """Return the model's main numbers, under their names."""
     found = {
         "Rows fitted": f"{round(model.n_samples, 2):,.12g}",
@@ -31,31 +29,47 @@ def facts(model: Model) -> dict[str, str]:
     return found | ({"Regulariser ε": f"{model.eps:.3g}"} if model.whiten else {})
 
 
-def preparation(model: Model) -> str:
-    """Say in a sentence what the model does to samples before and after its components."""
+def preparation(model: "Model") -> str:
+    """List what is done to samples before the components are taken."""
     options = model.options
     steps = [
-        f"samples of shape {' × '.join(map(str, model.sample_shape))}"
-        if len(model.sample_shape) > 1
-        else "",
-        "each row’s mean removed" if options.center_rows else "",
-        "columns centred" if options.center else "columns not centred",
-        _SCALINGS.get(options.scaling or "", "not scaled"),
-        "missing cells filled with means" if options.missing == "mean" else "",
-        "missing cells filled iteratively" if options.missing == "iterative" else "",
-        "" if model.converged else "without converging",
-        f"{counted(len(model.empty_features), 'empty feature')} left out"
-        if len(model.empty_features)
-        else "",
-        f"covariance over n\u00a0−\u00a0{options.ddof:g}" if options.ddof else "covariance over n",
-        f"outputs {_ROTATIONS[options.rotate]}" if options.rotate else "",
-        "outputs of unit length" if options.normalize else "",
+        options.missing == "mean"
+        and f"{counted(model.n_filled, 'missing cell')} filled with means",
+        options.missing == "iterative"
+        and f"{counted(model.n_filled, 'missing cell')} filled iteratively "
+        f"({'converged' if model.converged else 'NOT converged'} in {model.plan.passes:,} passes)",
+        options.center_rows and "row means removed",
+        "centred" if options.center else "not centred",
+        options.scaling and _SCALINGS[options.scaling],
+        options.ddof != 1 and f"ddof {options.ddof:g}",
     ]
-    sentence = ", ".join(filter(None, steps))
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return ", ".join(step for step in steps if step)
 
 
-def as_html(model: Model) -> str:
+def output_steps(model: "Model") -> str:
+    """List what is done to the components afterwards, besides whitening."""
+    options = model.options
+    named = {"random": f"rotated at random (seed {options.seed})", "model": "lined up with a model"}
+    steps = [
+        options.rotate and named.get(options.rotate, f"rotated by {options.rotate}"),
+        options.normalize and "unit length",
+    ]
+    return ", ".join(step for step in steps if step)
+
+
+def recipe(model: "Model") -> str:
+    """Say in sentences what the model does before and after its components."""
+    shape, n_empty = model.sample_shape, len(model.empty_features)
+    sentences = [
+        len(shape) > 1 and f"Samples of shape {' × '.join(map(str, shape))}.",
+        n_empty and f"{counted(n_empty, 'empty feature')} left out.",
+        f"Inputs: {preparation(model)}{'' if model.options.scaling else ', not scaled'}.",
+        (steps := output_steps(model)) and f"Outputs: {steps}.",
+    ]
+    return " ".join(each for each in sentences if isinstance(each, str) and each)
+
+
+def as_html(model: "Model") -> str:
     """Return the facts and the first kept components as two tables."""
     names = {"Names": quoted(model.layout.names)} if model.layout.names else {}
     about = [[name, value] for name, value in (facts(model) | names).items()]
@@ -69,7 +83,7 @@ def as_html(model: Model) -> str:
     ]
     # The classes keep a notebook from typesetting names with dollar signs as formulas.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>Model.</b> {escape(preparation(model))}'
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>Model.</b> {escape(recipe(model))}'
         f"</p>{_table(about)}{_table(components)}</div>"
     )
 

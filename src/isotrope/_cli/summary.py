@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from isotrope._api.summary import output_steps, preparation
 from isotrope._base.wording import counted
 from isotrope._cli.terminal import listed, printable
 
@@ -13,12 +14,6 @@ if TYPE_CHECKING:
     from isotrope._base.layout import Layout
     from isotrope._cli.data import Data
     from isotrope._rows.contract import Omission, Rows
-
-_SCALINGS = {
-    "given": "divided by given scales",
-    "std": "standardised",
-    "maxabs": "scaled to at most 1",
-}
 
 
 def file_facts(source: "Rows | Moments", data: "Data") -> dict[str, str]:
@@ -37,13 +32,13 @@ def model_facts(model: "Model", source: "Rows | Moments | None" = None) -> dict[
         "Rows": _rows(model.n_samples, model.n_dropped),
         **_features(model.layout, source),
         **_empty(model.layout, model.empty_features.tolist()),
-        "Preparation": _preparation(model),
+        "Preparation": preparation(model),
         "Components": f"{model.n_components:,}"
         + ", by parallel analysis" * (model.options.n_components == "parallel"),
         "Variance retained": _share(model.variance_retained),
         "Rank": f"{'' if model.rank_is_exact else 'at least '}{model.rank:,}",
         "Whitening": _whitening(model),
-        **_outputs(model),
+        **({"Outputs": steps} if (steps := output_steps(model)) else {}),
         "Solver": f"{model.plan.solver}, in {model.plan.precision}",
     }
 
@@ -107,32 +102,6 @@ def _shape(layout: "Layout") -> str:
     height, width, *channels = layout.shape
     things = "patches" if layout.kind == "patch" else "images"
     return f" ({'colour' if channels else 'grey'} {things}, {width} wide and {height} high)"
-
-
-def _preparation(model: "Model") -> str:
-    options = model.options
-    steps = [
-        options.missing == "mean"
-        and f"{counted(model.n_filled, 'missing cell')} filled with means",
-        options.missing == "iterative"
-        and f"{counted(model.n_filled, 'missing cell')} filled iteratively "
-        f"({'converged' if model.converged else 'NOT converged'} in {model.plan.passes:,} passes)",
-        options.center_rows and "row means removed",
-        "centred" if options.center else "not centred",
-        options.scaling and _SCALINGS[options.scaling],
-        options.ddof != 1 and f"ddof {options.ddof:g}",
-    ]
-    return ", ".join(step for step in steps if step)
-
-
-def _outputs(model: "Model") -> dict[str, str]:
-    options = model.options
-    named = {"random": f"rotated at random (seed {options.seed})", "model": "lined up with a model"}
-    steps = [
-        options.rotate and named.get(options.rotate, f"rotated by {options.rotate}"),
-        options.normalize and "unit length",
-    ]
-    return {"Outputs": ", ".join(step for step in steps if step)} if any(steps) else {}
 
 
 def _share(fraction: float) -> str:

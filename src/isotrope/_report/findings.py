@@ -57,8 +57,9 @@ def _widths(model: Model) -> Finding:
     noun = "component" if first == "1" else "components"
     headline = f"90% of the variance takes {first} {noun}, "
     headline += f"95% takes {others[0]}, and 99% takes {others[1]}."
+    dimensions = counted(model.spectrum.stats.n_features, "dimension")
     detail = (
-        f"The model keeps {model.n_components:,} of {counted(model.n_features, 'dimension')}, "
+        f"The model keeps {model.n_components:,} of {dimensions}, "
         f"and with that {percent(model.variance_retained)} of the variance."
     )
     if None in ks.values():

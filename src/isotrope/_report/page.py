@@ -14,7 +14,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from isotrope._api.model import Model
-from isotrope._api.summary import facts, preparation
+from isotrope._api.summary import facts, recipe
 from isotrope._report.canvas import Hover
 from isotrope._report.findings import findings
 from isotrope._report.scatters import Pair
@@ -62,7 +62,7 @@ def render(model: Model, survey: Survey | None, pairs: list[Pair], title: str) -
         style=css,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        preparation=preparation(model),
+        recipe=recipe(model),
         facts=facts(model),
         findings=findings(model, survey),
         sections=sections,

@@ -36,7 +36,7 @@ def is_pictorial(layout: Layout) -> bool:
 def components(model: Model) -> Figure:
     """Show the first components, each on its own scale around mid-grey."""
     count = min(variants.require_axes(model), 3 * _per_row(model.layout))
-    tiles = _tiles(model.spectrum.axes[:count], model.layout)
+    tiles = _tiles(model.spectrum.axes[:count], model)
     sizes = np.abs(tiles).max(axis=(1, 2, 3), keepdims=True)
     labels = [f"{i + 1}: {share:.1%}" for i, share in enumerate(model.variance_ratio[:count])]
     tiles = 0.5 + 0.5 * tiles / np.where(sizes > 0, sizes, 1)
@@ -50,7 +50,7 @@ def samples(model: Model, values: Floats) -> Figure:
     kinds = {"As stored": values}
     if model.options.center_rows:
         kinds["Mean removed"] = values - values.mean(axis=1, keepdims=True)
-    tiles = np.concatenate([stretched(_tiles(each, model.layout)) for each in kinds.values()])
+    tiles = np.concatenate([stretched(_tiles(each, model)) for each in kinds.values()])
     per_row = min(per_row, len(values))
     labels = [label for kind in kinds for label in [kind] + [""] * (len(values) // per_row - 1)]
     return _grid("Patches" if model.layout.kind == "patch" else "Samples", tiles, per_row, labels)
@@ -59,12 +59,12 @@ def samples(model: Model, values: Floats) -> Figure:
 def reconstructions(model: Model, values: Floats, widths: Sequence[float] | None) -> Figure:
     """Show samples above what several numbers of components keep of them, all on one scale."""
     values = _most_varied(values, model.layout)
-    original = _tiles(values, model.layout)
+    original = _tiles(values, model)
     rows = {"Original": original}
     ks = _telling_widths(model) if widths is None else widths
     for reduced in (variants.rotation(model, k) for k in ks):
         label = f"k = {reduced.n_components:,} ({percent(reduced.variance_retained)})"
-        rows[label] = _tiles(reduced.reconstruct(_shaped(values, model)), model.layout)
+        rows[label] = _tiles(reduced.reconstruct(_shaped(values, model)), model)
     tiles = stretched(np.concatenate(list(rows.values())), original)
     return _grid("Reconstructions", tiles, len(values), beside=list(rows))
 
@@ -80,7 +80,7 @@ def whitening(model: Model, values: Floats, eps: Sequence[float | str] | None) -
         label = f"ε = {number(white.eps)}" + (f" ({each})" if isinstance(each, str) else "")
         mark = "\n▶ this model" if model.whiten and math.isclose(white.eps, model.eps) else ""
         rows[label + mark] = white.transform(_shaped(values, model))
-    tiles = np.concatenate([stretched(_tiles(row, model.layout)) for row in rows.values()])
+    tiles = np.concatenate([stretched(_tiles(row, model)) for row in rows.values()])
     return _grid("ZCA whitening", tiles, len(values), beside=list(rows))
 
 
@@ -140,15 +140,18 @@ def _telling_widths(model: Model) -> list[int]:
     return sorted(widths, reverse=True)
 
 
-def _tiles(values: Floats, layout: Layout) -> Floats:
+def _tiles(values: Floats, model: Model) -> Floats:
     """Return flat samples as (n, H, W, 3) pictures, of a size that keeps the page small."""
-    if not is_pictorial(layout):
+    if not is_pictorial(layout := model.layout):
         raise IsotropeError(
             f"Samples of shape {layout.shape} are not pictures.\n"
             "Fit on images or patches, or on an array of shape (n, H, W), (n, H, W, 3) or "
             "(n, 3, H, W)."
         )
-    tiles = np.asarray(values, np.float64).reshape(-1, *layout.shape)
+    flat, empty = np.array(values, np.float64).reshape(-1, layout.size), model.empty_features
+    # Features that were left out, such as land in an ocean, show as an even tone.
+    flat[:, empty] = np.delete(flat, empty, axis=1).mean(axis=1, keepdims=True)
+    tiles = flat.reshape(-1, *layout.shape)
     if len(layout.shape) == 2:
         tiles = tiles[..., None]
     elif _channel_axis(layout) == 0:
