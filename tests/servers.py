@@ -50,6 +50,8 @@ def s3_server(folder):
     others = {
         name: it for name, it in os.environ.items() if not name.startswith(("AWS_", "FSSPEC_"))
     }
+    # A young server waits 15 seconds before it makes a second volume.
+    one_volume = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     settings = {
         "AWS_ACCESS_KEY_ID": keys["accessKey"],
         "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
@@ -61,7 +63,7 @@ def s3_server(folder):
     }
     with (
         (folder / "log").open("wb") as log,
-        subprocess.Popen(command, cwd=folder, env=others, stdout=log, stderr=log) as server,
+        subprocess.Popen(command, cwd=folder, env=others | one_volume, stdout=log, stderr=log) as server,
         patch.dict(os.environ, others | settings, clear=True),
     ):
         try:

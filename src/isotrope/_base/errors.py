@@ -15,6 +15,8 @@ LOGIN = r"(?:[^\s/?]*@|[^\s/:\[]*:(?!\d+[/?])[^\s@]*@)"
 def without_credentials(text: str) -> str:
     """Remove the user, the password and the query from every URL in a text."""
     text = re.sub(rf"(?<=://){LOGIN}", "", text)
+    text = re.sub(r"""(?i)(https?://[^\s?]*)\?[^\s"']+""", r"\1", text)
+    # In other URLs, a question mark may be a wildcard.
     return re.sub(r"""(://[^\s?]*)\?[\w%-]+=[^\s"']*""", r"\1", text)
 
 
