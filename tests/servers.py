@@ -43,7 +43,7 @@ def s3_server(folder):
     ports = free_ports(len(names))
     command = [
         *("weed", "server", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
-        *("-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=20"),
+        *("-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=20"),
         *("-volume.minFreeSpace=0", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"),
         *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
     ]
@@ -63,7 +63,9 @@ def s3_server(folder):
     }
     with (
         (folder / "log").open("wb") as log,
-        subprocess.Popen(command, cwd=folder, env=others | one_volume, stdout=log, stderr=log) as server,
+        subprocess.Popen(
+            command, cwd=folder, env=others | one_volume, stdout=log, stderr=log
+        ) as server,
         patch.dict(os.environ, others | settings, clear=True),
     ):
         try:

@@ -51,7 +51,6 @@ class _ArrowTable(Table):
     @contextmanager
     def _open(self, positions: list[int] | None) -> Iterator[tuple[Any, Iterator[Any], Any]]:
         """Yield the schema, the batches of some columns, and a function that frees their memory."""
-        options = pa.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
         with parsing(self._path, ".arrow"), self._path.open("rb") as file:
             start, size = file.read(6), self._path.stat().st_size
             if start.startswith(b"FEA1"):
@@ -66,16 +65,21 @@ class _ArrowTable(Table):
             file.seek(0)
             source, release = pa.PythonFile(file, "r"), lambda: None
             can_map = not isinstance(self._path, Url) and hasattr(mmap, "MADV_DONTNEED")
-            if can_map and size > _LARGEST_UNMAPPED:
+            if is_mapped := can_map and size > _LARGEST_UNMAPPED:
                 pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 source, release = pa.BufferReader(pages), lambda: pages.madvise(mmap.MADV_DONTNEED)
+            # Arrow copies the columns that it is asked to pick, even from a map.
+            picked = None if is_mapped else positions
+            options = pa.ipc.IpcReadOptions(included_fields=picked, use_threads=False)
             if start == b"ARROW1":
                 reader = pa.ipc.open_file(source, options=options)
-                batches = map(reader.get_batch, range(reader.num_record_batches))
-                yield reader.schema, batches, release
+                batches: Iterator[Any] = map(reader.get_batch, range(reader.num_record_batches))
             else:
                 reader = pa.ipc.open_stream(source, options=options)
-                yield reader.schema, _to_the_end(reader, source, size), release
+                batches = _to_the_end(reader, source, size)
+            if is_mapped and positions:
+                batches = (batch.select(positions) for batch in batches)
+            yield reader.schema, batches, release
 
 
 def _to_the_end(reader: Any, source: Any, size: int) -> Iterator[Any]:

@@ -6,6 +6,7 @@ A field that no one type holds exactly is read as text, like a column of a CSV f
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from pyarrow import json as arrow_json
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._files.damage import mistaken_format, parsing
-from isotrope._files.text_source import Source
+from isotrope._files.text_source import LINE_END, Source
 from isotrope._rows.contract import Rows
 from isotrope._rows.parts import NoRowsError
 from isotrope._tables.table import ArrowRows
@@ -93,7 +94,7 @@ class _JsonRows(ArrowRows):
 
     def _records(self, text: str, first: int) -> Iterator[Record]:
         """Parse lines one by one, which is slow, but takes any mixture and can name a bad line."""
-        for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), first):
+        for number, line in enumerate(re.split(LINE_END, text), first):
             if not line.strip():
                 continue
             try:

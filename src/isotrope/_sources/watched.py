@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from isotrope._rows.missing import set_missing_policy
 from isotrope._rows.parts import split
 from isotrope._sources.listing import STANDARD_STREAM, Listing
 
+T = TypeVar("T")
+
+_REQUESTS_AT_ONCE = 10
 _COARSEST_CLOCK_SECONDS = 2
 _SAMPLED_BYTES = 1 << 16
 
@@ -69,7 +72,18 @@ def _state(path: Path, sampled: int) -> tuple[Any, ...] | None:
 
 def stamps_of(listing: Listing) -> list[Stamp]:
     """Stamp the files. This comes before any is opened, so that no change can fall in between."""
-    return [Stamp.of(file) for file in listing.files if file != STANDARD_STREAM]
+    files = [file for file in listing.files if file != STANDARD_STREAM]
+    return _for_each(Stamp.of, files, files)
+
+
+def _for_each(action: Callable[[Any], T], items: Sequence[Any], files: Sequence[Path]) -> list[T]:
+    """Do something once for each file. Requests to a store mostly wait, so they overlap."""
+    if not (files and isinstance(files[0], Url)):
+        return [*map(action, items)]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return [*pool.map(action, items)]
 
 
 def watched(listing: Listing, open_files: Callable[[Sequence[Path]], Rows]) -> "FileRows":
@@ -118,8 +132,8 @@ def unchanged(rows: Rows) -> Iterator[None]:
     """Check any files behind the rows around some work. A change also explains any error in it."""
 
     def check() -> None:
-        for stamp in rows.stamps if isinstance(rows, FileRows) else ():
-            stamp.check()
+        if isinstance(rows, FileRows):
+            _for_each(Stamp.check, rows.stamps, rows.listing.files)
 
     check()
     try:
