@@ -7,9 +7,8 @@ import numpy as np
 
 from isotrope._arrays import Floats, library_of
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Dimension, Layout
+from isotrope._base.layout import Layout
 from isotrope._base.options import SCALES, Options, check_choice
-from isotrope._base.wording import quoted
 from isotrope._rows.contract import Rows, as_matrix
 from isotrope._sources.frames import is_frame, sample_rows
 from isotrope._sources.matching import matched
@@ -26,7 +25,9 @@ def with_scale(options: Options, scale: Any) -> Options:
 def scale_for(layout: Layout, scale: Any) -> Floats:
     """Return the flat divisors. Labels are matched by name, and other shapes are broadcast."""
     if layout.dims and hasattr(scale, "dims"):
-        scale = _along_dimensions(scale, layout.dims)
+        from isotrope._sources.xarrays import spread_over
+
+        scale = spread_over(scale, layout, "scale")
     elif layout.names and (isinstance(scale, Rows) or is_frame(scale) or sample_rows(scale)):
         try:
             scale = as_matrix(matched(scale, layout))
@@ -34,10 +35,6 @@ def scale_for(layout: Layout, scale: Any) -> Floats:
             raise IsotropeError(
                 f"scale (--scale) does not match the features. {error.message}"
             ) from error
-    elif layout.dims and hasattr(scale, "dims"):
-        from isotrope._sources.xarrays import spread_over
-
-        scale = spread_over(scale, layout, "scale")
     elif np.ma.isMaskedArray(scale):
         scale = np.ma.filled(scale.astype(np.float64), np.nan)
     given = library_of(scale).to_numpy(scale)
@@ -55,16 +52,3 @@ def scale_for(layout: Layout, scale: Any) -> Floats:
             "one number per row of a grid, that is scale[:, None]."
         ) from None
     return shaped.astype(np.float64).ravel()
-
-
-def _along_dimensions(scale: Any, dims: tuple[Dimension, ...]) -> Any:
-    """Return a DataArray's values with the samples' axes, matched by name and by coordinate."""
-    from isotrope._sources.xarrays import in_order
-
-    names = [dim.name for dim in dims]
-    if foreign := [str(name) for name in scale.dims if name not in names]:
-        raise IsotropeError(
-            f"scale has the dimension {quoted(foreign)}, and the features have {quoted(names)}.\n"
-            "Give one number for each feature, along some or all of their dimensions."
-        )
-    return in_order(scale, dims, "scale")[0].variable.set_dims(names).values

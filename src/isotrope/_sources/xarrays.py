@@ -79,7 +79,7 @@ class DataArrayRows(Adapter):
                 f"The features have the dimensions {quoted(names)}, but the DataArray has "
                 f"{quoted(given)}.\nRename its dimensions to match."
             )
-        array, own_order = in_order(self._array, dims, "The DataArray")
+        array, own_order = _in_order(self._array, dims, "The DataArray")
         rows = DataArrayRows(array, names, self._as_rows)
         rows.layout = replace(rows.layout, axis=rows._at, ndim=array.ndim)
         rows._asked, rows._own_order = wanted.dims, own_order
@@ -129,7 +129,7 @@ def spread_over(array: Any, layout: Layout, name: str) -> Array:
     """Return one value for each feature of a layout that has `dims`, repeated along absent ones."""
     dims = layout.dims or ()
     sizes = {dim.name: size for dim, size in zip(dims, layout.shape, strict=True)}
-    array = in_order(array, dims, name)[0]
+    array = _in_order(array, dims, name)[0]
     if not array.sizes.items() <= sizes.items():
         raise IsotropeError(
             f"{name} has the dimensions {dict(array.sizes)}, and it should have some of {sizes}.\n"
@@ -138,7 +138,7 @@ def spread_over(array: Any, layout: Layout, name: str) -> Array:
     return array.variable.set_dims(sizes).to_numpy().ravel()
 
 
-def in_order(array: Any, dims: Sequence[Dimension], name: str) -> tuple[Any, dict[str, Array]]:
+def _in_order(array: Any, dims: Sequence[Dimension], name: str) -> tuple[Any, dict[str, Array]]:
     """Return the array with the labels of `dims`, and the selection that restores its order."""
     there, back = {}, {}
     for dim in dims:
