@@ -109,6 +109,22 @@ def test_a_matrix_of_many_pieces_is_read_exactly(rng, monkeypatch, form, transpo
         assert_array_equal(sparse.vstack([it.values for it in each.blocks(9)]).toarray(), expected)
 
 
+@pytest.mark.parametrize("dtype", ["<f4", ">f8", "u2", "?"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_chunks_are_found_wherever_they_lie(rng, dtype, compression):
+    matrix = sparse.csr_array(rng.poisson(0.5, (60, 30))).astype(np.dtype(dtype).newbyteorder("="))
+    with h5py.File(save(matrix, chunks=(7,), compression=compression), "a") as file:
+        del file["X/data"]
+        data = file.create_dataset(
+            "X/data", (matrix.nnz,), dtype, chunks=(7,), compression=compression
+        )
+        for start in rng.permutation(range(0, matrix.nnz, 21)):
+            data[start : start + 21] = matrix.data[start : start + 21]
+            file.flush()
+    blocks = isotrope.read("other.h5ad").blocks(11)
+    assert_array_equal(sparse.vstack([it.values for it in blocks]).toarray(), matrix.toarray())
+
+
 def test_unsorted_and_repeated_indices_are_summed_on_every_pass():
     matrix = sparse.csr_array(([1.0, 2, 3, 4], [2, 0, 2, 1], [0, 3, 4]), (2, 3))
     rows = isotrope.read(save(matrix))

@@ -130,6 +130,11 @@ def test_a_square_recording_is_not_taken_for_rows(rng):
     assert_allclose(isotrope.fit(X, 2, axis=0).transform(X), scores(X, 0, 2), atol=1e-9)
 
 
+def test_a_recording_may_arrive_one_moment_at_a_time(rng):
+    X = rng.normal(size=(4, 20))
+    assert_allclose(isotrope.fit(iter(X.T), 2, axis=0).transform(X), scores(X, 0, 2), atol=1e-9)
+
+
 def test_a_sparse_matrix_with_features_first(rng):
     X = sparse.random_array((6, 50), density=0.3, rng=rng)
     assert_allclose(isotrope.fit(X, 2, axis=0).transform(X), scores(X.toarray(), 0, 2), atol=1e-9)

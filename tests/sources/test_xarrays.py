@@ -100,6 +100,7 @@ def test_a_model_of_plain_data_takes_a_data_array(rng):
     assert_allclose(isotrope.fit(frame, 2).transform(array[:, ::-1]), expected)
     plain = isotrope.fit(frame.to_numpy(), 2)
     assert_allclose(plain.transform(array), expected)
+    xr.testing.assert_allclose(plain.transform(array[4]), plain.transform(array)[4])
     assert plain.reconstruct(array).dims == array.dims
     assert plain.inverse_transform(plain.transform(array)).dims == ("row", "feature")
 
@@ -146,6 +147,8 @@ def test_mistakes_are_named(field):
     model = isotrope.fit(field, 3)
     with pytest.raises(IsotropeError, match=r'"lon" lacks the label 180'):
         model.transform(field.assign_coords(lon=field.lon - 180))
+    with pytest.raises(IsotropeError, match="overlaps"):
+        model.reconstruct(field, out=field.values)
     with pytest.raises(IsotropeError, match="Rename"):
         model.transform(field.rename(lat="latitude", lon="longitude"))
     with pytest.raises(IsotropeError, match='"time", "lat"'):

@@ -36,14 +36,11 @@ class CompressedRows(Rows):
         self._shape, self._is_canonical = shape, False
         with opener() as stored:
             self.dtype, pointers = real_type(stored["data"].dtype, name), stored["indptr"]
-            n_stored = min(stored["data"].shape[0], stored["indices"].shape[0])
-            if (
-                pointers.shape != (shape[not by_rows] + 1,)
-                or pointers[0]
-                or pointers[-1] > n_stored
-            ):
+            if pointers.shape != (shape[not by_rows] + 1,) or pointers[:1].any():
                 raise _damaged(name)
-            self.density = int(pointers[-1]) / max(1, shape[0] * shape[1])
+            if (n_stored := int(pointers[-1:][0])) > stored["data"].shape[0]:
+                raise _damaged(name)
+        self.density = n_stored / max(1, shape[0] * shape[1])
         self._sorted = None if by_rows else _SortedByRow(name, opener, shape, self.dtype)
 
     def blocks(self, size: int) -> Iterator[Block]:

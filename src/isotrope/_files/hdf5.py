@@ -1,6 +1,7 @@
 """HDF5 files, netCDF-4 and AnnData among them. Datasets are read slice by slice."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -123,8 +124,50 @@ def _sparse_rows(path: Path, group: Any, key: str, transpose: bool) -> Rows:
 @contextmanager
 def _group(path: Path, key: str) -> Iterator[Any]:
     # Each chunk is read once, so HDF5's cache would only add a copy.
-    with open_file(path, ".h5", rdcc_nbytes=0) as file:
-        yield file[key]
+    with open_file(path, ".h5", rdcc_nbytes=0) as file, path.open("rb") as raw:
+        yield {name: _directly(file[key][name], file, raw) for name in _SPARSE_MEMBERS}
+
+
+def _directly(vector: Any, file: Any, raw: Any) -> Any:
+    """Return a vector whose chunks lie in `file` as they are as `_Chunks`, and any other as is."""
+    from h5py import h5t
+
+    is_plain = (
+        vector.ndim == 1
+        and vector.chunks
+        and vector.file == file
+        and not (file.userblock_size or vector.id.get_create_plist().get_nfilters())
+        and vector.id.get_type() == h5t.py_create(vector.dtype)
+        and vector.id.get_num_chunks() == -(-len(vector) // vector.chunks[0])
+    )
+    return _Chunks(vector, raw) if is_plain and hasattr(vector.id, "chunk_iter") else vector
+
+
+class _Chunks:
+    """A vector that is read from the file's own bytes, in half the time that HDF5 takes."""
+
+    def __init__(self, vector: Any, raw: Any) -> None:
+        self.shape, self.dtype, self._raw = vector.shape, vector.dtype, raw
+        chunks: list[tuple[int, int]] = []
+        vector.id.chunk_iter(lambda it: chunks.append((it.chunk_offset[0], it.byte_offset)))
+        firsts, offsets = np.array(sorted(chunks), np.int64).reshape(-1, 2).T
+        # Chunks that follow each other in the file have one origin, and take one read.
+        origins = offsets - firsts * self.dtype.itemsize
+        is_new = np.diff(origins, prepend=origins[:1] - 1) != 0
+        self._bounds, self._origins = [*firsts[is_new].tolist(), len(vector)], origins[is_new]
+
+    def __getitem__(self, part: slice) -> Any:
+        wanted = range(self.shape[0])[part]
+        values, start = np.empty(len(wanted), self.dtype), wanted.start
+        while start < wanted.stop:
+            run = bisect_right(self._bounds, start)
+            stop = min(wanted.stop, self._bounds[run])
+            piece = values[start - wanted.start : stop - wanted.start]
+            self._raw.seek(int(self._origins[run - 1]) + start * self.dtype.itemsize)
+            if self._raw.readinto(piece.view(np.uint8)) != piece.nbytes:
+                raise EOFError("the data end early")
+            start = stop
+        return values
 
 
 def _with_names(rows: Rows, path: Path, file: Any, key: str, options: ReadOptions) -> Rows:

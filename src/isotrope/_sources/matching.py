@@ -48,6 +48,8 @@ def batch_of_one(data: Any, expected: Layout) -> Any:
     if isinstance(data, list | tuple) and data and np.isscalar(data[0]):
         is_sample = (len(data),) == expected.shape and not isinstance(data[0], str)
         return _as_batch([data], expected) if is_sample else None
+    if hasattr(data, "expand_dims") and not expected.dims and data.shape == expected.shape:
+        return _as_batch(data.expand_dims("sample_of_one"), expected)
     # A frame or a Series has labels to match, and a lazy collection has no single samples.
     is_plain = not hasattr(data, "index") or hasattr(data, "index_select")
     is_array = hasattr(data, "reshape") and is_plain and not hasattr(data, "dask")

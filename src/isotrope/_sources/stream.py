@@ -64,7 +64,9 @@ class StreamRows(Rows):
 
     def _samples(self, part: Rows) -> Rows:
         if part.layout.shape == ():
-            return self._as_rows(as_matrix(part).T)
+            row, axis = self._as_rows(as_matrix(part).T), self._axes[0]
+            row.layout = row.layout if axis is None else replace(row.layout, axis=axis, ndim=2)
+            return row
         part = part.with_columns(self._wanted)
         return part if part.layout.axis is not None else along(part, *self._axes)
 

@@ -50,6 +50,7 @@ def refuse_unsafe_target(out: Array, data: Any) -> None:
         from isotrope._sources.tensors import check_target
 
         check_target(out, data)
+    data = getattr(getattr(data, "variable", None), "_data", data)  # A DataArray's own array.
     if data is out or _overlap(out, data):
         raise IsotropeError(
             "out overlaps the input, which is never written to. Give another array."
