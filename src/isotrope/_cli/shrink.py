@@ -33,7 +33,7 @@ Examples:
 _SEARCHES = {"dot": "dot product", "euclidean": "Euclidean distance", "hamming": "Hamming distance"}
 _HINTS = {
     "int8": ", in a type wider than int8",
-    "int4": " of float queries with the decoded rows, as in isotrope export --to faiss-index",
+    "int4": " of float queries with the decoded rows, as faiss does for QT_4bit",
 }
 
 
