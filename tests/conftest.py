@@ -1,9 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
+
+from tests.servers import seaweedfs_server
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -21,3 +24,13 @@ def reference():
     if not folder:
         pytest.skip("ISOTROPE_REFERENCE does not name the folder of reference data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def seaweedfs(request, tmp_path_factory):
+    """Started before all tests, if any needs it, because it stalls writes for 15 seconds."""
+    if shutil.which("weed") and any("s3" in item.fixturenames for item in request.session.items):
+        with seaweedfs_server(tmp_path_factory.mktemp("s3")) as endpoint:
+            yield endpoint
+    else:
+        yield None

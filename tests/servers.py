@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import shutil
 import socket
 import subprocess
 import threading
@@ -17,6 +16,7 @@ from unittest.mock import patch
 import pytest
 
 HOST = "127.0.0.1"
+KEY, SECRET = "dummy", "dummy-secret"
 LOGIN = "reader:pa55word"
 SIGNATURE = "X-Signature=5ecret"
 
@@ -28,13 +28,9 @@ def free_ports(count):
 
 
 @contextmanager
-def s3_server(folder):
-    """Run SeaweedFS with the bucket "bucket", and point this process and its children at it."""
-    if not shutil.which("weed"):
-        pytest.skip("needs SeaweedFS's `weed` on the PATH; conda-forge has it as seaweedfs")
-    import s3fs
-
-    keys = {"accessKey": "dummy", "secretKey": "dummy-secret"}
+def seaweedfs_server(folder):
+    """Start SeaweedFS. Yield a function that waits for it, and returns its S3 endpoint."""
+    keys = {"accessKey": KEY, "secretKey": SECRET}
     identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     names = [
@@ -47,33 +43,16 @@ def s3_server(folder):
         *("-volume.minFreeSpace=0", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"),
         *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
     ]
-    others = {
-        name: it for name, it in os.environ.items() if not name.startswith(("AWS_", "FSSPEC_"))
-    }
-    # A young server waits 15 seconds before it makes a second volume.
-    one_volume = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-    settings = {
-        "AWS_ACCESS_KEY_ID": keys["accessKey"],
-        "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
-        "AWS_ENDPOINT_URL": f"http://{HOST}:{ports[0]}",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }
+    # Making one volume is quicker than making the usual seven.
+    settings = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1", "AWS_EC2_METADATA_DISABLED": "true"}
     with (
         (folder / "log").open("wb") as log,
         subprocess.Popen(
-            command, cwd=folder, env=others | one_volume, stdout=log, stderr=log
+            command, cwd=folder, env=_without_accounts() | settings, stdout=log, stderr=log
         ) as server,
-        patch.dict(os.environ, others | settings, clear=True),
     ):
         try:
-            _wait_for(server, ports[0], folder / "log")
-            s3fs.S3FileSystem.clear_instance_cache()
-            store = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
-            store.mkdir("bucket")
-            yield store
+            yield partial(_wait_for, server, ports[0], folder / "log")
         finally:
             server.kill()
             # It leaves a socket for each of its services.
@@ -82,11 +61,36 @@ def s3_server(folder):
                     left.unlink()
 
 
+@contextmanager
+def s3_client(endpoint):
+    """Point this process and its children at a server, and make the bucket "bucket" there."""
+    import s3fs
+
+    settings = {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    with patch.dict(os.environ, _without_accounts() | settings, clear=True):
+        s3fs.S3FileSystem.clear_instance_cache()
+        store = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+        store.mkdir("bucket")
+        yield store
+
+
+def _without_accounts():
+    return {name: it for name, it in os.environ.items() if not name.startswith(("AWS_", "FSSPEC_"))}
+
+
 def _wait_for(server, port, log):
     deadline = time.monotonic() + 90
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection((HOST, port)):
-            return
+            return f"http://{HOST}:{port}"
         time.sleep(0.05)
     pytest.fail(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
 

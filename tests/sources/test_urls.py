@@ -23,7 +23,7 @@ from scipy.io import savemat
 import isotrope
 from isotrope import IsotropeError
 from tests.cli.running import refusal, run
-from tests.servers import HOST, LOGIN, SIGNATURE, s3_server, web_server
+from tests.servers import HOST, LOGIN, SIGNATURE, s3_client, web_server
 from tests.support import reference_pca
 
 X = np.random.default_rng(0).integers(0, 200, (3000, 6)).astype("f4")
@@ -36,8 +36,10 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as started:
+def store(seaweedfs):
+    if seaweedfs is None:
+        pytest.skip("needs SeaweedFS's `weed` on the PATH; conda-forge has it as seaweedfs")
+    with s3_client(seaweedfs()) as started:
         yield started
 
 
@@ -123,6 +125,9 @@ def test_commands_go_from_urls_to_urls(store, s3, shards):
     written = np.load(io.BytesIO(store.cat(f"{s3}/out.npy")))
     assert_allclose(written, isotrope.load(model).transform(X), atol=1e-3)
     run(f"report {model} -o {s3}/page.html")
+    run(f"shrink {shards} --bytes 4 -o {s3}/small.parquet --model {s3}/small.safetensors")
+    assert pq.read_table(io.BytesIO(store.cat(f"{s3}/small.parquet")))["id"] == TABLE["id"]
+    assert isotrope.load(f"{s3}/small.safetensors").n_samples == len(X)
     run(f"export {model} -o {s3}/a.onnx")
     run(f"export {model} -o a.onnx")
     assert store.cat(f"{s3}/a.onnx") == Path("a.onnx").read_bytes()
