@@ -16,6 +16,7 @@ import isotrope
 from isotrope import IsotropeError
 from isotrope._files import compressed
 from tests.cli.running import read_csv, refusal, run
+from tests.servers import web_server
 
 GENES = [f"MT-{i}" for i in range(4)] + [f"G{i}" for i in range(20)]
 CELLS = [f"AAC{i}-1" for i in range(90)]
@@ -53,6 +54,12 @@ def test_a_file_gives_what_scanpy_gives():
     model = isotrope.fit("cells.h5ad", 5)
     assert model.feature_names == GENES
     assert_as_scanpy(model, model.transform("cells.h5ad"))
+
+
+def test_a_file_on_the_web_gives_the_same(tmp_path):
+    with web_server(tmp_path, ranges=True) as url:
+        model = isotrope.fit(f"{url}/cells.h5ad", 5)
+        assert_as_scanpy(model, model.transform(f"{url}/cells.h5ad"))
 
 
 @pytest.mark.parametrize("backed", [None, "r"])

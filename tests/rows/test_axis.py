@@ -155,6 +155,14 @@ def test_batches_of_different_lengths_fit_but_make_no_single_result(rng):
         model.transform(batches)
 
 
+def test_the_layer_compiles_with_an_axis(rng):
+    torch = pytest.importorskip("torch")
+    X = rng.normal(size=(3, 5, 4, 2))
+    layer = isotrope.nn.Projection(isotrope.fit(X, 2, axis=1))
+    compiled = torch.compile(layer, fullgraph=True, backend="eager")
+    assert_allclose(compiled(torch.tensor(X)), scores(X, 1, 2), atol=1e-9)
+
+
 def test_a_loader_of_feature_maps(rng):
     torch = pytest.importorskip("torch")
     X = rng.normal(size=(7, 5, 3, 4))
