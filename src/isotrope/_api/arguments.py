@@ -89,10 +89,11 @@ def rows_to_fit(
     in_place = library is source.library and (as_stored or (n_rows or 0) >= d)
     is_small = (
         n_rows is not None
-        and 1000 * max(n_rows, n_axes, d * (options.whiten == "cholesky")) * d < _SURELY_FREE
+        and 300 * max(n_rows, n_axes, d * (options.whiten == "cholesky")) * d < _SURELY_FREE
     )
     has_kernels = weights is None and (source.dtype.char in "efdbB" or source.density is not None)
     kernels, threads = library.kernels if has_kernels else None, 1
+    needs_no_copy = kernels is not None and isinstance(source, MatrixRows) and as_stored and d <= 64
     if not is_small and not library.is_parallel:
         is_quick = n_rows is not None and source.resident and source.density is None
         threads = threads_for(
@@ -103,7 +104,9 @@ def rows_to_fit(
         options,
         source.layout,
         solver,
-        memory=_SURELY_FREE if is_small and memory is None else _memory_limit(memory),
+        memory=_SURELY_FREE
+        if (is_small or needs_no_copy) and memory is None
+        else _memory_limit(memory),
         n_rows=n_rows,
         narrow=output_type(source.dtype) == np.float32,
         n_axes=n_axes,

@@ -17,7 +17,7 @@ Array: TypeAlias = Any
 
 Floats: TypeAlias = NDArray[np.float64]
 
-_LONG_ROW = 8192
+_LONG_ROW, _FEW_ROWS = 8192, 64
 
 
 class Library:
@@ -141,6 +141,9 @@ class Library:
 
     def symmetric_product(self, values: Array) -> NDArray[Any]:
         """Return valuesᵀ @ values, on the host."""
+        if len(values) <= _FEW_ROWS:
+            # For so few rows, NumPy's copying of one triangle to the other would take the longest.
+            return np.asarray(np.dot(values.T.copy(), values))
         if values.shape[1] > WIDEST_THREADED:
             return np.asarray(on_one_thread(np.matmul, values.T, values))
         return np.asarray(values.T @ values)

@@ -68,6 +68,8 @@ class Request:
         width = min(rows, n_features)
         values = n_features * width
         most = _THOROUGH_COST_32 if self.narrow else _THOROUGH_COST_64
+        if rows < n_features and not self.narrow:
+            most /= 8  # Each axis of wide data costs a product of its own.
         is_cheap = n_features <= 256 if self.summarised else rows * values <= most
         thorough = is_cheap and width <= 256 and 64 * values <= self.memory
         tolerance = 0.8 * PROMISE if self.narrow and not thorough else _FLOAT64_AIM

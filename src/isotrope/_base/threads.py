@@ -4,13 +4,14 @@ One single-threaded BLAS call per core beats BLAS's own threads on tall blocks, 
 around each product run in parallel too. Taking results in order makes sums repeatable.
 """
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SHORT_JOB, _SHORT_KERNEL_JOB = 2e9, 1e8
+_SHORT_JOB, _SHORT_KERNEL_JOB = 2e9, 3e7
 
 WIDEST_THREADED = 12_000
 """Threaded OpenBLAS can crash in a symmetric product or a Cholesky factor that is much wider."""
@@ -43,6 +44,7 @@ def _give_up_control() -> None:
 
 def _limit_this_thread() -> None:
     """MKL, and any BLAS that is built on OpenMP, keep a limit for each thread."""
+    _ONE_CORE.set(True)  # Work that waited for its own pool would never end.
     for blas in _blas().lib_controllers:
         if blas.num_threads > 1:
             blas.set_num_threads(1)
@@ -160,7 +162,8 @@ def for_each(
             take(work(item))
         return
     pending: deque[Future[R]] = deque()
-    with _LIMIT.one_thread(), ThreadPoolExecutor(workers, "isotrope", _limit_this_thread) as pool:
+    pool = _pool(workers)
+    with _LIMIT.one_thread():
         try:
             for item in items:
                 pending.append(pool.submit(work, item))
@@ -169,4 +172,14 @@ def for_each(
             while pending:
                 take(pending.popleft().result())
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([each for each in pending if not each.cancel()])
+
+
+@lru_cache(maxsize=2)
+def _pool(workers: int) -> ThreadPoolExecutor:
+    """Starting threads takes as long as a short pass, so they are kept, asleep."""
+    return ThreadPoolExecutor(workers, "isotrope", _limit_this_thread)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)

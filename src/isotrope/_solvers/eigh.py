@@ -6,26 +6,31 @@ With the largest few taken out in float64, float32 is often enough for the rest,
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
-from isotrope._base.request import Request
-from isotrope._base.threads import scipy_threads
+from isotrope._base.request import Plan, Request
+from isotrope._base.threads import scipy_threads, sharing_cores
 from isotrope._math.eigenpairs import Eigenpairs
 from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
 
 SCIPY_WIDTH = 32_000
 """SciPy counts a workspace of 2d² in 32-bit integers, which overflow soon after this d."""
 
-WIDEST_SERIAL = 1200
-"""Up to this width, BLAS's threads gain less than their spinning costs whatever comes next."""
-
 # Up to this width, no shortcut saves as much time as importing SciPy takes.
 _ALWAYS_WHOLE = 256
-_NARROWEST_TO_DEFLATE = 640
+_NARROWEST_TO_DEFLATE, _NARROWEST_THREADED = 640, 1000
 
 Count = Callable[[Floats], int]
+
+
+def threads_around(request: Request, plan: Plan) -> AbstractContextManager[None]:
+    """Return the context for a solver that makes its passes and then decomposes a matrix."""
+    # NumPy's part of it gains less from BLAS's threads than their spinning costs the rest.
+    is_serial = plan.workers > 1 and request.width**2 * plan.workers <= 2e7
+    return sharing_cores(plan.workers) if is_serial else nullcontext()
 
 
 def eigh_cost(request: Request, size: int) -> float:
@@ -57,8 +62,9 @@ def decompositions(
                 yield _float32_eigh(matrix, count)
             if size >= _NARROWEST_TO_DEFLATE:
                 yield deflated_eigh(matrix, count, min(8 + math.ceil(2 * ratio), size // 48, 64))
-        if keeps_few:
-            yield _tridiagonal_eigh(matrix, count)
+        yield _tridiagonal_eigh(matrix, count)
+        if not keeps_few:
+            return
     yield eigh(matrix)
 
 
@@ -80,7 +86,8 @@ def _likely_ratio(matrix: Floats) -> float:
 def _float32_eigh(matrix: Floats, count: Count) -> Eigenpairs:
     unit = float(matrix.diagonal().max())
     pairs = _tridiagonal_eigh(_narrowed(matrix, unit), lambda values: count(values * unit))
-    return Eigenpairs(pairs.values * unit, pairs.errors * unit, pairs.axes)
+    # Beside a lone large eigenvalue, the rounding is up to twice as large.
+    return Eigenpairs(pairs.values * unit, 2 * pairs.errors * unit, pairs.axes)
 
 
 def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Eigenpairs:
@@ -124,7 +131,7 @@ def _tridiagonal_eigh(matrix: Array, count: Count) -> Eigenpairs:
     names = ("sytrd", "sytrd_lwork", "stevd", "ormqr")
     reduce, workspace, decompose, reflect = get_lapack_funcs(names, (matrix,))
     size, is_narrow = len(matrix), matrix.itemsize == 4
-    with scipy_threads(serial=size <= WIDEST_SERIAL):
+    with scipy_threads(serial=size < _NARROWEST_THREADED):
         lwork = int(workspace(size, lower=1)[0])
         reflectors, diagonal, beside, factors, _ = reduce(matrix.T, 1, lwork, overwrite_a=is_narrow)
         values, vectors, failed = decompose(diagonal, beside)

@@ -10,6 +10,7 @@ import numpy as np
 
 from isotrope._base.options import share_of
 from isotrope._base.request import Precision, Request
+from isotrope._base.threads import on_one_thread
 from isotrope._math.components import count_for_variance
 from isotrope._math.rounding import dither_error
 from isotrope._rows.array_rows import MatrixRows
@@ -80,7 +81,7 @@ def _seen_condition(data: FitData) -> float:
         sample -= sample.mean(axis=0)
         norms = np.linalg.norm(sample, axis=0)
         sample = np.nan_to_num(sample[:, norms > 0] / norms[norms > 0])
-    eigenvalues = np.linalg.eigvalsh(sample.T @ sample)[::-1]
+    eigenvalues = on_one_thread(lambda: np.linalg.eigvalsh(sample.T @ sample))[::-1]
     k, kept = request.options.n_components, len(eigenvalues) - request.options.center_rows
     if isinstance(k, float):
         k = count_for_variance(eigenvalues, len(eigenvalues), k, 0) if k < 1 and kept > 0 else None

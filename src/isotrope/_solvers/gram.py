@@ -6,6 +6,7 @@ It has the eigenvalues of Σ, and Zᵀv is an axis for each of its eigenvectors 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from isotrope._math.rounding import ProductSum, columns_to_check
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
 from isotrope._rows.contract import Rows, weighted_matrix
-from isotrope._solvers.eigh import decompositions, eigh_cost
+from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.sizing import FEWEST_ROWS, precisions, product_cost, within_memory
 
@@ -48,7 +49,12 @@ def plans(request: Request, reason: str, budget: float) -> list[Plan]:
 
 
 def solve(data: FitData, plan: Plan) -> Spectrum:
-    """Return every eigenvalue, and the axes of those that are kept."""
+    """Return the eigenvalues, and the axes of those that are kept."""
+    with threads_around(data.request, plan):
+        return _solve(data, plan)
+
+
+def _solve(data: FitData, plan: Plan) -> Spectrum:
     plan = data.measure(plan)
     if not (z := data.z).max_rank:
         return null_spectrum(z)
@@ -97,12 +103,14 @@ class _Panels:
         levels = _row_levels(matrix, z) if z.request.options.center_rows else None
         return cls(matrix, root_weights, levels, multipliers, z, plan)
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The columns in a panel. A device takes more, as it sends n × n values back for each."""
         planned = self.plan.block_rows * self.z.stats.n_features
         values = min(library_of(self.matrix).block_values, planned)
-        return max(PANEL_COLUMNS, values // len(self.root_weights))
+        widest, d = max(PANEL_COLUMNS, values // len(self.root_weights)), self.z.stats.n_features
+        # An even number of equal panels leaves no thread idle at the end.
+        return widest if d <= widest else -(-d // (2 * -(-d // (2 * widest))))
 
     @property
     def count(self) -> int:

@@ -1,19 +1,17 @@
 """The route for tall data: sum the d × d scatter in one pass, and decompose the covariance."""
 
 import math
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
 from isotrope._base.request import Plan, Precision, Request
-from isotrope._base.threads import sharing_cores
 from isotrope._math.components import is_resolved
 from isotrope._math.covariance import count_real_directions, covariance, covariance_error
 from isotrope._math.eigenpairs import Eigenpairs, spectrum_of
 from isotrope._math.scatter_matrix import cholesky_factor
 from isotrope._math.spectrum import Spectrum
-from isotrope._solvers.eigh import WIDEST_SERIAL, decompositions, eigh_cost
+from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.foresight import can_foresee, looks_promising
 from isotrope._solvers.qr import spectrum_of_factor
@@ -65,10 +63,7 @@ def _precisions(request: Request) -> list[Precision]:
 def solve(data: FitData, plan: Plan) -> Spectrum | None:
     """Return the spectrum by the cheapest decomposition that is accurate enough, or the best."""
     request = data.request
-    is_serial = not request.thorough and request.n_features <= WIDEST_SERIAL
-    with (
-        sharing_cores(max(plan.workers, 2 * bool(request.kernels))) if is_serial else nullcontext()
-    ):
+    with threads_around(request, plan):
         if plan.precision != "float64" and not looks_promising(data, plan.precision):
             return None
         scatter = data.scatter(plan, "product")
