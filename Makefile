@@ -17,7 +17,7 @@ test: $(VENV)/.dev
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # The kernels' tests under AddressSanitizer and UBSan, with NEON emulated. Needs GCC and SIMDe.
 CHECKED := build/checked

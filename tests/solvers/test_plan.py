@@ -73,3 +73,19 @@ def test_a_fit_takes_a_more_exact_route_only_when_it_must(rng, condition, dtype,
 def test_a_forced_solver_refuses_what_it_cannot_resolve(rng):
     with pytest.raises(isotrope.IsotropeError, match=r'(?s)could resolve only.*solver="auto"'):
         isotrope.fit(gaussian(rng, 500, 8, 1e16), solver="scatter")
+
+
+def test_a_count_of_one_and_a_fraction_of_one_do_not_share_a_plan():
+    data = shaped(20_000, 8000)
+    assert [isotrope.plan(data, k, memory="16GB").solver for k in (1, 1.0)] == ["krylov", "scatter"]
+
+
+def test_memory_for_the_coarse_plan_alone_is_not_enough(rng):
+    X = np.broadcast_to(gaussian(rng, 1, 256), (200_000, 256))
+    with pytest.raises(isotrope.IsotropeError, match="needs about"):
+        isotrope.fit(X, memory="4MB")
+
+
+def test_filled_blocks_count_towards_the_memory():
+    plan = isotrope.plan(shaped(1_000_000, 768), 256, missing="mean", memory="100MB")
+    assert plan.workers * plan.block_rows * 768 * 8 < 100e6

@@ -82,7 +82,7 @@ def rows_to_fit(
         if weights is not None and not weights.any():
             raise IsotropeError("Every sample_weight is zero. Give at least two rows some weight.")
         check_shape(options, n_counted, d)
-        n_axes = min(n_counted or 0, d) if k is None else k if isinstance(k, int) else 1
+        n_axes = min(n_counted or 0, d) if k is None else k if isinstance(k, int) else 0
 
     # Weights and missing cells make a copy of wide data, which is read by columns.
     as_stored = weights is None and options.missing == "error"
@@ -93,7 +93,8 @@ def rows_to_fit(
     )
     has_kernels = weights is None and (source.dtype.char in "efdbB" or source.density is not None)
     kernels, threads = library.kernels if has_kernels else None, 1
-    needs_no_copy = kernels is not None and isinstance(source, MatrixRows) and as_stored and d <= 64
+    is_viewed = as_stored and isinstance(source, MatrixRows)
+    needs_no_copy = kernels is not None and is_viewed and d <= 64
     if not is_small and not library.is_parallel:
         is_quick = n_rows is not None and source.resident and source.density is None
         threads = threads_for(
@@ -116,6 +117,7 @@ def rows_to_fit(
         density=source.density,
         threads=threads,
         block_values=library.block_values,
+        is_viewed=is_viewed,
         kernels=kernels,
     )
     guard = nullcontext() if isinstance(source, MatrixRows) else unchanged(source)

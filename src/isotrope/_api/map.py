@@ -33,7 +33,7 @@ from isotrope._sources.matching import batch_of_one, matched
 from isotrope._sources.target import check_target_shape, refuse_unsafe_target
 
 _BLOCK_VALUES, _BLOCK_ROWS, _FEWEST_ROWS = 1 << 20, 4096, 16
-_LONGEST_VIEW, _ONE_THREAD_COST = 8, 1 << 25
+_LONGEST_VIEW, _ONE_THREAD_COST, _MOST_QUICK_ROUTES = 8, 1 << 24, 256
 # A piece stays in a core's cache from its shift to its check, yet is long enough for full speed.
 _PIECE_VALUES, _PIECE_ROWS = 1 << 18, 512
 _DEFAULT_MEMORY = 1 << 28
@@ -58,10 +58,11 @@ class Map:
     codes: tuple[Dtype, Levels] | None = None
     source_codes: tuple[Dtype, Levels] | None = None
     _appliers: dict[Any, Callable[[Array, Array], bool]] = field(default_factory=dict, init=False)
+    _quick_routes: dict[Any, tuple[Any, ...]] = field(default_factory=dict, init=False)
     _encoders: dict[Dtype, "Map"] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_appliers": {}, "_encoders": {}}
+        return vars(self) | {"_appliers": {}, "_encoders": {}, "_quick_routes": {}}
 
     def normalized(self) -> "Map":
         """Return the map with outputs of unit length."""
@@ -123,20 +124,30 @@ class Map:
         self._run(rows, self.filling.for_rows(rows), None, take, memory)
 
     def _quickly(self, data: Array) -> Array | None:
-        """Map a few rows of floats with none of the machinery for many; None if it is needed."""
-        shape, n_axes = data.shape, len(self.source.shape)
-        batch = shape[: len(shape) - n_axes]
-        small = 0 < data.size * (self.target.size + 32) <= _ONE_THREAD_COST
-        small = small and data.dtype.char in "fdeB" and data.dtype.isnative
-        if len(self.blank) or len(self.filling.empty):
+        """Map a few rows with none of the machinery for many; None if it is needed."""
+        if (route := self._quick_routes.get((data.dtype, data.shape))) is None:
+            if len(self._quick_routes) > _MOST_QUICK_ROUTES:
+                self._quick_routes.clear()
+            route = self._quick_routes[data.dtype, data.shape] = self._quick_route(data)
+        if not route:
             return None
-        if not small or self.source.position_in(shape) != len(batch) or len(batch) > 1:
-            return None
-        values, library = data.reshape(-1, self.source.size), library_of(data)
-        result = np.empty((len(values), self.target.size), self.output_type(data.dtype))
-        with library.arithmetic():
-            is_finite = self._applier(library, output_type(data.dtype))(values, result)
-        return result.reshape(batch + self.target.shape) if is_finite else None
+        apply, n_rows, shape, dtype = route
+        result = np.empty(shape, dtype)
+        with np.errstate(all="ignore"):
+            is_finite = apply(data.reshape(n_rows, -1), result.reshape(n_rows, -1))
+        return result if is_finite else None
+
+    def _quick_route(self, data: Array) -> tuple[Any, ...]:
+        """Return the applier, the rows, and the result's shape and type; else nothing."""
+        batch = data.shape[: data.ndim - len(self.source.shape)]
+        is_small = 0 < data.size * (self.target.size + 32) <= _ONE_THREAD_COST
+        is_plain = data.dtype.char in "fdeB" and data.dtype.isnative
+        if not (is_small and is_plain) or len(self.blank) or len(self.filling.empty):
+            return ()
+        if self.source.position_in(data.shape) != len(batch) or len(batch) > 1:
+            return ()
+        apply = self._applier(DENSE, output_type(data.dtype))
+        return apply, math.prod(batch), batch + self.target.shape, self.output_type(data.dtype)
 
     def _applier(self, library: Library, output: np.dtype[Any]) -> Callable[[Array, Array], bool]:
         if (apply := self._appliers.get((library, output))) is not None:

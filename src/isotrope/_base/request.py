@@ -31,6 +31,14 @@ class Request:
         How many axes the model is sure to hold.
     scale : (d,) array or None
         What to divide the features by, where the caller gave that.
+    repeatable, resident, density : bool, bool, float or None
+        As in `Rows`.
+    itemsize, threads, block_values : int
+        The bytes of a stored value, the threads to use, and the fewest values that fill a device.
+    is_viewed : bool
+        Whether blocks are views of a matrix in memory, and so take no memory of their own.
+    kernels : str or None
+        As in `Plan`.
     rows, width : int
         The number of rows or a stand-in for many, and the smaller of that and d.
     thorough : bool
@@ -53,6 +61,7 @@ class Request:
     density: float | None = None
     threads: int = 1
     block_values: int = 0
+    is_viewed: bool = False
     kernels: str | None = None
     scale: Any = field(default=None, compare=False)
 

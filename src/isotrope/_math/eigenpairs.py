@@ -41,7 +41,7 @@ def along(axes: Floats, per_column: Floats) -> Floats:
 
 def along_each(pairs: Eigenpairs, per_column: Floats) -> Floats:
     """Return that for each eigenvalue, with its upper limit where the axis is not known."""
-    known = (pairs.axes * pairs.axes) @ per_column
+    known = along(pairs.axes, per_column)
     if len(known) == len(pairs.values):
         return np.asarray(known)
     return np.append(known, np.full(len(pairs.values) - len(known), per_column.max()))

@@ -34,7 +34,7 @@ class Sample:
         # Enough rows for quantiles, as long as they cost little beside the pass.
         share = (n_rows or _MANY) // 16
         cheap = max((1 << 17) // n_features, share, 128 * (share >= 48))
-        size = max(8, min(cheap, 2048, (1 << 21) // n_features))
+        size = max(8, min(cheap, 2048, (1 << 20) // n_features))
         if n_rows == length <= size and isinstance(values, np.ndarray):
             return cls(values.copy(), np.arange(length) * _GOLDEN % 1, size)
         seen = block.start + length + block.dropped if n_rows is None else n_rows
@@ -80,9 +80,10 @@ def unit_share(rows: Array) -> float:
     A large offset, an intercept or a one-hot code gives rows one length too, and does not count.
     """
     values = rows.astype(np.float64, copy=False)
-    squares = np.sort(np.einsum("ij,ij->i", values, values))
-    usual = squares[len(squares) // 2]
-    if not 0.98 * squares[-1 - len(squares) // 4] < squares[len(squares) // 4] < 1e300:
+    squares = np.einsum("ij,ij->i", values, values)
+    ordered = sorted(squares.tolist())
+    usual = ordered[len(ordered) // 2]
+    if not 0.98 * ordered[-1 - len(ordered) // 4] < ordered[len(ordered) // 4] < 1e300:
         return 0.0
     is_one_cell = np.median(np.abs(values).max(axis=1)) > 0.99 * math.sqrt(usual)
     if is_one_cell or values.var(axis=0).sum() < 1e-3 * usual:

@@ -50,7 +50,7 @@ def decompositions(
     size, k = len(matrix), request.options.n_components
     if _ALWAYS_WHOLE < size < SCIPY_WIDTH and not request.thorough:
         keeps_few = k is not None and not (isinstance(k, float) and k == 1)
-        if request.rows * request.n_features > 100 * size**2:
+        if request.rows > 100 * request.n_features:
             # Beside so long a pass all axes cost little, and they let `derive` keep more.
             count = len
         elif _lanczos_cost(request, size) < _tridiagonal_cost(request, size):
@@ -110,11 +110,15 @@ def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Ei
     def count_rest(values: Floats) -> int:
         return max(count(all_values(values)) - n_leading, 1)
 
-    pairs = _tridiagonal_eigh(_narrowed(rest, unit), count_rest)
-    axes = np.concatenate([leading.axes, pairs.axes])
+    rest = _narrowed(rest, unit)
+    pairs = _tridiagonal_eigh(rest, count_rest, n_spare=n_leading)
+    axes = pairs.axes
+    axes[:n_leading] = leading.axes
     errors = np.append(leading.errors, pairs.errors[n_leading:] * unit)
     # What float32 leaves of a leading axis in the others would be magnified by its eigenvalue.
-    axes[n_leading:] -= (pairs.axes @ leading.axes.T) @ leading.axes
+    for start in range(n_leading, len(axes), 256):
+        some = axes[start : start + 256]
+        some -= (some @ leading.axes.T) @ leading.axes
     return Eigenpairs(all_values(pairs.values), errors, axes)
 
 
@@ -124,8 +128,8 @@ def _narrowed(matrix: Floats, unit: float) -> Array:
     )
 
 
-def _tridiagonal_eigh(matrix: Array, count: Count) -> Eigenpairs:
-    """Return every eigenvalue in the matrix's type, and only the axes that are wanted."""
+def _tridiagonal_eigh(matrix: Array, count: Count, n_spare: int = 0) -> Eigenpairs:
+    """Return every eigenvalue in the matrix's type, and the wanted axes after some spare rows."""
     from scipy.linalg import get_lapack_funcs
 
     names = ("sytrd", "sytrd_lwork", "stevd", "ormqr")
@@ -145,7 +149,9 @@ def _tridiagonal_eigh(matrix: Array, count: Count) -> Eigenpairs:
         )[0]
     growth = ROUNDOFF_32 * math.sqrt(size) if is_narrow else 4 * ROUNDOFF_64 * (4 + math.sqrt(size))
     errors = np.full(size, growth * max(values[0], -values[-1]))
-    return Eigenpairs(values, errors, axes.astype(np.float64, order="C"))
+    rows = np.empty((n_spare + len(axes), size))
+    rows[n_spare:] = axes
+    return Eigenpairs(values, errors, rows)
 
 
 def _leading(matrix: Floats, k: int, tolerance: float) -> Eigenpairs:

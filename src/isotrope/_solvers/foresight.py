@@ -13,7 +13,6 @@ from isotrope._base.request import Precision, Request
 from isotrope._base.threads import on_one_thread
 from isotrope._math.components import count_for_variance
 from isotrope._math.rounding import dither_error
-from isotrope._rows.array_rows import MatrixRows
 from isotrope._solvers.fit_data import FitData
 
 # The squared step of int16 beside a column's variance, and float32's usual bound beside it.
@@ -32,9 +31,10 @@ def looks_promising(data: FitData, precision: Precision) -> bool:
     request = data.request
     if precision != _coarsest(request) or request.itemsize == 1:
         return True
-    if _is_enough(request, precision, _largest_condition(request)):
-        return True
-    return not data.rows.distributed and _is_enough(request, precision, _seen_condition(data))
+    if data.rows.distributed:
+        return False  # No rows are at hand, and all parts would be dithered alike.
+    is_sure = _is_enough(request, precision, _largest_condition(request))
+    return is_sure or _is_enough(request, precision, _seen_condition(data))
 
 
 def _coarsest(request: Request) -> Precision:
@@ -69,7 +69,7 @@ def _seen_condition(data: FitData) -> float:
     request, rows, width = data.request, data.rows, _columns_to_see(data.request)
     count = 4 * width + 64
     # A matrix in memory can be sampled all over. Other rows show their first block.
-    size = request.rows if isinstance(rows, MatrixRows) else count
+    size = request.rows if request.is_viewed else count
     values = next(iter(rows.blocks(size))).values
     columns = np.arange(width) * request.n_features // width
     sample = values[:: max(1, len(values) // count), columns].astype(np.float64)

@@ -48,7 +48,11 @@ def plans(request: Request, reason: str, budget: float) -> list[Plan]:
     block = _block(request, precisions(request)[0])
     rows = max(512, int((1 << 20) / max(stored, 1)))
     if request.kernels and request.resident:
-        rows = -(-request.rows // request.threads) if request.rows * stored < 1 << 24 else 8 * rows
+        rows = (
+            -(-request.rows // request.threads)
+            if request.rows * stored < 1 << 22
+            else rows * (8 if request.density is None else 2)
+        )
     rows, workers, memory = within_memory(
         request,
         rows,

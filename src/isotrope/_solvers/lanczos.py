@@ -182,7 +182,7 @@ class _Space:
         self._probed = self._probed if old else image
         if (new := old + len(rows)) > self._room.shape[1]:
             room = np.empty(
-                (2, min(max(2 * new, 12 * len(rows)), max(self._most, new)), rows.shape[1])
+                (2, min(max(2 * new, 48 * len(rows)), max(self._most, new)), rows.shape[1])
             )
             room[:, :old] = self._room[:, :old]
             self._room = room

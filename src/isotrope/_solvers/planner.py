@@ -79,10 +79,10 @@ def plans_for(request: Request) -> tuple[Plan, ...]:
         )
     else:
         solvers = [_forced(request)]
-    affordable = [it for it in solvers if _plans(it, request, math.inf)[0].memory <= request.memory]
+    affordable = [it for it in solvers if _needs(it, request) <= request.memory]
     if not affordable:
         shape = "" if request.n_rows is None else f"{request.n_rows:,} rows of "
-        needed = min(_plans(it, request, math.inf)[0].memory for it in solvers)
+        needed = min(_needs(it, request) for it in solvers)
         raise IsotropeError(
             f"Fitting {shape}{request.n_features:,} features needs about {describe_bytes(needed)} "
             f"of memory, and the limit is {describe_bytes(request.memory)}.\n"
@@ -95,6 +95,13 @@ def plans_for(request: Request) -> tuple[Plan, ...]:
     plans = _plans(first, request, rest[0].cost(request) if rest else math.inf)
     plans += [plan for it in rest for plan in _plans(it, request, math.inf)]
     return tuple(plan for plan in plans if plan.memory <= request.memory)
+
+
+def _needs(solver: Solver, request: Request) -> int:
+    """Return the memory of the first plan that is no coarser than the data, and so is tried."""
+    usual = ("float32", "float64") if request.narrow else ("float64",)
+    plans = _plans(solver, request, math.inf)
+    return next((plan for plan in plans if plan.precision in usual), plans[0]).memory
 
 
 def _plans(solver: Solver, request: Request, budget: float) -> list[Plan]:

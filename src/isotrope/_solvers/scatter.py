@@ -34,13 +34,14 @@ def plans(request: Request, reason: str, budget: float) -> list[Plan]:
     wanted = max(4096, (1 << 19) // d, shared, min(3 * d // 2, 8192))
     if request.n_rows is None:
         wanted -= wanted % 4096  # The usual batches of a stream then need no cutting.
-    elif request.kernels and request.resident and request.density is None:
+    elif request.kernels and request.is_viewed:
         # A kernel copies nothing, so its blocks are as long as still keeps every thread busy.
         wanted = min(-(-request.rows // request.threads), max(2 * wanted, 32_768, 8 * d))
     for precision in _precisions(request):
         size = 8 if precision == "float64" else 4
         each = 8 * d * d if precision == "int16" else 2 * size * d * d
-        row_bytes = size * d * (not request.kernels or not request.resident or d > 1024)
+        row_bytes = size * d * (not request.kernels or not request.is_viewed or d >= 1024)
+        row_bytes += 16 * d * (request.options.missing != "error")
         rows, workers, memory = within_memory(request, wanted, 48 * d * d, each, row_bytes)
         found.append(Plan("scatter", precision, 1, memory, reason, rows, workers))
     return found
@@ -48,10 +49,12 @@ def plans(request: Request, reason: str, budget: float) -> list[Plan]:
 
 def _precisions(request: Request) -> list[Precision]:
     floats, d = precisions(request), request.n_features
-    if not request.kernels or request.density or not request.repeatable or request.thorough:
+    is_dense = request.density is None
+    if not (request.kernels and is_dense and request.repeatable) or request.thorough:
         return floats
     if request.itemsize == 1:
-        return ["int16", "float64"] if request.options.center_rows else ["int16"]
+        is_exact = not request.options.center_rows and request.options.missing == "error"
+        return ["int16"] if is_exact else ["int16", "float64"]
     if not request.narrow:
         may_do = d >= _NARROWEST_FOR_WIDE_TYPES and can_foresee(request)
         return ["float32", "float64"] if may_do else floats

@@ -15,7 +15,9 @@ def precisions(request: Request) -> list[Precision]:
 
 def product_cost(request: Request) -> float:
     """Return the cost of the smaller symmetric product, ZᵀZ or ZZᵀ."""
-    each = 2.0 if not request.narrow else 0.45 if request.kernels and not request.density else 1.0
+    each = (
+        2.0 if not request.narrow else 0.45 if request.kernels and request.density is None else 1.0
+    )
     return request.rows * request.n_features * request.width * each
 
 
