@@ -1,7 +1,7 @@
 """A fitted model: a spectrum, the projection that the options make of it, and the names."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -30,7 +30,7 @@ from isotrope._base.request import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._files.images import whole_image
 from isotrope._math.components import Choice
-from isotrope._math.gaps import completion_of
+from isotrope._math.gaps import complete_by
 from isotrope._math.loadings import loadings
 from isotrope._math.projection import Projection, with_precision
 from isotrope._math.quantise import Levels, levels_for
@@ -331,7 +331,7 @@ class Model:
     @cached_property
     def filling(self) -> Filling:
         stats, options = self.spectrum.stats, self.options
-        complete = stats.completion or completion_of(self.spectrum, options, self.n_components)
+        complete = stats.completion or partial(complete_by, self.spectrum, options, self.choice.k)
         return Filling(
             options.missing, stats.column_means, complete, stats.empty, options.center_rows
         )

@@ -35,6 +35,13 @@ def completion_of(spectrum: Spectrum, options: Options, k: int) -> Completion:
     )
 
 
+def complete_by(
+    spectrum: Spectrum, options: Options, k: int, rows: Array, missing: Array
+) -> Floats:
+    """Return the likeliest values of the missing cells. Few transforms ever ask for them."""
+    return completion_of(spectrum, options, k)(rows, missing)
+
+
 def widened(spectrum: Spectrum, empty: Array) -> Spectrum:
     """Give `empty` features their places in a spectrum that was found without them."""
     if not len(empty):
