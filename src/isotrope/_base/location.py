@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from isotrope._base.url import Url
 
 StrPath = str | os.PathLike[str]
+STANDARD_STREAM = Path("-")
 
 # One letter is a drive, not a scheme.
 _SCHEME = re.compile(r"[a-zA-Z][\w+.-]+://")

@@ -26,13 +26,6 @@ _COMMANDS = {
     "moments": "Summarise one part of the data, for fit to merge.",
     "export": "Convert a model for ONNX, faiss or sentence-transformers.",
 }
-# Every other command is the `command` of the module with its name.
-_SHARING_A_MODULE = {
-    "fit": "fit:fit_command",
-    "moments": "fit:moments_command",
-    "transform": "transform:transform_command",
-    "inverse": "transform:inverse_command",
-}
 
 
 class _Commands(click.Group):
@@ -44,8 +37,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        place = _SHARING_A_MODULE.get(cmd_name, f"{cmd_name}:command")
-        command: click.Command = resolve_name(f"{__name__}.{place}")
+        command: click.Command = resolve_name(f"{__name__}.{cmd_name}:command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import MISSING
-from isotrope._cli.shared_options import Callback, Decorator
+from isotrope._base.options import MISSING, ReadOptions
+from isotrope._cli.shared_options import Callback, Decorator, together
 
 if TYPE_CHECKING:
     from isotrope._base.layout import Layout
@@ -92,7 +92,6 @@ class Data:
         return self._format_takes("header")
 
     def _format_takes(self, option: str) -> bool:
-        from isotrope._base.options import ReadOptions
         from isotrope._files.formats import format_of
 
         hints = ReadOptions(delimiter=self.options.get("delimiter"), skip=self.options.get("skip"))
@@ -158,10 +157,9 @@ def data_options(*, required: bool = True) -> Decorator:
                 data.refuse_options("a command without DATA")
             callback(data=data, **arguments)
 
-        command: Callback = gathered
-        for flag, settings in reversed(_READING.items()):
-            command = click.option(flag, default=None, **settings)(command)
+        options = (click.option(flag, default=None, **it) for flag, it in _READING.items())
         metavar = "DATA..." if required else "[DATA...]"
-        return click.argument("paths", metavar=metavar, nargs=-1, required=required)(command)
+        argument = click.argument("paths", metavar=metavar, nargs=-1, required=required)
+        return together(argument, *options)(gathered)
 
     return decorate

@@ -1,110 +1,24 @@
-"""`isotrope fit` and `isotrope moments`, which read their DATA in the same way."""
+"""`isotrope fit`."""
 
-import functools
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS, Options, Solver
-from isotrope._cli.cluster import Cluster, placement_options, spread
-from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import Callback, memory_option, output_option
-from isotrope._cli.summary import file_facts, model_facts, moments_facts
+from isotrope._cli.cluster import Cluster, spread
+from isotrope._cli.data import Data
+from isotrope._cli.shared_options import output_option
+from isotrope._cli.summary import file_facts, model_facts
 from isotrope._cli.terminal import aligned, show, tell
+from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 
 if TYPE_CHECKING:
-    from isotrope._api.moments import Moments
     from isotrope._rows.contract import Rows
 
-_center_rows_option = click.option(
-    "--center-rows",
-    is_flag=True,
-    help="First remove each sample's own mean, such as an image's brightness.",
-)
 
-_covariance_option = click.option(
-    "--covariance",
-    type=click.IntRange(min=2),
-    metavar="N",
-    help="DATA is the covariance or correlation matrix of N samples. A triangle may be empty.",
-)
-
-_POSITIVE: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
-_IMAGE_OPTIONS = (
-    click.option("--patch", **_POSITIVE, help="Use square patches of images, N pixels wide."),
-    click.option("--count", **_POSITIVE, help="Draw N patches at random, instead of all."),
-    click.option(
-        "--stride",
-        **_POSITIVE,
-        help="The step between patches: by default 1 with --count, and else their width.",
-    ),
-    click.option("--seed", default=0, metavar="N", help="Seeds all that is random.  [default: 0]"),
-    click.option("--gray", is_flag=True, help="Read colour images as grey."),
-)
-
-
-@dataclass(frozen=True)
-class ImageOptions:
-    """How images become samples. `cutting` holds the given options that need `patch`."""
-
-    patch: int | None
-    gray: bool
-    cutting: dict[str, int]
-    seed: int
-
-
-def _training_options(callback: Callback) -> Callback:
-    """Add DATA, and the options for where and how it is read."""
-    reading = _covariance_option(data_options()(callback))
-    return memory_option(placement_options(_image_options(reading)))
-
-
-def _image_options(callback: Callback) -> Callback:
-    """Add the options for images, which are passed together as `images`."""
-
-    @functools.wraps(callback)
-    def gathered(patch: int | None, gray: bool, seed: int, **arguments: Any) -> None:
-        names = ("count", "stride")
-        cutting = {name: value for name in names if (value := arguments.pop(name)) is not None}
-        if cutting and patch is None:
-            raise click.UsageError(
-                f"--{next(iter(cutting))} applies to patches. Give their size too: --patch 12."
-            )
-        callback(images=ImageOptions(patch, gray, cutting, seed), **arguments)
-
-    return functools.reduce(lambda command, add: add(command), reversed(_IMAGE_OPTIONS), gathered)
-
-
-def _open_training(data: Data, images: ImageOptions, covariance: int | None) -> "Rows | Moments":
-    """Open DATA as rows, or as moments if it is moments files or a covariance matrix."""
-    from isotrope._api.given_moments import as_moments
-    from isotrope._api.moments import covariance_moments
-    from isotrope._sources.square import square_matrix
-
-    if (images.patch or images.gray) and not data.are_images():
-        raise IsotropeError(
-            f"--{'patch' if images.patch else 'gray'} applies to image files, and there is none in "
-            f"{data.paths[0]}.\nLeave it out, or give PNG, JPEG or TIFF files."
-        )
-    if covariance is not None:
-        if len(data.listing.files) > 1 or "missing" in data.options:
-            raise click.UsageError("--covariance takes one file, and no --missing.")
-        return covariance_moments(*square_matrix(data.listing.files[0], **data.options), covariance)
-    if images.patch:
-        return data.patches(images.patch, gray=images.gray, seed=images.seed, **images.cutting)
-    if images.gray:
-        return data.images(gray=True)
-    if (moments := as_moments(data.listing.files)) is None:
-        return data.open()
-    data.refuse_options("moments files", but="missing")
-    return moments
-
-
-_FIT_EXAMPLES = """\b
+_EXAMPLES = """\b
 Examples:
   isotrope fit shards/ -o model.safetensors -k 256
   isotrope fit sales.csv -o model.safetensors -k 95% --scale std --keep year
@@ -131,7 +45,7 @@ def _read_scale(name: str) -> "Rows":
     return read(name)
 
 
-@click.command("fit", epilog=_FIT_EXAMPLES)
+@click.command("fit", epilog=_EXAMPLES)
 @output_option("The model file to write.", "MODEL", kind="model", folder=False)
 @click.option(
     "-k",
@@ -161,7 +75,7 @@ def _read_scale(name: str) -> "Rows":
     "in a file: an array, or a table with the columns' names and one row.",
 )
 @click.option("--center/--no-center", default=True, help="Remove the column means (the default).")
-@_center_rows_option
+@center_rows_option
 @click.option(
     "--ddof", default=1.0, metavar="N", help="The covariance divides by rows - N.  [default: 1]"
 )
@@ -179,8 +93,8 @@ def _read_scale(name: str) -> "Rows":
     default="auto",
     help="By default, the fastest that is accurate enough.",
 )
-@_training_options
-def fit_command(
+@training_options
+def command(
     data: Data,
     images: ImageOptions,
     covariance: int | None,
@@ -213,7 +127,7 @@ def fit_command(
                 f"file {rotate}."
             )
         rotate = load_model(rotate)
-    source = _open_training(data, images, covariance)
+    source = open_training(data, images, covariance)
     model = fit(
         spread(source, cluster),
         **chosen,
@@ -226,48 +140,4 @@ def fit_command(
     )
     model.save(output)
     show(aligned(file_facts(source, data) | model_facts(model, source)))
-    tell(f"Wrote {output}")
-
-
-_MOMENTS_EXAMPLES = """\b
-Examples:
-  isotrope moments january/ -o january.moments
-  isotrope moments february/ -o february.moments
-  isotrope fit january.moments february.moments -o model.safetensors -k 256"""
-
-
-@click.command("moments", epilog=_MOMENTS_EXAMPLES)
-@output_option("The moments file to write.", "PART", kind="moments", folder=False)
-@_center_rows_option
-@_training_options
-def moments_command(
-    data: Data,
-    images: ImageOptions,
-    covariance: int | None,
-    output: Path,
-    center_rows: bool,
-    memory: int | None,
-    device: str | None,
-    cluster: Cluster | None,
-) -> None:
-    """Summarise DATA in one pass, in a file whose size does not grow with the rows.
-
-    `isotrope fit` takes any number of these files in place of the data, and gives the same model.
-    So parts can be read on different machines or days, and options tried without reading again.
-    Moments files as DATA are merged into one.
-    """
-    from isotrope._api.moments import Moments
-
-    source = _open_training(data, images, covariance)
-    if not isinstance(source, Moments):
-        moments = Moments.of(spread(source, cluster), center_rows, memory=memory, device=device)
-    elif center_rows and not source.center_rows:
-        raise IsotropeError(
-            "--center-rows applies to rows, and these are moments.\n"
-            "Give it when the moments are made."
-        )
-    else:
-        moments = source
-    moments.save(output)
-    show(aligned(file_facts(source, data) | moments_facts(moments, source)))
     tell(f"Wrote {output}")

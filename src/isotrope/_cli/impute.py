@@ -9,7 +9,11 @@ import click
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import counted
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import model_argument, output_option
+from isotrope._cli.shared_options import (
+    ROWS_OUTPUT,
+    model_argument,
+    rows_output_option,
+)
 from isotrope._cli.terminal import tell
 
 if TYPE_CHECKING:
@@ -23,11 +27,7 @@ Examples:
 
 @click.command("impute", epilog=_EXAMPLES)
 @model_argument
-@output_option(
-    'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output.',
-    stream=True,
-    folder=False,
-)
+@rows_output_option(ROWS_OUTPUT)
 @data_options()
 def command(model_path: Path, data: Data, output: Path) -> None:
     """Write DATA with its missing cells filled by MODEL, in bounded memory.
@@ -40,10 +40,9 @@ def command(model_path: Path, data: Data, output: Path) -> None:
     from isotrope._arrays import output_type
     from isotrope._cli.mapping import tell_written, with_unnamed_features
     from isotrope._sources.matching import matched
-    from isotrope._sources.write import Write, output_suffix, write_rows
+    from isotrope._sources.write import Write, write_rows
 
     model, n_filled = load_model(model_path), 0
-    output_suffix(output)
     rows = matched(with_unnamed_features(data.open(model.layout), model.layout), model.layout)
 
     def produce(write: Write) -> None:

@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from isotrope._base.location import STANDARD_STREAM
 from isotrope._base.options import LOADINGS, Loadings
-from isotrope._cli.shared_options import model_argument, output_option
+from isotrope._cli.shared_options import (
+    ROWS_OUTPUT,
+    model_argument,
+    rows_output_option,
+)
 from isotrope._cli.terminal import printable, show, tell
 
 if TYPE_CHECKING:
@@ -24,13 +29,7 @@ _NAME_COLUMN = "feature"
 
 @click.command("loadings", epilog=_EXAMPLES)
 @model_argument
-@output_option(
-    'A .csv, .tsv, .parquet or .npy file, or "-" for CSV on standard output. By default, print a '
-    "table to three decimals.",
-    stream=True,
-    folder=False,
-    default=None,
-)
+@rows_output_option(f"{ROWS_OUTPUT} By default, print a table to three decimals.", default=None)
 @click.option(
     "--kind",
     type=click.Choice(LOADINGS),
@@ -43,7 +42,6 @@ def command(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
     from isotrope._api.file_format import load_model
     from isotrope._api.model import component_names
-    from isotrope._sources.listing import STANDARD_STREAM
     from isotrope._tables.results import output_names
 
     model = load_model(model_path)

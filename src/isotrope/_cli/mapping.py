@@ -9,6 +9,7 @@ import numpy as np
 from isotrope._api.map import Map
 from isotrope._arrays import library_of
 from isotrope._base.layout import Layout
+from isotrope._base.location import STANDARD_STREAM
 from isotrope._base.options import Missing
 from isotrope._base.wording import counted
 from isotrope._cli.cluster import Cluster
@@ -18,7 +19,6 @@ from isotrope._rows.adapters import EditedRows
 from isotrope._rows.contract import Block, Omission, Rows, Wanted
 from isotrope._rows.device import library_for, moved
 from isotrope._rows.missing import missing_policy, set_missing_policy
-from isotrope._sources.listing import STANDARD_STREAM
 from isotrope._sources.matching import matched
 from isotrope._sources.write import Write, output_suffix, write_rows
 

@@ -4,8 +4,13 @@ from pathlib import Path
 
 import click
 
+from isotrope._base.location import STANDARD_STREAM
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import model_argument, output_option
+from isotrope._cli.shared_options import (
+    ROWS_OUTPUT,
+    model_argument,
+    rows_output_option,
+)
 from isotrope._cli.terminal import show, tell
 
 _EXAMPLES = """\b
@@ -16,12 +21,7 @@ Examples:
 
 @click.command("outliers", epilog=_EXAMPLES)
 @model_argument
-@output_option(
-    'A .csv, .tsv or .parquet file, or "-" for CSV on standard output. A .npy file holds only '
-    "T² and Q.",
-    stream=True,
-    folder=False,
-)
+@rows_output_option(f"{ROWS_OUTPUT} A .npy file holds only T² and Q.")
 @click.option(
     "--alpha",
     default=0.05,
@@ -43,11 +43,8 @@ def command(model_path: Path, data: Data, output: Path, alpha: float, training: 
     from isotrope._api.file_format import load_model
     from isotrope._cli.outlier_scores import write_scores
     from isotrope._diagnostics.monitor import Monitor
-    from isotrope._sources.listing import STANDARD_STREAM
     from isotrope._sources.matching import matched
-    from isotrope._sources.write import output_suffix
 
-    output_suffix(output)
     model = load_model(model_path)
     rows = matched(data.open(model.layout), model.layout)
     summary = write_scores(Monitor(model, rows, alpha, training), rows, output)

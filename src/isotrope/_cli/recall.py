@@ -1,23 +1,19 @@
-"""`isotrope recall`, and the options and words that `isotrope shrink` shares with it."""
+"""`isotrope recall`."""
 
 import csv
 import io
-import os
-import shlex
 from dataclasses import asdict
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import locate
 from isotrope._base.options import DTYPES
-from isotrope._base.url import Url
-from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import Callback, Location, check_output, memory_option
-from isotrope._cli.terminal import show, show_json, tell
+from isotrope._cli.data import Data
+from isotrope._cli.searching import conditions, open_queries, search_options, share, type_names
+from isotrope._cli.shared_options import Location, check_output
+from isotrope._cli.terminal import as_argument, command_line, show, show_json, tell
 
 if TYPE_CHECKING:
     from isotrope._diagnostics.recall_table import Recall, Setting
@@ -36,68 +32,6 @@ def _numbers(text: str) -> list[int]:
         return [int(part) for part in text.replace(",", " ").split()]
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a list like 64,128,256.") from None
-
-
-def type_names(text: str) -> list[str]:
-    names = text.replace(",", " ").split()
-    if not names or not set(names) <= set(DTYPES):
-        raise click.BadParameter(f"{text!r} is not one or more of {','.join(DTYPES)}.")
-    return names
-
-
-def share(text: str) -> float:
-    try:
-        if 0 < (value := float(text.removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
-            return round(value, 12)
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} is not a recall like 0.95 or 95%.")
-
-
-_SEARCH_OPTIONS = (
-    click.option(
-        "--queries",
-        metavar="N|DATA",
-        help="Hold out N rows, up to a fifth, or use your own queries.  [default: up to 1000]",
-    ),
-    click.option(
-        "--metric",
-        type=click.Choice(["cosine", "dot", "euclidean"]),
-        default="cosine",
-        show_default=True,
-        help="What ranks the original neighbours.",
-    ),
-    click.option(
-        "--neighbours",
-        type=click.IntRange(min=1),
-        metavar="N",
-        default=10,
-        show_default=True,
-        help="How many neighbours to find.",
-    ),
-    click.option("--seed", default=0, metavar="N", show_default=True, help="It picks the queries."),
-    click.option("--json", "as_json", is_flag=True, help="Print the results as JSON."),
-    memory_option,
-    data_options(),
-)
-
-
-def search_options(callback: Callback) -> Callback:
-    """Add DATA, and the options for how it is searched."""
-    return reduce(lambda command, add: add(command), reversed(_SEARCH_OPTIONS), callback)
-
-
-def open_queries(queries: str | None, data: Data, *outputs: Path | None) -> Any:
-    """Return a count or rows. Files of DATA's format are read as DATA is."""
-    from isotrope._sources.target import refuse_overwrite
-
-    if queries is None or queries.removeprefix("-").isdecimal():
-        return queries and int(queries)
-    for output in filter(None, outputs):
-        refuse_overwrite(output, [queries])
-    alike = Data((queries,), {}).listing.files[0].suffix == data.listing.files[0].suffix
-    options = {name: value for name, value in data.options.items() if alike and name != "keep"}
-    return Data((queries,), options).open()
 
 
 @click.command("recall", epilog=_EXAMPLES)
@@ -179,12 +113,6 @@ def command(
         show(f"Try larger --{'dims' if result.settings else 'bytes'}, or keep the vectors whole.")
 
 
-def conditions(result: "Recall") -> dict[str, Any]:
-    """Return what a recall was measured on, for JSON."""
-    names = ("metric", "neighbours", "n_queries", "n_corpus")
-    return {name: getattr(result, name) for name in names}
-
-
 def _draw(result: "Recall", path: Path) -> None:
     from isotrope._base.atomic import atomic_write
     from isotrope._report.recall_curves import recall
@@ -211,28 +139,9 @@ def _fit_command(setting: "Setting", data: Data) -> str:
     return command_line(words)
 
 
-def as_argument(path: str) -> str:
-    """Keep a path from being read as an option, and a URL from showing its credentials."""
-    if isinstance(place := locate(path), Url):
-        return str(place)
-    return f"./{path}" if path.startswith("-") and path != "-" else path
-
-
-def command_line(words: list[str]) -> str:
-    """Return an isotrope command, quoted for a shell."""
-    return " ".join(["isotrope", *map(_quoted, words)])
-
-
 def _csv_line(names: list[str]) -> str:
     """Join names as --columns reads them, which skips spaces outside quotes."""
     spaced = any(name != name.strip() for name in names)
     line = io.StringIO()
     csv.writer(line, quoting=csv.QUOTE_ALL if spaced else csv.QUOTE_MINIMAL).writerow(names)
     return line.getvalue().removesuffix("\r\n")
-
-
-def _quoted(word: str) -> str:
-    """Quote for a shell. What a terminal cannot show, such as a tab, goes in as its bytes."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"

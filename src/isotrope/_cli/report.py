@@ -1,6 +1,7 @@
 """`isotrope report`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -52,17 +53,7 @@ Examples:
     "--seed", type=click.IntRange(0), default=0, help="Chooses the sample of rows to plot."
 )
 @data_options(required=False)
-def command(
-    model_path: Path,
-    data: Data,
-    output: Path,
-    color: str | None,
-    label: str | None,
-    components: tuple[int, int] | None,
-    title: str | None,
-    alpha: float,
-    seed: int,
-) -> None:
+def command(model_path: Path, data: Data, output: Path, title: str | None, **chosen: Any) -> None:
     """Write a page of findings and plots about a model.
 
     It says how many components are needed and what is amiss, and shows the spectrum and the
@@ -78,7 +69,7 @@ def command(
         subject = locate(data.paths[0]).name if len(data.paths) == 1 else ""
         subject = model_path.name if subject in ("", "-") else subject
         title = f"{'Whitening' if model.whiten else 'PCA'} report: {subject}"
-    named_by = write_report(model, output, rows, color, label, components, title, alpha, seed)
+    named_by = write_report(model, output, rows, title=title, **chosen)
     if rows is not None:
         tell(f"Rows are labelled by {named_by or 'their numbers'}. --label changes that.")
     tell(f"Wrote {output}.")

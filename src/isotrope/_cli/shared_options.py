@@ -10,12 +10,20 @@ import click
 
 from isotrope._base.atomic import Kind, check_replaceable
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import locate
+from isotrope._base.location import STANDARD_STREAM, locate
 from isotrope._base.options import DTYPES, parse_memory
 from isotrope._base.url import Url
 
 Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
+
+
+ROWS_OUTPUT = 'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output.'
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Return one decorator that stands for these, written from top to bottom."""
+    return lambda callback: functools.reduce(lambda it, add: add(it), decorators[::-1], callback)
 
 
 class Location(click.Path):
@@ -57,13 +65,14 @@ def output_option(
     kind: Kind | None = "data",
     stream: bool = False,
     folder: bool = True,
+    rows: bool = False,
     **settings: Any,
 ) -> Decorator:
     """Add `-o`, which is passed as `output`, a Path, and is checked before the command runs.
 
     It must be writable, be neither MODEL nor one of DATA, and hold nothing but its `kind`, if that
-    is known. `stream` allows "-" for standard output, and `folder` an existing folder. `settings`
-    go to `click.option`.
+    is known. `stream` allows "-" for standard output, and `folder` an existing folder. For `rows`,
+    its suffix must name a format. `settings` go to `click.option`.
     """
     path = Location(dir_okay=folder, readable=False, allow_dash=True, path_type=Path)
     settings.setdefault("required", "default" not in settings)
@@ -79,6 +88,10 @@ def output_option(
             if given["output"] is not None:
                 inputs = [*model, *given.get("paths", ())]
                 check_output(given["output"], inputs, kind, stream=stream)
+                if rows:
+                    from isotrope._sources.write import output_suffix
+
+                    output_suffix(given["output"])
             callback(**arguments)
 
         return option(checked)
@@ -86,8 +99,10 @@ def output_option(
     return decorate
 
 
+rows_output_option = functools.partial(output_option, stream=True, folder=False, rows=True)
+
+
 def check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: bool) -> None:
-    from isotrope._sources.listing import STANDARD_STREAM
     from isotrope._sources.target import refuse_overwrite
 
     if output == STANDARD_STREAM and not stream:

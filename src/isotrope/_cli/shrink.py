@@ -9,17 +9,9 @@ import click
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Dtype
 from isotrope._cli.data import Data
-from isotrope._cli.recall import (
-    as_argument,
-    command_line,
-    conditions,
-    open_queries,
-    search_options,
-    share,
-    type_names,
-)
-from isotrope._cli.shared_options import Location, check_output, output_option
-from isotrope._cli.terminal import aligned, show, show_json, tell
+from isotrope._cli.searching import conditions, open_queries, search_options, share, type_names
+from isotrope._cli.shared_options import Location, check_output, rows_output_option
+from isotrope._cli.terminal import aligned, as_argument, command_line, show, show_json, tell
 
 if TYPE_CHECKING:
     from isotrope._diagnostics.recall_table import Recall, Setting
@@ -38,7 +30,7 @@ _HINTS = {
 
 
 @click.command("shrink", epilog=_EXAMPLES)
-@output_option("A .parquet, .npy, .csv or .tsv file for the small vectors.", folder=False)
+@rows_output_option("A .parquet, .npy, .csv or .tsv file for the small vectors.", stream=False)
 @click.option(
     "--model",
     "model_output",
@@ -89,9 +81,7 @@ def command(
     from isotrope._cli.mapping import write_mapped
     from isotrope._diagnostics.shrink import MOST_FITTED, affordable_queries, reaching, within_bytes
     from isotrope._diagnostics.trial import Trial
-    from isotrope._sources.write import output_suffix
 
-    output_suffix(output)
     check_output(model_output, list(data.paths), "model", stream=False)
     if output.resolve() == model_output.resolve():
         raise IsotropeError(f"-o and --model are both {output}. Give each its own name.")

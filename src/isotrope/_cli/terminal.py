@@ -1,7 +1,9 @@
 """Text for the terminal: results on standard output, messages on standard error."""
 
 import io
+import os
 import re
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +11,8 @@ from typing import Any
 import click
 
 from isotrope._base.errors import without_credentials
+from isotrope._base.location import locate
+from isotrope._base.url import Url
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -66,3 +70,22 @@ def listed(names: Sequence[str]) -> str:
 def _name(name: str) -> str:
     short = printable(name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}...")
     return f'"{short}"' if "," in name or name != name.strip() else short or "(unnamed)"
+
+
+def as_argument(path: str) -> str:
+    """Keep a path from being read as an option, and a URL from showing its credentials."""
+    if isinstance(place := locate(path), Url):
+        return str(place)
+    return f"./{path}" if path.startswith("-") and path != "-" else path
+
+
+def command_line(words: list[str]) -> str:
+    """Return an isotrope command, quoted for a shell."""
+    return " ".join(["isotrope", *map(_quoted, words)])
+
+
+def _quoted(word: str) -> str:
+    """Quote for a shell. What a terminal cannot show, such as a tab, goes in as its bytes."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"

@@ -1,17 +1,22 @@
-"""`isotrope transform` and `isotrope inverse`."""
+"""`isotrope transform`."""
 
 from pathlib import Path
 
 import click
 
-from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Dtype
 from isotrope._cli.cluster import Cluster, placement_options
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import dtype_option, memory_option, model_argument, output_option
+from isotrope._cli.shared_options import (
+    ROWS_OUTPUT,
+    dtype_option,
+    memory_option,
+    model_argument,
+    output_option,
+)
 from isotrope._cli.terminal import tell
 
-_TRANSFORM_EXAMPLES = """\b
+_EXAMPLES = """\b
 Examples:
   isotrope transform model.safetensors shards/ -o small.parquet
   isotrope transform model.safetensors shards/ -o codes.npy --dtype int8
@@ -19,17 +24,11 @@ Examples:
   isotrope transform zca.safetensors photo.jpg -o white.png
   isotrope transform zca.safetensors photos/ -o white/ --format tiff"""
 
-_INVERSE_EXAMPLES = """\b
-Examples:
-  isotrope transform model.safetensors sales.csv -o scores.csv
-  isotrope inverse model.safetensors scores.csv -o restored.csv"""
 
-
-@click.command("transform", epilog=_TRANSFORM_EXAMPLES)
+@click.command("transform", epilog=_EXAMPLES)
 @model_argument
 @output_option(
-    'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output. For whole images: '
-    "a .npy, .tif or .png file, or a folder.",
+    f"{ROWS_OUTPUT} For whole images: a .npy, .tif or .png file, or a folder.",
     stream=True,
 )
 @click.option(
@@ -45,7 +44,7 @@ Examples:
 @memory_option
 @placement_options
 @data_options()
-def transform_command(
+def command(
     model_path: Path,
     data: Data,
     output: Path,
@@ -88,37 +87,3 @@ def transform_command(
     write_mapped(model.encoder(dtype), rows, output, model.options.missing, memory, device, cluster)
     if dtype is None and rows.dtype == "float16":
         tell("The input is float16 and the output float32. --dtype float16 would halve it.")
-
-
-@click.command("inverse", epilog=_INVERSE_EXAMPLES)
-@model_argument
-@output_option(
-    'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output.',
-    stream=True,
-    folder=False,
-)
-@dtype_option(help="The type that DATA was written in, if its names and its own type do not tell.")
-@memory_option
-@data_options()
-def inverse_command(
-    model_path: Path, data: Data, output: Path, dtype: Dtype | None, memory: int | None
-) -> None:
-    """Map DATA, which `isotrope transform` wrote, back to the features of MODEL.
-
-    The result lacks what the model left out: the components past k, and each row's own mean if it
-    was fitted with --center-rows. int8 and int4 are decoded. Bits and outputs of unit length
-    cannot be mapped back.
-    """
-    from isotrope._api.file_format import load_model
-    from isotrope._cli.mapping import write_mapped
-    from isotrope._sources.write import output_suffix
-
-    model = load_model(model_path)
-    output_suffix(output)
-    if model.layout.kind == "patch" and data.are_images():
-        raise IsotropeError(
-            "A picture cannot be mapped back. Give the .npy, Parquet or CSV file of transformed "
-            "patches."
-        )
-    rows = data.open(model.backward.source)
-    write_mapped(model.decoder(rows, dtype), rows, output, model.options.missing, memory)

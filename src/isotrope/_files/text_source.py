@@ -17,6 +17,7 @@ import chardetng_py
 import webencodings
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.location import STANDARD_STREAM
 
 MAX_LINE = 1 << 26
 MAX_COLUMNS = 100_000
@@ -30,7 +31,7 @@ class Source:
     """A text file, plain or gzipped, or standard input where the path is "-"."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
-        self.name = "standard input" if str(path) == "-" else str(path)
+        self.name = "standard input" if path == STANDARD_STREAM else str(path)
         self._encoding = encoding
         try:
             "".encode(encoding or "ascii")
@@ -39,7 +40,7 @@ class Source:
                 f'"{encoding}" is not an encoding. Try utf-8, cp1252, gb18030 or cp932.'
             ) from error
         with _explained(self.name):
-            if str(path) == "-":
+            if path == STANDARD_STREAM:
                 path = _spool(sys.stdin.buffer)
             elif not path.is_file():
                 with path.open("rb") as pipe:

@@ -12,13 +12,11 @@ from pathlib import Path
 
 from isotrope._base.atomic import kind_of
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import StrPath, below_common_folder, locate
+from isotrope._base.location import STANDARD_STREAM, StrPath, below_common_folder, locate
 from isotrope._base.url import Url
 from isotrope._base.wording import quoted
 from isotrope._files import images
 from isotrope._files.formats import PARQUET
-
-STANDARD_STREAM = Path("-")
 
 # What a job leaves beside its results, and where it keeps those that are unfinished.
 _OF_JOBS = re.compile(

@@ -12,9 +12,9 @@ import numpy as np
 from isotrope._arrays import Array, is_tensor
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.location import StrPath, locate
+from isotrope._base.location import STANDARD_STREAM, StrPath, locate
 from isotrope._rows.array_rows import memmap_under
-from isotrope._sources.listing import STANDARD_STREAM, data_among, find_files, identity
+from isotrope._sources.listing import data_among, find_files, identity
 from isotrope._sources.watched import FileRows
 
 

@@ -15,13 +15,14 @@ from isotrope._arrays import Array
 from isotrope._base.atomic import first_bytes
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.location import STANDARD_STREAM
 from isotrope._base.url import Url
 from isotrope._rows.adapters import Adapter
 from isotrope._rows.axis import along
 from isotrope._rows.contract import FEATURES_ONLY, Block, Rows, Wanted, as_matrix
 from isotrope._rows.missing import set_missing_policy
 from isotrope._rows.parts import split
-from isotrope._sources.listing import STANDARD_STREAM, Listing
+from isotrope._sources.listing import Listing
 
 T = TypeVar("T")
 

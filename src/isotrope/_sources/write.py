@@ -12,11 +12,10 @@ from isotrope._arrays import library_of
 from isotrope._base.atomic import atomic_write
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Completed, Layout
-from isotrope._base.location import StrPath, locate
+from isotrope._base.location import STANDARD_STREAM, StrPath, locate
 from isotrope._files import npy
 from isotrope._rows.contract import Block, Origin
 from isotrope._rows.grid import Grid
-from isotrope._sources.listing import STANDARD_STREAM
 
 Write = Callable[[Block], None]
 
