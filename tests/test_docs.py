@@ -1,4 +1,7 @@
-"""The examples in the README and the manual run, in order, in an empty folder."""
+"""The examples in the README and the manual run, in order, in an empty folder.
+
+A block of text right after an example is what it prints last.
+"""
 
 import os
 import re
@@ -6,35 +9,50 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 import isotrope
+from isotrope._cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
-    return re.findall(r"^```(python|sh)\n(.*?)^```$", page.read_text("utf-8"), re.M | re.S)
+    """Return each example's language, its code, and the text block right after it, if any."""
+    body = r"((?:(?!```).*\n)*)```\n"
+    return re.findall(
+        rf"^```(python|sh)\n{body}(?:\n```text\n{body})?", page.read_text("utf-8"), re.M
+    )
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     namespace = {}
-    for language, code in examples(page):
+    for language, code, shown in examples(page):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
         else:
-            done = subprocess.run(["bash", "-eo", "pipefail", "-c", code], capture_output=True)
-            assert done.returncode == 0, done.stderr.decode()
+            subprocess.run(["bash", "-eo", "pipefail", "-c", code], check=True)
+        printed = capfd.readouterr().out
+        if shown:
+            assert printed.split()[-len(shown.split()) :] == shown.split()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_the_readme_lists_every_page():
@@ -45,3 +63,13 @@ def test_the_readme_lists_every_page():
 def test_the_manual_has_every_public_name():
     text = (ROOT / "docs" / "python.md").read_text("utf-8")
     assert [name for name in isotrope.__all__ if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_the_manual_has_every_option():
+    text = (ROOT / "docs" / "command-line.md").read_text("utf-8")
+    context = click.Context(main)
+    for name in main.list_commands(context):
+        for option in main.get_command(context, name).params:
+            if isinstance(option, click.Option):
+                spellings = "|".join(option.opts + option.secondary_opts)
+                assert re.search(rf"[` ]({spellings})[` ]", text), (name, spellings)
