@@ -67,3 +67,10 @@ def test_sparse_columns_in_far_larger_units_leave_the_others_resolved(rng, dtype
     assert_allclose(model.eigenvalues[:6], expected, rtol=model.error_bound + 1e-6)
     correlations = np.corrcoef(model.transform(X).T)
     assert_allclose(correlations, np.eye(6), atol=1e-3)
+
+
+def test_the_bound_of_a_single_pair_covers_float32(rng):
+    X = (rng.normal(size=(1500, 700)) / np.arange(1, 701) + 1).astype(np.float32)
+    model = isotrope.fit(X, 1, solver="krylov")
+    exact = np.linalg.eigvalsh(np.cov(X.T.astype(np.float64)))[-1]
+    assert abs(model.eigenvalues[0] / exact - 1) < model.error_bound

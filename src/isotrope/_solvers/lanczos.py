@@ -217,10 +217,11 @@ class _Space:
         self, values: Floats, rotation: Floats, k: int, search: Search
     ) -> tuple[Eigenpairs, bool, bool]:
         """Return the first k pairs, whether they converged, and whether rounding prevents that."""
-        rotation, kept = rotation[:k], values[:k]
+        # The guard vectors show the asymmetry even beside a single pair.
+        guarded, rotation, kept = rotation[: k + _GUARD], rotation[:k], values[:k]
         axes = rotation @ self._basis
         residuals = np.linalg.norm(rotation @ self._image - kept[:, None] * axes, axis=1)
-        asymmetry = rotation @ (self._projected - self._projected.T) @ rotation.T
+        asymmetry = rotation @ (self._projected - self._projected.T) @ guarded.T
         noise = 2 * np.linalg.norm(asymmetry, axis=1) + 32 * ROUNDOFF_64 * abs(values[0])
         gaps = kept - values[min(k + _GUARD, len(values)) - 1]
         with np.errstate(all="ignore"):
