@@ -11,7 +11,7 @@ from sklearn.decomposition._pca import _assess_dimension
 from threadpoolctl import threadpool_limits
 
 from isotrope import PCA, IsotropeError
-from isotrope._estimators.probabilistic import log_evidence
+from isotrope._math.probabilistic import log_evidence
 from tests.support import gaussian, reference_pca, with_exact_spectrum, with_spreads
 
 ATTRIBUTES = (

@@ -14,7 +14,6 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._arrays import DENSE, Array, Floats, library_of
 from isotrope._base.errors import IsotropeError
-from isotrope._base.threads import allowed_threads
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import FEATURES_ONLY, Block, Rows, rows_per_block
 from isotrope._rows.missing import NotFiniteError, prepare
@@ -63,7 +62,7 @@ def drift(model: Model, source: Rows) -> Drift:
         n_rows, mean = n_rows + count, mean + share * (centre - mean)
 
     size = max(1, rows_per_block(rows) // 4)
-    scan(rows, summarise, pool, size=size, workers=allowed_threads(), task="Scoring")
+    scan(rows, summarise, pool, size=size, task="Scoring")
     if n_rows < 2:
         raise IsotropeError(
             f"Drift needs at least two complete rows, and there {'is 1' if n_rows else 'are 0'}.\n"

@@ -7,17 +7,18 @@ Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
-from scipy.special import betainccinv
 
 from isotrope._api.model import Model
 from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.request import PROMISE
-from isotrope._diagnostics.held_out import Draws, draw_held_out
+from isotrope._math.completion import Completion
+from isotrope._math.gaps import completion_of
+from isotrope._math.held_out import Draws, draw_held_out
 from isotrope._math.residuals import Q_LEVELS
 from isotrope._math.spectrum import Spectrum
 
@@ -99,10 +100,11 @@ class Limits:
             return _rounding_limit(self.model, k, roundoff)
         return float(self._row_factor * limit * self._scale_optimism(limit))
 
-    @property
-    def noise(self) -> float:
-        """The mean variance of the directions that are neither kept nor null."""
-        return float(self._rest.mean()) if len(self._rest) else 0.0
+    def completion(self) -> Completion:
+        """Return what predicts a row's cells from its others, with the residuals as noise."""
+        noise = float(self._rest.mean()) if len(self._rest) else 0.0
+        fitted = completion_of(self.model.spectrum, self.model.options, len(self._kept))
+        return replace(fitted, noise=noise)
 
     def _new_t2(self) -> float:
         """Return the F limit, unless the kept components are so much noise that it is too high."""
@@ -259,5 +261,5 @@ def _shares(count: int, norm: float, ceiling: float) -> Floats:
         return np.full(count, 1 / count)
     # The norm is an estimate, which may be more than any shares below the ceiling can have.
     size = max(mean * (1 - mean) / variance - 1, 0.1 / (count * mean))
-    values = betainccinv(mean * size, (1 - mean) * size, (np.arange(count) + 0.5) / count)
+    values = special.betainccinv(mean * size, (1 - mean) * size, (np.arange(count) + 0.5) / count)
     return np.asarray(values[values > ROUNDOFF_64 * values[0]] / values.sum())

@@ -15,9 +15,7 @@ from isotrope._api.model import Model
 from isotrope._arrays import DENSE, Array, Floats, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing
-from isotrope._base.threads import allowed_threads
 from isotrope._diagnostics.limits import Limits, live_components
-from isotrope._math.gaps import completion_of
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
 from isotrope._rows.missing import excuse_non_finite
@@ -58,8 +56,7 @@ class Monitor:
         filling = model.filling.for_rows(rows)
         if filling.missing == "mean":
             # A mean can be the very cell that makes a row unusual.
-            fitted = replace(completion_of(model.spectrum, model.options, k), noise=limits.noise)
-            filling = replace(filling, missing="iterative", complete=fitted)
+            filling = replace(filling, missing="iterative", complete=limits.completion())
         self._model, self._filling = model, filling
         self._rows = replace(filling, missing="error").applied(rows)
         self._axes, self._variances = model.components[:k], model.eigenvalues[:k]
@@ -70,7 +67,7 @@ class Monitor:
         rows = self._rows
         width = self._model.n_features * (rows.density or 1) + len(self._axes)
         size = max(1, int(_BLOCK_VALUES / max(width, 16)))
-        scan(rows, self._score, take, size=size, workers=allowed_threads(), task="Scoring")
+        scan(rows, self._score, take, size=size, task="Scoring")
 
     def excess(self, t2: Floats, q: Floats) -> tuple[Floats, Floats]:
         """Return T² and Q as multiples of their limits."""

@@ -18,7 +18,6 @@ from isotrope._api.model import Model
 from isotrope._arrays import Array, Floats, library_of, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Dtype
-from isotrope._base.threads import allowed_threads
 from isotrope._math.quantise import decode
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows
@@ -80,7 +79,7 @@ def _search(
             best.merge(*candidates)
 
     size = max(16, _BLOCK_VALUES // max(original.queries.shape))
-    scan(corpus, search, merge, size=size, workers=allowed_threads(), task="Searching")
+    scan(corpus, search, merge, size=size, task="Searching")
     return np.asarray(truth.scores)
 
 

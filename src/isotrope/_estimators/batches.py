@@ -2,16 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._base.errors import IsotropeError
 from isotrope._math.gaps import narrowed
-from isotrope._math.scatter_matrix import ColumnMoments, Scatter
-
-# An error that is this small beside its own eigenvalue stays so, whatever rows are added.
-_HARMLESS = 1e-7
+from isotrope._math.recovery import scatter_behind
 
 
 @dataclass(frozen=True)
@@ -33,34 +28,13 @@ class Batches:
 
 
 def moments_behind(model: Model) -> Moments:
-    """Recover the moments of a model's rows: √((n − ddof) Λ) U is a factor of their scatter."""
-    spectrum = narrowed(model.spectrum)
-    stats, options = spectrum.stats, model.options
-    real = np.flatnonzero(~spectrum.null)
+    """Recover the moments of a model's rows."""
+    spectrum, options = narrowed(model.spectrum), model.options
     if not spectrum.has_all_axes:
         raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")
     if not options.center or options.scaling == "maxabs":
         raise _cannot_continue('keeps too little with center=False or scale="maxabs"')
-    dof, axes = stats.n_samples - options.ddof, spectrum.axes[real] * stats.scale
-    eigenvalues, errors = spectrum.eigenvalues[real], spectrum.errors[real]
-    factor = np.sqrt(dof * eigenvalues)[:, None] * axes
-    noise = dof * np.where(errors > _HARMLESS * eigenvalues, errors, 0) @ axes**2
-    level = float(stats.column_means.mean()) if options.center_rows else 0.0
-    columns = ColumnMoments(
-        n_rows=stats.n_effective,
-        n_independent=stats.n_independent,
-        weight=stats.n_samples,
-        origin=stats.mean,
-        offset=stats.mean_remainder,
-        squares=dof * stats.std**2,
-        varies=stats.std > 0,
-        unit_share=float(stats.unit_rows),
-        level=level,
-        level_square=level**2 + stats.level_spread**2,
-        roundoff=stats.roundoff,
-        n_dropped=stats.n_dropped,
-    )
-    scatter, empty = Scatter(columns, None, noise, factor), tuple(model.empty_features.tolist())
+    scatter, empty = scatter_behind(spectrum, options), tuple(model.empty_features.tolist())
     return Moments(model.layout, options.center_rows, scatter, empty_features=empty)
 
 

@@ -12,11 +12,14 @@ from numpy.typing import ArrayLike
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._arrays import Array, Floats, is_sparse
+from isotrope._arrays import ROUNDOFF_64, Array, Floats, is_sparse, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options, Whiten, check_choice
 from isotrope._estimators.base import Estimator
-from isotrope._estimators.probabilistic import Gaussian, likeliest_count, noise_variance
+from isotrope._math.probabilistic import Gaussian, likeliest_count, noise_variance
+from isotrope._passes.scan import scan
+from isotrope._rows.contract import Block, rows_per_block
+from isotrope._rows.missing import NotFiniteError
 from isotrope._sources.matching import matched
 
 _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
@@ -113,9 +116,18 @@ class PCA(Estimator):
         """Return each row's log-likelihood under the probabilistic PCA model."""
         gaussian = self._gaussian()
         rows = matched(self._checked(X, reset=False), self.model_.layout)
-        roundoff = max(rows.unit_roundoff, self.model_.spectrum.stats.roundoff)
+        roundoff = max(rows.unit_roundoff, self.model_.spectrum.stats.roundoff, ROUNDOFF_64)
+
+        def densities(block: Block) -> Floats:
+            values = library_of(block.values).to_numpy(block.values)
+            if not np.isfinite(values).all():
+                raise NotFiniteError(block)
+            return gaussian.log_densities(values, roundoff)
+
+        parts: list[Floats] = []
         with self._own_remedies():
-            return gaussian.log_densities(rows, roundoff).astype(self._result_type(rows.dtype))
+            scan(rows, densities, parts.append, size=rows_per_block(rows), task="Scoring")
+        return np.concatenate(parts).astype(self._result_type(rows.dtype))
 
     def score(self, X: Any, y: object = None) -> float:
         """Return the mean of `score_samples(X)`."""

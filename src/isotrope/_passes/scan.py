@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from isotrope._base.progress import progress_bar
-from isotrope._base.threads import for_each
+from isotrope._base.threads import allowed_threads, for_each
 from isotrope._rows.contract import Block, Rows
 from isotrope._rows.missing import NotFiniteError, missing_cells_error, refuse_infinite
 
@@ -19,10 +19,13 @@ def scan(
     take: Callable[[R], object],
     *,
     size: int,
-    workers: int,
     task: str,
+    workers: int | None = None,
 ) -> None:
-    """Call `take(work(block))` for each block of `size` rows, in order."""
+    """Call `take(work(block))` for each block of `size` rows, in order.
+
+    By default there are as many workers as the caller allows.
+    """
 
     def guarded_work(block: Block) -> tuple[R, int]:
         with rows.library.arithmetic():
@@ -32,7 +35,7 @@ def scan(
         take(result[0])
         advance(result[1])
 
-    workers = 1 if rows.library.is_parallel else workers
+    workers = 1 if rows.library.is_parallel else workers or allowed_threads()
     try:
         if rows.resident and (rows.n_rows or size + 1) <= size:
             # One block needs neither threads nor a bar, which would cost as much as a small fit.

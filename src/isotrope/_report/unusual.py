@@ -7,7 +7,6 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._diagnostics.limits import Limits
-from isotrope._math.gaps import completion_of
 from isotrope._report import variants
 from isotrope._report.survey import Control, Survey
 from isotrope._report.words import WHOLE, feature_name
@@ -53,8 +52,7 @@ def _gaps_to_expected(
 ) -> tuple[dict[int, float], float]:
     """Return how far suspects lie above what the rest predicts, scaled, and T² once mended."""
     suspects = suspects[: max(model.spectrum.stats.n_features // 2, 1)]
-    noise = Limits(model, control.alpha, control.training).noise
-    completion = replace(completion_of(model.spectrum, model.options, control.k), noise=noise)
+    completion = Limits(model, control.alpha, control.training).completion()
     mended = values[None].copy()
     mended[0, suspects] = np.nan
     mended = replace(model.filling, missing="iterative", complete=completion).filled(mended)

@@ -15,12 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_64, Floats, library_of
-from isotrope._base.threads import allowed_threads
+from isotrope._arrays import ROUNDOFF_64, Array, Floats
 from isotrope._math.spectrum import Spectrum
-from isotrope._passes.scan import scan
-from isotrope._rows.contract import Block, Rows, rows_per_block
-from isotrope._rows.missing import NotFiniteError
 
 
 def noise_variance(spectrum: Spectrum, k: int) -> float:
@@ -48,43 +44,26 @@ class Gaussian:
         """Return the inverse of C, or its pseudo-inverse where C is singular."""
         return self._matrix(1 / self.variances, 1 / self.noise if self.noise else 0.0)
 
-    def log_densities(self, rows: Rows, roundoff: float) -> Floats:
-        """Return each row's log density. Where C is singular, that is −∞ off its subspace."""
-        parts: list[Floats] = []
-        scan(
-            rows,
-            lambda block: self._log_densities(block, max(roundoff, ROUNDOFF_64)),
-            parts.append,
-            size=rows_per_block(rows),
-            workers=allowed_threads(),
-            task="Scoring",
-        )
-        return np.concatenate(parts)
-
     def _matrix(self, along_axes: Floats, elsewhere: float) -> Floats:
         matrix = (self.axes.T * (along_axes - elsewhere)) @ self.axes
         matrix.flat[:: len(matrix) + 1] += elsewhere
         return np.asarray(matrix)
 
-    def _log_densities(self, block: Block, roundoff: float) -> Floats:
-        centred = library_of(block.values).to_numpy(block.values) - self.mean
-        if not np.isfinite(centred).all():
-            raise NotFiniteError(block)
+    def log_densities(self, rows: Array, roundoff: float) -> Floats:
+        """Return each row's log density. Where C is singular, that is −∞ off its subspace."""
+        centred = rows - self.mean
         scores = centred @ self.axes.T
         deviance = scores**2 @ (1 / self.variances) + np.log(2 * math.pi * self.variances).sum()
         if n_rest := len(self.mean) - len(self.axes):
-            rest = _squared_norms(centred - scores @ self.axes)
+            residuals = centred - scores @ self.axes
+            rest = np.vecdot(residuals, residuals)
             if self.noise:
                 deviance += rest / self.noise + n_rest * math.log(2 * math.pi * self.noise)
             else:
-                spread = _squared_norms(centred) + self.variances.sum()
+                spread = np.vecdot(centred, centred) + self.variances.sum()
                 rounding = roundoff * spread + (16 * roundoff) ** 2 * (self.mean @ self.mean)
                 deviance[rest > rounding] = math.inf
         return np.asarray(-deviance / 2)
-
-
-def _squared_norms(rows: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 def likeliest_count(eigenvalues: Floats, n: float) -> int:
