@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from isotrope._arrays import Array, library_of, output_type
 from isotrope._base.layout import Layout
-from isotrope._base.threads import allowed_threads
+from isotrope._passes.reservoir import Reservoir
 from isotrope._passes.scan import scan
 from isotrope._rows.contract import Block, Rows, rows_per_block
 from isotrope._rows.missing import NotFiniteError
@@ -24,10 +24,9 @@ class Drawn:
 
 
 def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
-    """Keep the rows with the lowest random keys, which do not depend on how the rows are cut up."""
-    rng, n_rows, most = np.random.default_rng(seed), 0, min(most, rows.n_rows or most)
-    keys, positions = np.full(most, np.inf), np.empty(most, np.intp)
-    held = np.empty((most, rows.layout.size), output_type(rows.dtype))
+    """Draw at most `most` rows, in one pass."""
+    rng, n_rows, dtype = np.random.default_rng(seed), 0, output_type(rows.dtype)
+    reservoir = Reservoir(min(most, rows.n_rows or most))
 
     def checked(block: Block) -> Array:
         library = library_of(block.values)
@@ -37,19 +36,19 @@ def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
 
     def take(values: Array) -> None:
         nonlocal n_rows
-        new_keys = rng.random(len(values))
-        at = np.flatnonzero(new_keys < keys.max())
-        at = at[values[at].any(axis=1) | (not skip_zeros)]
-        order = np.argpartition(np.append(keys, new_keys[at]), most - 1)
-        entering, leaving = order[:most], order[most:]
-        at, slots = at[entering[entering >= most] - most], leaving[leaving < most]
-        keys[slots], positions[slots], held[slots] = new_keys[at], n_rows + at, values[at]
+        keys = rng.random(len(values))
+        if skip_zeros:
+            low = reservoir.candidates(keys)
+            keys[low[~values[low].any(axis=1)]] = np.nan
+        reservoir.offer(
+            keys, lambda at: {"at": n_rows + at, "values": values[at].astype(dtype, copy=False)}
+        )
         n_rows += len(values)
 
-    size, workers = rows_per_block(rows), allowed_threads()
-    scan(rows, checked, take, size=size, workers=workers, task="Drawing queries")
-    order = np.argsort(keys)[: np.isfinite(keys).sum()]
-    return Drawn(positions[order], held[order], n_rows)
+    scan(rows, checked, take, size=rows_per_block(rows), task="Drawing queries")
+    if not (held := reservoir.columns()):
+        return Drawn(np.empty(0, np.intp), np.empty((0, rows.layout.size), dtype), n_rows)
+    return Drawn(held["at"], held["values"], n_rows)
 
 
 class Corpus(Rows):

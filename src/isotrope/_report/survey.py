@@ -2,10 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE
 from isotrope._diagnostics.limits import live_components
 from isotrope._diagnostics.monitor import Monitor, Scored
+from isotrope._passes.reservoir import Columns, Reservoir
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
 from isotrope._rows.adapters import EditedRows
@@ -28,8 +28,6 @@ _MOST_EXTREMES = 100
 _ALL_COLUMNS_UP_TO, _SOME_COLUMNS = 150, 64
 _MOST_ROWS = 3000
 _MOST_VALUES, _FEWEST_ROWS = 1 << 22, 12
-
-Columns: TypeAlias = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +139,7 @@ class _Surveyor:
         self._n_read = self._n_rows = 0
         self._t2_sum = 0.0
         self._rng = np.random.default_rng(seed)
-        self._points, self._whole = _Reservoir(_MOST_ROWS), _whole_rows(model, _MOST_ROWS)
+        self._points, self._whole = Reservoir(_MOST_ROWS), _whole_rows(model, _MOST_ROWS)
         self._extremes = _whole_rows(model, _MOST_EXTREMES)
 
     def run(self) -> Survey:
@@ -237,40 +235,9 @@ def _first_columns(values: Floats) -> Floats:
     return values if values.shape[1] <= _ALL_COLUMNS_UP_TO else values[:, :_SOME_COLUMNS].copy()
 
 
-class _Reservoir:
-    """Keeps the rows with the smallest keys: with random keys, a uniform sample."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._parts: list[Columns] = []
-        self._bar = np.inf
-
-    def offer(self, keys: Floats, describe: Callable[[NDArray[np.intp]], Columns]) -> None:
-        """Take what `describe` says of those rows that may stay. A key of NaN never does."""
-        chosen = np.flatnonzero(keys < self._bar)
-        chosen = chosen[np.argsort(keys[chosen], kind="stable")[: self._size]]
-        if len(chosen):
-            self._parts.append({"key": keys[chosen], **describe(chosen)})
-        # Trimming copies all that is held, so it waits until there is a good deal to drop.
-        if sum(len(part["key"]) for part in self._parts) > 1.5 * self._size:
-            self._parts = [self.columns()]
-            self._bar = self._parts[0]["key"][-1]
-
-    def columns(self) -> Columns:
-        """Return the rows in the order of their keys. There are no columns without rows."""
-        if not self._parts:
-            return {}
-        keys = np.concatenate([part["key"] for part in self._parts])
-        order = np.argsort(keys, kind="stable")[: self._size]
-        return {
-            name: np.concatenate([part[name] for part in self._parts])[order]
-            for name in self._parts[0]
-        }
-
-
-def _whole_rows(model: Model, most: int) -> _Reservoir:
+def _whole_rows(model: Model, most: int) -> Reservoir:
     """Return a reservoir for as many of the model's samples as are cheap to hold."""
-    return _Reservoir(max(_FEWEST_ROWS, min(most, _MOST_VALUES // model.n_features)))
+    return Reservoir(max(_FEWEST_ROWS, min(most, _MOST_VALUES // model.n_features)))
 
 
 def sample_values(model: Model, data: Any, seed: int) -> Floats:
