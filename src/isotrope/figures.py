@@ -13,10 +13,9 @@ from matplotlib.figure import Figure
 from isotrope._api.model import Model
 from isotrope._report import curves, pictures, scatters
 from isotrope._report import matrices as _matrices
-from isotrope._report.curves import retained_variance, scree
+from isotrope._report.curves import recall, retained_variance, scree
 from isotrope._report.matrices import loadings, matrices
 from isotrope._report.pictures import components, images
-from isotrope._report.recall_curves import recall
 from isotrope._report.survey import sample_values, survey
 
 __all__ = [

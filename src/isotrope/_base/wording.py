@@ -1,7 +1,11 @@
 """Counts, sizes and names as messages write them."""
 
 import math
+import re
 from collections.abc import Sequence
+
+# Control characters, lone surrogates, and the marks that reverse the direction of later text.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def counted(count: float, noun: str) -> str:

@@ -115,7 +115,7 @@ def command(
 
 def _draw(result: "Recall", path: Path) -> None:
     from isotrope._base.atomic import atomic_write
-    from isotrope._report.recall_curves import recall
+    from isotrope._report.curves import recall
 
     with atomic_write(path) as file:
         recall(result).savefig(file, format=path.suffix.lower()[1:], dpi=150)

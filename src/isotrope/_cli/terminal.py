@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,9 +12,8 @@ import click
 from isotrope._base.errors import without_credentials
 from isotrope._base.location import locate
 from isotrope._base.url import Url
+from isotrope._base.wording import UNPRINTABLE
 
-# Control characters, and the marks that reverse the direction of the text after them.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LISTED_WHOLE = 20
 _LONGEST_NAME = 80
 
@@ -29,7 +27,7 @@ def tolerate_any_text() -> None:
 
 def printable(text: str) -> str:
     """Return text on one line, with whatever a terminal would obey written as an escape."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def printable_lines(text: str) -> str:

@@ -6,7 +6,6 @@ column, a row is named only by its row name, an id or the first column, and neve
 
 import os
 import re
-import sys
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from isotrope._arrays import library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._report.words import WHOLE, shown
 from isotrope._rows.contract import Block, Rows
-from isotrope._sources.frames import in_row_order
+from isotrope._sources.frames import in_row_order, is_instance
 from isotrope._tables.roles import find_columns, is_label
 
 _ROWS_TO_JUDGE = 200
@@ -167,5 +166,4 @@ def _asks_for_none(label: Any) -> bool:
 
 
 def _index_of(data: Any) -> Any:
-    pandas = sys.modules.get("pandas")
-    return data.index if pandas and isinstance(data, pandas.DataFrame) else None
+    return data.index if is_instance(data, "pandas", "DataFrame") else None

@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -37,7 +37,7 @@ _HUES = (
     *("#8c564b", "#e377c2", "#a3a81f", "#17becf", "#1c2430"),
 )
 _SHAPES = "os^Dv"
-_NEUTRAL = "#b9c2cc"
+NEUTRAL = "#b9c2cc"
 
 
 class NotebookFigure(Figure):
@@ -105,6 +105,10 @@ def dress_colour_bar(bar: Colorbar, label: str) -> None:
     bar.ax.spines[:].set_visible(False)
     bar.minorticks_off()
     bar.formatter = FuncFormatter(lambda value, _: f"{value:,.12g}")
+
+
+def legend(axes: Axes, corner: Literal["upper right", "lower right"]) -> None:
+    axes.legend(loc=corner, fontsize=8.5, labelcolor=INK, edgecolor="none")
 
 
 def legend_below(
@@ -191,7 +195,7 @@ def scatter(figure: Figure, axes: Axes, points: Floats, cells: NDArray[Any], nam
         axes.scatter(*points.T, color=BLUE, **style)
     elif (numbers := _as_numbers(cells)) is not None and len(set(cells) - {""}) > len(_HUES):
         known = np.isfinite(numbers)
-        axes.scatter(*points[~known].T, color=_NEUTRAL, **style)
+        axes.scatter(*points[~known].T, color=NEUTRAL, **style)
         across, up = points[known].T
         dots = axes.scatter(across, up, c=numbers[known], cmap="viridis", **style)
         bar = figure.colorbar(dots, location="bottom", shrink=0.7, aspect=35, pad=0.02, alpha=1)
@@ -199,7 +203,7 @@ def scatter(figure: Figure, axes: Axes, points: Floats, cells: NDArray[Any], nam
     else:
         handles = []
         for label, (members, hue, shape) in (groups := _groups(cells)).items():
-            layer = 1 if hue == _NEUTRAL else 2
+            layer = 1 if hue == NEUTRAL else 2
             axes.scatter(*points[members].T, color=hue, marker=shape, zorder=layer, **style)
             handles.append(Line2D([], [], color=hue, marker=shape, ls="", ms=5, label=label))
         legend_below(figure, handles, [shown(label, 24, groups) for label in groups], name)
@@ -221,7 +225,7 @@ def _groups(cells: NDArray[Any]) -> dict[str, tuple[NDArray[np.bool_], str, str]
         cell: (cells == cell, _HUES[i], _SHAPES[i % len(_SHAPES)]) for i, cell in enumerate(named)
     }
     if others := len(counts) - len(named):
-        groups[f" ({others:,} more)"] = (~np.isin(cells, [*named, ""]), _NEUTRAL, "o")
+        groups[f" ({others:,} more)"] = (~np.isin(cells, [*named, ""]), NEUTRAL, "o")
     if (cells == "").any():
-        groups[" (missing)"] = (cells == "", _NEUTRAL, "X")
+        groups[" (missing)"] = (cells == "", NEUTRAL, "X")
     return groups

@@ -1,4 +1,4 @@
-"""Plots against the number of components: eigenvalues, retained variance and error."""
+"""Plots against the size that is kept: eigenvalues, retained variance, error and recall."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from isotrope._api.model import Model
 from isotrope._arrays import Floats
 from isotrope._base.wording import percent
+from isotrope._diagnostics.recall_table import Recall, Setting
 from isotrope._report import canvas
 from isotrope._report.canvas import BLUE, GREY, HALF, INK, RED, Hover
 from isotrope._report.survey import Survey
@@ -25,7 +26,7 @@ def scree(model: Model) -> Figure:
     figure, axes = canvas.new_plot("Scree", "Component", "Eigenvalue λ")
     ks, marker = np.arange(1, len(values) + 1), "o" if len(values) <= _FEW else ""
     if len(values) <= _FEW and values[0] < 1000 * values[-1]:
-        axes.bar(ks, values, 0.7, color=np.where(ks <= model.n_components, BLUE, "#b9c2cc"))
+        axes.bar(ks, values, 0.7, color=np.where(ks <= model.n_components, BLUE, canvas.NEUTRAL))
         axes.grid(visible=False, axis="x")
     else:
         axes.plot(ks, values, color="#9aa5b1", marker=marker, markersize=4)
@@ -38,7 +39,7 @@ def scree(model: Model) -> Figure:
         axes.plot(
             ks, chance, c=INK, ls="--", lw=1, marker=marker, ms=2.5, label="Parallel analysis"
         )
-        axes.legend(loc="upper right", fontsize=8.5, labelcolor=INK, edgecolor="none")
+        canvas.legend(axes, "upper right")
     if model.eps:
         axes.axhline(model.eps, color=RED, linestyle="--", linewidth=1)
         place = axes.get_yaxis_transform()
@@ -96,7 +97,7 @@ def reconstruction_error(model: Model, survey: Survey) -> Figure:
         axes.plot(ks, fitted, color=INK, linestyle="--", linewidth=1, label="The fitted rows")
     if model.n_components < known:
         axes.axvline(model.n_components, c=RED, ls=":", label=f"k = {model.n_components:,}")
-    axes.legend(loc="upper right", fontsize=8.5, labelcolor=INK, edgecolor="none")
+    canvas.legend(axes, "upper right")
     axes.set_ylim(bottom=0)
     canvas.whole_numbers(axes.xaxis)
     words = [f"k = {k}: {number(error)}" for k, error in zip(ks, errors, strict=True)]
@@ -116,3 +117,21 @@ def _squared_errors(model: Model, values: Floats) -> Floats:
 
 def _spaced(count: int) -> NDArray[np.int_]:
     return np.unique(np.linspace(0, count - 1, _MOST_POINTS).round().astype(int))
+
+
+def recall(result: Recall) -> Figure:
+    """Plot recall against bytes, with standard errors, for each type or else each method."""
+    lines: dict[str, list[Setting]] = {}
+    for setting in result.encodings or result.settings:
+        lines.setdefault(setting.dtype if result.encodings else setting.method, []).append(setting)
+    title = f"Recall among {result.n_corpus:,} rows"
+    figure, axes = canvas.new_plot(title, "Bytes a vector", f"Recall@{result.neighbours}")
+    for (name, settings), marker in zip(lines.items(), "os^Dv", strict=False):
+        points = [(each.bytes, each.recall, each.standard_error) for each in settings]
+        sizes, recalls, errors = zip(*points, strict=True)
+        axes.errorbar(sizes, recalls, errors, marker=marker, markersize=4, label=name)
+    axes.set_xscale("log", base=2)
+    canvas.plain_numbers(axes.xaxis)
+    axes.set_ylim(0, 1.04)
+    canvas.legend(axes, "lower right")
+    return figure

@@ -105,7 +105,7 @@ def heaviest(weights: Floats, most: int) -> NDArray[np.intp]:
 
 
 def _heat_map(axes: Axes, title: str, matrix: Floats, most: float) -> AxesImage:
-    colours = colormaps["RdBu_r"].with_extremes(bad="#b9c2cc")
+    colours = colormaps["RdBu_r"].with_extremes(bad=canvas.NEUTRAL)
     image = axes.imshow(matrix, colours, Normalize(-most, most), interpolation="none")
     canvas.set_title(axes, title)
     axes.spines[:].set_color(FAINT)

@@ -8,9 +8,7 @@ from os.path import commonprefix
 import numpy as np
 
 from isotrope._base.layout import Layout
-
-# Control codes and lone surrogates cannot be shown, and these would reorder the text after them.
-_REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+from isotrope._base.wording import UNPRINTABLE
 
 WHOLE = 200
 """The width of a name where there is room for all of it."""
@@ -42,10 +40,7 @@ def shown(text: object, width: int = 40, among: Iterable[str] = ()) -> str:
 
 
 def _one_line(text: str) -> str:
-    return "".join(
-        " " if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") or c in _REORDERING else c
-        for c in text
-    ).strip()
+    return UNPRINTABLE.sub(" ", text).strip()
 
 
 def _is_wide(character: str) -> bool:

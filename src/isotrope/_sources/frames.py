@@ -16,18 +16,20 @@ _FRAME_TYPES = {
 
 def is_frame(data: object) -> bool:
     """Tell whether `data` is a pandas, Polars or Arrow table."""
-    return any(_is(data, package, *kinds) for package, kinds in _FRAME_TYPES.items())
+    return any(is_instance(data, package, *kinds) for package, kinds in _FRAME_TYPES.items())
 
 
 def frame_rows(data: Any, options: ReadOptions | None = None) -> Rows | None:
     """Return the rows of a frame, a pandas Series or an AnnData, and None for anything else."""
-    if _is(data, "anndata", "AnnData"):
+    if is_instance(data, "anndata", "AnnData"):
         from isotrope._files.cells import anndata_rows
 
         return anndata_rows(data, _checked(options, "an AnnData", "columns", "key"))
     # A Series that is given to `read` lists paths.
-    is_pandas = _is(data, "pandas", "DataFrame") or (not options and _is(data, "pandas", "Series"))
-    if not (is_pandas or is_frame(data) or _is(data, "dask.dataframe", "DataFrame")):
+    is_pandas = is_instance(data, "pandas", "DataFrame") or (
+        not options and is_instance(data, "pandas", "Series")
+    )
+    if not (is_pandas or is_frame(data) or is_instance(data, "dask.dataframe", "DataFrame")):
         return None
     options = _checked(options, "a frame", "columns", "keep", "na", "decimal")
     if is_pandas:
@@ -58,7 +60,7 @@ def sample_rows(data: Any) -> Rows | None:
 
     Its `map` gives a Series. A Series of vectors is a column of samples, so it gives None.
     """
-    if not _is(data, "pandas", "Series"):
+    if not is_instance(data, "pandas", "Series"):
         return None
     from isotrope._sources.pandas_frames import series_as_sample
 
@@ -67,13 +69,13 @@ def sample_rows(data: Any) -> Rows | None:
 
 def in_row_order(values: Any, data: Any, name: str) -> Any:
     """Return one value for each row of `data`, matched by index where both have one."""
-    if not _is(values, "pandas", "Series"):
+    if not is_instance(values, "pandas", "Series"):
         return values
     given = data if isinstance(data, list | tuple) and data else [data]
     parts: list[Any] = [
         getattr(part, "frame", part) if isinstance(part, Rows) else part for part in given
     ]
-    if not all(_is(part, "pandas", "DataFrame", "Series") for part in parts):
+    if not all(is_instance(part, "pandas", "DataFrame", "Series") for part in parts):
         return values
     index = parts[0].index.append([part.index for part in parts[1:]])
     if values.index.equals(index):
@@ -92,6 +94,7 @@ def in_row_order(values: Any, data: Any, name: str) -> Any:
     )
 
 
-def _is(data: object, package: str, *kinds: str) -> bool:
+def is_instance(data: object, package: str, *kinds: str) -> bool:
+    """Test for a package's types. If it has not been imported, nothing can be one of them."""
     module = sys.modules.get(package)
     return any(isinstance(data, getattr(module, kind, ())) for kind in kinds)

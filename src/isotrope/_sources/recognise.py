@@ -1,7 +1,6 @@
 """Recognise whatever a user passes as data."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from typing import Any
@@ -14,7 +13,7 @@ from isotrope._base.options import ReadOptions
 from isotrope._rows.array_rows import ArrayRows, MatrixRows
 from isotrope._rows.axis import along
 from isotrope._rows.contract import Rows
-from isotrope._sources.frames import frame_rows, is_frame
+from isotrope._sources.frames import frame_rows, is_frame, is_instance
 from isotrope._sources.read import read
 from isotrope._sources.stream import StreamRows
 
@@ -27,27 +26,25 @@ def as_rows(data: Any) -> Rows:
         return ArrayRows(data)
     if isinstance(data, Rows):
         return data
-    if isinstance(data, str | os.PathLike):
+    if isinstance(_first(data), str | os.PathLike):
         return read(data)
     if (rows := frame_rows(data) or _dask_rows(data)) is not None:
         return rows
-    if isinstance(data, getattr(sys.modules.get("xarray"), "DataArray", ())):
+    if is_instance(data, "xarray", "DataArray"):
         from isotrope._sources.xarrays import DataArrayRows
 
         return DataArrayRows(data, None, as_rows)
-    if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
-        return read(data)
     if isinstance(data, list | tuple) and _holds_blocks(data):
         return StreamRows(data, as_rows)
-    if is_tensor(data[0] if isinstance(data, list | tuple) and data else data):
+    if is_tensor(_first(data)):
         from isotrope._sources.tensors import TensorRows
 
         return TensorRows(data)
-    if isinstance(data, getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())):
+    if is_instance(data, "torch.utils.data", "DataLoader"):
         from isotrope._sources.tensors import loader_rows
 
         return loader_rows(data, as_rows)
-    if isinstance(data, getattr(sys.modules.get("xarray"), "Dataset", ())):
+    if is_instance(data, "xarray", "Dataset"):
         raise IsotropeError(
             "An xarray Dataset holds several variables.\n"
             "Give one of them, as in dataset[name], or stack them with dataset.to_dataarray()."
@@ -64,8 +61,7 @@ def as_rows(data: Any) -> Rows:
 
 def rows_along(data: Any, axis: int | str) -> Rows:
     """Return the rows of data whose features lie along `axis`."""
-    first = data[0] if isinstance(data, list | tuple) and data else data
-    if isinstance(first, str | os.PathLike):
+    if isinstance(_first(data), str | os.PathLike):
         # Files may then differ in their other sizes.
         return read(data, axis=axis) if isinstance(axis, int) else along(read(data), axis)
     refuse_unclear_list(data, axis)
@@ -82,16 +78,18 @@ def refuse_unclear_list(data: Any, axis: int | str) -> None:
         )
 
 
+def _first(data: Any) -> Any:
+    return data[0] if isinstance(data, list | tuple) and data else data
+
+
 def _dask_rows(data: Any) -> Rows | None:
-    frames = sys.modules.get("dask.dataframe")
-    series: Any = getattr(frames, "Series", ())
-    if isinstance(data, series) and data.dtype != object:
+    if is_instance(data, "dask.dataframe", "Series") and data.dtype != object:
         data = data.to_dask_array()
-    if isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ())):
+    if is_instance(data, "dask.array", "Array"):
         from isotrope._sources.dask_arrays import DaskArrayRows
 
         return DaskArrayRows(data)
-    if isinstance(data, series):
+    if is_instance(data, "dask.dataframe", "Series"):
         from isotrope._sources.dask_frames import dask_frame_rows
 
         return dask_frame_rows(data, ReadOptions())
