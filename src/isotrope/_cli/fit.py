@@ -9,8 +9,8 @@ import click
 from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS, Options, Solver
 from isotrope._cli.cluster import Cluster, spread
 from isotrope._cli.data import Data
+from isotrope._cli.facts import file_facts, model_facts
 from isotrope._cli.shared_options import output_option
-from isotrope._cli.summary import file_facts, model_facts
 from isotrope._cli.terminal import aligned, show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from isotrope._cli.facts import model_facts, moments_facts
 from isotrope._cli.shared_options import model_argument
-from isotrope._cli.summary import model_facts, moments_facts
 from isotrope._cli.terminal import aligned, show, show_json
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from isotrope._base.location import STANDARD_STREAM
 from isotrope._base.options import Missing
 from isotrope._base.wording import counted
 from isotrope._cli.cluster import Cluster
-from isotrope._cli.summary import omissions
+from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed, tell
 from isotrope._rows.adapters import EditedRows
 from isotrope._rows.contract import Block, Omission, Rows, Wanted

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from isotrope._base.layout import Layout
 from isotrope._base.wording import counted
-from isotrope._cli.summary import omissions
+from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._report.annotations import naming_column, unless_address

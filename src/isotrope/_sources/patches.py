@@ -13,7 +13,7 @@ from isotrope._base.memory import free_memory
 from isotrope._base.options import whole_number
 from isotrope._files.images import SUFFIXES, ImageRows
 from isotrope._files.images.image_files import stack_of_file
-from isotrope._files.images.image_rows import BYTES_PER_DRAW, Pair, PatchRows
+from isotrope._files.images.patch_rows import BYTES_PER_DRAW, Pair, PatchRows
 from isotrope._files.images.stacks import Stack, stack_of_array
 from isotrope._rows.contract import Rows
 from isotrope._sources.listing import Listing, list_files

@@ -18,7 +18,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._rows.parts import NoRowsError
 from isotrope._tables.roles import is_label
-from isotrope._tables.sheet.grid import Grid, Labels, are_codes, are_years, run_one_way
+from isotrope._tables.sheet.preview import Labels, Preview, are_codes, are_years, run_one_way
 from isotrope._tables.sheet.records import Record
 
 _UNIT = re.compile(
@@ -74,20 +74,22 @@ class Heading:
 def find_heading(records: Sequence[Record], options: ReadOptions, where: str) -> Heading:
     """Lay out a table from its first rows. `where` is the source and its word for a line."""
     rows = [row for row in records if row.extent]
-    grid = Grid(rows)
+    preview = Preview(rows)
     if options.header is False:
-        grid.captions[:] = False
-    data = grid.first_data()
-    header = None if options.header is False else _find_header(grid, data, options, where)
+        preview.captions[:] = False
+    data = preview.first_data()
+    header = None if options.header is False else _find_header(preview, data, options, where)
     if header is None:
         start = int(
-            ((grid.full | (grid.fits & grid.numbers.any(axis=1))) & ~grid.captions).argmax()
+            (
+                (preview.full | (preview.fits & preview.numbers.any(axis=1))) & ~preview.captions
+            ).argmax()
         )
         while start < data and rows[start].is_comment:
             start += 1
     else:
         start = header + 1
-        while start < len(rows) and _annotates(grid, start, header, data):
+        while start < len(rows) and _annotates(preview, start, header, data):
             start += 1
     if start == len(rows):
         raise NoRowsError(
@@ -95,10 +97,10 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
             "Check the export, or give --no-header if this is the only row.",
             _names(rows[-1], 0),
         )
-    width = max([row.extent for row in rows[start:] if len(row.cells) == grid.width], default=0)
+    width = max([row.extent for row in rows[start:] if len(row.cells) == preview.width], default=0)
     names = None if header is None else _names(rows[header], width)
     width = width if names is None else len(names)
-    numeric = tuple(np.flatnonzero(grid.numeric[:width]).tolist())
+    numeric = tuple(np.flatnonzero(preview.numeric[:width]).tolist())
     repeats = () if header is None else tuple(row.words for row in rows[header:start])
     top = start if header is None else header
     # Rows of blank cells below the header are counted with those among the data.
@@ -106,8 +108,8 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
     if header is not None:
         first_line = next(row.line for row in records if row.line > rows[start - 1].line)
     titles, units = tuple(rows[:top]), tuple(rows[top + 1 : start])
-    labels = replace(grid.labels, column=min(grid.labels.column, width - 1))
-    return Heading(names, width, grid.width, first_line, numeric, labels, repeats, titles, units)
+    labels = replace(preview.labels, column=min(preview.labels.column, width - 1))
+    return Heading(names, width, preview.width, first_line, numeric, labels, repeats, titles, units)
 
 
 def lines_to_skip(options: ReadOptions) -> int:
@@ -117,67 +119,68 @@ def lines_to_skip(options: ReadOptions) -> int:
     return options.skip or 0
 
 
-def _find_header(grid: Grid, data: int, options: ReadOptions, where: str) -> int | None:
-    rows = grid.rows
-    candidates: list[int] = np.flatnonzero(grid.headers[:data]).tolist()
+def _find_header(preview: Preview, data: int, options: ReadOptions, where: str) -> int | None:
+    rows = preview.rows
+    candidates: list[int] = np.flatnonzero(preview.headers[:data]).tolist()
     if options.skip is not None and (options.header or 0 in candidates):
         return 0
     # A lone value after a caption is a setting of an instrument, not a row of names.
-    if grid.width == 2 and grid.numeric.all() and not grid.labels.are_dates:
+    if preview.width == 2 and preview.numeric.all() and not preview.labels.are_dates:
         candidates = [at for at in candidates if not _has_colon(rows[at])]
-    header = [_best_header(grid, candidates, where)] if candidates else []
-    captioned = grid.captions & grid.full & (grid.numbers.sum(axis=1) > 1)
+    header = [_best_header(preview, candidates, where)] if candidates else []
+    captioned = preview.captions & preview.full & (preview.numbers.sum(axis=1) > 1)
     if header := header + np.flatnonzero(captioned[:data]).tolist():
         return max(header, key=lambda at: _variety(rows[at]))
     above = rows[data - 1]
     adjacent = data > 0 and above.line + 1 == rows[data].line and not above.is_comment
-    if adjacent and not (grid.fits[data - 1] or _has_colon(above)) and above.extent > 1:
+    if adjacent and not (preview.fits[data - 1] or _has_colon(above)) and above.extent > 1:
         raise IsotropeError(
             f"{where} {above.line} has {above.extent} fields, but the rows below it have "
-            f"{grid.width}.\nIf it is the header, correct it or give --delimiter. If it is a "
+            f"{preview.width}.\nIf it is the header, correct it or give --delimiter. If it is a "
             f"title, give --skip {above.line}."
         )
-    if options.header or not grid.numeric.any():
-        return data if grid.numeric.any() and grid.full[data] else int(grid.full.argmax())
-    return data if _names_columns(grid, data, f"{where} {rows[data].line}") else None
+    if options.header or not preview.numeric.any():
+        return data if preview.numeric.any() and preview.full[data] else int(preview.full.argmax())
+    return data if _names_columns(preview, data, f"{where} {rows[data].line}") else None
 
 
-def _best_header(grid: Grid, candidates: list[int], where: str) -> int:
-    rows = grid.rows
+def _best_header(preview: Preview, candidates: list[int], where: str) -> int:
+    rows = preview.rows
     candidates = [at for at in candidates if not _has_colon(rows[at])] or candidates
     first, *later = [at for at in candidates if not rows[at].is_comment] or candidates[-1:]
     later = [at for at in later if not any(map(_BOUND.match, rows[at].words))]
     candidates = [first, *(at for at in later if not _are_units(rows, at))]
     most = max(_variety(rows[at]) for at in candidates)
     *rivals, header = [at for at in candidates if _variety(rows[at]) == most]
-    may_be_data = grid.numeric.sum() <= 2 and not grid.captions[header]
+    may_be_data = preview.numeric.sum() <= 2 and not preview.captions[header]
     if rivals and may_be_data and rows[rivals[-1]].line + 1 == rows[header].line:
+        cell = rows[header].cells[preview.numeric.argmax()]
         raise IsotropeError(
-            f'{where} {rows[header].line}: "{rows[header].cells[grid.numeric.argmax()][:60]}" is '
+            f'{where} {rows[header].line}: "{cell[:60]}" is '
             "either a column's name or a cell that is not a number.\n"
             f"Give --skip {rows[header].line - 1} if this is the header, or correct the cell."
         )
     return header
 
 
-def _annotates(grid: Grid, row: int, header: int, data: int) -> bool:
+def _annotates(preview: Preview, row: int, header: int, data: int) -> bool:
     """Whether a row below the header holds units, codes or remarks, not samples or bad data."""
-    record = grid.rows[row]
-    if grid.captions[row] or row >= data:
-        return bool(grid.captions[row])
-    if grid.captions[row:data].any() and not grid.numbers[row].any():
+    record = preview.rows[row]
+    if preview.captions[row] or row >= data:
+        return bool(preview.captions[row])
+    if preview.captions[row:data].any() and not preview.numbers[row].any():
         return True
-    if not grid.worded[row]:
+    if not preview.worded[row]:
         # A lone label such as "m" belongs to a row with no values.
         is_label = len(record.words) == 1 and record.words[0].isalpha()
-        has_numbers = grid.numbers[row].any()
+        has_numbers = preview.numbers[row].any()
         return not (is_label or has_numbers) and all(map(_UNIT.fullmatch, record.words))
-    labels = grid.filled[row + 1 :].any(axis=0) & ~grid.numeric
+    labels = preview.filled[row + 1 :].any(axis=0) & ~preview.numeric
     if labels.any():
-        lesser = not grid.filled[row, labels].any()
+        lesser = not preview.filled[row, labels].any()
     else:
-        lesser = len(record.words) < len(grid.rows[header].words)
-    return lesser or record.is_comment or _are_units(grid.rows, row)
+        lesser = len(record.words) < len(preview.rows[header].words)
+    return lesser or record.is_comment or _are_units(preview.rows, row)
 
 
 def _are_units(rows: Sequence[Record], at: int) -> bool:
@@ -199,21 +202,21 @@ def _names(header: Record, width: int) -> tuple[str, ...]:
     return tuple([""] * (width - len(names)) + names)
 
 
-def _names_columns(grid: Grid, row: int, place: str) -> bool:
+def _names_columns(preview: Preview, row: int, place: str) -> bool:
     """Whether a first row of numbers names the columns, as 0,1,2 or years or wavelengths do.
 
     There are two signs: the row is a sequence such as an axis has, and it is unlike the rows below.
     With both it is a header, and without the first it is data. Otherwise the user must say.
     """
-    values = grid.values[row, grid.numbers[row]]
-    below = grid.values[row + 1 :, grid.numbers[row]]
-    below = below[np.isfinite(below).any(axis=1) & ~grid.captions[row + 1 :]]
+    values = preview.values[row, preview.numbers[row]]
+    below = preview.values[row + 1 :, preview.numbers[row]]
+    below = below[np.isfinite(below).any(axis=1) & ~preview.captions[row + 1 :]]
     if not len(below) or not np.isfinite(values).all():
         return False
-    words = grid.words[row].sum()
-    corner = grid.rows[row].cells[0].strip()
-    over_labels = is_label(corner) and bool(grid.filled[row + 1 :, 0].all())
-    if words >= len(values) or (over_labels and (corner or not grid.numeric[0])):
+    words = preview.words[row].sum()
+    corner = preview.rows[row].cells[0].strip()
+    over_labels = is_label(corner) and bool(preview.filled[row + 1 :, 0].all())
+    if words >= len(values) or (over_labels and (corner or not preview.numeric[0])):
         return True
     unlike = bool(words or over_labels) or _is_unlike(values, below)
     if len(values) > 1 and are_years(values) and not are_years(below[0]):
@@ -227,7 +230,7 @@ def _names_columns(grid: Grid, row: int, place: str) -> bool:
         return True
     if is_axis or words:
         raise IsotropeError(
-            f"{place} could be a header or data: {', '.join(grid.rows[row].cells[:6])[:80]}\n"
+            f"{place} could be a header or data: {', '.join(preview.rows[row].cells[:6])[:80]}\n"
             "Give --header if it names the columns, or --no-header if it is the first row."
         )
     return False

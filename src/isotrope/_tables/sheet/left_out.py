@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isotrope._tables.numbers import Mask, is_missing, matches, parse_numbers
-from isotrope._tables.sheet.grid import COLON
 from isotrope._tables.sheet.heading import Heading
+from isotrope._tables.sheet.preview import COLON
 from isotrope._tables.sheet.records import COMMENT, COMMENT_MARK, Chunk, Record
 
 FOOTER_ROWS = 30

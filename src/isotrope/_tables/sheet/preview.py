@@ -76,7 +76,7 @@ class Labels:
         return bool(self.are_captions(pa.array([row[self.column]]))[0])
 
 
-class Grid:
+class Preview:
     """Rows that are not blank, cut or padded to their usual width.
 
     Attributes
