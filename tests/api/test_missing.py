@@ -175,3 +175,10 @@ def test_memory_does_not_grow_with_the_rows(rng, tmp_path):
 
     X, _ = with_gaps(rng, 2500, 64, 1, share=0.002)
     assert peak(12) < 1.3 * peak(3)
+
+
+def test_messages_keep_the_numbers_of_columns_after_an_empty_one(rng):
+    X = rng.normal(size=(20, 4))
+    X[:, 0] = np.nan
+    with pytest.raises(isotrope.IsotropeError, match="for column 3"):
+        isotrope.fit(X, scale=[1, 1, 1, 0])

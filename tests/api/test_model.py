@@ -162,3 +162,9 @@ def test_derive_can_keep_null_components_that_the_fit_did_not(X):
     X = X[:, [0, 1, 2, 2, 3]]
     components = isotrope.fit(X, 2).derive(None).components
     assert_allclose(components, isotrope.fit(X).components, atol=1e-12)
+
+
+def test_derive_says_that_a_correlation_form_did_not_keep_the_scale(rng):
+    model = isotrope.fit(rng.normal(size=(20, 4)), scale="maxabs", whiten="pca-cor")
+    with pytest.raises(isotrope.IsotropeError, match='in place of scale="maxabs"'):
+        model.derive(whiten=None)

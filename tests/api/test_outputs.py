@@ -189,3 +189,29 @@ def named(X, names):
 def test_refusals(X, attempt, message):
     with pytest.raises(IsotropeError, match=message):
         attempt(isotrope.fit(X, 9), X)
+
+
+@pytest.mark.parametrize(("factor", "center_rows"), [(1000, False), (1, True)])
+def test_levels_are_not_taken_over_from_other_units(rng, factor, center_rows):
+    X, scale = rng.normal(size=(300, 6)) + 100 * rng.normal(size=(300, 1)), np.arange(1.0, 7)
+    old = isotrope.fit(X, 3, scale=scale)
+    assert isotrope.fit(X[:200], scale=scale, rotate=old).levels.int8_step == old.levels.int8_step
+    new = isotrope.fit(X, scale=factor * scale, center_rows=center_rows, rotate=old)
+    assert np.abs(new.transform(X, dtype="int8")).max() > 50
+
+
+def test_a_model_of_other_outputs_is_refused_before_a_stream_is_used_up(rng):
+    X = rng.normal(size=(300, 6))
+    stream = iter(np.split(X, 10))
+    with pytest.raises(isotrope.IsotropeError, match="has 4 outputs, and this one would have 2"):
+        isotrope.fit(stream, 2, rotate=isotrope.fit(X, 4))
+    assert len(list(stream)) == 9
+
+
+def test_a_mirrored_field_is_not_lined_up(rng):
+    xarray = pytest.importorskip("xarray")
+    field = xarray.DataArray(
+        rng.normal(size=(50, 3, 4)), {"lat": [-10, 0, 10]}, ("time", "lat", "lon")
+    )
+    with pytest.raises(isotrope.IsotropeError, match="coordinates differ"):
+        isotrope.fit(field.isel(lat=slice(None, None, -1)), rotate=isotrope.fit(field, 3))

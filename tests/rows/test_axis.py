@@ -269,3 +269,8 @@ def test_mistakes_are_named(rng):
         isotrope.fit(in_file("npy", X), axis=1)
     Path("table.csv").write_text("a,b\n1,5\n4,2\n3,9\n")
     assert "--transpose" in refusal("fit table.csv --axis 0 -o model")
+
+
+def test_an_axis_may_be_repeated_from_the_other_end(rng, tmp_path):
+    np.save(tmp_path / "x.npy", rng.normal(size=(6, 5, 4)))
+    assert isotrope.fit(isotrope.read(tmp_path / "x.npy", axis=-1), axis=2).n_samples == 30

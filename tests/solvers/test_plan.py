@@ -89,3 +89,28 @@ def test_memory_for_the_coarse_plan_alone_is_not_enough(rng):
 def test_filled_blocks_count_towards_the_memory():
     plan = isotrope.plan(shaped(1_000_000, 768), 256, missing="mean", memory="100MB")
     assert plan.workers * plan.block_rows * 768 * 8 < 100e6
+
+
+def test_a_plan_refuses_what_the_fit_would_from_the_shape(rng):
+    X = rng.normal(size=(50, 4))
+    for options, message in [
+        ({"n_components": 0.9, "missing": "iterative"}, "whole n_components"),
+        ({"scale": [1, 2]}, "has shape"),
+        ({"rotate": isotrope.fit(X[:, :3])}, "other features"),
+    ]:
+        with pytest.raises(isotrope.IsotropeError, match=message):
+            isotrope.plan(X, **options)
+
+
+def test_the_pass_for_the_means_is_counted(rng):
+    X = rng.normal(size=(50, 4))
+    assert (
+        isotrope.plan(X, missing="mean").passes == isotrope.fit(X, missing="mean").plan.passes == 2
+    )
+
+
+def test_a_sparse_matrix_without_values_is_planned_as_one_with_few():
+    sparse = pytest.importorskip("scipy.sparse")
+    empty = sparse.csr_array((200_000, 128), dtype=np.float32)
+    nearly = sparse.csr_array(([1], ([5], [5])), empty.shape, dtype=np.float32)
+    assert isotrope.plan(empty).precision == isotrope.plan(nearly).precision

@@ -114,7 +114,8 @@ def rows_to_fit(
         repeatable=source.repeatable and not summarising,
         resident=source.resident and in_place,
         itemsize=source.dtype.itemsize,
-        density=source.density,
+        # Not 0, which would be taken for dense.
+        density=None if source.density is None else max(source.density, 1e-12),
         threads=threads,
         block_values=library.block_values,
         is_viewed=is_viewed,

@@ -237,6 +237,7 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         rest_gain=fields["rest_gain"],
         rotates_back=options.rotates_back,
         rotation=arrays.get("rotation"),
+        empty=empty,
         levels=levels,
     )
     choice = Choice(fields["n_components"], fields["eps"], fields["error_bound"])

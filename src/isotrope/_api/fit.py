@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from isotrope._api.arguments import moments_to_fit, rows_to_fit, weighted_rows
 from isotrope._api.given_moments import as_moments
+from isotrope._api.given_rotation import check_lines_up, turned, with_rotation
 from isotrope._api.given_scale import scale_for, with_scale
-from isotrope._api.model import Model, check_same_features, turned, with_rotation
+from isotrope._api.model import Model
+from isotrope._api.moments import Moments
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import (
     SOLVERS,
@@ -29,7 +31,7 @@ from isotrope._math.gaps import widened
 from isotrope._math.whitening import project
 from isotrope._solvers.empty import retried, without
 from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.iterative import solve_iteratively
+from isotrope._solvers.iterative import request_for_each_fit, solve_iteratively
 from isotrope._solvers.planner import plans_for
 from isotrope._solvers.solve import solve
 
@@ -118,18 +120,12 @@ def fit(
     options = Options(
         n_components, whiten, eps, center, center_rows, None, ddof, normalize=normalize, seed=seed
     )
-    if scale is not None:
-        options = with_scale(options, scale)
-    if rotate is not None:
-        options = with_rotation(options, rotate)
-    source = _data(data, axis, options, sample_weight, missing, solver, memory, device)
+    source = _data(
+        data, options, scale, rotate, axis, sample_weight, missing, solver, memory, device
+    )
     layout, options = source.request.layout, source.request.options
-    if options.scale == "given":
-        source.request = replace(source.request, scale=scale_for(layout, scale))
     if len(source.empty):
         source = without(source, source.empty)
-    if isinstance(rotate, Model):
-        check_same_features(rotate.layout, layout)
     solving = solve_iteratively if options.missing == "iterative" else solve
     with source.unchanged, showing_progress(True) if progress else nullcontext():
         try:
@@ -137,7 +133,7 @@ def fit(
         except IsotropeError as error:
             source, (spectrum, choice, chosen) = retried(solving, source, error)
     if len(source.empty):
-        spectrum = widened(spectrum, source.empty)
+        spectrum = widened(spectrum, source.empty, options)
     projection = project(spectrum, options, choice.k, choice.eps)
     model = Model(layout, options, spectrum, choice, projection, chosen)
     return model if rotate is None else turned(model, rotate)
@@ -162,26 +158,52 @@ def plan(
     """
     options.pop("progress", None)
     rotate, scale = options.pop("rotate", None), options.pop("scale", None)
-    checked = with_scale(with_rotation(Options(n_components, **options), rotate), scale)
-    source = _data(data, axis, checked, sample_weight, missing, solver, memory, device)
-    return plans_for(source.request)[0]
+    asked = Options(n_components, **options)
+    source = _data(data, asked, scale, rotate, axis, sample_weight, missing, solver, memory, device)
+    missing = source.request.options.missing
+    first = plans_for(request_for_each_fit(source) if missing == "iterative" else source.request)[0]
+    # Filling starts with a pass for the means.
+    fills = missing in ("mean", "iterative") and not source.request.summarised
+    return replace(first, passes=first.passes + fills)
 
 
 def _data(
     data: Any,
-    axis: int | str | None,
     options: Options,
+    scale: Scale | ArrayLike | None,
+    rotate: Rotate | Model | None,
+    axis: int | str | None,
     sample_weight: ArrayLike | None,
     missing: Missing | None,
     solver: Solver,
     memory: float | str | None,
     device: Any,
 ) -> FitData:
+    """Open the data, and refuse the arguments that do not suit their shape."""
     check_choice("solver", solver, SOLVERS)
-    moments = None if isinstance(data, np.ndarray) else as_moments(data)
-    if moments is None:
+    if scale is not None:
+        options = with_scale(options, scale)
+    if rotate is not None:
+        options = with_rotation(options, rotate)
+    if isinstance(data, np.ndarray) or (moments := as_moments(data)) is None:
         rows, weights, options = weighted_rows(data, sample_weight, options, missing, axis)
-        return rows_to_fit(rows, options, weights, solver, memory, device)
+        source = rows_to_fit(rows, options, weights, solver, memory, device)
+    else:
+        _refuse_options_of_rows(moments, options, axis, sample_weight)
+        missing = missing or moments.missing
+        options = replace(options, center_rows=moments.center_rows, missing=missing)
+        source = moments_to_fit(moments.scatter, moments.layout, options, solver, memory)
+        source.empty = np.array(moments.empty_features, np.intp)
+    if options.scale == "given":
+        source.request = replace(source.request, scale=scale_for(source.request.layout, scale))
+    if isinstance(rotate, Model):
+        check_lines_up(rotate, source.request.layout, options.n_components)
+    return source
+
+
+def _refuse_options_of_rows(
+    moments: Moments, options: Options, axis: int | str | None, sample_weight: ArrayLike | None
+) -> None:
     for_rows = {
         "sample_weight": sample_weight is not None,
         "center_rows (--center-rows)": options.center_rows and not moments.center_rows,
@@ -192,7 +214,3 @@ def _data(
         raise IsotropeError(
             f"{option} applies to rows, and these are moments.\nGive it when the moments are made."
         )
-    options = replace(options, center_rows=moments.center_rows, missing=missing or moments.missing)
-    source = moments_to_fit(moments.scatter, moments.layout, options, solver, memory)
-    source.empty = np.array(moments.empty_features, np.intp)
-    return source

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from isotrope._base.location import StrPath
 from isotrope._base.memory import free_memory
 from isotrope._base.options import (
     LOADINGS,
-    ROTATIONS,
     Components,
     Dtype,
     Loadings,
@@ -34,7 +32,6 @@ from isotrope._math.gaps import complete_by
 from isotrope._math.loadings import loadings
 from isotrope._math.projection import Projection, with_precision
 from isotrope._math.quantise import Levels, levels_for
-from isotrope._math.rotations import rotated
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.whitening import project
 from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
@@ -151,17 +148,19 @@ class Model:
     ) -> "Model":
         """Return the model that `fit` would give with these options changed, reading no data.
 
+        Under missing="iterative", cells stay filled as they were in this model's fit.
+
         Raises
         ------
         IsotropeError
             If the stored spectrum is too short or too coarse for that model.
         """
+        from isotrope._api.given_rotation import turned, with_rotation
+
         changes: dict[str, Any] = {"n_components": n_components, "whiten": whiten, "eps": eps}
         changes |= {"normalize": normalize, "seed": seed, "rotate": None}
         if rotate is _UNCHANGED:
             rotate = self if self.options.rotate == "model" else self.options.rotate
-        if isinstance(rotate, Model):
-            check_same_features(rotate.layout, self.layout)
         if whiten == "cholesky" and n_components is _UNCHANGED:
             changes["n_components"] = None
         options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
@@ -318,13 +317,15 @@ class Model:
                 f"{describe_bytes(size)}, which is more than is free.\n"
                 "Use transform, which applies it in factors, or components."
             )
-        return _read_only(affine.folded(np.arange(affine.n_out))[0])
+        weights = affine.folded(np.arange(affine.n_out))[0]
+        return _read_only(self.projection.on_stored_values(weights))
 
     @cached_property
     def levels(self) -> Levels:
         """What integer outputs stand for: `int8_step`, `int4_start` and `int4_step`."""
         levels = self.projection.levels or levels_for(
-            *self.projection.output_moments(self.spectrum), normalize=self.options.normalize
+            *self.projection.output_moments(self.spectrum, self.options),
+            normalize=self.options.normalize,
         )
         return Levels(levels.int8_step, _read_only(levels.int4_start), _read_only(levels.int4_step))
 
@@ -409,46 +410,6 @@ class Model:
     def _from_samples(self, affine: Affine, target: Layout, blank: Array) -> Map:
         affine = with_precision(affine, self.projection, self.spectrum, whitens=bool(self.whiten))
         return Map(affine, self.layout, target, self.filling, blank)
-
-
-def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:
-    """Return the options with the argument `rotate` in them."""
-    if isinstance(rotate, Model):
-        k = options.n_components or rotate.forward.affine.n_out
-        return replace(options, rotate="model", n_components=k)
-    if rotate is not None and not (isinstance(rotate, str) and rotate in ROTATIONS):
-        given = repr(rotate) if isinstance(rotate, str) else f"of type {type(rotate).__name__}"
-        raise IsotropeError(
-            f"rotate is {given}, which is not known.\nGive {quoted(ROTATIONS)}, or a Model to line "
-            "up with, such as the result of isotrope.load."
-        )
-    return replace(options, rotate=rotate)
-
-
-def check_same_features(earlier: Layout, layout: Layout) -> None:
-    """Refuse to line up with a model of other features."""
-    if earlier.shape != layout.shape:
-        found = f"samples of shape {earlier.shape}, and these have shape {layout.shape}"
-    elif earlier.names and layout.names and earlier.names != layout.names:
-        found = f"the columns {quoted(earlier.names)}, and these are {quoted(layout.names)}"
-    else:
-        return
-    raise IsotropeError(
-        f"The model to line up with has {found}.\nGive it the same features in the same order "
-        "(--columns chooses and orders them), or leave out rotate (--rotate)."
-    )
-
-
-def turned(model: Model, rotate: Rotate | Model) -> Model:
-    """Return a model that has no rotation yet with the one that its options name."""
-    options, earlier, levels = model.options, None, None
-    if isinstance(rotate, Model):
-        earlier = rotate.forward.affine
-        # Old and new codes can be compared only if they share their levels.
-        units = attrgetter("whiten", "eps", "center", "scaling", "normalize")
-        levels = rotate.levels if units(rotate.options) == units(options) else None
-    projection = rotated(model.projection, model.spectrum, options, earlier)
-    return replace(model, projection=replace(projection, levels=levels))
 
 
 @lru_cache(maxsize=16)

@@ -17,6 +17,7 @@ from isotrope._base.progress import showing_progress
 from isotrope._math.gaps import with_empty
 from isotrope._math.given_covariance import completed, scatter_of
 from isotrope._math.scatter_matrix import ColumnMoments, Scatter
+from isotrope._math.standardise import count_independent
 from isotrope._passes.accumulate import accumulate
 from isotrope._rows.empty import find_empty
 from isotrope._solvers.empty import retried, without
@@ -73,7 +74,8 @@ class Moments:
             all_dropped = rows.repeatable and not scatter.columns.n_rows
             if all_dropped and 0 < len(empty := find_empty(rows)) < rows.layout.size:
                 scatter = _summarised(source := without(source, empty))
-        scatter.columns.sample = None
+        columns = scatter.columns
+        columns.n_independent, columns.sample = count_independent(columns), None
         return cls(
             rows.layout, options.center_rows, scatter, options.missing, tuple(source.empty.tolist())
         )
@@ -165,31 +167,21 @@ class Moments:
             raise IsotropeError(f"Part {number} is not Moments. Pass it through Moments.of first.")
         ours, theirs = self.layout, other.layout
         ours.check_depth(theirs.depth, f"part {number}", "the first")
+        problem = theirs.difference_from(ours)
         if other.center_rows != self.center_rows:
             problem = "only one of them has its row means removed (center_rows)"
-        elif theirs.shape != ours.shape:
-            problem = f"its samples have shape {theirs.shape}, not {ours.shape}"
-        elif (
-            ours.dims
-            and theirs.dims
-            and ours.dims != theirs.dims
-            and not (ours.names and theirs.names)
-        ):
-            problem = "its dimensions or their coordinates differ, if only in their order"
-        elif ours.names is None or theirs.names is None or ours.names == theirs.names:
+        if problem:
+            raise IsotropeError(
+                f"Part {number} cannot be merged with the first: {problem}.\n"
+                "Summarise every part with the same columns and options."
+            )
+        if ours.names is None or theirs.names is None or ours.names == theirs.names:
             return other
-        elif absent := [name for name in ours.names if name not in set(theirs.names)]:
-            problem = f'it has no column "{absent[0]}"'
-        else:
-            kept = np.delete(np.array(theirs.names, object), list(other.empty_features))
-            position = {name: index for index, name in enumerate(kept)}
-            scatter = other.scatter.reordered([position[it] for it in ours.names if it in position])
-            empty = tuple(at for at, name in enumerate(ours.names) if name not in position)
-            return replace(other, layout=ours, scatter=scatter, empty_features=empty)
-        raise IsotropeError(
-            f"Part {number} cannot be merged with the first: {problem}.\n"
-            "Summarise every part with the same columns and options."
-        )
+        kept = np.delete(np.array(theirs.names, object), list(other.empty_features))
+        position = {name: index for index, name in enumerate(kept)}
+        scatter = other.scatter.reordered([position[it] for it in ours.names if it in position])
+        empty = tuple(at for at, name in enumerate(ours.names) if name not in position)
+        return replace(other, layout=ours, scatter=scatter, empty_features=empty)
 
 
 def _summarised(data: FitData) -> Scatter:

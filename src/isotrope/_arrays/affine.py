@@ -75,6 +75,8 @@ class Affine:
         if self.diagonal is not None:
             weights[outputs, np.arange(len(outputs))] += self.diagonal[outputs]
         biases = np.zeros(len(outputs)) if self.shift is None else -self.shift @ weights
+        if self.bias is not None:
+            biases += self.bias[outputs]
         if self.center_rows:
             weights -= weights.mean(axis=0)
         return weights, biases

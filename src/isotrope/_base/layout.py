@@ -35,7 +35,8 @@ class Layout:
     Their `depth`, such as "8-bit", gives the scale of the values where that is known.
 
     `axis` holds the features in the user's arrays, which had `ndim` axes. Without one, the samples
-    are the last axes. `dims` are what xarray called the axes of a sample.
+    are the last axes. `dims` are what xarray called the axes of a sample. `positions` are where
+    some of the features lay among all.
     """
 
     shape: tuple[int, ...]
@@ -45,6 +46,7 @@ class Layout:
     axis: int | None = None
     ndim: int | None = None
     dims: tuple[Dimension, ...] | None = None
+    positions: tuple[int, ...] | None = None
 
     @cached_property
     def size(self) -> int:
@@ -61,11 +63,25 @@ class Layout:
 
     def describe(self, feature: int) -> str:
         """Name a feature for a message."""
-        return f'column "{self.names[feature]}"' if self.names else f"column {feature}"
+        if self.names:
+            return f'column "{self.names[feature]}"'
+        return f"column {self.positions[feature] if self.positions else feature}"
 
     def of_features(self, chosen: Sequence[int]) -> "Layout":
         """Return the flat layout of some of the features."""
-        return Layout((len(chosen),), self.names and tuple(self.names[at] for at in chosen))
+        names = self.names and tuple(self.names[at] for at in chosen)
+        return Layout((len(chosen),), names, positions=tuple(chosen))
+
+    def difference_from(self, other: "Layout") -> str | None:
+        """Say why these are not the `other` features. Named ones may be in another order."""
+        if self.shape != other.shape:
+            return f"its samples have shape {self.shape}, not {other.shape}"
+        if self.names and other.names:
+            ours = set(self.names)
+            return next((f'it has no column "{it}"' for it in other.names if it not in ours), None)
+        if self.dims and other.dims and self.dims != other.dims:
+            return "its dimensions or their coordinates differ, if only in their order"
+        return None
 
     def check_depth(self, depth: str | None, name: str, owner: str = "the model's images") -> None:
         """Refuse pixels whose values are known to be on another scale than these samples'."""

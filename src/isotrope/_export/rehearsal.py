@@ -39,7 +39,8 @@ class Rehearsal:
         if _float32_holds(model, self._rows):
             self._rows = self._rows.astype(np.float32).astype(np.float64)
         self._exact = _applied(self._affine, self._rows, np.float64)
-        self.spread = float(np.hypot(*model.projection.output_moments(model.spectrum)).max()) or 1.0
+        moments = model.projection.output_moments(model.spectrum, model.options)
+        self.spread = float(np.hypot(*moments).max()) or 1.0
 
     def error_of(self, affine: Affine) -> float:
         """Estimate the largest relative error of `affine`, with float32 input and arithmetic."""

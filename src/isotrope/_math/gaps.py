@@ -42,12 +42,15 @@ def complete_by(
     return completion_of(spectrum, options, k)(rows, missing)
 
 
-def widened(spectrum: Spectrum, empty: Array) -> Spectrum:
+def widened(spectrum: Spectrum, empty: Array, options: Options) -> Spectrum:
     """Give `empty` features their places in a spectrum that was found without them."""
     if not len(empty):
         return spectrum
     stats = spectrum.stats
     arrays = {name: with_empty(getattr(stats, name), empty, it) for name, it in _NEUTRAL.items()}
+    if options.center_rows:
+        # As in a row that is transformed, they hold the value that changes no mean over features.
+        arrays["column_means"][empty] = stats.column_means.mean()
     stats = replace(stats, **arrays, empty=empty)  # type: ignore[arg-type]
     return replace(spectrum, stats=stats, axes=with_empty(spectrum.axes, empty, 0))
 

@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_32, Floats
+from isotrope._arrays import ROUNDOFF_32, Array, Floats
 from isotrope._arrays.affine import Affine
+from isotrope._base.options import Options
+from isotrope._math.gaps import with_empty
 from isotrope._math.quantise import Levels
 from isotrope._math.spectrum import Spectrum
 
@@ -36,6 +38,7 @@ class Projection:
     rest_gain: float
     rotates_back: bool
     rotation: Floats | None
+    empty: Array
     levels: Levels | None = None
 
     def forward(self) -> Affine:
@@ -45,8 +48,15 @@ class Projection:
         factors = (into,) if self._out_of is None else _chain(into, self._out_of)
         if self.center_rows:
             # Rows have nothing along this direction, so a gain there would only magnify rounding.
-            factors = (factors[0] - factors[0].mean(axis=0), *factors[1:])
+            factors = (self.on_stored_values(factors[0]), *factors[1:])
         return self._from_samples(factors, diagonal)
+
+    def on_stored_values(self, weights: Floats) -> Floats:
+        """Return (d, m) weights that ignore the empty features, and row means that are removed."""
+        kept = np.delete(weights, self.empty, axis=0) if len(self.empty) else weights
+        if self.center_rows:
+            kept = kept - kept.mean(axis=0)
+        return with_empty(kept.T, self.empty, 0).T if len(self.empty) else kept
 
     def standardising(self) -> Affine:
         """Return the map from samples to z."""
@@ -77,16 +87,18 @@ class Projection:
         diagonal = None if factors else np.ones(len(self.mean))
         return Affine(self.mean, factors, diagonal, self.mean, self.center_rows, self.center_rows)
 
-    def output_moments(self, spectrum: Spectrum) -> tuple[Floats, Floats]:
+    def output_moments(self, spectrum: Spectrum, options: Options) -> tuple[Floats, Floats]:
         """Return the mean and the standard deviation of each output, over the fitted rows."""
         centre = spectrum.stats.column_means
         z = (centre - self.center_rows * centre.mean() - self.mean) / self.scale
         means, squares = self.axes @ z * self.gains, np.zeros(len(self.gains))
-        known = min(len(squares), len(spectrum.eigenvalues))
-        squares[:known] = (np.sqrt(spectrum.eigenvalues[:known]) * self.gains[:known]) ** 2
+        # Without centring, a variance is a difference, which the errors must not bring to 0.
+        values = spectrum.eigenvalues + (0 if options.center else spectrum.errors)
+        known, n = min(len(squares), len(values)), spectrum.stats.n_samples
+        squares[:known] = (np.sqrt(values[:known]) * self.gains[:known]) ** 2
         if (last := self._out_of) is not None:
             means, squares = means @ last, np.einsum("i,ij,ij->j", squares, last, last)
-        return means, np.sqrt(np.maximum(squares - means**2, 0))
+        return means, np.sqrt(np.maximum(squares - means**2 * (n / (n - options.ddof)), 0))
 
     @property
     def _out_of(self) -> Floats | None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from isotrope._arrays import Floats
 from isotrope._arrays.affine import Affine
-from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options
 from isotrope._math.projection import Projection
 from isotrope._math.spectrum import Spectrum
@@ -21,7 +20,7 @@ def rotated(
 ) -> Projection:
     """Return the projection with the rotation that the options ask for."""
     if earlier is not None:
-        rotation = procrustes(projection, spectrum, earlier)
+        rotation = procrustes(projection, spectrum, options, earlier)
     elif options.rotate == "varimax":
         rotation = simple_structure(projection, spectrum)
     else:
@@ -49,21 +48,18 @@ def simple_structure(projection: Projection, spectrum: Spectrum) -> Floats:
     return rotation
 
 
-def procrustes(projection: Projection, spectrum: Spectrum, earlier: Affine) -> Floats:
+def procrustes(
+    projection: Projection, spectrum: Spectrum, options: Options, earlier: Affine
+) -> Floats:
     """Return the R that brings the outputs y of the fitted rows nearest to their `earlier` ones, t.
 
     If the mean of yᵀt is P S Qᵀ, that is P Qᵀ. It needs no rows: the mean of yᵀz is gains Λ U.
     """
     k = len(projection.gains)
-    if earlier.n_out != k:
-        raise IsotropeError(
-            f"The model to line up with has {earlier.n_out:,} outputs, and this one would have "
-            f"{k:,}.\nSet n_components (-k) to {earlier.n_out}, or do without (rotate=None)."
-        )
     variances = np.maximum(spectrum.eigenvalues[:k], _LEAST_WEIGHT * spectrum.eigenvalues[0])
     with_samples = (projection.gains * variances)[:, None] * projection.axes * projection.scale
     # Outputs that were not centred also go with the difference between the two models' means.
     apart = projection.mean - (0 if earlier.shift is None else earlier.shift)
-    with_samples += np.outer(projection.output_moments(spectrum)[0], apart)
+    with_samples += np.outer(projection.output_moments(spectrum, options)[0], apart)
     left, _, right = np.linalg.svd(earlier.linear(with_samples))
     return np.asarray(left @ right)

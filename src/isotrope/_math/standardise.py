@@ -197,16 +197,13 @@ def standardise(columns: ColumnMoments, request: Request) -> Standardised:
         coarsest * (1 + math.sqrt(n_features / columns.n_rows)) + _SOLVER_FLOOR * largest
     ) / unit
 
-    n_independent = columns.n_independent
-    if columns.sample is not None:
-        n_independent = min(n_independent, count_originals(columns.sample.rows, columns.n_rows))
     is_large_integer = options.center and not roundoff and size > 2.0**40
     stats = Statistics(
         n_features=n_features,
         width=min(n_effective, n_features),
         n_samples=columns.weight,
         n_effective=n_effective,
-        n_independent=n_independent,
+        n_independent=count_independent(columns),
         n_dropped=columns.n_dropped,
         n_filled=columns.n_filled,
         mean=mean if options.center else np.zeros(n_features),
@@ -223,6 +220,13 @@ def standardise(columns: ColumnMoments, request: Request) -> Standardised:
     return Standardised(
         request, columns, stats, dof, unit, live, divisors, variances, max_rank, ceiling * ceiling
     )
+
+
+def count_independent(columns: ColumnMoments) -> int:
+    """Return the number of rows, less the copies that their source or their sample shows."""
+    if columns.sample is None:
+        return columns.n_independent
+    return min(columns.n_independent, count_originals(columns.sample.rows, columns.n_rows))
 
 
 def standard_scale(std: Floats, options: Options, *, unit_rows: bool) -> Floats:

@@ -78,6 +78,7 @@ def project(spectrum: Spectrum, options: Options, k: int, eps: float) -> Project
         rest_gain,
         options.rotates_back,
         rotation,
+        stats.empty,
     )
 
 

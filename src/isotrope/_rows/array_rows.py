@@ -16,6 +16,7 @@ from isotrope._rows.hdf5_dataset import decoded
 from isotrope._rows.numeric import as_array, is_masked, real_type
 from isotrope._rows.parts import coalesce
 
+_ROWS_FOR_DENSITY = 256
 _LARGEST_READ = 1 << 27
 # The kernel maps up to a huge page around each address that is touched.
 _FAULT_REACH = 1 << 21
@@ -98,7 +99,8 @@ class ArrayRows(Rows):
             self.dtype = real_type(store.dtype)
         self._sample_shape = sample.shape[1:]  # A column of vectors calls itself 1-D.
         if is_sparse(sample):
-            self.density = sample.nnz / sample.shape[1]
+            head = as_array(store[:_ROWS_FOR_DENSITY])
+            self.density = head.nnz / (head.shape[0] * head.shape[1] or 1)
         chunks = getattr(store, "chunks", None)
         if isinstance(chunks, tuple) and isinstance(chunks[0], int):
             row_bytes = max(1, sample.size * sample.dtype.itemsize)

@@ -29,9 +29,12 @@ def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
     """
     if axis is None or axis == rows.layout.axis:
         return rows
-    if rows.layout.axis is not None:
+    if (opened := rows.layout.axis) is not None:
+        ndim = rows.layout.ndim or 0
+        if axis == (opened + ndim if opened < 0 else opened - ndim):
+            return rows  # The same axis, counted from the other end.
         raise IsotropeError(
-            f"axis is {axis!r}, but the data were opened with {rows.layout.axis}. Give it once."
+            f"axis is {axis!r}, but the data were opened with {opened}. Give it once."
         )
     if hasattr(rows, "along"):
         turned: Rows = rows.along(axis, rank)

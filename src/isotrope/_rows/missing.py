@@ -232,13 +232,15 @@ def excuse_non_finite(rows: Rows, block: Block, failed: Array, missing: Missing)
 def missing_cells_error(rows: Rows, block: Block, *, has_model: bool) -> IsotropeError:
     at_rows, at_features = _find_missing(block.values)
     place = rows.place(block.start + int(at_rows[0]), int(at_features[0]))
-    if rows.repeatable:
+    # A fit is about to go on without a feature that seems empty, and a count would waste a pass.
+    seems_empty = not has_model and 1 < np.bincount(at_features).max() == block.values.shape[0]
+    if counts_all := rows.repeatable and not seems_empty:
         count = sum(
             len(_find_missing(each.values)[0]) for each in rows.blocks(rows_per_block(rows))
         )
     else:
         count = len(at_rows)
-    at_least = "" if rows.repeatable else "At least "
+    at_least = "" if counts_all else "At least "
     cells = (
         "1 cell is missing (NaN)," if count == 1 else f"{count:,} cells are missing (NaN), first"
     )

@@ -24,7 +24,9 @@ def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectr
     check_shape(wanted, stats.n_effective, stats.n_features)
     scale = standard_scale(stats.std, wanted, unit_rows=stats.unit_rows)
     if fitted.scaling != wanted.scaling if is_own else (scale != stats.scale).any():
-        if is_own or not spectrum.has_all_axes:
+        if is_own:
+            raise _cannot_derive(f'it holds standard deviations in place of scale="{wanted.scale}"')
+        if not spectrum.has_all_axes:
             raise _cannot_derive("it has too few components to change the columns' scale")
         spectrum = _rescaled(spectrum, scale)
     spectrum = with_null_axes(spectrum, wanted.n_components)
@@ -33,7 +35,7 @@ def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectr
         raise _cannot_derive(f"only its first {len(spectrum.axes):,} components were computed")
     if choice.error > PROMISE:
         raise _cannot_derive("its smallest components were not resolved to 0.1%")
-    return widened(spectrum, empty), choice
+    return widened(spectrum, empty, wanted), choice
 
 
 def _rescaled(spectrum: Spectrum, scale: Floats) -> Spectrum:

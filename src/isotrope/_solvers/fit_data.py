@@ -49,6 +49,7 @@ class FitData:
     @cached_property
     def rows(self) -> Rows:
         assert not isinstance(self.source, Scatter), "no plan for moments reads rows"
+        self.passes += self.request.options.missing == "mean"  # The means come first.
         return self.source if self.prepare is None else self.prepare(self.source)
 
     def scatter(self, plan: Plan, form: Form) -> Scatter:

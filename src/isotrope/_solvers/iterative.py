@@ -12,7 +12,7 @@ import numpy as np
 
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
-from isotrope._base.request import Plan
+from isotrope._base.request import Plan, Request
 from isotrope._math.completion import Completion
 from isotrope._math.components import Choice
 from isotrope._math.gaps import completion_of
@@ -28,19 +28,24 @@ _SETTLED = 1e-5
 _REMEMBERED = 6
 
 
-def solve_iteratively(data: FitData) -> tuple[Spectrum, Choice, Plan]:
-    """Return the spectrum of the rows as its own `stats.completion` completes them."""
-    rows, request = data.source, data.request
-    options, k = request.options, request.options.n_components
-    if not isinstance(rows, Rows):
+def request_for_each_fit(data: FitData) -> Request:
+    """Return what is asked of each fit of the completed rows, or refuse data that have none."""
+    request, options = data.request, data.request.options
+    if request.summarised:
         raise IsotropeError(
             'missing="iterative" reads the rows repeatedly, and these are moments.\n'
             "Fit on the data themselves."
         )
-    k = _checked_count(k, request.n_features - options.center_rows)
+    _checked_count(options.n_components, request.n_features - options.center_rows)
+    # float32's tolerance would hide the last of the changes in its rounding.
+    return replace(request, narrow=False)
+
+
+def solve_iteratively(data: FitData) -> tuple[Spectrum, Choice, Plan]:
+    """Return the spectrum of the rows as its own `stats.completion` completes them."""
+    request, rows, options = request_for_each_fit(data), data.source, data.request.options
+    assert isinstance(rows, Rows)
     filling, passes = Filling("mean", observed_means(data.rows, "iterative")), 1
-    # float32 products would hide the last of the changes in their rounding.
-    request = replace(request, narrow=False)
 
     def fit_filled(filling: Filling) -> tuple[Spectrum, Choice, Plan]:
         nonlocal passes
@@ -49,7 +54,7 @@ def solve_iteratively(data: FitData) -> tuple[Spectrum, Choice, Plan]:
         return found
 
     spectrum, choice, plan = fit_filled(filling)
-    _checked_count(k, spectrum.stats.n_effective - options.center)
+    k = _checked_count(options.n_components, spectrum.stats.n_effective - options.center)
     used = completion_of(spectrum, options, k)
     mixer, converged = _Mixer(used, spectrum.stats.std, k), not spectrum.stats.n_filled
     for count in range(0 if converged else _MOST_FITS):
