@@ -14,7 +14,7 @@ from scipy import sparse
 
 import isotrope
 from isotrope import IsotropeError
-from isotrope._files import compressed
+from isotrope._files import stored_sparse
 from tests.cli.running import read_csv, refusal, run
 from tests.servers import web_server
 
@@ -108,7 +108,7 @@ def test_genes_in_another_order_are_matched():
 @pytest.mark.parametrize("transpose", [False, True])
 @pytest.mark.parametrize("density", [0, 0.02, 0.4])
 def test_a_matrix_of_many_pieces_is_read_exactly(rng, monkeypatch, form, transpose, density):
-    monkeypatch.setattr(compressed, "_PIECE_VALUES", 20)
+    monkeypatch.setattr(stored_sparse, "_PIECE_VALUES", 20)
     matrix = sparse.random_array((70, 40), density=density, format=form, rng=rng)
     expected = matrix.toarray().T if transpose else matrix.toarray()
     rows = isotrope.read(save(matrix), transpose=transpose)
@@ -150,7 +150,7 @@ def test_indices_out_of_bounds_are_refused(form, member, value):
 
 @pytest.mark.parametrize("form", ["csr", "csc"])
 def test_the_matrix_is_never_held_whole(rng, monkeypatch, form):
-    monkeypatch.setattr(compressed, "_PIECE_VALUES", 1 << 15)
+    monkeypatch.setattr(stored_sparse, "_PIECE_VALUES", 1 << 15)
     matrix = sparse.csr_array(rng.random((5000, 300), np.float32)).asformat(form)
     rows = isotrope.read(save(matrix, chunks=True))
     tracemalloc.start()

@@ -11,8 +11,7 @@ from tempfile import TemporaryDirectory, gettempdir
 from typing import BinaryIO, Literal
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import StrPath as StrPath
-from isotrope._base.location import locate
+from isotrope._base.location import StrPath, locate
 from isotrope._base.url import Url
 
 Kind = Literal["moments", "model", "page", "onnx", "faiss", "data"]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from isotrope._base.layout import Layout
 from isotrope._base.wording import counted
 from isotrope._cli.facts import omissions
-from isotrope._cli.terminal import aligned, listed
+from isotrope._cli.terminal import aligned, listed, tabulated
 from isotrope._diagnostics.monitor import Column, Monitor, Scored
 from isotrope._report.annotations import naming_column, unless_address
 from isotrope._rows.contract import Block, Origin, Rows
@@ -97,10 +97,8 @@ class Summary:
             return aligned(facts)
         ids = (listed([self._rows.carried_names[at]]) for at in self._ids)
         heading = ["row", *ids, "T²", "Q", "top columns"]
-        table = [heading, *(cells for _, cells in self._worst)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
-        return "\n".join([aligned(facts), "", "Furthest over a limit:", *lines])
+        table = tabulated([heading, *(cells for _, cells in self._worst)])
+        return f"{aligned(facts)}\n\nFurthest over a limit:\n{table}"
 
     def _share(self, count: int) -> str:
         return f"{count:,} ({count / max(self._n_rows - self._n_unscored, 1):.1%})"

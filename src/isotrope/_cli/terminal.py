@@ -54,8 +54,13 @@ def show_json(result: Any) -> None:
 
 def aligned(facts: Mapping[str, str]) -> str:
     """Lay out labels and values in two columns."""
-    width = max(map(len, facts))
-    return "\n".join(f"{label:<{width}}  {value}" for label, value in facts.items())
+    return tabulated(list(facts.items()))
+
+
+def tabulated(rows: Sequence[Sequence[str]]) -> str:
+    """Lay out cells in columns that are as wide as they need to be."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)
 
 
 def listed(names: Sequence[str]) -> str:

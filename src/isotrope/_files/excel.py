@@ -22,7 +22,7 @@ from isotrope._tables.numbers import matches, parse_numbers
 from isotrope._tables.sheet.heading import Heading, find_heading, lines_to_skip
 from isotrope._tables.sheet.records import Chunk, Record
 from isotrope._tables.sheet.sheet_rows import SheetRows
-from isotrope._tables.text_columns import survey
+from isotrope._tables.text_columns import census
 
 _SAMPLE_CELLS = 100_000
 _ERROR_VALUE = re.compile(rb"(?<=v>)#(?:[A-Z_]+!|GETTING_DATA)(?=</)")
@@ -104,7 +104,7 @@ def _holds_table(book: Any, name: str) -> bool:
     sheet = book.load_sheet(name, header_row=None, dtypes="string")
     if sheet.visible != "visible" or not sheet.width:
         return False
-    found = survey(sheet.to_arrow().slice(0, _SAMPLE_CELLS // sheet.width).columns)
+    found = census(sheet.to_arrow().slice(0, _SAMPLE_CELLS // sheet.width).columns)
     lost_its_rows = sheet.height == 1 and sheet.width > 2
     return lost_its_rows or bool((found.numeric & (found.numbers > 1)).any())
 
@@ -157,7 +157,7 @@ def _typed_decimal(source: str, text: list[Any], numbers: list[Any], heading: He
     """Return the decimal mark of the numbers that are stored as text."""
     start = heading.first_line - 1
     typed = [pc.if_else(numbers[at].is_null(), text[at], "")[start:] for at in heading.numeric]
-    lean = survey([cells.filter(matches(cells, "[.,]")) for cells in typed]).lean.sum()
+    lean = census([cells.filter(matches(cells, "[.,]")) for cells in typed]).lean.sum()
     for cells in typed if lean == 0 else ():
         doubtful = parse_numbers(cells, None).text & parse_numbers(cells, ".").found
         if doubtful.any():

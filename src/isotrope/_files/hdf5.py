@@ -103,7 +103,7 @@ def _samples(path: Path, key: str, transpose: bool) -> Iterator[Any]:
 
 def _sparse_rows(path: Path, group: Any, key: str, transpose: bool) -> Rows:
     """Open a compressed sparse matrix, as AnnData and 10x Genomics write them."""
-    from isotrope._files.compressed import CompressedRows
+    from isotrope._files.stored_sparse import CompressedRows
 
     for member in _SPARSE_MEMBERS:
         check_readable(group[member])
@@ -172,7 +172,7 @@ class _Chunks:
 
 def _with_names(rows: Rows, path: Path, file: Any, key: str, options: ReadOptions) -> Rows:
     """Give a matrix of AnnData the names of its cells, and of its genes if it has any."""
-    from isotrope._files.cells import CellRows
+    from isotrope._files.anndata import CellRows
 
     cells = _index(file["obs"], rows.n_rows)
     genes = None

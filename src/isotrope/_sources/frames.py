@@ -22,7 +22,7 @@ def is_frame(data: object) -> bool:
 def frame_rows(data: Any, options: ReadOptions | None = None) -> Rows | None:
     """Return the rows of a frame, a pandas Series or an AnnData, and None for anything else."""
     if is_instance(data, "anndata", "AnnData"):
-        from isotrope._files.cells import anndata_rows
+        from isotrope._files.anndata import anndata_rows
 
         return anndata_rows(data, _checked(options, "an AnnData", "columns", "key"))
     # A Series that is given to `read` lists paths.

@@ -30,7 +30,7 @@ from isotrope._tables.roles import (
     unique_names,
 )
 from isotrope._tables.scalars import ScalarReader
-from isotrope._tables.text_columns import join_text, survey
+from isotrope._tables.text_columns import census, join_text
 from isotrope._tables.vectors import element_type, first_shape, parse_vectors, unpack
 
 # Decoding lists takes several times their own size, so large blocks are read in pieces.
@@ -344,5 +344,5 @@ def _surplus_of_numbers(columns: Sequence[Any]) -> Any:
     """Estimate by how much numbers outnumber words in each column."""
     step = max(1, len(columns[0]) // 100)
     rows = np.arange(0, len(columns[0]), step)
-    found = survey([join_text([column]).take(rows) for column in columns])
+    found = census([join_text([column]).take(rows) for column in columns])
     return step * (found.numbers - 1.25 * found.texts)  # The margin covers sampling error.

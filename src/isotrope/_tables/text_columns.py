@@ -19,7 +19,7 @@ _KNOWN_UNIT = (
 
 
 @dataclass(frozen=True)
-class Survey:
+class Census:
     """One entry for each column.
 
     Attributes
@@ -63,7 +63,7 @@ class Survey:
         return [marks[sign or overall] for sign in np.sign(self.lean).tolist()]
 
 
-def survey(columns: Sequence[Any]) -> Survey:
+def census(columns: Sequence[Any]) -> Census:
     """Look over Arrow arrays of strings, all in one go because there may be thousands."""
     cells = join_text(columns)
     owner = np.repeat(np.arange(len(columns)), [len(column) for column in columns])
@@ -80,7 +80,7 @@ def survey(columns: Sequence[Any]) -> Survey:
     one_width = count(digits & (lengths == widest[owner])) == numbers
     lossy = count(matches(cells, r"^(0\d+|\d{17,})$"))
     integers = matches(cells, r"^\s*[-+]?\d+\s*$")
-    return Survey(
+    return Census(
         numbers=numbers,
         texts=count(point.text & comma.text),
         codes=(count(digits) == numbers) & (lossy > np.where(one_width, 0, numbers // 2)),

@@ -14,7 +14,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
-from isotrope._files.compressed import CompressedRows, Opener
+from isotrope._files.stored_sparse import CompressedRows, Opener
 from isotrope._rows.adapters import Adapter
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import FEATURES_ONLY, Block, Rows, Wanted, as_matrix, joined_blocks
