@@ -54,3 +54,12 @@ def test_zca_of_colour_patches_stays_in_float32_and_keeps_the_promise():
     whitened = matrix @ (np.cov(X.T) + model.eps * identity) @ matrix
     assert model.plan.precision in ("int16", "float32")
     assert np.abs(np.linalg.eigvalsh(whitened) - 1).max() < model.error_bound < 1e-3
+
+
+def test_the_bound_covers_columns_that_round_alike(rng):
+    X = rng.normal(size=(20_000, 80)).astype(np.float32)
+    X[:, :60] = X[:, :1]
+    model = isotrope.fit(X, 1, solver="scatter")
+    exact = np.linalg.eigvalsh(np.cov(X.T.astype(np.float64)))[-1]
+    assert model.plan.precision == "float32"
+    assert abs(model.eigenvalues[0] / exact - 1) < model.error_bound

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from isotrope._arrays import DENSE, Floats
-from isotrope._math.eigenpairs import Eigenpairs, along_each
+from isotrope._math.eigenpairs import Eigenpairs, along_each, product_error
 from isotrope._math.rounding import dither_error, float64_noise
 from isotrope._math.scatter_matrix import Scatter
 from isotrope._math.standardise import Standardised
@@ -50,7 +50,7 @@ def covariance_error(scatter: Scatter, z: Standardised, pairs: Eigenpairs, n_kep
     noise = covariance_noise(scatter, z)
     if len(scatter.factor) or not z.request.options.center:
         noise = noise + float64_noise(z.variances)
-    errors = along_each(pairs, noise)
+    errors = product_error(pairs, noise, z.variances)
     if scatter.steps is not None:
         steps = along_each(pairs, scatter.steps[z.live] / z.divisors**2 / z.dof)
         # As many eigenvalues again below the kept ones may be close enough to mix with them.

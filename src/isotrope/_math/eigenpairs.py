@@ -47,6 +47,13 @@ def along_each(pairs: Eigenpairs, per_column: Floats) -> Floats:
     return np.append(known, np.full(len(pairs.values) - len(known), per_column.max()))
 
 
+def product_error(pairs: Eigenpairs, noise: Floats, diagonal: Floats) -> Floats:
+    """Bound what a product's rounding `noise` adds to the error of each eigenvalue."""
+    # Equal columns round alike, so their large eigenvalue is as far off as a single entry.
+    alike = float((noise / (diagonal + noise + _SMALLEST_ERROR)).max()) / 3
+    return np.asarray(np.maximum(along_each(pairs, noise), alike * pairs.values))
+
+
 def spectrum_of(
     pairs: Eigenpairs, z: Standardised, rank_of: Callable[[], int] | None = None
 ) -> Spectrum:

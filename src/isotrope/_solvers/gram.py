@@ -15,7 +15,12 @@ from isotrope._arrays.block_moments import Product
 from isotrope._base.progress import progress_bar
 from isotrope._base.request import Plan, Request
 from isotrope._base.threads import for_each
-from isotrope._math.eigenpairs import Eigenpairs, along_each, null_spectrum, spectrum_of
+from isotrope._math.eigenpairs import (
+    Eigenpairs,
+    null_spectrum,
+    product_error,
+    spectrum_of,
+)
 from isotrope._math.rounding import ProductSum, columns_to_check
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
@@ -75,7 +80,9 @@ def _solve(data: FitData, plan: Plan) -> Spectrum:
         pairs = found.take(np.arange(min(z.max_rank, len(found.values))))
         values, own, k = pairs.values, pairs.errors, count(pairs.values)
         # An axis holds as much of the larger ones as the rounding of Zᵀv and of v leave in it.
-        errors = along_each(pairs, noise / z.dof) + 2 * roundoff * values[0] / math.sqrt(len(gram))
+        errors = product_error(pairs, noise / z.dof, gram.diagonal()) + 2 * roundoff * values[
+            0
+        ] / math.sqrt(len(gram))
         if (own <= np.maximum(request.tolerance / 2 * values, errors))[:k].all():
             break
     errors += own
