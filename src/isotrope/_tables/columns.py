@@ -14,7 +14,7 @@ from isotrope._tables.index_columns import judge_leading
 from isotrope._tables.numbers import is_missing, parse_numbers, without_markers
 from isotrope._tables.roles import Verdict
 from isotrope._tables.text_columns import census, common_unit, join_text, signs, without_unit
-from isotrope._tables.vectors import written_length
+from isotrope._tables.vectors import buried_length, written_length
 
 Select = Callable[[int, Sequence[int]], Iterator[Any]]
 
@@ -39,6 +39,8 @@ class Column:
         Whether it holds integers, and whether float64 would round away their differences.
     length : int or None
         That of vectors written as text.
+    buried : int
+        That of vectors in a form that is not read, or 0.
     """
 
     verdict: Verdict
@@ -49,6 +51,7 @@ class Column:
     whole: bool = False
     long: bool = False
     length: int | None = None
+    buried: int = 0
 
 
 def describe_columns(
@@ -70,11 +73,16 @@ def describe_columns(
     texts = [at for at, kind in enumerate(types) if is_text(kind)]
     wide = [at for at, kind in enumerate(types) if kind in (pa.int64(), pa.uint64())]
     leading = _leading(columns, matters) if find_index else []
-    starts, samples = _first_cells(sorted({*texts, *wide, *leading}), matters, select, options.na)
+    nested = [at for at, kind in enumerate(types) if matters[at] and _holds_lists(kind)]
+    wanted = sorted({*texts, *wide, *leading, *nested})
+    starts, samples = _first_cells(wanted, matters, select, options.na)
     for at in texts:
         columns[at].length = written_length(samples[at])
     if texts:
         _describe_text(columns, {at: samples[at] for at in texts}, starts, options)
+    for at in (*texts, *nested):
+        if matters[at] and columns[at].verdict == Verdict.TEXT:
+            columns[at].buried = buried_length(samples[at])
     for at in wide:
         _describe_integers(columns[at], samples[at])
     if find_index:
@@ -161,6 +169,10 @@ def is_text(kind: Any) -> bool:
         test(kind)
         for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
     )
+
+
+def _holds_lists(kind: Any) -> bool:
+    return pa.types.is_nested(kind) and "list<" in str(kind)
 
 
 def _is_number(kind: Any) -> bool:

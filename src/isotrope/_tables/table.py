@@ -133,6 +133,7 @@ class ArrowRows(Rows):
     def blocks(self, size: int) -> Iterator[Block]:
         if Verdict.DOUBT in self._verdicts:
             raise self._index_in_doubt(self.names[self._verdicts.index(Verdict.DOUBT)])
+        self._refuse_buried_vectors(len(self._features))
         self._refuse_rounding()
         pieces = (
             math.ceil(size * self.layout.size / _BATCH_VALUES) if self.origin.vector_name else 1
@@ -190,6 +191,7 @@ class ArrowRows(Rows):
 
     def _adopt(self, features: Sequence[int]) -> None:
         if not features:
+            self._refuse_buried_vectors(0)
             raise self._no_features()
         self._features = features
         self._carry(sorted(set(range(len(self.names))).difference(features)))
@@ -270,6 +272,17 @@ class ArrowRows(Rows):
         return cells
 
     # What goes wrong
+
+    def _refuse_buried_vectors(self, n_scalars: int) -> None:
+        """Keep the few numbers beside an embedding from being fitted in its place."""
+        for at in range(len(self._verdicts)):
+            if (length := self._columns[at].buried) > n_scalars:
+                raise IsotropeError(
+                    f'{self.source}, column "{self.names[at]}" holds vectors of {length:,} values, '
+                    "but inside other values or with their numbers in quotes.\n"
+                    "Put them in a column of their own, as lists of numbers"
+                    f"{self._or_leave_out(at) if n_scalars else ''}."
+                )
 
     def _refuse_rounding(self) -> None:
         if self.origin.vector_name is not None or self.dtype.kind != "f":

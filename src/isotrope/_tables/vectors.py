@@ -35,6 +35,8 @@ WRITTEN = (
 # Without brackets, it takes many numbers to tell a vector from a pair of coordinates or a date.
 _JOINED = r"(?i)^\s*(-?\d+\.\d+(e[-+]?\d+)?([,\s]+|$)){8,}$"
 _ABBREVIATED = r"\.\.\.|…"
+_LONG_LIST = re.compile(r"""\[(?:[-+\d.eE"' ]+,){7,}[-+\d.eE"' ]+\]""")
+_MOST_IDS = 31
 
 
 def written_length(sample: Any) -> int | None:
@@ -57,6 +59,17 @@ def written_length(sample: Any) -> int | None:
     lengths, counts = np.unique(_split(_unwrapped(cells)).value_lengths(), return_counts=True)
     least = 0.5 if matches(cells, r"\.").any() else 0.9
     return int(lengths[counts.argmax()]) if counts.max() >= least * len(cells) else 0
+
+
+def buried_length(sample: Any) -> int:
+    """Return the length of vectors that lie inside objects or have their numbers in quotes, or 0.
+
+    Lists of varying length are tokens, and a few whole numbers are ids.
+    """
+    found = [_LONG_LIST.search(str(cell)) for cell in sample.drop_null()[:10].to_pylist()]
+    lists = [it[0] for it in found if it and ("." in it[0] or it[0].count(",") >= _MOST_IDS)]
+    lengths = {text.count(",") + 1 for text in lists}
+    return lengths.pop() if len(lengths) == 1 and 2 * len(lists) > len(found) else 0
 
 
 def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate) -> Any:
