@@ -85,3 +85,24 @@ def test_both_printed_ways_to_encode_a_query_work(vectors):
 def test_a_refusal_names_its_cause_and_changes_no_file(vectors, options, message):
     Path("m").write_bytes((Path(__file__).parents[1] / "data/model-v1.safetensors").read_bytes())
     assert message in refusal(f"{SHRINK} {options}")
+
+
+def test_a_model_that_cannot_be_written_leaves_the_old_rows_with_the_old_model(vectors):
+    resource = pytest.importorskip("resource")
+    line = "shrink v.parquet -o small.npy --model m --dtype bit --bytes"
+    run(f"{line} 4")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))  # The rows take 8,128 bytes.
+    try:
+        message = refusal(f"{line} 8")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Could not write m:" in message
+
+
+def test_rows_that_cannot_be_encoded_leave_both_old_files(vectors):
+    run(f"{SHRINK} --bytes 4")
+    vectors[0][-1, 0] = np.nan
+    np.save("gap.npy", vectors[0])
+    line = "shrink gap.npy -o small.parquet --model m --bytes 8 --missing drop"
+    assert "Row 999 has a missing cell" in refusal(line)

@@ -15,7 +15,7 @@ import safetensors.numpy
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._arrays import Floats
-from isotrope._base.atomic import atomic_write, kind_of
+from isotrope._base.atomic import kind_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.location import StrPath, locate
@@ -71,7 +71,7 @@ def load_model(path: StrPath) -> Model:
     return model
 
 
-def write_model(path: StrPath, model: Model) -> None:
+def model_bytes(model: Model) -> bytes:
     """Save a model."""
     options, spectrum, projection, plan = (
         model.options,
@@ -153,7 +153,7 @@ def write_model(path: StrPath, model: Model) -> None:
             "completion_axes": completion.axes,
             "completion_variances": completion.variances,
         }
-    _write(path, fields, arrays)
+    return _content(fields, arrays)
 
 
 def _model(fields: Fields, arrays: Arrays) -> Model:
@@ -244,7 +244,7 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
     return Model(layout, options, spectrum, choice, projection, plan)
 
 
-def write_moments(path: StrPath, moments: Moments) -> None:
+def moments_bytes(moments: Moments) -> bytes:
     """Save moments, in a form that holds no row."""
     scatter = moments.scatter.canonical()
     columns = scatter.columns
@@ -277,7 +277,7 @@ def write_moments(path: StrPath, moments: Moments) -> None:
         "float32_votes": columns.float32_votes,
         "empty_features": np.array(moments.empty_features) if moments.empty_features else None,
     }
-    _write(path, fields, arrays)
+    return _content(fields, arrays)
 
 
 def _moments(fields: Fields, arrays: Arrays) -> Moments:
@@ -353,8 +353,8 @@ def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:
         arrays["above"] = arrays["high"] - arrays["origin"] - arrays["offset"]
 
 
-def _write(path: StrPath, fields: Mapping[str, Any], arrays: Mapping[str, Floats | None]) -> None:
-    """Save JSON fields and float64 arrays, leaving out the arrays that are None."""
+def _content(fields: Mapping[str, Any], arrays: Mapping[str, Floats | None]) -> bytes:
+    """Return a file of JSON fields and float64 arrays, leaving out the arrays that are None."""
     header = {"sha256": _BLANK_CHECKSUM, "format_version": FORMAT_VERSION, **fields}
     # safetensors silently saves the wrong values for any order but C's.
     tensors = {
@@ -363,10 +363,7 @@ def _write(path: StrPath, fields: Mapping[str, Any], arrays: Mapping[str, Floats
         if array is not None
     }
     blank = safetensors.numpy.save(tensors, {_KEY: json.dumps(header, allow_nan=False)})
-    with atomic_write(path, fields["kind"]) as file:
-        file.write(blank)
-        file.seek(blank.index(_BLANK_CHECKSUM.encode()))
-        file.write(hashlib.sha256(blank).hexdigest().encode())
+    return blank.replace(_BLANK_CHECKSUM.encode(), hashlib.sha256(blank).hexdigest().encode(), 1)
 
 
 def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Floats]]:

@@ -197,9 +197,11 @@ class Model:
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, replacing an old one only when the new one is complete."""
-        from isotrope._api.file_format import write_model
+        from isotrope._api.file_format import model_bytes
+        from isotrope._base.atomic import atomic_write
 
-        write_model(path, self)
+        with atomic_write(path, "model") as file:
+            file.write(model_bytes(self))
 
     @property
     def n_samples(self) -> int | float:

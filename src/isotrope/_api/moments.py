@@ -117,9 +117,11 @@ class Moments:
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, which `isotrope.load` and `isotrope fit` read."""
-        from isotrope._api.file_format import write_moments
+        from isotrope._api.file_format import moments_bytes
+        from isotrope._base.atomic import atomic_write
 
-        write_moments(path, self)
+        with atomic_write(path, "moments") as file:
+            file.write(moments_bytes(self))
 
     @property
     def n_samples(self) -> int | float:

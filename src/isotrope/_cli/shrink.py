@@ -77,7 +77,9 @@ def command(
     """
     if (budget is None) == (target is None):
         raise click.UsageError("Give either --bytes 64 or --recall 0.9.")
+    from isotrope._api.file_format import model_bytes
     from isotrope._api.fit import fit
+    from isotrope._base.atomic import atomic_write
     from isotrope._cli.mapping import write_mapped
     from isotrope._diagnostics.shrink import MOST_FITTED, affordable_queries, reaching, within_bytes
     from isotrope._diagnostics.trial import Trial
@@ -94,11 +96,12 @@ def command(
         setting, result = reaching(trial, target, dtypes)
     del trial  # Its sample would add to the memory of the passes that follow.
     model = fit(rows, **setting.options, memory=options["memory"])
-    # The rows go first, since they can still fail: an old model then stays with its old rows.
-    write_mapped(
-        model.encoder(setting.dtype), rows, output, model.options.missing, options["memory"]
-    )
-    model.save(model_output)
+    # Neither file is replaced until both are written, since each is useless without the other.
+    with atomic_write(model_output, "model") as file:
+        file.write(model_bytes(model))
+        file.flush()
+        encoder = model.encoder(setting.dtype)
+        write_mapped(encoder, rows, output, model.options.missing, options["memory"])
     tell(f"Wrote {model_output}")
     if as_json:
         show_json({**asdict(setting), **conditions(result)})
