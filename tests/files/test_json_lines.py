@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
@@ -97,3 +98,43 @@ def test_a_file_that_is_cut_short_is_refused():
         isotrope.read(save([]))
     with pytest.raises(IsotropeError, match="one JSON document"):
         isotrope.read(save([records()]))
+
+
+def beside_numbers(cell):
+    """Rows of two measurements and a field made of 40 numbers."""
+    numbers = np.random.default_rng(1).normal(size=(len(X), 40)).tolist()
+    return [{"a": x[0], "b": x[1], "more": cell(it)} for x, it in zip(X, numbers, strict=True)]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda it: {"status": 200, "body": {"data": [{"index": 0, "embedding": it}]}},
+        lambda it: {"int8": [round(30 * x) for x in it]},
+        lambda it: list(map(str, it)),
+        lambda it: json.dumps({"vector": it}),
+    ],
+)
+def test_nested_or_quoted_vectors_are_not_passed_over_for_other_numbers(cell, name):
+    rows = beside_numbers(cell)
+    rows[0]["more"] = None
+    save(rows)
+    pq.write_table(pa.Table.from_pylist(rows), "a.parquet")
+    with pytest.raises(IsotropeError, match=r'(?s)"more" holds vectors of 40 .*--keep more'):
+        isotrope.fit(name)
+    run(f"fit {name} --keep more -o m")
+    run(f"transform m {name} -o out.parquet")
+    assert pq.read_table("out.parquet").column_names == ["more", "pc1", "pc2"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda it: {"box": it[:4], "outline": [it[at : at + 2] for at in range(0, 40, 2)]},
+        lambda it: {"tokens": [101, *(round(abs(9000 * x)) for x in it), 102]},
+        lambda it: [str(round(abs(1000 * x))) for x in it[:10]],
+    ],
+)
+def test_other_nested_lists_are_carried(cell):
+    assert_array_equal(isotrope.read(save(beside_numbers(cell))), X[:, :2])

@@ -195,7 +195,7 @@ def _first_cells(
             is_marked = markers and is_text(cells.type)
             sample = without_markers(join_text([cells]), markers) if is_marked else cells
             # A sample that begins at the column's first value says the most.
-            first = int(is_missing(join_text([sample])).argmin()) if _begins_empty(sample) else 0
+            first = int(_empty_cells(sample).argmin()) if _begins_empty(sample) else 0
             starts[at], samples[at] = start + first, sample[first : first + size]
         unseen = {at for at in unseen if matters[at] and _begins_empty(samples[at])}
         start += batch.num_rows
@@ -204,9 +204,13 @@ def _first_cells(
     return starts, samples
 
 
+def _empty_cells(cells: Any) -> Any:
+    return is_missing(join_text([cells])) if is_text(cells.type) else np.asarray(cells.is_null())
+
+
 def _begins_empty(cells: Any) -> bool:
     if not is_text(cells.type):
-        return False
+        return pa.types.is_nested(cells.type) and not cells[0].is_valid
     first = cells[0].as_py() or ""
     return not first[-1:].isdigit() and bool(is_missing(pa.array([first]))[0])
 

@@ -36,7 +36,8 @@ WRITTEN = (
 _JOINED = r"(?i)^\s*(-?\d+\.\d+(e[-+]?\d+)?([,\s]+|$)){8,}$"
 _ABBREVIATED = r"\.\.\.|…"
 _LONG_LIST = re.compile(r"""\[(?:[-+\d.eE"' ]+,){7,}[-+\d.eE"' ]+\]""")
-_MOST_IDS = 31
+# Whole numbers are rather ids or tokens, unless they are many and small, as in int8.
+_BYTES = re.compile(r"(\D+\d{1,3}){32,}\D+")
 
 
 def written_length(sample: Any) -> int | None:
@@ -62,12 +63,9 @@ def written_length(sample: Any) -> int | None:
 
 
 def buried_length(sample: Any) -> int:
-    """Return the length of vectors that lie inside objects or have their numbers in quotes, or 0.
-
-    Lists of varying length are tokens, and a few whole numbers are ids.
-    """
+    """Return the length of vectors that lie inside objects or are lists of quoted numbers, or 0."""
     found = [_LONG_LIST.search(str(cell)) for cell in sample.drop_null()[:10].to_pylist()]
-    lists = [it[0] for it in found if it and ("." in it[0] or it[0].count(",") >= _MOST_IDS)]
+    lists = [it[0] for it in found if it and ("." in it[0] or _BYTES.fullmatch(it[0]))]
     lengths = {text.count(",") + 1 for text in lists}
     return lengths.pop() if len(lengths) == 1 and 2 * len(lists) > len(found) else 0
 
