@@ -56,3 +56,11 @@ def test_parquet_takes_little_more_than_the_codes(X, dtype, size):
     run("fit v.parquet -o model -k 64 --rotate random")
     run(f"transform model v.parquet -o z.parquet --dtype {dtype}")
     assert Path("z.parquet").stat().st_size < len(X) * (size + 6)
+
+
+def test_float16_that_grows_in_float32_is_told_so_with_a_remedy_that_works(X):
+    run("fit v.parquet -o m -k 64")
+    told = run("transform m v.parquet -o wide.npy").stderr
+    assert "192 bytes in float16, and now takes 256 in float32.\nAdd --dtype float16" in told
+    assert "float32" not in run("transform m v.parquet -o half.npy --dtype float16").stderr
+    assert (np.load("wide.npy")[0].nbytes, np.load("half.npy")[0].nbytes) == (256, 128)

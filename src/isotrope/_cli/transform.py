@@ -83,7 +83,11 @@ def command(
             "--format applies to images and a ZCA model of patches. Here the suffix of OUT decides."
         )
     output_suffix(output)
-    rows = data.open(model.layout)
-    write_mapped(model.encoder(dtype), rows, output, model.options.missing, memory, device, cluster)
+    rows, encoder = data.open(model.layout), model.encoder(dtype)
+    write_mapped(encoder, rows, output, model.options.missing, memory, device, cluster)
     if dtype is None and rows.dtype == "float16":
-        tell("The input is float16 and the output float32. --dtype float16 would halve it.")
+        tell(
+            f"A row took {2 * rows.layout.size:,} bytes in float16, and now takes "
+            f"{4 * encoder.target.size:,} in float32.\n"
+            "Add --dtype float16 to halve that, or use isotrope shrink for a budget of bytes."
+        )
