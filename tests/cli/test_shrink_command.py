@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import isotrope
-from tests.cli.running import refusal, run
+from tests.cli.running import facts, refusal, run
 from tests.support import gaussian, overlap, searched, unit
 
 SHRINK = "shrink v.parquet -o small.parquet --model m"
@@ -106,3 +106,26 @@ def test_rows_that_cannot_be_encoded_leave_both_old_files(vectors):
     np.save("gap.npy", vectors[0])
     line = "shrink gap.npy -o small.parquet --model m --bytes 8 --missing drop"
     assert "Row 999 has a missing cell" in refusal(line)
+
+
+@pytest.mark.parametrize("metric", ["dot", "euclidean"])
+def test_the_printed_export_gives_the_printed_recall(vectors, rng, metric):
+    faiss = pytest.importorskip("faiss")
+    corpus, queries = vectors[0] * rng.lognormal(0, 0.5, (1000, 1)).astype(np.float32), vectors[1]
+    np.save("long.npy", corpus)
+    options = f"--bytes 16 --dtype int4 --metric {metric} --queries queries.npy"
+    shown = run(f"shrink long.npy -o small.npy --model m {options}").stdout
+    printed = float(shown.split("Recall@10")[1].split()[0])
+    (line,) = [it.removeprefix("  isotrope ") for it in shown.splitlines() if " export " in it]
+    exact = faiss.IndexFlatIP(64) if metric == "dot" else faiss.IndexFlatL2(64)
+    exact.add(corpus)
+    for export in (line, line.partition(" --metric")[0]):
+        run(export)
+        index = faiss.read_index("empty.index")
+        index.add(corpus)
+        found = overlap(index.search(queries, 10)[1], exact.search(queries, 10)[1])
+        assert found == pytest.approx(printed, abs=0.005)
+
+
+def test_the_summary_names_the_column_that_was_shrunk(vectors):
+    assert facts(run(f"{SHRINK} --bytes 4 --queries 50 --dtype bit"))["Columns used"] == "embedding"

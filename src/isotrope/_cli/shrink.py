@@ -11,10 +11,11 @@ from isotrope._base.options import Dtype
 from isotrope._cli.data import Data
 from isotrope._cli.searching import conditions, open_queries, search_options, share, type_names
 from isotrope._cli.shared_options import Location, check_output, rows_output_option
-from isotrope._cli.terminal import aligned, as_argument, command_line, show, show_json, tell
+from isotrope._cli.terminal import aligned, as_argument, command_line, listed, show, show_json, tell
 
 if TYPE_CHECKING:
     from isotrope._diagnostics.recall_table import Recall, Setting
+    from isotrope._rows.contract import Rows
 
 _EXAMPLES = """\b
 Examples:
@@ -106,11 +107,14 @@ def command(
     if as_json:
         show_json({**asdict(setting), **conditions(result)})
     else:
-        show(_summary(setting, result, rows.layout.size * rows.dtype.itemsize, str(model_output)))
+        show(_summary(setting, result, rows, str(model_output)))
 
 
-def _summary(setting: "Setting", result: "Recall", original: int, model: str) -> str:
+def _summary(setting: "Setting", result: "Recall", rows: "Rows", model: str) -> str:
+    original, vector = rows.layout.size * rows.dtype.itemsize, rows.origin.vector_name
+    columns = [vector] if vector else rows.layout.names
     facts = {
+        **({"Columns used": listed(columns)} if columns else {}),
         "Vectors": str(setting),
         "Bytes": f"{setting.bytes:,} a vector, from {original:,}",
         f"Recall@{result.neighbours}": f"{setting.recall:.3f} ± {setting.standard_error:.3f} of "
@@ -120,9 +124,13 @@ def _summary(setting: "Setting", result: "Recall", original: int, model: str) ->
     was_chosen = len(result.encodings) > 1 or not len(result.queries)
     dtype = "float32" if setting.dtype == "int4" else setting.dtype
     words = ["transform", as_argument(model), "queries.npy", "-o", "encoded.npy", "--dtype", dtype]
+    export = ["export", as_argument(model), "-o", "empty.index", "--dtype", setting.dtype]
+    export += ["--metric", setting.search] * (setting.dtype != "bit")
     lines = [
         aligned(facts),
         *[result.caveat] * was_chosen,
+        "\nFor a faiss index that takes the full vectors, and stores and searches them so:",
+        f"  {command_line(export)}",
         "\nEncode a query with the same model, in Python or in a shell:",
         f"  isotrope.load({model!r}).transform(query, dtype={dtype!r})",
         f"  {command_line(words)}",

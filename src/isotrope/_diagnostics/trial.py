@@ -125,10 +125,15 @@ class Trial:
         ]
 
     def _variants(self, dim: int, dtype: Dtype) -> list[Setting]:
-        """Rotation changes nothing for floats, nor does unit length for bits."""
+        """Rotation changes nothing for floats, nor does unit length for bits.
+
+        Distances lose nothing by centring, and an export takes an uncentred model for dot products.
+        """
         search: Search = "euclidean" if self._metric == "euclidean" else "dot"
-        methods: list[Method] = ["uncentred", "centred"]
         size, is_bit = code_bytes(dtype, dim), dtype == "bit"
+        methods: list[Method] = ["uncentred", "centred"]
+        if search == "euclidean" and not is_bit:
+            methods.remove("uncentred")
         return [
             Setting(dim, method, dtype, size, "hamming" if is_bit else search, rotate, normalize)
             for method in methods
