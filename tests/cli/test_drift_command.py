@@ -64,3 +64,22 @@ def test_a_feature_that_the_model_leaves_out_plays_no_part(rng):
     found = drift(isotrope.fit(X, 2), X)
     assert found["variance_retained"] == pytest.approx(found["training_variance_retained"])
     assert found["mean_shift"] == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"center": False, "normalize": True, "rotate": "random"},
+        {"whiten": "pca", "eps": "10%", "scale": "std", "center_rows": True},
+        {"whiten": "pca-cor"},
+    ],
+    ids=str,
+)
+def test_the_printed_refit_gives_the_old_outputs_on_the_old_rows(rng, options):
+    X = gaussian(rng, 500, 12) + 1
+    model = isotrope.fit(X, 4, **options)
+    drift(model, 3 * X + rng.random(12))
+    line = run("drift m new.npy").stdout.splitlines()[-1].removeprefix("  isotrope ")
+    np.save("old.npy", X)
+    run(line.replace("DATA", "old.npy"))
+    np.testing.assert_allclose(isotrope.load("NEW").transform(X), model.transform(X), atol=1e-8)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
+from isotrope._base.options import Options
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import model_argument
-from isotrope._cli.terminal import aligned, show, show_json
+from isotrope._cli.terminal import aligned, as_argument, command_line, show, show_json
 
 _EXAMPLES = """\b
 Examples:
@@ -45,6 +46,19 @@ def command(model_path: Path, data: Data, as_json: bool) -> None:
     show(aligned(facts))
     if signs:
         show(f"\nThe data have drifted from the model: {', and '.join(signs)}.")
-        show("To refit and keep an existing index, give this model to isotrope fit --rotate.")
+        words = ["fit", "DATA", "-o", "NEW", "--rotate", as_argument(str(model_path))]
+        show(
+            f"To refit and keep an existing index:\n  {command_line(words + _flags(model.options))}"
+        )
     else:
         show("\nThe model still fits.")
+
+
+def _flags(options: Options) -> list[str]:
+    """Return the options that shape the outputs, without which a refit would not line up."""
+    words = ["--no-center"] * (not options.center) + ["--center-rows"] * options.center_rows
+    if options.scale:
+        words += ["--scale", "FILE" if options.scale == "given" else options.scale]
+    if options.whiten:
+        words += ["--whiten", options.whiten, "--eps", str(options.eps)]
+    return words + ["--normalize"] * options.normalize
