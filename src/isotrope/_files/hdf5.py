@@ -18,6 +18,8 @@ from isotrope._files.damage import parsing
 from isotrope._rows.contract import Rows
 from isotrope._rows.hdf5_dataset import check_readable, decoded
 
+_Runs = tuple[list[int], list[int]]
+
 _SPARSE_MEMBERS = ("data", "indices", "indptr")
 _OF_CELLS = re.compile(r"X|raw/X|(layers|obsm)/[^/]+")
 _OLDER_FORMATS = {
@@ -38,7 +40,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         if key is None or _shape(file.get(key)) is None:
             key = choose_key(path, _shapes(file, path), key)
         if _is_sparse(file[key]):
-            rows = _sparse_rows(path, file[key], key, options.transpose)
+            rows = _sparse_rows(path, file, key, options.transpose)
         else:
             rows = ArrayFile(path, partial(_samples, path, key, options.transpose), key)
         holds_cells = is_anndata and _OF_CELLS.fullmatch(key) and len(rows.shape) == 2
@@ -101,10 +103,11 @@ def _samples(path: Path, key: str, transpose: bool) -> Iterator[Any]:
         yield StoredSamples(decoded(file[key]), fortran=from_octave, transpose=transpose)
 
 
-def _sparse_rows(path: Path, group: Any, key: str, transpose: bool) -> Rows:
+def _sparse_rows(path: Path, file: Any, key: str, transpose: bool) -> Rows:
     """Open a compressed sparse matrix, as AnnData and 10x Genomics write them."""
     from isotrope._files.stored_sparse import CompressedRows
 
+    group = file[key]
     for member in _SPARSE_MEMBERS:
         check_readable(group[member])
     shape = _shape(group) or ()
@@ -118,18 +121,21 @@ def _sparse_rows(path: Path, group: Any, key: str, transpose: bool) -> Rows:
             "Load it yourself, and save it with scipy.sparse.save_npz."
         )
     shape, by_rows = shape[:: -1 if transpose else 1], ("csr" in form) != transpose
-    return CompressedRows(str(path), partial(_group, path, key), shape, key, by_rows=by_rows)
+    # Listing the chunks takes a tenth as long as reading them, so it is not done for each pass.
+    runs = {name: it for name in _SPARSE_MEMBERS if (it := _runs(group[name], file))}
+    return CompressedRows(str(path), partial(_group, path, key, runs), shape, key, by_rows=by_rows)
 
 
 @contextmanager
-def _group(path: Path, key: str) -> Iterator[Any]:
+def _group(path: Path, key: str, runs: dict[str, _Runs]) -> Iterator[Any]:
     # Each chunk is read once, so HDF5's cache would only add a copy.
     with open_file(path, ".h5", rdcc_nbytes=0) as file, path.open("rb") as raw:
-        yield {name: _directly(file[key][name], file, raw) for name in _SPARSE_MEMBERS}
+        vectors = {name: file[key][name] for name in _SPARSE_MEMBERS}
+        yield vectors | {name: _Chunks(vectors[name], raw, runs[name]) for name in runs}
 
 
-def _directly(vector: Any, file: Any, raw: Any) -> Any:
-    """Return a vector whose chunks lie in `file` as they are as `_Chunks`, and any other as is."""
+def _runs(vector: Any, file: Any) -> _Runs | None:
+    """Return the bounds and origins of a vector's runs, if its chunks lie in `file` as they are."""
     from h5py import h5t
 
     is_plain = (
@@ -140,21 +146,23 @@ def _directly(vector: Any, file: Any, raw: Any) -> Any:
         and vector.id.get_type() == h5t.py_create(vector.dtype)
         and vector.id.get_num_chunks() == -(-len(vector) // vector.chunks[0])
     )
-    return _Chunks(vector, raw) if is_plain and hasattr(vector.id, "chunk_iter") else vector
+    if not is_plain or not hasattr(vector.id, "chunk_iter"):
+        return None
+    chunks: list[tuple[int, int]] = []
+    vector.id.chunk_iter(lambda it: chunks.append((it.chunk_offset[0], it.byte_offset)))
+    firsts, offsets = np.array(sorted(chunks), np.int64).reshape(-1, 2).T
+    # Chunks that follow each other in the file have one origin, and take one read.
+    origins = offsets - firsts * vector.dtype.itemsize
+    is_new = np.diff(origins, prepend=origins[:1] - 1) != 0
+    return [*firsts[is_new].tolist(), len(vector)], origins[is_new].tolist()
 
 
 class _Chunks:
     """A vector that is read from the file's own bytes, in half the time that HDF5 takes."""
 
-    def __init__(self, vector: Any, raw: Any) -> None:
+    def __init__(self, vector: Any, raw: Any, runs: _Runs) -> None:
         self.shape, self.dtype, self._raw = vector.shape, vector.dtype, raw
-        chunks: list[tuple[int, int]] = []
-        vector.id.chunk_iter(lambda it: chunks.append((it.chunk_offset[0], it.byte_offset)))
-        firsts, offsets = np.array(sorted(chunks), np.int64).reshape(-1, 2).T
-        # Chunks that follow each other in the file have one origin, and take one read.
-        origins = offsets - firsts * self.dtype.itemsize
-        is_new = np.diff(origins, prepend=origins[:1] - 1) != 0
-        self._bounds, self._origins = [*firsts[is_new].tolist(), len(vector)], origins[is_new]
+        self._bounds, self._origins = runs
 
     def __getitem__(self, part: slice) -> Any:
         wanted = range(self.shape[0])[part]
@@ -163,7 +171,7 @@ class _Chunks:
             run = bisect_right(self._bounds, start)
             stop = min(wanted.stop, self._bounds[run])
             piece = values[start - wanted.start : stop - wanted.start]
-            self._raw.seek(int(self._origins[run - 1]) + start * self.dtype.itemsize)
+            self._raw.seek(self._origins[run - 1] + start * self.dtype.itemsize)
             if self._raw.readinto(piece.view(np.uint8)) != piece.nbytes:
                 raise EOFError("the data end early")
             start = stop

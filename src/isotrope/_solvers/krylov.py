@@ -98,7 +98,10 @@ def _block(request: Request, precision: Precision) -> int:
     if request.density is not None:
         # A sparse product is fast only while the vectors stay in a core's cache.
         is_small = request.n_features <= 8192 or request.kernels is not None
-        return 16 if precision == "float32" and is_small else 8
+        block = 16 if precision == "float32" and is_small else 8
+        # Reading a pass takes as long as the kernels need for that many.
+        mostly_reads = request.kernels and not request.resident and isinstance(k, int) and k > block
+        return 2 * block if mostly_reads else block
     return block_for(k) if request.kernels and request.resident and isinstance(k, int) else 24
 
 
