@@ -61,3 +61,19 @@ except isotrope.IsotropeError as error:
     printed = run(code, tmp_path)
     assert "(3, 2)" in printed
     assert 'pip install ".[onnx]"' in printed
+
+
+def test_a_column_of_vectors_goes_from_file_to_file_without_pandas(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pa.table({"id": [1, 2, 3], "vector": [[1.0, 2.0], [3.0, 1.0], [0.0, 7.0]]})
+    pq.write_table(table, tmp_path / "in.parquet")
+    code = """
+import sys
+from isotrope._cli import main
+main("fit in.parquet -o model".split(), standalone_mode=False)
+main("transform model in.parquet -o out.parquet".split(), standalone_mode=False)
+print("pandas" in sys.modules)
+"""
+    assert run(code, tmp_path).split()[-1] == "False"

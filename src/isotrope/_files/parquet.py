@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -12,13 +13,15 @@ import pyarrow.parquet as pq
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
+from isotrope._base.threads import allowed_threads
 from isotrope._base.url import Url
 from isotrope._files.damage import parsing
 from isotrope._rows.contract import Rows
 from isotrope._rows.parts import cell_bytes, join_tables
 from isotrope._tables.typed import Table, stored_rows
 
-_COLUMN_BUFFER = 1 << 20
+# Pages that are larger than the buffer skip it, and so are copied once instead of twice.
+_COLUMN_BUFFER, _URL_COLUMN_BUFFER = 1 << 16, 1 << 20
 _ALL_BUFFERS = 1 << 24
 # Each open column holds a page and a dictionary, in up to 3 MB, or else about twice its own size.
 _COLUMNS_AT_ONCE = 32
@@ -40,12 +43,12 @@ class _ParquetTable(Table):
 
     def __init__(self, path: Path) -> None:
         self._path, self.name = path, str(path)
-        with self._open(_COLUMN_BUFFER) as file:
+        with self._open(1) as file:
             self.schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         count = 0
-        with self._open(min(_COLUMN_BUFFER, _ALL_BUFFERS // len(positions))) as file:
+        with self._open(len(positions)) as file:
             for batch in _read(file, size, positions):
                 count += batch.num_rows
                 yield batch
@@ -56,15 +59,15 @@ class _ParquetTable(Table):
             )
 
     @contextmanager
-    def _open(self, buffer_size: int) -> Iterator[Any]:
+    def _open(self, n_columns: int) -> Iterator[Any]:
+        is_url = isinstance(self._path, Url)
+        buffer = min(_URL_COLUMN_BUFFER if is_url else _COLUMN_BUFFER, _ALL_BUFFERS // n_columns)
         # Without both a buffer size and pre_buffer=False, a whole row group is read at once.
         with (
             parsing(self._path, ".parquet"),
-            self._path.open("rb")
-            if isinstance(self._path, Url)
-            else pa.OSFile(self.name) as source,
+            self._path.open("rb") if is_url else pa.OSFile(self.name) as source,
             pq.ParquetFile(
-                source, pre_buffer=False, buffer_size=buffer_size, page_checksum_verification=True
+                source, pre_buffer=False, buffer_size=buffer, page_checksum_verification=True
             ) as file,
         ):
             yield file
@@ -172,16 +175,22 @@ def writer(file: BinaryIO, carried: int) -> Iterator[Callable[[Any], None]]:
     with closing(_RowGroups(file, carried)) as groups:
         yield groups.add
         groups.flush()
+        groups.wait()
 
 
 class _RowGroups:
-    """Gathers tables until they fill a row group. The first group settles the types."""
+    """Gathers tables until they fill a row group, which is encoded while the next one fills.
+
+    The first group settles the types.
+    """
 
     def __init__(self, file: BinaryIO, carried: int) -> None:
         self._file, self._carried = file, carried
         self._writer: Any = None
         self._tables: list[Any] = []
         self._bytes = 0
+        self._encoder = ThreadPoolExecutor(1, "isotrope")
+        self._writing: Future[None] | None = None
 
     def add(self, table: Any) -> None:
         self._tables.append(table)
@@ -203,9 +212,17 @@ class _RowGroups:
                 f"A carried column changes its type part of the way through ({error}).\n"
                 "Give it one type in every block, or write CSV."
             ) from error
-        self._writer.write_table(group)
+        self.wait()
+        self._writing = self._encoder.submit(self._writer.write_table, group)
+        if allowed_threads() == 1:
+            self.wait()
+
+    def wait(self) -> None:
+        if self._writing is not None:
+            self._writing.result()
 
     def close(self) -> None:
+        self._encoder.shutdown()
         if self._writer is not None:
             self._writer.close()
 

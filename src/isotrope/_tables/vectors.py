@@ -145,7 +145,7 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
     cells = _as_lists(cells)
     for length in lengths:
         # Flattening skips null cells and ignores lengths, which would misalign the rows.
-        found = cells.value_lengths().to_numpy(zero_copy_only=False)
+        found = _to_numpy(cells.value_lengths())
         if (found != length).any():
             at = int(np.argmax(found != length))
             wrong = f"has {found[at]:.0f} values, not {length} as in the first row"
@@ -156,10 +156,17 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
     if dtype is not None and not pa.types.is_floating(cells.type):
         needs_nan = cells.null_count or pa.types.is_decimal(cells.type)
         cells = cells.cast(output_type(dtype).name, safe=False) if needs_nan else cells
-    values = cells.to_numpy(zero_copy_only=False)
+    values = _to_numpy(cells)
     if is_tensor and kind.permutation:
         values = values.reshape(count, *kind.shape).transpose(0, *np.add(kind.permutation, 1))
     return values.reshape(count, math.prod(shape))
+
+
+def _to_numpy(numbers: Any) -> Array:
+    """View numbers in NumPy. Arrow's own method would import pandas to do it."""
+    if numbers.null_count or pa.types.is_boolean(numbers.type):
+        return numbers.to_numpy(zero_copy_only=False)
+    return np.from_dlpack(numbers)
 
 
 def _is_spark_vector(kind: Any) -> bool:
