@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 Form = Literal["squares", "product", "factor"]
 
-_SAMPLED_ROWS = 32
 # Below these, a block's sum of squares may have lost terms to underflow.
 _TINY_SQUARES = {"int16": 1e-25, "float32": 1e-25, "float64": 1e-290}
 
@@ -103,7 +102,7 @@ def block_moments(
 ) -> BlockMoments | None:
     """Return the moments, or None if a cell is not finite or float32 lacks the range."""
     n_rows, n_features = stored.shape
-    shift = rough_mean(source, stored, wanted.precision)
+    shift = source.rough_mean(stored, wanted.precision)
     weight = float(n_rows if weights is None else weights.sum())
     sums, levels, bounds = np.zeros(n_features), [], []
     total: Array = None
@@ -149,19 +148,6 @@ def add_levels(found: BlockMoments, mean: float, mean_square: float) -> None:
     found.level_square = mean_square + origin_level * (2 * mean + origin_level)
     found.origin = found.origin - found.origin[0]
     found.origin -= found.origin.mean()
-
-
-def rough_mean(source: Library, stored: Array, precision: str) -> NDArray[Any]:
-    """Return the mean of a few rows, in the working type."""
-    n_rows = stored.shape[0]
-    step = max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)
-    sample = source.to_numpy(stored[::step]).astype(np.float64, copy=False)
-    # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
-    mean: Floats = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
-    if precision == "float64":
-        return mean
-    # A whole shift keeps whole numbers whole, so that their float32 products are exact.
-    return np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean).astype(np.float32)
 
 
 def _pieces(

@@ -17,7 +17,7 @@ Array: TypeAlias = Any
 
 Floats: TypeAlias = NDArray[np.float64]
 
-_LONG_ROW, _FEW_ROWS = 8192, 64
+_LONG_ROW, _FEW_ROWS, _SAMPLED_ROWS = 8192, 64, 32
 
 
 class Library:
@@ -125,6 +125,20 @@ class Library:
             result += last_bits
             return result
         return self._subtract(values, shift, spare)
+
+    def rough_mean(self, stored: Array, precision: str) -> NDArray[Any]:
+        """Return the mean of a few rows, in the working type."""
+        n_rows = stored.shape[0]
+        step = max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)
+        sample = self.to_numpy(stored[::step]).astype(np.float64, copy=False)
+        # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
+        mean: Floats = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
+        if precision == "float64":
+            return mean
+        # A whole shift keeps whole numbers whole, so that their float32 products are exact.
+        return np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean).astype(
+            np.float32
+        )
 
     def is_wide_integer(self, values: Array) -> bool:
         """Tell whether the values are integers that float64 may round."""

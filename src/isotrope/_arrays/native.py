@@ -1,4 +1,7 @@
-"""NumPy and CSR blocks, with each step done by a compiled kernel wherever that beats BLAS."""
+"""NumPy and CSR blocks, with each step done by a compiled kernel wherever that beats BLAS.
+
+`compiled` binds the C. This module decides which steps it gets.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +17,6 @@ from isotrope._arrays.block_moments import (
     MomentsWanted,
     Product,
     add_levels,
-    rough_mean,
 )
 from isotrope._arrays.dense import Array, Floats, Library
 from isotrope._arrays.sparse import SparseLibrary
@@ -70,7 +72,7 @@ class NativeLibrary(Library):
     def _swept(
         self, values: Array, precision: compiled.Precision, wanted: MomentsWanted
     ) -> BlockMoments | None:
-        shift = rough_mean(self, values, "float64")
+        shift = self.rough_mean(values, "float64")
         if values.itemsize == 1:
             shift = np.rint(shift)
         swept = compiled.moments(

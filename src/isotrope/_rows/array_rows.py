@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ def layout_of(shape: tuple[int, ...], what: str = "The data") -> Layout:
     return Layout(shape[1:])
 
 
+@lru_cache(maxsize=16)  # Resampling fits one shape many times.
+def _flat_layout(n_features: int) -> Layout:
+    return Layout((n_features,))
+
+
 class MatrixRows(Rows):
     """The rows of a plain NumPy matrix in memory, which need no conversion."""
 
@@ -38,7 +44,7 @@ class MatrixRows(Rows):
 
     def __init__(self, values: Array) -> None:
         self._values, self.dtype = values, values.dtype
-        self.n_rows, self.layout = len(values), Layout(values.shape[1:])
+        self.n_rows, self.layout = len(values), _flat_layout(values.shape[1])
 
     @staticmethod
     def takes(data: Any) -> bool:
