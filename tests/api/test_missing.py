@@ -182,3 +182,26 @@ def test_messages_keep_the_numbers_of_columns_after_an_empty_one(rng):
     X[:, 0] = np.nan
     with pytest.raises(isotrope.IsotropeError, match="for column 3"):
         isotrope.fit(X, scale=[1, 1, 1, 0])
+
+
+def test_wide_sparse_rows_are_filled_with_their_weighted_means(rng):
+    sparse = pytest.importorskip("scipy.sparse")
+    X = rng.normal(size=(3000, 5)) * (rng.random((3000, 5)) < 0.2)
+    X[:, 4] = 0.1
+    X[rng.random(X.shape) < 0.05] = np.nan
+    weights, wide = rng.uniform(1, 2, len(X)), sparse.csr_array(X)
+    wide.resize(len(X), 100_000)
+    model = isotrope.fit(wide, 1, missing="mean", sample_weight=weights, scale="std")
+    expected = np.ma.average(np.ma.masked_invalid(X), axis=0, weights=weights)
+    np.testing.assert_allclose(model.mean[:5], expected, rtol=1e-12)
+    assert model.scale[4] == 1
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean", "iterative"])
+def test_sparse_rows_with_an_empty_feature_give_what_dense_ones_do(rng, missing):
+    sparse = pytest.importorskip("scipy.sparse")
+    X = rng.normal(size=(200, 6)) * (rng.random((200, 6)) < 0.5)
+    X[:, 2] = X[7, 0] = np.nan
+    model, stored = isotrope.fit(X, 1, missing=missing), sparse.csr_array(X)
+    np.testing.assert_allclose(model.transform(stored), model.transform(X), atol=1e-9)
+    np.testing.assert_array_equal(stored.toarray(), X)

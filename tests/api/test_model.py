@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -168,3 +169,10 @@ def test_derive_says_that_a_correlation_form_did_not_keep_the_scale(rng):
     model = isotrope.fit(rng.normal(size=(20, 4)), scale="maxabs", whiten="pca-cor")
     with pytest.raises(isotrope.IsotropeError, match='in place of scale="maxabs"'):
         model.derive(whiten=None)
+
+
+def test_the_folded_map_keeps_what_float64_loses_of_a_huge_mean(rng):
+    affine = isotrope.fit(2**60 + rng.integers(0, 100, (50, 3))).forward.affine
+    small = replace(affine, shift=None)
+    assert np.abs(affine.bias).max() > 1
+    assert np.array_equal(small.folded(np.arange(3))[1], affine.bias)

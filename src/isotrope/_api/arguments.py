@@ -114,8 +114,7 @@ def rows_to_fit(
         repeatable=source.repeatable and not summarising,
         resident=source.resident and in_place,
         itemsize=source.dtype.itemsize,
-        # Not 0, which would be taken for dense.
-        density=None if source.density is None else max(source.density, 1e-12),
+        density=source.density,
         threads=threads,
         block_values=library.block_values,
         is_viewed=is_viewed,
@@ -136,7 +135,7 @@ def moments_to_fit(
 ) -> FitData:
     """Describe the fit of moments that were gathered already."""
     columns, limit = scatter.columns, _memory_limit(memory)
-    n_rows = max(columns.n_rows, round(columns.weight))
+    n_rows = columns.n_effective
     check_shape(options, n_rows, layout.size, columns.n_dropped)
     narrow = columns.roundoff >= ROUNDOFF_32
     request = Request(options, layout, solver, limit, n_rows, narrow, summarised=True)

@@ -29,10 +29,10 @@ from isotrope._base.progress import showing_progress
 from isotrope._base.request import Plan
 from isotrope._math.gaps import widened
 from isotrope._math.whitening import project
-from isotrope._solvers.empty import retried, without
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.iterative import request_for_each_fit, solve_iteratively
 from isotrope._solvers.planner import plans_for
+from isotrope._solvers.retry import retried, without
 from isotrope._solvers.solve import solve
 
 

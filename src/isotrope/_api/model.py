@@ -28,6 +28,7 @@ from isotrope._base.request import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._files.images import whole_image
 from isotrope._math.components import Choice
+from isotrope._math.derive import derive
 from isotrope._math.gaps import complete_by
 from isotrope._math.loadings import loadings
 from isotrope._math.projection import Projection, with_precision
@@ -37,7 +38,6 @@ from isotrope._math.whitening import project
 from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
 from isotrope._rows.contract import NO_FEATURES
 from isotrope._rows.missing import Filling
-from isotrope._solvers.derive import derive
 from isotrope._sources.frames import sample_rows
 from isotrope._sources.matching import batch_of_one
 from isotrope._sources.recognise import as_rows
@@ -384,7 +384,7 @@ class Model:
         )
 
     def _repr_html_(self) -> str:
-        from isotrope._api.summary import as_html
+        from isotrope._api.description import as_html
 
         return as_html(self)
 

@@ -20,9 +20,9 @@ from isotrope._math.scatter_matrix import ColumnMoments, Scatter
 from isotrope._math.standardise import count_independent
 from isotrope._passes.accumulate import accumulate
 from isotrope._rows.empty import find_empty
-from isotrope._solvers.empty import retried, without
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.planner import SOLVER_TABLE, plans_for
+from isotrope._solvers.retry import retried, without
 from isotrope._sources.frames import sample_rows
 from isotrope._sources.matching import matched
 from isotrope._sources.square import square_matrix

@@ -27,6 +27,14 @@ class Request:
         Whether float32 holds the values.
     summarised : bool
         Whether the data are moments, so that there are no rows to read.
+    repeatable, resident, density
+        Those of the `Rows`.
+    itemsize, block_values : int
+        The bytes of a stored value, and the fewest values in a block that keep a device busy.
+    threads : int
+        The most workers that a pass may use.
+    kernels : str or None
+        The compiled kernels that can take these rows.
     n_axes : int
         How many axes the model is sure to hold.
     scale : (d,) array or None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from isotrope._api.summary import output_steps, preparation
+from isotrope._api.description import output_steps, preparation
 from isotrope._base.wording import counted
 from isotrope._cli.terminal import listed, printable
 

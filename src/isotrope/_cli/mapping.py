@@ -83,18 +83,17 @@ def _stream(
     write: Write,
 ) -> tuple[int, Sequence[Omission]]:
     """Pass the results to `write`, and return the number of incomplete rows and those left out."""
-    incomplete = 0
+    incomplete: list[int] = []
 
     def count_incomplete(_source: Rows, block: Block) -> Block:
-        nonlocal incomplete
         at_rows, at_features = library_of(block.values).find(block.values, np.isnan)
-        incomplete += len(np.unique(at_rows[~np.isin(at_features, transform.filling.empty)]))
+        incomplete.append(len(np.unique(at_rows[~np.isin(at_features, transform.filling.empty)])))
         return block
 
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
     set_missing_policy(watched, missing)
     transform.stream(moved(watched, library_for(device, rows)), write, memory)
-    return incomplete, rows.origin.left_out
+    return sum(incomplete), rows.origin.left_out
 
 
 def with_unnamed_features(rows: Rows, layout: Layout) -> Rows:

@@ -15,8 +15,8 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
 from isotrope._rows.array_rows import ArrayRows, layout_of
 from isotrope._rows.contract import Block, Origin, Rows, as_matrix
-from isotrope._rows.grid import Box
 from isotrope._rows.numeric import real_type
+from isotrope._rows.sample_grid import Box
 
 _SLAB_BYTES = 1 << 25
 

@@ -29,7 +29,7 @@ from isotrope._files.arrayfile import (
 from isotrope._files.damage import parsing
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import Rows
-from isotrope._rows.grid import Grid
+from isotrope._rows.sample_grid import Grid
 
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 

@@ -16,8 +16,8 @@ from isotrope._base.options import ReadOptions
 from isotrope._base.threads import allowed_threads
 from isotrope._base.url import Url
 from isotrope._files.damage import parsing
+from isotrope._rows.carried import cell_bytes, join_tables
 from isotrope._rows.contract import Rows
-from isotrope._rows.parts import cell_bytes, join_tables
 from isotrope._tables.typed import Table, stored_rows
 
 # Pages that are larger than the buffer skip it, and so are copied once instead of twice.

@@ -13,8 +13,9 @@ from isotrope._arrays import ROUNDOFF_32, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options
 from isotrope._base.request import PROMISE, Request
-from isotrope._math.parallel import count_above_chance, parallel_thresholds
+from isotrope._math.parallel_analysis import count_above_chance, parallel_thresholds
 from isotrope._math.spectrum import Spectrum
+from isotrope._math.standardise import Statistics
 from isotrope._math.whitening import count_occupied, regulariser
 
 
@@ -27,16 +28,26 @@ class Choice:
     error: float
 
 
+def count_wanted(values: Floats, total: float, stats: Statistics, options: Options) -> int | None:
+    """Return how many of these leading eigenvalues the options keep; None if there is no end yet.
+
+    Solvers ask this of their estimates, to know how many axes to find.
+    """
+    if (wanted := options.n_components) == "parallel":
+        return count_above_chance(values, stats, options)
+    if isinstance(wanted, float):
+        return count_for_variance(values, total, wanted, stats.roundoff) if wanted < 1 else None
+    return wanted
+
+
 def count_components(spectrum: Spectrum, options: Options) -> int | None:
     """Return k, or None if too few eigenvalues are known."""
     if (wanted := options.n_components) == "parallel":
         return _count_real(spectrum, options)
     if not isinstance(wanted, float):
         return wanted or spectrum.stats.width
-    if wanted < 1:
-        total, roundoff = spectrum.total_variance, spectrum.stats.roundoff
-        if count := count_for_variance(spectrum.eigenvalues, total, wanted, roundoff):
-            return count
+    if k := count_wanted(spectrum.eigenvalues, spectrum.total_variance, spectrum.stats, options):
+        return k
     return max(1, int(np.count_nonzero(~spectrum.null))) if spectrum.is_complete else None
 
 

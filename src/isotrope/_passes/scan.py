@@ -28,6 +28,8 @@ def scan(
     """
 
     def guarded_work(block: Block) -> tuple[R, int]:
+        for edit in edits:
+            block = edit(block)
         with rows.library.arithmetic():
             return work(block), block.values.shape[0] + block.dropped
 
@@ -36,14 +38,15 @@ def scan(
         advance(result[1])
 
     workers = 1 if rows.library.is_parallel else workers or allowed_threads()
+    stored, edits = (rows, ()) if workers == 1 else rows.unedited()
     try:
         if rows.resident and (rows.n_rows or size + 1) <= size:
             # One block needs neither threads nor a bar, which would cost as much as a small fit.
-            for block in rows.blocks(size):
+            for block in stored.blocks(size):
                 take(guarded_work(block)[0])
             return
         with progress_bar(task, rows.n_rows, "rows") as advance:
-            for_each(rows.blocks(size), guarded_work, counted_take, workers)
+            for_each(stored.blocks(size), guarded_work, counted_take, workers)
     except NotFiniteError as error:
         refuse_infinite(rows, error.block)
         raise missing_cells_error(rows, error.block, has_model=task in _APPLYING) from None

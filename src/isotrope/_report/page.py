@@ -13,8 +13,8 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from isotrope._api.description import facts, recipe
 from isotrope._api.model import Model
-from isotrope._api.summary import facts, recipe
 from isotrope._report.canvas import Hover
 from isotrope._report.findings import findings
 from isotrope._report.scatters import Pair

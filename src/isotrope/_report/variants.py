@@ -9,7 +9,7 @@ from isotrope._arrays import DENSE, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE
 from isotrope._math.components import count_for_variance
-from isotrope._math.parallel import parallel_thresholds
+from isotrope._math.parallel_analysis import parallel_thresholds
 from isotrope._math.standardise import column_variances
 
 

@@ -38,29 +38,35 @@ class Adapter(Rows):
 
 
 class EditedRows(Adapter):
-    """A source whose blocks pass through `edit(source, block)`. `n_rows` is an upper bound."""
+    """A source whose blocks pass through `edit(source, block)`. `n_rows` is an upper bound.
+
+    Several threads may be in the edit at once.
+    """
 
     def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block] = _unchanged) -> None:
         super().__init__(source)
-        self._edit = edit
+        self._edit = partial(edit, source)
+        self._of_part: Callable[[Rows], Rows] = partial(EditedRows, edit=edit)
 
     def blocks(self, size: int) -> Iterator[Block]:
-        return (self._edit(self.source, block) for block in self.source.blocks(size))
+        return map(self._edit, self.source.blocks(size))
+
+    def unedited(self) -> tuple[Rows, tuple[Callable[[Block], Block], ...]]:
+        stored, edits = self.source.unedited()
+        return stored, (*edits, self._edit)
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        return self.source.reduce(partial(_summarise_edited, summarise, self._edit), merge)
+        return self.source.reduce(partial(_summarise_edited, summarise, self._of_part), merge)
 
 
 def _summarise_edited(
-    summarise: Callable[[Rows], T], edit: Callable[[Rows, Block], Block], part: Rows
+    summarise: Callable[[Rows], T], edited: Callable[[Rows], Rows], part: Rows
 ) -> T:
-    return summarise(EditedRows(part, edit))
+    return summarise(edited(part))
 
 
-def check_weights(sample_weight: ArrayLike | None, rows: Rows) -> Floats | None:
+def check_weights(sample_weight: ArrayLike, rows: Rows) -> Floats:
     """Return the weights as float64, having checked that they suit the rows."""
-    if sample_weight is None:
-        return None
     if rows.distributed:
         raise IsotropeError(
             "sample_weight cannot be used with data on a cluster.\n"

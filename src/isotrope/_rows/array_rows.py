@@ -12,10 +12,10 @@ from isotrope._arrays import Array, is_sparse, library_of, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._rows.contract import Block, Rows
-from isotrope._rows.grid import Box
 from isotrope._rows.hdf5_dataset import decoded
 from isotrope._rows.numeric import as_array, is_masked, real_type
 from isotrope._rows.parts import coalesce
+from isotrope._rows.sample_grid import Box
 
 _ROWS_FOR_DENSITY = 256
 _LARGEST_READ = 1 << 27

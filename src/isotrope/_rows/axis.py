@@ -15,8 +15,8 @@ from isotrope._base.layout import Layout
 from isotrope._rows.adapters import Adapter
 from isotrope._rows.array_rows import ArrayRows
 from isotrope._rows.contract import Block, Rows, as_matrix, joined_blocks
-from isotrope._rows.grid import Grid
 from isotrope._rows.parts import coalesce
+from isotrope._rows.sample_grid import Grid
 
 # Each feature may take a read of its own, so a slice of a file should be long.
 _READ_VALUES = 1 << 22

@@ -10,7 +10,7 @@ import numpy as np
 from isotrope._arrays import DENSE, Array, Library, library_of
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import Missing
-from isotrope._rows.grid import Grid
+from isotrope._rows.sample_grid import Grid
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Omission:
 
 @dataclass(frozen=True)
 class Origin:
-    """What describes the table, file or loader that rows come from. No arithmetic depends on it.
+    """What describes the table, file or loader that rows come from, and how it was opened.
 
     Attributes
     ----------
@@ -196,6 +196,10 @@ class Rows(ABC):
     def with_columns(self, wanted: Wanted) -> "Rows":
         """Return the rows with the wanted columns. Only tables have any to choose from."""
         return self
+
+    def unedited(self) -> tuple["Rows", tuple[Callable[[Block], Block], ...]]:
+        """Return the rows to read, and the edits that any thread may then make to each block."""
+        return self, ()
 
     def reduce(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         """Summarise each part of the source where it lies, and merge the summaries."""

@@ -1,19 +1,16 @@
 """Empty features, which are missing in every row: how they are found, and rows without them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 
 from isotrope._arrays import Array, library_of
-from isotrope._rows.adapters import Adapter
+from isotrope._rows.adapters import Adapter, EditedRows
 from isotrope._rows.contract import NO_FEATURES, Block, Rows, rows_per_block
 from isotrope._rows.missing import missing_cells_error
-
-T = TypeVar("T")
 
 
 def find_empty(rows: Rows) -> Array:
@@ -67,22 +64,17 @@ class Resumable(Adapter):
             yield block if index or not block.start else replace(block, dropped=block.start)
 
 
-class KeptFeatures(Adapter):
+class KeptFeatures(EditedRows):
     """The rows of `source` with only the `kept` features, flat."""
 
     def __init__(self, source: Rows, kept: Array) -> None:
-        super().__init__(source)
-        self._kept, self.layout = kept, source.layout.of_features(kept)
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        return (replace(it, values=it.values[:, self._kept]) for it in self.source.blocks(size))
+        super().__init__(source, partial(_only, kept))
+        self._kept, self.layout = kept, source.layout.of_features(kept.tolist())
+        self._of_part = partial(KeptFeatures, kept=kept)
 
     def place(self, row: int, feature: int) -> str:
         return self.source.place(row, int(self._kept[feature]))
 
-    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        return self.source.reduce(partial(_summarise_kept, summarise, self._kept), merge)
 
-
-def _summarise_kept(summarise: Callable[[Rows], T], kept: Array, part: Rows) -> T:
-    return summarise(KeptFeatures(part, kept))
+def _only(kept: Array, _source: Rows, block: Block) -> Block:
+    return replace(block, values=block.values[:, kept])

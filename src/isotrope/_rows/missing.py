@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from isotrope._arrays import Array, Floats, library_of
+from isotrope._arrays import Array, Floats, is_sparse, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing
 from isotrope._rows.adapters import EditedRows, WeightedRows
 from isotrope._rows.contract import NO_FEATURES, Block, Rows, rows_per_block
 
 _DENSE_VALUES = 1 << 20
+_SPARSE_ROWS = 1024
 
 
 def missing_policy(rows: Rows, fallback: Missing) -> Missing:
@@ -130,6 +131,10 @@ class Filling:
             )
 
     def _with_empty_set(self, values: Array) -> Array:
+        if is_sparse(values) and not self.center_rows:
+            values = values.copy()
+            values.data[np.isin(values.indices, self.empty)] = 0
+            return values
         if library_of(values).keeps_zeros:
             values = library_of(values).to_numpy(values)
         library, level = library_of(values), np.zeros(1, np.float32)
@@ -186,16 +191,28 @@ def _observed_sums(rows: Rows) -> Array:
     # Extended precision, where there is any, keeps a constant column constant once it is filled.
     totals = np.zeros((2, rows.layout.size), np.longdouble)
     # Each block is copied several times over.
-    for block in rows.blocks(max(1, rows_per_block(rows) // 16)):
+    size = rows_per_block(rows) // 16 if rows.density is None else _SPARSE_ROWS
+    for block in rows.blocks(max(1, size)):
         refuse_infinite(rows, block)
+        weights = np.ones(block.values.shape[0]) if block.weights is None else block.weights
+        if is_sparse(block.values):
+            totals += _sparse_sums(block.values.astype(np.longdouble), weights)
+            continue
         values = library_of(block.values).to_numpy(block.values)
-        weights = np.ones(len(values)) if block.weights is None else block.weights
         observed = ~np.isnan(values)
         first = np.nan_to_num(values[observed.argmax(axis=0), np.arange(values.shape[1])])
         deviations = np.where(observed, values - first.astype(np.float64), 0)
         weight = (weights @ observed).astype(np.longdouble)
         totals += [weight * first + weights @ deviations, weight]
     return totals
+
+
+def _sparse_sums(values: Array, weights: Floats) -> list[Array]:
+    """Return the sums and the weights of the known cells of a copy, which is overwritten."""
+    gaps, exact = values.copy(), weights.astype(np.longdouble)
+    gaps.data[:] = np.isnan(values.data)
+    np.nan_to_num(values.data, copy=False)
+    return [exact @ values, np.cumsum(exact)[-1] - exact @ gaps]
 
 
 class NotFiniteError(Exception):

@@ -1,11 +1,11 @@
 """Join the parts of a source: each must agree with the first, and all are cut to one size."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from isotrope._arrays import is_sparse, library_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
+from isotrope._rows.carried import cell_bytes, join_tables
 from isotrope._rows.contract import Block, Rows, Wanted
 
 _CARRIED_BYTES = 1 << 23
@@ -99,14 +99,6 @@ def coalesce(blocks: Iterable[Block], size: int) -> Iterator[Block]:
         yield _join(pieces, start)
 
 
-def cell_bytes(table: Any) -> int:
-    """Measure an Arrow table, without the dictionaries and views whose memory all rows share."""
-    import pyarrow as pa
-
-    shared = (pa.types.is_dictionary, pa.types.is_string_view, pa.types.is_binary_view)
-    return sum(it.nbytes for it in table.columns if not any(test(it.type) for test in shared))
-
-
 def _piece(block: Block, start: int, count: int) -> Block:
     values = library_of(block.values).row_range(block.values, start, start + count)
     return Block(values, 0, None if block.carried is None else block.carried.slice(start, count))
@@ -117,48 +109,3 @@ def _join(pieces: Sequence[Block], start: int) -> Block:
     if pieces[0].carried is None:
         return Block(values, start)
     return Block(values, start, join_tables([piece.carried for piece in pieces]))
-
-
-def common_schema(schemas: Sequence[Any]) -> Any:
-    """Return types that hold the columns of all `schemas` exactly, in the order of the first."""
-    import pyarrow as pa
-
-    return pa.schema(
-        (name, _common_type({schema.field(name).type for schema in schemas}))
-        for name in schemas[0].names
-    )
-
-
-def join_tables(tables: Sequence[Any]) -> Any:
-    """Stack tables whose columns agree in name and order."""
-    import pyarrow as pa
-
-    if any(table.schema != tables[0].schema for table in tables):
-        schema = common_schema([table.schema for table in tables])
-        tables = [table.cast(schema) for table in tables]
-    return pa.concat_tables(tables)
-
-
-def copy_table(table: Any) -> Any:
-    """Return a table that does not share its cells with `table`."""
-    import pyarrow as pa
-
-    return pa.table([pa.concat_arrays(column.chunks) for column in table.columns], table.schema)
-
-
-def _common_type(kinds: set[Any]) -> Any:
-    import pyarrow as pa
-
-    if len(kinds) > 1:
-        kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
-    # No one type of number holds both long ids and fractions, or both signs of 64-bit integers.
-    wide = kinds & {pa.int64(), pa.uint64()}
-    if wide and any(pa.types.is_floating(kind) for kind in kinds):
-        return pa.large_string()
-    if pa.uint64() in kinds and any(pa.types.is_signed_integer(kind) for kind in kinds):
-        return pa.large_string()
-    try:
-        schemas = [pa.schema([("column", kind)]) for kind in kinds]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except pa.ArrowException:
-        return pa.large_string()

@@ -11,8 +11,7 @@ import numpy as np
 from isotrope._arrays import Array, Floats
 from isotrope._arrays.block_moments import Form
 from isotrope._base.request import Plan, Request
-from isotrope._math.components import count_for_variance
-from isotrope._math.parallel import count_above_chance
+from isotrope._math.components import count_wanted
 from isotrope._math.scatter_matrix import Scatter
 from isotrope._math.standardise import Standardised, standardise
 from isotrope._passes.accumulate import accumulate
@@ -62,12 +61,9 @@ class FitData:
 
     def count_axes(self, values: Floats) -> int:
         """Return how many axes to find, given descending eigenvalues of the standardised rows."""
-        wanted, z = self.request.options.n_components, self.z
-        if wanted == "parallel":
-            return max(1, count_above_chance(values * z.unit**2, z.stats, self.request.options))
-        if isinstance(wanted, float) and wanted < 1:
-            wanted = count_for_variance(values, float(z.variances.sum()), wanted, z.stats.roundoff)
-        return min(wanted, len(values)) if isinstance(wanted, int) else len(values)
+        z, options = self.z, self.request.options
+        k = count_wanted(values * z.unit**2, z.variances.sum() * z.unit**2, z.stats, options)
+        return len(values) if k is None else min(max(k, 1), len(values))
 
     def measure(self, plan: Plan) -> Plan:
         """Find `z` without a d × d matrix. Return the plan, in float64 if float32 lacks range."""

@@ -8,9 +8,8 @@ import numpy as np
 from isotrope._arrays import Floats
 from isotrope._base.request import Plan, Precision, Request
 from isotrope._base.threads import sharing_cores
-from isotrope._math.components import count_for_variance
+from isotrope._math.components import count_wanted
 from isotrope._math.eigenpairs import null_spectrum, spectrum_of
-from isotrope._math.parallel import count_above_chance
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import Standardised
 from isotrope._passes.covariance_operator import CovarianceOperator
@@ -127,14 +126,13 @@ def _vector_cost(request: Request) -> float:
 def _count(z: Standardised, values: Floats) -> int:
     """Ritz values are too small until they converge, so the count only falls as they improve."""
     wanted, total = z.request.options.n_components, float(z.variances.sum())
-    if wanted == "parallel":
-        # This count rises instead. It is settled once the first value below chance has converged.
-        real = count_above_chance(values * z.unit**2, z.stats, z.request.options)
-        return min(real + 1, z.max_rank)
-    if not isinstance(wanted, float) or wanted == 1:
-        return min(wanted, z.max_rank) if isinstance(wanted, int) else z.max_rank
-    count = count_for_variance(values, total, wanted, z.stats.roundoff)
-    if count is None:
+    count = count_wanted(values * z.unit**2, total * z.unit**2, z.stats, z.request.options)
+    if count is not None:
+        # Parallel analysis's count rises instead, until the first value below chance has converged.
+        count += wanted == "parallel"
+    elif not isinstance(wanted, float) or wanted == 1:
+        count = z.max_rank
+    else:
         # No eigenvalue still to be found is likely to exceed the ones in the middle of this list.
         typical = max(values[len(values) // 4], 1e-300)
         count = len(values) + math.ceil(min((wanted * total - values.sum()) / typical, 1e9))

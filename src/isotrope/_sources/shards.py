@@ -12,9 +12,10 @@ import numpy as np
 from isotrope._arrays import library_of, pooled_roundoff
 from isotrope._base.location import below_common_folder
 from isotrope._rows.axis import along
+from isotrope._rows.carried import common_schema
 from isotrope._rows.contract import Block, Rows, Wanted
-from isotrope._rows.grid import joined_grid
-from isotrope._rows.parts import blocks_like, coalesce, column_names, common_schema, conform
+from isotrope._rows.parts import blocks_like, coalesce, column_names, conform
+from isotrope._rows.sample_grid import joined_grid
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 Partition = dict[str, str | None]

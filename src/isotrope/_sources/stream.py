@@ -10,9 +10,10 @@ import numpy as np
 from isotrope._arrays import Array, is_tensor, library_of, pooled_roundoff
 from isotrope._base.errors import IsotropeError
 from isotrope._rows.axis import along
+from isotrope._rows.carried import copy_table
 from isotrope._rows.contract import Block, Rows, Wanted, as_matrix
-from isotrope._rows.grid import joined_grid
-from isotrope._rows.parts import blocks_like, coalesce, conform, copy_table
+from isotrope._rows.parts import blocks_like, coalesce, conform
+from isotrope._rows.sample_grid import joined_grid
 
 
 class StreamRows(Rows):

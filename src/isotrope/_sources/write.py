@@ -15,7 +15,7 @@ from isotrope._base.layout import Completed, Layout
 from isotrope._base.location import STANDARD_STREAM, StrPath, locate
 from isotrope._files import npy
 from isotrope._rows.contract import Block, Origin
-from isotrope._rows.grid import Grid
+from isotrope._rows.sample_grid import Grid
 
 Write = Callable[[Block], None]
 

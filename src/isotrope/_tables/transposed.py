@@ -10,8 +10,8 @@ import pyarrow as pa
 from isotrope._arrays import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._rows.carried import join_tables
 from isotrope._rows.contract import Block, Origin, Rows, Wanted, rows_per_block
-from isotrope._rows.parts import join_tables
 from isotrope._tables.roles import find_features, unique_names
 from isotrope._tables.table import ArrowRows
 

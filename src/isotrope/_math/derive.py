@@ -14,7 +14,7 @@ from isotrope._math.eigenpairs import fix_signs, with_null_axes
 from isotrope._math.gaps import narrowed, widened
 from isotrope._math.spectrum import Spectrum
 from isotrope._math.standardise import standard_scale
-from isotrope._solvers.qr import factor_eigenpairs
+from isotrope._math.svd import factor_eigenpairs
 
 
 def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectrum, Choice]:

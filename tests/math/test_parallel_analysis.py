@@ -5,7 +5,7 @@ from scipy import sparse
 
 import isotrope
 from isotrope import IsotropeError
-from isotrope._math.parallel import parallel_thresholds
+from isotrope._math.parallel_analysis import parallel_thresholds
 from tests.support import in_blocks, with_factors
 
 
