@@ -98,6 +98,29 @@ def test_eps_rises_by_tens_from_a_centred_original_and_the_models_own_is_marked(
     assert gentle == pytest.approx(original, abs=1e-6)
 
 
+@pytest.mark.parametrize("whiten", [None, "pca", "pca-cor"])
+def test_a_rotated_model_is_plotted_as_it_transforms(rng, whiten):
+    X = gaussian(rng, 60, 5)
+    model = isotrope.fit(X, 3, whiten=whiten, rotate="varimax")
+    outputs = model.transform(X)[:, [2, 0]]
+    axes = figures.biplot(model, X, components=(3, 1)).axes[0]
+    dots = axes.collections[0].get_offsets().data
+    assert dots[dots[:, 0].argsort()] == pytest.approx(outputs[outputs[:, 0].argsort()])
+    tips = np.array([text.xy for text in axes.texts if not text.get_text()])
+    loadings = model.loadings("correlations" if whiten else "weights")[:, [2, 0]]
+    assert np.arctan2(*tips[0]) == pytest.approx(
+        np.arctan2(*loadings[np.hypot(*loadings.T).argmax()])
+    )
+    assert bool(axes.findobj(Circle)) == bool(whiten)
+    z = X / model.scale
+    rebuilt = (
+        (np.cov(z.T, outputs[:, 0])[-1, :-1] ** 2).sum() if whiten else outputs[:, 0].var(ddof=1)
+    )
+    assert axes.get_xlabel() == f"RC3 ({rebuilt / z.var(axis=0, ddof=1).sum():.1%})"
+    with pytest.raises(isotrope.IsotropeError, match="holds 3 components"):
+        figures.scores(model, X, components=(1, 4))
+
+
 @pytest.mark.parametrize("draw", [figures.scores, figures.biplot])
 def test_any_pair_of_components_can_be_plotted(rng, draw):
     X = gaussian(rng, 60, 5)

@@ -47,7 +47,7 @@ def scores(
     label: Any = None,
     seed: int = 0,
 ) -> Figure:
-    """Plot rows on two principal components, before any whitening.
+    """Plot rows on two principal components before any whitening, or on two rotated outputs.
 
     Parameters
     ----------

@@ -19,7 +19,7 @@ from isotrope._base.request import PROMISE
 from isotrope._report import canvas
 from isotrope._report.canvas import FAINT, FULL, INK, PLAIN
 from isotrope._report.survey import Survey
-from isotrope._report.variants import require_axes, rotated_loadings
+from isotrope._report.variants import axis_name, axis_share, require_axes, rotated_loadings
 from isotrope._report.words import feature_name
 
 _MOST_LOADINGS = 24
@@ -31,9 +31,8 @@ _MOST_NAMES, _MOST_NUMBERS = 26, 10
 def loadings(model: Model) -> Figure:
     """Show the weight of each column in the first components, or the rotated loadings."""
     weights = model.spectrum.axes[: require_axes(model)].T
-    headings = [f"PC{i + 1}\n{share:.1%}" for i, share in enumerate(model.variance_ratio)]
     if model.options.rotate:
-        weights, headings = rotated_loadings(model)
+        weights = rotated_loadings(model)
     weights = weights[:, :_MOST_COMPONENTS]
     features = heaviest(weights, _MOST_LOADINGS)
     n_rows, k = len(features), weights.shape[1]
@@ -42,7 +41,7 @@ def loadings(model: Model) -> Figure:
     image = _heat_map(axes, "Loadings", weights[features], np.abs(weights).max())
     axes.set_aspect("auto")
     _write_cells(axes, image, weights[features])
-    axes.set_xticks(range(k), headings[:k])
+    axes.set_xticks(range(k), [f"{axis_name(model, i)}\n{axis_share(model, i)}" for i in range(k)])
     axes.set_yticks(range(n_rows), [feature_name(model.layout, i, 32) for i in features], **PLAIN)
     return figure
 

@@ -32,7 +32,7 @@ _DISC, _RING, _LINES, _LETTER = 1.9, 1.1, 25, 0.075
 
 def pairs(model: Model, components: Sequence[int] | None) -> list[Pair]:
     """Check the pair that is asked for, or else return those among the first three kept."""
-    known = variants.known_axes(model)
+    known = variants.n_plotted(model)
     if components is None:
         return list(combinations(range(1, max(min(known, model.n_components, 3), 2) + 1), 2))
     given = list(components) if np.ndim(components) == 1 else []
@@ -62,7 +62,7 @@ def scores(model: Model, survey: Survey, pair: Pair) -> Figure:
 
 def biplot(model: Model, survey: Survey, pair: Pair) -> Figure:
     """Plot the scores within a disc, the heaviest columns as arrows, and their names around it."""
-    if variants.known_axes(model) < 2:
+    if variants.n_plotted(model) < 2:
         raise IsotropeError("A biplot needs two components, and this model has fewer. Use scores.")
     features, tips = arrows(model, pair)
     names = [feature_name(model.layout, feature) for feature in features]
@@ -74,7 +74,7 @@ def biplot(model: Model, survey: Survey, pair: Pair) -> Figure:
     both_ways = np.array([-radius, radius])
     axes.set(xlim=half_width * both_ways, ylim=(_RING + 0.05) * both_ways, aspect=1)
     axes.grid(visible=False)
-    if variants.is_standardised(model):
+    if variants.has_circle(model):
         axes.add_patch(Circle((0, 0), radius, fill=False, color=GREY, linewidth=0.8))
     arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
     for name, tip, place in zip(names, radius * tips, radius * _around(tips), strict=True):
@@ -90,13 +90,12 @@ def biplot(model: Model, survey: Survey, pair: Pair) -> Figure:
 def arrows(model: Model, pair: Pair) -> tuple[list[int], Floats]:
     """Return the columns with the longest arrows that can be seen, and their tips in a unit disc.
 
-    For standardised columns these are correlations with the components, and otherwise weights.
+    Within a circle these are correlations with the components, and otherwise weights.
     """
     at = np.array(pair) - 1
-    tips = model.spectrum.axes[at].T
-    if variants.is_standardised(model):
-        tips = tips * np.sqrt(model.eigenvalues[at])
-    else:
+    shown, has_circle = variants.plotted(model, max(pair)), variants.has_circle(model)
+    tips = shown.loadings("correlations" if has_circle else "weights")[:, at]
+    if not has_circle:
         tips = 0.9 * tips / np.hypot(*tips.T).max()
     lengths = np.hypot(*tips.T)
     longest = np.argsort(-lengths, kind="stable")[:_MOST_ARROWS]
@@ -121,7 +120,8 @@ def _plane(
 ) -> tuple[Figure, Axes, Floats]:
     rows, cells = survey.points, survey.points["colour"]
     at = [each - 1 for each in pair if each <= rows["scores"].shape[1]]
-    points, labels = rows["scores"][:, at], [variants.axis_label(model, each) for each in at]
+    points = rows["scores"][:, at]
+    labels = [f"{variants.axis_name(model, i)} ({variants.axis_share(model, i)})" for i in at]
     if len(at) == 1:
         points, labels = np.c_[rows["position"], points], ["Row", *labels]
     width, height = size

@@ -68,7 +68,9 @@ def _loadings(model: Model) -> Iterator[Panel]:
     if model.options.rotate:
         relation = "correlation with" if model.whiten else "weight in"
         caption = f"Each column’s {relation} each rotated component (RC), which the model outputs."
-        yield _by_feature(model, "Rotated loadings", *variants.rotated_loadings(model), caption)
+        names = [variants.axis_name(model, i) for i in range(model.n_components)]
+        values = variants.rotated_loadings(model)
+        yield _by_feature(model, "Rotated loadings", values, names, caption)
     elif variants.is_standardised(model):
         caption = "The correlation of each column with each component."
         yield _by_feature(
@@ -104,15 +106,19 @@ def _pictures(model: Model, survey: Survey | None) -> Iterator[Panel]:
 
 
 def _rows(model: Model, survey: Survey, pair: Pair, *, folded: bool) -> Iterator[Panel]:
-    is_plane, sample = variants.known_axes(model) > 1, _sample(survey.n_points, survey)
-    section = f"The rows on PC{pair[0]} and PC{pair[1]}" if is_plane else "The rows"
+    is_plane, sample = variants.n_plotted(model) > 1, _sample(survey.n_points, survey)
+    across, up = (variants.axis_name(model, each - 1) for each in pair)
+    section = f"The rows on {across} and {up}" if is_plane else "The rows"
     caption = "Each point is a row, on the principal axes and before any whitening."
+    if model.options.rotate:
+        caption = "Each point is a row, as the model outputs it"
+        caption += " before unit length." if model.options.normalize else "."
     caption += f" Hover or tap for its label.{sample}"
     yield Panel(section, scatters.scores(model, survey, pair), caption, folded)
     if not is_plane:
         return
     caption = "An arrow points where its column grows, and a dotted line leads on to its name. "
-    if variants.is_standardised(model):
+    if variants.has_circle(model):
         caption += (
             "Arrows are correlations with the two components, and the circle marks 1: a column "
             "that reaches it lies wholly in this plane."

@@ -129,8 +129,8 @@ class _Surveyor:
     ) -> None:
         self._model = variants.by_rows(model)
         self._ids, self._colours, self._alpha = ids, colours, alpha
-        known = min(variants.known_axes(model), n_scores)
-        self._plane = variants.rotation(model, known) if known else None
+        self._plane = variants.plotted(model, n_scores) if variants.known_axes(model) else None
+        self._n_scores = n_scores
         self._monitored = _monitored(model)
         tapped = _carrying_values(rows, model)
         # Only the whole pass tells whether these are the fitted rows, so both limits are tallied.
@@ -199,9 +199,10 @@ class _Surveyor:
     def _point(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
         values = _dense(scored.carried, at)
         samples = values.reshape(len(at), *self._model.sample_shape)
+        scores = self._plane.transform(samples) if self._plane else np.empty((len(at), 0))
         return self._distances(scored, at) | {
             "colour": self._colours.of(scored.carried, at),
-            "scores": self._plane.transform(samples) if self._plane else np.empty((len(at), 0)),
+            "scores": scores[:, : self._n_scores].copy(),
             "before": _first_columns(values),
             "after": _first_columns(self._model.transform(samples).reshape(len(at), -1)),
         }

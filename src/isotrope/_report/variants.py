@@ -72,10 +72,27 @@ def by_chance(model: Model) -> Floats | None:
     return parallel_thresholds(model.spectrum.stats, model.options)[: model.rank]
 
 
-def rotated_loadings(model: Model) -> tuple[Floats, list[str]]:
-    """Return what a rotation makes simple, with headings: correlations if whitened, or weights."""
-    headings = [f"RC{i + 1}" for i in range(model.n_components)]
-    return model.loadings("correlations" if model.whiten else "weights"), headings
+def plotted(model: Model, most: int) -> Model:
+    """Return the model whose outputs are plotted: its rotated ones, or its first principal axes."""
+    if model.options.rotate:
+        return replace(by_rows(model), options=replace(model.options, normalize=False))
+    return rotation(model, min(known_axes(model), most))
+
+
+def n_plotted(model: Model) -> int:
+    """Count the components that rows can be plotted on."""
+    known = known_axes(model)
+    return model.n_components if known and model.options.rotate else known
+
+
+def has_circle(model: Model) -> bool:
+    """Tell whether the plotted scores are uncorrelated, and columns are shown by correlations."""
+    return bool(model.whiten) if model.options.rotate else is_standardised(model)
+
+
+def rotated_loadings(model: Model) -> Floats:
+    """Return what a rotation makes simple: correlations if whitened, or else weights."""
+    return np.asarray(model.loadings("correlations" if model.whiten else "weights"))
 
 
 def prepared(model: Model, values: Floats) -> Floats:
@@ -90,6 +107,14 @@ def is_standardised(model: Model) -> bool:
     return model.options.center and model.options.scaling == "std"
 
 
-def axis_label(model: Model, component: int) -> str:
-    """Name a component, counted from 0, with its share of the variance."""
-    return f"PC{component + 1} ({model.variance_ratio[component]:.1%})"
+def axis_name(model: Model, component: int) -> str:
+    """Name a plotted component, counted from 0."""
+    return f"{'RC' if model.options.rotate else 'PC'}{component + 1}"
+
+
+def axis_share(model: Model, component: int) -> str:
+    """Give the share of the variance that a plotted component rebuilds."""
+    shares, turn = model.variance_ratio, model.projection.rotation
+    if model.options.rotate and turn is not None:
+        shares = shares[: len(turn)] @ turn[: len(shares)] ** 2
+    return f"{shares[component]:.1%}"
