@@ -65,9 +65,45 @@ def test_moments_and_standard_input():
     assert isotrope.load("part").n_samples == 80
 
 
-@pytest.mark.parametrize("text", [FULL, LOWER, UPPER])
+def test_a_workbook_is_read_as_text_is():
+    printed = [["Table 2"], [None, 1, 2, 3], ["a", 1], ["b", ".50**", 1], ["c", -0.3, 0.2, 1]]
+    with pd.ExcelWriter("paper.xlsx") as book:
+        pd.DataFrame(np.eye(2)).to_excel(book, sheet_name="other")
+        table = pd.DataFrame(dict(enumerate(row)) for row in [*printed, ["** p < .01"]])
+        table.to_excel(book, sheet_name="r", header=False, index=False, startrow=1, startcol=2)
+    check("paper.xlsx", ABC, "--sheet r")
+
+
+@pytest.mark.parametrize(("file", "write"), [("m.csv", "to_csv"), ("m.xlsx", "to_excel")])
+def test_a_total_score_is_a_variable(rng, file, write):
+    items = pd.DataFrame(rng.normal(size=(80, 3)), columns=ABC)
+    matrix = items.assign(Total=items.sum(axis=1)).cov()
+    getattr(matrix, write)(file)
+    run(f"fit {file} --covariance 80 -o model")
+    assert_allclose(isotrope.load("model").eigenvalues[:3], np.linalg.eigvalsh(matrix)[:0:-1])
+    assert "--covariance" in refusal(f"fit {file} -o other")
+
+
+def test_ragged_samples_are_no_triangle():
+    Path("rows.csv").write_text("a,b,c\n1,2,3\n4,5\n6,7,9\n3,1,2\n")
+    assert "line 3 has 2 fields" in refusal("fit rows.csv -o model")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FULL,
+        LOWER,
+        UPPER,
+        ",a,b,c\na,1\nb,.5,1\nc,-.3,.2,1\n",
+        "  a b c\na 1 .5 -.3\nb   1 .2\nc     1\n",
+        "1\n.5 1\n-.3 .2 1\n",
+        "Table 2\n\n\t1\t2\t3\na\t1\nb\t.50**\t1\nc\t−.30*\t.20\t1\n",
+        ",M,SD,a,b,c\na,3,2,1,,\nb,4,1,.5,1,\nc,2,2,-.3,.2,1\n",
+    ],
+)
 def test_a_matrix_given_as_samples_is_stopped(text):
-    Path("matrix.csv").write_text(text)
+    Path("matrix.csv").write_text(text, "utf-8")
     assert "--covariance" in refusal("fit matrix.csv -o model --missing mean")
 
 

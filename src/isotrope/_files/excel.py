@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,19 @@ class ExcelRows(SheetRows):
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the chosen sheet, or else the first visible one that holds a table of numbers."""
+    return _rows_of(*_open_sheet(path, options), options)
+
+
+def all_records(path: Path, options: ReadOptions) -> list[Record]:
+    """Return the cells of every row of that sheet, from its first column that holds any."""
+    _, text, numbers = _open_sheet(path, options)
+    skip = lines_to_skip(options)
+    columns = (it.to_pylist() for it in _spelled(text, numbers, options.decimal or ".")[skip:])
+    rows = zip(*dropwhile(lambda cells: not any(cells), columns), strict=True)
+    return [Record(line, list(row)) for line, row in enumerate(rows, skip + 1)]
+
+
+def _open_sheet(path: Path, options: ReadOptions) -> tuple[str, list[Any], list[Any]]:
     fastexcel = import_extra("fastexcel", extra="excel", purpose="Reading a workbook")
     try:
         _check_size(path)
@@ -71,7 +85,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         ) from error
     except OSError as error:
         raise IsotropeError(f"Could not read {path}: {error.strerror or error}.") from error
-    return _rows_of(f'{path}, sheet "{name}"', text, numbers, options)
+    return f'{path}, sheet "{name}"', text, numbers
 
 
 def _with_old_error_values(path: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""A square matrix in text, as papers print one: a triangle may be empty, or its lines stop short.
+"""A square matrix in text or a sheet, as papers print one: a triangle may be empty or cut off.
 
 None of what the reader of samples leaves out applies here: a row of totals is a variable too.
 """
@@ -11,15 +11,17 @@ import pyarrow as pa
 from isotrope._arrays import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
-from isotrope._files.text_reader import all_records
+from isotrope._files import excel, text_reader
+from isotrope._files.formats import TEXT, Format
 from isotrope._tables.numbers import parse_numbers, without_markers
 
 Names = tuple[str, ...] | None
 
 
-def read_matrix(path: Path, options: ReadOptions) -> tuple[Floats, Names, Names]:
+def read_matrix(path: Path, kind: Format, options: ReadOptions) -> tuple[Floats, Names, Names]:
     """Return the numbers, with NaN for empty cells, and any names of the columns and the rows."""
-    records = [record for record in all_records(path, options) if record.extent]
+    reader = text_reader if kind is TEXT else excel
+    records = [record for record in reader.all_records(path, options) if record.extent]
     width = max((record.extent for record in records), default=1)
     cells = np.full((len(records), width), "", object)
     for row, record in zip(cells, records, strict=True):

@@ -19,7 +19,7 @@ from isotrope._rows.contract import Block, Rows
 from isotrope._rows.parts import NoRowsError
 from isotrope._tables.numbers import matches, parse_numbers
 from isotrope._tables.sheet.heading import Heading, find_heading, lines_to_skip
-from isotrope._tables.sheet.records import Chunk, Record, usual_width
+from isotrope._tables.sheet.records import Chunk, Record, is_triangle, usual_width
 from isotrope._tables.sheet.sheet_rows import SheetRows
 
 _CHUNK = 1 << 21
@@ -76,11 +76,20 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     records = _first_records(lines, later, parser, skip + 1)
     if parser.delimiter == " ":
         records = [_without_lone_marker(record) for record in records]
-    heading = find_heading(records, options, f"{source.name}, line")
-    if heading.names:
-        first, *names = unescape(pa.array(heading.names, pa.string())).to_pylist()
-        heading = replace(heading, names=(first.removeprefix(_HASH), *names))
-    return TextRows(source, parser, heading, options)
+    try:
+        heading = find_heading(records, options, f"{source.name}, line")
+        if heading.names:
+            first, *names = unescape(pa.array(heading.names, pa.string())).to_pylist()
+            heading = replace(heading, names=(first.removeprefix(_HASH), *names))
+        return TextRows(source, parser, heading, options)
+    except IsotropeError as error:
+        if not is_triangle(records):
+            raise
+        raise IsotropeError(
+            f"The lines of {source.name} form a triangle, as those of a covariance or correlation "
+            "matrix do.\nIf it is one, give --covariance with the number of samples behind it "
+            "(Moments.from_covariance). If they are samples, give each line all its fields."
+        ) from error
 
 
 def all_records(path: Path, options: ReadOptions) -> list[Record]:

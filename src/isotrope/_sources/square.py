@@ -10,7 +10,7 @@ from isotrope._arrays import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
-from isotrope._files.formats import TEXT, format_of
+from isotrope._files.formats import format_of
 from isotrope._rows.contract import Rows, Wanted
 from isotrope._sources.frames import is_frame
 from isotrope._sources.listing import list_files
@@ -20,18 +20,19 @@ from isotrope._sources.watched import FileRows
 
 Names = tuple[str, ...] | None
 
-_TEXT_OPTIONS = {"encoding", "delimiter", "decimal", "skip", "na"}
+_CELL_OPTIONS = {"encoding", "delimiter", "sheet", "decimal", "skip", "na"}
 
 
 def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
     """Return a matrix as stored, its rows in its columns' order. A path takes `read`'s options."""
     is_path = isinstance(data, str | os.PathLike)
-    asked = ReadOptions(**{name: options[name] for name in _TEXT_OPTIONS & options.keys()})
+    asked = ReadOptions(**{name: options[name] for name in _CELL_OPTIONS & options.keys()})
     files = list_files(data).files if is_path else ()
-    if len(files) == 1 and options.keys() <= _TEXT_OPTIONS and format_of(files[0], asked) is TEXT:
+    kind = format_of(files[0], asked) if len(files) == 1 else None
+    if kind and "skip" in kind.options and options.keys() <= _CELL_OPTIONS & {*kind.options}:
         from isotrope._files.text_matrix import read_matrix
 
-        matrix, names, labels = read_matrix(files[0], asked)
+        matrix, names, labels = read_matrix(files[0], kind, asked)
     else:
         rows = read(data, **options) if is_path else as_rows(data)
         matrix, names, labels = _with_labels(data, rows)
@@ -64,7 +65,8 @@ def refuse_matrix_as_samples(data: Any, rows: Rows) -> None:
     with suppress(IsotropeError):
         labels = _labels(data, rows, len(names) + 1)
         if labels and 1 < len(labels) <= len(names) and set(labels) <= names:
-            matrix = square_matrix(data)[0].astype(np.float64)
+            # Other columns may stand beside it: means, or a total whose row was left out.
+            matrix = np.asarray(rows.with_columns(Wanted(labels)), np.float64)
     # Distances have a diagonal of zeros, and flows are not symmetric.
     if matrix is None or not (matrix.diagonal() > 0).all():
         return

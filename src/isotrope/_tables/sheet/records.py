@@ -102,6 +102,12 @@ class Chunk:
         return Chunk(self.batch.take(rows), self.lines[rows], self.fields[rows])
 
 
+def is_triangle(records: Sequence[Record]) -> bool:
+    """Tell whether most rows are one cell longer than the row above, or most one shorter."""
+    steps = np.diff([len(row.cells) for row in records if re.search(r"\d", "".join(row.cells))])
+    return any((steps == step).sum() >= max(2, len(steps) / 2) for step in (1, -1))
+
+
 def usual_width(records: Sequence[Record]) -> int:
     """Return the most common number of cells in rows that may be data, the later on a tie."""
     rows = [row for row in records if not row.is_comment] or records
