@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,6 +35,29 @@ def test_a_table_comes_back_filled_and_otherwise_as_it_was(frame, suffix):
     assert "completed from the other cells" in run(f"transform m in.{suffix} -o z.csv").stderr
     run(f"report m in.{suffix} -o report.html")
     assert "needs a whole n_components" in refusal(f"fit in.{suffix} -o m --missing iterative")
+
+
+WRITTEN = [["1.50", "+2"], ["1e1", "20.0"], ["3", "6.10000000000000000001"], ["-.5", "-1.0E0"]]
+
+
+@pytest.mark.parametrize("header", ["a,b\n", ""])
+@pytest.mark.parametrize("files", ["in.csv", "in.csv again.csv", "-"])
+def test_known_cells_keep_their_spelling(header, files):
+    text = header + "".join(f"{a},{b}\n" for a, b in [*WRITTEN, ["-999", "NA"]])
+    for name in ("in.csv", "again.csv"):
+        Path(name).write_text(text)
+    run("fit in.csv -o m --missing mean --na=-999")
+    run(f"impute m {files} -o out.csv --na=-999", input=text)
+    *known, filled = (line.split(",") for line in Path("out.csv").read_text().split()[-5:])
+    assert known == WRITTEN
+    assert_allclose(np.array(filled, float), np.array(WRITTEN, float).mean(axis=0))
+
+
+def test_another_notation_is_not_mixed_with_that_of_the_filled_cells():
+    Path("in.csv").write_text("a;b\n1.500;2,5\n2.000,5;1\n;4\n7;1,5\n")
+    run("fit in.csv -o m --missing mean --decimal ,")
+    run("impute m in.csv -o out.csv --decimal ,")
+    assert_allclose(pd.read_csv("out.csv").T, [[1500, 2000.5, 3507.5 / 3, 7], [2.5, 1, 4, 1.5]])
 
 
 def test_a_field_with_land_and_a_file_of_scales(rng):

@@ -39,15 +39,18 @@ def command(model_path: Path, data: Data, output: Path) -> None:
     from isotrope._api.impute import completed_layout, imputed_blocks
     from isotrope._arrays import output_type
     from isotrope._cli.mapping import tell_written, with_unnamed_features
+    from isotrope._rows.contract import Wanted
     from isotrope._sources.matching import matched
-    from isotrope._sources.write import Write, write_rows
+    from isotrope._sources.write import Write, output_suffix, write_rows
 
     model, n_filled = load_model(model_path), 0
     rows = matched(with_unnamed_features(data.open(model.layout), model.layout), model.layout)
+    is_text = output_suffix(output).startswith((".csv", ".tsv"))
+    spelled = rows.with_columns(Wanted(spelling=True)) if is_text else rows
 
     def produce(write: Write) -> None:
         nonlocal n_filled
-        for block in imputed_blocks(model.filling.for_rows(rows), rows):
+        for block in imputed_blocks(model.filling.for_rows(rows), spelled):
             if rows.dtype.kind in "iu" and (abs(block.values) > 2**53).sum():
                 raise IsotropeError(
                     "The features hold integers that would lose their last digits beside "

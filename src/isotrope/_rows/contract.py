@@ -120,12 +120,15 @@ class Wanted:
         False if the reader ignores `carried`, which blocks may then leave out.
     dims : tuple of Dimension, or None
         These axes of a labelled array as the samples, with their labels in this order.
+    spelling : bool
+        Whether features that are stored as text are also carried, as they are written.
     """
 
     names: Sequence[str] | None = None
     width: int | None = None
     carried: bool = True
     dims: tuple[Dimension, ...] | None = None
+    spelling: bool = False
 
 
 FEATURES_ONLY = Wanted(carried=False)

@@ -12,6 +12,8 @@ from isotrope._rows.contract import Origin
 from isotrope._tables.roles import unique_names
 from isotrope._tables.vectors import element_type
 
+_PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
 
 def output_names(layout: Layout) -> tuple[str, ...]:
     """Name the columns of a result."""
@@ -74,6 +76,17 @@ def completed_table(values: Array, carried: Any, layout: Layout, origin: Origin)
         name: completed_column(it, kinds[name], keeps_integers=True) for name, it in cells.items()
     }
     if carried is not None:
-        columns |= zip(carried.column_names, carried.columns, strict=True)
+        for name, given in zip(carried.column_names, carried.columns, strict=True):
+            columns[name] = _as_written(columns[name], given) if name in columns else given
     order = [name for name in dict.fromkeys([*kinds, *columns]) if name in columns]
     return pa.table([columns[name] for name in order], [renamed.get(it, it) for it in order])
+
+
+def _as_written(numbers: Any, given: Any) -> Any:
+    """Spell numbers as they were given, where any reader of CSV takes that for the same number."""
+    import pyarrow.compute as pc
+
+    text = pc.utf8_trim_whitespace(given.cast(pa.string()))
+    plain = pc.if_else(pc.match_substring_regex(text, _PLAIN_NUMBER), text, None)
+    same = pc.equal(plain.cast(pa.float64()), numbers).fill_null(False)
+    return pc.if_else(same, plain, numbers.cast(pa.string()))

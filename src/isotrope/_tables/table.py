@@ -106,6 +106,9 @@ class ArrowRows(Rows):
         if not wanted.carried:
             rows = copy.copy(rows)
             rows._carry([])
+        elif wanted.spelling and rows.origin.vector_name is None and not self.stores_types:
+            rows = copy.copy(rows)
+            rows._carry(list(range(len(self.names))))
         return rows
 
     def _with_names(self, names: Sequence[str]) -> Self:
