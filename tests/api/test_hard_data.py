@@ -4,9 +4,12 @@ Whitened rows Z are judged by ZZᵀ, which no sign or rotation changes, so that 
 the equilibrated data is the reference for every method.
 """
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import poisson
 
 import isotrope
 from tests.support import distance, gaussian, in_blocks, reference_pca
@@ -303,3 +306,17 @@ def test_smooth_curves_that_fade_into_rounding_are_fitted(n_rows, n_features):
     np.testing.assert_allclose(model.eigenvalues[:real], expected[:real], rtol=1e-3)
     assert expected[real] < 1e-23 * expected[0]
     np.testing.assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-12)
+
+
+@pytest.mark.parametrize("whiten", ["pca", "zca", "cholesky"])
+def test_a_whitening_beyond_float64_is_refused_with_values_that_work(whiten):
+    X = poisson.pmf(np.arange(20), np.linspace(0.5, 2, 100)[:, None])
+    with pytest.raises(isotrope.IsotropeError, match="could resolve only") as refusal:
+        isotrope.fit(X, whiten=whiten)
+    eps = float(re.search(r"\(--eps\) of (\S+\d)", str(refusal.value))[1])
+    assert isotrope.fit(X, whiten=whiten, eps=eps).error_bound <= 1e-3
+    counts = re.findall(r"at most (\d+)", str(refusal.value))
+    assert len(counts) == (whiten != "cholesky")
+    for k in map(int, counts):
+        white = isotrope.fit(X, k, whiten=whiten).transform(X)
+        assert_allclose(np.linalg.eigvalsh(np.cov(white.T))[-k:], 1, rtol=1e-3)

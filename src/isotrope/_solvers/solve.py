@@ -1,10 +1,12 @@
 """Follow the plans in turn until a spectrum's error bound meets the request."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Options
 from isotrope._base.request import PROMISE, Plan
 from isotrope._math.components import Choice, choose, is_resolved
 from isotrope._math.eigenpairs import (
@@ -52,7 +54,7 @@ def solve(data: FitData) -> tuple[Spectrum, Choice, Plan]:
     assert best is not None
     spectrum, choice, plan = best
     if choice.error > PROMISE:
-        raise _unresolved(spectrum, plan, whitens=bool(request.options.whiten))
+        raise _unresolved(spectrum, plan, request.options)
     return (
         spectrum,
         choice,
@@ -82,12 +84,17 @@ def _with_nulls_confirmed(spectrum: Spectrum, data: FitData, plan: Plan) -> Spec
     return spectrum_of(Eigenpairs(values[:count], errors[:count], axes), z)
 
 
-def _unresolved(spectrum: Spectrum, plan: Plan, *, whitens: bool) -> IsotropeError:
+def _unresolved(spectrum: Spectrum, plan: Plan, options: Options) -> IsotropeError:
     good = int(np.cumprod(spectrum.errors <= PROMISE * spectrum.eigenvalues).sum())
-    eps = ", whiten with a larger eps (--eps)" * whitens
-    other = ', allow more memory, or use solver="auto"' * SOLVER_TABLE[plan.solver].squares
+    enough = 2 * spectrum.errors.max() / PROMISE
+    remedies = {
+        f"keep at most {good:,} (-k)": good and options.whiten != "cholesky",
+        "standardise the columns (--scale std)": options.scaling != "std",
+        f"whiten with an eps (--eps) of {enough:.1e}": options.whiten and enough < math.inf,
+        'allow more memory, or use solver="auto"': SOLVER_TABLE[plan.solver].squares,
+    }
+    usable = ", or ".join(remedy for remedy, applies in remedies.items() if applies)
     return IsotropeError(
         f"The {plan.solver} solver could resolve only the first {good:,} components to 0.1%: the "
-        "rest are too small beside the largest.\nKeep fewer components (-k), standardise the "
-        f"columns (--scale std){eps}{other}."
+        f"rest are too small beside the largest.\nTo go on, {usable or 'give fewer columns'}."
     )
