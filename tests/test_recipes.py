@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import isotrope
 from tests.support import reference_pca
 
 PAGE = Path(__file__).parents[1] / "docs" / "recipes.md"
@@ -47,3 +48,14 @@ def test_the_cells_have_the_scores_of_an_svd(made):
     """tests/files/test_cells.py compares with scanpy's own results."""
     expected = reference_pca(made["logs"].toarray()[:, ::2])
     assert_allclose(made["embedding"], expected.standardised @ expected.components[:4].T, atol=1e-4)
+
+
+def test_a_grid_that_reaches_the_pole_has_the_modes_of_eofs():
+    example = pytest.importorskip("eofs.examples").example_data_path("hgt_djf.nc")
+    heights = pytest.importorskip("xarray").load_dataset(example, decode_cf=False)["z"]
+    weights = np.sqrt(np.cos(np.deg2rad(heights.latitude)).clip(0))
+    with pytest.raises(isotrope.IsotropeError, match=r"1 / np\.fmax\(weights, 1e-6\)"):
+        isotrope.fit(heights, 3, scale=1 / weights)
+    modes = isotrope.fit(heights, 3, scale=1 / np.fmax(weights, 1e-6))
+    peer = pytest.importorskip("eofs.standard").Eof(heights.values, weights.values[:, None])
+    assert_allclose(modes.eigenvalues[:3], peer.eigenvalues(3), rtol=1e-6)

@@ -261,7 +261,8 @@ def _usable_scale(request: Request) -> Floats:
     if len(bad := np.flatnonzero(~(np.isfinite(scale) & (scale > 0)))):
         raise IsotropeError(
             f"scale (--scale) is {scale[bad[0]]} for {request.layout.describe(int(bad[0]))}.\n"
-            "Each feature is divided by it, so give finite numbers above 0."
+            "Each feature is divided by it, so give finite numbers above 0. For a weight of 0, "
+            "as at a pole, take a tiny one: scale=1 / np.fmax(weights, 1e-6)."
         )
     return scale
 
