@@ -107,3 +107,11 @@ def test_the_command_line_takes_them_too(frame, tmp_path, monkeypatch):
 def test_mistakes_are_named(frame, options, message):
     with pytest.raises(IsotropeError, match=message):
         isotrope.read(frame, **options)
+
+
+def test_a_mask_is_refused_with_the_way_to_its_names():
+    frame = pd.DataFrame(np.eye(3), columns=["a", "b", "c"])
+    mask = frame.columns != "b"
+    with pytest.raises(IsotropeError, match=r"frame\.columns\[mask\]"):
+        isotrope.read(frame, columns=mask)
+    assert isotrope.read(frame, columns=frame.columns[mask]).layout.names == ("a", "c")

@@ -106,7 +106,13 @@ def read(
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(map(str, names))
+    given = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if {*given} == {"True", "False"} and len(given) > 2:
+        raise IsotropeError(
+            "columns and keep take names, not a mask.\n"
+            "Give those that it chooses, as in frame.columns[mask] or adata.var_names[mask]."
+        )
+    return given
 
 
 def _open(files: Sequence[Path], options: ReadOptions, axis: int | None) -> Rows:
