@@ -7,7 +7,7 @@ C_FILES := $(wildcard $(KERNELS)/*.[ch])
 # Installing compiles the kernels, if there is a compiler.
 PROJECT := pyproject.toml setup.py $(C_FILES)
 
-.PHONY: demo test test-kernels test-lowest bench
+.PHONY: demo test test-anndata test-kernels test-lowest bench
 
 demo: $(VENV)/.plain
 	$(BIN)/isotrope demo
@@ -18,6 +18,11 @@ test: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+# anndata needs an older pandas than the other tests use, so it is installed apart.
+test-anndata: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-warn-conflicts --target build/anndata anndata
+	PYTHONPATH=build/anndata $(BIN)/pytest -q tests/files/test_cells.py -k an_anndata
 
 # The kernels' tests under AddressSanitizer and UBSan, with NEON emulated. Needs GCC and SIMDe.
 CHECKED := build/checked

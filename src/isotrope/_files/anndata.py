@@ -30,7 +30,8 @@ def anndata_rows(data: Any, options: ReadOptions) -> Rows:
     key = options.key or "X"
     layer = key.removeprefix("layers/")
     owner = data.raw if key == "raw/X" else data
-    matrix = getattr(owner, "X", None) if key in ("X", "raw/X") else data.layers.get(layer)
+    is_main = owner is not None and key in ("X", "raw/X")
+    matrix = owner.X if is_main else data.layers.get(layer)
     if matrix is None:
         raise IsotropeError(
             f'The AnnData has no matrix "{key}".\n'
