@@ -79,6 +79,15 @@ def test_channels_first_and_last_give_the_same_pictures(rng):
     assert np.abs(reduced - original).max() > 0.1
 
 
+def test_a_rotated_field_shows_its_rotated_patterns(rng):
+    X = rng.standard_normal((50, 4, 5))
+    model = isotrope.fit(X, 3, rotate="varimax")
+    weights = model.matrix.T / np.abs(model.matrix).max(axis=0)[:, None]
+    assert tiles(figures.components(model))[..., 0].reshape(3, 20) == pytest.approx(
+        0.5 + 0.5 * weights
+    )
+
+
 def test_a_huge_eps_leaves_pictures_as_they_were(rng):
     X = rng.standard_normal((50, 4, 4))
     shown = tiles(figures.whitening(isotrope.fit(X, center=False), X, [1e9, 0]))

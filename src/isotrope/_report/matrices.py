@@ -19,7 +19,13 @@ from isotrope._base.request import PROMISE
 from isotrope._report import canvas
 from isotrope._report.canvas import FAINT, FULL, INK, PLAIN
 from isotrope._report.survey import Survey
-from isotrope._report.variants import axis_name, axis_share, require_axes, rotated_loadings
+from isotrope._report.variants import (
+    axis_name,
+    axis_share,
+    is_rotated,
+    require_axes,
+    rotated_loadings,
+)
 from isotrope._report.words import feature_name
 
 _MOST_LOADINGS = 24
@@ -31,7 +37,7 @@ _MOST_NAMES, _MOST_NUMBERS = 26, 10
 def loadings(model: Model) -> Figure:
     """Show the weight of each column in the first components, or the rotated loadings."""
     weights = model.spectrum.axes[: require_axes(model)].T
-    if model.options.rotate:
+    if is_rotated(model):
         weights = rotated_loadings(model)
     weights = weights[:, :_MOST_COMPONENTS]
     features = heaviest(weights, _MOST_LOADINGS)

@@ -35,12 +35,14 @@ def is_pictorial(layout: Layout) -> bool:
 
 def components(model: Model) -> Figure:
     """Show the first components, each on its own scale around mid-grey."""
-    count = min(variants.require_axes(model), 3 * _per_row(model.layout))
-    tiles = _tiles(model.spectrum.axes[:count], model)
+    title, weights = "Principal components", model.spectrum.axes[: variants.require_axes(model)]
+    if variants.is_rotated(model):
+        title, weights = "Rotated components", variants.rotated_loadings(model).T
+    tiles = _tiles(weights[: 3 * _per_row(model.layout)], model)
     sizes = np.abs(tiles).max(axis=(1, 2, 3), keepdims=True)
-    labels = [f"{i + 1}: {share:.1%}" for i, share in enumerate(model.variance_ratio[:count])]
+    labels = [f"{i + 1}: {variants.axis_share(model, i)}" for i in range(len(tiles))]
     tiles = 0.5 + 0.5 * tiles / np.where(sizes > 0, sizes, 1)
-    return _grid("Principal components", tiles, _per_row(model.layout), below=labels)
+    return _grid(title, tiles, _per_row(model.layout), below=labels)
 
 
 def samples(model: Model, values: Floats) -> Figure:

@@ -65,7 +65,7 @@ def _loadings(model: Model) -> Iterator[Panel]:
     weights, names = model.spectrum.axes[:k].T, [f"PC{i + 1}" for i in range(k)]
     caption = "The weight of each column in each component. A component’s sign is arbitrary."
     yield _by_feature(model, "Loadings", weights, names, caption)
-    if model.options.rotate:
+    if variants.is_rotated(model):
         relation = "correlation with" if model.whiten else "weight in"
         caption = f"Each column’s {relation} each rotated component (RC), which the model outputs."
         names = [variants.axis_name(model, i) for i in range(model.n_components)]
@@ -110,7 +110,7 @@ def _rows(model: Model, survey: Survey, pair: Pair, *, folded: bool) -> Iterator
     across, up = (variants.axis_name(model, each - 1) for each in pair)
     section = f"The rows on {across} and {up}" if is_plane else "The rows"
     caption = "Each point is a row, on the principal axes and before any whitening."
-    if model.options.rotate:
+    if variants.is_rotated(model):
         caption = "Each point is a row, as the model outputs it"
         caption += " before unit length." if model.options.normalize else "."
     caption += f" Hover or tap for its label.{sample}"

@@ -72,9 +72,14 @@ def by_chance(model: Model) -> Floats | None:
     return parallel_thresholds(model.spectrum.stats, model.options)[: model.rank]
 
 
+def is_rotated(model: Model) -> bool:
+    """Tell whether figures show the rotated outputs. Random ones would only hide the structure."""
+    return model.options.rotate not in (None, "random")
+
+
 def plotted(model: Model, most: int) -> Model:
     """Return the model whose outputs are plotted: its rotated ones, or its first principal axes."""
-    if model.options.rotate:
+    if is_rotated(model):
         return replace(by_rows(model), options=replace(model.options, normalize=False))
     return rotation(model, min(known_axes(model), most))
 
@@ -82,12 +87,12 @@ def plotted(model: Model, most: int) -> Model:
 def n_plotted(model: Model) -> int:
     """Count the components that rows can be plotted on."""
     known = known_axes(model)
-    return model.n_components if known and model.options.rotate else known
+    return model.n_components if known and is_rotated(model) else known
 
 
 def has_circle(model: Model) -> bool:
     """Tell whether the plotted scores are uncorrelated, and columns are shown by correlations."""
-    return bool(model.whiten) if model.options.rotate else is_standardised(model)
+    return bool(model.whiten) if is_rotated(model) else is_standardised(model)
 
 
 def rotated_loadings(model: Model) -> Floats:
@@ -109,12 +114,12 @@ def is_standardised(model: Model) -> bool:
 
 def axis_name(model: Model, component: int) -> str:
     """Name a plotted component, counted from 0."""
-    return f"{'RC' if model.options.rotate else 'PC'}{component + 1}"
+    return f"{'RC' if is_rotated(model) else 'PC'}{component + 1}"
 
 
 def axis_share(model: Model, component: int) -> str:
     """Give the share of the variance that a plotted component rebuilds."""
     shares, turn = model.variance_ratio, model.projection.rotation
-    if model.options.rotate and turn is not None:
+    if is_rotated(model) and turn is not None:
         shares = shares[: len(turn)] @ turn[: len(shares)] ** 2
     return f"{shares[component]:.1%}"
