@@ -101,7 +101,7 @@ def run(
     workers = threads_for(cost, has_kernels=rows.library.kernels is not None)
     affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
     # Decoding a column of vectors takes several times the block's own memory.
-    usual = _BLOCK_ROWS // 2 if rows.origin.vector_name else _BLOCK_ROWS
+    usual = _BLOCK_ROWS // 4 if rows.origin.vector_name else _BLOCK_ROWS
     size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, usual), affordable))
     if memory is None:
         size = max(size, rows.library.block_values // widths)
