@@ -135,7 +135,7 @@ def moments_to_fit(
 ) -> FitData:
     """Describe the fit of moments that were gathered already."""
     columns, limit = scatter.columns, _memory_limit(memory)
-    n_rows = columns.n_effective
+    n_rows = max(columns.n_rows, round(columns.weight))
     check_shape(options, n_rows, layout.size, columns.n_dropped)
     narrow = columns.roundoff >= ROUNDOFF_32
     request = Request(options, layout, solver, limit, n_rows, narrow, summarised=True)

@@ -81,11 +81,6 @@ class ColumnMoments:
         return cls(0, 0, 0.0, zeros, zeros, zeros, zeros > 0, n_dropped=n_dropped)
 
     @property
-    def n_effective(self) -> int:
-        """The number of rows, counting a row of whole weight w as w rows."""
-        return max(self.n_rows, round(self.weight))
-
-    @property
     def mean(self) -> Floats:
         return self.origin + self.offset
 

@@ -149,7 +149,7 @@ class Standardised:
 def standardise(columns: ColumnMoments, request: Request) -> Standardised:
     """Apply the options to the columns' moments, or refuse data that they do not suit."""
     options, n_features = request.options, request.n_features
-    n_effective = columns.n_effective
+    n_effective = max(columns.n_rows, round(columns.weight))
     dof = columns.weight - options.ddof
     check_shape(options, n_effective, n_features, columns.n_dropped)
     if dof <= 1e-9 * options.ddof:
