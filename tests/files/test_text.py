@@ -219,7 +219,7 @@ def test_a_doubt_names_the_option_that_settles_it(read, content, message, option
         ("My data\n1.5 2 3\n2.5 1 7\n", "line 1 has 2 fields"),
         (CLEAN + "Derry,4", "line 5 has 2 fields"),
         ('x,y,n\n1,2,a\n3,4,"b\n5,6,c\n', "line 3 opens a quote"),
-        (gzip.compress(CLEAN.encode())[:-12], "truncated gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "truncated gzip"),
         (np.random.default_rng(0).bytes(2000), "not text"),
         (b"PAR1" + bytes(500), "really a .parquet file"),
         (b"DATA" + bytes(500), "not text"),
