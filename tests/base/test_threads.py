@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import isotrope
-from isotrope._base.threads import for_each, on_one_core
+from isotrope._base.threads import for_each
 
 
 def blas_threads():
@@ -59,11 +61,27 @@ def test_a_threaded_transform_puts_every_row_in_its_place(X):
     assert np.abs(model.transform(X) - (X - model.mean) @ model.components.T).max() < 1e-5
 
 
-def test_a_limit_that_one_thread_set_is_restored_by_another():
-    before = blas_threads()
-    first, last = on_one_core(), on_one_core()
-    with ThreadPoolExecutor(1) as other:
-        with first:
-            other.submit(last.__enter__).result()
-        other.submit(last.__exit__, None, None, None).result()
-    assert blas_threads() == before
+OVERLAP = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info
+from isotrope._base.threads import on_one_core
+
+def limits():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+before = limits()
+first, last = on_one_core(), on_one_core()
+with ThreadPoolExecutor(1) as other:
+    with first:
+        other.submit(last.__enter__).result()
+        assert limits() == other.submit(limits).result() == [1] * len(before)
+    other.submit(last.__exit__, None, None, None).result()
+    assert limits() == other.submit(limits).result() == before
+"""
+
+
+@pytest.mark.parametrize("library", ["numpy", "faiss"])
+def test_threads_that_overlap_each_get_their_limits_back(library):
+    # faiss brings a BLAS that keeps a limit for each thread. It counts only if it is loaded first.
+    pytest.importorskip(library)
+    subprocess.run([sys.executable, "-c", f"import {library}{OVERLAP}"], check=True)

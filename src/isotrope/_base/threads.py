@@ -32,26 +32,38 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _blas_limited(*, by_thread: bool) -> Any:
+    """MKL, and an OpenBLAS built on OpenMP such as faiss's, keep a limit for each thread."""
+    paths = [
+        blas.filepath
+        for blas in _blas().lib_controllers
+        if by_thread == (blas.internal_api == "mkl" or _is_openblas_on_openmp(blas))
+    ]
+    return _blas().select(filepath=paths)
+
+
+def _is_openblas_on_openmp(blas: Any) -> bool:
+    return bool(blas.internal_api == "openblas" and blas.threading_layer == "openmp")
+
+
 def _give_up_control() -> None:
     """Let another thread restore the limit.
 
-    From threadpoolctl 3.8, a thread that sets OpenBLAS's limit is the only one that can change it,
+    A thread that sets OpenBLAS's limit through threadpoolctl is the only one that can change it,
     until it leaves a `with` block. Calls from the others silently do nothing.
     """
-    with _blas().limit(limits=None):
+    with _blas_limited(by_thread=False).limit(limits=None):
         pass
 
 
 def _limit_this_thread() -> None:
-    """MKL, and any BLAS that is built on OpenMP, keep a limit for each thread."""
     _ONE_CORE.set(True)  # Work that waited for its own pool would never end.
-    for blas in _blas().lib_controllers:
-        if blas.num_threads > 1:
-            blas.set_num_threads(1)
+    _blas_limited(by_thread=True).limit(limits=1)
 
 
 class _BlasLimit:
-    """BLAS's thread count is global, so overlapping users must share one saved value."""
+    """Where BLAS's thread count is global, overlapping users must share one saved value."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -69,11 +81,14 @@ class _BlasLimit:
             if not self._users:
                 self._allowed = self._current()
                 self._restore.callback(_give_up_control)
-                self._restore.callback(_blas().limit(limits=1).restore_original_limits)
+                shared = _blas_limited(by_thread=False).limit(limits=1)
+                self._restore.callback(shared.restore_original_limits)
                 _give_up_control()
             self._users += 1
+        own = _blas_limited(by_thread=True)
         try:
-            yield
+            with own.limit(limits=1) if own else nullcontext():
+                yield
         finally:
             with self._lock:
                 self._users -= 1
