@@ -12,12 +12,14 @@ PROJECT := pyproject.toml setup.py $(C_FILES)
 demo: $(VENV)/.plain
 	$(BIN)/isotrope demo
 
+# The timeout puts idle BLAS threads to sleep at once, where they would starve the other process.
 test: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	OPENBLAS_THREAD_TIMEOUT=12 $(BIN)/pytest --numprocesses=2 --dist=loadfile
+	ISOTROPE_KERNELS=none $(BIN)/pytest -q tests/api/test_hard_data.py
 
 # anndata needs an older pandas than the other tests use, so it is installed apart.
 test-anndata: $(VENV)/.dev
