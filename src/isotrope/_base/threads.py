@@ -21,7 +21,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-_SHORT_JOB, _SHORT_KERNEL_JOB = 2e9, 3e7
+_SHORT_JOB, _SHORT_KERNEL_JOB = 2e9, 2.5e8
 
 WIDEST_THREADED = 12_000
 """Threaded OpenBLAS can crash in a symmetric product or a Cholesky factor that is much wider."""
