@@ -15,7 +15,7 @@ def _pair(text: str) -> tuple[int, int]:
     try:
         across, up = map(int, text.split(","))
     except ValueError:
-        raise ValueError(f'"{text}" is not two numbers with a comma between, like 2,3.') from None
+        raise click.BadParameter(f'"{text}" is not two numbers and a comma, like 2,3.') from None
     return across, up
 
 

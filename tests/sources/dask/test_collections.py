@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -132,7 +133,7 @@ def test_no_rows_are_refused():
 
 def test_each_task_keeps_to_one_core():
     def threads(_):
-        blas = [pool for pool in threadpool_info() if "numpy" in pool["filepath"]]
+        blas = [pool for pool in threadpool_info() if re.search("numpy|mkl", pool["filepath"])]
         return max(allowed_threads(), *(pool["num_threads"] for pool in blas))
 
     before = threads(None)
