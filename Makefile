@@ -41,7 +41,7 @@ $(CHECKED)/%.o: $(KERNELS)/%.c $(filter %.h,$(C_FILES)) | $(BIN)/python
 	gcc -c -Og -g1 -fPIC -Wall -Wextra -Werror $(SANITIZE) -DEMULATE_NEON $< -o $@ \
 		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
-# The tests, with each dependency but torch at the lowest version that pyproject.toml allows.
+# The tests, with each dependency but torch and fsspec at the lowest version that is allowed.
 test-lowest: $(LOWEST)/.dev
 	$(LOWEST)/bin/pytest $(TESTS)
 

@@ -173,6 +173,7 @@ def test_precision_is_restored_by_the_last_thread_to_finish(device, lowered_prec
     assert (meanwhile, torch.get_float32_matmul_precision()) == ("highest", "medium")
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="this switch came with torch 2.9")
 def test_a_switch_for_one_back_end_is_restored(rng, device, lowered_precision):
     torch.set_float32_matmul_precision("highest")
     torch.backends.cuda.matmul.fp32_precision = "tf32"
