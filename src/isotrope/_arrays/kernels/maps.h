@@ -127,7 +127,7 @@ static Panel NAMED(new_panel)(const Block *values, const Map *map, Size rows, Si
     panel.in_float32 = sizeof(Number) == 4;
     panel.strip_bytes = rows == 1 ? VECTOR_BYTES : strip_bytes(round_up(rows, TILE_ROWS));
     Size bytes = round_up(values->columns, LANES) / LANES * panel.strip_bytes + extra;
-    if ((panel.strips = allocate(bytes))) memset(panel.strips, 0, bytes);
+    if (allocate(&panel, bytes)) memset(panel.strips, 0, bytes);
     return panel;
 }
 
@@ -148,7 +148,7 @@ static Status NAMED(apply)(const Block *values, const Map *map, const Block *out
         part.cells += panel.first * out->row_stride;
         if (NAMED(map_panel)(&panel, map, &part, &panel.prefetch) != DONE) status = NOT_FINITE;
     }
-    free(panel.strips);
+    free(panel.memory);
     return status;
 }
 
@@ -186,6 +186,6 @@ static Status NAMED(normal_product)(const Block *values, const Map *map, double 
             }
         }
     }
-    free(panel.strips);
+    free(panel.memory);
     return status;
 }

@@ -165,8 +165,8 @@ static Status moments(const Moments *job) {
 
     Size panel_bytes = width / (panel.in_float32 ? FLOATS : DOUBLES) * panel.strip_bytes;
     Size staging_bytes = integers ? least(width, STAGED_COLUMNS) / FLOATS * strip_bytes(height) : 0;
-    panel.strips = allocate(panel_bytes + staging_bytes + (3 * width + height) * sizeof(double));
-    if (!panel.strips) return NO_MEMORY;
+    Size number_bytes = (3 * width + height) * sizeof(double);
+    if (!allocate(&panel, panel_bytes + staging_bytes + number_bytes)) return NO_MEMORY;
     double *shift = (double *)(panel.strips + panel_bytes + staging_bytes);
     double *squares = shift + width, *steps = squares + width, *row_means = steps + width;
     /* The strips at the edge have lanes that no column fills. */
@@ -206,7 +206,7 @@ static Status moments(const Moments *job) {
         if (panel.in_float32) add_triangle_32(job->product, &panel, panel.rows, steps);
         else add_triangle_64(job->product, &panel, panel.rows, steps);
     }
-    free(panel.strips);
+    free(panel.memory);
     if (job->product) complete(job->product, columns);
     return range_of(job);
 }

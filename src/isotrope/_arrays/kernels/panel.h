@@ -22,7 +22,7 @@ typedef struct {
     Size start, stop;        /* its columns, from a multiple of PADDING */
     const double *shift;     /* padded */
     const double *row_shift; /* for the panel's rows, or NULL */
-    char *strips;
+    char *memory, *strips; /* what to free, and its first whole cache line */
     Size strip_bytes;
     bool in_float32;
     double *sums, *squares;   /* padded, or NULL */
@@ -30,7 +30,12 @@ typedef struct {
     Prefetch prefetch;
 } Panel;
 
-static void *allocate(Size bytes) { return aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE)); }
+/* Not aligned_alloc: glibc cannot reuse its block for the next of that size, so memory grows. */
+static bool allocate(Panel *panel, Size bytes) {
+    if (!(panel->memory = malloc(bytes + CACHE_LINE))) return false;
+    panel->strips = panel->memory + -(uintptr_t)panel->memory % CACHE_LINE;
+    return true;
+}
 
 /* The spare line keeps the strips from falling into the same sets of the cache. */
 static Size strip_bytes(Size rows) { return rows * VECTOR_BYTES + CACHE_LINE; }
