@@ -19,8 +19,9 @@ from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
 SCIPY_WIDTH = 32_000
 """SciPy counts a workspace of 2d² in 32-bit integers, which overflow soon after this d."""
 
-# Up to this width, no shortcut saves as much time as importing SciPy takes.
-_ALWAYS_WHOLE = 256
+# Up to this width, no shortcut saves as much time as importing SciPy takes. A file is mostly fitted
+# once in a process, so there one fit must repay the import.
+_ALWAYS_WHOLE, _WHOLE_FOR_FILES = 256, 1024
 _NARROWEST_TO_DEFLATE, _NARROWEST_THREADED = 640, 1000
 
 Count = Callable[[Floats], int]
@@ -56,6 +57,9 @@ def decompositions(
         elif _lanczos_cost(request, size) < _tridiagonal_cost(request, size):
             assert isinstance(k, int)
             yield _leading(matrix, min(k, size), request.tolerance)
+        if not request.resident and size <= _WHOLE_FOR_FILES:
+            yield eigh(matrix)
+            return
         if request.narrow and (is_rough or keeps_few):
             ratio = _likely_ratio(matrix) * ROUNDOFF_32 * math.sqrt(size) / request.tolerance
             if ratio <= 1:
