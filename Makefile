@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= $(VENV)-lowest
-KERNELS := src/isotrope/_arrays/kernels
+KERNELS := src/isotrope/_backends/kernels
 C_FILES := $(wildcard $(KERNELS)/*.[ch])
 # Installing compiles the kernels, if there is a compiler.
 PROJECT := pyproject.toml setup.py $(C_FILES)
@@ -24,17 +24,17 @@ test: $(VENV)/.dev
 # anndata needs an older pandas than the other tests use, so it is installed apart.
 test-anndata: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-warn-conflicts --target build/anndata anndata
-	PYTHONPATH=build/anndata $(BIN)/pytest -q tests/files/test_cells.py -k an_anndata
+	PYTHONPATH=build/anndata $(BIN)/pytest -q tests/io/formats/test_cells.py -k an_anndata
 
 # The kernels' tests under AddressSanitizer and UBSan, with NEON emulated. Needs GCC and SIMDe.
 CHECKED := build/checked
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 test-kernels: $(VENV)/.dev $(patsubst $(KERNELS)/%.c,$(CHECKED)/%.o,$(filter %.c,$(C_FILES)))
 	rm -rf $(CHECKED)/isotrope && cp -R src/isotrope $(CHECKED)
-	gcc -shared $(SANITIZE) $(filter %.o,$^) -o $(CHECKED)/isotrope/_arrays/_kernels.abi3.so
+	gcc -shared $(SANITIZE) $(filter %.o,$^) -o $(CHECKED)/isotrope/_backends/_kernels.abi3.so
 	PYTHONPATH=$(CHECKED) ISOTROPE_KERNELS=neon ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD=$$(gcc -print-file-name=libasan.so) \
-		$(BIN)/pytest -q --capture=sys tests/arrays/test_compiled.py
+		$(BIN)/pytest -q --capture=sys tests/backends/test_compiled.py
 
 $(CHECKED)/%.o: $(KERNELS)/%.c $(filter %.h,$(C_FILES)) | $(BIN)/python
 	@mkdir -p $(@D)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-SOURCES = Path("src/isotrope/_arrays/kernels")
+SOURCES = Path("src/isotrope/_backends/kernels")
 
 setup(
     ext_modules=[
         Extension(
-            "isotrope._arrays._kernels",
+            "isotrope._backends._kernels",
             sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
             depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
             extra_compile_args=[

@@ -45,7 +45,7 @@ def test_the_field_has_the_modes_of_eofs(made):
 
 
 def test_the_cells_have_the_scores_of_an_svd(made):
-    """tests/files/test_cells.py compares with scanpy's own results."""
+    """tests/io/formats/test_cells.py compares with scanpy's own results."""
     expected = reference_pca(made["logs"].toarray()[:, ::2])
     assert_allclose(made["embedding"], expected.standardised @ expected.components[:4].T, atol=1e-4)
 

@@ -3,26 +3,27 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, IsotropeWarning
 
 if TYPE_CHECKING:
+    from isotrope._analysis.outliers import outliers
     from isotrope._api.file_format import load
     from isotrope._api.fit import fit, plan
     from isotrope._api.model import Model
     from isotrope._api.moments import Moments
     from isotrope._base.request import Plan
-    from isotrope._diagnostics.outliers import outliers
-    from isotrope._diagnostics.recall import recall
-    from isotrope._estimators import PCA, Whitening
+    from isotrope._core.rows import Rows
     from isotrope._export import export
+    from isotrope._io.patches import patches
+    from isotrope._io.read import read
     from isotrope._report import report
-    from isotrope._rows.contract import Rows
-    from isotrope._sources.patches import patches
-    from isotrope._sources.read import read
+    from isotrope._search.recall import recall
+    from isotrope._sklearn import PCA, Whitening
 
 __all__ = [
     "PCA",
     "IsotropeError",
+    "IsotropeWarning",
     "Model",
     "Moments",
     "Plan",
@@ -43,18 +44,18 @@ __all__ = [
 _HOMES = {
     "Model": "_api.model",
     "Moments": "_api.moments",
-    "PCA": "_estimators",
+    "PCA": "_sklearn",
     "Plan": "_base.request",
-    "Rows": "_rows.contract",
-    "Whitening": "_estimators",
+    "Rows": "_core.rows",
+    "Whitening": "_sklearn",
     "export": "_export",
     "fit": "_api.fit",
     "load": "_api.file_format",
-    "outliers": "_diagnostics.outliers",
-    "patches": "_sources.patches",
+    "outliers": "_analysis.outliers",
+    "patches": "_io.patches",
     "plan": "_api.fit",
-    "read": "_sources.read",
-    "recall": "_diagnostics.recall",
+    "read": "_io.read",
+    "recall": "_search.recall",
     "report": "_report",
 }
 

@@ -7,8 +7,8 @@ from sklearn.datasets import load_sample_image, load_sample_images
 import isotrope
 from isotrope._base.options import Options
 from isotrope._base.request import Plan, Request
-from isotrope._passes.accumulate import accumulate
-from isotrope._sources.recognise import as_rows
+from isotrope._io.recognise import as_rows
+from isotrope._solvers.accumulate import accumulate
 from tests.support import gaussian
 
 N, D = 60_000, 64

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import isotrope
-from isotrope._arrays.compiled import VARIANT
+from isotrope._backends.compiled import VARIANT
 from tests.support import covariance, distance, gaussian, with_spreads
 
 pytestmark = pytest.mark.skipif(VARIANT is None, reason="only the compiled kernels work in int16")

@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import isotrope
 from isotrope import IsotropeError
-from isotrope._arrays import library_of
-from isotrope._arrays import torch as primitives
+from isotrope._backends import backend_of
+from isotrope._backends import torch as primitives
 from tests.support import covariance, distance, gaussian, reference_pca
 
 SOLVERS = ["scatter", "qr", "gram", "krylov"]
@@ -155,7 +155,7 @@ def test_the_promise_holds_under_autocast_and_lowered_precision(large, device, l
 
 
 def test_precision_is_restored_by_the_last_thread_to_finish(device, lowered_precision):
-    library = library_of(torch.zeros(1, device=device))
+    library = backend_of(torch.zeros(1, device=device))
     entered, released = threading.Event(), threading.Event()
 
     def overlap():
@@ -184,9 +184,9 @@ def test_a_switch_for_one_back_end_is_restored(rng, device, lowered_precision):
 @pytest.fixture
 def without_float64(monkeypatch):
     monkeypatch.setattr(primitives, "has_float64", lambda device: False)
-    primitives.library_on.cache_clear()
+    primitives.backend_on.cache_clear()
     yield
-    primitives.library_on.cache_clear()
+    primitives.backend_on.cache_clear()
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

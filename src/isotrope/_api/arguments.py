@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._arrays import ROUNDOFF_32, Floats, output_type
+from isotrope._backends import ROUNDOFF_32, Floats, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.memory import free_memory
 from isotrope._base.options import Missing, Options, check_shape, parse_memory
 from isotrope._base.request import Request
 from isotrope._base.threads import threads_for
-from isotrope._math.scatter_matrix import Scatter
-from isotrope._rows.adapters import check_weights
-from isotrope._rows.array_rows import MatrixRows
-from isotrope._rows.contract import FEATURES_ONLY, Rows, rows_per_block
-from isotrope._rows.device import library_for, moved
-from isotrope._rows.empty import Resumable
-from isotrope._rows.missing import prepare
+from isotrope._core.adapters import check_weights
+from isotrope._core.device import backend_for, moved
+from isotrope._core.empty import Resumable
+from isotrope._core.missing import prepare
+from isotrope._core.rows import FEATURES_ONLY, Rows, rows_per_block
+from isotrope._core.scatter_matrix import Scatter
+from isotrope._io.containers.arrays import MatrixRows
+from isotrope._io.containers.frames import in_row_order
+from isotrope._io.recognise import as_rows, rows_along
+from isotrope._io.square import refuse_matrix_as_samples
+from isotrope._io.storage.change_detection import unchanged
 from isotrope._solvers.fit_data import FitData
-from isotrope._sources.frames import in_row_order
-from isotrope._sources.recognise import as_rows, rows_along
-from isotrope._sources.square import refuse_matrix_as_samples
-from isotrope._sources.watched import unchanged
 
 # Up to this many features, a d × d matrix is cheap whatever the number of rows turns out to be.
 _ALWAYS_TALL = 512
@@ -68,7 +68,7 @@ def rows_to_fit(
     summarising: bool = False,
 ) -> FitData:
     """Describe the fit of some rows, or else the one pass that makes `Moments` of them."""
-    library = source.library if device is None else library_for(device, source)
+    backend = source.backend if device is None else backend_for(device, source)
     d, k = source.layout.size, options.n_components
     n_rows = n_counted = source.n_rows
     if weights is not None:
@@ -86,16 +86,16 @@ def rows_to_fit(
 
     # Weights and missing cells make a copy of wide data, which is read by columns.
     as_stored = weights is None and options.missing == "error"
-    in_place = library is source.library and (as_stored or (n_rows or 0) >= d)
+    in_place = backend is source.backend and (as_stored or (n_rows or 0) >= d)
     is_small = (
         n_rows is not None
         and 300 * max(n_rows, n_axes, d * (options.whiten == "cholesky")) * d < _SURELY_FREE
     )
     has_kernels = weights is None and (source.dtype.char in "efdbB" or source.density is not None)
-    kernels, threads = library.kernels if has_kernels else None, 1
+    kernels, threads = backend.kernels if has_kernels else None, 1
     is_viewed = as_stored and isinstance(source, MatrixRows)
     needs_no_copy = kernels is not None and is_viewed and d <= 64
-    if not is_small and not library.is_parallel:
+    if not is_small and not backend.is_parallel:
         is_quick = n_rows is not None and source.resident and source.density is None
         threads = threads_for(
             n_rows * d * (min(n_rows, d) + _COST_OF_A_VALUE) if n_rows and is_quick else None,
@@ -116,17 +116,17 @@ def rows_to_fit(
         itemsize=source.dtype.itemsize,
         density=source.density,
         threads=threads,
-        block_values=library.block_values,
+        block_values=backend.block_values,
         is_viewed=is_viewed,
         kernels=kernels,
     )
     guard = nullcontext() if isinstance(source, MatrixRows) else unchanged(source)
     if not source.repeatable:
         source = Resumable(source, drops=options.missing == "drop")
-    if as_stored and library is source.library:
+    if as_stored and backend is source.backend:
         return FitData(request, source, guard)
     return FitData(
-        request, source, guard, lambda rows: moved(prepare(rows, weights, options.missing), library)
+        request, source, guard, lambda rows: moved(prepare(rows, weights, options.missing), backend)
     )
 
 

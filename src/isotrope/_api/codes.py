@@ -5,8 +5,8 @@ from typing import Any
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import DTYPES, Dtype, check_choice
-from isotrope._math.quantise import BITS, code_bytes
-from isotrope._rows.contract import Rows
+from isotrope._core.quantise import BITS, code_bytes
+from isotrope._core.rows import Rows
 
 _INTEGERS: tuple[Dtype, ...] = ("int8", "int4", "bit")
 

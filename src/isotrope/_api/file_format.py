@@ -14,22 +14,22 @@ import safetensors.numpy
 
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._arrays import Floats
-from isotrope._base.atomic import kind_of
+from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
-from isotrope._base.location import StrPath, locate
 from isotrope._base.options import Options
 from isotrope._base.request import Plan
-from isotrope._math.completion import Completion
-from isotrope._math.components import Choice
-from isotrope._math.projection import Projection
-from isotrope._math.quantise import Levels
-from isotrope._math.residuals import NO_RESIDUALS, Residuals
-from isotrope._math.scatter_matrix import ColumnMoments, Scatter
-from isotrope._math.spectrum import NO_TAIL, Spectrum, Tail
-from isotrope._math.standardise import Statistics
-from isotrope._rows.contract import NO_FEATURES
+from isotrope._core.completion import Completion
+from isotrope._core.components import Choice
+from isotrope._core.projection import Projection
+from isotrope._core.quantise import Levels
+from isotrope._core.residuals import NO_RESIDUALS, Residuals
+from isotrope._core.rows import NO_FEATURES
+from isotrope._core.scatter_matrix import ColumnMoments, Scatter
+from isotrope._core.spectrum import NO_TAIL, Spectrum, Tail
+from isotrope._core.standardise import Statistics
+from isotrope._io.storage.atomic import kind_of
+from isotrope._io.storage.location import StrPath, locate
 
 FORMAT_VERSION = 2
 

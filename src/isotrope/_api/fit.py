@@ -27,8 +27,8 @@ from isotrope._base.options import (
 )
 from isotrope._base.progress import showing_progress
 from isotrope._base.request import Plan
-from isotrope._math.gaps import widened
-from isotrope._math.whitening import project
+from isotrope._core.gaps import widened
+from isotrope._core.whitening import project
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.iterative import request_for_each_fit, solve_iteratively
 from isotrope._solvers.planner import plans_for

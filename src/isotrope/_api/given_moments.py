@@ -8,9 +8,9 @@ from typing import Any
 from isotrope._api.file_format import load
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._base.atomic import kind_of
 from isotrope._base.errors import IsotropeError
-from isotrope._sources.listing import data_among, each_once, find_files, identity
+from isotrope._io.storage.atomic import kind_of
+from isotrope._io.storage.listing import data_among, each_once, find_files, identity
 
 _SUFFIXES = ("", ".moments", ".safetensors")
 

@@ -10,7 +10,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import ROTATIONS, Options, Rotate
 from isotrope._base.wording import quoted
-from isotrope._math.rotations import rotated
+from isotrope._core.rotations import rotated
 
 
 def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:

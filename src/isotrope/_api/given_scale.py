@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import Floats, library_of
+from isotrope._backends import Floats, backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import SCALES, Options, check_choice
-from isotrope._rows.contract import Rows, as_matrix
-from isotrope._sources.frames import is_frame, sample_rows
-from isotrope._sources.matching import matched
+from isotrope._core.rows import Rows, as_matrix
+from isotrope._io.containers.frames import is_frame, sample_rows
+from isotrope._io.matching import matched
 
 
 def with_scale(options: Options, scale: Any) -> Options:
@@ -25,7 +25,7 @@ def with_scale(options: Options, scale: Any) -> Options:
 def scale_for(layout: Layout, scale: Any) -> Floats:
     """Return the flat divisors. Labels are matched by name, and other shapes are broadcast."""
     if layout.dims and hasattr(scale, "dims"):
-        from isotrope._sources.xarrays import spread_over
+        from isotrope._io.containers.xarrays import spread_over
 
         scale = spread_over(scale, layout, "scale")
     elif layout.names and (isinstance(scale, Rows) or is_frame(scale) or sample_rows(scale)):
@@ -37,7 +37,7 @@ def scale_for(layout: Layout, scale: Any) -> Floats:
             ) from error
     elif np.ma.isMaskedArray(scale):
         scale = np.ma.filled(scale.astype(np.float64), np.nan)
-    given = library_of(scale).to_numpy(scale)
+    given = backend_of(scale).to_numpy(scale)
     if given.dtype.kind not in "iuf":
         raise IsotropeError(
             f'scale holds values of type {given.dtype}. Give numbers, "std" or "maxabs".'

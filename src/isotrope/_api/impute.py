@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._arrays import Array, is_tensor, library_of, output_type
+from isotrope._backends import Array, backend_of, is_tensor, output_type
 from isotrope._base.layout import Completed, Layout
-from isotrope._rows.contract import Block, Rows, rows_per_block
-from isotrope._rows.device import allocate
-from isotrope._rows.missing import Filling, refuse_infinite
-from isotrope._sources.matching import batch_of_one, matched
+from isotrope._core.device import allocate
+from isotrope._core.missing import Filling, refuse_infinite
+from isotrope._core.rows import Block, Rows, rows_per_block
+from isotrope._io.matching import batch_of_one, matched
 
 
 def impute(filling: Filling, layout: Layout, data: Any) -> Any:
@@ -41,12 +41,12 @@ def imputed_blocks(filling: Filling, rows: Rows) -> Iterator[Block]:
         filling = replace(filling, missing="iterative")
     for block in rows.blocks(rows_per_block(rows)):
         refuse_infinite(rows, block)
-        library = library_of(block.values)
-        at_rows, at_features = library.find(block.values, np.isnan)
+        backend = backend_of(block.values)
+        at_rows, at_features = backend.find(block.values, np.isnan)
         wanted = ~np.isin(at_features, filling.empty)
         at_rows, at_features = at_rows[wanted], at_features[wanted]
         cells = filling.cells(block.values, at_rows, at_features).astype(output_type(rows.dtype))
-        values = library.with_cells(block.values, at_rows, at_features, cells)
+        values = backend.with_cells(block.values, at_rows, at_features, cells)
         yield replace(block, values=values, filled=len(cells))
 
 
@@ -54,6 +54,6 @@ def _collect(filling: Filling, shape: tuple[int, ...], rows: Rows) -> Array:
     parts = [block.values for block in imputed_blocks(filling, rows)]
     if not parts:
         return allocate(rows, (0, *shape), output_type(rows.dtype))
-    library = library_of(parts[0])
-    joined = library.concatenate(parts)
-    return joined if library.keeps_zeros else joined.reshape(-1, *shape)
+    backend = backend_of(parts[0])
+    joined = backend.concatenate(parts)
+    return joined if backend.keeps_zeros else joined.reshape(-1, *shape)

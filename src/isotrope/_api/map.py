@@ -11,12 +11,13 @@ import numpy as np
 
 from isotrope._api.codes import code_layout, named_type
 from isotrope._api.map_rows import collect, run, write_in_layout
-from isotrope._arrays import DENSE, Array, Floats, Library, output_type
-from isotrope._arrays.affine import Affine
+from isotrope._backends import DENSE, Array, Backend, Floats, output_type
+from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
-from isotrope._math.quantise import (
+from isotrope._core.missing import Filling
+from isotrope._core.quantise import (
     BITS,
     Levels,
     decode,
@@ -24,10 +25,9 @@ from isotrope._math.quantise import (
     stored_type,
     unit_length,
 )
-from isotrope._rows.contract import NO_FEATURES, Block, Rows
-from isotrope._rows.missing import Filling
-from isotrope._sources.matching import batch_of_one, matched
-from isotrope._sources.target import refuse_unsafe_target
+from isotrope._core.rows import NO_FEATURES, Block, Rows
+from isotrope._io.matching import batch_of_one, matched
+from isotrope._io.target import refuse_unsafe_target
 
 _ONE_THREAD_COST, _MOST_QUICK_ROUTES = 1 << 24, 256
 _PREPARING = threading.Lock()
@@ -142,23 +142,23 @@ class Map:
         apply = self.applier(DENSE, output_type(data.dtype))
         return apply, math.prod(batch), batch + self.target.shape, self.output_type(data.dtype)
 
-    def applier(self, library: Library, output: np.dtype[Any]) -> Callable[[Array, Array], bool]:
+    def applier(self, backend: Backend, output: np.dtype[Any]) -> Callable[[Array, Array], bool]:
         """Return the function that writes a block's results, and tells whether all are finite."""
-        if (apply := self._appliers.get((library, output))) is not None:
+        if (apply := self._appliers.get((backend, output))) is not None:
             return apply
         with _PREPARING:  # Each thread would otherwise make its own copy of the matrices.
-            if (apply := self._appliers.get((library, output))) is None:
-                apply = library.applier(self.affine, output)
+            if (apply := self._appliers.get((backend, output))) is None:
+                apply = backend.applier(self.affine, output)
                 if self.normalize or self.codes or self.source_codes:
                     zero = self.affine.output_at_shift(output) if self.normalize else 0.0
-                    apply = partial(self._with_steps, apply, library, output, zero)
-                self._appliers[library, output] = apply
+                    apply = partial(self._with_steps, apply, backend, output, zero)
+                self._appliers[backend, output] = apply
         return apply
 
     def _with_steps(
         self,
         apply_affine: Callable[[Array, Array], bool],
-        library: Library,
+        backend: Backend,
         working: np.dtype[Any],
         zero: float,
         values: Array,
@@ -166,11 +166,11 @@ class Map:
     ) -> bool:
         if self.source_codes:
             decoded = decode(values, *self.source_codes)
-            return apply_affine(decoded, out) and library.all_finite(values)
-        results = library.empty((values.shape[0], self.affine.n_out), working)
+            return apply_affine(decoded, out) and backend.all_finite(values)
+        results = backend.empty((values.shape[0], self.affine.n_out), working)
         is_finite = apply_affine(values, results)
         if self.normalize:
             results = unit_length(results, zero)
-        library.assign(out, results if self.codes is None else encode(results, *self.codes))
+        backend.assign(out, results if self.codes is None else encode(results, *self.codes))
         # float16 and float32 can overflow where the working type did not.
-        return is_finite and library.all_finite(out)
+        return is_finite and backend.all_finite(out)

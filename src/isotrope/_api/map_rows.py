@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from isotrope._arrays import DENSE, Array, is_tensor, library_of, output_type
+from isotrope._backends import DENSE, Array, backend_of, is_tensor, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Missing
 from isotrope._base.threads import threads_for
-from isotrope._math.quantise import stored_type
-from isotrope._passes.scan import scan
-from isotrope._rows.contract import Block, Rows
-from isotrope._rows.device import allocate
-from isotrope._rows.missing import Filling, excuse_non_finite
-from isotrope._rows.sample_grid import Grid
-from isotrope._sources.target import check_target_shape
+from isotrope._core.device import allocate
+from isotrope._core.missing import Filling, excuse_non_finite
+from isotrope._core.quantise import stored_type
+from isotrope._core.rows import Block, Rows
+from isotrope._core.sample_grid import Grid
+from isotrope._core.scan import scan
+from isotrope._io.target import check_target_shape
 
 if TYPE_CHECKING:
     from isotrope._api.map import Map
@@ -35,7 +35,7 @@ def collect(mapping: "Map", out: Array | None, filling: Filling, rows: Rows) -> 
     if out is None and rows.n_rows is None:
         parts = [allocate(rows, (0, mapping.target.size), mapping.output_type(rows.dtype))]
         run(mapping, rows, filling, None, lambda block: parts.append(block.values), None)
-        return library_of(parts[0]).concatenate(parts).reshape(-1, *mapping.target.shape)
+        return backend_of(parts[0]).concatenate(parts).reshape(-1, *mapping.target.shape)
     if out is None:
         shape = (rows.n_rows or 0, *mapping.target.shape)
         out = allocate(rows, shape, mapping.output_type(rows.dtype))
@@ -66,9 +66,9 @@ def write_in_layout(mapping: "Map", out: Array, rows: Rows) -> Array:
         samples = block.values.reshape(-1, *mapping.target.shape)
         for box, piece in checked_grid(max(room, written)).pieces(samples, block.start):
             if is_tensor(out):
-                library_of(out).assign(out[box], piece)
+                backend_of(out).assign(out[box], piece)
             else:
-                out[box] = library_of(piece).to_numpy(piece)
+                out[box] = backend_of(piece).to_numpy(piece)
 
     checked_grid(room if rows.n_rows is None else rows.n_rows)
     mapping.stream(rows, take)
@@ -94,17 +94,17 @@ def run(
     """Pass `take` each block's results in order, having written them to `out` if it is given."""
     source = filling.applied(rows)
     widths = mapping.affine.n_in + mapping.affine.n_out
-    is_plain = rows.library is DENSE and rows.density is None
+    is_plain = rows.backend is DENSE and rows.density is None
     cost = None
     if is_plain and source.resident and rows.n_rows is not None:
         cost = rows.n_rows * (mapping.affine.n_in * mapping.affine.n_out * 2 + 32 * widths)
-    workers = threads_for(cost, has_kernels=rows.library.kernels is not None)
+    workers = threads_for(cost, has_kernels=rows.backend.kernels is not None)
     affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
     # Decoding a column of vectors takes several times the block's own memory.
     usual = _BLOCK_ROWS // 4 if rows.origin.vector_name else _BLOCK_ROWS
     size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, usual), affordable))
     if memory is None:
-        size = max(size, rows.library.block_values // widths)
+        size = max(size, rows.backend.block_values // widths)
     piece = size
     if is_plain:
         piece = min(size, max(_PIECE_ROWS, _PIECE_VALUES // widths))
@@ -119,27 +119,27 @@ def run(
 def _map_block(
     mapping: "Map", rows: Rows, missing: Missing, out: Array | None, piece: int, block: Block
 ) -> Block:
-    library, n_rows = library_of(block.values), block.values.shape[0]
+    backend, n_rows = backend_of(block.values), block.values.shape[0]
     # A stream's type can widen as it goes.
     working, output = output_type(rows.dtype), mapping.output_type(rows.dtype)
     target = None if out is None else out[block.start : block.start + n_rows]
     if target is not None and len(target) < n_rows:
         _check_target(mapping, out, block.start + n_rows)
-    view = None if target is None else library.flat_view(target, output)
-    result = library.empty((n_rows, mapping.target.size), output) if view is None else view
-    apply, finite = mapping.applier(library, working), True
+    view = None if target is None else backend.flat_view(target, output)
+    result = backend.empty((n_rows, mapping.target.size), output) if view is None else view
+    apply, finite = mapping.applier(backend, working), True
     for start in range(0, n_rows, piece):
         part = result[start : start + piece]
-        finite &= apply(library.row_range(block.values, start, start + piece), part)
+        finite &= apply(backend.row_range(block.values, start, start + piece), part)
     if not finite:
-        failed = ~np.isfinite(library.to_numpy(result)).all(axis=1)
+        failed = ~np.isfinite(backend.to_numpy(result)).all(axis=1)
         incomplete = excuse_non_finite(rows, block, failed, missing)
         if output.kind != "f":
             raise _no_integer_error(block, incomplete)
     if len(mapping.blank) and output.kind == "f":
         result[:, mapping.blank] = np.nan
     if view is None and target is not None:
-        writer = library_of(target) if is_tensor(target) else library
+        writer = backend_of(target) if is_tensor(target) else backend
         writer.assign(target, result.reshape(target.shape))
     return Block(result, block.start, block.carried)
 

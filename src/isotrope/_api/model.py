@@ -8,11 +8,10 @@ import numpy as np
 
 from isotrope._api.codes import written_type
 from isotrope._api.map import Map
-from isotrope._arrays import Array, Floats, is_tensor
-from isotrope._arrays.affine import Affine
+from isotrope._backends import Array, Floats, is_tensor
+from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
-from isotrope._base.location import StrPath
 from isotrope._base.memory import free_memory
 from isotrope._base.options import (
     LOADINGS,
@@ -26,22 +25,23 @@ from isotrope._base.options import (
 )
 from isotrope._base.request import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
-from isotrope._files.images import whole_image
-from isotrope._math.components import Choice
-from isotrope._math.derive import derive
-from isotrope._math.gaps import complete_by
-from isotrope._math.loadings import loadings
-from isotrope._math.projection import Projection, with_precision
-from isotrope._math.quantise import Levels, levels_for
-from isotrope._math.spectrum import Spectrum
-from isotrope._math.whitening import project
-from isotrope._passes.convolve import centre_filter, check_convolvable, convolve
-from isotrope._rows.contract import NO_FEATURES
-from isotrope._rows.missing import Filling
-from isotrope._sources.frames import sample_rows
-from isotrope._sources.matching import batch_of_one
-from isotrope._sources.recognise import as_rows
-from isotrope._sources.target import refuse_unsafe_target
+from isotrope._core.components import Choice
+from isotrope._core.convolve import centre_filter, check_convolvable, convolve
+from isotrope._core.derive import derive
+from isotrope._core.gaps import complete_by
+from isotrope._core.loadings import loadings
+from isotrope._core.missing import Filling
+from isotrope._core.projection import Projection, with_precision
+from isotrope._core.quantise import Levels, levels_for
+from isotrope._core.rows import NO_FEATURES
+from isotrope._core.spectrum import Spectrum
+from isotrope._core.whitening import project
+from isotrope._io.containers.frames import sample_rows
+from isotrope._io.formats.images import whole_image
+from isotrope._io.matching import batch_of_one
+from isotrope._io.recognise import as_rows
+from isotrope._io.storage.location import StrPath
+from isotrope._io.target import refuse_unsafe_target
 
 _UNCHANGED: Any = object()
 
@@ -190,7 +190,7 @@ class Model:
             return table
         import pandas as pd
 
-        from isotrope._tables.results import output_names
+        from isotrope._io.tables.results import output_names
 
         features = pd.Index(output_names(self.layout), name="feature")
         return pd.DataFrame(table, features, list(component_names(self.n_components)))
@@ -198,7 +198,7 @@ class Model:
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, replacing an old one only when the new one is complete."""
         from isotrope._api.file_format import model_bytes
-        from isotrope._base.atomic import atomic_write
+        from isotrope._io.storage.atomic import atomic_write
 
         with atomic_write(path, "model") as file:
             file.write(model_bytes(self))

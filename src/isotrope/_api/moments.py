@@ -7,25 +7,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isotrope._api.arguments import rows_to_fit, weighted_rows
-from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
-from isotrope._arrays.block_moments import Form
+from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
+from isotrope._backends.block_moments import Form
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.location import StrPath
 from isotrope._base.options import Missing, Options, whole_number
 from isotrope._base.progress import showing_progress
-from isotrope._math.gaps import with_empty
-from isotrope._math.given_covariance import completed, scatter_of
-from isotrope._math.scatter_matrix import ColumnMoments, Scatter
-from isotrope._math.standardise import count_independent
-from isotrope._passes.accumulate import accumulate
-from isotrope._rows.empty import find_empty
+from isotrope._core.empty import find_empty
+from isotrope._core.gaps import with_empty
+from isotrope._core.given_covariance import completed, scatter_of
+from isotrope._core.scatter_matrix import ColumnMoments, Scatter
+from isotrope._core.standardise import count_independent
+from isotrope._io.containers.frames import sample_rows
+from isotrope._io.matching import matched
+from isotrope._io.square import square_matrix
+from isotrope._io.storage.location import StrPath
+from isotrope._solvers.accumulate import accumulate
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.planner import SOLVER_TABLE, plans_for
 from isotrope._solvers.retry import retried, without
-from isotrope._sources.frames import sample_rows
-from isotrope._sources.matching import matched
-from isotrope._sources.square import square_matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,7 +118,7 @@ class Moments:
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, which `isotrope.load` and `isotrope fit` read."""
         from isotrope._api.file_format import moments_bytes
-        from isotrope._base.atomic import atomic_write
+        from isotrope._io.storage.atomic import atomic_write
 
         with atomic_write(path, "moments") as file:
             file.write(moments_bytes(self))

@@ -1,11 +1,18 @@
 """The errors that isotrope raises about a user's data, options and installation."""
 
+import json
 import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 _READING_FLAG = re.compile(
     r"--(?:no-)?(columns|keep|transpose|encoding|delimiter|decimal|na|skip|header|sheet|key)\b"
+)
+_READING_OPTIONS = (
+    *("columns", "keep", "rows", "transpose", "encoding", "delimiter", "decimal"),
+    *("na", "skip", "header", "sheet", "key"),
 )
 _IN_PYTHON = "\nIn Python, such options are arguments of isotrope.read"
 # user:password@, where the password may hold slashes, unless it looks like a port.
@@ -20,16 +27,79 @@ def without_credentials(text: str) -> str:
     return re.sub(r"""(://[^\s?]*)\?[\w%-]+=[^\s"']*""", r"\1", text)
 
 
-class IsotropeError(ValueError):
-    """A problem with the data or the options. The message names cause, place and remedy."""
+Spelling = Callable[[Mapping[str, object]], str]
 
-    def __init__(self, message: str = "") -> None:
-        super().__init__(without_credentials(message))
+
+@dataclass(frozen=True, init=False)
+class Remedy:
+    """A sentence that ends in the options to give, which each interface spells in its own way.
+
+    `Remedy("Leave out incomplete rows with", missing="drop")` ends in `missing="drop".` in Python,
+    and in `--missing drop.` on the command line. A value of `...` names the option alone.
+    """
+
+    text: str
+    options: Mapping[str, object]
+
+    def __init__(self, text: str, /, **options: object) -> None:
+        vars(self).update(text=text, options=options)
+
+    def render(self, spell: Spelling) -> str:
+        return f"{self.text} {spell(self.options)}." if self.options else self.text
+
+
+def python_spelling(options: Mapping[str, object]) -> str:
+    """Write options as keyword arguments. Those for reading belong to `isotrope.read`."""
+    arguments = ", ".join(f"{name}={_literal(value)}" for name, value in options.items())
+    is_reading = any(name in _READING_OPTIONS for name in options)
+    return f"isotrope.read(..., {arguments})" if is_reading else arguments
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_literal, value))}]"
+    return "..." if value is ... else str(value)
+
+
+class IsotropeWarning(UserWarning):
+    """Something that a result leaves out, such as a row of totals."""
+
+
+class IsotropeError(ValueError):
+    """A problem with the data or the options.
+
+    Attributes
+    ----------
+    cause : str
+    place : str or None
+        The file, row or column at fault.
+    remedies : tuple of Remedy
+    """
+
+    def __init__(
+        self, cause: str = "", *remedies: "Remedy | str", place: str | None = None
+    ) -> None:
+        cause = without_credentials(cause)
+        super().__init__(cause)
+        self.cause, self.place = cause, place
+        self.remedies = tuple(Remedy(item) if isinstance(item, str) else item for item in remedies)
+
+    def within(self, place: str) -> "IsotropeError":
+        """Return the same error, located inside a larger place such as a file or a block."""
+        inner = f"{place}, {self.place}" if self.place else place
+        return IsotropeError(self.cause, *self.remedies, place=inner)
+
+    def render(self, spell: Spelling) -> str:
+        """Return the message, with the options as one interface spells them."""
+        first = f"{self.place}: {self.cause}" if self.place else self.cause
+        return "\n".join([first, *(remedy.render(spell) for remedy in self.remedies)])
 
     @property
     def message(self) -> str:
-        """The text as the command line shows it, which is how messages spell reading options."""
-        return super().__str__().partition(_IN_PYTHON)[0]
+        """The text without the note on reading options."""
+        return self.render(python_spelling).partition(_IN_PYTHON)[0]
 
     def __str__(self) -> str:
         """Add where a caller in Python finds those options, since `fit` takes none of them."""

@@ -58,7 +58,7 @@ def _show_version(context: click.Context, _option: object, is_asked: bool) -> No
     if is_asked:
         from importlib import metadata
 
-        from isotrope._arrays.compiled import VARIANT
+        from isotrope._backends.compiled import VARIANT
 
         click.echo(f"isotrope {metadata.version('isotrope')}\nkernels: {VARIANT or 'none'}")
         context.exit()

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from isotrope._base.errors import IsotropeError, import_extra
-from isotrope._base.location import locate
-from isotrope._base.url import Url
 from isotrope._cli.shared_options import Callback
+from isotrope._io.storage.location import locate
+from isotrope._io.storage.url import Url
 
 if TYPE_CHECKING:
-    from isotrope._rows.contract import Rows
-    from isotrope._sources.write import Write
+    from isotrope._core.rows import Rows
+    from isotrope._io.write import Write
 
 T = TypeVar("T")
 
@@ -47,8 +47,8 @@ class Cluster:
         self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write"
     ) -> list[T]:
         """Run `produce` on the workers, and `write` its blocks here."""
-        from isotrope._sources.relay import relay
-        from isotrope._sources.watched import unchanged
+        from isotrope._io.containers.relay import relay
+        from isotrope._io.storage.change_detection import unchanged
 
         with unchanged(rows):
             return relay(self.client, produce, rows, write)
@@ -56,11 +56,11 @@ class Cluster:
 
 def spread(source: Any, cluster: Cluster | None) -> Any:
     """Return rows for the workers of `cluster` to read, if there is one. Moments stay here."""
-    from isotrope._rows.contract import Rows
+    from isotrope._core.rows import Rows
 
     if cluster is None or not isinstance(source, Rows):
         return source
-    from isotrope._sources.distributed import SpreadRows
+    from isotrope._io.containers.distributed import SpreadRows
 
     return SpreadRows(source)
 
@@ -93,7 +93,7 @@ def _absolute(given: str) -> str:
 
 def _files_to_share(paths: tuple[str, ...]) -> list[tuple[Path, int]]:
     """Return each file's absolute path and size."""
-    from isotrope._sources.listing import list_files
+    from isotrope._io.storage.listing import list_files
 
     files = list_files(paths).files
     for file in files:

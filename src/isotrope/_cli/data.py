@@ -14,8 +14,8 @@ from isotrope._cli.shared_options import Callback, Decorator, together
 
 if TYPE_CHECKING:
     from isotrope._base.layout import Layout
-    from isotrope._rows.contract import Rows
-    from isotrope._sources.listing import Listing
+    from isotrope._core.rows import Rows
+    from isotrope._io.storage.listing import Listing
 
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,eE+-]*")
 
@@ -29,7 +29,7 @@ class Data:
 
     @functools.cached_property
     def listing(self) -> "Listing":
-        from isotrope._sources.listing import list_files
+        from isotrope._io.storage.listing import list_files
 
         return list_files(self.paths)
 
@@ -39,7 +39,7 @@ class Data:
         For a model whose samples have the layout `expected`, images are read as its own were:
         in grey if it is grey, and cut into a grid of patches if it is a model of patches.
         """
-        from isotrope._sources.read import read
+        from isotrope._io.read import read
 
         if expected is not None and len(expected.shape) >= 2 and self.are_images():
             gray = len(expected.shape) == 2
@@ -55,15 +55,15 @@ class Data:
 
     def are_images(self) -> bool:
         """Whether there is an image among the files."""
-        from isotrope._files.images import SUFFIXES
+        from isotrope._io.formats.images import SUFFIXES
 
         return any(file.suffix.lower() in SUFFIXES for file in self.listing.files)
 
     def images(self, *, gray: bool) -> "Rows":
         """Open image files as one sample each."""
-        from isotrope._files.images import ImageRows
-        from isotrope._rows.missing import set_missing_policy
-        from isotrope._sources.watched import watched
+        from isotrope._core.missing import set_missing_policy
+        from isotrope._io.formats.images import ImageRows
+        from isotrope._io.storage.change_detection import watched
 
         self.refuse_options("images", but="missing")
         rows = watched(self.listing, functools.partial(ImageRows, gray=gray))
@@ -72,8 +72,8 @@ class Data:
 
     def patches(self, size: int | tuple[int, int], **cutting: Any) -> "Rows":
         """Open image files as patches. `cutting` holds options of `isotrope.patches`."""
-        from isotrope._rows.missing import set_missing_policy
-        from isotrope._sources.patches import patches
+        from isotrope._core.missing import set_missing_policy
+        from isotrope._io.patches import patches
 
         self.refuse_options("images", but="missing")
         rows = patches(self.paths, size, **cutting)
@@ -92,7 +92,7 @@ class Data:
         return self._format_takes("header")
 
     def _format_takes(self, option: str) -> bool:
-        from isotrope._files.formats import format_of
+        from isotrope._io.formats.registry import format_of
 
         hints = ReadOptions(delimiter=self.options.get("delimiter"), skip=self.options.get("skip"))
         return option in format_of(self.listing.files[0], hints).options

@@ -26,8 +26,8 @@ def command(model_path: Path, data: Data, as_json: bool) -> None:
     It prints the share of their variance that MODEL retains beside its share of the training
     data's, and how far the mean has moved. The exit status is 0 whatever it finds.
     """
+    from isotrope._analysis.drift import drift
     from isotrope._api.file_format import load_model
-    from isotrope._diagnostics.drift import drift
 
     model = load_model(model_path)
     found = drift(model, data.open(model.layout))

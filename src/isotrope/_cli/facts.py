@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from isotrope._api.moments import Moments
     from isotrope._base.layout import Layout
     from isotrope._cli.data import Data
-    from isotrope._rows.contract import Omission, Rows
+    from isotrope._core.rows import Omission, Rows
 
 
 def file_facts(source: "Rows | Moments", data: "Data") -> dict[str, str]:
     """Count the files that `source` was read from, and name those that were passed over."""
-    from isotrope._sources.watched import FileRows
+    from isotrope._io.storage.change_detection import FileRows
 
     listing = source.listing if isinstance(source, FileRows) else data.listing
     others = [str(file) for file in listing.passed_over]
@@ -73,7 +73,7 @@ def _rows(used: float, dropped: int) -> str:
 
 
 def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, str]:
-    from isotrope._rows.contract import Rows
+    from isotrope._core.rows import Rows
 
     rows = source if isinstance(source, Rows) else None
     facts = omissions(rows.origin.left_out) if rows else {}

@@ -2,10 +2,11 @@
 
 import os
 import re
+import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
@@ -34,7 +35,9 @@ def ending_cleanly(context: click.Context) -> Iterator[None]:
         with _raising_on_signals():
             yield
     except IsotropeError as error:
-        raise click.ClickException(_for_this_command(error.message, context)) from error
+        raise click.ClickException(
+            _for_this_command(error.render(_flags_for).partition("\nIn Python, such")[0], context)
+        ) from error
     except click.UsageError as error:
         vars(error).update(message=without_credentials(error.message))
         raise
@@ -53,6 +56,22 @@ def ending_cleanly(context: click.Context) -> Iterator[None]:
         ) from error
     except KeyboardInterrupt as error:
         _stop("Interrupted.", error.number if isinstance(error, _Stopped) else signal.SIGINT)
+
+
+def _flags_for(options: Mapping[str, object]) -> str:
+    """Write options as the command line takes them."""
+    words = []
+    for name, value in options.items():
+        flag = "-k" if name == "n_components" else f"--{name.replace('_', '-')}"
+        if value is ... or value is True:
+            words.append(flag)
+        elif value is False:
+            words.append(f"--no-{flag[2:]}")
+        else:
+            for item in value if isinstance(value, list | tuple) else [value]:
+                text = shlex.quote(str(item))
+                words.append(f"{flag}{'=' if text.startswith('-') else ' '}{text}")
+    return " ".join(words)
 
 
 def _for_this_command(message: str, context: click.Context) -> str:

@@ -15,7 +15,7 @@ from isotrope._cli.terminal import aligned, show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 
 if TYPE_CHECKING:
-    from isotrope._rows.contract import Rows
+    from isotrope._core.rows import Rows
 
 
 _EXAMPLES = """\b
@@ -36,7 +36,7 @@ def _number_or_text(text: str) -> float | str:
 
 
 def _read_scale(name: str) -> "Rows":
-    from isotrope._sources.read import read
+    from isotrope._io.read import read
 
     if not Path(name).exists():
         raise click.UsageError(

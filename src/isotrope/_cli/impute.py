@@ -17,7 +17,7 @@ from isotrope._cli.shared_options import (
 from isotrope._cli.terminal import tell
 
 if TYPE_CHECKING:
-    from isotrope._rows.contract import Origin, Rows
+    from isotrope._core.rows import Origin, Rows
 
 _EXAMPLES = """\b
 Examples:
@@ -37,11 +37,11 @@ def command(model_path: Path, data: Data, output: Path) -> None:
     """
     from isotrope._api.file_format import load_model
     from isotrope._api.impute import completed_layout, imputed_blocks
-    from isotrope._arrays import output_type
+    from isotrope._backends import output_type
     from isotrope._cli.mapping import tell_written, with_unnamed_features
-    from isotrope._rows.contract import Wanted
-    from isotrope._sources.matching import matched
-    from isotrope._sources.write import Write, output_suffix, write_rows
+    from isotrope._core.rows import Wanted
+    from isotrope._io.matching import matched
+    from isotrope._io.write import Write, output_suffix, write_rows
 
     model, n_filled = load_model(model_path), 0
     rows = matched(with_unnamed_features(data.open(model.layout), model.layout), model.layout)
@@ -81,7 +81,7 @@ def _with_final_types(rows: "Rows") -> "Origin":
 def _not_whole(rows: "Rows") -> set[int]:
     import numpy as np
 
-    from isotrope._rows.contract import rows_per_block
+    from isotrope._core.rows import rows_per_block
 
     found = np.full(rows.layout.size, not rows.repeatable)
     for block in rows.blocks(rows_per_block(rows)) if rows.repeatable else ():

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from isotrope._base.location import STANDARD_STREAM
 from isotrope._base.options import LOADINGS, Loadings
 from isotrope._cli.shared_options import (
     ROWS_OUTPUT,
@@ -13,11 +12,12 @@ from isotrope._cli.shared_options import (
     rows_output_option,
 )
 from isotrope._cli.terminal import printable, show, tell
+from isotrope._io.storage.location import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from isotrope._arrays import Floats
+    from isotrope._backends import Floats
 
 _EXAMPLES = """\b
 Examples:
@@ -42,7 +42,7 @@ def command(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
     from isotrope._api.file_format import load_model
     from isotrope._api.model import component_names
-    from isotrope._tables.results import output_names
+    from isotrope._io.tables.results import output_names
 
     model = load_model(model_path)
     table = model.loadings(kind)
@@ -71,8 +71,8 @@ def _write(
     import pyarrow as pa
 
     from isotrope._base.layout import Layout
-    from isotrope._rows.contract import Block, Origin
-    from isotrope._sources.write import write_rows
+    from isotrope._core.rows import Block, Origin
+    from isotrope._io.write import write_rows
 
     block = Block(table, 0, pa.table({_NAME_COLUMN: features}))
     origin = Origin(is_table=True, carried_names=(_NAME_COLUMN,))

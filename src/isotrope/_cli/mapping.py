@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from isotrope._api.map import Map
-from isotrope._arrays import library_of
+from isotrope._backends import backend_of
 from isotrope._base.layout import Layout
-from isotrope._base.location import STANDARD_STREAM
 from isotrope._base.options import Missing
 from isotrope._base.wording import counted
 from isotrope._cli.cluster import Cluster
 from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed, tell
-from isotrope._rows.adapters import EditedRows
-from isotrope._rows.contract import Block, Omission, Rows, Wanted
-from isotrope._rows.device import library_for, moved
-from isotrope._rows.missing import missing_policy, set_missing_policy
-from isotrope._sources.matching import matched
-from isotrope._sources.write import Write, output_suffix, write_rows
+from isotrope._core.adapters import EditedRows
+from isotrope._core.device import backend_for, moved
+from isotrope._core.missing import missing_policy, set_missing_policy
+from isotrope._core.rows import Block, Omission, Rows, Wanted
+from isotrope._io.matching import matched
+from isotrope._io.storage.location import STANDARD_STREAM
+from isotrope._io.write import Write, output_suffix, write_rows
 
 _FATES = {
     "drop": "written as missing",
@@ -86,13 +86,13 @@ def _stream(
     incomplete: list[int] = []
 
     def count_incomplete(_source: Rows, block: Block) -> Block:
-        at_rows, at_features = library_of(block.values).find(block.values, np.isnan)
+        at_rows, at_features = backend_of(block.values).find(block.values, np.isnan)
         incomplete.append(len(np.unique(at_rows[~np.isin(at_features, transform.filling.empty)])))
         return block
 
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
     set_missing_policy(watched, missing)
-    transform.stream(moved(watched, library_for(device, rows)), write, memory)
+    transform.stream(moved(watched, backend_for(device, rows)), write, memory)
     return sum(incomplete), rows.origin.left_out
 
 
@@ -100,7 +100,7 @@ def with_unnamed_features(rows: Rows, layout: Layout) -> Rows:
     """Find features that have no names in a table of our own, where numbers may be carried too."""
     if layout.names is not None or rows.layout.names is None:
         return rows
-    from isotrope._tables.results import output_names
+    from isotrope._io.tables.results import output_names
 
     written = output_names(layout)
     return rows.with_columns(Wanted(written)) if set(written) <= set(rows.layout.names) else rows

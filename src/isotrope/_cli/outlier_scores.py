@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from isotrope._analysis.monitor import Column, Monitor, Scored
 from isotrope._base.layout import Layout
 from isotrope._base.wording import counted
 from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed, tabulated
-from isotrope._diagnostics.monitor import Column, Monitor, Scored
+from isotrope._core.rows import Block, Origin, Rows
+from isotrope._io.tables.results import names_beside, to_arrow
+from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._report.annotations import naming_column, unless_address
-from isotrope._rows.contract import Block, Origin, Rows
-from isotrope._sources.write import Write, output_suffix, write_rows
-from isotrope._tables.results import names_beside, to_arrow
 
 _RESULTS = ("row", "t2", "q", "t2_flag", "q_flag", "top_columns")
 _WORST_ROWS = 5

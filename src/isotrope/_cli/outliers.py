@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from isotrope._base.location import STANDARD_STREAM
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import (
     ROWS_OUTPUT,
@@ -12,6 +11,7 @@ from isotrope._cli.shared_options import (
     rows_output_option,
 )
 from isotrope._cli.terminal import show, tell
+from isotrope._io.storage.location import STANDARD_STREAM
 
 _EXAMPLES = """\b
 Examples:
@@ -40,10 +40,10 @@ def command(model_path: Path, data: Data, output: Path, alpha: float, training: 
     them. OUT gets every row: its number, its carried columns, both statistics, whether each is
     over its limit, and for a flagged row the columns that contribute most.
     """
+    from isotrope._analysis.monitor import Monitor
     from isotrope._api.file_format import load_model
     from isotrope._cli.outlier_scores import write_scores
-    from isotrope._diagnostics.monitor import Monitor
-    from isotrope._sources.matching import matched
+    from isotrope._io.matching import matched
 
     model = load_model(model_path)
     rows = matched(data.open(model.layout), model.layout)

@@ -16,7 +16,7 @@ from isotrope._cli.shared_options import Location, check_output
 from isotrope._cli.terminal import as_argument, command_line, show, show_json, tell
 
 if TYPE_CHECKING:
-    from isotrope._diagnostics.recall_table import Recall, Setting
+    from isotrope._search.recall_table import Recall, Setting
 
 _EXAMPLES = """\b
 Examples:
@@ -80,7 +80,7 @@ def command(
     store would search it. --dims alone tries floats: uncentred, centred and whitened. With neither,
     it does both. This measures fidelity to the original neighbours, not relevance.
     """
-    from isotrope._diagnostics.recall import recall
+    from isotrope._search.recall import recall
 
     if plot:
         if plot.suffix.lower() not in _PICTURES:
@@ -114,7 +114,7 @@ def command(
 
 
 def _draw(result: "Recall", path: Path) -> None:
-    from isotrope._base.atomic import atomic_write
+    from isotrope._io.storage.atomic import atomic_write
     from isotrope._report.curves import recall
 
     with atomic_write(path) as file:

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from isotrope._base.location import locate
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import model_argument, output_option
 from isotrope._cli.terminal import tell
+from isotrope._io.storage.location import locate
 
 
 def _pair(text: str) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import memory_option, together
 
 if TYPE_CHECKING:
-    from isotrope._diagnostics.recall_table import Recall
+    from isotrope._search.recall_table import Recall
 
 
 def type_names(text: str) -> list[str]:
@@ -59,7 +59,7 @@ search_options = together(
 
 def open_queries(queries: str | None, data: Data, *outputs: Path | None) -> Any:
     """Return a count or rows. Files of DATA's format are read as DATA is."""
-    from isotrope._sources.target import refuse_overwrite
+    from isotrope._io.target import refuse_overwrite
 
     if queries is None or queries.removeprefix("-").isdecimal():
         return queries and int(queries)

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from isotrope._base.atomic import Kind, check_replaceable
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import STANDARD_STREAM, locate
 from isotrope._base.options import DTYPES, parse_memory
-from isotrope._base.url import Url
+from isotrope._io.storage.atomic import Kind, check_replaceable
+from isotrope._io.storage.location import STANDARD_STREAM, locate
+from isotrope._io.storage.url import Url
 
 Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
@@ -89,7 +89,7 @@ def output_option(
                 inputs = [*model, *given.get("paths", ())]
                 check_output(given["output"], inputs, kind, stream=stream)
                 if rows:
-                    from isotrope._sources.write import output_suffix
+                    from isotrope._io.write import output_suffix
 
                     output_suffix(given["output"])
             callback(**arguments)
@@ -103,7 +103,7 @@ rows_output_option = functools.partial(output_option, stream=True, folder=False,
 
 
 def check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: bool) -> None:
-    from isotrope._sources.target import refuse_overwrite
+    from isotrope._io.target import refuse_overwrite
 
     if output == STANDARD_STREAM and not stream:
         raise IsotropeError("This command cannot write to standard output. Give -o a name.")

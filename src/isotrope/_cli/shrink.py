@@ -14,8 +14,8 @@ from isotrope._cli.shared_options import Location, check_output, rows_output_opt
 from isotrope._cli.terminal import aligned, as_argument, command_line, listed, show, show_json, tell
 
 if TYPE_CHECKING:
-    from isotrope._diagnostics.recall_table import Recall, Setting
-    from isotrope._rows.contract import Rows
+    from isotrope._core.rows import Rows
+    from isotrope._search.recall_table import Recall, Setting
 
 _EXAMPLES = """\b
 Examples:
@@ -80,10 +80,10 @@ def command(
         raise click.UsageError("Give either --bytes 64 or --recall 0.9.")
     from isotrope._api.file_format import model_bytes
     from isotrope._api.fit import fit
-    from isotrope._base.atomic import atomic_write
     from isotrope._cli.mapping import write_mapped
-    from isotrope._diagnostics.shrink import MOST_FITTED, affordable_queries, reaching, within_bytes
-    from isotrope._diagnostics.trial import Trial
+    from isotrope._io.storage.atomic import atomic_write
+    from isotrope._search.shrink import MOST_FITTED, affordable_queries, reaching, within_bytes
+    from isotrope._search.trial import Trial
 
     check_output(model_output, list(data.paths), "model", stream=False)
     if output.resolve() == model_output.resolve():

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from isotrope._base.errors import without_credentials
-from isotrope._base.location import locate
-from isotrope._base.url import Url
 from isotrope._base.wording import UNPRINTABLE
+from isotrope._io.storage.location import locate
+from isotrope._io.storage.url import Url
 
 _LISTED_WHOLE = 20
 _LONGEST_NAME = 80

@@ -13,7 +13,7 @@ from isotrope._cli.shared_options import Callback, memory_option, together
 
 if TYPE_CHECKING:
     from isotrope._api.moments import Moments
-    from isotrope._rows.contract import Rows
+    from isotrope._core.rows import Rows
 
 
 center_rows_option = click.option(
@@ -82,7 +82,7 @@ def open_training(data: Data, images: ImageOptions, covariance: int | None) -> "
     """Open DATA as rows, or as moments if it is moments files or a covariance matrix."""
     from isotrope._api.given_moments import as_moments
     from isotrope._api.moments import covariance_moments
-    from isotrope._sources.square import square_matrix
+    from isotrope._io.square import square_matrix
 
     if (images.patch or images.gray) and not data.are_images():
         raise IsotropeError(

@@ -65,7 +65,7 @@ def command(
     from isotrope._api.file_format import load_model
     from isotrope._cli.mapping import write_mapped
     from isotrope._cli.whole_images import whiten_images
-    from isotrope._sources.write import output_suffix
+    from isotrope._io.write import output_suffix
 
     model = load_model(model_path)
     if model.layout.kind == "patch" and model.options.rotates_back and data.are_images():

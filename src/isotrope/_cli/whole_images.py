@@ -5,19 +5,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from isotrope._api.model import Model
-from isotrope._base.atomic import check_replaceable, draft_folder, move_into_place, sync_folder
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import STANDARD_STREAM, below_common_folder, locate
 from isotrope._base.progress import progress_bar
 from isotrope._base.wording import counted
 from isotrope._cli.data import Data
 from isotrope._cli.terminal import tell
-from isotrope._files.images import WRITTEN_SUFFIXES, write_image
-from isotrope._files.images.image_files import stack_of_file
-from isotrope._files.images.stacks import common_format
-from isotrope._sources.listing import identity
-from isotrope._sources.patches import list_images
-from isotrope._sources.target import refuse_overwrite
+from isotrope._io.formats.images import WRITTEN_SUFFIXES, write_image
+from isotrope._io.formats.images.image_files import stack_of_file
+from isotrope._io.formats.images.stacks import common_format
+from isotrope._io.patches import list_images
+from isotrope._io.storage.atomic import (
+    check_replaceable,
+    draft_folder,
+    move_into_place,
+    sync_folder,
+)
+from isotrope._io.storage.listing import identity
+from isotrope._io.storage.location import STANDARD_STREAM, below_common_folder, locate
+from isotrope._io.target import refuse_overwrite
 
 _SUFFIXES = {"npy": (".npy",), "tiff": (".tif", ".tiff"), "png": (".png",)}
 

@@ -6,11 +6,11 @@ from typing import Literal
 from isotrope._api.map import Map
 from isotrope._api.model import Model, check_model
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import StrPath, locate
 from isotrope._base.options import Dtype, check_choice
 from isotrope._export.faiss import write_index, write_transform
 from isotrope._export.linear import write_dense_module
 from isotrope._export.onnx import write_onnx
+from isotrope._io.storage.location import StrPath, locate
 
 __all__ = ["Format", "export", "format_for"]
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._base.atomic import atomic_write
 from isotrope._base.errors import IsotropeError, import_extra
-from isotrope._base.location import StrPath
 from isotrope._export.linear import matrix_and_bias, refuse_codes
+from isotrope._io.storage.atomic import atomic_write
+from isotrope._io.storage.location import StrPath
 
 
 def write_transform(model: Model, transform: Map, path: StrPath) -> None:

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._base.atomic import atomic_write, draft_folder, move_into_place, sync_folder
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import StrPath, locate
-from isotrope._base.url import Url
 from isotrope._base.wording import describe_bytes
-from isotrope._export.rehearsal import TOLERANCE, Rehearsal
+from isotrope._export.check import TOLERANCE, Rehearsal
+from isotrope._io.storage.atomic import atomic_write, draft_folder, move_into_place, sync_folder
+from isotrope._io.storage.location import StrPath, locate
+from isotrope._io.storage.url import Url
 
 _MOST_WEIGHTS = 1 << 28
 _MODULES = "sentence_transformers.base.modules"

@@ -9,15 +9,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._arrays.affine import Affine
-from isotrope._base.atomic import atomic_write
+from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.layout import Layout
-from isotrope._base.location import StrPath
 from isotrope._base.options import Dtype
 from isotrope._base.wording import describe_bytes
-from isotrope._export.rehearsal import TOLERANCE, Rehearsal
-from isotrope._math.quantise import BITS, Levels, code_bytes
+from isotrope._core.quantise import BITS, Levels, code_bytes
+from isotrope._export.check import TOLERANCE, Rehearsal
+from isotrope._io.storage.atomic import atomic_write
+from isotrope._io.storage.location import StrPath
 
 # The onnx package's defaults are newer than runtimes accept.
 _OPSET, _IR_VERSION = 17, 8

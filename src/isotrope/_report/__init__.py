@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from isotrope._api.model import Model, check_model
-from isotrope._base.atomic import atomic_write, check_replaceable
 from isotrope._base.errors import IsotropeError
-from isotrope._base.location import StrPath
+from isotrope._io.storage.atomic import atomic_write, check_replaceable
+from isotrope._io.storage.location import StrPath
+from isotrope._io.target import refuse_overwrite
 from isotrope._report.survey import survey
-from isotrope._sources.target import refuse_overwrite
 
 
 def report(

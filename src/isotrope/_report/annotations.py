@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._arrays import library_of
+from isotrope._backends import backend_of
 from isotrope._base.errors import IsotropeError
+from isotrope._core.rows import Block, Rows
+from isotrope._io.containers.frames import in_row_order, is_instance
+from isotrope._io.tables.roles import find_columns, is_label
 from isotrope._report.words import WHOLE, shown
-from isotrope._rows.contract import Block, Rows
-from isotrope._sources.frames import in_row_order, is_instance
-from isotrope._tables.roles import find_columns, is_label
 
 _ROWS_TO_JUDGE = 200
 _ADDRESS = re.compile(r"\S@[\w-]+\.\w")
@@ -52,7 +52,7 @@ class Cells:
             self._position = find_columns(names, [choice], "The table")[0]
             self.name = shown(names[self._position])
         elif choice is not None:
-            self._values = library_of(choice).to_numpy(in_row_order(choice, data, option))
+            self._values = backend_of(choice).to_numpy(in_row_order(choice, data, option))
             if np.ma.is_masked(choice):
                 self._values = np.where(choice.mask, "", self._values.astype(str))
             self.name = shown(getattr(choice, "name", None) or "")
@@ -77,7 +77,7 @@ class Cells:
         elif self._position < self._n_carried:
             cells = block.carried.column(self._position).take(at).to_pylist()
         else:
-            values = library_of(block.values).to_numpy(block.values)
+            values = backend_of(block.values).to_numpy(block.values)
             cells = list(values[at, self._position - self._n_carried])
         texts = ("" if cell is None else str(cell).strip()[:WHOLE] for cell in cells)
         return np.array(["" if text in ("nan", "<NA>", "NaT") else text for text in texts], object)

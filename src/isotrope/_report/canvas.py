@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike, NDArray
 
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._report.words import number, shown
 
 HALF, FULL = 4.4, 10.0

@@ -7,8 +7,8 @@ import numpy as np
 
 from isotrope._api.model import Model
 from isotrope._base.wording import counted, percent
-from isotrope._math.parallel_analysis import count_above_chance
-from isotrope._math.whitening import auto_eps
+from isotrope._core.parallel_analysis import count_above_chance
+from isotrope._core.whitening import auto_eps
 from isotrope._report import variants
 from isotrope._report.null_causes import null_causes, partial_causes
 from isotrope._report.pictures import is_pictorial

@@ -3,10 +3,10 @@
 import numpy as np
 
 from isotrope._api.model import Model
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.wording import counted
-from isotrope._math.eigenpairs import with_null_axes
-from isotrope._math.gaps import narrowed, with_empty
+from isotrope._core.eigenpairs import with_null_axes
+from isotrope._core.gaps import narrowed, with_empty
 from isotrope._report import variants
 from isotrope._report.words import quoted_names
 

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from isotrope._api.model import Model
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.wording import percent
-from isotrope._files.images.pixels import stretched
+from isotrope._io.formats.images.pixels import stretched
 from isotrope._report import canvas, variants
 from isotrope._report.canvas import FULL, INK, PLAIN
 from isotrope._report.words import number

@@ -12,7 +12,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import FixedLocator
 
 from isotrope._api.model import Model
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import counted
 from isotrope._report import canvas, variants

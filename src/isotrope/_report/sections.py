@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 
 from isotrope._api.model import Model
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.wording import counted, percent
 from isotrope._report import curves, matrices, pictures, scatters, tables, variants
 from isotrope._report.scatters import Pair

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from isotrope._analysis.limits import live_components
+from isotrope._analysis.monitor import Monitor, Scored
 from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._arrays import Floats, library_of
-from isotrope._arrays.affine import Affine
+from isotrope._backends import Floats, backend_of
+from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE
-from isotrope._diagnostics.limits import live_components
-from isotrope._diagnostics.monitor import Monitor, Scored
-from isotrope._passes.reservoir import Columns, Reservoir
+from isotrope._core.adapters import EditedRows
+from isotrope._core.reservoir import Columns, Reservoir
+from isotrope._core.rows import Block, Rows
+from isotrope._io.matching import matched
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
-from isotrope._rows.adapters import EditedRows
-from isotrope._rows.contract import Block, Rows
-from isotrope._sources.matching import matched
 
 _MOST_EXTREMES = 100
 _ALL_COLUMNS_UP_TO, _SOME_COLUMNS = 150, 64
@@ -229,7 +229,7 @@ def _carrying_values(rows: Rows, model: Model) -> Rows:
 
 
 def _dense(block: Block, at: NDArray[np.intp]) -> Floats:
-    return library_of(block.values).to_numpy(block.values[at]).astype(np.float64)
+    return backend_of(block.values).to_numpy(block.values[at]).astype(np.float64)
 
 
 def _first_columns(values: Floats) -> Floats:
@@ -246,7 +246,7 @@ def sample_values(model: Model, data: Any, seed: int) -> Floats:
     reservoir, rng = _whole_rows(model, _MOST_ROWS), np.random.default_rng(seed)
 
     def take(block: Block) -> None:
-        values = library_of(block.values).to_numpy(block.values)
+        values = backend_of(block.values).to_numpy(block.values)
         keys = np.where(np.isnan(values).any(axis=1), np.nan, rng.random(len(values)))
         reservoir.offer(keys, lambda at: {"values": values[at].astype(np.float64)})
 

@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from isotrope._api.model import Model
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.layout import Layout
 from isotrope._base.request import PROMISE
 from isotrope._report.matrices import heaviest

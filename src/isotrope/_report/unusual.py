@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from isotrope._analysis.limits import Limits
 from isotrope._api.model import Model
-from isotrope._arrays import Floats
-from isotrope._diagnostics.limits import Limits
+from isotrope._backends import Floats
 from isotrope._report import variants
 from isotrope._report.survey import Control, Survey
 from isotrope._report.words import WHOLE, feature_name

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope._api.model import Model
-from isotrope._arrays import DENSE, Floats
+from isotrope._backends import DENSE, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE
-from isotrope._math.components import count_for_variance
-from isotrope._math.parallel_analysis import parallel_thresholds
-from isotrope._math.standardise import column_variances
+from isotrope._core.components import count_for_variance
+from isotrope._core.parallel_analysis import parallel_thresholds
+from isotrope._core.standardise import column_variances
 
 
 def count_for(model: Model, fraction: float) -> int | None:

@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
+from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
 from isotrope._base.request import Plan, Request
 from isotrope._base.threads import scipy_threads, sharing_cores
-from isotrope._math.eigenpairs import Eigenpairs
+from isotrope._core.eigenpairs import Eigenpairs
 from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
 
 SCIPY_WIDTH = 32_000

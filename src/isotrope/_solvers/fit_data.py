@@ -8,14 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from isotrope._arrays import Array, Floats
-from isotrope._arrays.block_moments import Form
+from isotrope._backends import Array, Floats
+from isotrope._backends.block_moments import Form
 from isotrope._base.request import Plan, Request
-from isotrope._math.components import count_wanted
-from isotrope._math.scatter_matrix import Scatter
-from isotrope._math.standardise import Standardised, standardise
-from isotrope._passes.accumulate import accumulate
-from isotrope._rows.contract import NO_FEATURES, Rows
+from isotrope._core.components import count_wanted
+from isotrope._core.rows import NO_FEATURES, Rows
+from isotrope._core.scatter_matrix import Scatter
+from isotrope._core.standardise import Standardised, standardise
+from isotrope._solvers.accumulate import accumulate
 
 
 @dataclass(eq=False)

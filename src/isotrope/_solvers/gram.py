@@ -10,21 +10,21 @@ from functools import cached_property
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, library_of
-from isotrope._arrays.block_moments import Product
+from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, backend_of
+from isotrope._backends.block_moments import Product
 from isotrope._base.progress import progress_bar
 from isotrope._base.request import Plan, Request
 from isotrope._base.threads import for_each
-from isotrope._math.eigenpairs import (
+from isotrope._core.eigenpairs import (
     Eigenpairs,
     null_spectrum,
     product_error,
     spectrum_of,
 )
-from isotrope._math.rounding import ProductSum, columns_to_check
-from isotrope._math.spectrum import Spectrum
-from isotrope._math.standardise import Standardised
-from isotrope._rows.contract import Rows, weighted_matrix
+from isotrope._core.rounding import ProductSum, columns_to_check
+from isotrope._core.rows import Rows, weighted_matrix
+from isotrope._core.spectrum import Spectrum
+from isotrope._core.standardise import Standardised
 from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.sizing import FEWEST_ROWS, precisions, product_cost, within_memory
@@ -114,7 +114,7 @@ class _Panels:
     def width(self) -> int:
         """The columns in a panel. A device takes more, as it sends n × n values back for each."""
         planned = self.plan.block_rows * self.z.stats.n_features
-        values = min(library_of(self.matrix).block_values, planned)
+        values = min(backend_of(self.matrix).block_values, planned)
         widest, d = max(PANEL_COLUMNS, values // len(self.root_weights)), self.z.stats.n_features
         # An even number of equal panels leaves no thread idle at the end.
         return widest if d <= widest else -(-d // (2 * -(-d // (2 * widest))))
@@ -124,34 +124,34 @@ class _Panels:
         return -(-self.z.stats.n_features // self.width)
 
     def read(self, index: int) -> Array:
-        library, dtype = library_of(self.matrix), self.plan.precision
+        backend, dtype = backend_of(self.matrix), self.plan.precision
         columns = _columns(index, self.width)
-        panel = library.shifted(self.matrix[:, columns], self.z.centre[columns].astype(dtype))
+        panel = backend.shifted(self.matrix[:, columns], self.z.centre[columns].astype(dtype))
         if self.levels is not None:
-            panel -= library.from_numpy(self.levels[:, None].astype(dtype))
+            panel -= backend.from_numpy(self.levels[:, None].astype(dtype))
         if self.multipliers is not None:
-            panel *= library.from_numpy(self.multipliers[columns].astype(dtype))
+            panel *= backend.from_numpy(self.multipliers[columns].astype(dtype))
         if (self.root_weights != 1).any():
-            panel *= library.from_numpy(self.root_weights[:, None].astype(dtype))
+            panel *= backend.from_numpy(self.root_weights[:, None].astype(dtype))
         return panel
 
     def multiply(self, index: int) -> Product:
         """Return the Gram matrix of one panel."""
         values = self.read(index).T
-        library, checked = library_of(values), columns_to_check(values.shape[1], index, self.count)
-        product = Product(library.symmetric_product(values), checked)
+        backend, checked = backend_of(values), columns_to_check(values.shape[1], index, self.count)
+        product = Product(backend.symmetric_product(values), checked)
         if self.plan.precision == "float32":
-            product.checked_squares = library.column_squares(values[:, checked])
+            product.checked_squares = backend.column_squares(values[:, checked])
         return product
 
     def combine(self, vectors: Floats) -> Floats:
         """Return Zᵀv for each row v, over the live columns and of unit length."""
-        library = library_of(self.matrix)
+        backend = backend_of(self.matrix)
         axes = np.empty((len(vectors), self.z.stats.n_features))
-        left = library.from_numpy(np.ascontiguousarray(vectors, self.plan.precision))
+        left = backend.from_numpy(np.ascontiguousarray(vectors, self.plan.precision))
 
         def fill(index: int) -> None:
-            axes[:, _columns(index, self.width)] = library.to_numpy(left @ self.read(index))
+            axes[:, _columns(index, self.width)] = backend.to_numpy(left @ self.read(index))
 
         self.for_each(fill, lambda _: None, "Finding axes")
         if len(self.z.divisors) < axes.shape[1]:
@@ -163,7 +163,7 @@ class _Panels:
         self, work: Callable[[int], Array], take: Callable[[Array], object], task: str
     ) -> None:
         def guarded_work(index: int) -> Array:
-            with library_of(self.matrix).arithmetic():
+            with backend_of(self.matrix).arithmetic():
                 return work(index)
 
         with progress_bar(task, self.count, "panels") as advance:
@@ -180,9 +180,9 @@ def _columns(index: int, width: int = PANEL_COLUMNS) -> slice:
 
 
 def _row_levels(matrix: Array, z: Standardised) -> Floats:
-    library, centre = library_of(matrix), z.centre
+    backend, centre = backend_of(matrix), z.centre
     sums = np.zeros(matrix.shape[0])
     for index in range(-(-len(centre) // PANEL_COLUMNS)):
-        panel = library.shifted(matrix[:, _columns(index)], centre[_columns(index)])
-        sums += library.to_numpy(panel.sum(1))
+        panel = backend.shifted(matrix[:, _columns(index)], centre[_columns(index)])
+        sums += backend.to_numpy(panel.sum(1))
     return sums / len(centre)

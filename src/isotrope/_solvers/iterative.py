@@ -10,15 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import Plan, Request
-from isotrope._math.completion import Completion
-from isotrope._math.components import Choice
-from isotrope._math.gaps import completion_of
-from isotrope._math.spectrum import Spectrum
-from isotrope._rows.contract import Rows
-from isotrope._rows.missing import Filling, observed_means
+from isotrope._core.completion import Completion
+from isotrope._core.components import Choice
+from isotrope._core.gaps import completion_of
+from isotrope._core.missing import Filling, observed_means
+from isotrope._core.rows import Rows
+from isotrope._core.spectrum import Spectrum
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.solve import solve
 

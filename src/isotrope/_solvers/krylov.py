@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.request import Plan, Precision, Request
 from isotrope._base.threads import sharing_cores
-from isotrope._math.components import count_wanted
-from isotrope._math.eigenpairs import null_spectrum, spectrum_of
-from isotrope._math.spectrum import Spectrum
-from isotrope._math.standardise import Standardised
-from isotrope._passes.covariance_operator import CovarianceOperator
+from isotrope._core.components import count_wanted
+from isotrope._core.eigenpairs import null_spectrum, spectrum_of
+from isotrope._core.spectrum import Spectrum
+from isotrope._core.standardise import Standardised
+from isotrope._solvers.covariance_operator import CovarianceOperator
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
 from isotrope._solvers.sizing import precisions, within_memory

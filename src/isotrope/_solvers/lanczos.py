@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from isotrope._arrays import ROUNDOFF_64, Floats
-from isotrope._math.eigenpairs import Eigenpairs
-from isotrope._math.spectrum import NO_TAIL, Tail
+from isotrope._backends import ROUNDOFF_64, Floats
+from isotrope._core.eigenpairs import Eigenpairs
+from isotrope._core.spectrum import NO_TAIL, Tail
 
 # Ritz pairs beyond the wanted ones, which show the gap below them.
 _GUARD = 8

@@ -8,7 +8,7 @@ from functools import lru_cache
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import Plan, Request
 from isotrope._base.wording import describe_bytes
-from isotrope._math.spectrum import Spectrum
+from isotrope._core.spectrum import Spectrum
 from isotrope._solvers import gram, krylov, qr, scatter
 from isotrope._solvers.fit_data import FitData
 

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from isotrope._arrays import Floats
+from isotrope._backends import Floats
 from isotrope._base.request import PROMISE, Plan, Request
-from isotrope._math.components import choose, is_resolved
-from isotrope._math.covariance import covariance_factor, covariance_noise
-from isotrope._math.eigenpairs import along, null_spectrum, spectrum_of
-from isotrope._math.rounding import float64_noise
-from isotrope._math.scatter_matrix import Scatter, cholesky_factor, compress
-from isotrope._math.spectrum import Spectrum
-from isotrope._math.standardise import Standardised
-from isotrope._math.svd import factor_eigenpairs
+from isotrope._core.components import choose, is_resolved
+from isotrope._core.covariance import covariance_factor, covariance_noise
+from isotrope._core.eigenpairs import along, null_spectrum, spectrum_of
+from isotrope._core.rounding import float64_noise
+from isotrope._core.scatter_matrix import Scatter, cholesky_factor, compress
+from isotrope._core.spectrum import Spectrum
+from isotrope._core.standardise import Standardised
+from isotrope._core.svd import factor_eigenpairs
 from isotrope._solvers.eigh import SCIPY_WIDTH
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.sizing import within_memory

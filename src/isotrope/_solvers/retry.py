@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from isotrope._arrays import Array
+from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import check_shape
-from isotrope._rows.contract import NO_FEATURES, Rows
-from isotrope._rows.empty import KeptFeatures, find_empty
+from isotrope._core.empty import KeptFeatures, find_empty
+from isotrope._core.rows import NO_FEATURES, Rows
 from isotrope._solvers.fit_data import FitData
 
 T = TypeVar("T")

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from isotrope._base.request import Plan, Precision, Request
-from isotrope._math.components import is_resolved
-from isotrope._math.covariance import count_real_directions, covariance, covariance_error
-from isotrope._math.eigenpairs import Eigenpairs, spectrum_of
-from isotrope._math.scatter_matrix import cholesky_factor
-from isotrope._math.spectrum import Spectrum
+from isotrope._core.components import is_resolved
+from isotrope._core.covariance import count_real_directions, covariance, covariance_error
+from isotrope._core.eigenpairs import Eigenpairs, spectrum_of
+from isotrope._core.scatter_matrix import cholesky_factor
+from isotrope._core.spectrum import Spectrum
+from isotrope._solvers.condition_estimate import can_foresee, looks_promising
 from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
 from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.foresight import can_foresee, looks_promising
 from isotrope._solvers.qr import spectrum_of_factor
 from isotrope._solvers.sizing import precisions, product_cost, within_memory
 

@@ -8,16 +8,16 @@ import numpy as np
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options
 from isotrope._base.request import PROMISE, Plan
-from isotrope._math.components import Choice, choose, is_resolved
-from isotrope._math.eigenpairs import (
+from isotrope._core.components import Choice, choose, is_resolved
+from isotrope._core.eigenpairs import (
     Eigenpairs,
     along,
     complete_basis,
     safe_null_level,
     spectrum_of,
 )
-from isotrope._math.spectrum import Spectrum
-from isotrope._passes.covariance_operator import CovarianceOperator
+from isotrope._core.spectrum import Spectrum
+from isotrope._solvers.covariance_operator import CovarianceOperator
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.planner import SOLVER_TABLE, plans_for
 

@@ -5,7 +5,7 @@ import torch
 
 from isotrope._api.model import Model, check_model
 from isotrope._base.errors import IsotropeError
-from isotrope._passes.convolve import refuse_unit_length
+from isotrope._core.convolve import refuse_unit_length
 
 
 def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None) -> torch.nn.Conv2d:

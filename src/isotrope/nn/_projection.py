@@ -12,17 +12,17 @@ from numpy.typing import DTypeLike
 from isotrope._api.codes import written_type
 from isotrope._api.map import Map
 from isotrope._api.model import Model, check_model
-from isotrope._arrays import Array, Floats
-from isotrope._arrays.torch import has_float64, torch_type
-from isotrope._arrays.torch_precision import full_precision, without_autocast
+from isotrope._backends import Array, Floats
+from isotrope._backends.torch import has_float64, torch_type
+from isotrope._backends.torch_precision import full_precision, without_autocast
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
-from isotrope._math.quantise import pack, unit_length, unpack
-from isotrope._rows.contract import Wanted
-from isotrope._rows.numeric import as_array, is_masked
-from isotrope._sources.frames import frame_rows, is_frame, sample_rows
-from isotrope._sources.matching import matched
+from isotrope._core.quantise import pack, unit_length, unpack
+from isotrope._core.rows import Wanted
+from isotrope._io.containers.frames import frame_rows, is_frame, sample_rows
+from isotrope._io.containers.numeric import as_array, is_masked
+from isotrope._io.matching import matched
 
 # No narrower type holds this number, so it shows a cast even after a cast back.
 _CANARY = 1 / 3

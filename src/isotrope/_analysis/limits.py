@@ -1,0 +1,265 @@
+"""The values of T² and Q that an ordinary row exceeds with probability α.
+
+The textbook limits (F and Beta for T², weighted χ² for Q) take the fitted axes for the true ones.
+But axes lean towards the rows that they were fitted on, so new rows score less along them and leave
+more behind. Simulated held-out rows measure by how much, and the limits are scaled to match.
+Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit measured.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from isotrope._api.model import Model
+from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._base.request import PROMISE
+from isotrope._core.completion import Completion
+from isotrope._core.gaps import completion_of
+from isotrope._core.held_out import Draws, draw_held_out
+from isotrope._core.residuals import Q_LEVELS
+from isotrope._core.spectrum import Spectrum
+
+# The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
+_RAREST = 1e-3
+# The F limit stands while it flags α to within this share of α.
+_CLOSE_ENOUGH = 0.1
+
+
+def live_components(model: Model) -> int:
+    """Count the kept components that are not null. The null ones belong to Q."""
+    return int(np.count_nonzero(model.eigenvalues[: model.n_components]))
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """Control limits for new rows, or for the rows that the model was fitted on."""
+
+    model: Model
+    alpha: float
+    training: bool
+
+    def t2(self) -> float:
+        k, dof = len(self._kept), self._dof
+        if k == 0:
+            return 0.0
+        if self.training and k >= dof:
+            return self._row_factor * (1 + PROMISE)  # Every training row has the same T².
+        if self.training:
+            limit = special.betainccinv(k / 2, (dof - k) / 2, self.alpha)
+        else:
+            limit = self._new_t2()
+        ones, offsets = np.ones(k), self._offsets[:k] / np.sqrt(self._kept)
+        inflation = self._row_factor * limit / _upper(ones, self.alpha)
+        # In an uncentred model every row shares the mean row's T², which few rows do not inflate.
+        shared = offsets @ offsets
+        varying = _upper(ones, self.alpha, offsets) - shared
+        return float(shared * self._row_factor / dof + varying * inflation)
+
+    def q(self, roundoff: float) -> float:
+        """Return the limit for rows that are stored with this unit roundoff."""
+        return self._gaussian_q(roundoff) * self._measured_excess()
+
+    def _measured_excess(self) -> float:
+        """Return the factor by which the fitted rows' Q exceeds that of Gaussian rows, at α.
+
+        The cube root of Q is close to normal (Wilson and Hilferty), so it is taken as linear in the
+        normal quantile between and beyond the measured levels.
+        """
+        measured, k = self.model.spectrum.residuals, len(self._kept)
+        if not len(self._rest) or not 0 < k <= len(measured.quantiles):
+            return 1.0
+
+        def gaussian(alphas: Floats) -> Floats:
+            return np.array([Limits(self.model, each, True)._gaussian_q(0) for each in alphas])
+
+        levels, found = np.array(Q_LEVELS), measured.quantiles[k - 1]
+        chance = 2.6 * np.sqrt(levels * (1 - levels) / measured.n_rows)
+        lowest, highest = gaussian(levels + chance), gaussian(np.maximum(levels - chance, _RAREST))
+        if ((lowest <= found) & (found <= highest)).all():
+            return 1.0
+        normal, wanted = -special.ndtri(levels), max(-special.ndtri(self.alpha), 0)
+        measured_roots = np.cbrt([found, gaussian(levels)])
+        body, tail = (np.diff(measured_roots) / np.diff(normal)).T
+        # A tail that is far steeper than the body is made of outliers, which must not hide others.
+        tail = np.minimum(tail, 2 * body)
+        roots = measured_roots[:, 1] + (wanted - normal[1]) * (tail if wanted > normal[1] else body)
+        # Rows of a few kinds tie at a quantile, and must not pass it by rounding.
+        return float((roots[0] / roots[1]) ** 3) * (1 + PROMISE)
+
+    def _gaussian_q(self, roundoff: float) -> float:
+        k, rest, dof = len(self._kept), self._rest, self._dof
+        if len(rest):
+            known = _upper(rest, self.alpha, self._offsets[k:]) / dof
+            limit = known * (self._quantile(self._q_draws()) / self._quantile(self._draws.q_known))
+        elif self._lacks_rows and not self.training:
+            limit = self._quantile(self._draws.q)
+        else:
+            return _rounding_limit(self.model, k, roundoff)
+        return float(self._row_factor * limit * self._scale_optimism(limit))
+
+    def completion(self) -> Completion:
+        """Return what predicts a row's cells from its others, with the residuals as noise."""
+        noise = float(self._rest.mean()) if len(self._rest) else 0.0
+        fitted = completion_of(self.model.spectrum, self.model.options, len(self._kept))
+        return replace(fitted, noise=noise)
+
+    def _new_t2(self) -> float:
+        """Return the F limit, unless the kept components are so much noise that it is too high."""
+        k, dof = len(self._kept), self._dof
+        if dof < 2 or not (len(self._rest) or self._lacks_rows):
+            return _f_ratio(k, dof, self.alpha)
+        draws = self._draws
+        textbook = self._quantile(draws.t2_fixed_axes)
+        flagged = np.mean(draws.t2 > textbook) / np.mean(draws.t2_fixed_axes > textbook)
+        if not self._lacks_rows and flagged > 1 - _CLOSE_ENOUGH:
+            return _f_ratio(k, dof, self.alpha)
+        ones = np.ones(k)
+        rarer = _upper(ones, self.alpha) / _upper(ones, max(self.alpha, _RAREST))
+        # Whatever the draws say, a kept axis holds no less than the average direction left out.
+        least = draws.q.mean() / (self._directions - k) / self._kept
+        simulated = max(self._quantile(draws.t2) * rarer, _upper(least, self.alpha))
+        return min(simulated, _f_ratio(k, dof, self.alpha))
+
+    def _q_draws(self) -> Floats:
+        draws, spare = self._draws, self._dof - len(self._kept)
+        if self.training:
+            return draws.q_training
+        if spare < 2:
+            return draws.q
+        # Taking Q relative to the residual variance allows for the error in that variance.
+        mean_ratio = (self._rest.sum() / spare) / (draws.residual / (spare - 1))
+        return np.asarray(draws.q * mean_ratio)
+
+    def _scale_optimism(self, limit: float) -> float:
+        """Return how much larger residuals are in rows that had no part in the columns' scales.
+
+        By Stein's lemma that is m / (m − 2ρ) for a column whose residual is a share ρ of it.
+        """
+        model, dof = self.model, self._dof
+        if self.training or model.options.scaling in (None, "given") or dof <= 2:
+            return 1.0
+        variances = (model.spectrum.stats.std / model.scale) ** 2
+        explained = self._kept @ model.components[: len(self._kept)] ** 2
+        held_out = max(limit * dof - self._rest.sum(), 0) / model.total_variance
+        residuals = np.clip(variances * (1 + held_out) - explained, 0, variances)
+        shares = np.divide(residuals, variances, out=0 * residuals, where=variances > 0)
+        share = shares @ residuals / (residuals.sum() or 1)
+        return float(dof / (dof - 2 * share))
+
+    def _quantile(self, values: Floats) -> float:
+        return float(np.quantile(values, 1 - max(self.alpha, _RAREST)))
+
+    @cached_property
+    def _kept(self) -> Floats:
+        return self.model.eigenvalues[: live_components(self.model)]
+
+    @cached_property
+    def _rest(self) -> Floats:
+        rank = min(self._dof, self._directions)
+        return residual_eigenvalues(self.model.spectrum, len(self._kept), rank)
+
+    @cached_property
+    def _draws(self) -> Draws:
+        if self._lacks_rows:  # A fit without one of them has one component fewer.
+            return draw_held_out(self._kept[:-1], self._kept[-1:], self._dof)
+        return draw_held_out(self._kept, self._rest, self._dof)
+
+    @property
+    def _lacks_rows(self) -> bool:
+        """Whether the kept components span the fitted rows only because those are so few."""
+        return self._dof <= len(self._kept) < self._directions
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        """The mean row along each axis, which is 0 in a centred model."""
+        stats, options = self.model.spectrum.stats, self.model.options
+        offsets = np.zeros(len(self._kept) + len(self._rest))
+        if not options.center:
+            mean = stats.column_means - options.center_rows * stats.column_means.mean()
+            axes = self.model.spectrum.axes[: len(offsets)]
+            shrink = math.sqrt(stats.n_samples / (stats.n_samples - options.ddof))
+            offsets[: len(axes)] = axes @ (mean / stats.scale) * shrink
+        return offsets
+
+    @property
+    def _dof(self) -> int:
+        return self.model.spectrum.stats.n_independent - self.model.options.center
+
+    @property
+    def _directions(self) -> int:
+        """The most directions that rows like these can span."""
+        stats, options = self.model.spectrum.stats, self.model.options
+        live = (stats.std > 0) | (not options.center)
+        return int(live.sum()) - options.center_rows
+
+    @property
+    def _row_factor(self) -> float:
+        """The scatter over the covariance, times a row's variance about the fitted mean."""
+        stats, options = self.model.spectrum.stats, self.model.options
+        n = stats.n_independent
+        about_mean = n + options.center * (-1 if self.training else 1)
+        return about_mean * (1 - options.ddof / stats.n_samples)
+
+
+def _f_ratio(k: int, dof: int, alpha: float) -> float:
+    """Return the upper α point of χ²(k) / χ²(dof − k + 1), which is a multiple of F."""
+    return float(1 / special.betaincinv((dof - k + 1) / 2, k / 2, alpha) - 1)
+
+
+def _upper(moments: Floats, alpha: float, means: Floats | None = None) -> float:
+    """Return the upper α point of |x|², for Gaussian x with these means and E xxᵀ = diag(moments).
+
+    It is Pearson's fit of a shifted χ² to three cumulants, which exists for every spectrum.
+    """
+    total = float(moments.sum())
+    shares = moments / total
+    squares = 0 * shares if means is None else means**2 / total
+    offset = squares.sum()
+    second = max(float(shares @ shares - offset**2), ROUNDOFF_64)
+    third = (shares**3).sum() - 3 * offset * (shares @ squares) + 2 * offset**3
+    dof = second**3 / max(float(third), 1e-4 * second**1.5) ** 2
+    return total * (1 + float(special.chdtri(dof, alpha) - dof) * math.sqrt(second / dof))
+
+
+def _rounding_limit(model: Model, k: int, roundoff: float) -> float:
+    """Return a Q above all rounding, for a model whose kept components hold all the variance."""
+    if k == model.n_features:
+        return 0.0
+    stats, axes = model.spectrum.stats, model.components[:k]
+    roundoff = max(roundoff, stats.roundoff, ROUNDOFF_64)
+    spreads = np.hypot(stats.std, stats.level_spread) / stats.scale
+    stored = 8 * roundoff * np.hypot(spreads, stats.column_means / stats.scale)
+    computed = max(64 * min(roundoff, ROUNDOFF_32), 2**17 * ROUNDOFF_64) * spreads
+    # A column's rounding reaches Q only as far as the column lies outside the kept components.
+    outside = np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0)
+    arithmetic = (2**10 * ROUNDOFF_64) ** 2 * model.total_variance
+    return float(outside @ (stored**2 + computed**2) + arithmetic)
+
+
+def residual_eigenvalues(spectrum: Spectrum, k: int, rank: int) -> Floats:
+    """Return the positive eigenvalues after the first k, of at most `rank` in all."""
+    values = np.append(np.maximum(spectrum.eigenvalues, spectrum.errors), spectrum.tail.first)
+    if not spectrum.is_complete and len(values) < rank:
+        total = spectrum.total_variance
+        rounding = max(min(spectrum.stats.roundoff, ROUNDOFF_32), 64 * ROUNDOFF_64) * total
+        remainder = max(total - float(values.sum()), rounding)
+        shares = _shares(rank - len(values), spectrum.tail.norm / remainder, values[-1] / remainder)
+        values = np.append(values, remainder * shares)
+    rest = values[k:rank]
+    return -np.sort(-rest[rest > 0])
+
+
+def _shares(count: int, norm: float, ceiling: float) -> Floats:
+    """Return descending shares of 1 with about this norm: quantiles of a Beta below `ceiling`."""
+    # No share exceeds 1, however high the ceiling is.
+    mean = 1 / (count * min(ceiling, 1))
+    variance = (count * norm**2 - 1) * mean**2
+    if mean >= 1 or variance <= 0:
+        return np.full(count, 1 / count)
+    # The norm is an estimate, which may be more than any shares below the ceiling can have.
+    size = max(mean * (1 - mean) / variance - 1, 0.1 / (count * mean))
+    values = special.betainccinv(mean * size, (1 - mean) * size, (np.arange(count) + 0.5) / count)
+    return np.asarray(values[values > ROUNDOFF_64 * values[0]] / values.sum())

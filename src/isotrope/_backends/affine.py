@@ -1,0 +1,162 @@
+"""The second step: an affine map, in the one form in which it is applied or exported.
+
+v = x − mean(x) if center_rows else x
+z = v − shift
+y = z @ factors[0] @ factors[1] + z ∘ diagonal + bias  (+ mean(x) if restore_rows)
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from isotrope._backends.dense import Array, Backend, Floats
+
+_FLOAT32_RANGE = 1e30
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """The terms of the formula above, in float64. A term that is None or empty is left out.
+
+    Attributes
+    ----------
+    float32_is_enough : truth value
+        Whether arithmetic in float32 keeps the accuracy promise on data like the training data.
+    shift_can_fold : truth value
+        Whether it still does with the shift moved into the bias, which saves a pass over x.
+    """
+
+    shift: Floats | None
+    factors: tuple[Floats, ...]
+    diagonal: Floats | None
+    bias: Floats | None
+    center_rows: bool = False
+    restore_rows: bool = False
+    float32_is_enough: object = True
+    shift_can_fold: object = False
+
+    @property
+    def n_in(self) -> int:
+        return len(self.factors[0] if self.diagonal is None else self.diagonal)
+
+    @property
+    def n_out(self) -> int:
+        return int(self.factors[-1].shape[1]) if self.diagonal is None else len(self.diagonal)
+
+    def linear(self, z: Floats) -> Floats:
+        """Return the terms that depend on z, for one z or for rows of them."""
+        product = reduce(np.matmul, self.factors, z) if self.factors else 0.0
+        return np.asarray(product if self.diagonal is None else product + z * self.diagonal)
+
+    def with_shift(self, shift: Floats | None) -> Affine:
+        """Return the same map with another shift, and the difference moved into the bias."""
+        zeros = np.zeros(self.n_in)
+        moved = (zeros if shift is None else shift) - (zeros if self.shift is None else self.shift)
+        if not moved.any():
+            return replace(self, shift=shift)
+        bias = self.linear(moved) + (0 if self.bias is None else self.bias)
+        return replace(self, shift=shift, bias=bias)
+
+    def output_at_shift(self, given: DTypeLike) -> float:
+        """Bound the outputs of the row nearest to the shift in a type, which count as zeros."""
+        with np.errstate(all="ignore"):
+            bias = replace(self, shift_can_fold=False).rounded_for(given).bias
+        return 0.0 if bias is None else 1.001 * float(np.nan_to_num(abs(bias).max(), posinf=0))
+
+    def folded(self, outputs: Array) -> tuple[Floats, Floats]:
+        """Return W and b such that these outputs of a map from samples are x @ W + b."""
+        weights = reduce(np.matmul, (*self.factors[:-1], self.factors[-1][:, outputs]))
+        if self.diagonal is not None:
+            weights[outputs, np.arange(len(outputs))] += self.diagonal[outputs]
+        biases = np.zeros(len(outputs)) if self.shift is None else -self.shift @ weights
+        if self.bias is not None:
+            biases += self.bias[outputs]
+        if self.center_rows:
+            weights -= weights.mean(axis=0)
+        return weights, biases
+
+    def working_type(self, output: DTypeLike) -> np.dtype[np.floating]:
+        """Return the type to compute in, for results of type `output`."""
+        if output == np.float32 and self.float32_is_enough:
+            terms = (self.shift, *self.factors, self.diagonal, self.bias)
+            sizes = [
+                max(term.max(), -term.min()) for term in terms if term is not None and term.size
+            ]
+            if all(size == 0 or 1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes):
+                return np.dtype(np.float32)
+        return np.dtype(np.float64)
+
+    def rounded_for(self, working: DTypeLike) -> Affine:
+        """Return the same map with a shift that `working` holds exactly."""
+        if self.shift is None or (self.shift_can_fold and self.diagonal is None):
+            return self.with_shift(None)
+        return self.with_shift(self.shift.astype(working).astype(np.float64))
+
+
+class Applier:
+    """An affine map made ready for one array library and one output type."""
+
+    def __init__(self, affine: Affine, backend: Backend, output: DTypeLike) -> None:
+        self._backend = backend
+        if backend.keeps_zeros and affine.diagonal is None and not affine.center_rows:
+            # Shifting would make the rows dense. float64 has room for the cancellation instead.
+            affine = replace(affine, float32_is_enough=affine.shift_can_fold, shift_can_fold=True)
+        self._type = working = affine.working_type(output)
+        affine = affine.rounded_for(working)
+        self._in_place = working == output
+        self._restore_rows = affine.restore_rows
+        self._shift = None if affine.shift is None else affine.shift.astype(working)
+        self._factors = [self._lift(factor) for factor in affine.factors]
+        self._diagonal, self._bias = self._lift(affine.diagonal), self._lift(affine.bias)
+        averaging = np.full(affine.n_in, 1 / affine.n_in) if affine.center_rows else None
+        self._averaging = self._lift(averaging)
+
+    def _lift(self, term: Floats | None) -> Array:
+        if term is None:
+            return None
+        return self._backend.from_numpy(np.ascontiguousarray(term, self._type))
+
+    def __call__(self, values: Array, out: Array) -> bool:
+        z, levels = self._centred(values)
+        result = out if self._in_place else self._backend.empty(out.shape, self._type)
+        if self._factors:
+            inner = z if len(self._factors) == 1 else z @ self._factors[0]
+            self._backend.product(inner, self._factors[-1], result)
+        else:
+            result[...] = 0
+        if self._diagonal is not None:
+            result += z * self._diagonal
+        if self._bias is not None:
+            self._backend.add_to_rows(result, self._bias)
+        if self._restore_rows:
+            result += levels
+        if result is not out:
+            self._backend.assign(out, result)
+        # Any NaN or infinity in a row reaches its output, which is the smaller one to check.
+        return self._backend.all_finite(out)
+
+    def _centred(self, values: Array) -> tuple[Array, Array]:
+        backend = self._backend
+        if self._averaging is None and self._shift is not None:
+            return backend.shifted(values, self._shift), None
+        if self._averaging is None and self._diagonal is None:
+            return backend.cast(values, self._type), None
+        # Large integers would be rounded before their row means came off.
+        levels: Array = 0.0
+        if self._averaging is not None and backend.is_wide_integer(values):
+            levels = float(values[0, 0])
+        z = backend.shifted(values, np.full(1, levels, self._type))
+        # The first row means are rounded at the size of the offset; the second remove the rest.
+        for _ in range(0 if self._averaging is None else 2):
+            means = (z @ self._averaging)[:, None]
+            z -= means
+            levels = levels + means
+        if self._shift is not None:
+            z -= backend.from_numpy(self._shift)
+        return z, levels

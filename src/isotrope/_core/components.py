@@ -1,0 +1,106 @@
+"""How many components to keep, and whether the spectrum is accurate enough for them.
+
+For a fraction, k is the smallest with (λ₁ + … + λₖ) / trace Σ ≥ fraction. For "parallel", it
+is the number of leading eigenvalues that are above chance.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotrope._backends import ROUNDOFF_32, Floats
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Options
+from isotrope._base.request import PROMISE, Request
+from isotrope._core.parallel_analysis import count_above_chance, parallel_thresholds
+from isotrope._core.spectrum import Spectrum
+from isotrope._core.standardise import Statistics
+from isotrope._core.whitening import count_occupied, regulariser
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The k and ε that the options come to, and the bound on the kept λ + ε's relative error."""
+
+    k: int
+    eps: float
+    error: float
+
+
+def count_wanted(values: Floats, total: float, stats: Statistics, options: Options) -> int | None:
+    """Return how many of these leading eigenvalues the options keep; None if there is no end yet.
+
+    Solvers ask this of their estimates, to know how many axes to find.
+    """
+    if (wanted := options.n_components) == "parallel":
+        return count_above_chance(values, stats, options)
+    if isinstance(wanted, float):
+        return count_for_variance(values, total, wanted, stats.roundoff) if wanted < 1 else None
+    return wanted
+
+
+def count_components(spectrum: Spectrum, options: Options) -> int | None:
+    """Return k, or None if too few eigenvalues are known."""
+    if (wanted := options.n_components) == "parallel":
+        return _count_real(spectrum, options)
+    if not isinstance(wanted, float):
+        return wanted or spectrum.stats.width
+    if k := count_wanted(spectrum.eigenvalues, spectrum.total_variance, spectrum.stats, options):
+        return k
+    return max(1, int(np.count_nonzero(~spectrum.null))) if spectrum.is_complete else None
+
+
+def _count_real(spectrum: Spectrum, options: Options) -> int | None:
+    """Return k by parallel analysis, which must also know the first eigenvalue that falls short."""
+    values, errors = spectrum.eigenvalues, spectrum.errors
+    k = count_above_chance(values - errors, spectrum.stats, options)
+    if k == len(values):
+        return k if spectrum.is_complete else None
+    threshold = parallel_thresholds(spectrum.stats, options)[k]
+    if errors[k] > max(PROMISE * values[k], threshold - values[k]):
+        return None
+    if not k:
+        units = " If the columns are in different units, standardise them (--scale std)."
+        raise IsotropeError(
+            f"Parallel analysis finds no real component: the first eigenvalue is {values[0]:.4g}, "
+            f"and independent columns reach {threshold:.4g} by chance.\nGive n_components (-k) a "
+            f"number to keep some all the same.{'' if options.scaling == 'std' else units}"
+        )
+    return k
+
+
+def count_for_variance(
+    eigenvalues: Floats, total: float, fraction: float, roundoff: float
+) -> int | None:
+    """Return the smallest k with (λ₁ + … + λₖ) / total ≥ fraction, or None if there is none."""
+    # An exact tie, such as two equal variances at 0.5, must not depend on rounding.
+    allowance = 2 * min(roundoff, ROUNDOFF_32) + 1e-13
+    reached = np.cumsum(eigenvalues) >= total * (fraction - min(allowance, (1 - fraction) / 2))
+    return int(reached.argmax()) + 1 if reached.any() else None
+
+
+def choose(spectrum: Spectrum, options: Options) -> Choice:
+    """Choose k and ε. The error is infinite if the spectrum has too few axes."""
+    k = count_components(spectrum, options)
+    if k is None or k > len(spectrum.axes):
+        return Choice(k or 0, 0.0, math.inf)
+    eps = regulariser(spectrum, k, options) if options.whiten else 0.0
+    # ε cannot help to tell the rank, which is what a fraction of 1 keeps.
+    keeps_rank = isinstance(options.n_components, float) and options.n_components == 1
+    judged = k if keeps_rank or not options.whiten else min(k, count_occupied(spectrum, options))
+    errors, values = spectrum.errors[:judged], spectrum.eigenvalues[:judged]
+    # The floor makes the ratio 0 in a null direction, and keeps it finite in an unresolved one.
+    values = np.maximum(values if keeps_rank else values + eps, 1e-9 * errors + math.ulp(0))
+    worst = float((errors / values).max(initial=0))
+    return Choice(k, eps, math.inf if math.isnan(worst) else worst)
+
+
+def is_resolved(spectrum: Spectrum, request: Request) -> bool:
+    """Tell whether a spectrum's error bound meets the request."""
+    if request.thorough:
+        if not (spectrum.errors <= request.tolerance * spectrum.eigenvalues).all():
+            return False
+        if len(spectrum.axes) == spectrum.stats.width:
+            return True
+    return choose(spectrum, request.options).error <= request.tolerance

@@ -1,0 +1,85 @@
+"""Rows that lie elsewhere, streamed through a torch device.
+
+While one block is worked on, a thread copies the next into pinned memory and sends it on a stream
+of its own, so that neither copy waits for the arithmetic.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from isotrope._backends import DENSE, Array, Backend
+from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._core.adapters import Adapter
+from isotrope._core.rows import Block, Rows
+
+if TYPE_CHECKING:
+    from isotrope._backends.torch import TorchBackend
+
+
+def backend_for(device: Any, rows: Rows) -> Backend:
+    """Return the library that is to work on the rows: their own, if no device is named."""
+    if device is None:
+        return rows.backend
+    if rows.distributed or rows.density is not None:
+        kind = "Data on a cluster" if rows.distributed else "Sparse data"
+        raise IsotropeError(f"{kind} cannot be moved to a device. Leave out device (--device).")
+    torch = import_extra("torch", extra="torch", purpose="device (--device)")
+    from isotrope._backends.torch import backend_on
+
+    try:
+        # Using the device shows that it works, and resolves "cuda" to the current one.
+        probe = torch.zeros(1, device=device)
+        probe.cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise IsotropeError(
+            f'The device "{device}" is not available ({str(error).splitlines()[0][:120]}).\n'
+            'Name one that torch can use here, such as "cuda", "cuda:1", "mps" or "cpu", or leave '
+            "out device (--device)."
+        ) from error
+    return backend_on(probe.device)
+
+
+def allocate(rows: Rows, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return an uninitialised dense array, of the library and on the device of the blocks."""
+    if rows.backend is DENSE:
+        return np.empty(shape, dtype)
+    from isotrope._backends.torch import host_tensor
+
+    return host_tensor(rows.backend.empty(shape, dtype))
+
+
+def moved(rows: Rows, backend: Any) -> Rows:
+    """Return the rows as blocks of the library that `backend_for` chose."""
+    return rows if backend is rows.backend else _DeviceRows(rows, backend)
+
+
+class _DeviceRows(Adapter):
+    backend: "TorchBackend"
+
+    def __init__(self, source: Rows, backend: "TorchBackend") -> None:
+        super().__init__(source)
+        self.backend = backend
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        from isotrope._backends.torch import Uploader
+
+        uploader = Uploader(self.backend)
+
+        def arrived(block: Block, sent: Future[Any]) -> Block:
+            with self.backend.arithmetic():
+                values = uploader.receive(*sent.result())
+                return replace(block, values=self.backend.workable(values))
+
+        # The source is read on this thread, as a caller's generator may depend on that.
+        with ThreadPoolExecutor(1, "isotrope-upload") as thread:
+            ahead = None
+            for block in self.source.blocks(size):
+                due, ahead = ahead, (block, thread.submit(uploader.send, block.values))
+                if due is not None:
+                    yield arrived(*due)
+            if ahead is not None:
+                yield arrived(*ahead)

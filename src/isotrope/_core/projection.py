@@ -1,0 +1,166 @@
+"""A model's map in factored form, and the affine maps that apply it, invert it and do both.
+
+With z = (x − mean) / scale and c = z Uᵀ, the output is
+
+    c ∘ gains                                 PCA, whitened or not
+    (c ∘ gains) U + rest_gain (z − c U)       ZCA
+    (c ∘ gains) rotation                      Cholesky, or PCA and then `rotate`
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import ROUNDOFF_32, Array, Floats
+from isotrope._backends.affine import Affine
+from isotrope._base.options import Options
+from isotrope._core.gaps import with_empty
+from isotrope._core.quantise import Levels
+from isotrope._core.spectrum import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """The fields of the formulas above. `axes` is U, of shape (k, d).
+
+    `levels` are those of a file or of an earlier model. Without any, they follow from the spectrum.
+    """
+
+    mean: Floats
+    mean_remainder: Floats
+    scale: Floats
+    center_rows: bool
+    axes: Floats
+    gains: Floats
+    rest_gain: float
+    rotates_back: bool
+    rotation: Floats | None
+    empty: Array
+    levels: Levels | None = None
+
+    def forward(self) -> Affine:
+        """Return the map from samples to outputs."""
+        into = (self.axes * (self.gains - self.rest_gain)[:, None] / self.scale).T
+        diagonal = self.rest_gain / self.scale if self.rest_gain else None
+        factors = (into,) if self._out_of is None else _chain(into, self._out_of)
+        if self.center_rows:
+            # Rows have nothing along this direction, so a gain there would only magnify rounding.
+            factors = (self.on_stored_values(factors[0]), *factors[1:])
+        return self._from_samples(factors, diagonal)
+
+    def on_stored_values(self, weights: Floats) -> Floats:
+        """Return (d, m) weights that ignore the empty features, and row means that are removed."""
+        kept = np.delete(weights, self.empty, axis=0) if len(self.empty) else weights
+        if self.center_rows:
+            kept = kept - kept.mean(axis=0)
+        return with_empty(kept.T, self.empty, 0).T if len(self.empty) else kept
+
+    def standardising(self) -> Affine:
+        """Return the map from samples to z."""
+        return self._from_samples((), 1 / self.scale)
+
+    def _from_samples(self, factors: tuple[Floats, ...], diagonal: Floats | None) -> Affine:
+        affine = Affine(self.mean, factors, diagonal, None, self.center_rows)
+        if self.mean_remainder.any():
+            return replace(affine, bias=-affine.linear(self.mean_remainder))
+        return affine
+
+    def inverse(self) -> Affine:
+        """Return the map from outputs to samples. What had gain 0 comes back as the mean."""
+        spreads = np.divide(1, self.gains, out=np.zeros(len(self.gains)), where=self.gains > 0)
+        rest_spread = 1 / self.rest_gain if self.rest_gain else 0.0
+        back = self.axes * (spreads - rest_spread)[:, None] * self.scale
+        diagonal = rest_spread * self.scale if rest_spread else None
+        factors = (back,) if self._out_of is None else _chain(self._out_of.T, back)
+        return Affine(None, factors, diagonal, self.mean)
+
+    def round_trip(self) -> Affine:
+        """Return the map there and back, which also restores each row's own mean."""
+        kept = self.axes[self.gains > 0]
+        if self.rest_gain or len(kept) == len(self.mean):
+            factors: tuple[Floats, ...] = ()
+        else:
+            factors = _chain((kept / self.scale).T, kept * self.scale)
+        diagonal = None if factors else np.ones(len(self.mean))
+        return Affine(self.mean, factors, diagonal, self.mean, self.center_rows, self.center_rows)
+
+    def output_moments(self, spectrum: Spectrum, options: Options) -> tuple[Floats, Floats]:
+        """Return the mean and the standard deviation of each output, over the fitted rows."""
+        centre = spectrum.stats.column_means
+        z = (centre - self.center_rows * centre.mean() - self.mean) / self.scale
+        means, squares = self.axes @ z * self.gains, np.zeros(len(self.gains))
+        # Without centring, a variance is a difference, which the errors must not bring to 0.
+        values = spectrum.eigenvalues + (0 if options.center else spectrum.errors)
+        known, n = min(len(squares), len(values)), spectrum.stats.n_samples
+        squares[:known] = (np.sqrt(values[:known]) * self.gains[:known]) ** 2
+        if (last := self._out_of) is not None:
+            means, squares = means @ last, np.einsum("i,ij,ij->j", squares, last, last)
+        return means, np.sqrt(np.maximum(squares - means**2 * (n / (n - options.ddof)), 0))
+
+    @property
+    def _out_of(self) -> Floats | None:
+        return self.axes if self.rotates_back else self.rotation
+
+
+def _chain(first: Floats, second: Floats) -> tuple[Floats, ...]:
+    """Fold two factors into one where that is the cheaper to apply."""
+    (n_in, k), n_out = first.shape, second.shape[1]
+    return (first @ second,) if n_in * n_out <= k * (n_in + n_out) else (first, second)
+
+
+_BUDGET = 1e-4
+_FOLDING_BUDGET = 1e-5
+
+
+def with_precision(
+    affine: Affine, projection: Projection, spectrum: Spectrum, *, whitens: bool
+) -> Affine:
+    """Mark a map from samples with the shortcuts that keep the accuracy promise."""
+    known: list[bool] = []
+    find = partial(_shortcuts, projection, spectrum, whitens)
+    enough, can_fold = _Shortcut(find, known, 0), _Shortcut(find, known, 1)
+    return replace(affine, float32_is_enough=enough, shift_can_fold=can_fold)
+
+
+@dataclass(eq=False)
+class _Shortcut:
+    """A truth value that is worked out when it is asked, which a float64 transform never does."""
+
+    find: Callable[[], list[bool]]
+    known: list[bool]
+    index: int
+
+    def __bool__(self) -> bool:
+        self.known[:] = self.known or self.find()
+        return self.known[self.index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, (bool(self),)
+
+
+def _shortcuts(projection: Projection, spectrum: Spectrum, whitens: bool) -> list[bool]:
+    """Tell whether float32 is enough, and whether it still is with the shift in the bias.
+
+    Output i sums terms of size spread_j · W_ji, and each is rounded relative to its own size.
+    Against an output of standard deviation √(λᵢ + ε), rounding is therefore magnified by
+    ‖spread ∘ uᵢ‖ / √(λᵢ + ε).
+    """
+    stats, axes, gains = spectrum.stats, projection.axes, projection.gains
+    with np.errstate(all="ignore"):
+        if not whitens:
+            variances = spectrum.eigenvalues[: len(axes)]
+            gains = np.divide(1, np.sqrt(variances), out=np.zeros(len(axes)), where=variances > 0)
+        centre = stats.column_means.mean() if projection.center_rows else stats.mean
+        # The squared size of each column's values, as they are stored and after the shift.
+        sizes = np.hypot(stats.std, (stats.column_means, stats.column_means - centre))
+        squares = (sizes / stats.scale) ** 2
+        magnified = squares @ (axes * axes).T * gains * gains
+        overall = magnified.sum(axis=1)
+        if projection.rest_gain:
+            overall += projection.rest_gain**2 * squares.sum(axis=1)
+        unshifted, shifted = ROUNDOFF_32 * (np.sqrt(overall) + 8 * np.sqrt(magnified.max(axis=1)))
+    can_fold = not projection.center_rows and bool(unshifted <= _FOLDING_BUDGET)
+    return [can_fold or bool(shifted <= _BUDGET), can_fold]

@@ -1,0 +1,120 @@
+"""The steps after the affine map, for arrays and tensors: unit length, and narrower types.
+
+int8    round(y / int8_step), within ±127
+int4    floor((y − int4_start) / int4_step), within 0 to 15; two in a byte
+bit     y > 0; eight in a byte
+
+Bytes are filled from their lowest bit, as in faiss.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import Array, Floats, backend_of, is_tensor
+from isotrope._base.options import Dtype
+
+BITS = {"float32": 32, "float16": 16, "int8": 8, "int4": 4, "bit": 1}
+
+# The ranges reach this many standard deviations to each side of the outputs' means.
+_INT8_REACH, _INT4_REACH = 4.5, 2.7
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """What the integers stand for. int8 has one step and no offset, so dot products carry over."""
+
+    int8_step: float
+    int4_start: Floats
+    int4_step: Floats
+
+    def grid(self, dtype: Dtype) -> Floats:
+        """Return each output's start and step as two rows: 0 and 1 in a type that has none."""
+        if dtype == "int4":
+            return np.stack([self.int4_start, self.int4_step])
+        step = self.int8_step if dtype == "int8" else 1.0
+        return np.outer([0, step], np.ones(len(self.int4_step)))
+
+
+def levels_for(means: Floats, spreads: Floats, *, normalize: bool) -> Levels:
+    """Return the levels for outputs that have these means and spreads before any unit length."""
+    length = float(np.hypot.reduce(np.hypot(means, spreads))) or 1.0
+    # A constant output still needs a step to divide by.
+    spreads = np.maximum(spreads, 1e-6 * length)
+    if normalize:
+        means, spreads = means / length, spreads / length
+    limit = float((np.abs(means) + _INT8_REACH * spreads).max())
+    reach = _INT4_REACH * spreads
+    return Levels((min(limit, 1.0) if normalize else limit) / 127, means - reach, reach / 8)
+
+
+def unit_length(values: Array, zero: Any = 0.0) -> Array:
+    """Return each row over its length, or zeros where no value is larger than `zero`."""
+    sizes = abs(values)
+    peaks = sizes.detach().amax(1, keepdim=True) if is_tensor(values) else sizes.max(1)[:, None]
+    # With 1 as the largest value, squares neither overflow nor vanish.
+    is_zero = peaks <= zero
+    scaled = values / (peaks + is_zero)
+    return scaled * (~is_zero / (scaled * scaled).sum(1)[:, None].clip(1, None) ** 0.5)
+
+
+def stored_type(dtype: Dtype) -> np.dtype[Any]:
+    """Return the type of the array that holds the codes."""
+    return np.dtype(np.uint8 if BITS[dtype] < 8 else dtype)
+
+
+def code_bytes(dtype: Dtype, k: int) -> int:
+    """Return the bytes that k outputs take."""
+    return -(-k * BITS[dtype] // 8)
+
+
+def encode(values: Array, dtype: Dtype, levels: Levels) -> Array:
+    """Return the codes of (m, k) outputs. Integers need finite ones."""
+    backend = backend_of(values)
+    if dtype in ("int8", "int4"):
+        start, step = backend.from_numpy(levels.grid(dtype).astype(f"f{values.itemsize}"))
+        values = (values - start) / step
+    return pack(values, dtype)
+
+
+def decode(codes: Array, dtype: Dtype, levels: Levels) -> Array:
+    """Return the (m, k) outputs that codes stand for, in float32 if that can hold them.
+
+    Bits give ±1, whose dot products rank as Hamming distances do.
+    """
+    backend = backend_of(codes)
+    working = np.float32 if 1e-30 < levels.int8_step < 1e30 else np.float64
+    values = backend.cast(unpack(codes, dtype, len(levels.int4_step)), working)
+    if dtype not in ("int8", "int4"):
+        return values
+    start, step = backend.from_numpy(levels.grid(dtype).astype(working))
+    return values * step + start
+
+
+def pack(steps: Array, dtype: Dtype) -> Array:
+    """Return the codes of outputs that are counted in steps from the start of their grid."""
+    if dtype == "int8":
+        steps = steps.round().clip(-127, 127)
+    elif BITS[dtype] < 8:
+        steps = steps > 0 if dtype == "bit" else steps.clip(0, 15)
+    codes = backend_of(steps).cast(steps, stored_type(dtype))
+    if (bits := BITS[dtype]) >= 8:
+        return codes
+    packed = codes[:, :: 8 // bits] + 0
+    for place in range(1, 8 // bits):
+        part = codes[:, place :: 8 // bits]
+        packed[:, : part.shape[1]] += part * (1 << place * bits)
+    return packed
+
+
+def unpack(codes: Array, dtype: Dtype, k: int) -> Array:
+    """Return the middle of what `pack` gave each code."""
+    backend = backend_of(codes)
+    if (bits := BITS[dtype]) >= 8:
+        return codes
+    packed, values = backend.cast(codes, np.uint8), backend.empty((len(codes), k), np.float32)
+    for place in range(8 // bits):
+        part = values[:, place :: 8 // bits]
+        part[...] = (packed[:, : part.shape[1]] >> place * bits) & ((1 << bits) - 1)
+    return 2 * values - 1 if dtype == "bit" else values + 0.5

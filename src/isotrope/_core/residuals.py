@@ -1,0 +1,47 @@
+"""How Q = ‖z‖² − ‖Uₖᵀz‖² is spread over the fitted rows, measured on a sample of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import DENSE, Array, Floats
+from isotrope._core.standardise import Standardised
+
+Q_LEVELS = (0.5, 0.1, 0.02)
+FEWEST_SAMPLED = 100
+
+
+@dataclass(eq=False)
+class Residuals:
+    """Quantiles of Q over `n_rows` rows. They are measured when they are first needed or saved."""
+
+    n_rows: int
+    _quantiles: Floats | Callable[[], Floats]
+
+    @property
+    def quantiles(self) -> Floats:
+        """Row k − 1 holds the Q of k components that the shares `Q_LEVELS` of the rows exceed."""
+        if callable(measure := self._quantiles):
+            self._quantiles = measure = measure()
+        return measure
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Residuals, (self.n_rows, self.quantiles)
+
+
+NO_RESIDUALS = Residuals(0, np.empty((0, len(Q_LEVELS))))
+
+
+def residual_quantiles(sample: Array, z: Standardised, axes: Floats) -> Floats:
+    """Return the quantiles for as many components as leave a Q that can be measured."""
+    rows = DENSE.shifted(sample, z.centre) - z.centre_remainder
+    if z.request.options.center_rows:
+        rows -= rows.mean(axis=1, keepdims=True)
+    rows /= z.stats.scale
+    lengths = np.vecdot(rows, rows)
+    q = np.sort(lengths - np.cumsum((axes @ rows.T) ** 2, axis=0))
+    quantiles = q[:, [int(len(rows) * (1 - level)) for level in Q_LEVELS]]
+    # Where Q cancels, or most rows have none, its spread says nothing.
+    return np.asarray(quantiles[quantiles[:, 0] > 1e-10 * lengths.mean()])

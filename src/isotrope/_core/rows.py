@@ -1,0 +1,254 @@
+"""The contract between sources of data and everything that reads them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from isotrope._backends import DENSE, Array, Backend, backend_of
+from isotrope._base.layout import Dimension, Layout
+from isotrope._base.options import Missing
+from isotrope._core.sample_grid import Grid
+
+T = TypeVar("T")
+
+_BLOCK_VALUES = 1 << 21
+
+NO_FEATURES = np.empty(0, np.intp)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a source.
+
+    Attributes
+    ----------
+    values : (m, d) NumPy array, CSR array or tensor
+        The features, flattened and as stored. A missing cell is NaN. Readers never write to it,
+        and the source never reuses it, because other threads may still be working on it.
+    start : int
+        The index in the source of the first row.
+    carried : pyarrow.Table or None
+        The m rows of the columns that are not features.
+    weights : (m,) float64 array or None
+    dropped, filled : int
+        How many incomplete rows were left out of this block, and missing cells filled in.
+    """
+
+    values: Array
+    start: int
+    carried: Any = None
+    weights: Array | None = None
+    dropped: int = 0
+    filled: int = 0
+
+
+@dataclass(frozen=True)
+class Omission:
+    """`count` rows of one `kind` that a reader took not to be data, and the first of them."""
+
+    kind: str
+    count: int
+    place: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What describes the table, file or loader that rows come from, and how it was opened.
+
+    Attributes
+    ----------
+    is_table : bool
+        Whether the container can hold only flat samples.
+    carried_names : tuple of str
+        The columns of each block's `carried`.
+    carried_schema : pyarrow.Schema or None
+        Their types, where the source stores any.
+    column_types : mapping or None
+        The Arrow type of every column of a table, features included, in the table's order.
+    carries_first : bool
+        Whether the first of them is the table's own first column, which usually names the rows.
+    vector_name : str or None
+        The column of a table that holds the features, where they are one column of vectors.
+    feature_columns : tuple of str or None
+        What options call the features of a table without a header, whose layout has no names.
+    key : str or None
+        The array that is read, of a file that can hold several.
+    tallies : tuple of mappings
+        Each file's omissions by kind, which its reader updates as it reads.
+    shuffled : bool
+        Whether the order of the rows is unknown to the caller, so that no weights can match it.
+    missing : {"error", "drop", "mean", "iterative"} or None
+        What the reader was asked to do about missing cells. It only reports them, as NaN.
+    grid : Grid or None
+        Where the samples lie in the user's array, unless they are its rows.
+    """
+
+    is_table: bool = False
+    carried_names: tuple[str, ...] = ()
+    carried_schema: Any = None
+    column_types: Mapping[str, Any] | None = None
+    carries_first: bool = False
+    vector_name: str | None = None
+    feature_columns: tuple[str, ...] | None = None
+    key: str | None = None
+    tallies: tuple[Mapping[str, Omission], ...] = ()
+    shuffled: bool = False
+    missing: Missing | None = None
+    grid: Grid | None = None
+
+    @property
+    def left_out(self) -> list[Omission]:
+        """The titles, totals and other rows of files that are not data, as far as was read."""
+        return [omission for tally in self.tallies for omission in tally.values()]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a reader wants of a table.
+
+    Attributes
+    ----------
+    names : sequence of str or None
+        Exactly these as the features, in this order.
+    width : int or None
+        This many features, if using or carrying an index gives that many.
+    carried : bool
+        False if the reader ignores `carried`, which blocks may then leave out.
+    dims : tuple of Dimension, or None
+        These axes of a labelled array as the samples, with their labels in this order.
+    spelling : bool
+        Whether features that are stored as text are also carried, as they are written.
+    """
+
+    names: Sequence[str] | None = None
+    width: int | None = None
+    carried: bool = True
+    dims: tuple[Dimension, ...] | None = None
+    spelling: bool = False
+
+
+FEATURES_ONLY = Wanted(carried=False)
+
+
+class Rows(ABC):
+    """Samples that can be read in blocks.
+
+    Attributes
+    ----------
+    layout : Layout
+    dtype : numpy.dtype
+        The stored type, which sets the output type and the rounding that the values hold.
+    n_rows : int or None
+        None where only reading everything would tell.
+    n_originals : int or None
+        How many different rows there can be, where the source knows that it repeats them.
+    repeatable : bool
+        Whether `blocks` can be called again.
+    resident : bool
+        Whether the values are in memory, so that another pass costs no reading.
+    distributed : bool
+        Whether the values lie on other machines, so that `reduce` is the way to reach them.
+    library : Backend
+        The primitives for the blocks, where those are dense.
+    density : float or None
+        The share of stored values where blocks are sparse.
+    origin : Origin
+    """
+
+    layout: Layout
+    dtype: np.dtype[Any]
+    n_rows: int | None = None
+    n_originals: int | None = None
+    repeatable: bool = True
+    resident: bool = False
+    distributed: bool = False
+    backend: Backend = DENSE
+    density: float | None = None
+    origin: Origin = Origin()
+
+    @abstractmethod
+    def blocks(self, size: int) -> Iterator[Block]:
+        """Yield every row in order, in non-empty blocks of at most `size` rows.
+
+        Blocks should be full where that is cheap: each one has a cost of order d².
+        """
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The number of rows, followed by the shape of one sample."""
+        return (self.n_rows, *self.layout.shape)
+
+    @property
+    def unit_roundoff(self) -> float:
+        """The largest relative error of storing a number in this source; 0 for integers."""
+        return float(np.finfo(self.dtype).eps) / 2 if self.dtype.kind == "f" else 0.0
+
+    @property
+    def carried_names(self) -> tuple[str, ...]:
+        """The columns of a table that are not features."""
+        return self.origin.carried_names
+
+    def place(self, row: int, feature: int) -> str:
+        """Say where a cell is, in the words of whoever made the source."""
+        return f"row {row}, {self.layout.describe(feature)}"
+
+    def with_columns(self, wanted: Wanted) -> "Rows":
+        """Return the rows with the wanted columns. Only tables have any to choose from."""
+        return self
+
+    def unedited(self) -> tuple["Rows", tuple[Callable[[Block], Block], ...]]:
+        """Return the rows to read, and the edits that any thread may then make to each block."""
+        return self, ()
+
+    def reduce(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
+        """Summarise each part of the source where it lies, and merge the summaries."""
+        return summarise(self)
+
+    def map(self, compute: Callable[["Rows"], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
+        """Return `compute(part)` for each part, joined in the kind of container the user gave.
+
+        `compute` returns one sample of `layout` and `dtype` for each row.
+        """
+        samples = compute(self)
+        return samples if self.origin.grid is None else self.origin.grid.folded(samples)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        matrix = as_matrix(self)
+        values = backend_of(matrix).to_numpy(matrix).reshape(-1, *self.layout.shape)
+        return np.array(values, dtype=dtype, copy=copy)
+
+
+def rows_per_block(rows: Rows) -> int:
+    """Return a block size that suits a plain scan."""
+    return max(1, _BLOCK_VALUES // max(1, rows.layout.size))
+
+
+def as_matrix(rows: Rows) -> Array:
+    """Return all features as one (n, d) matrix, which may be the source's own memory."""
+    return weighted_matrix(rows)[0]
+
+
+def weighted_matrix(rows: Rows) -> tuple[Array, Array | None]:
+    """Return the (n, d) matrix of features, and the weights if the rows have any.
+
+    A source that can hand its matrix over without a copy has a method `matrix`.
+    """
+    if hasattr(rows, "matrix"):
+        return rows.matrix(), None
+    return joined_blocks(rows)
+
+
+def joined_blocks(rows: Rows) -> tuple[Array, Array | None]:
+    """Read every block, and stack their values and their weights."""
+    values, weights = [], []
+    for block in rows.blocks(rows_per_block(rows)):
+        values.append(block.values)
+        if block.weights is not None:
+            weights.append(block.weights)
+    if not values:
+        return np.empty((0, rows.layout.size), rows.dtype), None
+    return backend_of(values[0]).concatenate(values), np.concatenate(weights) if weights else None

@@ -1,0 +1,52 @@
+"""One threaded pass over a source."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from isotrope._base.progress import progress_bar
+from isotrope._base.threads import allowed_threads, for_each
+from isotrope._core.missing import NotFiniteError, missing_cells_error, refuse_infinite
+from isotrope._core.rows import Block, Rows
+
+R = TypeVar("R")
+
+_APPLYING = ("Transforming", "Scoring")
+
+
+def scan(
+    rows: Rows,
+    work: Callable[[Block], R],
+    take: Callable[[R], object],
+    *,
+    size: int,
+    task: str,
+    workers: int | None = None,
+) -> None:
+    """Call `take(work(block))` for each block of `size` rows, in order.
+
+    By default there are as many workers as the caller allows.
+    """
+
+    def guarded_work(block: Block) -> tuple[R, int]:
+        for edit in edits:
+            block = edit(block)
+        with rows.backend.arithmetic():
+            return work(block), block.values.shape[0] + block.dropped
+
+    def counted_take(result: tuple[R, int]) -> None:
+        take(result[0])
+        advance(result[1])
+
+    workers = 1 if rows.backend.is_parallel else workers or allowed_threads()
+    stored, edits = (rows, ()) if workers == 1 else rows.unedited()
+    try:
+        if rows.resident and (rows.n_rows or size + 1) <= size:
+            # One block needs neither threads nor a bar, which would cost as much as a small fit.
+            for block in stored.blocks(size):
+                take(guarded_work(block)[0])
+            return
+        with progress_bar(task, rows.n_rows, "rows") as advance:
+            for_each(stored.blocks(size), guarded_work, counted_take, workers)
+    except NotFiniteError as error:
+        refuse_infinite(rows, error.block)
+        raise missing_cells_error(rows, error.block, has_model=task in _APPLYING) from None

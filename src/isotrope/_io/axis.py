@@ -1,0 +1,143 @@
+"""Rows whose features lie along one axis of an array, while every other axis counts samples."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import Array
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._core.adapters import Adapter
+from isotrope._core.rows import Block, Rows, as_matrix, joined_blocks
+from isotrope._core.sample_grid import Grid
+from isotrope._io.containers.arrays import ArrayRows
+from isotrope._io.parts import coalesce
+
+# Each feature may take a read of its own, so a slice of a file should be long.
+_READ_VALUES = 1 << 22
+
+
+def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
+    """Return the rows whose samples are the `rank` axes from `axis` on.
+
+    A source of parts has a method `along`, so that its parts may differ in their other sizes.
+    """
+    if axis is None or axis == rows.layout.axis:
+        return rows
+    if (opened := rows.layout.axis) is not None:
+        ndim = rows.layout.ndim or 0
+        if axis == (opened + ndim if opened < 0 else opened - ndim):
+            return rows  # The same axis, counted from the other end.
+        raise IsotropeError(
+            f"axis is {axis!r}, but the data were opened with {opened}. Give it once."
+        )
+    if hasattr(rows, "along"):
+        turned: Rows = rows.along(axis, rank)
+        return turned
+    layout, grid = split_shape(rows, axis, rank)
+    if grid is None:
+        rows = copy.copy(rows)
+    elif grid.axis == 0 and is_flat_table(rows):
+        raise IsotropeError(
+            f"axis (--axis) is {axis}, but a table has its features as columns.\n"
+            "If they are its rows, give --transpose instead, or pass the frame's .T."
+        )
+    elif rows.density is not None:
+        origin, rows = rows.origin, ArrayRows(as_matrix(rows).T)
+        rows.origin = replace(origin, grid=grid, carried_names=(), carried_schema=None)
+    else:
+        return _AxisRows(rows, layout, grid)
+    rows.layout = layout
+    return rows
+
+
+def is_flat_table(rows: Rows) -> bool:
+    """Tell whether the rows are those of a table, with one number for each feature."""
+    return rows.origin.is_table and len(rows.layout.shape) == 1
+
+
+def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
+    """Return the layout of the samples at `axis`, and their grid unless they are the rows."""
+    ndim = len(rows.shape)
+    if isinstance(axis, bool) or not isinstance(axis, Integral) or not -ndim <= int(axis) < ndim:
+        raise IsotropeError(
+            f"axis (--axis) is {axis!r}, but the data have shape {rows.shape}.\nGive the position "
+            f"of the features' axis, from {-ndim} to {ndim - 1}. Only a DataArray's have names."
+        )
+    if ndim == rank:
+        raise IsotropeError(
+            f"The data have shape {rows.shape}, so no axis is left to count the samples.\n"
+            "Give several samples, or leave out axis (--axis)."
+        )
+    at = int(axis) % ndim
+    if at == 1 and ndim == 1 + rank:
+        return replace(rows.layout, axis=int(axis), ndim=ndim), None
+    n_rows = len(as_matrix(rows)) if rows.n_rows is None and at == 0 else rows.n_rows
+    shape = (n_rows or 0, *rows.layout.shape)
+    if not shape[at]:
+        raise IsotropeError(f"The data have shape {shape}, so no features along axis {axis}.")
+    layout = Layout(shape[at : at + rank], depth=rows.layout.depth, axis=int(axis), ndim=ndim)
+    return layout, Grid(at, (shape[:at] + shape[at + rank :])[1:])
+
+
+class _AxisRows(Adapter):
+    """A source with a method `slicer` is read in boxes, and any other by its own rows."""
+
+    def __init__(self, source: Rows, layout: Layout, grid: Grid) -> None:
+        super().__init__(source)
+        self._sliced: Any = source if hasattr(source, "slicer") else None
+        if grid.axis == 0 and self._sliced is None:
+            self._sliced = source = ArrayRows(as_matrix(source).reshape(-1, *source.layout.shape))
+        if self._sliced is not None:
+            self.origin = replace(self.origin, carried_names=(), carried_schema=None)
+        self.layout, self._grid, self._rank = layout, grid, len(layout.shape)
+        self.origin = replace(self.origin, grid=grid)
+        self.n_rows, self.n_originals = (
+            None if count is None else count * source.layout.size // layout.size
+            for count in (source.n_rows, source.n_originals)
+        )
+        # With features in the middle, blocks are copies.
+        self.resident = source.resident and grid.axis in (0, len(source.shape) - self._rank)
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        if self._sliced is None:
+            return coalesce(self._regrouped(size), size)
+        if self._sliced.resident:
+            return self._boxes(size)
+        return coalesce(self._boxes(max(size, _READ_VALUES // self.layout.size)), size)
+
+    def matrix(self) -> Array:
+        if not self.resident or self._sliced is None:
+            return joined_blocks(self)[0]
+        with self._sliced.slicer() as read:
+            return self._flat(read((slice(None),)))
+
+    def place(self, row: int, feature: int) -> str:
+        index = list(np.unravel_index(row, self._grid.counts(row + 1)))
+        index[self._grid.axis : self._grid.axis] = np.unravel_index(feature, self.layout.shape)
+        file = f"{self.source.path}, " if hasattr(self.source, "path") else ""
+        return f"{file}index {list(map(int, index))}"
+
+    def _boxes(self, size: int) -> Iterator[Block]:
+        start, n_rows = 0, self.n_rows or 0
+        with self._sliced.slicer() as read:
+            while start < n_rows:
+                index, counts = self._grid.box(start, min(start + size, n_rows), self._rank)
+                yield Block(self._flat(read(index)), start)
+                start += math.prod(counts)
+
+    def _regrouped(self, size: int) -> Iterator[Block]:
+        each = self.source.layout.size // self.layout.size
+        for block in self.source.blocks(max(1, size // each)):
+            values, carried = block.values.reshape(-1, *self.source.layout.shape), block.carried
+            if carried is not None:
+                carried = carried.take(np.arange(len(values)).repeat(each))
+            yield Block(self._flat(values), 0, carried)
+
+    def _flat(self, values: Array) -> Array:
+        return self._grid.flattened(values, self._rank).reshape(-1, self.layout.size)

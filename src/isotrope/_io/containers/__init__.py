@@ -1,0 +1,1 @@
+"""Arrays, frames, tensors, streams and Dask collections as `Rows`."""

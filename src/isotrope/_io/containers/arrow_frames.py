@@ -1,0 +1,76 @@
+"""Arrow tables, and Polars frames, which share their memory with one."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from isotrope._backends import Array
+from isotrope._base.layout import Layout
+from isotrope._base.options import ReadOptions
+from isotrope._core.rows import Rows
+from isotrope._io.tables.results import completed_column, names_beside, result_table
+from isotrope._io.tables.typed import Table, TypedRows
+
+
+def arrow_rows(frame: Any, options: ReadOptions) -> Rows:
+    """Return the rows of an Arrow table or record batch, or of a Polars frame."""
+    is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
+    return TypedRows(_ArrowTable(frame) if is_arrow else _PolarsTable(frame), options)
+
+
+class _ArrowTable(Table):
+    name = "The table"
+
+    def __init__(self, table: Any) -> None:
+        self._table, self.schema, self.n_rows = table, table.schema, table.num_rows
+
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        chosen = self._table.select(positions)
+        for start in range(0, chosen.num_rows, size):
+            part = chosen.slice(start, size)
+            yield from part.to_batches() if isinstance(part, pa.Table) else [part]
+
+    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
+        carried = self._table.select(rows.carried_positions)
+        table = result_table(values, carried, layout, rows.origin.vector_name)
+        if isinstance(self._table, pa.Table):
+            return table
+        return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
+
+    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+        # pandas would go by its notes, and turn the filled columns back into integers.
+        has_types = all(pa.types.is_floating(self.schema.types[at]) for at in columns)
+        table = self._table if has_types else self._table.replace_schema_metadata()
+        for at, cells in columns.items():
+            column = completed_column(cells, table.field(at).type)
+            table = table.set_column(at, table.field(at).with_type(column.type), column)
+        return table
+
+
+class _PolarsTable(_ArrowTable):
+    name = "The frame"
+
+    def __init__(self, frame: Any) -> None:
+        self._polars = sys.modules["polars"]
+        self._lazy = isinstance(frame, self._polars.LazyFrame)
+        self._frame = frame.collect() if self._lazy else frame
+        # Arrow has no 128-bit integers. As text they stay exact, and are still read as numbers.
+        huge = [name for name, kind in self._frame.schema.items() if str(kind).endswith("Int128")]
+        super().__init__(self._frame.cast(dict.fromkeys(huge, self._polars.String)).to_arrow())
+
+    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
+        outputs = self._polars.DataFrame(
+            result_table(values, None, layout, rows.origin.vector_name)
+        )
+        names = names_beside(rows.carried_names, outputs.columns)
+        carried = [self._frame.to_series(at) for at in rows.carried_positions]
+        renamed = [column.alias(name) for column, name in zip(carried, names, strict=True)]
+        frame = self._polars.DataFrame([*renamed, *outputs.get_columns()])
+        return frame.lazy() if self._lazy else frame
+
+    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+        changed = self._polars.DataFrame(super().completed(values, columns).select(list(columns)))
+        frame = self._frame.with_columns(changed.get_columns())
+        return frame.lazy() if self._lazy else frame

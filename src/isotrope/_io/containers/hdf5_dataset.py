@@ -1,0 +1,170 @@
+"""The values that an HDF5 dataset stands for, by the CF conventions that netCDF follows.
+
+value = stored · scale_factor + add_offset, or NaN where stored is a _FillValue or missing_value.
+"""
+
+import os
+import sys
+from contextlib import nullcontext, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import Array, output_type
+from isotrope._base.errors import IsotropeError
+
+# What netCDF leaves in cells that were never written, where a variable names no _FillValue.
+_NETCDF_FILLS = (9.969209968386869e36, -32767, -2147483647, -9223372036854775806)
+_PLUGINS = {307: "bzip2", 32001: "Blosc", 32004: "LZ4", 32008: "bitshuffle", 32015: "Zstandard"}
+
+
+def decoded(data: Any) -> Any:
+    """Return an h5py dataset of real numbers as a `DecodedDataset`, and anything else as it is."""
+    is_dataset = isinstance(data, getattr(sys.modules.get("h5py"), "Dataset", ()))
+    return DecodedDataset(data) if is_dataset and data.dtype.kind in "biuf" else data
+
+
+class DecodedDataset:
+    """A dataset whose slices come unpacked, with NaN in their missing cells.
+
+    Attributes
+    ----------
+    dtype : numpy.dtype
+        A slice of integers that has a missing cell comes as floats all the same.
+    unit_roundoff : float
+        The rounding of packing, relative to the largest value that can be packed.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        check_readable(dataset)
+        self._dataset, self.shape, self.chunks = dataset, dataset.shape, dataset.chunks
+        # netCDF's classic types are all signed, so this attribute stands in for the others.
+        says_unsigned = np.asarray(dataset.attrs.get("_Unsigned", "")).astype(str)
+        is_unsigned = dataset.dtype.kind == "i" and "true" in np.char.lower(says_unsigned)
+        stored = np.dtype(dataset.dtype.str.replace("i", "u")) if is_unsigned else dataset.dtype
+        self._stored, self._markers = stored, _markers(dataset, stored)
+        self._scale = _coefficient(dataset, "scale_factor", 1)
+        self._offset = _coefficient(dataset, "add_offset", 0)
+        self._is_packed = (self._scale, self._offset) != (1, 0)
+        # In float32, adding the offset would round the values a second time.
+        self.dtype = np.dtype(np.float64) if self._is_packed else stored.newbyteorder("=")
+        self.unit_roundoff = 0.0
+        if stored.kind in "iu" and self._scale not in (0, 1):
+            self.unit_roundoff = 0.5 / (np.iinfo(stored).max + abs(self._offset / self._scale))
+        elif stored.kind == "f" and not self._offset:
+            self.unit_roundoff = float(np.finfo(stored).eps) / 2
+
+    def __getitem__(self, index: Any) -> Array:
+        stored = np.asarray(self._dataset[index], self._dataset.dtype).view(self._stored)
+        values = stored
+        if self._is_packed:
+            values = stored.astype(np.float64)
+            values *= self._scale
+            values += self._offset
+        for marker in self._markers:
+            if (is_missing := stored == marker).any():
+                values = np.where(is_missing, output_type(self.dtype).type(np.nan), values)
+        return values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[...], dtype)
+
+
+def _markers(dataset: Any, stored: np.dtype[Any]) -> list[Any]:
+    """Return the stored values that mean "missing"."""
+    given = [dataset.attrs[key] for key in ("_FillValue", "missing_value") if key in dataset.attrs]
+    if "_FillValue" not in dataset.attrs and np.asarray(dataset.fillvalue).item() in _NETCDF_FILLS:
+        given.append(dataset.fillvalue)
+    markers = []
+    for marker in (marker for attribute in given for marker in np.ravel(attribute)):
+        # A marker that is no number, such as "none", matches no cell.
+        with suppress(TypeError, ValueError), np.errstate(over="ignore"):
+            number = marker if isinstance(marker, np.number) else np.float64(marker)
+            if stored.kind == "f":
+                # Writers give -999.9 in one width and store it in another.
+                markers += [stored.type(number), stored.type(str(number))]
+            elif number.dtype == dataset.dtype.newbyteorder("="):
+                markers.append(number.astype(stored))
+            else:
+                markers.append(number)
+    return list(set(markers))
+
+
+def _coefficient(dataset: Any, name: str, default: float) -> float:
+    given = dataset.attrs.get(name, default)
+    with suppress(TypeError, ValueError):
+        if np.isfinite(number := float(np.asarray(given).item())):
+            return number
+    raise IsotropeError(
+        f"{_place(dataset)} has the {name} {given!s:.60}, which is not one finite number.\n"
+        "Unpack the values yourself, and save them without scale_factor and add_offset."
+    )
+
+
+def check_readable(dataset: Any) -> None:
+    """Refuse a dataset whose values are absent, which HDF5 would fill in without a word."""
+    properties = dataset.id.get_create_plist()
+    if dataset.is_virtual:
+        sources = (
+            (properties.get_virtual_filename(index), properties.get_virtual_dsetname(index))
+            for index in range(properties.get_virtual_count())
+        )
+        for file_name, key in dict.fromkeys(sources):
+            # With %b in its names, a dataset ends where its sources do.
+            if "%b" not in file_name + key:
+                _check_source(dataset, file_name.replace("%%", "%"), key.replace("%%", "%"))
+    elif dataset.size and not dataset.id.get_storage_size():
+        raise IsotropeError(
+            f"{_place(dataset)} claims the shape {dataset.shape}, but nothing was written to it.\n"
+            "Write the file again, or choose another dataset."
+        )
+    for index in range(properties.get_nfilters()):
+        code, _, _, name = properties.get_filter(index)
+        _load_filter(dataset, code, _PLUGINS.get(code) or name.decode(errors="replace")[:40])
+
+
+def _check_source(dataset: Any, file_name: str, key: str) -> None:
+    import h5py
+
+    for path in _places_to_look(dataset, Path(file_name)):
+        if file_name == "." or path.is_file():
+            with nullcontext(dataset.file) if file_name == "." else h5py.File(path, "r") as file:
+                if isinstance(source := file.get(key), h5py.Dataset):
+                    return check_readable(source)
+            break
+    raise IsotropeError(
+        f'{_place(dataset)} is virtual, and its source, "{key}" in '
+        f"{'the same file' if file_name == '.' else file_name}, is gone.\n"
+        "Put the source back, or write the virtual dataset again without it."
+    )
+
+
+def _places_to_look(dataset: Any, source: Path) -> list[Path]:
+    """List the paths that HDF5 tries for a source, in its order."""
+    own = Path(dataset.file.filename)
+    prefix = os.fsdecode(dataset.id.get_access_plist().get_virtual_prefix())
+    prefixes = [*os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep), prefix]
+    folders = [*map(Path, filter(None, prefixes)), own.parent, Path(), own.resolve().parent]
+    if source.is_absolute():
+        return [source, *(folder / source.name for folder in folders)]
+    return [folder / source for folder in folders]
+
+
+def _load_filter(dataset: Any, code: int, name: str) -> None:
+    from h5py.h5z import filter_avail
+
+    if not filter_avail(code):
+        with suppress(ImportError):
+            import_module("hdf5plugin")  # Importing it registers its filters.
+    if not filter_avail(code):
+        raise IsotropeError(
+            f"{_place(dataset)} is compressed with HDF5 filter {code}{name and f' ({name})'}, "
+            "whose plugin is not installed.\nGet the usual ones with: pip install hdf5plugin. "
+            "For another, set HDF5_PLUGIN_PATH to its folder."
+        )
+
+
+def _place(dataset: Any) -> str:
+    return f'{dataset.file.filename}: dataset "{str(dataset.name).lstrip("/")}"'

@@ -1,0 +1,197 @@
+"""torch's tensors, which are read where they lie, and its DataLoader."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sized
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    SequentialSampler,
+    default_collate,
+)
+
+from isotrope._backends import Array
+from isotrope._backends.torch import TorchBackend, backend_on, numpy_type
+from isotrope._base.errors import IsotropeError
+from isotrope._base.wording import quoted
+from isotrope._core.rows import Rows
+from isotrope._io.containers.arrays import ArrayRows
+from isotrope._io.containers.stream import StreamRows
+
+
+class TensorRows(ArrayRows):
+    """The rows of a tensor, or of a list of tensors that are one sample each."""
+
+    backend: TorchBackend
+
+    def _adopt(self, data: Any) -> None:
+        tensor = data if isinstance(data, torch.Tensor) else _stacked(data)
+        _check(tensor)
+        self._values = tensor.detach()
+        self.dtype, self.resident = numpy_type(tensor.dtype), True
+        self.backend = backend_on(tensor.device)
+
+    def _convert(self, values: Any) -> Array:
+        return self.backend.workable(values)
+
+    @property
+    def unit_roundoff(self) -> float:
+        stored = self._values.dtype
+        return float(torch.finfo(stored).eps) / 2 if stored.is_floating_point else 0.0
+
+
+def check_target(out: Any, data: Any) -> None:
+    """Refuse a tensor that the results for `data` must not be written to."""
+    if out.requires_grad:
+        raise IsotropeError(
+            "out requires gradients, and transform records none.\n"
+            "Give a plain tensor, or use isotrope.nn.Projection."
+        )
+    if isinstance(data, torch.Tensor) and data.device == out.device:
+        _check(data)
+        (low, high), (out_low, out_high) = _addresses(data), _addresses(out)
+        if max(low, out_low) < min(high, out_high):
+            raise IsotropeError(
+                "out overlaps the input, which is never written to. Give another tensor."
+            )
+
+
+def _addresses(tensor: torch.Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize * bool(
+        tensor.numel()
+    )
+
+
+def _stacked(samples: Any) -> torch.Tensor:
+    try:
+        return torch.stack(list(samples))
+    except (RuntimeError, TypeError) as error:
+        raise IsotropeError(
+            f"The list of tensors cannot be stacked ({error}).\n"
+            "Give samples of one shape on one device, without their labels."
+        ) from error
+
+
+def _check(tensor: torch.Tensor) -> None:
+    if tensor.is_nested:
+        problem = "is nested. Give samples of one shape"
+    elif tensor.layout != torch.strided:
+        problem = (
+            f"has the layout {tensor.layout}.\nConvert it with .to_dense(), or give a SciPy "
+            "sparse matrix, which stays sparse"
+        )
+    elif tensor.is_complex():
+        problem = "holds complex numbers. Give torch.view_as_real of it"
+    elif tensor.is_quantized:
+        problem = "is quantised. Convert it with .dequantize()"
+    elif tensor.is_meta:
+        problem = "is on the meta device, so it has no values. Give one that has"
+    else:
+        return
+    raise IsotropeError(f"The tensor {problem}.")
+
+
+def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
+    """Return the rows of one epoch. Of (x, label) batches, they are the rows of x.
+
+    A loader may shuffle, drop and augment its samples afresh on each pass.
+    """
+    # Workers that persist keep random states that cannot be set back from here.
+    batches = _inputs(loader) if loader.persistent_workers else _Epoch(loader)
+    rows = StreamRows(batches, as_rows)
+    outer = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    sampler = outer.sampler if isinstance(outer, BatchSampler) else outer
+    streams = isinstance(loader.dataset, IterableDataset)
+    in_order = streams or isinstance(sampler, SequentialSampler)
+    rows.origin = replace(rows.origin, shuffled=not in_order)
+    plain = type(loader.batch_sampler) is BatchSampler and loader.collate_fn is default_collate
+    if plain and not streams and isinstance(sampler, Sized):
+        dropped = len(sampler) % loader.batch_sampler.batch_size * loader.batch_sampler.drop_last
+        rows.n_rows = len(sampler) - dropped
+    return rows
+
+
+class _Epoch:
+    """The same epoch each time, because a fit of several passes must see the same rows in each.
+
+    Every pass starts from the random state of the first, so all of them together use up as many
+    random numbers as one epoch does.
+    """
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._loader = loader
+        samplers = (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None))
+        generators = [torch.default_generator, *(getattr(s, "generator", None) for s in samplers)]
+        self._states: list[tuple[Callable[[Any], object], Any]] = [
+            (random.setstate, random.getstate()),
+            (np.random.set_state, np.random.get_state()),  # noqa: NPY002 (augmentations use it)
+            *((g.set_state, g.get_state()) for g in generators if isinstance(g, torch.Generator)),
+        ]
+        self._checksum: int | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        for restore, state in self._states:
+            restore(state)
+        checksum: Any = 0
+        for batch in _inputs(self._loader):
+            yield batch
+            checksum = checksum + _sum_of_bits(batch)
+        if self._checksum not in (None, int(checksum)):
+            raise IsotropeError(
+                "The DataLoader yielded other rows on its second pass than on its first.\n"
+                "Switch off its random steps, or have it read only once by passing "
+                "(x for x, _ in loader)."
+            )
+        self._checksum = int(checksum)
+
+
+def _inputs(loader: DataLoader[Any]) -> Iterator[Any]:
+    for index, batch in enumerate(loader):
+        inputs, *labels = batch if isinstance(batch, list | tuple) else [batch]
+        if not index:
+            _check_batch(loader, inputs, labels)
+        yield inputs
+
+
+def _check_batch(loader: DataLoader[Any], inputs: Any, labels: list[Any]) -> None:
+    """Refuse a batch whose first axis may not count samples."""
+    shape, batched = getattr(inputs, "shape", None), loader.batch_sampler is not None
+    remedy = "Have its dataset return x or (x, label), where x is a tensor or an array"
+    if isinstance(inputs, Mapping):
+        problem = f"batches are dictionaries of {quoted(list(map(str, inputs)))}"
+        remedy = "Pick the features, as in (batch[name] for batch in loader)"
+    elif shape is None:
+        problem = f"batches begin with a {type(inputs).__name__}"
+    elif batched and labels and _lists_samples(loader, shape, 1 + len(labels)):
+        problem, remedy = "batches are lists of samples", "Have its collate_fn stack them"
+    elif batched and len(shape) == 1:
+        problem = "batches begin with one number for each sample"
+    elif not batched and len(shape) > 1 and labels and _is_single(labels[0]):
+        problem = f"items have shape {tuple(shape)} and one label, so they may be single samples"
+        remedy = "Give it a batch_size or, if they are blocks of samples, leave out the label"
+    else:
+        return
+    raise IsotropeError(f"The DataLoader's {problem}.\n{remedy}.")
+
+
+def _lists_samples(loader: DataLoader[Any], shape: tuple[int, ...], n_items: int) -> bool:
+    stacks = loader.collate_fn is default_collate or shape[:1] == (n_items,)
+    return n_items == loader.batch_size and not stacks
+
+
+def _is_single(label: Any) -> bool:
+    return np.isscalar(label) or getattr(label, "ndim", None) == 0
+
+
+def _sum_of_bits(batch: Any) -> Any:
+    """Return an exact sum, which the order of the rows cannot change, on the batch's device."""
+    if not isinstance(batch, torch.Tensor):
+        return 0
+    integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return batch.detach().view(integers[batch.itemsize]).sum()

@@ -1,0 +1,119 @@
+"""AnnData, in memory or in a file: genes name the features, and the cells' names are carried."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import Array
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._base.options import ReadOptions
+from isotrope._base.wording import quoted
+from isotrope._core.adapters import Adapter
+from isotrope._core.rows import FEATURES_ONLY, Block, Rows, Wanted, as_matrix, joined_blocks
+from isotrope._io.containers.arrays import ArrayRows
+from isotrope._io.containers.numeric import as_array
+from isotrope._io.formats.stored_sparse import CompressedRows, Opener
+from isotrope._io.parts import coalesce
+from isotrope._io.tables.roles import choose_columns, find_features, unique_names
+
+_CELL_COLUMN = "cell"
+
+
+def anndata_rows(data: Any, options: ReadOptions) -> Rows:
+    """Return the rows of X, or of the layer that `options.key` names. Backed ones stay on disk."""
+    key = options.key or "X"
+    layer = key.removeprefix("layers/")
+    owner = data.raw if key == "raw/X" else data
+    is_main = owner is not None and key in ("X", "raw/X")
+    matrix = owner.X if is_main else data.layers.get(layer)
+    if matrix is None:
+        raise IsotropeError(
+            f'The AnnData has no matrix "{key}".\n'
+            f"Choose among {quoted(['X', *data.layers])} with isotrope.read(data, key=...)."
+        )
+    rows: Rows
+    if hasattr(matrix, "group"):
+        opener, by_rows = partial(nullcontext, matrix.group), matrix.format == "csr"
+        rows = CompressedRows("The AnnData", opener, matrix.shape, key, by_rows=by_rows)
+    else:
+        rows = ArrayRows(matrix)
+    cells = partial(nullcontext, data.obs_names)
+    return CellRows(rows, "The AnnData", list(owner.var_names), cells, options)
+
+
+class CellRows(Adapter):
+    """The rows of a matrix of cells by genes. The context of `cells` can be sliced for names."""
+
+    _chosen: list[int] | None = None
+
+    def __init__(
+        self,
+        source: Rows,
+        name: str,
+        genes: Sequence[str] | None,
+        cells: Opener | None,
+        options: ReadOptions,
+    ) -> None:
+        super().__init__(source)
+        self._name, self._cells, self.resident = name, cells, source.resident
+        self.origin = replace(
+            self.origin, carried_names=(_CELL_COLUMN,) if cells else (), carries_first=bool(cells)
+        )
+        self._genes = unique_names(list(map(str, genes or ())))
+        # AnnData numbers the genes that were given no names.
+        if self._genes != tuple(map(str, range(len(self._genes)))):
+            self.layout = Layout(self.layout.shape, self._genes)
+        if options.columns is not None:
+            self._choose(choose_columns(self._genes, options.columns, (), name)[0] or [])
+
+    def with_columns(self, wanted: Wanted) -> Rows:
+        rows = copy.copy(self)
+        if wanted.names is not None and self.layout.names not in (None, wanted.names):
+            rows._choose(find_features(self._genes, wanted.names, self._name))
+        if not wanted.carried:
+            rows.origin = replace(self.origin, carried_names=(), carries_first=False)
+        return rows
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        with self._cells() if self._cells and self.carried_names else nullcontext() as cells:
+            for block in self._blocks(size):
+                stop = block.start + block.values.shape[0]
+                yield (
+                    block
+                    if cells is None
+                    else replace(block, carried=_named(cells[block.start : stop]))
+                )
+
+    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
+        return compute(self.with_columns(FEATURES_ONLY))
+
+    def matrix(self) -> Array:
+        return as_matrix(self.source) if self._chosen is None else joined_blocks(self)[0]
+
+    def place(self, row: int, feature: int) -> str:
+        return f"{self._name}, row {row}, {self.layout.describe(feature)}"
+
+    def _choose(self, positions: list[int]) -> None:
+        if not positions:
+            raise IsotropeError(f"columns (--columns) names none of the genes of {self._name}.")
+        self._chosen, self.resident = positions, False
+        self.layout = Layout((len(positions),), tuple(self._genes[at] for at in positions))
+
+    def _blocks(self, size: int) -> Iterator[Block]:
+        if self._chosen is None:
+            return self.source.blocks(size)
+        # A block of all genes may be many times as large as the one that was planned.
+        whole = self.source.blocks(max(1, size * self.layout.size // self.source.layout.size))
+        return coalesce((Block(as_array(it.values[:, self._chosen]), 0) for it in whole), size)
+
+
+def _named(cells: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.table({_CELL_COLUMN: pa.array(list(map(str, cells)), pa.string())})

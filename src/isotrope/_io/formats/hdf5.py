@@ -1,0 +1,213 @@
+"""HDF5 files, netCDF-4 and AnnData among them. Datasets are read slice by slice."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.options import ReadOptions
+from isotrope._core.rows import Rows
+from isotrope._io.containers.hdf5_dataset import check_readable, decoded
+from isotrope._io.formats.arrayfile import ArrayFile, StoredSamples, choose_key
+from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.storage.url import Url
+
+_Runs = tuple[list[int], list[int]]
+
+_SPARSE_MEMBERS = ("data", "indices", "indptr")
+_OF_CELLS = re.compile(r"X|raw/X|(layers|obsm)/[^/]+")
+_OLDER_FORMATS = {
+    b"CDF": "netCDF-3 file. Convert it with: nccopy -k nc4 OLD NEW",
+    b"\x0e\x03\x13\x01": "HDF4 file. Convert it with: h4toh5 OLD NEW",
+}
+
+
+def open_rows(path: Path, options: ReadOptions) -> Rows:
+    """Open the array that `options.key` names, AnnData's X, or the file's only matrix."""
+    key = None if options.key is None else options.key.strip("/")
+    with open_file(path, ".h5") as file:
+        is_anndata = "obs" in file and "var" in file
+        if is_anndata and key is None and "X" in file:
+            key = "X"
+        elif is_anndata and key and f"layers/{key}" in file and _shape(file.get(key)) is None:
+            key = f"layers/{key}"
+        if key is None or _shape(file.get(key)) is None:
+            key = choose_key(path, _shapes(file, path), key)
+        if _is_sparse(file[key]):
+            rows = _sparse_rows(path, file, key, options.transpose)
+        else:
+            rows = ArrayFile(path, partial(_samples, path, key, options.transpose), key)
+        holds_cells = is_anndata and _OF_CELLS.fullmatch(key) and len(rows.shape) == 2
+        if holds_cells and not options.transpose:
+            return _with_names(rows, path, file, key, options)
+    if options.columns is not None:
+        raise IsotropeError(
+            f'--columns does not apply to {path}: "{key}" has no genes. Leave it out.'
+        )
+    return rows
+
+
+@contextmanager
+def open_file(path: Path, suffix: str, **settings: Any) -> Iterator[Any]:
+    """Open an HDF5 file, which other formats use as their container too."""
+    h5py = import_extra("h5py", extra="hdf5", purpose=f"Reading {path}")
+    with parsing(path, suffix), path.open("rb") as raw:
+        start = raw.read(4)
+        for signature, advice in _OLDER_FORMATS.items():
+            if start.startswith(signature):
+                raise IsotropeError(f"{path} is not HDF5 or netCDF-4, but an older {advice}")
+        with h5py.File(raw if isinstance(path, Url) else path, "r", **settings) as file:
+            yield file
+
+
+def _is_sparse(item: Any) -> bool:
+    return hasattr(item, "keys") and all(name in item for name in _SPARSE_MEMBERS)
+
+
+def _shape(item: Any) -> tuple[int, ...] | None:
+    """Return the shape of a numeric dataset or a sparse matrix, and None for anything else."""
+    if _is_sparse(item):
+        shape = item.attrs.get("shape", item.attrs.get("h5sparse_shape", item.get("shape")))
+        return None if shape is None else tuple(map(int, shape))
+    is_numeric = getattr(item, "shape", None) is not None and item.dtype.kind in "biufc"
+    return item.shape if is_numeric else None
+
+
+def _shapes(file: Any, path: Path) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+
+    def visit(name: str, item: Any) -> None:
+        # pandas spreads a table over one dataset for each type, so any one would lack columns.
+        if "pandas_type" in item.attrs:
+            raise IsotropeError(
+                f"{path} holds a table in pandas' own layout.\n"
+                "Load it with pandas.read_hdf, and pass the frame or save it with to_parquet."
+            )
+        if (shape := _shape(item)) is not None and not _is_sparse(item.parent):
+            shapes[name] = shape
+
+    file.visititems(visit)
+    return shapes
+
+
+@contextmanager
+def _samples(path: Path, key: str, transpose: bool) -> Iterator[Any]:
+    with open_file(path, ".h5") as file:
+        from_octave = "OCTAVE_NEW_FORMAT" in file[key].parent.attrs
+        yield StoredSamples(decoded(file[key]), fortran=from_octave, transpose=transpose)
+
+
+def _sparse_rows(path: Path, file: Any, key: str, transpose: bool) -> Rows:
+    """Open a compressed sparse matrix, as AnnData and 10x Genomics write them."""
+    from isotrope._io.formats.stored_sparse import CompressedRows
+
+    group = file[key]
+    for member in _SPARSE_MEMBERS:
+        check_readable(group[member])
+    shape = _shape(group) or ()
+    form = str(group.attrs.get("encoding-type", group.attrs.get("h5sparse_format")))
+    # 10x compresses the columns of genes × cells, and the cells are the samples.
+    if "barcodes" in group:
+        form, shape = "csr", shape[::-1]
+    if "csr" not in form and "csc" not in form:
+        raise IsotropeError(
+            f'{path}: "{key}" is a sparse matrix that does not say whether it is CSR or CSC.\n'
+            "Load it yourself, and save it with scipy.sparse.save_npz."
+        )
+    shape, by_rows = shape[:: -1 if transpose else 1], ("csr" in form) != transpose
+    # Listing the chunks takes a tenth as long as reading them, so it is not done for each pass.
+    runs = {name: it for name in _SPARSE_MEMBERS if (it := _runs(group[name], file))}
+    return CompressedRows(str(path), partial(_group, path, key, runs), shape, key, by_rows=by_rows)
+
+
+@contextmanager
+def _group(path: Path, key: str, runs: dict[str, _Runs]) -> Iterator[Any]:
+    # Each chunk is read once, so HDF5's cache would only add a copy.
+    with open_file(path, ".h5", rdcc_nbytes=0) as file, path.open("rb") as raw:
+        vectors = {name: file[key][name] for name in _SPARSE_MEMBERS}
+        yield vectors | {name: _Chunks(vectors[name], raw, runs[name]) for name in runs}
+
+
+def _runs(vector: Any, file: Any) -> _Runs | None:
+    """Return the bounds and origins of a vector's runs, if its chunks lie in `file` as they are."""
+    from h5py import h5t
+
+    is_plain = (
+        vector.ndim == 1
+        and vector.chunks
+        and vector.file == file
+        and not (file.userblock_size or vector.id.get_create_plist().get_nfilters())
+        and vector.id.get_type() == h5t.py_create(vector.dtype)
+        and vector.id.get_num_chunks() == -(-len(vector) // vector.chunks[0])
+    )
+    if not is_plain or not hasattr(vector.id, "chunk_iter"):
+        return None
+    chunks: list[tuple[int, int]] = []
+    vector.id.chunk_iter(lambda it: chunks.append((it.chunk_offset[0], it.byte_offset)))
+    firsts, offsets = np.array(sorted(chunks), np.int64).reshape(-1, 2).T
+    # Chunks that follow each other in the file have one origin, and take one read.
+    origins = offsets - firsts * vector.dtype.itemsize
+    is_new = np.diff(origins, prepend=origins[:1] - 1) != 0
+    return [*firsts[is_new].tolist(), len(vector)], origins[is_new].tolist()
+
+
+class _Chunks:
+    """A vector that is read from the file's own bytes, in half the time that HDF5 takes."""
+
+    def __init__(self, vector: Any, raw: Any, runs: _Runs) -> None:
+        self.shape, self.dtype, self._raw = vector.shape, vector.dtype, raw
+        self._bounds, self._origins = runs
+
+    def __getitem__(self, part: slice) -> Any:
+        wanted = range(self.shape[0])[part]
+        values, start = np.empty(len(wanted), self.dtype), wanted.start
+        while start < wanted.stop:
+            run = bisect_right(self._bounds, start)
+            stop = min(wanted.stop, self._bounds[run])
+            piece = values[start - wanted.start : stop - wanted.start]
+            self._raw.seek(self._origins[run - 1] + start * self.dtype.itemsize)
+            if self._raw.readinto(piece.view(np.uint8)) != piece.nbytes:
+                raise EOFError("the data end early")
+            start = stop
+        return values
+
+
+def _with_names(rows: Rows, path: Path, file: Any, key: str, options: ReadOptions) -> Rows:
+    """Give a matrix of AnnData the names of its cells, and of its genes if it has any."""
+    from isotrope._io.formats.anndata import CellRows
+
+    cells = _index(file["obs"], rows.n_rows)
+    genes = None
+    if not key.startswith("obsm/"):
+        genes = _index(file.get("raw/var" if key == "raw/X" else "var"), rows.layout.size)
+    names = None if cells is None else partial(_cell_names, path, rows.n_rows)
+    return CellRows(rows, str(path), None if genes is None else list(genes[:]), names, options)
+
+
+@contextmanager
+def _cell_names(path: Path, count: int | None) -> Iterator[Any]:
+    with open_file(path, ".h5") as file:
+        yield _index(file["obs"], count)
+
+
+def _index(table: Any, count: int | None) -> Any:
+    """Return the labels of obs or var as what can be sliced, if it has `count` of them."""
+    if not hasattr(table, "keys"):  # Before version 0.7, AnnData wrote records.
+        if table is None or "index" not in (table.dtype.names or ()) or len(table) != count:
+            return None
+        return np.char.decode(table["index"].astype(bytes), "utf-8")
+    labels = table.get(table.attrs.get("_index", "_index"))
+    if hasattr(labels, "keys") and "codes" in labels:
+        return _index_text(labels["categories"])[:][labels["codes"][:]]
+    labels = labels.get("values") if hasattr(labels, "keys") else labels
+    return None if labels is None or labels.shape != (count,) else _index_text(labels)
+
+
+def _index_text(labels: Any) -> Any:
+    return labels.asstr("utf-8") if labels.dtype.kind in "OS" else labels

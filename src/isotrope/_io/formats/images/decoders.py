@@ -1,0 +1,249 @@
+"""Decode image files: TIFF with tifffile, and the others with Pillow, where it keeps the depth."""
+
+import os
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+import tifffile
+from PIL import ExifTags, Image, ImageFile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, PREDICTOR
+
+from isotrope._base.errors import import_extra
+from isotrope._io.formats.images.pixels import Pixels, full_scale, over_white, upright
+
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "PPM")
+_PNG_GREY, _PNG_GREY_AND_ALPHA = 0, 4
+
+# How many samples make one colour in each of TIFF's colour models.
+_SAMPLES = {
+    PHOTOMETRIC.MINISWHITE: 1,
+    PHOTOMETRIC.MINISBLACK: 1,
+    PHOTOMETRIC.PALETTE: 1,
+    PHOTOMETRIC.RGB: 3,
+    PHOTOMETRIC.YCBCR: 3,
+    PHOTOMETRIC.SEPARATED: 4,
+}
+_BUILT_IN_COMPRESSIONS = (
+    COMPRESSION.NONE,
+    COMPRESSION.ADOBE_DEFLATE,
+    COMPRESSION.DEFLATE,
+    COMPRESSION.LZMA,
+    COMPRESSION.PACKBITS,
+)
+
+
+@dataclass(frozen=True)
+class Header:
+    """One image in a file.
+
+    Attributes
+    ----------
+    size : (height, width)
+        As stored, before any turning.
+    channels : {1, 3}
+    dtype : numpy.dtype
+    bits : int
+        How many bits of each value are in use.
+    orientation : int
+        The EXIF orientation, 1 to 8.
+    more_frames : bool
+        Whether the file holds other images of the same standing.
+    decode : callable
+        Returns the (height, width, channels) pixels, without alpha, while the file is open.
+    """
+
+    size: tuple[int, int]
+    channels: int
+    dtype: np.dtype[Any]
+    bits: int
+    orientation: int
+    more_frames: bool
+    decode: Callable[[], Pixels]
+
+
+def read_header(file: BinaryIO) -> Header:
+    """Describe the image in an open file."""
+    signature = file.read(16)
+    file.seek(0)
+    if signature.startswith(_TIFF_SIGNATURES):
+        return _tiff_header(file)
+    # Image.open would apply Pillow's process-wide pixel limit, which phone photos exceed.
+    Image.init()
+    for factory, accepts in map(Image.OPEN.__getitem__, _PILLOW_FORMATS):
+        if accepts and accepts(signature) is True:
+            return _pillow_header(file, factory(file, ""))
+    raise ValueError("it is not a PNG, JPEG, TIFF, WebP, GIF, BMP or Netpbm image")
+
+
+def _codecs(file: BinaryIO, kind: str) -> Any:
+    return import_extra("imagecodecs", extra="codecs", purpose=f"Reading {file.name}, {kind},")
+
+
+def _pillow_header(file: BinaryIO, image: ImageFile.ImageFile) -> Header:
+    channels = 1 if Image.getmodebase(image.mode) == "L" else 3
+    bits = 32 if image.mode == "F" else 8
+    decode: Callable[[], Pixels] = partial(_decode_with_pillow, image, channels)
+    if image.format == "PNG":
+        file.seek(24)
+        stored_bits, colour_type = file.read(2)
+        bits = max(stored_bits, 8)
+        channels = 1 if colour_type in (_PNG_GREY, _PNG_GREY_AND_ALPHA) else 3
+        # Pillow cuts 16-bit colour to 8 bits, and gets transparent grey right only at 8 bits.
+        has_transparent_grey = colour_type == _PNG_GREY and "transparency" in image.info
+        if (bits > 8 and colour_type != _PNG_GREY) or (stored_bits != 8 and has_transparent_grey):
+            codecs = _codecs(file, f"a {stored_bits}-bit PNG with colour or transparency")
+            decode = partial(_decode_png, file, codecs)
+        image.info.update(_png_exif(file))
+    elif image.format == "PPM" and (stored_bits := _netpbm_bits(image)) > 8:
+        bits, decode = stored_bits, partial(_decode_deep_netpbm, file, image, channels)
+    dtype = np.dtype("f4" if image.mode == "F" else "u2" if bits > 8 else "u1")
+    # The further frames of a phone's MPO are previews, depth maps and gain maps.
+    more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
+    size = (image.height, image.width)
+    return Header(size, channels, dtype, bits, _orientation(image), more_frames, decode)
+
+
+def _orientation(image: Image.Image) -> int:
+    # Viewers show a photo with damaged EXIF data as it is stored.
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):
+        # The base method, because the one for PNG decodes the whole image.
+        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _png_exif(file: BinaryIO) -> dict[str, bytes]:
+    """Step over a PNG's chunks to its EXIF data, which may come after the pixels."""
+    file.seek(8)
+    while len(start := file.read(8)) == 8:
+        length, kind = struct.unpack(">I4s", start)
+        if kind == b"IEND":
+            return {}
+        if kind == b"eXIf":
+            return {"exif": file.read(length)}
+        file.seek(length + 4, os.SEEK_CUR)
+    raise ValueError("it is truncated")
+
+
+def _decode_with_pillow(image: Image.Image, channels: int) -> Pixels:
+    has_alpha = image.has_transparency_data
+    mode = ("L" if channels == 1 else "RGB") + ("A" if has_alpha else "")
+    pixels = np.asarray(image if image.mode in (mode, "F", "I;16") else image.convert(mode))
+    return over_white(pixels, 255) if has_alpha else np.atleast_3d(pixels)
+
+
+def _decode_png(file: BinaryIO, codecs: Any) -> Pixels:
+    file.seek(0)
+    pixels = np.atleast_3d(codecs.png_decode(file.read()))
+    return over_white(pixels, full_scale(pixels.dtype)) if pixels.shape[2] in (2, 4) else pixels
+
+
+def _netpbm_bits(image: ImageFile.ImageFile) -> int:
+    codec, _, _, arguments = image.tile[0]
+    if codec != "raw" and isinstance(arguments, tuple):
+        return int(arguments[-1]).bit_length()
+    return 16 if image.mode == "I" else 8
+
+
+def _decode_deep_netpbm(file: BinaryIO, image: ImageFile.ImageFile, channels: int) -> Pixels:
+    codec, _, offset, _ = image.tile[0]
+    file.seek(offset)
+    stored = file.read()
+    values = (
+        stored.split() if codec == "ppm_plain" else np.frombuffer(stored, ">u2", len(stored) // 2)
+    )
+    count = image.height * image.width * channels
+    if len(values) < count:
+        raise ValueError("it is truncated")
+    return np.array(values[:count], np.uint16).reshape(image.height, image.width, channels)
+
+
+def _tiff_header(file: BinaryIO) -> Header:
+    """Describe the first image that is not a thumbnail or a level of a pyramid."""
+    tiff = tifffile.TiffFile(file)
+    pages = (each.aspage() for each in tiff.pages if not each.aspage().is_reduced)
+    if (page := next(pages, None)) is None:
+        raise ValueError("it is truncated, or holds no full-size image")
+    # A decoder may fill what is lacking with black.
+    ends = np.add(page.dataoffsets, page.databytecounts)
+    if not ends.size or ends.max() > tiff.filehandle.size:
+        raise ValueError("it is truncated")
+    if page.dtype is None or page.dtype.kind == "c" or not isinstance(page.bitspersample, int):
+        raise ValueError("its values are not real numbers of one type")
+    channels, bits = _tiff_channels(page), page.bitspersample
+    if page.compression not in _BUILT_IN_COMPRESSIONS:
+        _codecs(file, f"a TIFF with {getattr(page.compression, 'name', 'unknown')} compression")
+    elif page.predictor > PREDICTOR.HORIZONTAL or bits not in (1, 8, 16, 32, 64):
+        _codecs(file, "a TIFF with packed or predicted values")
+    dtype = page.dtype
+    if bits < 8 or page.photometric == PHOTOMETRIC.PALETTE:
+        dtype, bits = np.dtype(np.uint8), 8
+    # These writers may give a whole stack one directory.
+    is_stack = (tiff.is_imagej or tiff.is_stk or tiff.is_shaped) and tiff.series[0].size > page.size
+    more_frames = next(pages, None) is not None or page.imagedepth > 1 or is_stack
+    size, orientation = (page.imagelength, page.imagewidth), page.tags.valueof("Orientation", 1)
+    decode = partial(_decode_tiff, page, channels)
+    if _colour_model(page) == PHOTOMETRIC.YCBCR and page.is_subsampled:
+        codecs = _codecs(file, "a TIFF with subsampled colour")
+        decode = partial(_render_tiff, file, codecs, page.index, int(orientation))
+    return Header(size, channels, dtype, bits, int(orientation), more_frames, decode)
+
+
+def _tiff_channels(page: Any) -> int:
+    model, samples = _colour_model(page), page.samplesperpixel
+    if model not in _SAMPLES:
+        raise ValueError("its colours are not grey, RGB, palette, CMYK or YCbCr")
+    if model > PHOTOMETRIC.RGB:
+        if samples != _SAMPLES[model] or page.bitspersample > 8:
+            raise ValueError("only plain grey and RGB TIFFs can have alpha or more than 8 bits")
+        return 3
+    has_alpha = samples in (2, 4) and page.extrasamples[-1:] != (EXTRASAMPLE.UNSPECIFIED,)
+    if samples - has_alpha not in (1, 3):
+        raise ValueError(f"it has {samples} bands, so it is neither grey nor colour")
+    return int(samples - has_alpha)
+
+
+def _colour_model(page: Any) -> Any:
+    """Return what the decoded samples mean."""
+    is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+    is_interleaved = page.planarconfig == PLANARCONFIG.CONTIG
+    if page.photometric == PHOTOMETRIC.YCBCR and is_jpeg and is_interleaved:
+        return PHOTOMETRIC.RGB
+    return page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
+
+
+def _render_tiff(file: BinaryIO, codecs: Any, index: int, orientation: int) -> Pixels:
+    file.seek(0)
+    pixels: Pixels = codecs.tiff_decode(file.read(), index, asrgb=True)[..., :3]
+    # libtiff takes orientations 5 to 8 for 1 to 4, and flips. Flip back.
+    return upright(pixels, (orientation - 1) % 4 + 1)
+
+
+def _decode_tiff(page: Any, channels: int) -> Pixels:
+    # Of (planes, depth, height, width, samples), either the planes or the samples number 1.
+    stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    pixels: Pixels = np.moveaxis(stored, 0, -1).reshape(*stored.shape[1:3], -1)
+    model, white = _colour_model(page), 2**page.bitspersample - 1
+    if model == PHOTOMETRIC.PALETTE:
+        # A palette has 16 bits, though some writers leave it at 8.
+        palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
+        return np.take(palette.T.astype(np.uint8), pixels[..., 0], axis=0)
+    if white < 255:
+        pixels, white = np.rint(pixels * np.float32(255 / white)).astype(np.uint8), 255
+    if model > PHOTOMETRIC.RGB:
+        mode = "CMYK" if model == PHOTOMETRIC.SEPARATED else "YCbCr"
+        image = Image.frombytes(mode, (page.imagewidth, page.imagelength), pixels.tobytes())
+        return np.asarray(image.convert("RGB"))
+    if pixels.dtype.kind != "u":
+        white = full_scale(pixels.dtype)
+    if model == PHOTOMETRIC.MINISWHITE:
+        colour = pixels[..., :channels]
+        colour[:] = ~colour if pixels.dtype.kind == "i" else white - colour
+    if pixels.shape[2] == channels:
+        return pixels
+    return over_white(pixels, white, premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples)

@@ -1,0 +1,159 @@
+"""NumPy's .npy files, and .npz archives of them or of a matrix from `scipy.sparse.save_npz`.
+
+Plain reads keep memory flat, where a scanned map would stay resident.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from isotrope._backends import Array
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._core.rows import Rows
+from isotrope._core.sample_grid import Grid
+from isotrope._io.containers.arrays import ArrayRows
+from isotrope._io.formats.arrayfile import (
+    ArrayFile,
+    FlatArray,
+    StoredSamples,
+    checked_sparse,
+    choose_key,
+    orient,
+    run_starts,
+)
+from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.storage.url import Url
+
+_SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
+
+
+def open_npy(path: Path, options: ReadOptions) -> Rows:
+    """Open a .npy file."""
+    return _NpyRows(path, options.transpose)
+
+
+class _NpyRows(ArrayFile):
+    def __init__(self, path: Path, transpose: bool) -> None:
+        super().__init__(path, partial(_samples, path, transpose))
+        self._transpose = transpose
+
+    def matrix(self) -> Array:
+        if isinstance(self.path, Url):
+            return super().matrix()
+        with parsing(self.path, ".npy"):
+            return ArrayRows(orient(np.load(self.path, mmap_mode="r"), self._transpose)).matrix()
+
+
+@contextmanager
+def _samples(path: Path, transpose: bool) -> Iterator[StoredSamples]:
+    with parsing(path, ".npy"), path.open("rb") as file:
+        stored = _NpyData(file, path.stat().st_size, str(path))
+        yield StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
+
+
+def _read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Return the shape, whether the order is Fortran's, and the type."""
+    if npy_format.read_magic(file) == (1, 0):
+        return npy_format.read_array_header_1_0(file)
+    return npy_format.read_array_header_2_0(file)
+
+
+class _NpyData(FlatArray):
+    """The array in an open .npy stream of `length` bytes, with its axes in stored order."""
+
+    def __init__(self, file: Any, length: int, name: str) -> None:
+        shape, self.fortran, dtype = _read_header(file)
+        super().__init__(file, shape[::-1] if self.fortran else shape, dtype)
+        if self.dtype.hasobject:
+            raise IsotropeError(
+                f"{name} holds pickled Python objects, and loading those can run any code.\n"
+                "If you trust it, load it yourself and save it as an array of numbers."
+            )
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its header gives the shape {shape}")
+        self.check_length(length, name, shape)
+
+
+@contextmanager
+def writer(
+    file: BinaryIO, sample: tuple[int, ...], dtype: np.dtype[Any], grid: Grid, n_rows: int | None
+) -> Iterator[Callable[[Array], None]]:
+    """Yield a function that appends samples. Only features that come first need `n_rows`."""
+    count = 0
+
+    def write_header() -> None:
+        # NumPy pads the header so that its length does not depend on the first size.
+        fields = npy_format.header_data_from_array_1_0(np.empty(0, dtype))
+        shape = grid.shape(count if grid.axis else n_rows or 0, sample)
+        npy_format.write_array_header_1_0(file, {**fields, "shape": shape})
+
+    def write(values: Array) -> None:
+        nonlocal count
+        shape = grid.shape(max(n_rows or 0, count + len(values)), sample)
+        for box, piece in grid.pieces(values.reshape(len(values), *sample), count):
+            starts = run_starts(shape, box)
+            runs = np.ascontiguousarray(piece, dtype).reshape(len(starts), -1)
+            for start, run in zip(starts, runs, strict=True):
+                file.seek(origin + start * dtype.itemsize)
+                file.write(run.data)
+        count += len(values)
+
+    write_header()
+    origin = file.tell()
+    yield write
+    file.seek(0)
+    write_header()
+
+
+def open_npz(path: Path, options: ReadOptions) -> Rows:
+    """Open the array that `options.key` names, or the archive's only matrix."""
+    with parsing(path, ".npz"), path.open("rb") as file, ZipFile(file) as archive:
+        if not _SPARSE_MEMBERS.issubset(archive.namelist()):
+            key = choose_key(path, _shapes(archive, options.key), options.key)
+            return ArrayFile(path, partial(_dense, path, key, options.transpose), key)
+    if options.key is not None:
+        raise IsotropeError(f"{path} holds a single sparse matrix. Leave out --key.")
+    return ArrayFile(path, partial(_sparse, path, options.transpose))
+
+
+def _shapes(archive: ZipFile, key: str | None) -> dict[str, tuple[int, ...]]:
+    """List the numeric arrays, and any that has to be refused with a reason of its own."""
+    headers = {}
+    for name in archive.namelist():
+        if name.endswith(".npy"):
+            with archive.open(name) as member:
+                headers[name.removesuffix(".npy")] = _read_header(member)
+    return {
+        name: shape
+        for name, (shape, _, dtype) in headers.items()
+        if dtype.kind in "biufc" or name == key or len(headers) == 1
+    }
+
+
+@contextmanager
+def _dense(path: Path, key: str, transpose: bool) -> Iterator[Any]:
+    with (
+        parsing(path, ".npz"),
+        path.open("rb") as file,
+        ZipFile(file) as archive,
+        archive.open(f"{key}.npy") as member,
+    ):
+        stored = _NpyData(member, archive.getinfo(member.name).file_size, f'{path}, array "{key}"')
+        samples = StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
+        # Samples that are spread over the archive load whole, and then stay for further passes.
+        yield samples if stored.fortran == transpose or not stored.shape else samples[:]
+
+
+@contextmanager
+def _sparse(path: Path, transpose: bool) -> Iterator[Any]:
+    from scipy import sparse
+
+    with parsing(path, ".npz"), path.open("rb") as file:
+        yield orient(checked_sparse(sparse.load_npz(file)), transpose)

@@ -1,0 +1,245 @@
+"""Parquet files, read and written in bounded memory."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._base.threads import allowed_threads
+from isotrope._core.rows import Rows
+from isotrope._io.carried import cell_bytes, join_tables
+from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.storage.url import Url
+from isotrope._io.tables.typed import Table, stored_rows
+
+# Pages that are larger than the buffer skip it, and so are copied once instead of twice.
+_COLUMN_BUFFER, _URL_COLUMN_BUFFER = 1 << 16, 1 << 20
+_ALL_BUFFERS = 1 << 24
+# Each open column holds a page and a dictionary, in up to 3 MB, or else about twice its own size.
+_COLUMNS_AT_ONCE = 32
+_MOST_OPEN_COLUMNS = 96
+_LARGEST_OPEN_GROUP = 1 << 27
+_BATCH_BYTES = 36 << 20
+_FIRST_ROWS = 1000
+_GROUP_BYTES = 1 << 25
+_WRITE_BATCH = 1 << 16
+
+
+def open_rows(path: Path, options: ReadOptions) -> Rows:
+    """Open a file with scalar columns or with one column of vectors."""
+    return stored_rows(_ParquetTable(path), options)
+
+
+class _ParquetTable(Table):
+    resident = False
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.name = path, str(path)
+        with self._open(1) as file:
+            self.schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
+
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        count = 0
+        with self._open(len(positions)) as file:
+            for batch in _read(file, size, positions):
+                count += batch.num_rows
+                yield batch
+        if count != self.n_rows:
+            raise IsotropeError(
+                f"{self.name} claimed {self.n_rows:,} rows but held {count:,}.\n"
+                "It is damaged, or changed while it was in use. Write or download it again."
+            )
+
+    @contextmanager
+    def _open(self, n_columns: int) -> Iterator[Any]:
+        is_url = isinstance(self._path, Url)
+        buffer = min(_URL_COLUMN_BUFFER if is_url else _COLUMN_BUFFER, _ALL_BUFFERS // n_columns)
+        # Without both a buffer size and pre_buffer=False, a whole row group is read at once.
+        with (
+            parsing(self._path, ".parquet"),
+            self._path.open("rb") if is_url else pa.OSFile(self.name) as source,
+            pq.ParquetFile(
+                source, pre_buffer=False, buffer_size=buffer, page_checksum_verification=True
+            ) as file,
+        ):
+            yield file
+
+
+def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
+    schema = file.schema_arrow
+    names = schema.names
+    # Columns can be chosen by name only.
+    chosen = [names[at] for at in positions] if len(set(names)) == len(names) else None
+    kinds = schema.types
+    varies = not all(pa.types.is_primitive(kinds[at]) for at in positions)
+    # Text that repeats is stored once, so only a decoded batch tells how large the rows are.
+    fitting, done = _FIRST_ROWS if varies else size, 0
+    for group in range(file.num_row_groups):
+        stored = file.metadata.row_group(group)
+        rows = size
+        if varies:
+            rows = min(size, 1 + _BATCH_BYTES * stored.num_rows // _stored_bytes(stored, chosen))
+        is_large = stored.total_byte_size > _LARGEST_OPEN_GROUP
+        if chosen and len(chosen) > _MOST_OPEN_COLUMNS and is_large:
+            for table in _in_strips(file, group, rows, chosen):
+                yield from table.to_batches()
+            continue
+        for batch in file.iter_batches(min(rows, fitting), [group], chosen, use_threads=False):
+            if varies:
+                fitting = 1 + _BATCH_BYTES * len(batch) // (1 + cell_bytes(batch))
+                done += len(batch)
+                # Batches that end where blocks do are handed on without a copy.
+                file.reader.set_batch_size(min(rows, fitting, size - done % size))
+            yield batch.select(chosen or positions)
+
+
+def _stored_bytes(group: Any, names: Sequence[str] | None) -> int:
+    """Measure some columns of a row group, each of which may be stored in several parts."""
+    if names is None or len(names) > _MOST_OPEN_COLUMNS:
+        return int(1 + group.total_byte_size)
+    prefixes = tuple(f"{name}." for name in names)
+    parts = map(group.column, range(group.num_columns))
+    sizes = (
+        it.total_uncompressed_size for it in parts if f"{it.path_in_schema}.".startswith(prefixes)
+    )
+    return int(1 + sum(sizes))
+
+
+def _in_strips(file: Any, group: int, size: int, names: list[str]) -> Iterator[Any]:
+    """Yield the rows of a row group whose columns would not fit in memory if all were open."""
+    strips = [names[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(names), _COLUMNS_AT_ONCE)]
+
+    def tables(columns: list[str]) -> Iterator[Any]:
+        # pyarrow cuts a batch short where a dictionary changes, and strips have to stay in step.
+        held = []
+        for batch in file.iter_batches(size, [group], columns, use_threads=False):
+            held.append(batch.select(columns))
+            if sum(map(len, held)) >= size:
+                yield pa.Table.from_batches(held)
+                held = []
+        if held:
+            yield pa.Table.from_batches(held)
+
+    # The first rows alone settle the columns' roles, so they come without unpacking the rest.
+    early = int(group == 0)
+    if early:
+        yield _side_by_side([next(tables(columns)) for columns in strips])
+    yield from _zip_on_disk(islice(tables(columns), early, None) for columns in strips)
+
+
+def _side_by_side(tables: Sequence[Any]) -> Any:
+    """Join tables that hold different columns of the same rows."""
+    columns = [column for table in tables for column in table.columns]
+    return pa.table(columns, [name for table in tables for name in table.column_names])
+
+
+def _zip_on_disk(strips: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    """Yield the strips' tables side by side, having held only one strip open at a time."""
+    with tempfile.TemporaryFile(prefix="isotrope-") as file:
+        places = [[_store(file, table) for table in strip] for strip in strips]
+        for row in zip(*places, strict=True):
+            yield _side_by_side([_fetch(file, *place) for place in row])
+
+
+def _store(file: BinaryIO, table: Any) -> tuple[int, int]:
+    start = file.tell()
+    try:
+        with pa.ipc.new_stream(file, table.schema) as stream:
+            stream.write(table)
+        file.flush()
+    except OSError as error:
+        raise IsotropeError(
+            f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.\n"
+            "A large row group with many columns is unpacked there. Set TMPDIR to a folder with "
+            "room, or save the file in smaller row groups."
+        ) from error
+    return start, file.tell() - start
+
+
+def _fetch(file: BinaryIO, start: int, length: int) -> Any:
+    file.seek(start)
+    return pa.ipc.open_stream(file.read(length)).read_all()
+
+
+@contextmanager
+def writer(file: BinaryIO, carried: int) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that appends tables, whose first `carried` columns are not results."""
+    with closing(_RowGroups(file, carried)) as groups:
+        yield groups.add
+        groups.flush()
+        groups.wait()
+
+
+class _RowGroups:
+    """Gathers tables until they fill a row group, which is encoded while the next one fills.
+
+    The first group settles the types.
+    """
+
+    def __init__(self, file: BinaryIO, carried: int) -> None:
+        self._file, self._carried = file, carried
+        self._writer: Any = None
+        self._tables: list[Any] = []
+        self._bytes = 0
+        self._encoder = ThreadPoolExecutor(1, "isotrope")
+        self._writing: Future[None] | None = None
+
+    def add(self, table: Any) -> None:
+        self._tables.append(table)
+        self._bytes += table.nbytes
+        if self._bytes >= _GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._tables:
+            return
+        group, self._tables, self._bytes = join_tables(self._tables), [], 0
+        self._writer = self._writer or self._open(group.schema)
+        try:
+            group = (
+                group.cast(self._writer.schema) if group.schema != self._writer.schema else group
+            )
+        except pa.ArrowException as error:
+            raise IsotropeError(
+                f"A carried column changes its type part of the way through ({error}).\n"
+                "Give it one type in every block, or write CSV."
+            ) from error
+        self.wait()
+        self._writing = self._encoder.submit(self._writer.write_table, group)
+        if allowed_threads() == 1:
+            self.wait()
+
+    def wait(self) -> None:
+        if self._writing is not None:
+            self._writing.result()
+
+    def close(self) -> None:
+        self._encoder.shutdown()
+        if self._writer is not None:
+            self._writer.close()
+
+    def _open(self, schema: Any) -> Any:
+        # Results neither repeat nor compress, and nobody filters by them.
+        carried = schema.names[: self._carried]
+        # Parquet stores a byte in 32 bits, unless it is looked up in a dictionary.
+        narrow = [
+            f"{field.name}.list.element" if pa.types.is_nested(field.type) else field.name
+            for field in list(schema)[self._carried :]
+            if getattr(field.type, "value_type", field.type) in (pa.int8(), pa.uint8())
+        ]
+        return pq.ParquetWriter(
+            self._file,
+            schema,
+            use_dictionary=carried + narrow,
+            write_statistics=carried,
+            compression=dict.fromkeys(carried, "snappy"),
+            write_batch_size=_WRITE_BATCH,
+        )

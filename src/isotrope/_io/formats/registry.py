@@ -1,0 +1,124 @@
+"""The file formats, their suffixes, and the reading options that each takes."""
+
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from pkgutil import resolve_name
+
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._core.rows import Rows
+from isotrope._io.formats import images
+from isotrope._io.formats.parse_errors import mistaken_format
+from isotrope._io.storage.atomic import first_bytes
+
+_TABLE = ("columns", "keep", "transpose", "na", "decimal")
+_SHEET = (*_TABLE, "skip", "header")
+# A workbook is a compound file, a zip archive, or bare records from the earliest Excels.
+_WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4", b"\t\x08")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. `opener` is a module:function, imported when such a file is read."""
+
+    title: str
+    opener: str
+    suffixes: tuple[str, ...]
+    options: tuple[str, ...]
+
+    def check(self, options: ReadOptions, path: Path) -> None:
+        """Refuse an option that would have no effect."""
+        for field in fields(options):
+            if field.name not in self.options and getattr(options, field.name) != field.default:
+                usable = ", ".join(f"--{name}" for name in self.options) or "no reading options"
+                raise IsotropeError(
+                    f"--{field.name} does not apply to {path}. Leave it out.\n"
+                    f"{self.title} files take {usable}."
+                )
+
+    def open(self, path: Path, options: ReadOptions) -> Rows:
+        """Open one file."""
+        open_rows = resolve_name(f"isotrope._io.formats.{self.opener}")
+        turned = options.transpose and "keep" in self.options
+        rows: Rows = open_rows(path, replace(options, transpose=False) if turned else options)
+        if not turned:
+            return rows
+        from isotrope._io.tables.transposed import TransposedRows
+
+        return TransposedRows(rows, str(path))
+
+
+TEXT = Format(
+    "Text",
+    "text_reader:open_rows",
+    ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc"),
+    (*_SHEET, "encoding", "delimiter"),
+)
+# Images have no opener for one file: each is a sample, so they are opened together.
+IMAGES = Format("Image", "", tuple(sorted(images.SUFFIXES)), ())
+PARQUET = Format("Parquet", "parquet:open_rows", (".parquet", ".pq", ".parq"), _TABLE)
+JSON_LINES = Format(
+    "JSON Lines", "json_lines:open_rows", (".jsonl", ".ndjson"), (*_TABLE, "encoding")
+)
+_FORMATS = (
+    TEXT,
+    IMAGES,
+    PARQUET,
+    JSON_LINES,
+    Format("Arrow", "arrow:open_rows", (".arrow", ".arrows", ".feather", ".ipc"), _TABLE),
+    Format(
+        "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
+    ),
+    Format(".npy", "npy:open_npy", (".npy",), ("transpose",)),
+    Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
+    Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),
+    # Each is a format of its own, so that a benchmark's neighbours are never taken for its vectors.
+    *(Format(it, "vecs:open_vecs", (it,), ()) for it in (".fvecs", ".bvecs", ".ivecs")),
+    *(Format(it, "vecs:open_bin", (it,), ()) for it in (".fbin", ".f16bin", ".u8bin", ".i8bin")),
+    Format("MATLAB", "matlab:open_rows", (".mat",), ("transpose", "key")),
+    Format(
+        "HDF5",
+        "hdf5:open_rows",
+        (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4"),
+        ("transpose", "key", "columns"),
+    ),
+)
+_BY_SUFFIX = {suffix: kind for kind in _FORMATS for suffix in kind.suffixes}
+
+
+def format_of(path: Path, options: ReadOptions) -> Format:
+    """Return the format that the suffix names. With a delimiter, any other suffix means text.
+
+    Text is judged by its content too, because nearly anything can be split into cells.
+    """
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    kind = _BY_SUFFIX.get(suffix)
+    if kind in (None, TEXT) or suffix == ".xls":
+        head = _unpacked_start(path)
+        if mistake := mistaken_format(path, b"" if options.skip else head, suffix):
+            raise IsotropeError(mistake)
+        if kind is None and options.delimiter is None:
+            raise IsotropeError(
+                f"{path} has no suffix that isotrope reads: .parquet, .csv, .tsv, .txt, .xlsx, "
+                ".jsonl, .arrow, .feather, .npy, .npz, .safetensors, .fvecs, .fbin, .mat, .h5 "
+                "or an image's.\nIf it is a plain table in text, with a row "
+                "for each sample, give --delimiter. If it holds other data, convert them to one "
+                "of these formats. If it is no data, name the data files alone."
+            )
+        # Instruments and web sites give text this suffix, so that Excel opens it.
+        if suffix != ".xls" or not head.startswith(_WORKBOOK_STARTS):
+            return TEXT
+    # Spark writes part-0.gz.parquet, and some tools part-0.parquet.gz, for inner compression.
+    if name.endswith(".gz") and kind is not JSON_LINES and not name.endswith(".parquet.gz"):
+        raise IsotropeError(f"{path} is gzipped, which only text files can be. Unpack it first.")
+    return _BY_SUFFIX[suffix]
+
+
+def _unpacked_start(path: Path) -> bytes:
+    head = first_bytes(path, 1024)
+    with suppress(zlib.error):
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 1024)
+    return head

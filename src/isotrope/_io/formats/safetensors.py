@@ -1,0 +1,81 @@
+"""One tensor of a safetensors file.
+
+The safetensors package maps whole files, takes no URL, and gives NumPy no bfloat16.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import Array
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._core.rows import Rows
+from isotrope._io.formats.arrayfile import ArrayFile, FlatArray, StoredSamples, choose_key
+from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.storage.atomic import kind_of
+
+_LONGEST_HEADER = 100_000_000  # The format's own limit.
+_TYPES = {"BOOL": "?", "BF16": "<u2"} | {
+    f"{kind.upper()}{8 * size}": f"<{kind}{size}"
+    for kind in "fiu"
+    for size in (1, 2, 4, 8)
+    if (kind, size) != ("f", 1)
+}
+
+
+def open_rows(path: Path, options: ReadOptions) -> Rows:
+    """Open the tensor that `options.key` names, or the file's only matrix."""
+    if (kind := kind_of(path)) in ("model", "moments"):
+        raise IsotropeError(f"{path} is an isotrope {kind} file, not rows. Give the data.")
+    with parsing(path, ".safetensors"), path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if length > _LONGEST_HEADER:
+            raise ValueError(f"its header claims {length:,} bytes")
+        tensors = json.loads(file.read(length))
+        tensors.pop("__metadata__", None)
+        key = choose_key(
+            path, {name: tuple(it["shape"]) for name, it in tensors.items()}, options.key
+        )
+        claimed = file.tell() + max(it["data_offsets"][1] for it in tensors.values())
+        if claimed != path.stat().st_size:
+            raise ValueError(f"its header claims a file of {claimed:,} bytes")
+        if tensors[key]["dtype"] not in _TYPES:
+            raise IsotropeError(
+                f'{path}: "{key}" has the type {tensors[key]["dtype"]}, which is not read.\n'
+                "Save it as float32, float16 or bfloat16."
+            )
+    opener = partial(_samples, path, 8 + length, tensors[key], options.transpose)
+    return ArrayFile(path, opener, key)
+
+
+@contextmanager
+def _samples(path: Path, origin: int, tensor: Any, transpose: bool) -> Iterator[StoredSamples]:
+    with parsing(path, ".safetensors"), path.open("rb") as file:
+        shape, dtype = tuple(tensor["shape"]), np.dtype(_TYPES[tensor["dtype"]])
+        start, stop = tensor["data_offsets"]
+        if min(start, *shape, 0) < 0 or stop - start != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"{stop - start:,} bytes cannot hold the shape {shape}")
+        file.seek(origin + start)
+        flat = FlatArray(file, shape, dtype)
+        stored = _Bfloat16(flat) if tensor["dtype"] == "BF16" else flat
+        yield StoredSamples(stored, fortran=False, transpose=transpose)
+
+
+class _Bfloat16:
+    """The upper halves of float32 values."""
+
+    dtype = np.dtype(np.float32)
+    unit_roundoff = 2.0**-8
+
+    def __init__(self, halves: FlatArray) -> None:
+        self._halves, self.shape = halves, halves.shape
+
+    def __getitem__(self, index: Any) -> Array:
+        return np.left_shift(self._halves[index], 16, dtype=np.uint32).view(np.float32)

@@ -1,0 +1,86 @@
+"""The files of nearest-neighbour benchmarks, which are little-endian.
+
+In .fvecs, .bvecs and .ivecs, each vector follows its length. In .fbin and its like, all of them
+follow their number and their length.
+"""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import Array
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import ReadOptions
+from isotrope._core.rows import Rows
+from isotrope._io.formats.arrayfile import ArrayFile, FlatArray
+from isotrope._io.formats.parse_errors import parsing
+
+_TYPES = {
+    ".fvecs": "<f4",
+    ".bvecs": "u1",
+    ".ivecs": "<i4",
+    ".fbin": "<f4",
+    ".f16bin": "<f2",
+    ".u8bin": "u1",
+    ".i8bin": "i1",
+}
+
+
+def open_vecs(path: Path, _options: ReadOptions) -> Rows:
+    """Open a file in which each vector follows its length."""
+    return ArrayFile(path, partial(_vecs, path, path.suffix.lower()))
+
+
+def open_bin(path: Path, _options: ReadOptions) -> Rows:
+    """Open a file in which the vectors follow their shape."""
+    return ArrayFile(path, partial(_bin, path, path.suffix.lower()))
+
+
+@contextmanager
+def _bin(path: Path, suffix: str) -> Iterator[FlatArray]:
+    with parsing(path, suffix), path.open("rb") as file:
+        shape = struct.unpack("<II", file.read(8))
+        array = FlatArray(file, shape, np.dtype(_TYPES[suffix]))
+        array.check_length(path.stat().st_size, str(path), shape)
+        yield array
+
+
+@contextmanager
+def _vecs(path: Path, suffix: str) -> Iterator["_Vectors"]:
+    with parsing(path, suffix), path.open("rb") as file:
+        yield _Vectors(file, path, np.dtype(_TYPES[suffix]))
+
+
+class _Vectors:
+    def __init__(self, file: Any, path: Path, dtype: np.dtype[Any]) -> None:
+        (length,) = struct.unpack("<i", file.read(4))
+        row_bytes = 4 + length * dtype.itemsize
+        if not 4 < row_bytes <= path.stat().st_size:
+            raise ValueError(f"its first vector claims {length:,} values")
+        count, spare = divmod(path.stat().st_size, row_bytes)
+        file.seek(0)
+        self._path, self._bytes = path, FlatArray(file, (count, row_bytes), np.dtype("u1"))
+        self.shape, self.dtype = (count, length), dtype
+        if spare:
+            raise IsotropeError(
+                f"{path} has {spare:,} bytes left over after {count:,} vectors of {length:,} "
+                "values.\nIt is cut short, or its vectors differ in length. Write or download it "
+                "again."
+            )
+
+    def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        records = self._bytes[rows]
+        lengths = records[:, :4].view("<i4")[:, 0]
+        if (wrong := np.flatnonzero(lengths != self.shape[1])).size:
+            raise IsotropeError(
+                f"{self._path}, row {(rows.start or 0) + wrong[0]}: the vector has "
+                f"{lengths[wrong[0]]} values, not {self.shape[1]} as in the first row.\n"
+                "Write the file again with vectors of one length."
+            )
+        return np.ascontiguousarray(records[:, 4:]).view(self.dtype)[:, columns]

@@ -1,0 +1,1 @@
+"""Paths and URLs: listing files, noticing changes, and replacing them safely."""

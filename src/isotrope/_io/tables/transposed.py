@@ -1,0 +1,84 @@
+"""Tables whose samples are columns."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from isotrope._backends import Array
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._core.rows import Block, Origin, Rows, Wanted, rows_per_block
+from isotrope._io.carried import join_tables
+from isotrope._io.tables.roles import find_features, unique_names
+from isotrope._io.tables.table import ArrowRows
+
+_HEADER_COLUMN = "sample"
+
+
+class TransposedRows(Rows):
+    """A table turned on its side, which has to be read whole.
+
+    Its first text column, or else its axis, names the features. Its header is carried as the
+    column "sample".
+    """
+
+    resident = True
+
+    def __init__(self, table: Rows, name: str) -> None:
+        if isinstance(table, ArrowRows):
+            table = table.wary_of_an_axis()
+        blocks = list(table.blocks(rows_per_block(table)))
+        if not blocks:
+            raise IsotropeError(f"{name} has no rows, so --transpose leaves no features.")
+        self._table, self._name = table, name
+        self._values = np.concatenate([block.values for block in blocks]).T
+        self._order = np.arange(self._values.shape[1])
+        self.n_rows, self.dtype = len(self._values), table.dtype
+        labels = _labels([block.carried for block in blocks]) if table.carried_names else None
+        self.layout = Layout((len(self._order),), labels)
+        self._header = table.layout.names and pa.table({_HEADER_COLUMN: table.layout.names})
+        self.origin = Origin(
+            is_table=True,
+            carried_names=(_HEADER_COLUMN,) if self._header else (),
+            carries_first=bool(self._header),
+            tallies=table.origin.tallies,
+        )
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        for start in range(0, len(self._values), size):
+            carried = self._header.slice(start, size) if self._header else None
+            yield Block(self._values[start : start + size], start, carried)
+
+    def matrix(self) -> Array:
+        return self._values
+
+    def place(self, row: int, feature: int) -> str:
+        return self._table.place(int(self._order[feature]), row)
+
+    def with_columns(self, wanted: Wanted) -> Rows:
+        names = wanted.names
+        if names is None or self.layout.names is None or self.layout.names == tuple(names):
+            return self
+        chosen = find_features(self.layout.names, names, f"{self._name}, transposed,")
+        rows = copy.copy(self)
+        rows._values, rows._order = self._values[:, chosen], self._order[chosen]
+        rows.layout = Layout((len(chosen),), tuple(self.layout.names[at] for at in chosen))
+        return rows
+
+
+def _labels(carried: Sequence[Any]) -> tuple[str, ...]:
+    """Return the cells of the first column of text, or else of one that does not just count."""
+    columns = [column.to_pylist() for column in join_tables(carried).columns]
+    best = max(columns, key=lambda cells: (any(map(_is_word, cells)), not _counts(cells)))
+    return unique_names(["" if cell is None else str(cell) for cell in best])
+
+
+def _counts(cells: Sequence[object]) -> bool:
+    return any(all(str(cell) == str(n) for n, cell in enumerate(cells, first)) for first in (0, 1))
+
+
+def _is_word(cell: object) -> bool:
+    return isinstance(cell, str) and bool(cell) and not cell.isdigit()

@@ -1,0 +1,115 @@
+"""Write results as they are computed, and replace the target only when they are complete."""
+
+import gzip
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import backend_of
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Completed, Layout
+from isotrope._core.rows import Block, Origin
+from isotrope._core.sample_grid import Grid
+from isotrope._io.formats import npy
+from isotrope._io.storage.atomic import atomic_write
+from isotrope._io.storage.location import STANDARD_STREAM, StrPath, locate
+
+Write = Callable[[Block], None]
+
+_SUFFIXES = (".npy", ".parquet", ".pq", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_VECTOR_NAME = "vector"
+
+
+def output_suffix(path: StrPath) -> str:
+    """Return the suffix that decides how `path` is written, or refuse an unknown one."""
+    if locate(path) == STANDARD_STREAM:
+        return ".csv"
+    for suffix in _SUFFIXES:
+        if locate(path).name.lower().endswith(suffix):
+            return suffix
+    raise IsotropeError(
+        f"Cannot tell from its name how to write {path}.\n"
+        'End it in .parquet, .npy, .csv, .tsv, .csv.gz or .tsv.gz, or give "-" for standard output.'
+    )
+
+
+def write_rows(
+    path: StrPath,
+    origin: Origin,
+    layout: Layout,
+    dtype: np.dtype[Any],
+    produce: Callable[[Write], None],
+    n_rows: int | None = None,
+) -> int:
+    """Write the blocks that `produce` passes to its argument, and return the number of rows.
+
+    The blocks come in order and are not changed afterwards. Their values are samples of `layout`
+    for rows from `origin`, whose carried columns go before them in every format but .npy.
+    That one keeps the layout of the origin's array, which can need `n_rows`.
+    """
+    count = 0
+    with _writer(path, origin, layout, np.dtype(dtype), n_rows) as append:
+
+        def write(block: Block) -> None:
+            nonlocal count
+            values = backend_of(block.values).to_numpy(block.values).astype(dtype, copy=False)
+            append(values, block.carried)
+            count += len(values)
+
+        produce(write)
+        if not count:
+            append(np.empty((0, layout.size), dtype), _no_cells(origin))
+    return count
+
+
+@contextmanager
+def _writer(
+    path: StrPath, origin: Origin, layout: Layout, dtype: np.dtype[Any], n_rows: int | None
+) -> Iterator[Callable[[Any, Any], None]]:
+    suffix = output_suffix(path)
+    with ExitStack() as stack:
+        to_stream = locate(path) == STANDARD_STREAM
+        file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
+        if suffix == ".npy":
+            grid = origin.grid or Grid(1, ())
+            append = stack.enter_context(npy.writer(file, layout.shape, dtype, grid, n_rows))
+            yield lambda values, _: append(values)
+            return
+        from isotrope._io.formats import parquet
+        from isotrope._io.tables.results import completed_table, result_table
+
+        vector = None
+        if suffix.endswith(".gz"):
+            # Digits gain little from a higher level, which takes several times as long.
+            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
+        if suffix in (".parquet", ".pq"):
+            vector = _vector_name(origin)
+            append = stack.enter_context(parquet.writer(file, len(origin.carried_names)))
+        else:
+            from isotrope._io.formats import text_writer
+
+            delimiter = "\t" if suffix.startswith(".tsv") else ","
+            append = stack.enter_context(text_writer.writer(file, delimiter))
+        if isinstance(layout, Completed) and origin.column_types:
+            yield lambda values, carried: append(completed_table(values, carried, layout, origin))
+        else:
+            yield lambda values, carried: append(result_table(values, carried, layout, vector))
+
+
+def _vector_name(origin: Origin) -> str | None:
+    """Name the column of vectors that results go in, or return None for a column each."""
+    if origin.is_table and origin.vector_name is None:
+        return None
+    return origin.vector_name or _VECTOR_NAME
+
+
+def _no_cells(origin: Origin) -> Any:
+    if not origin.carried_names:
+        return None
+    import pyarrow as pa
+
+    as_text = pa.schema((name, pa.string()) for name in origin.carried_names)
+    return (origin.carried_schema or as_text).empty_table()

@@ -1,1 +1,0 @@
-"""The threaded passes over rows."""

@@ -1,1 +1,0 @@
-"""`Rows`, the contract between sources of data and passes over them, and its adapters."""

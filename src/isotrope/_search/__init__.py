@@ -1,0 +1,1 @@
+"""Embeddings for search: neighbour recall, and the smallest codes that keep it."""

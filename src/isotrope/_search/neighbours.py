@@ -1,0 +1,167 @@
+"""Exact nearest neighbours among the original rows and in several stores, from one pass.
+
+Terms that depend on the query alone change no ranking, and are left out of the scores:
+
+    dot          q·x
+    euclidean    q·x − ‖x‖² / 2, about a centre among the queries, so that an offset costs no digits
+    cosine       the same, for rows of unit length
+    hamming      q·x, for bits as ±1
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from isotrope._api.model import Model
+from isotrope._backends import Array, Floats, backend_of, output_type
+from isotrope._base.errors import IsotropeError
+from isotrope._base.options import Dtype
+from isotrope._core.quantise import decode
+from isotrope._core.rows import Block, Rows
+from isotrope._core.scan import scan
+
+Metric = Literal["cosine", "dot", "euclidean"]
+Search = Literal[Metric, "hamming"]
+
+Candidates = tuple[Array, Array, Array]
+"""Some queries' positions, their best scores in a block, and the same rows' original scores."""
+
+_BLOCK_VALUES = 1 << 19
+# float32 will do where, for most queries, its rounding is far below the span of the best scores.
+_SPANNED, _RESOLUTION, _MOST_QUERIES = 10, 1e-3, 0.9
+
+
+@dataclass(frozen=True)
+class Store:
+    """A model's outputs in one type, or else as `transform` gives them, and what ranks them."""
+
+    model: Model
+    dtype: Dtype | None
+    search: Search
+
+
+def shares_found(
+    corpus: Rows, queries: Array, stores: Sequence[Store], metric: Metric, count: int
+) -> list[Floats]:
+    """Return the share of its `count` neighbours that each query finds, in each store.
+
+    A row that ties with the last true neighbour counts as found. A store whose type cannot hold
+    the outputs finds nothing.
+    """
+    for working in dict.fromkeys([output_type(corpus.dtype), np.dtype(np.float64)]):
+        with np.errstate(all="ignore"):
+            original = _Scorer(queries.astype(working), metric)
+            indexes = [_Index(store, queries.astype(working), count) for store in stores]
+            best = _search(corpus, original, indexes, max(count, _SPANNED), working)
+            rounding = original.rounding(best[:, count - 1])
+            if np.mean(rounding < _RESOLUTION * (best[:, 0] - best[:, -1])) >= _MOST_QUERIES:
+                break
+    needed = (best[:, count - 1] - rounding)[:, None]
+    return [np.mean(each.best.true_scores >= needed, axis=1) * each.holds for each in indexes]
+
+
+def _search(
+    corpus: Rows, original: "_Scorer", indexes: list["_Index"], count: int, working: np.dtype[Any]
+) -> Floats:
+    """Fill each index's `best`, and return each query's `count` best scores among the originals."""
+    truth = _Best(len(original.queries), min(count, corpus.n_rows or count))
+
+    def search(block: Block) -> list[Candidates]:
+        values = backend_of(block.values).to_numpy(block.values).astype(working, copy=False)
+        true = original.scores(values)
+        found = (index.best.candidates(index.scores(values), true) for index in indexes)
+        return [truth.candidates(true, true), *found]
+
+    def merge(results: list[Candidates]) -> None:
+        for best, candidates in zip([truth, *(i.best for i in indexes)], results, strict=True):
+            best.merge(*candidates)
+
+    size = max(16, _BLOCK_VALUES // max(original.queries.shape))
+    scan(corpus, search, merge, size=size, task="Searching")
+    return np.asarray(truth.scores)
+
+
+class _Scorer:
+    """Compares blocks of rows with fixed queries, in the queries' type."""
+
+    def __init__(self, queries: Array, search: Search) -> None:
+        self._cosine, self._centre, self.queries = search == "cosine", None, queries
+        if search in ("cosine", "euclidean"):
+            placed = queries / _lengths(queries)[0] if self._cosine else queries
+            self._centre = np.median(placed[:101], axis=0)
+            self.queries = np.column_stack([placed - self._centre, np.ones_like(placed[:, 0])])
+
+    def scores(self, rows: Array) -> Array:
+        """Return a (queries, rows) array. A zero row has cosine 0 with every query."""
+        if self._centre is None:
+            return self.queries @ rows.T
+        extended, is_zero = np.empty((len(rows), rows.shape[1] + 1), self.queries.dtype), 0
+        placed = extended[:, :-1]
+        if self._cosine:
+            lengths, is_zero = _lengths(rows)
+            rows = np.divide(rows, lengths, out=placed)
+        np.subtract(rows, self._centre, out=placed)
+        extended[:, -1] = -(np.vecdot(placed, placed) + is_zero) / 2
+        return self.queries @ extended.T
+
+    def rounding(self, scores: Floats) -> Floats:
+        """Return how far rounding can part a tie, at one score for each query."""
+        placed = self.queries if self._centre is None else self.queries[:, :-1]
+        squares = np.vecdot(placed, placed)
+        terms = squares + np.abs(scores) + self._cosine * np.sqrt(squares)
+        return np.asarray(16 * np.finfo(placed.dtype).eps * terms)
+
+
+def _lengths(rows: Array) -> tuple[Array, Array]:
+    """Return the rows' lengths as a column, with 1 for a zero row, and which those are."""
+    lengths = np.sqrt(np.vecdot(rows, rows))
+    unsafe = ~((lengths > 1e-15) & (lengths < 1e15))
+    lengths[unsafe] = np.hypot.reduce(rows[unsafe], axis=1, initial=0)
+    return np.where(lengths == 0, 1, lengths)[:, None], lengths == 0
+
+
+class _Index:
+    """A store under search. Queries are encoded as rows are, but for int4 they stay floats."""
+
+    def __init__(self, store: Store, queries: Array, count: int) -> None:
+        self._model, self._dtype, self.holds = store.model, store.dtype, True
+        encoded = self._stored(queries, None if store.dtype == "int4" else store.dtype)
+        self._scorer, self.best = _Scorer(encoded, store.search), _Best(len(queries), count)
+
+    def scores(self, values: Array) -> Array:
+        return self._scorer.scores(self._stored(values, self._dtype))
+
+    def _stored(self, values: Array, dtype: Dtype | None) -> Array:
+        model = self._model
+        try:
+            codes = model.transform(values, dtype=dtype)
+        except IsotropeError:
+            # The rows are finite, so a result has overflowed.
+            self.holds = False
+            return np.zeros((len(values), model.n_components), values.dtype)
+        if dtype in ("int4", "bit"):
+            codes = decode(codes, dtype, model.levels)
+        return codes.astype(values.dtype, copy=False)
+
+
+class _Best:
+    """Each query's highest scores so far, descending, and the original scores of those rows."""
+
+    def __init__(self, n_queries: int, count: int) -> None:
+        self.scores, self.true_scores = np.full((2, n_queries, count), -np.inf)
+
+    def candidates(self, scores: Array, true_scores: Array) -> Candidates:
+        # Other threads may be raising the bar meanwhile. An old one only lets more through.
+        queries = np.flatnonzero(scores.max(axis=1) > self.scores[:, -1])
+        count = min(self.scores.shape[1], scores.shape[1])
+        top = queries[:, None], np.argpartition(scores[queries], -count, axis=1)[:, -count:]
+        return queries, scores[top], true_scores[top]
+
+    def merge(self, queries: Array, scores: Array, true_scores: Array) -> None:
+        scores = np.hstack([self.scores[queries], scores])
+        true_scores = np.hstack([self.true_scores[queries], true_scores])
+        order = np.argsort(-scores, axis=1, kind="stable")[:, : self.scores.shape[1]]
+        self.scores[queries] = np.take_along_axis(scores, order, axis=1)
+        self.true_scores[queries] = np.take_along_axis(true_scores, order, axis=1)

@@ -1,0 +1,74 @@
+"""Draw rows at random as they stream past, and see the other rows as a corpus."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isotrope._backends import Array, backend_of, output_type
+from isotrope._base.layout import Layout
+from isotrope._core.missing import NotFiniteError
+from isotrope._core.reservoir import Reservoir
+from isotrope._core.rows import Block, Rows, rows_per_block
+from isotrope._core.scan import scan
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """The positions and the values of some of `n_rows` rows, in random order."""
+
+    positions: NDArray[np.intp]
+    values: Array
+    n_rows: int
+
+
+def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
+    """Draw at most `most` rows, in one pass."""
+    rng, n_rows, dtype = np.random.default_rng(seed), 0, output_type(rows.dtype)
+    reservoir = Reservoir(min(most, rows.n_rows or most))
+
+    def checked(block: Block) -> Array:
+        backend = backend_of(block.values)
+        if not backend.all_finite(block.values):
+            raise NotFiniteError(block)
+        return backend.to_numpy(block.values)
+
+    def take(values: Array) -> None:
+        nonlocal n_rows
+        keys = rng.random(len(values))
+        if skip_zeros:
+            low = reservoir.candidates(keys)
+            keys[low[~values[low].any(axis=1)]] = np.nan
+        reservoir.offer(
+            keys, lambda at: {"at": n_rows + at, "values": values[at].astype(dtype, copy=False)}
+        )
+        n_rows += len(values)
+
+    scan(rows, checked, take, size=rows_per_block(rows), task="Drawing queries")
+    if not (held := reservoir.columns()):
+        return Drawn(np.empty(0, np.intp), np.empty((0, rows.layout.size), dtype), n_rows)
+    return Drawn(held["at"], held["values"], n_rows)
+
+
+class Corpus(Rows):
+    """The `n_rows` flat rows of a source that are not at the ascending positions `held_out`."""
+
+    def __init__(self, source: Rows, held_out: NDArray[np.intp], n_rows: int) -> None:
+        self._source, self._held_out, self.n_rows = source, held_out, n_rows
+        self.layout = Layout((source.layout.size,), source.layout.names)
+        self.dtype, self.density = source.dtype, source.density
+
+    @property
+    def unit_roundoff(self) -> float:
+        return self._source.unit_roundoff
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        read = 0
+        for block in self._source.blocks(size):
+            start, read = read, read + block.values.shape[0]
+            first, last = np.searchsorted(self._held_out, [start, read])
+            kept = np.delete(np.arange(read - start), self._held_out[first:last] - start)
+            if len(kept):
+                values = block.values[kept] if last > first else block.values
+                yield Block(values, start - int(first))

@@ -1,0 +1,118 @@
+"""The five whitenings as a scikit-learn transformer."""
+
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin
+
+from isotrope._api.fit import fit
+from isotrope._api.given_scale import with_scale
+from isotrope._api.model import Model
+from isotrope._backends import Array
+from isotrope._base.options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
+from isotrope._sklearn.base import Estimator
+
+
+class Whitening(Estimator):
+    """Decorrelate the features and give them variance 1.
+
+    Samples may have any shape, and ZCA keeps it. As in `Model.transform`, results are float32
+    where that holds the input's type exactly.
+
+    Parameters
+    ----------
+    n_components : int or float, optional
+        A count, or the fraction of the variance to retain; else min(n, d).
+    method : {"zca", "pca", "zca-cor", "pca-cor", "cholesky"}
+    eps, center, center_rows, scale, ddof, missing, solver, memory
+        As in `isotrope.fit`.
+
+    Attributes
+    ----------
+    components_ : (k, d) array
+        The principal axes, as orthonormal rows.
+    explained_variance_ : (k,) array
+    mean_, scale_ : (d,) arrays
+    eps_ : float
+        The ε in use, in the units of `explained_variance_`.
+    n_components_, n_features_in_ : int
+    n_samples_seen_ : int or float
+        The number of rows, or their total weight.
+    feature_names_in_ : (d,) array
+        Only where the columns are named by strings.
+    model_ : Model
+        The arrays above are read-only views of its own.
+    """
+
+    _ANY_SHAPE = True
+    _DESCRIBED = ("components_", "explained_variance_", "mean_", "scale_", "eps_", "n_components_")
+    _REMEDIES: ClassVar[dict[str, str]] = {
+        "whiten": 'Give eps above 0, like "1%", leave out redundant columns, or use method="zca".',
+        "keep": "Leave that column out.",
+    }
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        method: Whiten = "zca",
+        eps: float | str = "auto",
+        center: bool = True,
+        center_rows: bool = False,
+        scale: Scale | ArrayLike | None = None,
+        ddof: float = 1,
+        missing: Missing = "error",
+        solver: Solver = "auto",
+        memory: float | str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.eps = eps
+        self.center = center
+        self.center_rows = center_rows
+        self.scale = scale
+        self.ddof = ddof
+        self.missing = missing
+        self.solver = solver
+        self.memory = memory
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Return the input's names for ZCA and Cholesky, else "whitening0", "whitening1" ..."""
+        self._require_fitted()
+        if self.model_.whiten in ("pca", "pca-cor"):
+            return super().get_feature_names_out(input_features)
+        return OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+    def _options(self) -> Options:
+        check_choice("method", self.method, WHITENINGS)
+        options = Options(
+            n_components=self.n_components,
+            whiten=self.method,
+            eps=self.eps,
+            center=self.center,
+            center_rows=self.center_rows,
+            ddof=self.ddof,
+            missing=self.missing,
+        )
+        return with_scale(options, self.scale)
+
+    def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
+        options: dict[str, Any] = asdict(self._options()) | {"scale": self.scale}
+        return fit(
+            data, **options, sample_weight=sample_weight, solver=self.solver, memory=self.memory
+        )
+
+    def _batch_options(self) -> dict[str, Any]:
+        center_rows = self._options().center_rows
+        return {"center_rows": center_rows, "missing": self.missing, "memory": self.memory}
+
+    def _describe(self, model: Model) -> None:
+        self.components_, self.n_components_ = model.components, model.n_components
+        self.explained_variance_ = model.eigenvalues[: model.n_components]
+        self.mean_, self.scale_, self.eps_ = model.mean, model.scale, model.eps

@@ -1,1 +1,0 @@
-"""What becomes `Rows`, and where results go."""

@@ -1,0 +1,32 @@
+"""Which kernels are chosen."""
+
+import runpy
+import sys
+
+import numpy as np
+import pytest
+
+from isotrope._backends import compiled
+
+
+def imported_afresh(monkeypatch, setting):
+    monkeypatch.setenv("ISOTROPE_KERNELS", setting)
+    return runpy.run_path(compiled.__file__)
+
+
+@pytest.mark.parametrize("setting", ["none", "avx512", "avx2", "neon"])
+def test_the_environment_holds_the_kernels_to_a_variant(monkeypatch, setting):
+    expected = setting if setting in compiled.AVAILABLE else None
+    assert imported_afresh(monkeypatch, setting)["VARIANT"] == expected
+
+
+def test_a_misspelt_variant_is_refused(monkeypatch):
+    with pytest.raises(ValueError, match='ISOTROPE_KERNELS is "avx"'):
+        imported_afresh(monkeypatch, "avx")
+
+
+def test_without_the_extension_every_job_is_left_to_numpy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "isotrope._backends._kernels", None)
+    module = imported_afresh(monkeypatch, "")
+    assert module["VARIANT"] is None
+    assert not module["takes"](np.ones((3, 2)))
