@@ -96,7 +96,7 @@ def test_many_small_shards_make_full_blocks_and_hold_no_descriptors(folder, writ
         write(f"{index:03}", part)
     before = psutil.Process().num_fds()
     rows = pickle.loads(pickle.dumps(read(folder, missing="drop")))
-    assert (rows.shape, len(rows.source.parts), rows.origin.missing) == ((300, 2), 100, "drop")
+    assert (rows.shape, len(rows.source.parts), rows.schema.missing) == ((300, 2), 100, "drop")
     for block in rows.blocks(128):
         assert psutil.Process().num_fds() <= before + 2
         assert_array_equal(block.values, X[block.start : block.start + 128])

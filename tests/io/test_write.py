@@ -29,7 +29,7 @@ def copy(data, path, layout=SCORES, size=4):
         for block in rows.blocks(size):
             write(block)
 
-    return write_rows(path, rows.origin, layout, np.float32, produce)
+    return write_rows(path, rows.schema, layout, np.float32, produce)
 
 
 def test_npy_keeps_the_sample_shape_and_counts_rows_at_the_end(tmp_path):
@@ -88,7 +88,7 @@ def test_a_dash_is_standard_output(capsysbinary, tmp_path):
 
 def test_an_unknown_suffix_is_refused_before_reading(tmp_path):
     with pytest.raises(IsotropeError, match=r"how to write .*x.xyz"):
-        write_rows(tmp_path / "x.xyz", as_rows(X).origin, SCORES, np.float32, pytest.fail)
+        write_rows(tmp_path / "x.xyz", as_rows(X).schema, SCORES, np.float32, pytest.fail)
 
 
 MISHAP = """
@@ -109,7 +109,7 @@ def produce(write):
         signal.raise_signal(getattr(signal, mishap))
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-write_rows(path, rows.origin, rows.layout, rows.dtype, produce)
+write_rows(path, rows.schema, rows.layout, rows.dtype, produce)
 """
 
 

@@ -49,10 +49,9 @@ def weighted_rows(
         refuse_matrix_as_samples(data, rows)
     rows, weights = rows.with_columns(FEATURES_ONLY), None
     if sample_weight is not None:
-        if hasattr(sample_weight, "dims") and hasattr(rows, "for_each_sample"):
-            sample_weight = rows.for_each_sample(sample_weight, "sample_weight")
+        sample_weight = rows.container.in_row_order(sample_weight, "sample_weight")
         weights = check_weights(in_row_order(sample_weight, data, "sample_weight"), rows)
-    if missing := missing or rows.origin.missing:
+    if missing := missing or rows.schema.missing:
         options = replace(options, missing=missing)
     return rows, weights, options
 

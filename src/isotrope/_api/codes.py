@@ -41,7 +41,7 @@ def written_type(data: Any, outputs: Layout) -> Dtype | None:
     if stored != "uint8" or not data.shape:
         return "int8" if stored == "int8" else None
     is_flat = outputs.axis is None or (
-        isinstance(data, Rows) and (data.origin.grid or data.origin.is_table)
+        isinstance(data, Rows) and (data.schema.grid or data.schema.is_table)
     )
     width = data.shape[-1 if is_flat else (outputs.axis or 0) % len(data.shape)]
     fitting = [each for each in _INTEGERS[1:] if code_bytes(each, outputs.size) == width]

@@ -9,7 +9,7 @@ from isotrope._backends import Floats, backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import SCALES, Options, check_choice
-from isotrope._core.rows import Rows, as_matrix
+from isotrope._core.rows import Rows
 from isotrope._io.containers.frames import is_frame, sample_rows
 from isotrope._io.matching import matched
 
@@ -30,7 +30,7 @@ def scale_for(layout: Layout, scale: Any) -> Floats:
         scale = spread_over(scale, layout, "scale")
     elif layout.names and (isinstance(scale, Rows) or is_frame(scale) or sample_rows(scale)):
         try:
-            scale = as_matrix(matched(scale, layout))
+            scale = matched(scale, layout).load()
         except IsotropeError as error:
             raise IsotropeError(
                 f"scale (--scale) does not match the features. {error.message}"

@@ -11,7 +11,7 @@ from isotrope._backends import Array, backend_of, is_tensor, output_type
 from isotrope._base.layout import Completed, Layout
 from isotrope._core.device import allocate
 from isotrope._core.missing import Filling, refuse_infinite
-from isotrope._core.rows import Block, Rows, rows_per_block
+from isotrope._core.rows import Block, Results, Rows, restore, rows_per_block
 from isotrope._io.matching import batch_of_one, matched
 
 
@@ -21,7 +21,7 @@ def impute(filling: Filling, layout: Layout, data: Any) -> Any:
         return impute(filling, replace(layout, axis=None), batch)[0]
     rows = matched(data, layout)
     compute = partial(_collect, filling.for_rows(rows), layout.shape)
-    result = rows.map(compute, completed_layout(rows, layout), output_type(rows.dtype))
+    result = restore(rows, Results(compute, layout, output_type(rows.dtype), completes=True))
     if hasattr(data, "tocsr"):
         return type(data)(result) if rows.n_rows else data.copy()
     if isinstance(data, np.ndarray) and not np.ma.is_masked(data) and data.dtype.kind in "biuf":

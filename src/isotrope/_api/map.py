@@ -25,7 +25,7 @@ from isotrope._core.quantise import (
     stored_type,
     unit_length,
 )
-from isotrope._core.rows import NO_FEATURES, Block, Rows
+from isotrope._core.rows import NO_FEATURES, Block, Results, Rows, restore
 from isotrope._io.matching import batch_of_one, matched
 from isotrope._io.target import refuse_unsafe_target
 
@@ -103,12 +103,12 @@ class Map:
             result = self(batch, None if out is None else out[None])
             return result[0] if out is None else out
         rows = matched(data, self.source)
-        if out is not None and rows.origin.grid is not None:
+        if out is not None and rows.schema.grid is not None:
             return write_in_layout(self, out, rows)
         if out is not None:
             return collect(self, out, self.filling.for_rows(rows), rows)
         compute = partial(collect, self, None, self.filling.for_rows(rows))
-        return rows.map(compute, self.target, self.output_type(rows.dtype))
+        return restore(rows, Results(compute, self.target, self.output_type(rows.dtype)))
 
     def stream(
         self, rows: Rows, take: Callable[[Block], object], memory: int | None = None

@@ -55,7 +55,7 @@ def write_in_layout(mapping: "Map", out: Array, rows: Rows) -> Array:
     room, written = math.prod(getattr(out, "shape", ())) // mapping.target.size, 0
 
     def checked_grid(n_rows: int) -> Grid:
-        grid = rows.origin.grid or Grid(1, ())  # A stream can change it.
+        grid = rows.schema.grid or Grid(1, ())  # A stream can change it.
         shape = grid.shape(n_rows, mapping.target.shape)
         _check_target(mapping, out, shape[0], Layout(shape[1:]))
         return grid
@@ -101,7 +101,7 @@ def run(
     workers = threads_for(cost, has_kernels=rows.backend.kernels is not None)
     affordable = (memory or _DEFAULT_MEMORY) // (24 * widths * workers)
     # Decoding a column of vectors takes several times the block's own memory.
-    usual = _BLOCK_ROWS // 4 if rows.origin.vector_name else _BLOCK_ROWS
+    usual = _BLOCK_ROWS // 4 if rows.schema.vector_name else _BLOCK_ROWS
     size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // 2 // widths, usual), affordable))
     if memory is None:
         size = max(size, rows.backend.block_values // widths)

@@ -1,12 +1,16 @@
 """What one sample looks like."""
 
 import math
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Literal
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.wording import quoted
 
 Kind = Literal["array", "image", "patch"]
 
@@ -94,3 +98,39 @@ class Layout:
 
 class Completed(Layout):
     """The layout of results that are the samples again. Tables put those in their own columns."""
+
+
+def align(expected: Sequence[str], found: Sequence[str], source: str = "The data") -> list[int]:
+    """Return the position in `found` of each of the `expected` names.
+
+    Letter case, surrounding spaces and Unicode form may differ where that leaves no doubt.
+    """
+    find = name_finder(found)
+    positions = [position for name in expected if (position := find(name)) is not None]
+    if len(positions) < len(expected):
+        absent = [name for name in expected if find(name) is None]
+        close = get_close_matches(absent[0], found)
+        raise IsotropeError(
+            f"{source} has no column {quoted(absent)}.",
+            f"Did you mean {quoted(close)}?" if close else f"Its columns are {quoted(found)}.",
+        )
+    if len(set(positions)) < len(positions):
+        repeated = found[Counter(positions).most_common(1)[0][0]]
+        raise IsotropeError(
+            f'column "{repeated}" is asked for twice.', "Name it once.", place=source
+        )
+    return positions
+
+
+def name_finder(names: Sequence[str]) -> Callable[[str], int | None]:
+    """Return a function that gives the position of a name, as `align` matches it, or None."""
+    exact = {name: position for position, name in enumerate(names)}
+    loose: dict[str, int | None] = {}
+    for position, name in enumerate(map(loosely, names)):
+        loose[name] = None if name in loose else position
+    return lambda name: exact[name] if name in exact else loose.get(loosely(name))
+
+
+def loosely(name: str) -> str:
+    """Return a name without its letter case, surrounding spaces and Unicode form."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()

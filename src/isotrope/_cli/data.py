@@ -61,24 +61,20 @@ class Data:
 
     def images(self, *, gray: bool) -> "Rows":
         """Open image files as one sample each."""
-        from isotrope._core.missing import set_missing_policy
         from isotrope._io.formats.images import ImageRows
         from isotrope._io.storage.change_detection import watched
 
         self.refuse_options("images", but="missing")
         rows = watched(self.listing, functools.partial(ImageRows, gray=gray))
-        set_missing_policy(rows, self.options.get("missing"))
-        return rows
+        return rows.with_missing(self.options.get("missing"))
 
     def patches(self, size: int | tuple[int, int], **cutting: Any) -> "Rows":
         """Open image files as patches. `cutting` holds options of `isotrope.patches`."""
-        from isotrope._core.missing import set_missing_policy
         from isotrope._io.patches import patches
 
         self.refuse_options("images", but="missing")
         rows = patches(self.paths, size, **cutting)
-        set_missing_policy(rows, self.options.get("missing"))
-        return rows
+        return rows.with_missing(self.options.get("missing"))
 
     def refuse_options(self, what: str, *, but: str = "") -> None:
         """Refuse reading options, which would have no effect on `what`."""

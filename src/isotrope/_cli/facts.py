@@ -76,15 +76,15 @@ def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, st
     from isotrope._core.rows import Rows
 
     rows = source if isinstance(source, Rows) else None
-    facts = omissions(rows.origin.left_out) if rows else {}
+    facts = omissions(rows.schema.left_out) if rows else {}
     facts["Features"] = f"{layout.size:,}{_shape(layout)}"
-    if rows and rows.origin.key is not None:
-        facts["Array"] = listed([rows.origin.key])
-    if names := layout.names or (rows and rows.origin.feature_columns):
+    if rows and rows.schema.key is not None:
+        facts["Array"] = listed([rows.schema.key])
+    if names := layout.names or (rows and rows.schema.feature_columns):
         facts["Columns used"] = listed(names)
-    elif rows and rows.origin.vector_name is not None:
-        facts["Columns used"] = f"{listed([rows.origin.vector_name])} (vectors)"
-    if rows and rows.origin.is_table:
+    elif rows and rows.schema.vector_name is not None:
+        facts["Columns used"] = f"{listed([rows.schema.vector_name])} (vectors)"
+    if rows and rows.schema.is_table:
         facts["Columns carried"] = listed(rows.carried_names) or "none"
     return facts
 

@@ -17,7 +17,7 @@ from isotrope._cli.shared_options import (
 from isotrope._cli.terminal import tell
 
 if TYPE_CHECKING:
-    from isotrope._core.rows import Origin, Rows
+    from isotrope._core.rows import Rows, Schema
 
 _EXAMPLES = """\b
 Examples:
@@ -61,21 +61,21 @@ def command(model_path: Path, data: Data, output: Path) -> None:
 
     layout, dtype = completed_layout(rows, model.layout), output_type(rows.dtype)
     written = write_rows(output, _with_final_types(rows), layout, dtype, produce, rows.n_rows)
-    tell_written(rows, output, written, layout, rows.origin.left_out)
+    tell_written(rows, output, written, layout, rows.schema.left_out)
     tell(f"Filled {counted(n_filled, 'missing cell')}.")
 
 
-def _with_final_types(rows: "Rows") -> "Origin":
-    """Return the rows' origin, with floats in the place of integers that have gaps to fill."""
-    if not (types := dict(rows.origin.column_types or {})) or rows.origin.vector_name:
-        return rows.origin
+def _with_final_types(rows: "Rows") -> "Schema":
+    """Return the rows' schema, with floats in the place of integers that have gaps to fill."""
+    if not (types := dict(rows.schema.column_types or {})) or rows.schema.vector_name:
+        return rows.schema
     import pyarrow as pa
 
-    names = rows.layout.names or rows.origin.feature_columns or ()
+    names = rows.layout.names or rows.schema.feature_columns or ()
     if whole := {at for at, name in enumerate(names) if pa.types.is_integer(types[name])}:
         # Where another file of the data set has fractions, this one's type cannot stay either.
         types |= {names[at]: pa.float64() for at in whole & _not_whole(rows)}
-    return replace(rows.origin, column_types=types)
+    return replace(rows.schema, column_types=types)
 
 
 def _not_whole(rows: "Rows") -> set[int]:

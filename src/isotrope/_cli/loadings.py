@@ -71,10 +71,10 @@ def _write(
     import pyarrow as pa
 
     from isotrope._base.layout import Layout
-    from isotrope._core.rows import Block, Origin
+    from isotrope._core.rows import Block, Schema
     from isotrope._io.write import write_rows
 
     block = Block(table, 0, pa.table({_NAME_COLUMN: features}))
-    origin = Origin(is_table=True, carried_names=(_NAME_COLUMN,))
+    schema = Schema(is_table=True, carried_names=(_NAME_COLUMN,))
     layout = Layout((len(components),), tuple(components))
-    write_rows(output, origin, layout, table.dtype, lambda write: write(block))
+    write_rows(output, schema, layout, table.dtype, lambda write: write(block))

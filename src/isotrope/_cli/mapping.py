@@ -16,7 +16,7 @@ from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed, tell
 from isotrope._core.adapters import EditedRows
 from isotrope._core.device import backend_for, moved
-from isotrope._core.missing import missing_policy, set_missing_policy
+from isotrope._core.missing import missing_policy
 from isotrope._core.rows import Block, Omission, Rows, Wanted
 from isotrope._io.matching import matched
 from isotrope._io.storage.location import STANDARD_STREAM
@@ -48,7 +48,7 @@ def write_mapped(
         reports.extend(cluster.relay(stream, rows, write) if cluster else [stream(rows, write)])
 
     dtype = transform.output_type(rows.dtype)
-    written = write_rows(output, rows.origin, transform.target, dtype, produce, rows.n_rows)
+    written = write_rows(output, rows.schema, transform.target, dtype, produce, rows.n_rows)
     left_out = [omission for _, found in reports for omission in found]
     tell_written(rows, output, written, transform.target, left_out)
     if incomplete := sum(count for count, _ in reports):
@@ -91,9 +91,9 @@ def _stream(
         return block
 
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
-    set_missing_policy(watched, missing)
+    watched = watched.with_missing(missing)
     transform.stream(moved(watched, backend_for(device, rows)), write, memory)
-    return sum(incomplete), rows.origin.left_out
+    return sum(incomplete), rows.schema.left_out
 
 
 def with_unnamed_features(rows: Rows, layout: Layout) -> Rows:

@@ -12,7 +12,7 @@ from isotrope._base.layout import Layout
 from isotrope._base.wording import counted
 from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed, tabulated
-from isotrope._core.rows import Block, Origin, Rows
+from isotrope._core.rows import Block, Rows, Schema
 from isotrope._io.tables.results import names_beside, to_arrow
 from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._report.annotations import naming_column, unless_address
@@ -28,7 +28,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
     names = (number, *names_beside(rows.carried_names, _RESULTS), *statistics)
     # A table mixes numbers with text, so all of its columns go as carried ones.
     numbers = ("t2", "q") if output_suffix(output) == ".npy" else ()
-    layout, origin = Layout((len(numbers),), numbers), Origin(is_table=True, carried_names=names)
+    layout, schema = Layout((len(numbers),), numbers), Schema(is_table=True, carried_names=names)
 
     def produce(write: Write) -> None:
         def take(scored: Scored) -> None:
@@ -38,7 +38,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
 
         monitor.stream(take)
 
-    write_rows(output, origin, layout, np.dtype(np.float64), produce)
+    write_rows(output, schema, layout, np.dtype(np.float64), produce)
     return summary
 
 
@@ -89,7 +89,7 @@ class Summary:
         facts = {
             "Rows": f"{self._n_rows:,}{unscored if self._n_unscored else ''}",
             **({"Cells filled": filled} if self._n_filled else {}),
-            **omissions(self._rows.origin.left_out),
+            **omissions(self._rows.schema.left_out),
             f"T² over {self._monitor.t2_limit:.4g}": self._share(self._n_t2),
             f"Q over {self._monitor.q_limit:.4g}": self._share(self._n_q),
         }

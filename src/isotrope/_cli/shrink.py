@@ -111,7 +111,7 @@ def command(
 
 
 def _summary(setting: "Setting", result: "Recall", rows: "Rows", model: str) -> str:
-    original, vector = rows.layout.size * rows.dtype.itemsize, rows.origin.vector_name
+    original, vector = rows.layout.size * rows.dtype.itemsize, rows.schema.vector_name
     columns = [vector] if vector else rows.layout.names
     facts = {
         **({"Columns used": listed(columns)} if columns else {}),

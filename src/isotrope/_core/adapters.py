@@ -24,7 +24,7 @@ class Adapter(Rows):
 
     def __init__(self, source: Rows) -> None:
         self.source = source
-        self.layout, self.dtype, self.origin = source.layout, source.dtype, source.origin
+        self.layout, self.dtype, self.schema = source.layout, source.dtype, source.schema
         self.n_rows, self.n_originals = source.n_rows, source.n_originals
         self.repeatable, self.distributed = source.repeatable, source.distributed
         self.backend, self.density = source.backend, source.density
@@ -72,7 +72,7 @@ def check_weights(sample_weight: ArrayLike, rows: Rows) -> Floats:
             "sample_weight cannot be used with data on a cluster.\n"
             "Fit on one machine, or give each part its weights in Moments.of and merge the parts."
         )
-    if rows.origin.shuffled:
+    if rows.schema.shuffled:
         raise IsotropeError(
             "sample_weight cannot be matched to the rows of a DataLoader that shuffles or samples."
             "\nUse shuffle=False, and no sampler."
@@ -83,7 +83,7 @@ def check_weights(sample_weight: ArrayLike, rows: Rows) -> Floats:
             "Give every row a weight. sample_weight.filled(0) leaves those rows out."
         )
     given = backend_of(sample_weight).to_numpy(sample_weight)
-    if given.ndim > 1 and rows.origin.grid and given.shape[1:] == rows.origin.grid.inner:
+    if given.ndim > 1 and rows.schema.grid and given.shape[1:] == rows.schema.grid.inner:
         given = given.ravel()
     if given.dtype.kind not in "biuf" or given.ndim != 1:
         raise IsotropeError(

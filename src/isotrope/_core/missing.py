@@ -20,12 +20,7 @@ def missing_policy(rows: Rows, fallback: Missing) -> Missing:
 
     An argument that a caller gives comes before both.
     """
-    return rows.origin.missing or fallback
-
-
-def set_missing_policy(rows: Rows, missing: Missing | None) -> None:
-    """Record what is to become of the missing cells of rows that were just opened."""
-    rows.origin = replace(rows.origin, missing=missing)
+    return rows.schema.missing or fallback
 
 
 def prepare(rows: Rows, weights: Floats | None, missing: Missing) -> Rows:

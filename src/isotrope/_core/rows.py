@@ -1,16 +1,19 @@
 """The contract between sources of data and everything that reads them."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from isotrope._backends import DENSE, Array, Backend, backend_of
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import Missing
-from isotrope._core.sample_grid import Grid
+from isotrope._core.sample_grid import Box, Grid
 
 T = TypeVar("T")
 
@@ -56,7 +59,7 @@ class Omission:
 
 
 @dataclass(frozen=True)
-class Origin:
+class Schema:
     """What describes the table, file or loader that rows come from, and how it was opened.
 
     Attributes
@@ -134,6 +137,32 @@ class Wanted:
 FEATURES_ONLY = Wanted(carried=False)
 
 
+@dataclass(frozen=True)
+class Results:
+    """`compute(rows)` returns one sample of `layout` and `dtype` for each row.
+
+    If it `completes` the rows, the results are the samples themselves, with missing cells filled.
+    """
+
+    compute: Callable[["Rows"], Array]
+    layout: Layout
+    dtype: np.dtype[Any]
+    completes: bool = False
+
+
+class Container:
+    """The kind of object in which a caller gave the data. This one stands for a plain array."""
+
+    def restore(self, rows: "Rows", results: Results) -> Any:
+        """Compute the results, and return them in an object of this kind."""
+        samples = results.compute(rows.with_columns(FEATURES_ONLY))
+        return samples if rows.schema.grid is None else rows.schema.grid.folded(samples)
+
+    def in_row_order(self, values: Any, name: str) -> Any:
+        """Return the argument `name`, one value for each sample, matched by any labels it has."""
+        return values
+
+
 class Rows(ABC):
     """Samples that can be read in blocks.
 
@@ -152,11 +181,14 @@ class Rows(ABC):
         Whether the values are in memory, so that another pass costs no reading.
     distributed : bool
         Whether the values lie on other machines, so that `reduce` is the way to reach them.
-    library : Backend
+    backend : Backend
         The primitives for the blocks, where those are dense.
     density : float or None
         The share of stored values where blocks are sparse.
-    origin : Origin
+    schema : Schema
+    container : Container
+    path : Path or None
+        The file of an array, for messages.
     """
 
     layout: Layout
@@ -168,7 +200,9 @@ class Rows(ABC):
     distributed: bool = False
     backend: Backend = DENSE
     density: float | None = None
-    origin: Origin = Origin()
+    schema: Schema = Schema()
+    container: Container = Container()
+    path: Path | None = None
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Block]:
@@ -190,7 +224,20 @@ class Rows(ABC):
     @property
     def carried_names(self) -> tuple[str, ...]:
         """The columns of a table that are not features."""
-        return self.origin.carried_names
+        return self.schema.carried_names
+
+    @property
+    def matrix(self) -> Array | None:
+        """The (n, d) features where they lie in memory and need no copy, and else None."""
+        return None
+
+    def load(self) -> Array:
+        """Return all features as one (n, d) matrix, which may be the source's own memory."""
+        return joined_blocks(self)[0] if (matrix := self.matrix) is None else matrix
+
+    def slicer(self) -> AbstractContextManager[Callable[[Box], Array]] | None:
+        """Return the context of a function that reads any box, if the source is a dense array."""
+        return None
 
     def place(self, row: int, feature: int) -> str:
         """Say where a cell is, in the words of whoever made the source."""
@@ -200,6 +247,26 @@ class Rows(ABC):
         """Return the rows with the wanted columns. Only tables have any to choose from."""
         return self
 
+    def with_missing(self, missing: Missing | None) -> Self:
+        """Return the same rows, with a record of what is to become of their missing cells."""
+        if missing == self.schema.missing:
+            return self
+        rows = copy.copy(self)
+        rows.schema = replace(self.schema, missing=missing)
+        return rows
+
+    def as_stored(self) -> "Rows":
+        """Return the rows with blocks in a type that only the backend reads, such as bfloat16."""
+        return self
+
+    def split(self) -> Sequence["Rows"]:
+        """Return consecutive parts that can be read apart from each other, such as files."""
+        return [self]
+
+    def split_axis(self, axis: int, rank: int) -> "Rows | None":
+        """Return the samples at `axis`, where a source has its own way to find them."""
+        return None
+
     def unedited(self) -> tuple["Rows", tuple[Callable[[Block], Block], ...]]:
         """Return the rows to read, and the edits that any thread may then make to each block."""
         return self, ()
@@ -208,16 +275,8 @@ class Rows(ABC):
         """Summarise each part of the source where it lies, and merge the summaries."""
         return summarise(self)
 
-    def map(self, compute: Callable[["Rows"], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
-        """Return `compute(part)` for each part, joined in the kind of container the user gave.
-
-        `compute` returns one sample of `layout` and `dtype` for each row.
-        """
-        samples = compute(self)
-        return samples if self.origin.grid is None else self.origin.grid.folded(samples)
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        matrix = as_matrix(self)
+        matrix = self.load()
         values = backend_of(matrix).to_numpy(matrix).reshape(-1, *self.layout.shape)
         return np.array(values, dtype=dtype, copy=copy)
 
@@ -227,19 +286,18 @@ def rows_per_block(rows: Rows) -> int:
     return max(1, _BLOCK_VALUES // max(1, rows.layout.size))
 
 
-def as_matrix(rows: Rows) -> Array:
-    """Return all features as one (n, d) matrix, which may be the source's own memory."""
-    return weighted_matrix(rows)[0]
+def restore(rows: Rows, results: Results) -> Any:
+    """Return the results for the rows, in the kind of container that the caller gave."""
+    return rows.container.restore(rows, results)
 
 
 def weighted_matrix(rows: Rows) -> tuple[Array, Array | None]:
-    """Return the (n, d) matrix of features, and the weights if the rows have any.
-
-    A source that can hand its matrix over without a copy has a method `matrix`.
-    """
-    if hasattr(rows, "matrix"):
-        return rows.matrix(), None
-    return joined_blocks(rows)
+    """Return the (n, d) matrix of features, and the weights if the rows have any."""
+    return (
+        joined_blocks(rows)
+        if type(rows).load is Rows.load and rows.matrix is None
+        else (rows.load(), None)
+    )
 
 
 def joined_blocks(rows: Rows) -> tuple[Array, Array | None]:

@@ -13,7 +13,7 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._core.adapters import Adapter
-from isotrope._core.rows import Block, Rows, as_matrix, joined_blocks
+from isotrope._core.rows import Block, Rows, joined_blocks
 from isotrope._core.sample_grid import Grid
 from isotrope._io.containers.arrays import ArrayRows
 from isotrope._io.parts import coalesce
@@ -36,9 +36,8 @@ def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
         raise IsotropeError(
             f"axis is {axis!r}, but the data were opened with {opened}. Give it once."
         )
-    if hasattr(rows, "along"):
-        turned: Rows = rows.along(axis, rank)
-        return turned
+    if (split := rows.split_axis(axis, rank)) is not None:  # type: ignore[arg-type]
+        return split
     layout, grid = split_shape(rows, axis, rank)
     if grid is None:
         rows = copy.copy(rows)
@@ -48,8 +47,8 @@ def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
             "If they are its rows, give --transpose instead, or pass the frame's .T."
         )
     elif rows.density is not None:
-        origin, rows = rows.origin, ArrayRows(as_matrix(rows).T)
-        rows.origin = replace(origin, grid=grid, carried_names=(), carried_schema=None)
+        schema, rows = rows.schema, ArrayRows(rows.load().T)
+        rows.schema = replace(schema, grid=grid, carried_names=(), carried_schema=None)
     else:
         return _AxisRows(rows, layout, grid)
     rows.layout = layout
@@ -58,7 +57,7 @@ def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
 
 def is_flat_table(rows: Rows) -> bool:
     """Tell whether the rows are those of a table, with one number for each feature."""
-    return rows.origin.is_table and len(rows.layout.shape) == 1
+    return rows.schema.is_table and len(rows.layout.shape) == 1
 
 
 def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
@@ -77,7 +76,7 @@ def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
     at = int(axis) % ndim
     if at == 1 and ndim == 1 + rank:
         return replace(rows.layout, axis=int(axis), ndim=ndim), None
-    n_rows = len(as_matrix(rows)) if rows.n_rows is None and at == 0 else rows.n_rows
+    n_rows = len(rows.load()) if rows.n_rows is None and at == 0 else rows.n_rows
     shape = (n_rows or 0, *rows.layout.shape)
     if not shape[at]:
         raise IsotropeError(f"The data have shape {shape}, so no features along axis {axis}.")
@@ -90,13 +89,13 @@ class _AxisRows(Adapter):
 
     def __init__(self, source: Rows, layout: Layout, grid: Grid) -> None:
         super().__init__(source)
-        self._sliced: Any = source if hasattr(source, "slicer") else None
+        self._sliced: Any = source if source.slicer() is not None else None
         if grid.axis == 0 and self._sliced is None:
-            self._sliced = source = ArrayRows(as_matrix(source).reshape(-1, *source.layout.shape))
+            self._sliced = source = ArrayRows(source.load().reshape(-1, *source.layout.shape))
         if self._sliced is not None:
-            self.origin = replace(self.origin, carried_names=(), carried_schema=None)
+            self.schema = replace(self.schema, carried_names=(), carried_schema=None)
         self.layout, self._grid, self._rank = layout, grid, len(layout.shape)
-        self.origin = replace(self.origin, grid=grid)
+        self.schema = replace(self.schema, grid=grid)
         self.n_rows, self.n_originals = (
             None if count is None else count * source.layout.size // layout.size
             for count in (source.n_rows, source.n_originals)
@@ -111,7 +110,7 @@ class _AxisRows(Adapter):
             return self._boxes(size)
         return coalesce(self._boxes(max(size, _READ_VALUES // self.layout.size)), size)
 
-    def matrix(self) -> Array:
+    def load(self) -> Array:
         if not self.resident or self._sliced is None:
             return joined_blocks(self)[0]
         with self._sliced.slicer() as read:
@@ -120,7 +119,7 @@ class _AxisRows(Adapter):
     def place(self, row: int, feature: int) -> str:
         index = list(np.unravel_index(row, self._grid.counts(row + 1)))
         index[self._grid.axis : self._grid.axis] = np.unravel_index(feature, self.layout.shape)
-        file = f"{self.source.path}, " if hasattr(self.source, "path") else ""
+        file = f"{self.source.path}, " if self.source.path else ""
         return f"{file}index {list(map(int, index))}"
 
     def _boxes(self, size: int) -> Iterator[Block]:

@@ -22,13 +22,13 @@ def matched(data: Any, expected: Layout) -> Rows:
         if expected.axis is not None:
             refuse_unclear_list(data, expected.axis)
             rows = along(rows, expected.axis)
-        elif rank and not rows.origin.is_table and expected.position_in(rows.layout.shape):
+        elif rank and not rows.schema.is_table and expected.position_in(rows.layout.shape):
             rows = along(rows, -rank, rank)
     if expected.depth:
         expected.check_depth(rows.layout.depth or _depth_of_array(rows, expected), "the data")
     given = rows.layout.shape
     # A table has no way to hold a sample's shape, and a single value has none to speak of.
-    flattened = len(given) == 1 and (rows.origin.is_table or not expected.shape)
+    flattened = len(given) == 1 and (rows.schema.is_table or not expected.shape)
     # Without a row, a column of lists does not tell their length.
     unknown = rows.n_rows == 0 and rows.layout.size == 0
     if given == expected.shape or unknown or (flattened and given[0] == expected.size):
@@ -75,7 +75,7 @@ def _layout_error(rows: Rows, expected: Layout) -> IsotropeError:
         remedy = "If the samples were flattened in C order, give them their shape back."
     elif given.size == expected.size:
         remedy = "Put the samples' axes in the order of the training data, then match its shape."
-    elif rows.origin.feature_columns:
+    elif rows.schema.feature_columns:
         remedy = "Choose the features by number with --columns (columns= in isotrope.read)."
     else:
         remedy = "Give data with the columns of the training data, one sample per row."

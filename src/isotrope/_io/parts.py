@@ -63,11 +63,6 @@ def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
         yield Block(values, block.start, carried)
 
 
-def split(rows: Rows) -> Sequence[Rows]:
-    """Return consecutive parts that can be read apart from each other, such as files."""
-    return rows.split() if hasattr(rows, "split") else [rows]
-
-
 def column_names(rows: Rows) -> set[str]:
     """Return the names of the features and of the carried columns."""
     return {*(rows.layout.names or ()), *rows.carried_names}

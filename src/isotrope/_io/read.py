@@ -9,7 +9,6 @@ from typing import Any
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import MISSING, Missing, ReadOptions, check_choice
 from isotrope._base.wording import counted
-from isotrope._core.missing import set_missing_policy
 from isotrope._core.rows import Rows
 from isotrope._io.axis import along
 from isotrope._io.containers.frames import frame_rows
@@ -101,8 +100,7 @@ def read(
         rows = along(in_memory, axis)
     else:
         rows = watched(list_files(paths), partial(_open, options=options, axis=axis))
-    set_missing_policy(rows, missing)
-    return rows
+    return rows.with_missing(missing)
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:

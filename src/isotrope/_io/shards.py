@@ -40,7 +40,7 @@ class ShardRows(Rows):
         self.paths = tuple(path for path, _ in filled)
         self._partitions = _find_partitions(self.paths, column_names(filled[0][1]))
         parts = [rows for _, rows in filled]
-        if parts[0].origin.is_table:
+        if parts[0].schema.is_table:
             from isotrope._io.tables.table import reconciled
 
             parts = reconciled(parts)
@@ -58,14 +58,14 @@ class ShardRows(Rows):
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
         self._schema = self._common_schema()
-        keys = sorted({key for part in parts if (key := part.origin.key)})
-        self.origin = replace(
-            first.origin,
+        keys = sorted({key for part in parts if (key := part.schema.key)})
+        self.schema = replace(
+            first.schema,
             carried_names=(*first.carried_names, *self._partitions[0]),
             carried_schema=self._with_partition_types(self._schema),
             key=", ".join(keys) or None,
-            tallies=tuple(tally for part in parts for tally in part.origin.tallies),
-            grid=joined_grid([part.origin.grid for part in parts]),
+            tallies=tuple(tally for part in parts for tally in part.schema.tallies),
+            grid=joined_grid([part.schema.grid for part in parts]),
         )
         self._counts = [part.n_rows for part in parts]
         known = [count for count in self._counts if count is not None]
@@ -86,7 +86,7 @@ class ShardRows(Rows):
         rows._counts = self._counts
         return rows
 
-    def along(self, axis: int, rank: int) -> Rows:
+    def split_axis(self, axis: int, rank: int) -> Rows:
         rows = copy.copy(self)
         rows._adopt([along(part, axis, rank) for part in self.parts])
         return rows
@@ -96,7 +96,7 @@ class ShardRows(Rows):
         for at, (piece, part) in enumerate(zip(pieces, self.parts, strict=True)):
             # Each keeps the types of the whole.
             piece.paths, piece.parts = (self.paths[at],), (part,)
-            piece.origin = replace(self.origin, tallies=part.origin.tallies)
+            piece.schema = replace(self.schema, tallies=part.schema.tallies)
             piece._partitions = [self._partitions[at]]
             piece.n_rows, piece._counts = part.n_rows, [part.n_rows]
         return pieces
@@ -136,7 +136,7 @@ class ShardRows(Rows):
 
     def _common_schema(self) -> Any:
         """Return types for the carried columns that suit every file, where files have types."""
-        schemas = [part.origin.carried_schema for part in self.parts]
+        schemas = [part.schema.carried_schema for part in self.parts]
         return common_schema(schemas) if all(schemas) else None
 
 

@@ -95,7 +95,7 @@ def _labels(data: Any, rows: Rows, most: int) -> Names:
         cells = data.index[:most]
     elif rows.carried_names and (block := next(rows.blocks(most), None)):
         # Parquet keeps the index of a frame in its last column.
-        cells = block.carried.column(0 if rows.origin.carries_first else -1).to_pylist()
+        cells = block.carried.column(0 if rows.schema.carries_first else -1).to_pylist()
     else:
         return None
     return tuple(str(cell).strip() for cell in cells)

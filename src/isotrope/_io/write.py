@@ -11,7 +11,7 @@ import numpy as np
 from isotrope._backends import backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Completed, Layout
-from isotrope._core.rows import Block, Origin
+from isotrope._core.rows import Block, Schema
 from isotrope._core.sample_grid import Grid
 from isotrope._io.formats import npy
 from isotrope._io.storage.atomic import atomic_write
@@ -38,7 +38,7 @@ def output_suffix(path: StrPath) -> str:
 
 def write_rows(
     path: StrPath,
-    origin: Origin,
+    schema: Schema,
     layout: Layout,
     dtype: np.dtype[Any],
     produce: Callable[[Write], None],
@@ -47,11 +47,11 @@ def write_rows(
     """Write the blocks that `produce` passes to its argument, and return the number of rows.
 
     The blocks come in order and are not changed afterwards. Their values are samples of `layout`
-    for rows from `origin`, whose carried columns go before them in every format but .npy.
-    That one keeps the layout of the origin's array, which can need `n_rows`.
+    for rows of `schema`, whose carried columns go before them in every format but .npy.
+    That one keeps the layout of the source's array, which can need `n_rows`.
     """
     count = 0
-    with _writer(path, origin, layout, np.dtype(dtype), n_rows) as append:
+    with _writer(path, schema, layout, np.dtype(dtype), n_rows) as append:
 
         def write(block: Block) -> None:
             nonlocal count
@@ -61,20 +61,20 @@ def write_rows(
 
         produce(write)
         if not count:
-            append(np.empty((0, layout.size), dtype), _no_cells(origin))
+            append(np.empty((0, layout.size), dtype), _no_cells(schema))
     return count
 
 
 @contextmanager
 def _writer(
-    path: StrPath, origin: Origin, layout: Layout, dtype: np.dtype[Any], n_rows: int | None
+    path: StrPath, schema: Schema, layout: Layout, dtype: np.dtype[Any], n_rows: int | None
 ) -> Iterator[Callable[[Any, Any], None]]:
     suffix = output_suffix(path)
     with ExitStack() as stack:
         to_stream = locate(path) == STANDARD_STREAM
         file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
         if suffix == ".npy":
-            grid = origin.grid or Grid(1, ())
+            grid = schema.grid or Grid(1, ())
             append = stack.enter_context(npy.writer(file, layout.shape, dtype, grid, n_rows))
             yield lambda values, _: append(values)
             return
@@ -86,30 +86,30 @@ def _writer(
             # Digits gain little from a higher level, which takes several times as long.
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         if suffix in (".parquet", ".pq"):
-            vector = _vector_name(origin)
-            append = stack.enter_context(parquet.writer(file, len(origin.carried_names)))
+            vector = _vector_name(schema)
+            append = stack.enter_context(parquet.writer(file, len(schema.carried_names)))
         else:
             from isotrope._io.formats import text_writer
 
             delimiter = "\t" if suffix.startswith(".tsv") else ","
             append = stack.enter_context(text_writer.writer(file, delimiter))
-        if isinstance(layout, Completed) and origin.column_types:
-            yield lambda values, carried: append(completed_table(values, carried, layout, origin))
+        if isinstance(layout, Completed) and schema.column_types:
+            yield lambda values, carried: append(completed_table(values, carried, layout, schema))
         else:
             yield lambda values, carried: append(result_table(values, carried, layout, vector))
 
 
-def _vector_name(origin: Origin) -> str | None:
+def _vector_name(schema: Schema) -> str | None:
     """Name the column of vectors that results go in, or return None for a column each."""
-    if origin.is_table and origin.vector_name is None:
+    if schema.is_table and schema.vector_name is None:
         return None
-    return origin.vector_name or _VECTOR_NAME
+    return schema.vector_name or _VECTOR_NAME
 
 
-def _no_cells(origin: Origin) -> Any:
-    if not origin.carried_names:
+def _no_cells(schema: Schema) -> Any:
+    if not schema.carried_names:
         return None
     import pyarrow as pa
 
-    as_text = pa.schema((name, pa.string()) for name in origin.carried_names)
-    return (origin.carried_schema or as_text).empty_table()
+    as_text = pa.schema((name, pa.string()) for name in schema.carried_names)
+    return (schema.carried_schema or as_text).empty_table()

@@ -143,7 +143,7 @@ class RowNames:
 def naming_column(rows: Rows, carried: Any) -> int | None:
     """Return which of a block's carried columns names the rows by default, if any does."""
     for at, name in enumerate(rows.carried_names):
-        if (at == 0 and rows.origin.carries_first) or (
+        if (at == 0 and rows.schema.carries_first) or (
             is_label(name) and not _DATE_COLUMN.search(name)
         ):
             cells = carried.column(at)[:_ROWS_TO_JUDGE].to_pylist()

@@ -102,7 +102,7 @@ def test_every_sparse_format_gives_csr_blocks(layout, container):
 
 def test_duplicate_sparse_entries_are_summed_in_a_copy():
     matrix = sparse.csr_matrix(([1.0, 2.0, 4.0], [1, 0, 1], [0, 3, 3]), shape=(2, 2))
-    assert_array_equal(as_rows(matrix).matrix().data, [2, 5])
+    assert_array_equal(as_rows(matrix).load().data, [2, 5])
     assert_array_equal(matrix.data, [1, 2, 4])
     assert_array_equal(matrix.indices, [1, 0, 1])
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from isotrope import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._core.rows import Wanted
+from isotrope._core.rows import Results, Wanted, restore
 from isotrope._io.containers.frames import sample_rows
 from isotrope._io.recognise import as_rows
 
@@ -17,7 +17,9 @@ CONTAINERS = [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table, pa.record_batc
 
 def doubled(rows, names=None):
     layout = Layout(rows.layout.shape, names)
-    return rows.map(lambda part: 2 * np.reshape(part, (-1, part.layout.size)), layout, rows.dtype)
+    return restore(
+        rows, Results(lambda part: 2 * np.reshape(part, (-1, part.layout.size)), layout, rows.dtype)
+    )
 
 
 def cells(frame):

@@ -119,7 +119,7 @@ def test_a_key_chooses_among_matrices(tmp_path, name, save):
         opened(key="valid")
     save(tmp_path / name, train=X, labels=X[:, 0])
     save(tmp_path / f"more-{name}", train=X)
-    assert opened().origin.key == read(tmp_path).origin.key == "train"
+    assert opened().schema.key == read(tmp_path).schema.key == "train"
     save(tmp_path / name, height=X[:, 0], weight=X[:, 1])
     with pytest.raises(IsotropeError, match="no matrix"):
         opened()

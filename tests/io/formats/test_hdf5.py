@@ -151,7 +151,7 @@ def test_anndata_gives_its_matrix_of_cells(path, form):
         else:
             group = add_sparse(file, "X", sparse.csr_array(X).asformat(form))
             group.attrs.update({"encoding-type": f"{form}_matrix", "shape": X.shape})
-    assert isotrope.read(path).origin.key == "X"
+    assert isotrope.read(path).schema.key == "X"
     assert_array_equal(isotrope.read(path), X)
     assert_array_equal(isotrope.read(path, key="obsm/X_umap"), X[:, :2])
 

@@ -258,7 +258,7 @@ def test_rows_left_out_are_counted_once_however_often_they_are_read(read):
     rows = read("Weather\n\n" + HEAD + ",mm,h\n" + body)
     for _ in range(2):
         assert_array_equal(np.asarray(rows.with_columns(Wanted(["rain", "sun"]))), VALUES)
-    assert {it.kind: (it.count, it.place.split()[-1], it.text) for it in rows.origin.left_out} == {
+    assert {it.kind: (it.count, it.place.split()[-1], it.text) for it in rows.schema.left_out} == {
         "titles": (1, "1", "Weather"),
         "units": (1, "4", "mm h"),
         "blanks": (2, "5", ""),

@@ -109,7 +109,7 @@ def test_a_model_with_or_without_the_counter_transforms_a_file_without_a_header(
     for name, part in zip("ab", np.split(values, 2), strict=True):
         np.savetxt(f"{name}.txt", part)
     for paths, rows in [("a.txt", values[:30]), ("?.txt", values)]:
-        assert (read(paths).origin.feature_columns, read(paths).carried_names) == (
+        assert (read(paths).schema.feature_columns, read(paths).carried_names) == (
             tuple("234"),
             ("1",),
         )
@@ -150,7 +150,7 @@ def test_many_joined_numbers_are_a_vector_and_a_few_are_not(save, separator):
 @pytest.mark.parametrize("others", [{}, {"id": "u"}, {"year": 2020, "title": "A b, c"}])
 def test_vectors_written_as_text_are_the_features(save, spell, others):
     rows = read(save({**others, "emb": list(map(spell, X))}))
-    assert (rows.origin.vector_name, rows.carried_names) == ("emb", tuple(others))
+    assert (rows.schema.vector_name, rows.carried_names) == ("emb", tuple(others))
     assert_array_equal(rows, X)
 
 

@@ -56,7 +56,7 @@ def last_three(rows):
 def test_a_label_that_is_no_date_among_dates_marks_a_header_row(read, label):
     rows = read(HEAD + "factors,1,0,1\ntransform,5,5,2\n" + body(label))
     assert_array_equal(last_three(rows), VALUES)
-    assert [(it.kind, it.count, it.text) for it in rows.origin.left_out] == [
+    assert [(it.kind, it.count, it.text) for it in rows.schema.left_out] == [
         ("units", 2, "factors 1 0 1")
     ]
 

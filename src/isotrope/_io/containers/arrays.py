@@ -56,6 +56,7 @@ class MatrixRows(Rows):
         for start in range(0, len(self._values), size):
             yield Block(self._values[start : start + size], start)
 
+    @property
     def matrix(self) -> Array:
         return self._values
 
@@ -129,7 +130,7 @@ class ArrayRows(Rows):
         blocks = (self._block(start, step) for start in range(0, self._length, step))
         return blocks if step == size else coalesce(blocks, size)
 
-    def matrix(self) -> Array:
+    def load(self) -> Array:
         values = self._convert(self._values if self.resident else self._values[:])
         return values.reshape(self._length, self.layout.size)
 

@@ -1,15 +1,17 @@
 """Arrow tables, and Polars frames, which share their memory with one."""
 
 import sys
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from isotrope._backends import Array
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
-from isotrope._core.rows import Rows
+from isotrope._core.missing import incomplete_features
+from isotrope._core.rows import FEATURES_ONLY, Container, Results, Rows
 from isotrope._io.tables.results import completed_column, names_beside, result_table
 from isotrope._io.tables.typed import Table, TypedRows
 
@@ -17,10 +19,37 @@ from isotrope._io.tables.typed import Table, TypedRows
 def arrow_rows(frame: Any, options: ReadOptions) -> Rows:
     """Return the rows of an Arrow table or record batch, or of a Polars frame."""
     is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
-    return TypedRows(_ArrowTable(frame) if is_arrow else _PolarsTable(frame), options)
+    table = _ArrowTable(frame) if is_arrow else _PolarsTable(frame)
+    rows = TypedRows(table, options)
+    rows.container = table
+    return rows
 
 
-class _ArrowTable(Table):
+class Frame(Table, Container):
+    """A table in memory, which also takes results back."""
+
+    def restore(self, rows: Any, results: Results) -> Any:
+        values = super().restore(rows, results)
+        if not results.completes:
+            return self.result(values, results.layout, rows)
+        names = list(rows.schema.column_types)
+        incomplete = incomplete_features(rows.with_columns(FEATURES_ONLY))
+        if (vector := rows.schema.vector_name) is not None:
+            return self.completed({names.index(vector): values} if len(incomplete) else {})
+        positions = align([rows.layout.names[index] for index in incomplete], names)
+        cells = values.reshape(len(values), rows.layout.size)[:, incomplete].T
+        return self.completed(dict(zip(positions, cells, strict=True)))
+
+    @abstractmethod
+    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
+        """Return the carried columns of `rows`, followed by their results."""
+
+    @abstractmethod
+    def completed(self, columns: Mapping[int, Array]) -> Any:
+        """Return the table itself, with new cells in the `columns` at these positions."""
+
+
+class _ArrowTable(Frame):
     name = "The table"
 
     def __init__(self, table: Any) -> None:
@@ -34,12 +63,12 @@ class _ArrowTable(Table):
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         carried = self._table.select(rows.carried_positions)
-        table = result_table(values, carried, layout, rows.origin.vector_name)
+        table = result_table(values, carried, layout, rows.schema.vector_name)
         if isinstance(self._table, pa.Table):
             return table
         return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
 
-    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+    def completed(self, columns: Mapping[int, Array]) -> Any:
         # pandas would go by its notes, and turn the filled columns back into integers.
         has_types = all(pa.types.is_floating(self.schema.types[at]) for at in columns)
         table = self._table if has_types else self._table.replace_schema_metadata()
@@ -62,7 +91,7 @@ class _PolarsTable(_ArrowTable):
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         outputs = self._polars.DataFrame(
-            result_table(values, None, layout, rows.origin.vector_name)
+            result_table(values, None, layout, rows.schema.vector_name)
         )
         names = names_beside(rows.carried_names, outputs.columns)
         carried = [self._frame.to_series(at) for at in rows.carried_positions]
@@ -70,7 +99,7 @@ class _PolarsTable(_ArrowTable):
         frame = self._polars.DataFrame([*renamed, *outputs.get_columns()])
         return frame.lazy() if self._lazy else frame
 
-    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
-        changed = self._polars.DataFrame(super().completed(values, columns).select(list(columns)))
+    def completed(self, columns: Mapping[int, Array]) -> Any:
+        changed = self._polars.DataFrame(super().completed(columns).select(list(columns)))
         frame = self._frame.with_columns(changed.get_columns())
         return frame.lazy() if self._lazy else frame

@@ -1,7 +1,7 @@
 """Dask arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from isotrope._backends import Array, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.threads import on_one_core
-from isotrope._core.rows import Rows
+from isotrope._core.rows import Results, Rows
 from isotrope._io.axis import split_shape
 from isotrope._io.containers.arrays import ArrayRows, layout_of
 from isotrope._io.containers.distributed import DistributedRows, Opener, shared
@@ -55,17 +55,18 @@ class DaskArrayRows(DistributedRows):
     def delayed_parts(self) -> Sequence[Any]:
         return list(self._array.to_delayed().ravel())
 
-    def along(self, axis: int, rank: int) -> Rows:
+    def split_axis(self, axis: int, rank: int) -> Rows:
         if self.n_rows is None and (len(self.shape) > 1 + rank or axis not in (1, -rank)):
             raise IsotropeError(
                 "The Dask array has an unknown number of rows. Call its compute_chunk_sizes()."
             )
         layout, grid = split_shape(self, axis, rank)
         rows = DaskArrayRows(self._given if grid is None else grid.flattened(self._given, rank))
-        rows.layout, rows.origin = layout, replace(self.origin, grid=grid)
+        rows.layout, rows.schema = layout, replace(self.schema, grid=grid)
         return rows
 
-    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
+    def restore(self, rows: Rows, results: Results) -> Any:
+        compute, layout, dtype = results.compute, results.layout, results.dtype
         samples = self._array.map_blocks(
             _map_block,
             shared((self._opener, compute, dtype)),
@@ -74,7 +75,7 @@ class DaskArrayRows(DistributedRows):
             chunks=(self._array.chunks[0], *layout.shape),
             meta=np.empty((0,) * (1 + len(layout.shape)), dtype),
         )
-        return samples if self.origin.grid is None else self.origin.grid.folded(samples)
+        return samples if self.schema.grid is None else self.schema.grid.folded(samples)
 
 
 def _to_csr(block: Any) -> Array:

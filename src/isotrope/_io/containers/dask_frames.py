@@ -1,19 +1,16 @@
 """Dask data frames. Their first rows settle which columns are features, for every partition."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
 import numpy as np
 
-from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._base.threads import on_one_core
-from isotrope._core.missing import set_missing_policy
-from isotrope._core.rows import Rows, Wanted
+from isotrope._core.rows import Results, Rows, Wanted, restore
 from isotrope._io.containers.arrays import ArrayRows
 from isotrope._io.containers.distributed import DistributedRows, Opener, shared
 from isotrope._io.containers.pandas_frames import pandas_rows
@@ -68,13 +65,13 @@ class DaskFrameRows(DistributedRows):
         if wanted.names is None:
             return self
         rows = DaskFrameRows(self._frame, replace(self._opener, wanted=Wanted(wanted.names)))
-        set_missing_policy(rows, self.origin.missing)
-        return rows
+        return rows.with_missing(self.schema.missing)
 
-    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
+    def restore(self, rows: Rows, results: Results) -> Any:
+        layout, dtype = results.layout, results.dtype
         blank = np.zeros((len(self._opener.head), *layout.shape), dtype)
-        meta = self._like.map(lambda _: blank, layout, dtype).iloc[:0]
-        job = shared((self._opener, compute, layout, dtype, meta))
+        meta = restore(self._like, replace(results, compute=lambda _: blank)).iloc[:0]
+        job = shared((self._opener, results, meta))
         return self._frame.map_partitions(_map_partition, job, meta=meta)
 
 
@@ -104,8 +101,14 @@ def _first_rows(partition: Any) -> Any:
 
 
 def _map_partition(partition: Any, job: Any, partition_info: Any = None) -> Any:
-    opener, compute, layout, dtype, meta = job
+    opener, results, meta = job
     if not len(partition):
         return meta
     with on_one_core(), opener.opened(partition, partition_info["number"]) as rows:
-        return rows.map(lambda part: compute(part).astype(dtype, copy=False), layout, dtype)
+        return restore(
+            rows,
+            replace(
+                results,
+                compute=lambda part: results.compute(part).astype(results.dtype, copy=False),
+            ),
+        )

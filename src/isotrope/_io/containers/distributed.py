@@ -13,8 +13,8 @@ import dask
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.threads import on_one_core
-from isotrope._core.rows import Block, Rows
-from isotrope._io.parts import blocks_like, coalesce, split
+from isotrope._core.rows import Block, Container, Rows
+from isotrope._io.parts import blocks_like, coalesce
 from isotrope._io.storage.change_detection import unchanged
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Opener:
             raise IsotropeError(f"{name}: {error}") from None
 
 
-class DistributedRows(Rows):
+class DistributedRows(Rows, Container):
     """Rows that are described by `like`, and are read by opening each of their parts."""
 
     distributed = True
@@ -54,7 +54,7 @@ class DistributedRows(Rows):
     def __init__(self, like: Rows, n_rows: int | None, opener: Opener) -> None:
         self._like, self._opener, self.n_rows = like, opener, n_rows
         self.layout, self.dtype, self.density = like.layout, like.dtype, like.density
-        self.origin = like.origin
+        self.schema, self.container = like.schema, self
 
     @abstractmethod
     def delayed_parts(self) -> Sequence[Any]:
@@ -118,4 +118,4 @@ class SpreadRows(DistributedRows):
             return super().reduce(summarise, merge)
 
     def delayed_parts(self) -> Sequence[Any]:
-        return [shared(part) for part in split(self._like)]
+        return [shared(part) for part in self._like.split()]

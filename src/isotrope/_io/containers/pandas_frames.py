@@ -15,9 +15,10 @@ from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Block, Rows, Wanted, joined_blocks
 from isotrope._io.containers.arrays import ArrayRows
+from isotrope._io.containers.arrow_frames import Frame
 from isotrope._io.containers.numeric import real_type
 from isotrope._io.tables.results import names_beside, output_names, to_arrow
-from isotrope._io.tables.typed import Table, TypedRows
+from isotrope._io.tables.typed import TypedRows
 
 _TEXT_BYTES = 1 << 23
 
@@ -38,7 +39,7 @@ def series_as_sample(series: Any) -> Rows | None:
     return _FrameRows(_Sample(series.to_frame(series.name).T.infer_objects()), ReadOptions())
 
 
-class _Frame(Table):
+class _Frame(Frame):
     n_rows: int
     name = "The frame"
 
@@ -93,11 +94,11 @@ class _Frame(Table):
             yield from pa.table(self._columns(positions, start, size), names).to_batches()
 
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        if rows.origin.vector_name is None:
+        if rows.schema.vector_name is None:
             names = output_names(layout)
             outputs = pd.DataFrame(values.reshape(self.n_rows, layout.size), copy=False)
         else:
-            names = (rows.origin.vector_name,)
+            names = (rows.schema.vector_name,)
             outputs = pd.Series(list(values), dtype=object).to_frame()
         carried = self.frame.iloc[:, rows.carried_positions]
         joined = pd.concat([carried.set_axis(outputs.index), outputs], axis=1, ignore_index=True)
@@ -109,7 +110,7 @@ class _Frame(Table):
         joined.index = self.frame.index
         return joined
 
-    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
+    def completed(self, columns: Mapping[int, Array]) -> Any:
         frame = self.frame.copy()
         for at, cells in columns.items():
             dtype = frame.iloc[:, at].dtype
@@ -124,22 +125,26 @@ class _Column(_Frame):
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         return super().result(values, layout, rows).iloc[:, 0]
 
-    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
-        return super().completed(values, columns).iloc[:, 0]
+    def completed(self, columns: Mapping[int, Array]) -> Any:
+        return super().completed(columns).iloc[:, 0]
 
 
 class _Sample(_Frame):
     def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
         return super().result(values, layout, rows).iloc[0]
 
-    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
-        return super().completed(values, columns).iloc[0]
+    def completed(self, columns: Mapping[int, Array]) -> Any:
+        return super().completed(columns).iloc[0]
 
 
 class _FrameRows(TypedRows):
     """Takes plain numbers from pandas a block at a time, with no work for each column."""
 
     table: _Frame
+
+    def __init__(self, table: _Frame, options: ReadOptions) -> None:
+        super().__init__(table, options)
+        self.container = table
 
     @property
     def frame(self) -> Any:
@@ -157,7 +162,7 @@ class _FrameRows(TypedRows):
         starts = range(0, self.table.n_rows, size)
         return (Block(self._numbers(slice(start, start + size)), start) for start in starts)
 
-    def matrix(self) -> Array:
+    def load(self) -> Array:
         return self._numbers(slice(None)) if self._is_plain() else joined_blocks(self)[0]
 
     def _is_plain(self) -> bool:

@@ -18,7 +18,6 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.threads import on_one_core
 from isotrope._core.rows import Block, Rows
 from isotrope._io.containers.distributed import Opener, shared
-from isotrope._io.parts import split
 from isotrope._io.write import Write
 
 T = TypeVar("T")
@@ -47,7 +46,7 @@ def relay(client: Any, produce: Callable[[Rows, Write], T], rows: Rows, write: W
     def submit(part: Rows) -> Any:
         return client.compute(shared(_spool)(job, shared(part), prefix))
 
-    submitted = ((part, submit(part)) for part in split(rows))
+    submitted = ((part, submit(part)) for part in rows.split())
     pending = deque(islice(submitted, 2 * max(1, sum(client.nthreads().values()))))
     results = []
     try:

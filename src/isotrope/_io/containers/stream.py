@@ -9,7 +9,7 @@ import numpy as np
 
 from isotrope._backends import Array, backend_of, is_tensor, pooled_roundoff
 from isotrope._base.errors import IsotropeError
-from isotrope._core.rows import Block, Rows, Wanted, as_matrix
+from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._core.sample_grid import joined_grid
 from isotrope._io.axis import along
 from isotrope._io.carried import copy_table
@@ -45,7 +45,7 @@ class StreamRows(Rows):
         self.layout, self.dtype, self.density = first.layout, first.dtype, first.density
         self.backend = first.backend
         # How one block was opened says nothing of the others.
-        self.origin = replace(first.origin, missing=None, shuffled=self.origin.shuffled)
+        self.schema = replace(first.schema, missing=None, shuffled=self.schema.shuffled)
 
     @property
     def unit_roundoff(self) -> float:
@@ -58,14 +58,14 @@ class StreamRows(Rows):
             self._describe()
         return self
 
-    def along(self, axis: int, rank: int) -> Rows:
+    def split_axis(self, axis: int, rank: int) -> Rows:
         self._axes, self.n_rows = (axis, rank), None
         self._describe()
         return self
 
     def _samples(self, part: Rows) -> Rows:
         if part.layout.shape == ():
-            row, axis = self._as_rows(as_matrix(part).T), self._axes[0]
+            row, axis = self._as_rows(part.load().T), self._axes[0]
             row.layout = row.layout if axis is None else replace(row.layout, axis=axis, ndim=2)
             return row
         part = part.with_columns(self._wanted)
@@ -113,9 +113,9 @@ class StreamRows(Rows):
         for index, part in parts:
             part = self._samples(part)
             part = conform(part, f"Block {index}", self._first, f"block {self._first_index}")
-            if part.origin.grid != self.origin.grid:
-                grid = joined_grid([self.origin.grid, part.origin.grid])
-                self.origin = replace(self.origin, grid=grid)
+            if part.schema.grid != self.schema.grid:
+                grid = joined_grid([self.schema.grid, part.schema.grid])
+                self.schema = replace(self.schema, grid=grid)
             self.dtype = np.promote_types(self.dtype, part.dtype)
             for block in blocks_like(self, part, size):
                 n_rows = block.values.shape[0]

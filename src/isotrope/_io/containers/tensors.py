@@ -109,7 +109,7 @@ def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
     sampler = outer.sampler if isinstance(outer, BatchSampler) else outer
     streams = isinstance(loader.dataset, IterableDataset)
     in_order = streams or isinstance(sampler, SequentialSampler)
-    rows.origin = replace(rows.origin, shuffled=not in_order)
+    rows.schema = replace(rows.schema, shuffled=not in_order)
     plain = type(loader.batch_sampler) is BatchSampler and loader.collate_fn is default_collate
     if plain and not streams and isinstance(sampler, Sized):
         dropped = len(sampler) % loader.batch_sampler.batch_size * loader.batch_sampler.drop_last

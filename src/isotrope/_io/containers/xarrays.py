@@ -13,7 +13,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.wording import quoted
 from isotrope._core.adapters import Adapter
-from isotrope._core.rows import Block, Rows, Wanted, as_matrix
+from isotrope._core.rows import Block, Container, Results, Rows, Wanted, restore
 from isotrope._io.axis import along, split_shape
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _SAME_COORDINATE = 2e-7
 
 
-class DataArrayRows(Adapter):
+class DataArrayRows(Adapter, Container):
     """The samples of a DataArray, which span the dimensions `features`, or all but one."""
 
     _asked: tuple[Dimension, ...] | None = None
@@ -43,7 +43,7 @@ class DataArrayRows(Adapter):
         super().__init__(
             along(rows, at, len(features)) if others and (at, len(others)) != (1, 1) else rows
         )
-        self.resident = self.source.resident
+        self.resident, self.container = self.source.resident, self
         dims = tuple(_dimension(array, name) for name in features)
         names: Any = dims[0].labels if len(dims) == 1 and dims[0].dtype == "str" else None
         self.layout = Layout(self.layout.shape, names, dims=None if _is_unnamed(array) else dims)
@@ -51,13 +51,13 @@ class DataArrayRows(Adapter):
     def blocks(self, size: int) -> Iterator[Block]:
         return self.source.blocks(size)
 
-    def matrix(self) -> Array:
-        return as_matrix(self.source)
+    def load(self) -> Array:
+        return self.source.load()
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         return self.source.reduce(summarise, merge)
 
-    def along(self, axis: int | str, rank: int) -> "DataArrayRows":
+    def split_axis(self, axis: int | str, rank: int) -> "DataArrayRows":
         dims = self._array.dims
         if isinstance(axis, str) and axis not in dims:
             raise IsotropeError(f'axis is "{axis}". Choose among the dimensions {quoted(dims)}.')
@@ -85,8 +85,10 @@ class DataArrayRows(Adapter):
         rows._asked, rows._own_order = wanted.dims, own_order
         return rows
 
-    def for_each_sample(self, values: Any, name: str) -> Array:
+    def in_row_order(self, values: Any, name: str) -> Any:
         """Return the values of a DataArray over some of the dimensions that count samples."""
+        if not isinstance(values, xr.DataArray):
+            return values
         dims = tuple(_dimension(self._array, dim) for dim in self._others)
         shape = tuple(self._array.sizes[dim] for dim in self._others)
         return spread_over(values, Layout(shape, dims=dims), name)
@@ -96,8 +98,9 @@ class DataArrayRows(Adapter):
         holders = [dim for dim, index in self._array.indexes.items() if names and names[0] in index]
         return tuple(Dimension(dim, tuple(names or ()), "str") for dim in holders[-1:])
 
-    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
-        values, array = self.source.map(compute, layout, dtype), self._array
+    def restore(self, rows: Rows, results: Results) -> Any:
+        layout = results.layout
+        values, array = restore(self.source, results), self._array
         values = values if self._others else values[0]
         before, after = self._others[: self._at], self._others[self._at :]
         is_alike = layout.dims == self._asked if layout.dims else self._features != ("component",)

@@ -1,13 +1,11 @@
 """AnnData, in memory or in a file: genes name the features, and the cells' names are carried."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
@@ -15,7 +13,7 @@ from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.adapters import Adapter
-from isotrope._core.rows import FEATURES_ONLY, Block, Rows, Wanted, as_matrix, joined_blocks
+from isotrope._core.rows import Block, Rows, Wanted, joined_blocks
 from isotrope._io.containers.arrays import ArrayRows
 from isotrope._io.containers.numeric import as_array
 from isotrope._io.formats.stored_sparse import CompressedRows, Opener
@@ -62,8 +60,8 @@ class CellRows(Adapter):
     ) -> None:
         super().__init__(source)
         self._name, self._cells, self.resident = name, cells, source.resident
-        self.origin = replace(
-            self.origin, carried_names=(_CELL_COLUMN,) if cells else (), carries_first=bool(cells)
+        self.schema = replace(
+            self.schema, carried_names=(_CELL_COLUMN,) if cells else (), carries_first=bool(cells)
         )
         self._genes = unique_names(list(map(str, genes or ())))
         # AnnData numbers the genes that were given no names.
@@ -77,7 +75,7 @@ class CellRows(Adapter):
         if wanted.names is not None and self.layout.names not in (None, wanted.names):
             rows._choose(find_features(self._genes, wanted.names, self._name))
         if not wanted.carried:
-            rows.origin = replace(self.origin, carried_names=(), carries_first=False)
+            rows.schema = replace(self.schema, carried_names=(), carries_first=False)
         return rows
 
     def blocks(self, size: int) -> Iterator[Block]:
@@ -90,11 +88,8 @@ class CellRows(Adapter):
                     else replace(block, carried=_named(cells[block.start : stop]))
                 )
 
-    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
-        return compute(self.with_columns(FEATURES_ONLY))
-
-    def matrix(self) -> Array:
-        return as_matrix(self.source) if self._chosen is None else joined_blocks(self)[0]
+    def load(self) -> Array:
+        return self.source.load() if self._chosen is None else joined_blocks(self)[0]
 
     def place(self, row: int, feature: int) -> str:
         return f"{self._name}, row {row}, {self.layout.describe(feature)}"

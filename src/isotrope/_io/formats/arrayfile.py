@@ -13,7 +13,7 @@ import numpy as np
 from isotrope._backends import Array, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Block, Origin, Rows, as_matrix
+from isotrope._core.rows import Block, Rows, Schema
 from isotrope._core.sample_grid import Box
 from isotrope._io.containers.arrays import ArrayRows, layout_of
 from isotrope._io.containers.numeric import real_type
@@ -27,10 +27,12 @@ class ArrayFile(Rows):
     `opener` is picklable, and its context gives anything that `ArrayRows` takes.
     """
 
+    path: Path
+
     def __init__(
         self, path: Path, opener: Callable[[], AbstractContextManager[Any]], key: str | None = None
     ) -> None:
-        self.path, self._opener, self.origin = path, opener, Origin(key=key)
+        self.path, self._opener, self.schema = path, opener, Schema(key=key)
         with opener() as array:
             real_type(array.dtype, str(path))
             self.layout = layout_of(array.shape, str(path))
@@ -47,9 +49,9 @@ class ArrayFile(Rows):
         with self._open() as rows:
             yield from rows.blocks(size)
 
-    def matrix(self) -> Array:
+    def load(self) -> Array:
         with self._open() as rows:
-            return as_matrix(rows)
+            return rows.load()
 
     @contextmanager
     def slicer(self) -> Iterator[Callable[[Box], Array]]:

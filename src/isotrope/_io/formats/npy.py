@@ -44,11 +44,11 @@ class _NpyRows(ArrayFile):
         super().__init__(path, partial(_samples, path, transpose))
         self._transpose = transpose
 
-    def matrix(self) -> Array:
+    def load(self) -> Array:
         if isinstance(self.path, Url):
-            return super().matrix()
+            return super().load()
         with parsing(self.path, ".npy"):
-            return ArrayRows(orient(np.load(self.path, mmap_mode="r"), self._transpose)).matrix()
+            return ArrayRows(orient(np.load(self.path, mmap_mode="r"), self._transpose)).load()
 
 
 @contextmanager

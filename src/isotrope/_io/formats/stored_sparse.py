@@ -13,7 +13,7 @@ from scipy import sparse
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
-from isotrope._core.rows import Block, Origin, Rows
+from isotrope._core.rows import Block, Rows, Schema
 from isotrope._io.containers.arrays import layout_of
 from isotrope._io.containers.numeric import as_array, real_type
 
@@ -31,7 +31,7 @@ class CompressedRows(Rows):
     def __init__(
         self, name: str, opener: Opener, shape: tuple[int, ...], key: str, *, by_rows: bool
     ) -> None:
-        self._name, self._opener, self.origin = name, opener, Origin(key=key)
+        self._name, self._opener, self.schema = name, opener, Schema(key=key)
         self.n_rows, self.layout = shape[0], layout_of(shape, name)
         self._shape, self._is_canonical = shape, False
         with opener() as stored:

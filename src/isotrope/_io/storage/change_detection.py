@@ -9,16 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
 from isotrope._core.adapters import Adapter
-from isotrope._core.missing import set_missing_policy
-from isotrope._core.rows import FEATURES_ONLY, Block, Rows, Wanted, as_matrix
+from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._io.axis import along
-from isotrope._io.parts import split
 from isotrope._io.storage.atomic import first_bytes
 from isotrope._io.storage.listing import Listing
 from isotrope._io.storage.location import STANDARD_STREAM
@@ -104,28 +99,22 @@ class FileRows(Adapter):
         with unchanged(self):
             yield from self.source.blocks(size)
 
-    def matrix(self) -> Array:
+    def load(self) -> Array:
         with unchanged(self):
-            return as_matrix(self.source)
+            return self.source.load()
 
     def split(self) -> Sequence[Rows]:
-        return split(self.source)
+        return self.source.split()
 
-    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
-        # The result is a plain array, so carried columns need not be read.
-        return Rows.map(self.with_columns(FEATURES_ONLY), compute, layout, dtype)
-
-    def along(self, axis: int, rank: int) -> Rows:
+    def split_axis(self, axis: int, rank: int) -> Rows:
         rows = FileRows(along(self.source, axis, rank), self.listing, self.stamps)
-        set_missing_policy(rows, self.origin.missing)
-        return rows
+        return rows.with_missing(self.schema.missing)
 
     def with_columns(self, wanted: Wanted) -> Rows:
         # Only a choice by name can read the files.
         with nullcontext() if wanted.names is None else unchanged(self):
             rows = FileRows(self.source.with_columns(wanted), self.listing, self.stamps)
-        set_missing_policy(rows, self.origin.missing)
-        return rows
+        return rows.with_missing(self.schema.missing)
 
 
 @contextmanager

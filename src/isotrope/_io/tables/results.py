@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from isotrope._backends import Array
 from isotrope._base.layout import Layout
-from isotrope._core.rows import Origin
+from isotrope._core.rows import Schema
 from isotrope._io.tables.roles import unique_names
 from isotrope._io.tables.vectors import element_type
 
@@ -62,16 +62,16 @@ def result_table(values: Array, carried: Any, layout: Layout, vector: str | None
     )
 
 
-def completed_table(values: Array, carried: Any, layout: Layout, origin: Origin) -> Any:
+def completed_table(values: Array, carried: Any, layout: Layout, schema: Schema) -> Any:
     """Return the features and the carried columns in the order and the types of their table."""
-    kinds = origin.column_types or {}
-    if origin.vector_name is None:
-        own = layout.names or origin.feature_columns or ()
+    kinds = schema.column_types or {}
+    if schema.vector_name is None:
+        own = layout.names or schema.feature_columns or ()
         cells = dict(zip(own, values.reshape(len(values), layout.size).T, strict=True))
         # Numbers in the header of a table that had none would be read back as a row.
         renamed = dict(zip(own, output_names(layout), strict=True))
     else:
-        cells, renamed = {origin.vector_name: values.reshape(-1, *layout.shape)}, {}
+        cells, renamed = {schema.vector_name: values.reshape(-1, *layout.shape)}, {}
     columns = {
         name: completed_column(it, kinds[name], keeps_integers=True) for name, it in cells.items()
     }

@@ -95,7 +95,7 @@ class ArrowRows(Rows):
         return self._columns[at].unit or self._columns[at].sign
 
     def place(self, row: int, feature: int) -> str:
-        if self.origin.vector_name is None:
+        if self.schema.vector_name is None:
             return self._cell(row, self._features[feature])
         return f"{self._vector_at(row)}, element {feature}"
 
@@ -106,7 +106,7 @@ class ArrowRows(Rows):
         if not wanted.carried:
             rows = copy.copy(rows)
             rows._carry([])
-        elif wanted.spelling and rows.origin.vector_name is None and not self.stores_types:
+        elif wanted.spelling and rows.schema.vector_name is None and not self.stores_types:
             rows = copy.copy(rows)
             rows._carry(list(range(len(self.names))))
         return rows
@@ -114,7 +114,7 @@ class ArrowRows(Rows):
     def _with_names(self, names: Sequence[str]) -> Self:
         if not self._named:
             return self
-        if self.origin.vector_name is not None:
+        if self.schema.vector_name is not None:
             found = set(names).intersection(self.carried_names)
             if not found or (len(names) == self.layout.size and len(found) < len(names)):
                 return self
@@ -139,7 +139,7 @@ class ArrowRows(Rows):
         self._refuse_buried_vectors(len(self._features))
         self._refuse_rounding()
         pieces = (
-            math.ceil(size * self.layout.size / _BATCH_VALUES) if self.origin.vector_name else 1
+            math.ceil(size * self.layout.size / _BATCH_VALUES) if self.schema.vector_name else 1
         )
         return coalesce(self._pieces(math.ceil(size / max(1, pieces))), size)
 
@@ -203,7 +203,7 @@ class ArrowRows(Rows):
         if len(features) == 1 and (
             element is not None or self._columns[features[0]].length is not None
         ):
-            self.origin = replace(self.origin, vector_name=names[0], feature_columns=None)
+            self.schema = replace(self.schema, vector_name=names[0], feature_columns=None)
             element = np.dtype(np.float64) if element is None else element
             self.dtype = output_type(element) if self._options.na else element
             heads = (batch.column(0)[:1] for batch in self.select(1, features) if len(batch))
@@ -211,7 +211,7 @@ class ArrowRows(Rows):
             self.layout = Layout(first_shape(self._lists(head, 0), self._vector_at))
             return
         numbers = None if self._named else names
-        self.origin = replace(self.origin, vector_name=None, feature_columns=numbers)
+        self.schema = replace(self.schema, vector_name=None, feature_columns=numbers)
         self.layout = Layout((len(names),), names if self._named else None)
         kinds = {self._types[at]: self.names[at] for at in features}
         self.dtype = np.result_type(
@@ -224,8 +224,8 @@ class ArrowRows(Rows):
     def _carry(self, positions: list[int]) -> None:
         self.carried_positions = positions
         fields = [(self.names[at], self._types[at]) for at in positions]
-        self.origin = replace(
-            self.origin,
+        self.schema = replace(
+            self.schema,
             is_table=True,
             carried_names=tuple(name for name, _ in fields),
             carried_schema=pa.schema(fields) if self.stores_types else None,
@@ -243,7 +243,7 @@ class ArrowRows(Rows):
             if verdict == Verdict.TEXT and self._columns[at].words
         ]
         wanted = sorted({*self._features, *self.carried_positions, *watched})
-        columns = self._columns if self.origin.vector_name is None else ()
+        columns = self._columns if self.schema.vector_name is None else ()
         reader = ScalarReader(
             columns, self.dtype, self._options.na, self.in_file, self._cell, self._or_leave_out
         )
@@ -252,7 +252,7 @@ class ArrowRows(Rows):
             cells = dict(zip(wanted, batch.columns, strict=True))
             carried = [cells[at] for at in self.carried_positions]
             table = pa.table(carried, names=self.carried_names) if carried else None
-            if self.origin.vector_name is None:
+            if self.schema.vector_name is None:
                 yield Block(reader.matrix(cells, self._features, start), start, table)
             else:
                 yield Block(self._vectors(cells[self._features[0]], start), start, table)
@@ -288,7 +288,7 @@ class ArrowRows(Rows):
                 )
 
     def _refuse_rounding(self) -> None:
-        if self.origin.vector_name is not None or self.dtype.kind != "f":
+        if self.schema.vector_name is not None or self.dtype.kind != "f":
             return
         if long := [at for at in self._features if self._columns[at].long]:
             raise IsotropeError(
@@ -333,7 +333,7 @@ class ArrowRows(Rows):
 def reconciled(parts: Sequence[Rows]) -> list[Rows]:
     """Give the files of one data set the features that all of them together call for."""
     tables = [
-        part for part in parts if isinstance(part, ArrowRows) and part.origin.vector_name is None
+        part for part in parts if isinstance(part, ArrowRows) and part.schema.vector_name is None
     ]
     if len(tables) < len(parts) or len({frozenset(table.names) for table in tables}) > 1:
         return list(parts)

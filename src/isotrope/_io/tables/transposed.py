@@ -10,7 +10,7 @@ import pyarrow as pa
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._core.rows import Block, Origin, Rows, Wanted, rows_per_block
+from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.carried import join_tables
 from isotrope._io.tables.roles import find_features, unique_names
 from isotrope._io.tables.table import ArrowRows
@@ -40,11 +40,11 @@ class TransposedRows(Rows):
         labels = _labels([block.carried for block in blocks]) if table.carried_names else None
         self.layout = Layout((len(self._order),), labels)
         self._header = table.layout.names and pa.table({_HEADER_COLUMN: table.layout.names})
-        self.origin = Origin(
+        self.schema = Schema(
             is_table=True,
             carried_names=(_HEADER_COLUMN,) if self._header else (),
             carries_first=bool(self._header),
-            tallies=table.origin.tallies,
+            tallies=table.schema.tallies,
         )
 
     def blocks(self, size: int) -> Iterator[Block]:
@@ -52,6 +52,7 @@ class TransposedRows(Rows):
             carried = self._header.slice(start, size) if self._header else None
             yield Block(self._values[start : start + size], start, carried)
 
+    @property
     def matrix(self) -> Array:
         return self._values
 

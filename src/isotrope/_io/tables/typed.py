@@ -1,17 +1,11 @@
 """Tables whose columns have Arrow types: Parquet and Arrow files, and data frames."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from isotrope._backends import Array
-from isotrope._base.layout import Completed, Layout
 from isotrope._base.options import ReadOptions
-from isotrope._core.missing import incomplete_features
-from isotrope._core.rows import FEATURES_ONLY, Rows
 from isotrope._io.tables.table import ArrowRows
 
 
@@ -26,14 +20,6 @@ class Table(ABC):
     @abstractmethod
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         """Yield some columns of every row, in record batches of at most `size` rows."""
-
-    def result(self, values: Array, layout: Layout, rows: "TypedRows") -> Any:
-        """Return the results for `rows` in the kind of container that the table came in."""
-        return values
-
-    def completed(self, values: Array, columns: Mapping[int, Array]) -> Any:
-        """Return the table itself, with new cells in the `columns` at these positions."""
-        return values
 
 
 class TypedRows(ArrowRows):
@@ -51,19 +37,6 @@ class TypedRows(ArrowRows):
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         return self.table.select(size, positions)
-
-    def map(self, compute: Callable[[Rows], Array], layout: Layout, dtype: np.dtype[Any]) -> Any:
-        values = compute(self.with_columns(FEATURES_ONLY))
-        if isinstance(layout, Completed):
-            return self.table.completed(values, self._with_gaps(values))
-        return self.table.result(values, layout, self)
-
-    def _with_gaps(self, values: Array) -> dict[int, Array]:
-        """Return the completed cells of the columns that had gaps. The others stay as they are."""
-        gaps = incomplete_features(self.with_columns(FEATURES_ONLY))
-        if self.origin.vector_name is not None:
-            return {self._features[0]: values} if len(gaps) else {}
-        return {self._features[at]: values.reshape(len(values), -1)[:, at] for at in gaps}
 
 
 def stored_rows(table: Table, options: ReadOptions) -> TypedRows:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from isotrope._core.rows import Block, Origin, Rows
+from isotrope._core.rows import Block, Rows, Schema
 from isotrope._io.formats.images.image_files import stack_of_file
 from isotrope._io.formats.images.stacks import common_format, describe_size, require_alike
 from isotrope._io.storage.location import below_common_folder, locate
@@ -23,7 +23,7 @@ class ImageRows(Rows):
     holds the path from the folder that contains them all, so that equal names stay apart.
     """
 
-    origin = Origin(is_table=True, carried_names=("file",), carries_first=True)
+    schema = Schema(is_table=True, carried_names=("file",), carries_first=True)
 
     def __init__(self, paths: Sequence[Path], *, gray: bool = False) -> None:
         self.paths = tuple(map(locate, paths))

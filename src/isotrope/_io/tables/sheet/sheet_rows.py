@@ -12,7 +12,7 @@ import pyarrow as pa
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import counted
-from isotrope._core.rows import Omission, Origin
+from isotrope._core.rows import Omission, Schema
 from isotrope._io.tables.sheet.heading import Heading
 from isotrope._io.tables.sheet.left_out import (
     FOOTER_ROWS,
@@ -46,7 +46,7 @@ class SheetRows(ArrowRows):
         self._left_out: dict[str, Omission] = {}
         self._tally(self._left_out, "titles", heading.titles)
         self._tally(self._left_out, "units", heading.units)
-        self.origin = Origin(tallies=(self._left_out,))
+        self.schema = Schema(tallies=(self._left_out,))
         names = heading.names or [str(at + 1) for at in range(heading.width)]
         schema = pa.schema([(name, pa.string()) for name in names])
         super().__init__(source, schema, options, named=heading.names is not None)
