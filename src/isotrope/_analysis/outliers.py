@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._analysis.monitor import Column, Monitor, Scored
-from isotrope._api.model import Model, check_model
+from isotrope._api.model import Model, as_model
 from isotrope._backends import Floats
 from isotrope._base.wording import counted
 from isotrope._io.matching import batch_of_one, matched
@@ -80,7 +80,7 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
     Outliers
         `.t2`, `.q`, `.t2_limit`, `.q_limit`, `.t2_flags`, `.q_flags`, `.flags`, `.top_columns`.
     """
-    check_model(model, "outliers")
+    model = as_model(model, "outliers")
     batch = batch_of_one(X, model.layout)
     rows = matched(X if batch is None else batch, model.layout)
     monitor = Monitor(model, rows, alpha, training)

@@ -95,6 +95,8 @@ def model_bytes(model: Model) -> bytes:
             "rotate": options.rotate,
             "normalize": options.normalize,
             "seed": options.seed,
+            "robust": options.robust,
+            "signs": options.signs,
         },
         "plan": {
             "solver": plan.solver,
@@ -122,6 +124,7 @@ def model_bytes(model: Model) -> bytes:
         "n_independent": stats.n_independent,
         "n_dropped": stats.n_dropped,
         "n_filled": stats.n_filled,
+        "n_excluded": model.n_excluded,
         "level_spread": stats.level_spread,
         "roundoff": stats.roundoff,
         "unit_rows": stats.unit_rows,
@@ -136,6 +139,7 @@ def model_bytes(model: Model) -> bytes:
         "q_quantiles": spectrum.residuals.quantiles if len(spectrum.residuals.quantiles) else None,
         "gains": projection.gains,
         "rotation": projection.rotation,
+        "inverse_rotation": projection.inverse_rotation,
         "int4_start": model.levels.int4_start,
         "int4_step": model.levels.int4_step,
         "mean": stats.mean,
@@ -171,6 +175,8 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         rotate=asked["rotate"],
         normalize=asked["normalize"],
         seed=asked["seed"],
+        robust=asked.get("robust", False),
+        signs=asked.get("signs", False),
     )
     plan = Plan(
         solver=planned["solver"],
@@ -239,9 +245,10 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         rotation=arrays.get("rotation"),
         empty=empty,
         levels=levels,
+        inverse_rotation=arrays.get("inverse_rotation"),
     )
     choice = Choice(fields["n_components"], fields["eps"], fields["error_bound"])
-    return Model(layout, options, spectrum, choice, projection, plan)
+    return Model(layout, options, spectrum, choice, projection, plan, fields.get("n_excluded", 0))
 
 
 def moments_bytes(moments: Moments) -> bytes:

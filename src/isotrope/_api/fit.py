@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from isotrope._api.arguments import moments_to_fit, rows_to_fit, weighted_rows
 from isotrope._api.given_moments import as_moments
-from isotrope._api.given_rotation import check_lines_up, turned, with_rotation
 from isotrope._api.given_scale import scale_for, with_scale
-from isotrope._api.model import Model
+from isotrope._api.model import Model, build_model, check_earlier_models, with_rotation
 from isotrope._api.moments import Moments
-from isotrope._base.errors import IsotropeError
+from isotrope._api.robust import robust_weights
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import (
     SOLVERS,
     Components,
@@ -28,7 +28,6 @@ from isotrope._base.options import (
 from isotrope._base.progress import showing_progress
 from isotrope._base.request import Plan
 from isotrope._core.gaps import widened
-from isotrope._core.whitening import project
 from isotrope._solvers.fit_data import FitData
 from isotrope._solvers.iterative import request_for_each_fit, solve_iteratively
 from isotrope._solvers.planner import plans_for
@@ -47,6 +46,8 @@ def fit(
     scale: Scale | ArrayLike | None = None,
     ddof: float = 1,
     rotate: Rotate | Model | None = None,
+    signs: Model | None = None,
+    robust: bool = False,
     normalize: bool = False,
     seed: int = 0,
     axis: int | str | None = None,
@@ -84,11 +85,16 @@ def fit(
         or these numbers: flat, broadcast to a sample's shape, or a Series matched by name.
     ddof : float
         The covariance divides by n − ddof.
-    rotate : "random", "varimax" or Model, optional
-        Turn the outputs, at no cost at transform. "random" spreads the variance evenly over them,
-        which integers and bits need. "varimax" ties each to a few features, to be read and named.
-        A model is one to line up with, so that new outputs can be searched among its own; it also
-        gives the default `n_components`.
+    rotate : "random", "varimax", "promax" or Model, optional
+        Rotate the outputs, at no cost at transform. "random" spreads the variance evenly over them,
+        which integers and bits need. "varimax" ties each to a few features, to be read and named,
+        and "promax" also lets them correlate. A model is one to align with, so that new outputs
+        can be searched among its own; it also gives the default `n_components`.
+    signs : Model, optional
+        Flip each component that points away from this earlier model's, and change nothing else.
+    robust : bool
+        Leave out the rows that lie far from the majority, up to a quarter of them. It needs a
+        whole `n_components`, and reads the data a few dozen times.
     normalize : bool
         Give each output row unit length. A row of zeros stays one.
     seed : int
@@ -118,12 +124,49 @@ def fit(
         If the data or the options are at fault, or the job does not fit in memory.
     """
     options = Options(
-        n_components, whiten, eps, center, center_rows, None, ddof, normalize=normalize, seed=seed
+        n_components,
+        whiten,
+        eps,
+        center,
+        center_rows,
+        None,
+        ddof,
+        normalize=normalize,
+        seed=seed,
+        robust=robust,
+        signs=signs is not None,
     )
+    n_excluded = 0
+    if robust:
+        if as_moments(data) is not None:
+            raise IsotropeError(
+                "A robust fit needs the rows themselves, and these are moments.",
+                Remedy("Give the rows, or leave out", robust=True),
+            )
+        data, weights, options = weighted_rows(data, sample_weight, options, missing, axis)
+
+        def refit(weights: ArrayLike | None) -> Model:
+            return fit(
+                data,
+                options.n_components,
+                center=center,
+                center_rows=center_rows,
+                scale=options.scaling or scale,
+                ddof=0,
+                sample_weight=weights,
+                missing=options.missing,
+                solver=solver,
+                memory=memory,
+                device=device,
+            )
+
+        sample_weight, n_excluded = robust_weights(refit, data, weights, options)
+        axis = None
     source = _data(
         data, options, scale, rotate, axis, sample_weight, missing, solver, memory, device
     )
     layout, options = source.request.layout, source.request.options
+    check_earlier_models(layout, options.n_components, None, signs)
     if len(source.empty):
         source = without(source, source.empty)
     solving = solve_iteratively if options.missing == "iterative" else solve
@@ -134,9 +177,7 @@ def fit(
             source, (spectrum, choice, chosen) = retried(solving, source, error)
     if len(source.empty):
         spectrum = widened(spectrum, source.empty, options)
-    projection = project(spectrum, options, choice.k, choice.eps)
-    model = Model(layout, options, spectrum, choice, projection, chosen)
-    return model if rotate is None else turned(model, rotate)
+    return build_model(layout, options, spectrum, choice, chosen, rotate, signs, n_excluded)
 
 
 def plan(
@@ -157,6 +198,7 @@ def plan(
     Of an iterator it uses up the first block.
     """
     options.pop("progress", None)
+    options.pop("signs", None)
     rotate, scale = options.pop("rotate", None), options.pop("scale", None)
     asked = Options(n_components, **options)
     source = _data(data, asked, scale, rotate, axis, sample_weight, missing, solver, memory, device)
@@ -196,8 +238,7 @@ def _data(
         source.empty = np.array(moments.empty_features, np.intp)
     if options.scale == "given":
         source.request = replace(source.request, scale=scale_for(source.request.layout, scale))
-    if isinstance(rotate, Model):
-        check_lines_up(rotate, source.request.layout, options.n_components)
+    check_earlier_models(source.request.layout, options.n_components, rotate, None)
     return source
 
 

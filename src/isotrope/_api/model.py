@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,11 +11,12 @@ from isotrope._api.codes import written_type
 from isotrope._api.map import Map
 from isotrope._backends import Array, Floats, is_tensor
 from isotrope._backends.affine import Affine
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.memory import free_memory
 from isotrope._base.options import (
     LOADINGS,
+    ROTATIONS,
     Components,
     Dtype,
     Loadings,
@@ -29,12 +31,14 @@ from isotrope._core.components import Choice
 from isotrope._core.convolve import centre_filter, check_convolvable, convolve
 from isotrope._core.derive import derive
 from isotrope._core.gaps import complete_by
-from isotrope._core.loadings import loadings
+from isotrope._core.loadings import Scores
 from isotrope._core.missing import Filling
 from isotrope._core.projection import Projection, with_precision
 from isotrope._core.quantise import Levels, levels_for
+from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
 from isotrope._core.rows import NO_FEATURES
 from isotrope._core.spectrum import Spectrum
+from isotrope._core.standardise import column_variances
 from isotrope._core.whitening import project
 from isotrope._io.containers.frames import sample_rows
 from isotrope._io.formats.images import whole_image
@@ -44,6 +48,17 @@ from isotrope._io.storage.location import StrPath
 from isotrope._io.target import refuse_unsafe_target
 
 _UNCHANGED: Any = object()
+# What to use in place of the scikit-learn attributes that do not just lose their underscore.
+_FOR_SCIKIT_LEARN = {
+    "explained_variance_": "model.eigenvalues[:model.n_components]",
+    "feature_names_in_": "model.feature_names",
+    "n_features_in_": "model.n_features",
+    "n_samples_seen_": "model.n_samples",
+    "get_feature_names_out": "model.loadings(as_frame=True).columns",
+    "fit": "isotrope.fit(X)",
+    "fit_transform": "isotrope.fit(X).transform(X)",
+    "partial_fit": "isotrope.Accumulator",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +71,8 @@ class Model:
     ----------
     plan : Plan
         How it was fitted.
+    n_excluded : int
+        The rows that robust=True left out as outliers.
     """
 
     layout: Layout
@@ -64,6 +81,7 @@ class Model:
     choice: Choice
     projection: Projection
     plan: Plan
+    n_excluded: int = 0
 
     def transform(self, X: Any, out: Array | None = None, dtype: Dtype | None = None) -> Any:
         """Rotate, reduce and whiten one sample or a batch.
@@ -155,8 +173,6 @@ class Model:
         IsotropeError
             If the stored spectrum is too short or too coarse for that model.
         """
-        from isotrope._api.given_rotation import turned, with_rotation
-
         changes: dict[str, Any] = {"n_components": n_components, "whiten": whiten, "eps": eps}
         changes |= {"normalize": normalize, "seed": seed, "rotate": None}
         if rotate is _UNCHANGED:
@@ -166,9 +182,10 @@ class Model:
         options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
         options = with_rotation(options, rotate)
         spectrum, choice = derive(self.spectrum, self.options, options)
-        projection = project(spectrum, options, choice.k, choice.eps)
-        model = Model(self.layout, options, spectrum, choice, projection, self.plan)
-        return model if rotate is None else turned(model, rotate)
+        signs = self if options.signs else None
+        return build_model(
+            self.layout, options, spectrum, choice, self.plan, rotate, signs, self.n_excluded
+        )
 
     def loadings(self, kind: Loadings = "weights", as_frame: bool = False) -> Any:
         """Return a (d, k) table that relates each feature to each component, after `rotate`.
@@ -177,15 +194,17 @@ class Model:
 
         Parameters
         ----------
-        kind : {"weights", "correlations", "contributions", "cos2"}
+        kind : {"weights", "correlations", "pattern", "contributions", "cos2"}
             The unit vector that each score is taken along, among the scaled features; the
-            correlations of features with scores, about 0 if the fit does not centre; each
-            feature's share of a component, summing to 1; or the squared correlations.
+            correlations of features with scores, about 0 if the fit does not centre; the
+            standardised coefficients that rebuild features from scores, which differ from the
+            correlations only where scores correlate; each feature's share of a component, summing
+            to 1; or the squared correlations.
         as_frame : bool
             Return a pandas DataFrame with the features' names as its index.
         """
         check_choice("kind", kind, LOADINGS)
-        table = loadings(kind, self.spectrum, self.options, self.projection, self.n_components)
+        table = self._scores.loadings(kind)
         if not as_frame:
             return table
         import pandas as pd
@@ -304,6 +323,21 @@ class Model:
         return _read_only(self.eigenvalues / (self.total_variance or 1))
 
     @property
+    def explained_variance_ratio(self) -> Floats:
+        """(k,) The share of the total variance that each output explains, after any rotation."""
+        return _read_only(self._scores.variances() / (self.total_variance or 1))
+
+    @property
+    def communalities(self) -> Floats:
+        """(d,) The share of each feature's variance that the kept components explain."""
+        return _read_only(self._scores.communalities())
+
+    @property
+    def component_correlation(self) -> Floats:
+        """(k, k) The correlations between the outputs, after any rotation."""
+        return _read_only(self._scores.correlation())
+
+    @property
     def variance_retained(self) -> float:
         """The share of the total variance in the kept components."""
         kept = float(self.eigenvalues[: self.n_components].sum())
@@ -391,6 +425,28 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, tuple(getattr(self, field.name) for field in fields(self))
 
+    if not TYPE_CHECKING:  # A type checker would otherwise accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            is_near = name.endswith("_") and name[:-1] in dir(Model)
+            if advice := f"model.{name[:-1]}" if is_near else _FOR_SCIKIT_LEARN.get(name):
+                raise AttributeError(
+                    f"{name} is scikit-learn's name, which a Model does not have.\n"
+                    f"Use {advice}, or the scikit-learn estimator isotrope.PCA."
+                )
+            return object.__getattribute__(self, name)
+
+    @cached_property
+    def _scores(self) -> Scores:
+        """ZCA and Cholesky models are described by their principal components."""
+        k, projection = self.n_components, self.projection
+        deviations = np.sqrt(column_variances(self.spectrum.stats, self.options))
+        matrices: Any = (projection.rotation, projection.undo_rotation)
+        rotation = matrices if self.options.rotate else None
+        return Scores(
+            self.components.T, self.eigenvalues[:k], deviations, projection.gains[:k], rotation
+        )
+
     @property
     def _output_layout(self) -> Layout:
         if self.options.rotates_back:
@@ -419,13 +475,86 @@ def component_names(k: int) -> tuple[str, ...]:
     return tuple(f"pc{i + 1}" for i in range(k))
 
 
-def check_model(model: object, user: str) -> None:
-    """Refuse an estimator, a path or anything else in the place of a `Model`."""
-    if not isinstance(model, Model):
+def as_model(given: object, user: str) -> Model:
+    """Return a model or a fitted estimator's model, and refuse anything else for this `user`."""
+    if isinstance(model := getattr(given, "model_", given), Model):
+        return model
+    raise IsotropeError(
+        f"{user} needs a Model or a fitted estimator, and this {type(given).__name__} is neither.",
+        "Give the result of isotrope.fit or isotrope.load, or an isotrope estimator after its fit.",
+    )
+
+
+def build_model(
+    layout: Layout,
+    options: Options,
+    spectrum: Spectrum,
+    choice: Choice,
+    plan: Plan,
+    rotate: Rotate | Model | None = None,
+    signs: Model | None = None,
+    n_excluded: int = 0,
+) -> Model:
+    """Return the model of a spectrum, given arguments that `check_earlier_models` accepted."""
+    if signs is not None:
+        spectrum = with_axis_signs(spectrum, signs.spectrum)
+    projection = project(spectrum, options, choice.k, choice.eps)
+    if isinstance(rotate, Model):
+        check_earlier_models(layout, choice.k, rotate, None)
+        projection = aligned(projection, spectrum, options, rotate.projection, bool(rotate.whiten))
+        # Old and new codes can be compared only if they share their levels.
+        if _share_units(rotate, options, projection):
+            projection = replace(projection, levels=rotate.levels)
+    elif rotate is not None:
+        projection = rotated(projection, spectrum, options)
+        if signs is not None and rotate != "random":
+            projection = with_output_signs(projection, spectrum, signs.loadings())
+    return Model(layout, options, spectrum, choice, projection, plan, n_excluded)
+
+
+def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:
+    """Return the options with the argument `rotate` in them."""
+    if isinstance(rotate, Model):
+        k = options.n_components or rotate.forward.affine.n_out
+        return replace(options, rotate="model", n_components=k)
+    if rotate is not None and not (isinstance(rotate, str) and rotate in ROTATIONS):
+        given = repr(rotate) if isinstance(rotate, str) else f"of type {type(rotate).__name__}"
         raise IsotropeError(
-            f"{user} needs a Model, not a value of type {type(model).__name__}.\n"
-            "Give the result of isotrope.fit or isotrope.load, or an estimator's model_."
+            f"rotate is {given}, which is not known.",
+            f"Give {quoted(ROTATIONS)}, or a Model to align with.",
         )
+    return replace(options, rotate=rotate)
+
+
+def check_earlier_models(layout: Layout, k: object, rotate: object, signs: object) -> None:
+    """Refuse to align with a model of other features, or to rotate to other than k outputs."""
+    if not isinstance(signs, Model | None):
+        raise IsotropeError(
+            f"signs is of type {type(signs).__name__}.",
+            "Give an earlier Model, such as the result of isotrope.load or an estimator's model_.",
+        )
+    for earlier in (model.layout for model in (rotate, signs) if isinstance(model, Model)):
+        earlier.check_depth(layout.depth, "the data", "the model to align with")
+        problem = earlier.difference_from(layout)
+        if not problem and earlier.names and layout.names and earlier.names != layout.names:
+            problem = f"its columns are {quoted(earlier.names)}, not {quoted(layout.names)}"
+        if problem:
+            raise IsotropeError(
+                f"The model to align with has other features: {problem}.",
+                Remedy("Give the same features in the same order, as chosen by", columns=...),
+            )
+    if isinstance(rotate, Model) and isinstance(k, int) and k != (n := rotate.forward.affine.n_out):
+        raise IsotropeError(
+            f"The model to align with has {n:,} outputs, and this one would have {k:,}.",
+            Remedy("Leave out the rotation, or keep as many with", n_components=n),
+        )
+
+
+def _share_units(old: Model, options: Options, new: Projection) -> bool:
+    units = attrgetter("whiten", "eps", "center", "center_rows", "scaling", "normalize")
+    ratios = np.delete(old.scale / new.scale, np.union1d(old.empty_features, new.empty))
+    is_scaled_alike = options.scaling != "given" or np.allclose(ratios, 1)
+    return units(old.options) == units(options) and is_scaled_alike
 
 
 def _read_only(array: Floats) -> Floats:

@@ -12,10 +12,10 @@ from isotrope._base.errors import IsotropeError
 Whiten = Literal["pca", "zca", "pca-cor", "zca-cor", "cholesky"]
 Scale = Literal["std", "maxabs", "given"]
 Missing = Literal["error", "drop", "mean", "iterative"]
-Rotate = Literal["random", "varimax", "model"]
+Rotate = Literal["random", "varimax", "promax", "model"]
 Dtype = Literal["float32", "float16", "int8", "int4", "bit"]
 Solver = Literal["auto", "scatter", "qr", "gram", "krylov"]
-Loadings = Literal["weights", "correlations", "contributions", "cos2"]
+Loadings = Literal["weights", "correlations", "pattern", "contributions", "cos2"]
 Components = float | Literal["parallel"] | None
 
 LOADINGS = get_args(Loadings)
@@ -42,13 +42,15 @@ class Options:
     rotate: Rotate | None = None
     normalize: bool = False
     seed: int = 0
+    robust: bool = False
+    signs: bool = False
 
     def __post_init__(self) -> None:
         check_choice("whiten", self.whiten, (None, *WHITENINGS))
         if self.scale != "given":
             check_choice("scale", self.scale, (None, *SCALES))
         check_choice("missing", self.missing, MISSING)
-        for name in ("center", "center_rows", "normalize"):
+        for name in ("center", "center_rows", "normalize", "robust"):
             check_choice(name, getattr(self, name), (True, False))
         if self.rotate is not None and self.whiten in ("zca", "zca-cor", "cholesky"):
             raise IsotropeError(
@@ -67,6 +69,7 @@ class Options:
             center_rows=bool(self.center_rows),
             ddof=float(self.ddof),
             normalize=bool(self.normalize),
+            robust=bool(self.robust),
         )
 
     @property

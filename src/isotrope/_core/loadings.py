@@ -1,49 +1,70 @@
-"""How the features relate to the components: four (d, k) tables.
-
-With U the axes and R a rotation of the scores, the scores are y = z Uᵀ B, where B = diag(gains) R.
-Then cov(z, y) = Uᵀ Λ B, and z is rebuilt from y by the pattern Uᵀ diag(1 / gains) R.
+"""How the features relate to the scores y = z Uᵀ B, where B = diag(gains) R.
 
     weights          the columns of Uᵀ B, at unit length
-    contributions    the squares of the pattern's columns, at unit length
-    correlations     cov(z, y) / (sd(z) sd(y))
+    correlations     cov(z, y) / (sd(z) sd(y)), with cov(z, y) = Uᵀ Λ B
     cos2             their squares
+    pattern          the coefficients Uᵀ B⁻ᵀ that rebuild z from y, with both at unit variance
+    contributions    the squares of the columns of Uᵀ B⁻ᵀ, at unit length
 
 Without a rotation the gains cancel, and B may be taken as I.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from isotrope._backends import Floats
-from isotrope._base.options import Loadings, Options
-from isotrope._core.projection import Projection
-from isotrope._core.spectrum import Spectrum
-from isotrope._core.standardise import column_variances
+from isotrope._base.options import Loadings
 
 
-def loadings(
-    kind: Loadings, spectrum: Spectrum, options: Options, projection: Projection, k: int
-) -> Floats:
-    """Return one of the tables above. What does not vary has correlations of 0."""
-    axes, spreads = spectrum.axes[:k].T, np.sqrt(spectrum.eigenvalues[:k])
-    rotation = None if options.whiten == "cholesky" else projection.rotation
-    gains = projection.gains[:k]
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Uᵀ, Λ, sd(z) and the gains; and R with its inverse, or None without a rotation."""
 
-    def mixed(columns: Floats, sizes: Floats) -> Floats:
-        """Combine the columns by diag(sizes) R, with each combination at unit length."""
-        if rotation is None:
+    axes: Floats
+    eigenvalues: Floats
+    feature_deviations: Floats
+    gains: Floats
+    rotation: tuple[Floats, Floats] | None
+
+    def loadings(self, kind: Loadings) -> Floats:
+        """Return one of the (d, k) tables above. What does not vary has correlations of 0."""
+        spreads = np.sqrt(self.eigenvalues)
+        if kind == "weights":
+            return self._combined(self.axes, self.gains)
+        if kind == "contributions":
+            return self._combined(self.axes, _over(np.ones(len(spreads)), self.gains), True) ** 2
+        unrotated = _over(self.axes * spreads, self.feature_deviations[:, None])
+        if kind == "pattern" and self.rotation is not None:
+            sizes = spreads * self.gains
+            deviations = np.linalg.norm(sizes[:, None] * self.rotation[0], axis=0)
+            return _over(unrotated, sizes) @ self.rotation[1].T * deviations
+        correlations = np.clip(self._combined(unrotated, spreads * self.gains), -1, 1)
+        return correlations**2 if kind == "cos2" else correlations
+
+    def variances(self) -> Floats:
+        """Return the variance of z that each score explains, diag(R⁻¹ Λ R). They sum to trace Λ."""
+        if self.rotation is None:
+            return self.eigenvalues
+        return self.eigenvalues @ (self.rotation[0] * self.rotation[1].T)
+
+    def communalities(self) -> Floats:
+        """Return the share of each feature's variance that the scores explain."""
+        return np.minimum(_over(self.axes**2 @ self.eigenvalues, self.feature_deviations**2), 1)
+
+    def correlation(self) -> Floats:
+        """Return the correlations between the scores."""
+        mixing = self._combined(np.eye(len(self.gains)), np.sqrt(self.eigenvalues) * self.gains)
+        correlation = mixing.T @ mixing
+        np.fill_diagonal(correlation, 1)
+        return correlation
+
+    def _combined(self, columns: Floats, sizes: Floats, inverse: bool = False) -> Floats:
+        """Combine the columns by diag(sizes) R or R⁻ᵀ, with each combination at unit length."""
+        if self.rotation is None:
             return columns.copy()
-        mixing = sizes[:, None] * rotation
+        mixing = sizes[:, None] * (self.rotation[1].T if inverse else self.rotation[0])
         return columns @ _over(mixing, np.linalg.norm(mixing, axis=0))
-
-    if kind == "weights":
-        return mixed(axes, gains)
-    if kind == "contributions":
-        return mixed(axes, _over(np.ones(k), gains)) ** 2
-    # Each column of √Λ B has the length sd(y).
-    with_scores = mixed(axes * spreads, spreads * gains)
-    deviations = np.sqrt(column_variances(spectrum.stats, options))
-    correlations = np.clip(_over(with_scores, deviations[:, None]), -1, 1)
-    return correlations**2 if kind == "cos2" else correlations
 
 
 def _over(values: Floats, divisors: Floats) -> Floats:

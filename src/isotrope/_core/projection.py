@@ -26,6 +26,7 @@ from isotrope._core.spectrum import Spectrum
 class Projection:
     """The fields of the formulas above. `axes` is U, of shape (k, d).
 
+    `inverse_rotation` is None where `rotation` is orthogonal.
     `levels` are those of a file or of an earlier model. Without any, they follow from the spectrum.
     """
 
@@ -40,6 +41,7 @@ class Projection:
     rotation: Floats | None
     empty: Array
     levels: Levels | None = None
+    inverse_rotation: Floats | None = None
 
     def forward(self) -> Affine:
         """Return the map from samples to outputs."""
@@ -74,7 +76,7 @@ class Projection:
         rest_spread = 1 / self.rest_gain if self.rest_gain else 0.0
         back = self.axes * (spreads - rest_spread)[:, None] * self.scale
         diagonal = rest_spread * self.scale if rest_spread else None
-        factors = (back,) if self._out_of is None else _chain(self._out_of.T, back)
+        factors = (back,) if self.undo_rotation is None else _chain(self.undo_rotation, back)
         return Affine(None, factors, diagonal, self.mean)
 
     def round_trip(self) -> Affine:
@@ -99,6 +101,13 @@ class Projection:
         if (last := self._out_of) is not None:
             means, squares = means @ last, np.einsum("i,ij,ij->j", squares, last, last)
         return means, np.sqrt(np.maximum(squares - means**2 * (n / (n - options.ddof)), 0))
+
+    @property
+    def undo_rotation(self) -> Floats | None:
+        """The inverse of the last factor, which follows the gains."""
+        if self.inverse_rotation is not None:
+            return self.inverse_rotation
+        return None if self._out_of is None else self._out_of.T
 
     @property
     def _out_of(self) -> Floats | None:

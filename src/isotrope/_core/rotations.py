@@ -1,55 +1,83 @@
-"""The orthogonal k × k matrix R that is applied last: y = (c ∘ gains) R."""
+"""The k × k matrix R that is applied last, y = (c ∘ gains) R, and the signs of the outputs."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from isotrope._backends import Floats
-from isotrope._backends.affine import Affine
 from isotrope._base.options import Options
 from isotrope._core.projection import Projection
 from isotrope._core.spectrum import Spectrum
-from isotrope._core.varimax import varimax
+from isotrope._core.varimax import simple_structure
 
-# Directions without variance count this much, so that they too line up, by their axes alone.
+# Directions without variance count this much, so that they too are aligned, by their axes alone.
 _LEAST_WEIGHT = 1e-10
 
 
-def rotated(
-    projection: Projection, spectrum: Spectrum, options: Options, earlier: Affine | None
-) -> Projection:
-    """Return the projection with the rotation that the options ask for."""
-    if earlier is not None:
-        rotation = procrustes(projection, spectrum, options, earlier)
-    elif options.rotate == "varimax":
-        rotation = simple_structure(projection, spectrum)
-    else:
-        rotation = random_rotation(len(projection.gains), options.seed)
-    return replace(projection, rotation=rotation)
-
-
-def random_rotation(k: int, seed: int) -> Floats:
-    """Draw uniformly among the orthogonal matrices."""
-    rotation, upper = np.linalg.qr(np.random.default_rng(seed).standard_normal((k, k)))
-    return np.asarray(rotation * np.sign(upper.diagonal()))
-
-
-def simple_structure(projection: Projection, spectrum: Spectrum) -> Floats:
-    """Return the varimax of the pattern Uᵀ / gains, with the most variance first.
-
-    The pattern rebuilds z from the outputs. It is the loadings Uᵀ √Λ if those are white.
-    """
-    rotation = np.eye(len(projection.gains))
+def rotated(projection: Projection, spectrum: Spectrum, options: Options) -> Projection:
+    """Return the projection with the random, varimax or promax rotation of the options."""
+    k = len(projection.gains)
+    if options.rotate == "random":
+        orthogonal, upper = np.linalg.qr(np.random.default_rng(options.seed).normal(size=(k, k)))
+        return replace(projection, rotation=orthogonal * np.sign(upper.diagonal()))
+    rotation, inverse = np.eye(k), np.eye(k)
     # Null directions stay as they are, at the end.
-    if k := int(np.count_nonzero(~spectrum.null[: len(rotation)])):
-        turn = varimax(projection.axes[:k].T / projection.gains[:k])
-        order = np.argsort(-spectrum.eigenvalues[:k] @ turn**2, kind="stable")
-        rotation[:k, :k] = turn[:, order]
-    return rotation
+    if m := np.count_nonzero(spectrum.eigenvalues[:k]):
+        rotation[:m, :m], inverse[:m, :m] = simple_structure(
+            projection.axes[:m], spectrum.eigenvalues[:m], options
+        )
+    if options.whiten and options.rotate == "varimax":
+        return replace(projection, rotation=rotation)
+    projection = projection if options.whiten else _whitened(projection, spectrum)
+    return replace(projection, rotation=rotation, inverse_rotation=inverse)
 
 
-def procrustes(
-    projection: Projection, spectrum: Spectrum, options: Options, earlier: Affine
+def aligned(
+    projection: Projection, spectrum: Spectrum, options: Options, earlier: Projection, whiten: bool
+) -> Projection:
+    """Rotate the outputs to match those of an earlier projection, which may `whiten`."""
+    if earlier.inverse_rotation is None or whiten != bool(options.whiten):
+        return replace(projection, rotation=_procrustes(projection, spectrum, options, earlier))
+    # No orthogonal matrix reaches those outputs, so match the whitened scores that they mix.
+    projection = projection if whiten else _whitened(projection, spectrum)
+    first = _procrustes(projection, spectrum, options, replace(earlier, rotation=None))
+    return replace(
+        projection,
+        rotation=first @ earlier.rotation,
+        inverse_rotation=earlier.inverse_rotation @ first.T,
+    )
+
+
+def with_axis_signs(spectrum: Spectrum, earlier: Spectrum) -> Spectrum:
+    """Flip each axis that points away from the earlier axis at the same position."""
+    return replace(spectrum, axes=spectrum.axes * _signs(spectrum.axes, earlier.axes)[:, None])
+
+
+def with_output_signs(projection: Projection, spectrum: Spectrum, weights: Floats) -> Projection:
+    """Flip each rotated output that correlates negatively with the score along `weights`."""
+    variances = spectrum.eigenvalues[: len(projection.gains)]
+    covariances = (projection.axes.T * (projection.gains * variances)) @ projection.rotation
+    signs, inverse = _signs(covariances.T, weights.T), projection.inverse_rotation
+    return replace(
+        projection,
+        rotation=signs * projection.rotation,
+        inverse_rotation=None if inverse is None else inverse * signs[:, None],
+    )
+
+
+def _signs(rows: Floats, earlier: Floats) -> Floats:
+    signs, shared = np.ones(len(rows)), min(len(rows), len(earlier))
+    signs[:shared] = np.where(np.vecdot(rows[:shared], earlier[:shared]) < 0, -1, 1)
+    return signs
+
+
+def _whitened(projection: Projection, spectrum: Spectrum) -> Projection:
+    spreads = np.sqrt(spectrum.eigenvalues[: len(projection.gains)])
+    return replace(projection, gains=1 / np.where(spreads > 0, spreads, 1))
+
+
+def _procrustes(
+    projection: Projection, spectrum: Spectrum, options: Options, earlier: Projection
 ) -> Floats:
     """Return the R that brings the outputs y of the fitted rows nearest to their `earlier` ones, t.
 
@@ -59,7 +87,7 @@ def procrustes(
     variances = np.maximum(spectrum.eigenvalues[:k], _LEAST_WEIGHT * spectrum.eigenvalues[0])
     with_samples = (projection.gains * variances)[:, None] * projection.axes * projection.scale
     # Outputs that were not centred also go with the difference between the two models' means.
-    apart = projection.mean - (0 if earlier.shift is None else earlier.shift)
-    with_samples += np.outer(projection.output_moments(spectrum, options)[0], apart)
-    left, _, right = np.linalg.svd(earlier.linear(with_samples))
+    output_means = projection.output_moments(spectrum, options)[0]
+    with_samples += np.outer(output_means, projection.mean - earlier.mean)
+    left, _, right = np.linalg.svd(earlier.forward().linear(with_samples))
     return np.asarray(left @ right)

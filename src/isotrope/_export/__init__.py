@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from isotrope._api.map import Map
-from isotrope._api.model import Model, check_model
+from isotrope._api.model import Model, as_model
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Dtype, check_choice
 from isotrope._export.faiss import write_index, write_transform
@@ -63,7 +63,7 @@ def export(
     IsotropeError
         If the format cannot hold this model accurately.
     """
-    check_model(model, "export")
+    model = as_model(model, "export")
     check_choice("metric", metric, (None, "dot", "euclidean"))
     format, transform = format_for(path, format), model.encoder(dtype)
     if metric is None:

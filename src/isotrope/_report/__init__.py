@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from isotrope._api.model import Model, check_model
+from isotrope._api.model import Model, as_model
 from isotrope._base.errors import IsotropeError
 from isotrope._io.storage.atomic import atomic_write, check_replaceable
 from isotrope._io.storage.location import StrPath
@@ -70,7 +70,7 @@ def write_report(
     from isotrope._report.page import render
     from isotrope._report.scatters import pairs
 
-    check_model(model, "report")
+    model = as_model(model, "report")
     for option, value in {"color": color, "label": label, "components": components}.items():
         if data is None and value is not None:
             raise IsotropeError(

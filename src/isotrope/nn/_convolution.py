@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from isotrope._api.model import Model, check_model
+from isotrope._api.model import Model, as_model
 from isotrope._base.errors import IsotropeError
 from isotrope._core.convolve import refuse_unit_length
 
@@ -23,7 +23,7 @@ def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None)
         Whether a model that was fitted on a 4-D array has samples of (channels, height, width).
         Those of `isotrope.patches` are (height, width, channels).
     """
-    check_model(model, "conv2d")
+    model = as_model(model, "conv2d")
     refuse_unit_length(model.options)
     model.filling.refuse_empty("A convolution")
     model.filling.constants("A convolution")

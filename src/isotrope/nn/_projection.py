@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from isotrope._api.codes import written_type
 from isotrope._api.map import Map
-from isotrope._api.model import Model, check_model
+from isotrope._api.model import Model, as_model
 from isotrope._backends import Array, Floats
 from isotrope._backends.torch import has_float64, torch_type
 from isotrope._backends.torch_precision import full_precision, without_autocast
@@ -51,7 +51,7 @@ class Projection(torch.nn.Module):
 
     def __init__(self, model: Model, dtype: Dtype | None = None) -> None:
         super().__init__()
-        check_model(model, "Projection")
+        model = as_model(model, "Projection")
         fills = model.filling.constants("The torch layer")
         self.there, self._no_way_back = _Map(model.encoder(dtype), fills), ""
         try:
