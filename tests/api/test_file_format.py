@@ -129,9 +129,9 @@ def test_any_flipped_bit_or_truncation_is_noticed(saved):
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     save_file(
-        load_file(saved), saved, {"isotrope": json.dumps(fields_of(saved) | {"format_version": 3})}
+        load_file(saved), saved, {"isotrope": json.dumps(fields_of(saved) | {"format_version": 4})}
     )
-    with pytest.raises(IsotropeError, match=r"(?s)version 3.*Upgrade"):
+    with pytest.raises(IsotropeError, match=r"(?s)version 4.*Upgrade"):
         isotrope.load(saved)
 
 

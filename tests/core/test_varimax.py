@@ -49,14 +49,15 @@ def test_two_features_each_get_their_own_component(rng):
     assert sorted(found.argmax(axis=1)) == [0, 1]
 
 
-def test_without_whitening_the_weights_become_simple_and_stay_orthonormal(rng):
+def test_without_whitening_the_same_scores_keep_their_rotated_variances(rng):
     X = with_factors(rng, 2000, 9, 3) + 0.5 * rng.standard_normal((2000, 1))
-    model = isotrope.fit(X, 3, rotate="varimax")
-    weights = model.loadings()
-    assert_allclose(np.sort(weights), np.tile([0, 0, 3**-0.5], (9, 1)), atol=0.06)
-    assert_allclose(weights.T @ weights, np.eye(3), atol=1e-12)
-    assert (np.diff(model.transform(X).var(axis=0)) < 0).all()
-    assert_allclose(model.reconstruct(X), isotrope.fit(X, 3).reconstruct(X), atol=1e-12)
+    model, white = (isotrope.fit(X, 3, rotate="varimax", whiten=kind) for kind in (None, "pca"))
+    variances = ((model.loadings("correlations").T * X.std(axis=0, ddof=1)) ** 2).sum(axis=1)
+    assert_allclose(model.transform(X), white.transform(X) * np.sqrt(variances), atol=1e-10)
+    assert_allclose(model.explained_variance_ratio * model.total_variance, variances)
+    assert (np.diff(variances) < 0).all()
+    expected = isotrope.fit(X, 3).reconstruct(X)
+    assert_allclose(model.inverse_transform(model.transform(X)), expected, atol=1e-12)
 
 
 def test_a_constant_column_and_its_null_direction_change_nothing():

@@ -31,7 +31,7 @@ from isotrope._core.standardise import Statistics
 from isotrope._io.storage.atomic import kind_of
 from isotrope._io.storage.location import StrPath, locate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _KEY = "isotrope"
 _BLANK_CHECKSUM = "0" * 64

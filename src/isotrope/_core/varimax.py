@@ -93,7 +93,7 @@ def _ascended(rows: Floats) -> Floats:
 
 
 def _rotated_in_planes(rows: Floats, rotation: Floats) -> Floats:
-    """Rotate pairs of components by Kaiser's angle, for as long as one is clearly short of its best.
+    """Rotate pairs of components by Kaiser's angle, while one is clearly short of its best.
 
     On two clean groups of features, the steps above swing from side to side of the maximum.
     """
