@@ -38,7 +38,7 @@ class Scores:
         if kind == "pattern" and self.rotation is not None:
             sizes = spreads * self.gains
             deviations = np.linalg.norm(sizes[:, None] * self.rotation[0], axis=0)
-            return _over(unrotated, sizes) @ self.rotation[1].T * deviations
+            return np.asarray(_over(unrotated, sizes) @ self.rotation[1].T * deviations)
         correlations = np.clip(self._combined(unrotated, spreads * self.gains), -1, 1)
         return correlations**2 if kind == "cos2" else correlations
 

@@ -36,16 +36,13 @@ def aligned(
     projection: Projection, spectrum: Spectrum, options: Options, earlier: Projection, whiten: bool
 ) -> Projection:
     """Rotate the outputs to match those of an earlier projection, which may `whiten`."""
-    if earlier.inverse_rotation is None or whiten != bool(options.whiten):
+    rotation, inverse = earlier.rotation, earlier.inverse_rotation
+    if rotation is None or inverse is None or whiten != bool(options.whiten):
         return replace(projection, rotation=_procrustes(projection, spectrum, options, earlier))
     # No orthogonal matrix reaches those outputs, so match the whitened scores that they mix.
     projection = projection if whiten else _whitened(projection, spectrum)
     first = _procrustes(projection, spectrum, options, replace(earlier, rotation=None))
-    return replace(
-        projection,
-        rotation=first @ earlier.rotation,
-        inverse_rotation=earlier.inverse_rotation @ first.T,
-    )
+    return replace(projection, rotation=first @ rotation, inverse_rotation=inverse @ first.T)
 
 
 def with_axis_signs(spectrum: Spectrum, earlier: Spectrum) -> Spectrum:
@@ -55,6 +52,7 @@ def with_axis_signs(spectrum: Spectrum, earlier: Spectrum) -> Spectrum:
 
 def with_output_signs(projection: Projection, spectrum: Spectrum, weights: Floats) -> Projection:
     """Flip each rotated output that correlates negatively with the score along `weights`."""
+    assert projection.rotation is not None
     variances = spectrum.eigenvalues[: len(projection.gains)]
     covariances = (projection.axes.T * (projection.gains * variances)) @ projection.rotation
     signs, inverse = _signs(covariances.T, weights.T), projection.inverse_rotation

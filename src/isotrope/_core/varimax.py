@@ -41,7 +41,7 @@ def simple_structure(axes: Floats, eigenvalues: Floats, options: Options) -> tup
     transform = transform @ _order_and_signs(loadings @ transform)
     rotation = np.linalg.inv(transform).T if options.rotate == "promax" else transform
     if options.whiten:
-        return rotation, transform.T
+        return np.asarray(rotation), transform.T
     if (variances := eigenvalues @ (rotation * transform)).min() <= 0:
         raise _too_oblique(whiten="pca-cor")
     return rotation * np.sqrt(variances), (transform / np.sqrt(variances)).T
@@ -70,7 +70,7 @@ def _order_and_signs(loadings: Floats) -> Floats:
     # Loadings can sum to 0, as they do whenever row means are removed.
     by_largest = np.vecdot(fix_signs(loadings.T.copy()), loadings.T)
     signs = np.where(np.abs(sums) > _TIED * sizes.sum(axis=0), sums, by_largest)
-    squares = np.vecdot(loadings, loadings, axis=0)
+    squares = (loadings**2).sum(axis=0)
     order = np.argsort(-squares)
     ties = np.cumsum(np.append(False, squares[order[1:]] < (1 - _TIED) * squares[order[:-1]]))
     leading_features = (sizes >= (1 - _TIED) * sizes.max(axis=0)).argmax(axis=0)
