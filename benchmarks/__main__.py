@@ -1,6 +1,7 @@
 """Run workloads beside their peers, in turn, and print a Markdown table.
 
-For the map of shapes, see `python -m benchmarks map --help`.
+For the table of jobs and the map of shapes, see `python -m benchmarks jobs --help` and
+`python -m benchmarks map --help`.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks import machine, runner
@@ -120,9 +122,7 @@ def main():
 
 if __name__ == "__main__":
     machine.share_blas_kernel()
-    if sys.argv[1:2] == ["map"]:
-        from benchmarks.map import command
-
-        command.main(sys.argv[2:])
+    if sys.argv[1:2] in (["jobs"], ["map"]):
+        import_module(f"benchmarks.{sys.argv[1]}.command").main(sys.argv[2:])
     else:
         main()

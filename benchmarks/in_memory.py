@@ -13,6 +13,7 @@ from benchmarks.contenders import (
     scikit_learn,
     zca,
 )
+from benchmarks.timing import forget_plans
 from benchmarks.workload import Result, Workload, load, saving
 
 DEFAULT = "scikit-learn"
@@ -110,7 +111,12 @@ def small_fit(library, X, eigenvalues):
     else:
         pca = estimator(library)
         call, found = lambda: pca().fit(X), pca().fit(X).explained_variance_
-    return call, lambda: float(np.abs(found / eigenvalues - 1).max())
+
+    def unplanned_call():
+        forget_plans()
+        call()
+
+    return unplanned_call, lambda: float(np.abs(found / eigenvalues - 1).max())
 
 
 def colour_patches():
@@ -169,8 +175,8 @@ ROWS = [
     ),
     fitting(
         "variance",
-        "99% of the variance, the same patches as float32",
-        saving(lambda: colour_patches().astype(np.float32)),
+        "99% of the variance, the same patches divided by 255, float32",
+        saving(lambda: colour_patches().astype(np.float32) / 255),
         0.99,
         50_000 * 3072**2,
         1.6,

@@ -11,6 +11,7 @@ from benchmarks import machine
 from benchmarks.map import show
 from benchmarks.map.race import Entry, race, warm_up
 from benchmarks.map.shapes import SHAPES
+from benchmarks.map.solvers import CONTENDERS, INTELEX
 from benchmarks.workload import made, product_rate
 
 NOT_ONE_RUN = "NOT ONE RUN: the peers' times are from an earlier one."
@@ -59,6 +60,8 @@ def main(arguments):
         if not options.shapes or any(map(shape.is_named_by, options.shapes))
     ]
     caption = machine.describe() + (f"\n{NOT_ONE_RUN}" if options.ours else "")
+    if INTELEX not in CONTENDERS:
+        caption += f"\n{INTELEX} could not be imported, so it is not among the peers."
     print(caption, show.HEADER, sep="\n\n", flush=True)
     warm_up()
     rate = math.inf if options.every_solver else product_rate("cpu")

@@ -1,19 +1,17 @@
 """Time the contenders of one shape in turn, and judge their results."""
 
-import statistics
-import time
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from benchmarks import data
 from benchmarks.map.shapes import Shape
 from benchmarks.map.solvers import CONTENDERS, OURS, SCIKIT_LEARN, least_work
+from benchmarks.timing import median_time
 from benchmarks.workload import load, warm_free_memory
 
 TOLERANCE = 0.01
-# A turn repeats a quick call for this long, and its median counts.
-TURN_SECONDS = 0.05
 # Counts of work say little about times as short as this.
 ALWAYS_TRIED_SECONDS = 0.01
 # After the first round, a peer stays only if it is within this factor of the fastest.
@@ -68,18 +66,18 @@ def race(shape, folder, rounds, rate, saved_peers=None):
     """Run a shape. `rate` is that of a float32 product; with `saved_peers`, no peer runs."""
     X, reference = load(folder), np.load(folder / "eigenvalues.npy")
 
-    def first_turn(name):
-        seconds, (eigenvalues, scores) = _turn(name, X, shape)
+    def first_round(name):
+        seconds, (eigenvalues, scores) = _time(name, X, shape)
         return Entry(seconds, _error(shape, reference, eigenvalues, scores))
 
     def to_beat(name):
         # scikit-learn's best is reported too, so faiss does not rule out one of its solvers.
         return _best_seconds(peers, SCIKIT_LEARN if name in SCIKIT_LEARN else peers)
 
-    ours, peers = first_turn(OURS), {}
+    ours, peers = first_round(OURS), {}
     for name, work in ({} if saved_peers else least_work(shape)).items():
         if work / rate <= max(to_beat(name), ALWAYS_TRIED_SECONDS):
-            peers[name] = first_turn(name)
+            peers[name] = first_round(name)
     staying = {
         name: entry
         for name, entry in peers.items()
@@ -87,7 +85,7 @@ def race(shape, folder, rounds, rate, saved_peers=None):
     }
     for _ in range(rounds - 1):
         for name, entry in {OURS: ours, **staying}.items():
-            entry.seconds = min(entry.seconds, _turn(name, X, shape)[0])
+            entry.seconds = min(entry.seconds, _time(name, X, shape)[0])
     return Outcome(shape, ours, saved_peers or peers)
 
 
@@ -96,24 +94,9 @@ def _best_seconds(peers, names):
     return min((entry.seconds for entry in right), default=np.inf)
 
 
-def _turn(name, X, shape):
+def _time(name, X, shape):
     warm_free_memory(int(12 * shape.n * shape.d * (shape.density or 1)))
-    _wait_for_idle_threads()
-    times = []
-    while sum(times) < TURN_SECONDS:
-        start = time.perf_counter()
-        result = CONTENDERS[name](X, shape.k)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times), result
-
-
-def _wait_for_idle_threads(step=0.01, most_steps=100):
-    """Each library's BLAS threads spin after their work, and would take the next one's cores."""
-    for _ in range(most_steps):
-        used = time.process_time()
-        time.sleep(step)
-        if time.process_time() - used < step / 10:
-            return
+    return median_time(partial(CONTENDERS[name], X, shape.k))
 
 
 def _error(shape, reference, eigenvalues, scores):

@@ -66,7 +66,7 @@ def draw(outcomes, caption, path):
     axes.tick_params(left=False)
     axes.spines[["left", "top", "right"]].set_visible(False)
     axes.set_xlabel("The peer's time over isotrope's")
-    subject = "PCA(k).fit_transform beside the fastest of scikit-learn's solvers and faiss"
+    subject = "PCA(k).fit_transform beside the fastest peer"
     figure.suptitle(f"{subject} that is right within 1%\n{summary(outcomes)}", fontsize=11)
     figure.supxlabel(caption, fontsize=8)
     drawn = io.BytesIO()

@@ -14,7 +14,12 @@ from sklearn.decomposition import PCA
 
 import isotrope
 
-OURS = "isotrope"
+try:
+    from sklearnex.decomposition import PCA as IntelPCA
+except ImportError:  # It is built for x86-64 only.
+    IntelPCA = None
+
+OURS, INTELEX = "isotrope", "scikit-learn-intelex"
 SCIKIT_LEARN = ("full", "covariance_eigh", "randomized", "arpack")
 
 # What a value costs, in those operations, when it is only read or is part of a sparse product.
@@ -33,6 +38,12 @@ def scikit_learn(solver, X, k):
     return pca.explained_variance_, scores
 
 
+def intelex(X, k):
+    pca = IntelPCA(k, random_state=0)
+    scores = pca.fit_transform(X)
+    return pca.explained_variance_, scores
+
+
 def faiss_pca(X, k):
     X = X.astype("float32", copy=False)
     pca = faiss.PCAMatrix(X.shape[1], k)
@@ -46,6 +57,7 @@ CONTENDERS = {
     OURS: ours,
     **{solver: partial(scikit_learn, solver) for solver in SCIKIT_LEARN},
     "faiss": faiss_pca,
+    **({INTELEX: intelex} if IntelPCA else {}),
 }
 
 
@@ -53,7 +65,8 @@ def least_work(shape):
     """Return the work of each peer that can do the job, the cheapest first."""
     work = _sparse_work(shape) if shape.density else _dense_work(shape)
     if shape.is_fraction:
-        work = {name: work[name] for name in ("full", "covariance_eigh") if name in work}
+        work = {name: work[name] for name in ("full", "covariance_eigh", INTELEX) if name in work}
+    work = {name: work[name] for name in work if name in CONTENDERS}
     return dict(sorted(work.items(), key=lambda item: item[1]))
 
 
@@ -71,6 +84,7 @@ def _dense_work(shape):
         "randomized": width * (passes + factorings),
         "arpack": width * n * d * READ * (2 * _lanczos_steps(shape) + 10),
         "faiss": n * d * (short + 2 * k) + 60 * short**3,
+        INTELEX: width * n * d * (short + 2 * k) + 4 * short**3,
     }
 
 
