@@ -1,4 +1,4 @@
-"""Each compiled kernel against its twin in NumPy, for each variant that can run here."""
+"""Each compiled kernel against NumPy, for each variant that can run here."""
 
 import os
 
@@ -7,8 +7,9 @@ import pytest
 import scipy.sparse
 
 from isotrope._backends import compiled
+from isotrope._backends.native import NativeBackend
 
-TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8]
+TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8, np.uint16, np.int16]
 WIDTHS = [1, 2, 3, 5, 8, 9, 16, 17, 30, 50, 64, 129, 150, 277]
 HEIGHTS = [1, 2, 3, 7, 8, 63, 65, 130, 511, 513, 1100]
 ROUNDOFF = {"float64": 2.0**-53, "float32": 2.0**-24}
@@ -54,7 +55,7 @@ def random_blocks(seed, count, types=TYPES):
             shift = rng.normal(0, 20, d)
             values = (shift + rng.normal(size=(n, d)) * rng.lognormal(0, 1, d)).astype(dtype)
         else:
-            values = rng.integers(0, 256, (n, d)).astype(dtype)
+            values = rng.integers(0, 256**dtype.itemsize, (n, d)).astype(dtype)
             shift = np.rint(values.mean(axis=0))
         yield stored_oddly(values, rng), shift, rng
 
@@ -95,6 +96,66 @@ def test_moments_match_numpy(precision, center_rows):
         if ranges:
             assert_within(found.lowest, y.min(axis=0), slack)
             assert_within(found.highest, y.max(axis=0), slack)
+
+
+def with_missing_cells(values, rng):
+    """Return the values with NaN here and there, in bfloat16 at times, and the same in float64."""
+    values = np.where(rng.random(values.shape) < 0.1, np.nan, values).astype(values.dtype)
+    values[rng.random(values.shape) < 0.1] = 0
+    if values.dtype != np.float32 or rng.integers(2):
+        return stored_oddly(values, rng), values.astype(float)
+    bits = values.view(np.uint32) & 0xFFFF0000
+    stored = stored_oddly((bits >> 16).astype(np.uint16), rng).view(compiled.BFLOAT16)
+    return stored, bits.view(np.float32).astype(float)
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32", "int16"])
+def test_moments_fill_weigh_and_centre_as_numpy_does(precision):
+    for complete, shift, rng in random_blocks(16, 80, TYPES[:3]):
+        values, x = with_missing_cells(complete, rng)
+        fill, center_rows = shift + rng.normal(size=len(shift)), bool(rng.integers(2))
+        weights = rng.integers(4, size=len(x)) * rng.random(len(x))
+        weights[0] = 1
+        how = {"center_rows": center_rows, "ranges": True, "exponents": True}
+        found = compiled.moments(values, shift, precision, weights=weights, fill=fill, **how)
+        x, w = x[weights > 0], weights[weights > 0]
+        y = np.where(np.isnan(x), fill, x) - shift
+        slack, means = 1e-13 * np.abs(y).max(), y.mean(axis=1) * center_rows
+        y -= means[:, None]
+        rooted = y * np.sqrt(w)[:, None]
+        assert_within(
+            found.product, rooted.T @ rooted, allowed_error(found, rooted, precision) + slack
+        )
+        assert_within(found.sums, w @ y, len(y) * slack)
+        assert_within(found.lowest, y.min(axis=0), slack)
+        assert found.row_mean_squares == pytest.approx(w @ means**2)
+        assert found.n_filled == np.isnan(x).sum()
+        assert (found.exponents == np.frexp(np.nan_to_num(x))[1].sum(axis=0)).all()
+        assert (found.n_nonzero == (np.nan_to_num(x) != 0).sum(axis=0)).all()
+
+
+def test_a_row_of_weight_zero_may_hold_anything():
+    values = np.array([[1, 2], [np.nan, np.inf], [3, 5]])
+    found = compiled.moments(values, [0, 0], "float64", weights=[1, 0, 4], center_rows=True)
+    assert found.product.tolist() == [[4.25, -4.25], [-4.25, 4.25]]
+    assert not compiled.moments(values, [0, 0], "float64", fill=[0, 0]).finite
+
+
+def test_observed_cells_match_numpy():
+    for complete, shift, rng in random_blocks(17, 60, TYPES[:3]):
+        values, x = with_missing_cells(complete, rng)
+        weights = rng.integers(3, size=len(x)) * 0.5 if rng.integers(2) else None
+        found = compiled.observed(values, shift, weights)
+        w = np.ones(len(x)) if weights is None else weights
+        seen = ~np.isnan(x) & (w > 0)[:, None]
+        y = np.where(seen, x - shift, 0)
+        assert (found.counts == seen.sum(axis=0)).all()
+        assert (found.weights == w @ seen).all()
+        assert_within(found.sums, w @ y, 1e-13 * w @ np.abs(y))
+        np.testing.assert_allclose(found.squares, w @ y**2, 1e-12)
+        assert (found.lowest == y.min(axis=0, where=seen, initial=np.inf)).all()
+        assert (found.highest == y.max(axis=0, where=seen, initial=-np.inf)).all()
+        assert (NativeBackend().incomplete_rows(values) == np.isnan(x).any(axis=1)).all()
 
 
 def test_bytes_are_multiplied_exactly():
@@ -313,7 +374,7 @@ def test_a_damaged_sparse_block_is_refused(part, place, index):
 def test_arrays_that_do_not_fit_together_are_refused():
     values, packed, out = np.ones((5, 4)), compiled.pack(np.ones((4, 2))), np.empty((5, 2))
     with pytest.raises(ValueError, match="size"):
-        compiled.moments(values, np.zeros(3), "float64")
+        compiled.moments(values, np.zeros(17), "float64")
     with pytest.raises(ValueError, match="a column for each"):
         compiled.apply(values[:, :3], packed, out)
     with pytest.raises(ValueError, match="a column for each"):

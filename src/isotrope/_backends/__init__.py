@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends.compiled import VARIANT
+from isotrope._backends.compiled import BFLOAT16, VARIANT, widened
 from isotrope._backends.dense import NUMPY, Array, Backend, Floats
 from isotrope._backends.native import NativeBackend, NativeSparseBackend
 from isotrope._backends.sparse import SparseBackend
 
 __all__ = [
+    "BFLOAT16",
     "DENSE",
     "ROUNDOFF_32",
     "ROUNDOFF_64",
@@ -26,6 +27,7 @@ __all__ = [
     "is_tensor",
     "output_type",
     "pooled_roundoff",
+    "widened",
 ]
 
 ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
@@ -58,8 +60,8 @@ def backend_of(values: Array) -> Backend:
 
 def output_type(stored: np.dtype[Any]) -> np.dtype[Any]:
     """Return float32 for the types that it holds exactly, and float64 for the others."""
-    narrow = stored.itemsize <= (4 if stored.kind == "f" else 2)
-    return np.dtype(np.float32 if narrow else np.float64)
+    is_float32 = stored.itemsize <= (4 if stored.kind == "f" else 2)
+    return np.dtype(np.float32 if is_float32 else np.float64)
 
 
 def pooled_roundoff(roundoffs: Sequence[float], n_rows: Sequence[float]) -> float:

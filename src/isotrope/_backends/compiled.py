@@ -7,9 +7,8 @@ processor lacks the instructions, or where ISOTROPE_KERNELS is "none"; NumPy the
 import importlib
 import math
 import os
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +16,18 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Precision = Literal["float64", "float32", "int16", "exact"]
 
-# These four mirror kernels.h.
+# These mirror kernels.h.
 _PRECISIONS = ("float64", "float32", "int16", "exact")
 _DONE, _NOT_FINITE, _OUT_OF_RANGE = range(3)
 _IN_STRIPS, _BY_OUTPUT, _BY_INPUT = range(3)
 _PADDING = 16
+_MISSING, _OBSERVED, _STATISTICS = 8, 9, 11
+
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+"""The bits of bfloat16, which NumPy lacks. Arithmetic on them fails until they are `widened`."""
 
 _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
-_TYPES = _FLOATS | frozenset(map(np.dtype, (np.float16, np.uint8, np.int8)))
+_TYPES = _FLOATS | {BFLOAT16, *map(np.dtype, ("float16", "uint16", "int16", "uint8", "int8"))}
 _INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
 _CACHE_LINE = 64
 # Aligning an array of no more values than this takes longer than it saves.
@@ -51,6 +54,13 @@ def _chosen(wanted: str) -> str | None:
 
 
 VARIANT = _chosen(os.environ.get("ISOTROPE_KERNELS", "").strip().lower())
+
+
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """Return bfloat16 values as float32, and any others as they are."""
+    if values.dtype != BFLOAT16:
+        return values
+    return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
 
 
 def takes(values: object) -> bool:
@@ -94,25 +104,39 @@ def sparse_pays(n_inputs: int, n_outputs: int) -> bool:
     return VARIANT is not None and (n_outputs >= 8 or n_inputs <= 50_000)
 
 
-@dataclass(slots=True)
-class Sweep:
-    """What one sweep finds of the shifted rows y. Unless `finite`, the numbers mean nothing.
+class Sweep(NamedTuple):
+    """What one sweep finds of rows y with weights w. Unless `finite`, the numbers mean nothing.
 
-    All but `product` come from y in float64, before any rounding. In int16, a value moves by less
-    than its step, with no bias and a variance of at most step² / 4, and zeros stay zeros. Each
-    column has one step for each panel of 512 rows.
+    All but `product` come from y in float64, before any rounding. In int16, a value of √w y moves
+    by less than its step, with no bias and a variance of at most step² / 4, and zeros stay zeros.
+    Each column has one step for each panel of 512 rows.
     """
 
     finite: bool
-    product: Floats  #: yᵀy, or nothing if it was not asked for
-    sums: Floats
-    squares: Floats
+    product: Floats  #: Σ w y yᵀ, or nothing if it was not asked for
+    sums: Floats  #: Σ w y
+    squares: Floats  #: Σ w y²
     lowest: Floats  #: +∞ unless ranges were asked for
     highest: Floats
     largest_step_square: Floats  #: zeros except in int16
     step_squares: Floats  #: the sum of step² over the rows
-    row_mean_sum: float  #: of the means of x − shift, if they were taken off
+    exponents: Floats  #: the sum of frexp's exponents of the stored values, if asked for
+    n_nonzero: Floats  #: how many values are in that sum: all but zeros and NaN
+    row_mean_sum: float  #: weighted, of the means of x − shift, if they were taken off
     row_mean_squares: float
+    n_filled: int
+
+
+class Observed(NamedTuple):
+    """What each column holds apart from NaN, as y = x − shift. Infinity makes `finite` false."""
+
+    finite: bool
+    counts: Floats
+    weights: Floats  #: Σ w
+    sums: Floats  #: Σ w y
+    squares: Floats  #: Σ w y²
+    lowest: Floats
+    highest: Floats
 
 
 def moments(
@@ -120,45 +144,82 @@ def moments(
     shift: Any,
     precision: Precision,
     *,
+    weights: Floats | None = None,
+    fill: Floats | None = None,
     center_rows: bool = False,
     ranges: bool = False,
+    exponents: bool = False,
     seed: int = 0,
     product: bool = True,
 ) -> Sweep | None:
     """Sweep the rows y = values − shift, less their own means if `center_rows`.
 
+    `fill` holds a number for each column, which replaces its NaN first. A row of weight 0 is
+    skipped, whatever it holds.
+
     Returns None for a block that the kernels do not take, and for finite values whose squares
     are too large or too small for `precision`. "exact" takes 8-bit values and a whole shift,
-    without `center_rows`. Give each block its own `seed`, or their dithers will be the same.
-    Without a `product`, the precision must be float64.
+    without weights or `center_rows`. Give each block its own `seed`, or their dithers will be the
+    same. Without a `product`, the precision must be float64.
     """
-    if not takes(values) or (precision == "exact" and center_rows):
+    if not takes(values):
         return None
-    shift, d = np.ascontiguousarray(shift, np.float64), values.shape[1]
-    if precision == "exact" and not _is_exact(values, shift):
+    if precision == "exact" and (
+        center_rows or weights is not None or not _is_exact(values, shift)
+    ):
         return None
-    width = _round_up(d, _PADDING)
-    statistics, room = np.empty((7, width)), None
+    d = values.shape[1]
+    width = -(-d // _PADDING) * _PADDING
+    statistics, room = np.empty((_STATISTICS, width)), None
     if product:
         # Aligning pays only once the product is large.
         room = np.empty(width**2) if d < 64 else _aligned(width**2, statistics.dtype)
-    how = _PRECISIONS.index(precision), center_rows, ranges, seed
-    status = _kernels.moments(VARIANT, values, shift, *how, statistics, room)
-    if status == _OUT_OF_RANGE or (status == _NOT_FINITE and np.isfinite(values).all()):
+    steps = _preprocess(shift, fill, weights, center_rows)
+    how = _PRECISIONS.index(precision), ranges, exponents, seed
+    status = _kernels.moments(VARIANT, values, steps, *how, statistics, room)
+    if status == _OUT_OF_RANGE or (status == _NOT_FINITE and _overflowed(values, weights, fill)):
         return None
-    sums, squares, lowest, highest, largest, steps = statistics[:6, :d]
-    return Sweep(
-        status == _DONE,
-        np.empty((0, 0)) if room is None else room[: d * d].reshape(d, d),
-        sums,
-        squares,
-        lowest,
-        highest,
-        largest,
-        steps,
-        statistics.item(6, 0),
-        statistics.item(6, 1),
+    return Sweep._make(
+        (
+            status == _DONE,
+            np.empty((0, 0)) if room is None else room[: d * d].reshape(d, d),
+            *statistics[:_MISSING, :d],
+            *statistics[-1, :2].tolist(),
+            0 if fill is None else int(statistics[_MISSING, :d].sum()),
+        )
     )
+
+
+def observed(values: Any, shift: Any, weights: Floats | None = None) -> Observed | None:
+    """Sweep the columns, skipping NaN and rows of weight 0. Returns None as `moments` does."""
+    if not takes(values):
+        return None
+    n_rows, d = values.shape
+    statistics, skip = np.empty((_STATISTICS, _round_up(d, _PADDING))), np.full(d, np.nan)
+    steps = _preprocess(shift, skip, weights, center_rows=False)
+    status = _kernels.moments(VARIANT, values, steps, 0, True, False, 0, statistics, None)
+    if status == _NOT_FINITE and _overflowed(values, weights, skip):
+        return None
+    counts = (n_rows if weights is None else np.count_nonzero(weights)) - statistics[_MISSING, :d]
+    weight = counts if weights is None else statistics[_OBSERVED, :d]
+    return Observed(status == _DONE, counts, weight, *statistics[:4, :d])
+
+
+def _preprocess(shift: Any, fill: Any, weights: Any, center_rows: bool) -> tuple[Any, ...]:
+    """Return the kernels' `Preprocess`."""
+    padded = np.zeros((2, -(-len(shift) // _PADDING) * _PADDING))
+    padded[0, : len(shift)] = shift
+    if fill is not None:
+        padded[1, : len(shift)] = fill
+    if weights is not None:
+        weights = np.require(weights, np.float64, ("C", "A"))
+    return padded[0], None if fill is None else padded[1], weights, center_rows
+
+
+def _overflowed(values: NDArray[Any], weights: Floats | None, fill: Floats | None) -> bool:
+    """Tell whether sums that are not finite came from cells that all are."""
+    cells = widened(values if weights is None else values[weights > 0])
+    return bool(np.isfinite(cells).all() if fill is None else not np.isinf(cells).any())
 
 
 def _is_exact(values: NDArray[Any], shift: Any) -> bool:
@@ -179,6 +240,7 @@ class Packed:
         self._variant, self._matrix = VARIANT, matrix
         self._shift = np.zeros(_round_up(self.inputs, _PADDING))
         self._shift[: self.inputs] = 0 if shift is None else shift
+        self.steps = self._shift, None, None, False
         self._bias = 0.0 if bias is None else bias
 
     @cached_property
@@ -211,7 +273,7 @@ class Packed:
         padded = np.zeros(_round_up(self.outputs, _PADDING), self.dtype)
         padded[: self.outputs] = bias
         kind = self._variant, int(self.dtype == np.float32), layout
-        return *kind, self.inputs, self.outputs, laid, self._shift, padded
+        return *kind, self.inputs, self.outputs, laid, padded
 
 
 def pack(matrix: NDArray[Any], shift: Any = None, bias: Any = None) -> Packed:
@@ -224,12 +286,12 @@ def apply(values: NDArray[Any], packed: Packed, out: NDArray[Any]) -> bool:
 
     `takes(values)` must hold. `out` has the matrix's type and contiguous rows.
     """
-    return not _kernels.multiply(packed.for_dense, values, out)
+    return not _kernels.multiply(packed.for_dense, packed.steps, values, out)
 
 
 def sparse_apply(values: Any, packed: Packed, out: NDArray[Any]) -> bool:
     """Do as `apply` does, where `takes_sparse(values)`. The shift is folded into the bias."""
-    return not _kernels.multiply(packed.for_sparse, _csr(values), out)
+    return not _kernels.multiply(packed.for_sparse, packed.steps, _csr(values), out)
 
 
 def normal_product(
@@ -250,10 +312,10 @@ def normal_product(
     if dense:
         height, width = _round_up(k, 8), _round_up(d, _PADDING)
         product = _aligned(height * width, sums.dtype, np.zeros)
-        _kernels.multiply(packed.for_dense, values, product, sums)
+        _kernels.multiply(packed.for_dense, packed.steps, values, product, sums)
         return product.reshape(height, width)[:k, :d].T, sums[:k]
     product = _aligned(d * _round_up(k, packed.lanes), packed.dtype, np.zeros)
-    _kernels.multiply(packed.for_sparse, _csr(values), product, sums)
+    _kernels.multiply(packed.for_sparse, packed.steps, _csr(values), product, sums)
     return product.reshape(d, -1)[:, :k], sums[:k]
 
 

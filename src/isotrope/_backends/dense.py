@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from isotrope._backends.affine import Affine, Applier
 from isotrope._backends.block_moments import BlockMoments, MomentsWanted, block_moments
+from isotrope._backends.compiled import widened
 from isotrope._base.threads import WIDEST_THREADED, on_one_thread
 
 Array: TypeAlias = Any
@@ -81,7 +82,7 @@ class Backend:
 
     def to_numpy(self, values: Array) -> NDArray[Any]:
         """Return the values as a dense array on the host."""
-        return np.asarray(values)
+        return widened(np.asarray(values))
 
     def from_numpy(self, values: NDArray[Any]) -> Array:
         """Return a dense array that can be combined with this library's blocks."""
@@ -105,7 +106,7 @@ class Backend:
 
     def cast(self, values: Array, dtype: DTypeLike) -> Array:
         """Return the values in `dtype`, ready for products. They may be the caller's own."""
-        cast = np.asarray(values, dtype)
+        cast = np.asarray(widened(values), dtype)
         suits_blas = cast.flags.aligned and cast.itemsize in cast.strides and min(cast.strides) > 0
         return cast if suits_blas else cast.copy()
 
@@ -145,6 +146,7 @@ class Backend:
         return bool(values.dtype.kind in "iu" and values.dtype.itemsize == 8)
 
     def _subtract(self, values: Array, shift: NDArray[Any], spare: Array) -> Array:
+        values = widened(values)
         out = np.empty_like(values, shift.dtype) if spare is None else spare[: len(values)]
         _with_each_row(np.subtract, values, shift, out)
         return out
@@ -179,8 +181,14 @@ class Backend:
         # BLAS is the fastest way through them, but its sum can overflow on finite values too.
         suits_blas = values.dtype.char in "fd" and values.flags.c_contiguous
         return (suits_blas and math.isfinite(np.vdot(values, values))) or bool(
-            np.isfinite(values).all()
+            np.isfinite(widened(values)).all()
         )
+
+    def incomplete_rows(self, values: Array) -> NDArray[np.bool_]:
+        """Tell, on the host, which rows hold a NaN."""
+        incomplete = np.zeros(values.shape[0], bool)
+        incomplete[self.find(values, np.isnan)[0]] = True
+        return incomplete
 
     def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
         """Return the rows and columns, on the host, of the non-finite cells that pass `test`."""
@@ -189,6 +197,7 @@ class Backend:
 
     def with_cells(self, values: Array, at_rows: Array, at_columns: Array, cells: Array) -> Array:
         """Return a copy, in the type of `cells`, with cells that `find` found replaced."""
+        values = widened(values) if isinstance(values, np.ndarray) else values
         edited = values.astype(np.promote_types(values.dtype, cells.dtype))
         edited[at_rows, at_columns] = cells
         return edited

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from isotrope._backends import compiled
 from isotrope._backends.affine import Affine
@@ -68,6 +68,16 @@ class NativeBackend(Backend):
             return by_numpy(values, weights) if found is None else (found[0], None)
 
         return multiply
+
+    def incomplete_rows(self, values: Array) -> NDArray[np.bool_]:
+        if not compiled.takes(values):
+            return super().incomplete_rows(values)
+        # Only NaN and infinity survive a product with zeros.
+        marks, zeros = np.empty((len(values), 1)), np.zeros((values.shape[1], 1))
+        compiled.apply(values, compiled.pack(zeros), marks)
+        suspects = np.isnan(marks[:, 0])
+        suspects[suspects] = np.isnan(self.to_numpy(values[suspects])).any(axis=1)
+        return suspects
 
     def _swept(
         self, values: Array, precision: compiled.Precision, wanted: MomentsWanted
@@ -156,7 +166,7 @@ def _cheapest(values: Array, wanted: MomentsWanted) -> tuple[Array, Any]:
         return values, "float64"
     if wanted.center_rows and (wanted.ranges or wanted.precision == "float64"):
         return values, wanted.precision
-    if values.itemsize > 1 and n_features >= _WIDE_ENOUGH_TO_LOOK and _are_bytes(values[:8]):
+    if values.dtype.kind == "f" and n_features >= _WIDE_ENOUGH_TO_LOOK and _are_bytes(values[:8]):
         as_bytes = values.astype(np.uint8)
         values = as_bytes if (as_bytes == values).all() else values
     return values, "exact" if values.itemsize == 1 else wanted.precision

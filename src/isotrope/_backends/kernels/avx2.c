@@ -27,7 +27,7 @@ INLINE Ints add_product_16(Ints sum, Ints a, Ints b) {
 }
 INLINE Doubles widen_32(FewFloats a) { return _mm256_cvtps_pd(a); }
 INLINE Doubles widen_16(FewInts a) { return _mm256_cvtepi32_pd((__m128i)a); }
-INLINE FewFloats narrow(Doubles a) { return _mm256_cvtpd_ps(a); }
+INLINE FewFloats to_floats(Doubles a) { return _mm256_cvtpd_ps(a); }
 INLINE Bits whole_part(Floats a) { return (Bits)_mm256_cvttps_epi32(a); }
 INLINE Doubles lower(Doubles a, Doubles b) { return _mm256_min_pd(a, b); }
 INLINE Doubles higher(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
@@ -40,6 +40,9 @@ INLINE void zip(Doubles *to, Doubles a, Doubles b) {
     to[1] = _mm256_permute2f128_pd(even, odd, 0x31);
 }
 INLINE FewFloats load_float16(const char *from) { return _mm_cvtph_ps(_mm_loadu_si64(from)); }
+INLINE FewInts load_uint16(const char *from) {
+    return (FewInts)_mm_cvtepu16_epi32(_mm_loadu_si64(from));
+}
 INLINE FewInts load_uint8(const char *from) {
     return (FewInts)_mm_cvtepu8_epi32(_mm_cvtsi32_si128(*(const LooseInt *)from));
 }

@@ -29,7 +29,7 @@ INLINE Ints add_product_16(Ints sum, Ints a, Ints b) {
 }
 INLINE Doubles widen_32(FewFloats a) { return _mm512_cvtps_pd(a); }
 INLINE Doubles widen_16(FewInts a) { return _mm512_cvtepi32_pd((__m256i)a); }
-INLINE FewFloats narrow(Doubles a) { return _mm512_cvtpd_ps(a); }
+INLINE FewFloats to_floats(Doubles a) { return _mm512_cvtpd_ps(a); }
 INLINE Bits whole_part(Floats a) { return (Bits)_mm512_cvttps_epi32(a); }
 INLINE Doubles lower(Doubles a, Doubles b) { return _mm512_min_pd(a, b); }
 INLINE Doubles higher(Doubles a, Doubles b) { return _mm512_max_pd(a, b); }
@@ -42,6 +42,9 @@ INLINE void zip(Doubles *to, Doubles a, Doubles b) {
 }
 INLINE FewFloats load_float16(const char *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+}
+INLINE FewInts load_uint16(const char *from) {
+    return (FewInts)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from));
 }
 INLINE FewInts load_uint8(const char *from) {
     return (FewInts)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));

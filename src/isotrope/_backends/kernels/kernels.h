@@ -7,15 +7,17 @@
 #include <stdint.h>
 
 typedef ptrdiff_t Size;
-typedef enum { FLOAT64, FLOAT32, FLOAT16, UINT8, INT8, INT32, INT64, UNKNOWN } Type;
+typedef enum {
+    FLOAT64, FLOAT32, FLOAT16, UINT16, INT16, UINT8, INT8, BFLOAT16, INT32, INT64, UNKNOWN
+} Type;
 typedef enum { IN_FLOAT64, IN_FLOAT32, IN_INT16, EXACTLY } Precision;
 typedef enum { DONE, NOT_FINITE, OUT_OF_RANGE, BAD_INDEX, NO_MEMORY } Status;
 
 static inline Size size_of(Type type) {
     return type == FLOAT64 || type == INT64   ? 8
            : type == FLOAT32 || type == INT32 ? 4
-           : type == FLOAT16                  ? 2
-                                              : 1;
+           : type == UINT8 || type == INT8    ? 1
+                                              : 2;
 }
 static inline Size least(Size a, Size b) { return a < b ? a : b; }
 static inline Size most(Size a, Size b) { return a > b ? a : b; }
@@ -37,14 +39,25 @@ typedef struct {
     Size rows, columns, stored;
 } SparseBlock;
 
+/* Rows x become y = x - shift, with NaN in x replaced by `fill`, less the mean of y if
+ * `center_rows`. A row counts by its weight, and one of weight 0 is not looked at. */
+typedef struct {
+    const double *shift, *fill; /* padded; `fill` may be NULL, and skips the cell where it is NaN */
+    const double *weights;      /* or NULL */
+    bool center_rows;
+} Preprocess;
+
 /* The rows of `statistics`. ROW_MEANS holds just two numbers: their sum and sum of squares. */
-enum { SUMS, SQUARES, LOWEST, HIGHEST, LARGEST_STEP, STEPS, ROW_MEANS, STATISTICS };
+enum {
+    SUMS, SQUARES, LOWEST, HIGHEST, LARGEST_STEP, STEPS, EXPONENTS, NONZERO, MISSING, OBSERVED,
+    ROW_MEANS, STATISTICS
+};
 
 typedef struct {
     Block values;
-    const double *shift;     /* one for each column, or NULL */
+    Preprocess preprocess;
     Precision precision;
-    bool center_rows, ranges;
+    bool ranges, exponents;
     uint64_t seed;
     double *statistics; /* STATISTICS x padded columns */
     double *product;    /* room for padded x padded; ends as columns x columns */
@@ -59,7 +72,7 @@ typedef enum {
 
 typedef struct {
     const void *matrix, *bias;
-    const double *shift;
+    Preprocess preprocess;
     Layout layout;
     Size outputs;
 } Map;

@@ -123,11 +123,11 @@ static Status NAMED(map_panel)(const Panel *panel, const Map *map, const Block *
 
 /* A panel of `rows`, with `extra` bytes after its strips. All start as zeros. */
 static Panel NAMED(new_panel)(const Block *values, const Map *map, Size rows, Size extra) {
-    Panel panel = {.values = values, .stop = values->columns, .shift = map->shift};
+    Panel panel = {.values = values, .stop = values->columns, .preprocess = map->preprocess};
     panel.in_float32 = sizeof(Number) == 4;
     panel.strip_bytes = rows == 1 ? VECTOR_BYTES : strip_bytes(round_up(rows, TILE_ROWS));
     Size bytes = round_up(values->columns, LANES) / LANES * panel.strip_bytes + extra;
-    if (allocate(&panel, bytes)) memset(panel.strips, 0, bytes);
+    if (allocate(&panel, rows, bytes)) memset(panel.strips, 0, bytes);
     return panel;
 }
 

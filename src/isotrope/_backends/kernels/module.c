@@ -1,4 +1,4 @@
-/* The kernels' face to Python: it checks every buffer, and calls them without the GIL.
+/* The kernels' interface to Python: it checks every buffer, and calls them without the GIL.
  * compiled.py is its only caller, and says what the arguments mean. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
@@ -32,7 +32,7 @@ static void find_variants(void) {
 
 /* The buffers of one call. After a failure, each function here does nothing. */
 typedef struct {
-    Py_buffer held[9];
+    Py_buffer held[12];
     int count;
     bool failed;
 } Call;
@@ -52,9 +52,10 @@ static const Variant *variant_named(Call *call, const char *name) {
 
 static Type type_of(const Py_buffer *view) {
     const char *format = view->format + (view->format[0] == '=' || view->format[0] == '<');
+    if (view->itemsize == 2 && strstr(format, "H:bfloat16:")) return BFLOAT16;
     if (strlen(format) != 1) return UNKNOWN;
     if (strchr("ilq", *format)) return view->itemsize == 4 ? INT32 : INT64;
-    const char *codes = "dfeBb", *code = strchr(codes, *format);
+    const char *codes = "dfeHhBb", *code = strchr(codes, *format);
     return code ? (Type)(code - codes) : UNKNOWN;
 }
 
@@ -70,8 +71,8 @@ static const Py_buffer *hold(Call *call, PyObject *array, int flags) {
 
 static Block block_of(Call *call, PyObject *array, int flags) {
     const Py_buffer *view = hold(call, array, flags | PyBUF_STRIDES);
-    require(call, view && view->ndim == 2 && type_of(view) <= INT8,
-            "A block must be a matrix of floats or of 8-bit integers.");
+    require(call, view && view->ndim == 2 && type_of(view) <= BFLOAT16,
+            "A block must be a matrix of floats or of 8- or 16-bit integers.");
     if (call->failed) return (Block){0};
     Block block = {view->buf,        type_of(view),
                    view->shape[0],   view->shape[1],
@@ -89,6 +90,19 @@ static void *numbers_of(Call *call, PyObject *array, int flags, Type type, Size 
                 (uintptr_t)view->buf % size_of(type) == 0,
             "An array does not have the type or the size that the block needs.");
     return call->failed ? NULL : view->buf;
+}
+
+/* From (shift, fill or None, weights or None, center_rows). */
+static Preprocess preprocess_of(Call *call, PyObject *parts, const Block *values) {
+    PyObject *shift, *fill, *weights;
+    int center_rows;
+    if (call->failed || !PyArg_ParseTuple(parts, "OOOp", &shift, &fill, &weights, &center_rows))
+        return call->failed = true, (Preprocess){0};
+    Size width = round_up(values->columns, PADDING);
+    Preprocess steps = {numbers_of(call, shift, 0, FLOAT64, width), .center_rows = center_rows};
+    if (fill != Py_None) steps.fill = numbers_of(call, fill, 0, FLOAT64, width);
+    if (weights != Py_None) steps.weights = numbers_of(call, weights, 0, FLOAT64, values->rows);
+    return steps;
 }
 
 static SparseBlock sparse_block_of(Call *call, PyObject *parts) {
@@ -116,14 +130,13 @@ static SparseBlock sparse_block_of(Call *call, PyObject *parts) {
                          index_type,    rows,          columns,       stored};
 }
 
-/* A map, from (variant, type, layout, inputs, outputs, matrix, shift, bias). */
+/* A map, from (variant, type, layout, inputs, outputs, matrix, bias). */
 static Map map_of(Call *call, PyObject *parts, const Variant **variant, Type *type, Size *inputs) {
     const char *name;
     int code, layout;
     Py_ssize_t outputs;
-    PyObject *matrix, *shift, *bias;
-    if (!PyArg_ParseTuple(parts, "siinnOOO", &name, &code, &layout, inputs, &outputs, &matrix,
-                          &shift, &bias))
+    PyObject *matrix, *bias;
+    if (!PyArg_ParseTuple(parts, "siinnOO", &name, &code, &layout, inputs, &outputs, &matrix, &bias))
         return call->failed = true, (Map){0};
     *variant = variant_named(call, name);
     require(call,
@@ -138,7 +151,6 @@ static Map map_of(Call *call, PyObject *parts, const Variant **variant, Type *ty
     Map map = {.layout = layout, .outputs = outputs};
     map.matrix = numbers_of(call, matrix, 0, *type, count);
     map.bias = numbers_of(call, bias, 0, *type, round_up(outputs, PADDING));
-    if (layout != BY_INPUT) map.shift = numbers_of(call, shift, 0, FLOAT64, width);
     return map;
 }
 
@@ -167,20 +179,19 @@ static PyObject *finish(Call *call, Status status) {
 
 static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name;
-    PyObject *values, *shift, *statistics, *product;
-    int precision, center_rows, ranges;
+    PyObject *values, *steps, *statistics, *product;
+    int precision, ranges, exponents;
     unsigned long long seed;
-    if (!PyArg_ParseTuple(arguments, "sOOippKOO", &name, &values, &shift, &precision,
-                          &center_rows, &ranges, &seed, &statistics, &product))
+    if (!PyArg_ParseTuple(arguments, "sOO!ippKOO", &name, &values, &PyTuple_Type, &steps,
+                          &precision, &ranges, &exponents, &seed, &statistics, &product))
         return NULL;
     Call call = {0};
     const Variant *variant = variant_named(&call, name);
     require(&call, precision >= IN_FLOAT64 && precision <= EXACTLY, "There is no such precision.");
-    Moments job = {
-        .precision = precision, .center_rows = center_rows, .ranges = ranges, .seed = seed};
+    Moments job = {.precision = precision, .ranges = ranges, .exponents = exponents, .seed = seed};
     job.values = block_of(&call, values, 0);
     Size width = round_up(job.values.columns, PADDING);
-    job.shift = numbers_of(&call, shift, 0, FLOAT64, job.values.columns);
+    job.preprocess = preprocess_of(&call, steps, &job.values);
     job.statistics = numbers_of(&call, statistics, PyBUF_WRITABLE, FLOAT64, STATISTICS * width);
     require(&call, product != Py_None || precision == IN_FLOAT64, "Sums alone are in float64.");
     if (product != Py_None)
@@ -190,10 +201,11 @@ static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(&call, status);
 }
 
-/* (map, values, out) writes s, and (map, values, product, sums) adds the normal product. */
+/* (map, steps, values, out) writes s. (map, steps, values, product, sums) adds the product. */
 static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *parts, *rows, *result, *totals = NULL;
-    if (!PyArg_ParseTuple(arguments, "O!OO|O", &PyTuple_Type, &parts, &rows, &result, &totals))
+    PyObject *parts, *steps, *rows, *result, *totals = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!OO|O", &PyTuple_Type, &parts, &PyTuple_Type, &steps,
+                          &rows, &result, &totals))
         return NULL;
     Call call = {0};
     const Variant *variant = NULL;
@@ -216,6 +228,7 @@ static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     Block values = block_of(&call, rows, 0);
     require(&call, values.columns == inputs, mismatch);
+    map.preprocess = preprocess_of(&call, steps, &values);
     if (totals) {
         Size count = round_up(map.outputs, 8) * round_up(inputs, PADDING);
         double *product = numbers_of(&call, result, PyBUF_WRITABLE, FLOAT64, count);

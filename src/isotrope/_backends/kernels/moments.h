@@ -28,7 +28,7 @@ static Floats choose_steps(const Floats *y, Size pairs, const double *squares, d
         Doubles norm = root(*(const Doubles *)(squares + lane));
         Doubles peak = widened_32(&peak_of_both, lane);
         Doubles step = higher(norm / LARGEST_NORM, peak / LARGEST_VALUE);
-        scales[lane / DOUBLES] = narrow(65536 / higher(step, LEAST_STEP - (Doubles){0}));
+        scales[lane / DOUBLES] = to_floats(65536 / higher(step, LEAST_STEP - (Doubles){0}));
         step = 65536 / widen_32(scales[lane / DOUBLES]);
         *(Longs *)(steps + lane) = (Longs)step & (norm > 0);
     }
@@ -71,37 +71,13 @@ static void to_integers(const Moments *job, const Panel *staged, const Panel *in
     }
 }
 
-INLINE void row_means_of(const Panel *panel, double *means, Type type) {
-    const Block values = *panel->values;
-    Size whole = values.column_stride == size_of(type) ? values.columns / DOUBLES * DOUBLES : 0;
-    for (Size row = 0; row < panel->rows; row++) {
-        const char *from = values.cells + (panel->first + row) * values.row_stride;
-        Doubles sums = {0};
-        for (Size column = 0; column < whole; column += DOUBLES)
-            sums += load_adjacent(from + column * size_of(type), type) -
-                    *(const Doubles *)(panel->shift + column);
-        for (Size column = whole; column < values.columns; column += DOUBLES) {
-            Size count = values.columns - column;
-            Doubles x =
-                load_apart(from + column * values.column_stride, type, values.column_stride, count);
-            sums += (Doubles)((Longs)(x - *(const Doubles *)(panel->shift + column)) &
-                              first_lanes(count));
-        }
-        means[row] = total(sums) / values.columns;
-    }
-}
-
-static void find_row_means(const Panel *panel, double *means, double *totals) {
-    switch (panel->values->type) {
-    case FLOAT64: row_means_of(panel, means, FLOAT64); break;
-    case FLOAT32: row_means_of(panel, means, FLOAT32); break;
-    case FLOAT16: row_means_of(panel, means, FLOAT16); break;
-    case UINT8: row_means_of(panel, means, UINT8); break;
-    default: row_means_of(panel, means, INT8);
-    }
+static void add_row_means(const Panel *panel, double *totals) {
+    const double *weights = panel->preprocess.weights;
     double sum = 0, squares = 0;
-    for (Size row = 0; row < panel->rows; row++)
-        sum += means[row], squares += means[row] * means[row];
+    for (Size row = 0; row < panel->rows; row++) {
+        double weight = weights ? weights[panel->first + row] : 1, mean = panel->row_means[row];
+        if (weight > 0) sum += weight * mean, squares += weight * mean * mean;
+    }
     totals[0] += sum, totals[1] += squares;
 }
 
@@ -158,32 +134,27 @@ static Status moments(const Moments *job) {
     const Block *values = &job->values;
     bool integers = job->precision == IN_INT16 || job->precision == EXACTLY;
     Size columns = values->columns, width = round_up(columns, PADDING);
-    Size height = integers ? INTEGER_ROWS : !job->product ? 8 : columns <= 128 ? 64 : 128;
+    Size height = integers ? INTEGER_ROWS : !job->product && !is_by_column(values) ? 8 : columns <= 128 ? 64 : 128;
     height = least(height, round_up(values->rows, 2));
-    Panel panel = {.values = values, .stop = columns, .in_float32 = job->precision != IN_FLOAT64};
+    Panel panel = {.values = values, .preprocess = job->preprocess, .stop = columns};
+    panel.in_float32 = job->precision != IN_FLOAT64;
+    panel.ranges = job->ranges, panel.exponents = job->exponents;
+    panel.statistics = job->statistics, panel.squares = job->statistics + SQUARES * width;
     panel.strip_bytes = strip_bytes(integers ? height / 2 : height);
 
     Size panel_bytes = width / (panel.in_float32 ? FLOATS : DOUBLES) * panel.strip_bytes;
     Size staging_bytes = integers ? least(width, STAGED_COLUMNS) / FLOATS * strip_bytes(height) : 0;
-    Size number_bytes = (3 * width + height) * sizeof(double);
-    if (!allocate(&panel, panel_bytes + staging_bytes + number_bytes)) return NO_MEMORY;
-    double *shift = (double *)(panel.strips + panel_bytes + staging_bytes);
-    double *squares = shift + width, *steps = squares + width, *row_means = steps + width;
+    Size bytes = panel_bytes + staging_bytes;
+    if (!allocate(&panel, height, bytes + 2 * width * sizeof(double))) return NO_MEMORY;
+    double *squares = (double *)(panel.strips + bytes), *steps = squares + width;
     /* The strips at the edge have lanes that no column fills. */
     Size edge = columns / (panel.in_float32 ? FLOATS : DOUBLES) * panel.strip_bytes;
     memset(panel.strips + edge, 0, panel_bytes - edge);
     memset(job->statistics, 0, STATISTICS * width * sizeof(double));
     for (Size column = 0; column < width; column++) {
-        shift[column] = column < columns ? job->shift[column] : 0;
         steps[column] = 1;
         job->statistics[LOWEST * width + column] = INFINITY;
         job->statistics[HIGHEST * width + column] = -INFINITY;
-    }
-    panel.shift = shift;
-    panel.sums = job->statistics + SUMS * width, panel.squares = job->statistics + SQUARES * width;
-    if (job->ranges) {
-        panel.lowest = job->statistics + LOWEST * width;
-        panel.highest = job->statistics + HIGHEST * width;
     }
     Bits keys = scrambled((uint32_t)(job->seed * 0x9e3779b97f4a7c15u >> 32) - (Bits){0});
     for (int lane = 0; lane < FLOATS; lane++) keys[lane] += lane;
@@ -192,10 +163,7 @@ static Status moments(const Moments *job) {
     for (Size row = 0; row < columns; row += TILE_ROWS) tiles += row / tile_columns + 1;
     for (; panel.first < values->rows; panel.first += height) {
         begin_panel(&panel, height, job->product ? tiles * (integers ? height / 2 : height) : 1);
-        if (job->center_rows) {
-            find_row_means(&panel, row_means, job->statistics + ROW_MEANS * width);
-            panel.row_shift = row_means;
-        }
+        if (job->preprocess.center_rows) add_row_means(&panel, job->statistics + ROW_MEANS * width);
         if (integers) {
             add_in_integers(job, &panel, panel.strips + panel_bytes, strip_bytes(height), squares,
                             steps, &keys);

@@ -30,13 +30,13 @@ INLINE Ints add_product_16(Ints sum, Ints a, Ints b) {
 }
 INLINE Doubles widen_32(FewFloats a) { return __builtin_convertvector(a, Doubles); }
 INLINE Doubles widen_16(FewInts a) { return __builtin_convertvector(a, Doubles); }
-INLINE FewFloats narrow(Doubles a) { return __builtin_convertvector(a, FewFloats); }
+INLINE FewFloats to_floats(Doubles a) { return __builtin_convertvector(a, FewFloats); }
 INLINE Bits whole_part(Floats a) { return (Bits)vcvtq_s32_f32((float32x4_t)a); }
 INLINE Doubles lower(Doubles a, Doubles b) {
-    return (Doubles)vminq_f64((float64x2_t)a, (float64x2_t)b);
+    return (Doubles)vminnmq_f64((float64x2_t)a, (float64x2_t)b);
 }
 INLINE Doubles higher(Doubles a, Doubles b) {
-    return (Doubles)vmaxq_f64((float64x2_t)a, (float64x2_t)b);
+    return (Doubles)vmaxnmq_f64((float64x2_t)a, (float64x2_t)b);
 }
 INLINE Floats higher_32(Floats a, Floats b) {
     return (Floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
@@ -53,6 +53,10 @@ INLINE FewFloats load_float16(const char *from) {
     memcpy(&halves, from, 4);
     Floats floats = (Floats)vcvt_f32_f16(halves);
     return (FewFloats){floats[0], floats[1]};
+}
+INLINE FewInts load_uint16(const char *from) {
+    uint32_t both = *(const LooseInt *)from;
+    return (FewInts){both & 0xffff, both >> 16};
 }
 INLINE FewInts load_uint8(const char *from) {
     return (FewInts){(uint8_t)from[0], (uint8_t)from[1]};

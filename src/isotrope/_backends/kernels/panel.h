@@ -1,5 +1,5 @@
 /* From rows of any type and strides to strips of shifted float32 or float64.
- * The shift is always subtracted in float64, so each value is rounded once. */
+ * The preprocessing is always done in float64, so each value is rounded once. */
 
 enum {
     CACHE_LINE = 64,
@@ -18,22 +18,24 @@ typedef struct {
 
 typedef struct {
     const Block *values;
+    Preprocess preprocess;
     Size first, rows;
-    Size start, stop;        /* its columns, from a multiple of PADDING */
-    const double *shift;     /* padded */
-    const double *row_shift; /* for the panel's rows, or NULL */
-    char *memory, *strips; /* what to free, and its first whole cache line */
+    Size start, stop;          /* its columns, from a multiple of PADDING */
+    double *row_means, *roots; /* of each row's y, and of its weight; filled in where needed */
+    char *memory, *strips;     /* what to free, and the first strip */
     Size strip_bytes;
-    bool in_float32;
-    double *sums, *squares;   /* padded, or NULL */
-    double *lowest, *highest; /* the same */
+    bool in_float32, ranges, exponents;
+    double *statistics, *squares; /* as in Moments, or NULL; the squares may be summed apart */
     Prefetch prefetch;
 } Panel;
 
 /* Not aligned_alloc: glibc cannot reuse its block for the next of that size, so memory grows. */
-static bool allocate(Panel *panel, Size bytes) {
-    if (!(panel->memory = malloc(bytes + CACHE_LINE))) return false;
-    panel->strips = panel->memory + -(uintptr_t)panel->memory % CACHE_LINE;
+static bool allocate(Panel *panel, Size height, Size bytes) {
+    Size numbers = round_up(height, PADDING);
+    if (!(panel->memory = malloc(2 * numbers * sizeof(double) + bytes + CACHE_LINE))) return false;
+    panel->row_means = (double *)(panel->memory + -(uintptr_t)panel->memory % CACHE_LINE);
+    panel->roots = panel->row_means + numbers;
+    panel->strips = (char *)(panel->roots + numbers);
     return true;
 }
 
@@ -44,24 +46,14 @@ static bool is_by_column(const Block *values) {
     return values->column_stride > values->row_stride;
 }
 
-/* Begin the panel of at most `height` rows, whose products will take about `steps` steps. */
-static void begin_panel(Panel *panel, Size height, Size steps) {
-    const Block *values = panel->values;
-    panel->rows = least(height, values->rows - panel->first);
-    panel->prefetch = (Prefetch){(uintptr_t)panel->strips, 0};
-    Size next = panel->first + panel->rows, stride = values->row_stride;
-    Size row_bytes = values->columns * size_of(values->type);
-    if (next == values->rows || stride < row_bytes || stride > 2 * row_bytes) return;
-    steps += height * round_up(values->columns, FLOATS) / FLOATS;
-    panel->prefetch.address = (uintptr_t)(values->cells + next * stride);
-    panel->prefetch.pace = least(CACHE_LINE, (height * stride + steps - 1) / steps);
-}
-
 INLINE Doubles load_adjacent(const char *from, Type type) {
     switch (type) {
     case FLOAT64: return *(const Doubles *)from;
     case FLOAT32: return widen_32(*(const FewFloats *)from);
     case FLOAT16: return widen_32(load_float16(from));
+    case BFLOAT16: return widen_32((FewFloats)((FewBits)load_uint16(from) << 16));
+    case UINT16: return widen_16(load_uint16(from));
+    case INT16: return widen_16((FewInts)((FewBits)load_uint16(from) << 16) >> 16);
     case UINT8: return widen_16(load_uint8(from));
     default: return widen_16(load_int8(from));
     }
@@ -76,8 +68,7 @@ INLINE Doubles load_apart(const char *from, Type type, Size stride, Size count) 
         const char *cell = from + least(lane, count - 1) * stride;
         if (type == FLOAT64) doubles[lane] = *(const LooseDouble *)cell;
         else if (type == FLOAT32) floats[lane] = *(const LooseFloat *)cell;
-        else if (type == FLOAT16) memcpy(small + 2 * lane, cell, 2);
-        else small[lane] = *cell;
+        else memcpy(small + lane * size_of(type), cell, size_of(type));
     }
     return type == FLOAT64   ? doubles
            : type == FLOAT32 ? widen_32(floats)
@@ -111,8 +102,132 @@ INLINE Longs first_lanes(Size count) {
     return *(const Longs *)lanes < (int64_t)count;
 }
 
+INLINE Doubles masked(Doubles values, Longs kept) { return (Doubles)((Longs)values & kept); }
+
+/* Counts below 2⁵² as floats: they fill the last bits of 2⁵². AVX2 has no such conversion. */
+INLINE Doubles counted(Longs counts) { return (Doubles)(counts | 0x433LL << 52) - 0x1p52; }
+
+INLINE Doubles filled(Doubles x, Doubles fill) {
+    Longs is_number = x == x;
+    return (Doubles)(((Longs)x & is_number) | ((Longs)fill & ~is_number));
+}
+
+/* Compile a function once for each type of block. */
+#define FOR_TYPE(function, panel)                                                                  \
+    switch (panel->values->type) {                                                                 \
+    case FLOAT64: function(panel, FLOAT64); break;                                                 \
+    case FLOAT32: function(panel, FLOAT32); break;                                                 \
+    case FLOAT16: function(panel, FLOAT16); break;                                                 \
+    case BFLOAT16: function(panel, BFLOAT16); break;                                               \
+    case UINT16: function(panel, UINT16); break;                                                   \
+    case INT16: function(panel, INT16); break;                                                     \
+    case UINT8: function(panel, UINT8); break;                                                     \
+    default: function(panel, INT8);                                                                \
+    }
+
+INLINE void find_row_means(const Panel *panel, Type type) {
+    const Block values = *panel->values;
+    const double *shift = panel->preprocess.shift, *fill = panel->preprocess.fill;
+    const char *from = values.cells + panel->first * values.row_stride;
+    Size row = 0, stride = values.column_stride;
+    if (values.row_stride == size_of(type)) { /* whole vectors of rows, a column at a time */
+        row = panel->rows / DOUBLES * DOUBLES;
+        Doubles *means = memset(panel->row_means, 0, row * sizeof(double));
+        for (Size column = 0; column < values.columns; column++) {
+            for (Size top = 0; top < row; top += DOUBLES) {
+                Doubles x = load_adjacent(from + column * stride + top * size_of(type), type);
+                if (fill) x = filled(x, fill[column] - (Doubles){0});
+                means[top / DOUBLES] += x - shift[column];
+            }
+        }
+        for (Size top = 0; top < row; top += DOUBLES) means[top / DOUBLES] /= (double)values.columns;
+    }
+    Size whole = stride == size_of(type) ? values.columns / DOUBLES * DOUBLES : 0;
+    for (; row < panel->rows; row++) {
+        Doubles sums = {0};
+        for (Size column = 0; column < values.columns; column += DOUBLES) {
+            const char *cells = from + row * values.row_stride + column * stride;
+            Size count = values.columns - column;
+            Doubles x = column < whole ? load_adjacent(cells, type)
+                                       : load_apart(cells, type, stride, count);
+            if (fill) x = filled(x, *(const Doubles *)(fill + column));
+            x -= *(const Doubles *)(shift + column);
+            sums += column < whole ? x : masked(x, first_lanes(count));
+        }
+        panel->row_means[row] = total(sums) / values.columns;
+    }
+}
+
+/* Begin the panel of at most `height` rows, whose products will take about `steps` steps. */
+static void begin_panel(Panel *panel, Size height, Size steps) {
+    const Block *values = panel->values;
+    panel->rows = least(height, values->rows - panel->first);
+    if (panel->preprocess.center_rows) FOR_TYPE(find_row_means, panel)
+    for (Size row = 0; panel->preprocess.weights && row < panel->rows; row++)
+        panel->roots[row] = root(panel->preprocess.weights[panel->first + row] - (Doubles){0})[0];
+    panel->prefetch = (Prefetch){(uintptr_t)panel->strips, 0};
+    Size next = panel->first + panel->rows, stride = values->row_stride;
+    Size row_bytes = values->columns * size_of(values->type);
+    if (next == values->rows || stride < row_bytes || stride > 2 * row_bytes) return;
+    steps += height * round_up(values->columns, FLOATS) / FLOATS;
+    panel->prefetch.address = (uintptr_t)(values->cells + next * stride);
+    panel->prefetch.pace = least(CACHE_LINE, (height * stride + steps - 1) / steps);
+}
+
 /* How much a loop does: each level adds to the one before. */
 typedef enum { SHIFTING, SUMMING, EVERYTHING } Work;
+
+/* What a loop has found in one vector of columns. */
+typedef struct {
+    Doubles sums, squares, lowest, highest, observed;
+    Longs missing, exponents; /* the upper halves of `exponents` count the values in them */
+} Tally;
+
+/* Return √w y for the cells x of a row, and add them to the tally. */
+INLINE Doubles preprocessed(const Panel *panel, Doubles x, Size row, Size column, Tally *tally) {
+    const Preprocess *steps = &panel->preprocess;
+    double root = steps->weights ? panel->roots[row] : 1;
+    if (steps->weights && root == 0) return (Doubles){0};
+    if (panel->exponents)
+        tally->exponents += (((Longs)x >> 52 & 0x7ff) + (1LL << 32)) & (x != 0) & (x == x);
+    if (steps->fill) {
+        tally->missing -= x != x;
+        x = filled(x, *(const Doubles *)(steps->fill + column));
+    }
+    Doubles y = x - *(const Doubles *)(steps->shift + column);
+    if (steps->center_rows) y -= panel->row_means[row];
+    if (panel->ranges)
+        tally->lowest = lower(y, tally->lowest), tally->highest = higher(y, tally->highest);
+    if (steps->fill) {
+        y = masked(y, x == x);
+        if (steps->weights)
+            tally->observed += masked(steps->weights[panel->first + row] - (Doubles){0}, x == x);
+    }
+    if (steps->weights) y *= root;
+    tally->sums += y * root;
+    return y;
+}
+
+INLINE void add_tally(const Panel *panel, Size column, Tally tally, Work work) {
+    Size across = round_up(panel->values->columns, PADDING) / DOUBLES;
+    Doubles *rows = (Doubles *)(panel->statistics + column);
+    rows[SUMS * across] += tally.sums;
+    *(Doubles *)(panel->squares + column) += tally.squares;
+    if (work != EVERYTHING) return;
+    if (panel->ranges) {
+        rows[LOWEST * across] = lower(tally.lowest, rows[LOWEST * across]);
+        rows[HIGHEST * across] = higher(tally.highest, rows[HIGHEST * across]);
+    }
+    if (panel->preprocess.fill) {
+        rows[MISSING * across] += counted(tally.missing);
+        rows[OBSERVED * across] += tally.observed;
+    }
+    if (panel->exponents) {
+        Doubles nonzero = counted(tally.exponents >> 32);
+        rows[NONZERO * across] += nonzero;
+        rows[EXPONENTS * across] += counted(tally.exponents & UINT32_MAX) - 1022 * nonzero;
+    }
+}
 
 /* Lay out the columns from `start` to `stop` for `rows` of the panel from `top`, taking one
  * vector at a time, which may be short of columns, or two whole ones. */
@@ -129,89 +244,80 @@ INLINE void lay_out_part(Panel *shared, Size top, Size rows, Size start, Size st
         char *to = panel.strips + (place >> panel.in_float32) * panel.strip_bytes +
                    (place & panel.in_float32) * between + top * VECTOR_BYTES;
         Longs wanted = first_lanes(count);
-        Doubles shift[2], sums[2] = {0}, squares[2] = {0}, spare = {0}, square[DOUBLES];
-        Doubles lowest = spare + INFINITY, highest = -lowest;
-        EACH (v, vectors) shift[v] = ((Doubles *)(panel.shift + column))[v];
+        Doubles shift[2], spare = {0}, squares[2][DOUBLES];
+        Tally tallies[2];
+        EACH (v, vectors) {
+            shift[v] = ((Doubles *)(panel.preprocess.shift + column))[v];
+            tallies[v] = (Tally){.lowest = spare + INFINITY, .highest = spare - INFINITY};
+        }
         for (Size row = 0; row < rows; row++, address += panel.prefetch.pace) {
+            const char *cells = from + row * values.row_stride;
             __builtin_prefetch((const void *)address, 0, 2);
-            if (vectors == 2 && work == SUMMING) /* the next group, from the outer caches */
+            if (adjacent && vectors == 2 && work != SHIFTING) /* the next group, from far caches */
                 UNROLLED for (Size part = 0; part < FLOATS * size_of(type); part += CACHE_LINE)
                     __builtin_prefetch(
-                        (void *)((uintptr_t)from + (row + GROUP) * values.row_stride + part));
-            if (!adjacent && row % DOUBLES == 0)
-                load_square(square, from + row * values.row_stride, type, &values, rows - row,
-                            count, panel.rows * size_of(type));
-            Doubles y[2];
+                        (void *)((uintptr_t)cells + GROUP * values.row_stride + part));
             EACH (v, vectors) {
-                const char *cell = from + row * values.row_stride + v * DOUBLES * size_of(type);
-                y[v] = (adjacent ? load_adjacent(cell, type) : square[row % DOUBLES]) - shift[v];
-                if (work == EVERYTHING && panel.row_shift) y[v] -= panel.row_shift[top + row];
-                if (vectors == 1) y[v] = (Doubles)((Longs)y[v] & wanted);
-                if (work >= SUMMING) sums[v] += y[v], squares[v] += y[v] * y[v];
-            }
-            if (work == EVERYTHING) lowest = lower(lowest, y[0]), highest = higher(highest, y[0]);
-            if (vectors == 1) { /* two sums take turns, so that neither waits for itself */
-                Doubles latest = squares[0];
-                squares[0] = spare, spare = latest;
-            }
-            EACH (v, vectors) {
+                if (!adjacent && row % DOUBLES == 0)
+                    load_square(squares[v], cells + v * DOUBLES * values.column_stride, type,
+                                &values, rows - row, count, panel.rows * size_of(type));
+                Doubles x = adjacent ? load_adjacent(cells + v * DOUBLES * size_of(type), type)
+                                     : squares[v][row % DOUBLES];
+                Doubles y = x - shift[v];
+                if (work == EVERYTHING)
+                    y = preprocessed(&panel, x, top + row, column + v * DOUBLES, tallies + v);
+                if (vectors == 1) y = masked(y, wanted);
+                if (work == SUMMING) tallies[v].sums += y;
+                if (work >= SUMMING) tallies[v].squares += y * y;
                 char *slot = to + row * VECTOR_BYTES + v * between;
-                if (panel.in_float32) *(FewFloats *)slot = narrow(y[v]);
-                else *(Doubles *)slot = y[v];
+                if (panel.in_float32) *(FewFloats *)slot = to_floats(y);
+                else *(Doubles *)slot = y;
+            }
+            if (vectors == 1) { /* two sums alternate, so that neither waits for itself */
+                Doubles latest = tallies[0].squares;
+                tallies[0].squares = spare, spare = latest;
             }
         }
-        if (vectors == 1) squares[0] += spare;
-        EACH (v, vectors) {
-            if (work == SHIFTING || !panel.sums) break;
-            ((Doubles *)(panel.sums + column))[v] += sums[v];
-            ((Doubles *)(panel.squares + column))[v] += squares[v];
-        }
-        if (work == EVERYTHING && panel.lowest) {
-            Doubles *low = (Doubles *)(panel.lowest + column);
-            Doubles *high = (Doubles *)(panel.highest + column);
-            *low = lower(*low, lowest), *high = higher(*high, highest);
-        }
+        if (vectors == 1) tallies[0].squares += spare;
+        if (work != SHIFTING && panel.statistics)
+            EACH (v, vectors) add_tally(&panel, column + v * DOUBLES, tallies[v], work);
     }
     shared->prefetch.address = address;
 }
 
 INLINE void lay_out_type(Panel *panel, Type type) {
     const Block *values = panel->values;
-    Size start = panel->start, stop = panel->stop;
+    const Preprocess *steps = &panel->preprocess;
+    Size start = panel->start, stop = panel->stop, paired = stop / FLOATS * FLOATS;
     Size size = size_of(type), stride = values->row_stride;
+    bool is_plain = !(steps->fill || steps->weights || steps->center_rows || panel->ranges ||
+                      panel->exponents);
     /* A row's last vector may read on into the rows that follow it, but never past the block. */
     Size whole = stop / DOUBLES * DOUBLES;
     Size excess = whole < stop ? (whole + DOUBLES - stop) * size : 0;
     /* Long rows go a few at a time, so that memory is read in a few steady streams. */
     Size group = stride > 4 * CACHE_LINE ? GROUP : panel->rows;
+#define PART(start, stop, adjacent, vectors, work)                                                 \
+    lay_out_part(panel, top, rows, start, stop, type, adjacent, vectors, work)
     for (Size top = 0; top < panel->rows; top += group) {
         Size rows = least(group, panel->rows - top);
         Size after = values->rows - (panel->first + top + rows);
-        Size edge = start;
-        if (values->column_stride == size) {
-            edge = after * stride >= excess ? stop : whole;
-            if (panel->row_shift || panel->lowest) {
-                lay_out_part(panel, top, rows, start, edge, type, true, 1, EVERYTHING);
-            } else {
-                Size paired = stop / FLOATS * FLOATS;
-                if (panel->sums)
-                    lay_out_part(panel, top, rows, start, paired, type, true, 2, SUMMING);
-                else
-                    lay_out_part(panel, top, rows, start, paired, type, true, 2, SHIFTING);
-                lay_out_part(panel, top, rows, paired, edge, type, true, 1, SUMMING);
-            }
+        Size edge = after * stride >= excess ? stop : whole;
+        if (values->column_stride != size) {
+            edge = is_plain ? paired : start;
+            PART(start, edge, false, 2, SUMMING);
+        } else if (is_plain) {
+            if (panel->statistics) PART(start, paired, true, 2, SUMMING);
+            else PART(start, paired, true, 2, SHIFTING);
+            PART(paired, edge, true, 1, SUMMING);
+        } else {
+            PART(start, paired, true, 2, EVERYTHING);
+            PART(paired, edge, true, 1, EVERYTHING);
         }
-        lay_out_part(panel, top, rows, edge, stop, type, false, 1, EVERYTHING);
+        PART(edge, stop, false, 1, EVERYTHING);
     }
+#undef PART
 }
 
 /* A last strip of float32 may have a spare half, which is left as it was. */
-static void lay_out(Panel *panel) {
-    switch (panel->values->type) {
-    case FLOAT64: lay_out_type(panel, FLOAT64); break;
-    case FLOAT32: lay_out_type(panel, FLOAT32); break;
-    case FLOAT16: lay_out_type(panel, FLOAT16); break;
-    case UINT8: lay_out_type(panel, UINT8); break;
-    default: lay_out_type(panel, INT8);
-    }
-}
+static void lay_out(Panel *panel) { FOR_TYPE(lay_out_type, panel) }

@@ -1,5 +1,6 @@
 /* Vectors of VECTOR_BYTES, on which the compiler gives us arithmetic, shifts and comparisons.
- * avx2.c, avx512.c and neon.c each add the few operations that it does not. */
+ * avx2.c, avx512.c and neon.c each add the few operations that it does not. Their `lower`
+ * and `higher` give the second operand where the first is NaN. */
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __SANITIZE_ADDRESS__
 #define UNROLLED /* checked loops are slow to compile when unrolled */
@@ -18,6 +19,7 @@ typedef uint32_t Bits VECTOR(VECTOR_BYTES);
 /* As many lanes as Doubles. */
 typedef float FewFloats VECTOR(VECTOR_BYTES / 2);
 typedef int32_t FewInts VECTOR(VECTOR_BYTES / 2);
+typedef uint32_t FewBits VECTOR(VECTOR_BYTES / 2);
 typedef double LooseDouble LOOSE;
 typedef float LooseFloat LOOSE;
 typedef int64_t LooseLong LOOSE;
