@@ -174,7 +174,22 @@ def test_one_sample_may_be_a_tensor_or_a_list_of_numpy_numbers(rng):
         np.testing.assert_allclose(q, isotrope.outliers(model, X).q[4:5])
 
 
-def test_an_estimator_is_told_from_its_model(rng):
+def test_a_fitted_estimator_stands_for_its_model(rng):
     X = gaussian(rng, 50, 3)
-    with pytest.raises(IsotropeError, match="an estimator's model_"):
-        isotrope.outliers(isotrope.PCA(2).fit(X), X)
+    found = isotrope.outliers(isotrope.PCA(2).fit(X), X)
+    np.testing.assert_allclose([found.t2, found.q], expected_statistics(X, 2))
+    with pytest.raises(IsotropeError, match="after its fit"):
+        isotrope.outliers(isotrope.PCA(2), X)
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "std"}, {"center_rows": True}], ids=str)
+@pytest.mark.parametrize("offset", [0, 300])
+@pytest.mark.parametrize("noise", [1, 0.1, 0.01, 1e-4])
+def test_many_float32_rows_keep_four_digits(rng, noise, offset, options):
+    X = (with_spreads(rng, 6000, [9, 5, 3, *[noise] * 27]) + offset).astype(np.float32)
+    model = isotrope.fit(X.astype(np.float64), 3, **options)
+    found, exact = isotrope.outliers(model, X), isotrope.outliers(model, X.astype(np.float64))
+    np.testing.assert_allclose(found.q, expected_statistics(X, 3, **options)[1], 1e-4)
+    np.testing.assert_allclose(found.t2, expected_statistics(X, 3, **options)[0], 1e-4, 1e-6)
+    same = [found.top_columns.get(row) == top for row, top in exact.top_columns.items()]
+    assert np.mean(same) > 0.99

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 import isotrope
-from isotrope._report.findings import findings
+from isotrope._report.findings import row_findings
 from isotrope._report.survey import survey
 from tests.support import gaussian, with_exact_spectrum
 
 
 def said(model, data=None):
-    found = findings(model, None if data is None else survey(model, data))
+    found = model.summary().findings + row_findings(None if data is None else survey(model, data))
     return " ".join(f"{finding.headline} {finding.detail}" for finding in found)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import isotrope
 from isotrope import figures
-from isotrope._report.findings import findings
+from isotrope._report.findings import row_findings
 from isotrope._report.survey import survey
 from tests.support import gaussian, in_blocks
 
@@ -47,7 +47,8 @@ def test_steps_after_the_components_change_no_finding(rng, options, words):
     X = gaussian(rng, 100, 6)
     plain, model = isotrope.fit(X, 3, whiten="pca"), isotrope.fit(X, 3, whiten="pca", **options)
     seen, expected = survey(model, X), survey(plain, X)
-    assert findings(model, seen) == findings(plain, expected)
+    assert row_findings(seen) == row_findings(expected)
+    assert model.summary().findings == plain.summary().findings
     assert seen.points["scores"] == pytest.approx(expected.points["scores"])
     assert seen.points["after"] == pytest.approx(model.transform(X)[seen.points["position"]])
     assert words in model._repr_html_()

@@ -1,16 +1,27 @@
 """`outliers`: rows that lie far out along a model's components, or far off them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._analysis.monitor import Column, Monitor, Scored
+from isotrope._analysis.limits import Limits
+from isotrope._api.distances import Distances
 from isotrope._api.model import Model, as_model
-from isotrope._backends import Floats
+from isotrope._backends import Array, Floats
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.wording import counted
+from isotrope._core.rows import Block, Rows
 from isotrope._io.matching import batch_of_one, matched
+
+Column: TypeAlias = str | int
+
+_TOP_COLUMNS = 3
+# A column is named only if it contributes at least this share of what the first one does.
+_WORTH_NAMING = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,9 +33,6 @@ class Outliers:
     t2, q : (n,) float64 arrays
         NaN for a row that missing="drop" leaves out, or that has no value at all.
     t2_limit, q_limit : float
-    top_columns : dict
-        For the position of each flagged row, up to three columns that contribute most to the
-        statistic that is furthest over its limit: names, or else positions in the flat sample.
     n_filled : int
         The missing cells in rows that were judged on their other cells.
     """
@@ -33,8 +41,21 @@ class Outliers:
     q: Floats
     t2_limit: float
     q_limit: float
-    top_columns: dict[int, tuple[Column, ...]]
     n_filled: int
+    _ranked: Array
+    _names: tuple[str, ...] | None
+
+    @cached_property
+    def top_columns(self) -> dict[int, tuple[Column, ...]]:
+        """For the position of each flagged row, up to three columns, by name or else by position.
+
+        They contribute most to the statistic that is furthest over its limit.
+        """
+        names, flagged = self._names, np.flatnonzero(self.flags).tolist()
+        return {
+            row: tuple(names[column] if names else column for column in columns if column >= 0)
+            for row, columns in zip(flagged, self._ranked.tolist(), strict=True)
+        }
 
     @property
     def t2_flags(self) -> NDArray[np.bool_]:
@@ -67,7 +88,7 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
 
     Parameters
     ----------
-    model : Model
+    model : Model or fitted estimator
     X : (n, ...) array, single sample, or anything that `fit` takes
         It is read once, in blocks. Named columns are matched by name.
     alpha : float
@@ -84,15 +105,82 @@ def outliers(model: Model, X: Any, alpha: float = 0.05, *, training: bool = Fals
     batch = batch_of_one(X, model.layout)
     rows = matched(X if batch is None else batch, model.layout)
     monitor = Monitor(model, rows, alpha, training)
-    t2, q, n_filled = [np.empty(0)], [np.empty(0)], []
-    top_columns: dict[int, tuple[Column, ...]] = {}
+    blocks: list[Outliers] = []
+    monitor.stream(lambda scored: blocks.append(scored.outliers))
+    return Outliers(
+        np.concatenate([np.empty(0), *(block.t2 for block in blocks)]),
+        np.concatenate([np.empty(0), *(block.q for block in blocks)]),
+        monitor.t2_limit,
+        monitor.q_limit,
+        sum(block.n_filled for block in blocks),
+        np.concatenate([np.empty((0, _TOP_COLUMNS), int), *(block._ranked for block in blocks)]),
+        model.layout.names,
+    )
 
-    def take(scored: Scored) -> None:
-        t2.append(scored.t2)
-        q.append(scored.q)
-        n_filled.append(scored.n_filled)
-        top_columns.update((scored.start + row, top) for row, top in scored.top_columns.items())
 
-    monitor.stream(take)
-    limits = monitor.t2_limit, monitor.q_limit
-    return Outliers(np.concatenate(t2), np.concatenate(q), *limits, top_columns, sum(n_filled))
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The outliers of one block, with its first row's position and its carried columns."""
+
+    start: int
+    carried: Any
+    outliers: Outliers
+
+
+class Monitor:
+    """Scores rows that `matched` returned."""
+
+    def __init__(self, model: Model, rows: Rows, alpha: float, training: bool) -> None:
+        if not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
+            raise IsotropeError(
+                f"alpha is {alpha!r}, and must lie between 0 and 1.",
+                Remedy("Give the share of ordinary rows to flag, such as", alpha=0.05),
+            )
+        limits = Limits(model, float(alpha), training)
+        self.t2_limit, self.q_limit = limits.t2(), limits.q(rows.unit_roundoff)
+        self._distances, self._names = Distances(model, rows), model.layout.names
+        self._axes = self._distances.axes.astype(self._distances.dtype)
+
+    def stream(self, take: Callable[[Scored], object]) -> None:
+        """Pass `take` each block's results, in order."""
+        self._distances.scan(self._score, take)
+
+    def excess(self, t2: Floats, q: Floats) -> tuple[Floats, Floats]:
+        """Return T² and Q as multiples of their limits."""
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(t2 / self.t2_limit), np.nan_to_num(q / self.q_limit)
+
+    def _score(self, block: Block) -> Scored:
+        t2, q, n_filled = self._distances.of(block)
+        flagged = np.flatnonzero((t2 > self.t2_limit) | (q > self.q_limit))
+        by_t2 = np.greater(*self.excess(t2[flagged], q[flagged]))
+        ranked = np.empty((len(flagged), _TOP_COLUMNS), int)
+        for is_t2 in (True, False):
+            for chosen in self._distances.in_pieces(np.flatnonzero(by_t2 == is_t2)):
+                ranked[chosen] = _largest(self._contributions(block.values, flagged[chosen], is_t2))
+        found = Outliers(t2, q, self.t2_limit, self.q_limit, n_filled, ranked, self._names)
+        return Scored(block.start, block.carried, found)
+
+    def _contributions(self, values: Array, chosen: Array, to_t2: bool) -> Array:
+        """Return each column's part in T² or in Q. The parts add up to the statistic."""
+        z, filled = self._distances.standardised(values, chosen)
+        scores = z @ self._axes.T
+        if to_t2:
+            z *= (scores / self._distances.variances.astype(z.dtype)) @ self._axes
+        else:
+            z -= scores @ self._axes
+            z *= z
+        if filled is not None:
+            z[filled] = 0
+        return z
+
+
+def _largest(contributions: Array) -> Array:
+    """Return each row's top columns, with −1 in place of those that are not worth naming."""
+    every_row = np.arange(len(contributions))
+    ranked, sizes = np.empty((_TOP_COLUMNS, len(every_row)), int), []
+    for best in ranked:
+        contributions.argmax(axis=1, out=best)
+        sizes.append(contributions[every_row, best])
+        contributions[every_row, best] = -np.inf
+    return np.where(sizes >= _WORTH_NAMING * sizes[0], ranked, -1).T

@@ -4,8 +4,8 @@ With z a row after the model's centring and scaling, and t = Uₖᵀz:
 
     T² = Σ tᵢ² / λᵢ        Q = ‖z − Uₖt‖²
 
-Q is taken as ‖z‖² − ‖t‖², which is quick and keeps sparse rows sparse, only where that does not
-cancel.
+Q is first taken as ‖z‖² − ‖t‖², which is quick and keeps sparse rows sparse. Rows in which that
+cancels, or which have missing cells, are measured again in float64 from the residual itself.
 """
 
 from collections.abc import Callable
@@ -15,18 +15,24 @@ from typing import TypeVar
 import numpy as np
 
 from isotrope._api.model import Model
-from isotrope._backends import DENSE, Array, Floats, backend_of
+from isotrope._backends import DENSE, Array, Floats, backend_of, output_type
+from isotrope._backends.affine import Affine
 from isotrope._base.options import Missing
 from isotrope._core.gaps import completion_of
 from isotrope._core.missing import excuse_non_finite
+from isotrope._core.projection import with_precision
 from isotrope._core.rows import Block, Rows
 from isotrope._core.scan import scan
 
 T = TypeVar("T")
 
-BLOCK_VALUES = 1 << 20
-# A difference that is this share of its terms still has ten digits.
-_SAFE_DIFFERENCE = 1e-6
+# A piece stays in a core's cache from its centring to its distances.
+_BLOCK_VALUES, _PIECE_VALUES, _PIECE_ROWS = 1 << 21, 1 << 17, 256
+# A Q that is this share of ‖z‖² keeps ten digits as a difference in float64, and four as a residual
+# in float32. A difference in float32 needs the larger share.
+_SAFE_SHARE, _SAFE_SHARE_32 = 1e-6, 5e-3
+# Below this, the squares that Q sums can underflow in float32.
+_SMALLEST_Q = 1e-25
 
 
 class Distances:
@@ -42,32 +48,40 @@ class Distances:
         self.axes, self.variances = model.components[:k], model.eigenvalues[:k]
         self._model, self._filling = model, filling
         self._rows = replace(filling, missing="error").applied(rows)
-        self._standardise = DENSE.applier(model.projection.standardising(), np.dtype(np.float64))
+        self._spans_all = k == model.n_features
+        affine = model.projection.standardising()
+        self._standardise = DENSE.applier(affine, np.dtype(np.float64))
+
+        left = 1.0 if self._spans_all else 1 - self.variances.sum() / (model.total_variance or 1)
+        is_long = rows.n_rows is None or rows.n_rows * model.n_features > _PIECE_VALUES
+        self.dtype = np.dtype(np.float64)
+        if is_long and left > 10 * _SAFE_SHARE and rows.density is None:
+            checked = with_precision(affine, model.projection, model.spectrum, whitens=False)
+            self.dtype = checked.working_type(output_type(rows.dtype))
+        self._needs_residuals = self.dtype == np.float32 and left < 4 * _SAFE_SHARE_32
+        self._working_axes = self.axes.astype(self.dtype)
+        self._prepare = _standardiser(model, affine, self.dtype)
+        self._columns = np.ascontiguousarray(self.axes.T)
+        self._project = k and DENSE.applier(Affine(None, (self._columns,), None, None), self.dtype)
 
     def scan(self, work: Callable[[Block], T], take: Callable[[T], object]) -> None:
         """Call `take(work(block))` for each block, in order."""
         width = self._model.n_features * (self._rows.density or 1) + len(self.axes)
-        scan(
-            self._rows, work, take, size=max(1, int(BLOCK_VALUES / max(width, 16))), task="Scoring"
-        )
+        size = max(1, int(_BLOCK_VALUES / max(width, 32)))
+        scan(self._rows, work, take, size=size, task="Scoring")
 
     def of(self, block: Block) -> tuple[Floats, Floats, int]:
         """Return T² and Q, NaN in the rows that are left out, and the number of cells filled."""
-        values, backend = block.values, backend_of(block.values)
-        t2, q = np.empty((2, values.shape[0]))
-        pending, n_filled = np.arange(len(t2)), 0
-        if backend.keeps_zeros and not self._model.options.center_rows:
-            z = backend.cast(values, np.float64) * (1 / self._model.scale)
-            centre = self._model.mean / self._model.scale
-            scores = z @ self.axes.T - self.axes @ centre
-            terms = (z * z).sum(axis=1) + centre @ centre
-            t2 = np.vecdot(scores, scores / self.variances)
-            q = terms - 2 * (z @ centre) - np.vecdot(scores, scores)
-            pending = pending[~(q > _SAFE_DIFFERENCE * terms)]
-        for chosen in self.in_pieces(pending):
-            z, filled = self.standardised(values, chosen)
-            scores = z @ self.axes.T
-            residuals = z - scores @ self.axes if len(self.axes) < z.shape[1] else 0 * z
+        values, n_filled = block.values, 0
+        is_sparse = backend_of(values).keeps_zeros and not self._model.options.center_rows
+        t2, q, least = self._of_sparse(values) if is_sparse else self._of_dense(values)
+        doubtful = ~np.isfinite(t2 + q) | (q <= least + _SMALLEST_Q)
+        if self._spans_all:
+            doubtful, q = ~np.isfinite(t2 + q), 0 * q
+        for chosen in self.in_pieces(np.flatnonzero(doubtful)):
+            z, filled = self.standardised(values, chosen, exact=True)
+            scores = z @ self._columns
+            residuals = 0 * z if self._spans_all else z - scores @ self.axes
             t2[chosen] = np.vecdot(scores, scores / self.variances)
             q[chosen] = np.vecdot(residuals, residuals)
             n_filled += 0 if filled is None else int(filled.sum())
@@ -79,18 +93,75 @@ class Distances:
 
     def in_pieces(self, positions: Array) -> list[Array]:
         """Split positions in a block into as many rows as may be made dense at once."""
-        step = max(1, BLOCK_VALUES // self._model.n_features)
+        step = self._piece_rows
         return [positions[start : start + step] for start in range(0, len(positions), step)]
 
-    def standardised(self, values: Array, chosen: Array) -> tuple[Floats, Array | None]:
+    def standardised(
+        self, values: Array, chosen: Array, *, exact: bool = False
+    ) -> tuple[Array, Array | None]:
         """Return z for the chosen rows, and a mask of the cells that were filled, if any were."""
-        values = backend_of(values).to_numpy(values[chosen])
-        z, missing = np.empty(values.shape), None
+        values, missing = backend_of(values).to_numpy(values[chosen]), None
         if self._filling.fills and not DENSE.all_finite(values):
             missing = np.isnan(values)
             is_blank = missing.sum(axis=1) == self._model.spectrum.stats.n_features
             missing[is_blank] = False
             values = self._filling.filled(values)
             values[is_blank] = np.nan
+        if not exact:
+            return self._prepare(values), missing
+        z = np.empty(values.shape)
         self._standardise(values, z)
         return z, missing
+
+    @property
+    def _piece_rows(self) -> int:
+        width = self._model.n_features
+        return max(1, _PIECE_VALUES // width, min(_PIECE_ROWS, _BLOCK_VALUES // width))
+
+    def _of_dense(self, values: Array) -> tuple[Floats, Floats, Floats]:
+        """Return T², Q, and the least Q that can be trusted."""
+        backend, n_rows = backend_of(values), values.shape[0]
+        scores, (lengths, q) = np.empty((n_rows, len(self.axes)), self.dtype), np.empty((2, n_rows))
+        for start in range(0, n_rows, self._piece_rows):
+            piece = slice(start, start + self._piece_rows)
+            z = self._prepare(backend.to_numpy(values[piece]))
+            lengths[piece] = np.vecdot(z, z)
+            if self._project:
+                self._project(z, scores[piece])
+            if self._needs_residuals:
+                z -= scores[piece] @ self._working_axes
+                q[piece] = np.vecdot(z, z)
+        scores *= scores
+        t2, kept = (
+            scores @ np.c_[1 / self.variances, np.ones(len(self.axes))].astype(self.dtype)
+        ).T
+        is_rough = self.dtype == np.float32 and not self._needs_residuals
+        least = lengths * (_SAFE_SHARE_32 if is_rough else _SAFE_SHARE)
+        return t2.astype(np.float64), q if self._needs_residuals else lengths - kept, least
+
+    def _of_sparse(self, values: Array) -> tuple[Floats, Floats, Floats]:
+        z = backend_of(values).cast(values, np.float64) * (1 / self._model.scale)
+        centre = self._model.mean / self._model.scale
+        scores = z @ self._columns - self.axes @ centre
+        terms = (z * z).sum(axis=1) + centre @ centre
+        q = terms - 2 * (z @ centre) - np.vecdot(scores, scores)
+        return np.vecdot(scores, scores / self.variances), q, _SAFE_SHARE * terms
+
+
+def _standardiser(
+    model: Model, affine: Affine, dtype: np.dtype[np.floating]
+) -> Callable[[Array], Array]:
+    """Return the function that gives z for dense rows, in as few passes as the model allows."""
+    shift, factors = model.mean.astype(dtype), (1 / model.scale).astype(dtype)
+    rounding = np.abs(model.mean - shift + model.projection.mean_remainder)
+    is_plain = (rounding <= 8 * np.finfo(dtype).eps * model.spectrum.stats.std).all()
+    apply = DENSE.applier(affine, dtype) if model.options.center_rows or not is_plain else None
+
+    def standardise(values: Array) -> Array:
+        if apply is not None:
+            apply(values, z := np.empty(values.shape, dtype))
+            return z
+        z = DENSE.shifted(values, shift)
+        return np.multiply(z, factors, out=z) if model.options.scaling else z
+
+    return standardise

@@ -9,6 +9,7 @@ import numpy as np
 
 from isotrope._api.codes import written_type
 from isotrope._api.map import Map
+from isotrope._api.summary import Summary, summarise
 from isotrope._backends import Array, Floats, is_tensor
 from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError, Remedy
@@ -24,6 +25,7 @@ from isotrope._base.options import (
     Rotate,
     Whiten,
     check_choice,
+    whole_number,
 )
 from isotrope._base.request import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
@@ -204,7 +206,7 @@ class Model:
             Return a pandas DataFrame with the features' names as its index.
         """
         check_choice("kind", kind, LOADINGS)
-        table = self._scores.loadings(kind)
+        table = self.scores.loadings(kind)
         if not as_frame:
             return table
         import pandas as pd
@@ -213,6 +215,18 @@ class Model:
 
         features = pd.Index(output_names(self.layout), name="feature")
         return pd.DataFrame(table, features, list(component_names(self.n_components)))
+
+    def summary(self, max_components: int = 10, max_features: int = 100) -> Summary:
+        """Return the eigenvalues, the sorted loadings and the main findings, ready to print.
+
+        Tables stop after `max_components`. Of more than `max_features` features, a fifth of that
+        number are listed: those with the largest loadings.
+        """
+        return summarise(
+            self,
+            whole_number("max_components", max_components, least=1),
+            whole_number("max_features", max_features, least=1),
+        )
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, replacing an old one only when the new one is complete."""
@@ -325,17 +339,17 @@ class Model:
     @property
     def explained_variance_ratio(self) -> Floats:
         """(k,) The share of the total variance that each output explains, after any rotation."""
-        return _read_only(self._scores.variances() / (self.total_variance or 1))
+        return _read_only(self.scores.variances() / (self.total_variance or 1))
 
     @property
     def communalities(self) -> Floats:
         """(d,) The share of each feature's variance that the kept components explain."""
-        return _read_only(self._scores.communalities())
+        return _read_only(self.scores.communalities())
 
     @property
     def component_correlation(self) -> Floats:
         """(k, k) The correlations between the outputs, after any rotation."""
-        return _read_only(self._scores.correlation())
+        return _read_only(self.scores.correlation())
 
     @property
     def variance_retained(self) -> float:
@@ -350,8 +364,8 @@ class Model:
         if (size := 16 * affine.n_in * affine.n_out) > 1 << 26 and size > free_memory():
             raise IsotropeError(
                 f"Forming this {affine.n_in:,} × {affine.n_out:,} matrix takes "
-                f"{describe_bytes(size)}, which is more than is free.\n"
-                "Use transform, which applies it in factors, or components."
+                f"{describe_bytes(size)}, which is more than is free.",
+                "Use transform, which applies it in factors, or components.",
             )
         weights = affine.folded(np.arange(affine.n_out))[0]
         return _read_only(self.projection.on_stored_values(weights))
@@ -392,8 +406,8 @@ class Model:
     def backward(self) -> Map:
         if self.options.normalize:
             raise IsotropeError(
-                "Outputs of unit length have lost their own, so they cannot be mapped back.\n"
-                "Use a model without normalize (--normalize), or reconstruct the samples."
+                "Normalised outputs cannot be inverted, because their lengths were discarded.",
+                Remedy("Reconstruct the samples instead, or fit a model without", normalize=True),
             )
         source, affine = self._output_layout, self.projection.inverse()
         filling = Filling(self.options.missing, np.zeros(source.size), empty=self._empty_outputs)
@@ -418,9 +432,7 @@ class Model:
         )
 
     def _repr_html_(self) -> str:
-        from isotrope._api.description import as_html
-
-        return as_html(self)
+        return self.summary()._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, tuple(getattr(self, field.name) for field in fields(self))
@@ -437,7 +449,7 @@ class Model:
             return object.__getattribute__(self, name)
 
     @cached_property
-    def _scores(self) -> Scores:
+    def scores(self) -> Scores:
         """ZCA and Cholesky models are described by their principal components."""
         k, projection = self.n_components, self.projection
         deviations = np.sqrt(column_variances(self.spectrum.stats, self.options))

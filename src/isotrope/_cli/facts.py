@@ -1,56 +1,63 @@
-"""The facts about a model or some moments, in words."""
+"""The summary of a model or some moments, with the files and columns that they came from."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from isotrope._api.description import output_steps, preparation
 from isotrope._base.wording import counted
-from isotrope._cli.terminal import listed, printable
+from isotrope._cli.failures import _flags_for
+from isotrope._cli.terminal import aligned, listed, printable
 
 if TYPE_CHECKING:
-    from isotrope._api.model import Model
-    from isotrope._api.moments import Moments
-    from isotrope._base.layout import Layout
+    from isotrope import Model, Moments, Rows
     from isotrope._cli.data import Data
-    from isotrope._core.rows import Omission, Rows
+    from isotrope._core.rows import Omission
 
 
-def file_facts(source: "Rows | Moments", data: "Data") -> dict[str, str]:
-    """Count the files that `source` was read from, and name those that were passed over."""
+def describe(
+    saved: "Model | Moments", source: "Rows | Moments | None" = None, data: "Data | None" = None
+) -> str:
+    """Return the summary, and say how `data` were read as the `source` that it was made of."""
+    from isotrope import Model, Rows
+    from isotrope._api.summary import data_facts, summarise
     from isotrope._io.storage.change_detection import FileRows
 
-    listing = source.listing if isinstance(source, FileRows) else data.listing
-    others = [str(file) for file in listing.passed_over]
-    names = f": {listed(others)}" if others else ""
-    return {"Files": f"{len(listing.files):,} read, {len(others):,} passed over{names}"}
+    if isinstance(saved, Model):
+        summary = summarise(saved, spell=_flags_for)
+        facts = dict(summary.facts)
+    else:
+        empty = list(saved.empty_features)
+        facts = data_facts(
+            saved.layout, saved.n_samples, saved.scatter.columns.n_dropped, empty, _flags_for
+        )
+        facts["Row means"] = "removed" if saved.center_rows else "kept"
+    about = {} if isinstance(saved, Model) or data else {"Kind": "moments, for isotrope fit"}
+    if data is not None:
+        listing = source.listing if isinstance(source, FileRows) else data.listing
+        others = [str(file) for file in listing.passed_over]
+        names = f": {listed(others)}" if others else ""
+        about["Files"] = f"{len(listing.files):,} read, {len(others):,} passed over{names}"
+        if data.options.get("transpose"):
+            facts["Samples"] = "Columns were taken as samples, as --transpose asks."
+    about |= {name: facts.pop(name) for name in ("Rows", "Samples", "Features") if name in facts}
+    if saved.layout.names:
+        about["Columns used"] = listed(saved.layout.names)
+    facts = about | (_read_facts(source) if isinstance(source, Rows) else {}) | facts
+    return str(replace(summary, facts=facts)) if isinstance(saved, Model) else aligned(facts)
 
 
-def model_facts(model: "Model", source: "Rows | Moments | None" = None) -> dict[str, str]:
-    """Describe a model, and the columns of the `source` that it was just fitted to."""
-    return {
-        "Rows": _rows(model.n_samples, model.n_dropped),
-        **_features(model.layout, source),
-        **_empty(model.layout, model.empty_features.tolist()),
-        "Preparation": preparation(model),
-        "Components": f"{model.n_components:,}"
-        + ", by parallel analysis" * (model.options.n_components == "parallel"),
-        "Variance retained": _share(model.variance_retained),
-        "Rank": f"{'' if model.rank_is_exact else 'at least '}{model.rank:,}",
-        "Whitening": _whitening(model),
-        **({"Outputs": steps} if (steps := output_steps(model)) else {}),
-        "Solver": f"{model.plan.solver}, in {model.plan.precision}",
-    }
-
-
-def moments_facts(moments: "Moments", source: "Rows | Moments | None" = None) -> dict[str, str]:
-    """Describe moments, and the columns of the `source` that they were just made of."""
-    return {
-        "Rows": _rows(moments.n_samples, moments.scatter.columns.n_dropped),
-        **_features(moments.layout, source),
-        **_empty(moments.layout, moments.empty_features),
-        "Row means": "removed" if moments.center_rows else "kept",
-    }
+def _read_facts(rows: "Rows") -> dict[str, str]:
+    facts, schema = {}, rows.schema
+    if schema.feature_columns:
+        facts["Columns used"] = listed(schema.feature_columns)
+    elif schema.vector_name is not None:
+        facts["Columns used"] = f"{listed([schema.vector_name])} (vectors)"
+    if schema.is_table:
+        facts["Columns carried"] = listed(rows.carried_names) or "none"
+    if schema.key is not None:
+        facts["Array"] = listed([schema.key])
+    return facts | omissions(schema.left_out)
 
 
 def omissions(left_out: Sequence["Omission"]) -> dict[str, str]:
@@ -62,57 +69,7 @@ def omissions(left_out: Sequence["Omission"]) -> dict[str, str]:
         first.setdefault(omission.kind, omission)
     return {
         f"{kind.capitalize()} left out": f"{counted(counts[kind], 'row')}"
-        f"{', the first' if counts[kind] > 1 else ''} at {it.place}"
-        + (f': "{printable(it.text)}"' if it.text else "")
-        for kind, it in first.items()
+        f"{', the first' if counts[kind] > 1 else ''} at {omission.place}"
+        + (f': "{printable(omission.text)}"' if omission.text else "")
+        for kind, omission in first.items()
     }
-
-
-def _rows(used: float, dropped: int) -> str:
-    return f"{used:,}" + (f" ({counted(dropped, 'incomplete row')} dropped)" if dropped else "")
-
-
-def _features(layout: "Layout", source: "Rows | Moments | None") -> dict[str, str]:
-    from isotrope._core.rows import Rows
-
-    rows = source if isinstance(source, Rows) else None
-    facts = omissions(rows.schema.left_out) if rows else {}
-    facts["Features"] = f"{layout.size:,}{_shape(layout)}"
-    if rows and rows.schema.key is not None:
-        facts["Array"] = listed([rows.schema.key])
-    if names := layout.names or (rows and rows.schema.feature_columns):
-        facts["Columns used"] = listed(names)
-    elif rows and rows.schema.vector_name is not None:
-        facts["Columns used"] = f"{listed([rows.schema.vector_name])} (vectors)"
-    if rows and rows.schema.is_table:
-        facts["Columns carried"] = listed(rows.carried_names) or "none"
-    return facts
-
-
-def _empty(layout: "Layout", empty: Sequence[int]) -> dict[str, str]:
-    names = f": {listed([layout.names[at] for at in empty])}" if layout.names and empty else ""
-    return {"Features left out": f"{len(empty):,}, missing in every row{names}"} if empty else {}
-
-
-def _shape(layout: "Layout") -> str:
-    if layout.axis is not None:
-        return f" (along axis {layout.axis})"
-    if layout.kind == "array":
-        return f" (samples of shape {layout.shape})" if len(layout.shape) > 1 else ""
-    height, width, *channels = layout.shape
-    things = "patches" if layout.kind == "patch" else "images"
-    return f" ({'colour' if channels else 'grey'} {things}, {width} wide and {height} high)"
-
-
-def _share(fraction: float) -> str:
-    """Write a percentage that reads 100% only if no more than rounding is lost."""
-    return "over 99.99%" if 0.9999 < fraction < 1 - 1e-9 else f"{fraction:.2%}"
-
-
-def _whitening(model: "Model") -> str:
-    asked, text = model.options.eps, f"{model.whiten or 'none'}, eps = {model.eps:.4g}"
-    if model.whiten is None or not isinstance(asked, str):
-        return text
-    if asked != "auto":
-        return f"{text} ({asked} of the mean eigenvalue)"
-    return f"{text} (auto{': too few rows to whiten new ones exactly' if model.eps else ''})"

@@ -9,9 +9,9 @@ import click
 from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS, Options, Solver
 from isotrope._cli.cluster import Cluster, spread
 from isotrope._cli.data import Data
-from isotrope._cli.facts import file_facts, model_facts
+from isotrope._cli.facts import describe
 from isotrope._cli.shared_options import output_option
-from isotrope._cli.terminal import aligned, show, tell
+from isotrope._cli.terminal import show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _read_scale(name: str) -> "Rows":
 
 
 @click.command("fit", epilog=_EXAMPLES)
-@output_option("The model file to write.", "MODEL", kind="model", folder=False)
+@output_option("The model file to write.", "MODEL", kind="model", folder=False, default=None)
 @click.option(
     "-k",
     "--n-components",
@@ -86,6 +86,13 @@ def _read_scale(name: str) -> "Rows":
     "ties each to a few features. An earlier model is lined up with, so that new outputs can be "
     "searched among its own.",
 )
+@click.option(
+    "--signs",
+    type=click.Path(exists=True, dir_okay=False),
+    metavar="MODEL",
+    help="Flip each component that points away from this earlier model's.",
+)
+@click.option("--robust", is_flag=True, help="Leave out rows that lie far from the majority.")
 @click.option("--normalize", is_flag=True, help="Give each output row unit length.")
 @click.option(
     "--solver",
@@ -98,8 +105,9 @@ def command(
     data: Data,
     images: ImageOptions,
     covariance: int | None,
-    output: Path,
+    output: Path | None,
     rotate: Any,
+    signs: Path | None,
     solver: Solver,
     memory: int | None,
     device: str | None,
@@ -132,12 +140,14 @@ def command(
         spread(source, cluster),
         **chosen,
         rotate=rotate,
+        signs=None if signs is None else load_model(signs),
         seed=images.seed,
         missing=data.options.get("missing"),
         solver=solver,
         memory=memory,
         device=device,
     )
-    model.save(output)
-    show(aligned(file_facts(source, data) | model_facts(model, source)))
-    tell(f"Wrote {output}")
+    if output is not None:
+        model.save(output)
+    show(describe(model, source, data))
+    tell(f"Wrote {output}" if output else "To save the model, add -o model.safetensors.")

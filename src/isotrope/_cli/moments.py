@@ -7,9 +7,9 @@ import click
 from isotrope._base.errors import IsotropeError
 from isotrope._cli.cluster import Cluster, spread
 from isotrope._cli.data import Data
-from isotrope._cli.facts import file_facts, moments_facts
+from isotrope._cli.facts import describe
 from isotrope._cli.shared_options import output_option
-from isotrope._cli.terminal import aligned, show, tell
+from isotrope._cli.terminal import show, tell
 from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
 
 _EXAMPLES = """\b
@@ -52,5 +52,5 @@ def command(
     else:
         moments = source
     moments.save(output)
-    show(aligned(file_facts(source, data) | moments_facts(moments, source)))
+    show(describe(moments, source, data))
     tell(f"Wrote {output}")

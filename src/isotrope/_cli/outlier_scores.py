@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isotrope._analysis.monitor import Column, Monitor, Scored
+from isotrope._analysis.outliers import Column, Monitor, Scored
 from isotrope._base.layout import Layout
 from isotrope._base.wording import counted
 from isotrope._cli.facts import omissions
@@ -33,7 +33,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
     def produce(write: Write) -> None:
         def take(scored: Scored) -> None:
             summary.add(scored)
-            values = np.column_stack([scored.t2, scored.q])[:, : len(numbers)]
+            values = np.column_stack([scored.outliers.t2, scored.outliers.q])[:, : len(numbers)]
             write(Block(values, scored.start, pa.table(_columns(scored, monitor), names)))
 
         monitor.stream(take)
@@ -43,13 +43,18 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
 
 
 def _columns(scored: Scored, monitor: Monitor) -> list[Any]:
-    top_columns = [""] * len(scored.t2)
-    for row, columns in scored.top_columns.items():
+    top_columns = [""] * len(scored.outliers.t2)
+    for row, columns in scored.outliers.top_columns.items():
         top_columns[row] = "; ".join(map(_label, columns))
-    unscored = np.isnan(scored.t2)
-    results = scored.t2, scored.q, scored.t2 > monitor.t2_limit, scored.q > monitor.q_limit
+    unscored = np.isnan(scored.outliers.t2)
+    results = (
+        scored.outliers.t2,
+        scored.outliers.q,
+        scored.outliers.t2 > monitor.t2_limit,
+        scored.outliers.q > monitor.q_limit,
+    )
     return [
-        to_arrow(scored.start + np.arange(1, len(scored.t2) + 1)),
+        to_arrow(scored.start + np.arange(1, len(scored.outliers.t2) + 1)),
         *(() if scored.carried is None else scored.carried.columns),
         *(pa.array(values, mask=unscored) for values in results),
         pa.array(top_columns, pa.string()),
@@ -73,13 +78,13 @@ class Summary:
     def add(self, scored: Scored) -> None:
         if not self._n_rows and (at := naming_column(self._rows, scored.carried)) is not None:
             self._ids = [at]
-        self._n_rows += len(scored.t2)
-        self._n_unscored += int(np.isnan(scored.t2).sum())
-        self._n_filled += scored.n_filled
-        self._n_t2 += int((scored.t2 > self._monitor.t2_limit).sum())
-        self._n_q += int((scored.q > self._monitor.q_limit).sum())
-        excess = np.maximum(*self._monitor.excess(scored.t2, scored.q))
-        worst = heapq.nlargest(_WORST_ROWS, scored.top_columns, key=excess.item)
+        self._n_rows += len(scored.outliers.t2)
+        self._n_unscored += int(np.isnan(scored.outliers.t2).sum())
+        self._n_filled += scored.outliers.n_filled
+        self._n_t2 += int((scored.outliers.t2 > self._monitor.t2_limit).sum())
+        self._n_q += int((scored.outliers.q > self._monitor.q_limit).sum())
+        excess = np.maximum(*self._monitor.excess(scored.outliers.t2, scored.outliers.q))
+        worst = heapq.nlargest(_WORST_ROWS, scored.outliers.top_columns, key=excess.item)
         self._worst += [(excess[row], self._cells(scored, row)) for row in worst]
         self._worst = heapq.nlargest(_WORST_ROWS, self._worst, key=lambda entry: entry[0])
 
@@ -109,7 +114,7 @@ class Summary:
         return [
             str(scored.start + row + 1),
             *(text and listed([text]) for text in ids),
-            f"{scored.t2[row]:.4g}",
-            f"{scored.q[row]:.4g}",
-            listed([_label(column) for column in scored.top_columns[row]]),
+            f"{scored.outliers.t2[row]:.4g}",
+            f"{scored.outliers.q[row]:.4g}",
+            listed([_label(column) for column in scored.outliers.top_columns[row]]),
         ]

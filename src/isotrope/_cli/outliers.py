@@ -40,7 +40,7 @@ def command(model_path: Path, data: Data, output: Path, alpha: float, training: 
     them. OUT gets every row: its number, its carried columns, both statistics, whether each is
     over its limit, and for a flagged row the columns that contribute most.
     """
-    from isotrope._analysis.monitor import Monitor
+    from isotrope._analysis.outliers import Monitor
     from isotrope._api.file_format import load_model
     from isotrope._cli.outlier_scores import write_scores
     from isotrope._io.matching import matched

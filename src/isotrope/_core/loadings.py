@@ -9,7 +9,7 @@
 Without a rotation the gains cancel, and B may be taken as I.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,19 +27,36 @@ class Scores:
     gains: Floats
     rotation: tuple[Floats, Floats] | None
 
+    def first(self, count: int) -> "Scores":
+        """Return the first scores alone, whose tables take less memory than those of all."""
+        if self.rotation is not None:
+            return replace(self, rotation=(self.rotation[0][:, :count], self.rotation[1][:count]))
+        kept = slice(count)
+        return replace(
+            self,
+            axes=self.axes[:, kept],
+            eigenvalues=self.eigenvalues[kept],
+            gains=self.gains[kept],
+        )
+
     def loadings(self, kind: Loadings) -> Floats:
         """Return one of the (d, k) tables above. What does not vary has correlations of 0."""
-        spreads = np.sqrt(self.eigenvalues)
-        if kind == "weights":
-            return self._combined(self.axes, self.gains)
-        if kind == "contributions":
-            return self._combined(self.axes, _over(np.ones(len(spreads)), self.gains), True) ** 2
-        unrotated = _over(self.axes * spreads, self.feature_deviations[:, None])
-        if kind == "pattern" and self.rotation is not None:
-            sizes = spreads * self.gains
-            deviations = np.linalg.norm(sizes[:, None] * self.rotation[0], axis=0)
-            return np.asarray(_over(unrotated, sizes) @ self.rotation[1].T * deviations)
-        correlations = np.clip(self._combined(unrotated, spreads * self.gains), -1, 1)
+        spreads, deviations = np.sqrt(self.eigenvalues), self.feature_deviations[:, None]
+        if self.rotation is None:
+            weights, rebuilding, covariances = self.axes.copy(), self.axes, self.axes * spreads
+            pattern = covariances
+        else:
+            mixing = self.gains[:, None] * self.rotation[0]
+            sizes = np.linalg.norm(spreads[:, None] * mixing, axis=0)
+            unmixing = _over(self.rotation[1].T, self.gains[:, None])
+            weights, rebuilding = self.axes @ _unit(mixing), self.axes @ _unit(unmixing)
+            covariances = self.axes @ _over(self.eigenvalues[:, None] * mixing, sizes)
+            pattern = self.axes @ ((spreads > 0)[:, None] * unmixing * sizes)
+        if kind in ("weights", "contributions"):
+            return weights if kind == "weights" else rebuilding**2
+        if kind == "pattern":
+            return _over(pattern, deviations)
+        correlations = np.clip(_over(covariances, deviations), -1, 1)
         return correlations**2 if kind == "cos2" else correlations
 
     def variances(self) -> Floats:
@@ -50,21 +67,21 @@ class Scores:
 
     def communalities(self) -> Floats:
         """Return the share of each feature's variance that the scores explain."""
-        return np.minimum(_over(self.axes**2 @ self.eigenvalues, self.feature_deviations**2), 1)
+        explained = np.einsum("ij,ij,j->i", self.axes, self.axes, self.eigenvalues)
+        return np.minimum(_over(explained, self.feature_deviations**2), 1)
 
     def correlation(self) -> Floats:
         """Return the correlations between the scores."""
-        mixing = self._combined(np.eye(len(self.gains)), np.sqrt(self.eigenvalues) * self.gains)
+        if self.rotation is None:
+            return np.eye(len(self.gains))
+        mixing = _unit((np.sqrt(self.eigenvalues) * self.gains)[:, None] * self.rotation[0])
         correlation = mixing.T @ mixing
         np.fill_diagonal(correlation, 1)
         return correlation
 
-    def _combined(self, columns: Floats, sizes: Floats, inverse: bool = False) -> Floats:
-        """Combine the columns by diag(sizes) R or R⁻ᵀ, with each combination at unit length."""
-        if self.rotation is None:
-            return columns.copy()
-        mixing = sizes[:, None] * (self.rotation[1].T if inverse else self.rotation[0])
-        return columns @ _over(mixing, np.linalg.norm(mixing, axis=0))
+
+def _unit(columns: Floats) -> Floats:
+    return _over(columns, np.linalg.norm(columns, axis=0))
 
 
 def _over(values: Floats, divisors: Floats) -> Floats:

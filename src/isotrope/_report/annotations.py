@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from isotrope._api.words import WHOLE, shown
 from isotrope._backends import backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._core.rows import Block, Rows
 from isotrope._io.containers.frames import in_row_order, is_instance
 from isotrope._io.tables.roles import find_columns, is_label
-from isotrope._report.words import WHOLE, shown
 
 _ROWS_TO_JUDGE = 200
 _ADDRESS = re.compile(r"\S@[\w-]+\.\w")

@@ -18,8 +18,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike, NDArray
 
+from isotrope._api.words import number, shown
 from isotrope._backends import Floats
-from isotrope._report.words import number, shown
 
 HALF, FULL = 4.4, 10.0
 """Widths in inches. Two half figures stand side by side on the page, and one fits a phone."""

@@ -5,14 +5,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
+from isotrope._api.findings import by_chance, count_for
 from isotrope._api.model import Model
+from isotrope._api.words import number
 from isotrope._backends import Floats
 from isotrope._base.wording import percent
 from isotrope._report import canvas
 from isotrope._report.canvas import BLUE, GREY, HALF, INK, RED, Hover
 from isotrope._report.survey import Survey
-from isotrope._report.variants import by_chance, count_for, require_axes, rotation
-from isotrope._report.words import number
+from isotrope._report.variants import require_axes, rotation
 from isotrope._search.recall_table import Recall, Setting
 
 _FEW = 30

@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike, NDArray
 
 from isotrope._api.model import Model
+from isotrope._api.words import feature_name
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
@@ -26,7 +27,6 @@ from isotrope._report.variants import (
     require_axes,
     rotated_loadings,
 )
-from isotrope._report.words import feature_name
 
 _MOST_LOADINGS = 24
 _SLANTED: dict[str, Any] = {"rotation": 45, "rotation_mode": "anchor", "ha": "right"}

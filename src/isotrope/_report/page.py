@@ -13,15 +13,14 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from isotrope._api.description import facts, recipe
 from isotrope._api.model import Model
+from isotrope._api.words import shown
 from isotrope._report.canvas import Hover
-from isotrope._report.findings import findings
+from isotrope._report.findings import row_findings
 from isotrope._report.scatters import Pair
 from isotrope._report.sections import panels
 from isotrope._report.survey import Survey
 from isotrope._report.tables import Table
-from isotrope._report.words import shown
 
 # Words stay text, so the browser sets them with fonts that matplotlib may lack. The fixed salt
 # makes the same figure give the same bytes.
@@ -50,6 +49,7 @@ def render(model: Model, survey: Survey | None, pairs: list[Pair], title: str) -
         for panel in panels(model, survey, pairs):
             content = panel.content if isinstance(panel.content, Table) else _drawing(panel.content)
             sections.setdefault((panel.section, panel.folded), []).append((content, panel.caption))
+    summary = model.summary()
     css, script, template = (
         files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
         for kind in ("css", "js", "html")
@@ -62,9 +62,8 @@ def render(model: Model, survey: Survey | None, pairs: list[Pair], title: str) -
         style=css,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        recipe=recipe(model),
-        facts=facts(model),
-        findings=findings(model, survey),
+        facts=summary.facts,
+        findings=summary.findings + row_findings(survey),
         sections=sections,
         whitens=bool(model.whiten),
         solver=model.plan.solver,

@@ -9,7 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from isotrope._api.findings import count_for
 from isotrope._api.model import Model
+from isotrope._api.words import number
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
@@ -17,7 +19,6 @@ from isotrope._base.wording import percent
 from isotrope._io.formats.images.pixels import stretched
 from isotrope._report import canvas, variants
 from isotrope._report.canvas import FULL, INK, PLAIN
-from isotrope._report.words import number
 
 _USUAL_EPS = ("0.1%", "1%", "10%", "100%", "1000%")
 _CHANNELS = (1, 3, 4)
@@ -135,7 +136,7 @@ def _most_varied(values: Floats, layout: Layout) -> Floats:
 
 def _telling_widths(model: Model) -> list[int]:
     known = variants.require_axes(model)
-    ks = [variants.count_for(model, fraction) for fraction in (0.5, 0.9, 0.99)]
+    ks = [count_for(model, fraction) for fraction in (0.5, 0.9, 0.99)]
     widths = {min(k or known, known) for k in ks} | ({model.n_components} & {*range(known)})
     if len(widths) < 3:
         widths |= {math.ceil(known / 16), math.ceil(known / 4)}

@@ -12,13 +12,13 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import FixedLocator
 
 from isotrope._api.model import Model
+from isotrope._api.words import WHOLE, feature_name, number, shown
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import counted
 from isotrope._report import canvas, variants
 from isotrope._report.canvas import BLUE, FULL, GREY, HALF, INK, PLAIN, RED, Hover, Labels
 from isotrope._report.survey import Survey
-from isotrope._report.words import WHOLE, feature_name, number, shown
 
 Pair: TypeAlias = tuple[int, int]
 """The components across and up a plot, counted from 1."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
+from isotrope._api.findings import by_chance
 from isotrope._api.model import Model
 from isotrope._backends import Floats
 from isotrope._base.wording import counted, percent
@@ -46,7 +47,7 @@ def panels(model: Model, survey: Survey | None, pairs: list[Pair]) -> Iterator[P
 def _spectrum(model: Model) -> Iterator[Panel]:
     section = "How many components"
     caption = "The variance along each component. Those that the model keeps are blue."
-    if variants.by_chance(model) is not None:
+    if by_chance(model) is not None:
         caption += " Unrelated columns would stay below the dashed line."
     if model.rank < model.n_features:
         caption += f" {'Null' if model.rank_is_exact else 'Unresolved'} directions are left out."
@@ -66,8 +67,7 @@ def _loadings(model: Model) -> Iterator[Panel]:
     caption = "The weight of each column in each component. A component’s sign is arbitrary."
     yield _by_feature(model, "Loadings", weights, names, caption)
     if variants.is_rotated(model):
-        relation = "correlation with" if model.whiten else "weight in"
-        caption = f"Each column’s {relation} each rotated component (RC), which the model outputs."
+        caption = "Each column’s loading on each rotated component (RC), which the model outputs."
         names = [variants.axis_name(model, i) for i in range(model.n_components)]
         values = variants.rotated_loadings(model)
         yield _by_feature(model, "Rotated loadings", values, names, caption)

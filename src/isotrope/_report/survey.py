@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._analysis.limits import live_components
-from isotrope._analysis.monitor import Monitor, Scored
+from isotrope._analysis.outliers import Monitor, Scored
+from isotrope._api.findings import count_for
 from isotrope._api.map import Map
 from isotrope._api.model import Model
 from isotrope._backends import Floats, backend_of
@@ -113,7 +114,7 @@ def _monitored(model: Model) -> Model:
     known = variants.known_axes(model)
     if known < 2 or model.n_components < model.rank or not model.spectrum.is_complete:
         return model
-    return variants.rotation(model, min(variants.count_for(model, 0.9) or known, known - 1))
+    return variants.rotation(model, min(count_for(model, 0.9) or known, known - 1))
 
 
 class _Surveyor:
@@ -166,34 +167,36 @@ class _Surveyor:
         )
 
     def _take(self, scored: Scored) -> None:
-        block, complete = scored.carried, ~np.isnan(scored.t2)
+        block, complete = scored.carried, ~np.isnan(scored.outliers.t2)
         if not self._n_read:
             self._ids.choose(block.carried)
         self._n_read += len(complete)
         self._n_rows += int(complete.sum())
-        self._t2_sum += float(scored.t2[complete].sum())
+        self._t2_sum += float(scored.outliers.t2[complete].sum())
         for over, monitor in zip(self._over, self._monitors, strict=True):
-            by_t2, by_q = scored.t2 > monitor.t2_limit, scored.q > monitor.q_limit
+            by_t2, by_q = scored.outliers.t2 > monitor.t2_limit, scored.outliers.q > monitor.q_limit
             over += [by_t2.sum(), by_q.sum(), (by_t2 | by_q).sum()]
         keys = np.where(complete, self._rng.random(len(complete)), np.nan)
         self._points.offer(keys, partial(self._point, scored))
         self._whole.offer(keys, lambda at: {"values": _dense(block, at)})
-        excess = np.maximum(*self._monitors[0].excess(scored.t2, scored.q))
+        excess = np.maximum(*self._monitors[0].excess(scored.outliers.t2, scored.outliers.q))
         self._extremes.offer(np.where(complete, -excess, np.nan), partial(self._extreme, scored))
 
     def _distances(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
         return {
             "position": scored.start + at,
             "id": self._ids.of(scored.carried, at),
-            "t2": scored.t2[at],
-            "q": scored.q[at],
+            "t2": scored.outliers.t2[at],
+            "q": scored.outliers.q[at],
         }
 
     def _extreme(self, scored: Scored, at: NDArray[np.intp]) -> Columns:
         return self._distances(scored, at) | {
             "number": self._ids.numbers(scored.start + at),
             "values": _dense(scored.carried, at),
-            "blame": np.fromiter((scored.top_columns.get(row, ()) for row in at.tolist()), object),
+            "blame": np.fromiter(
+                (scored.outliers.top_columns.get(row, ()) for row in at.tolist()), object
+            ),
         }
 
     def _point(self, scored: Scored, at: NDArray[np.intp]) -> Columns:

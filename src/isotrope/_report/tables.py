@@ -7,13 +7,13 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from isotrope._api.model import Model
+from isotrope._api.words import WHOLE, feature_name, number
 from isotrope._backends import Floats
 from isotrope._base.layout import Layout
 from isotrope._base.request import PROMISE
 from isotrope._report.matrices import heaviest
 from isotrope._report.survey import Survey
 from isotrope._report.unusual import Unusual
-from isotrope._report.words import WHOLE, feature_name, number
 
 _USUAL_ROWS, _MOST_ROWS, _MOST_COMPONENTS = 30, 200, 12
 _OVER = "#fbe3e0"

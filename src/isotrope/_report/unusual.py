@@ -6,10 +6,10 @@ import numpy as np
 
 from isotrope._analysis.limits import Limits
 from isotrope._api.model import Model
+from isotrope._api.words import WHOLE, feature_name
 from isotrope._backends import Floats
 from isotrope._report import variants
 from isotrope._report.survey import Control, Survey
-from isotrope._report.words import WHOLE, feature_name
 
 # One wrong value leaves a residual in other columns too. Without it, their gaps are far smaller.
 _WORTH_NAMING = 1 / 3

@@ -8,15 +8,6 @@ from isotrope._api.model import Model
 from isotrope._backends import DENSE, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.request import PROMISE
-from isotrope._core.components import count_for_variance
-from isotrope._core.parallel_analysis import parallel_thresholds
-from isotrope._core.standardise import column_variances
-
-
-def count_for(model: Model, fraction: float) -> int | None:
-    """Return the k that retains a fraction of the variance; None if too few were computed."""
-    roundoff = model.spectrum.stats.roundoff
-    return count_for_variance(model.eigenvalues, model.total_variance, fraction, roundoff)
 
 
 def known_axes(model: Model) -> int:
@@ -59,19 +50,6 @@ def by_rows(model: Model) -> Model:
     return replace(model, layout=replace(model.layout, axis=None))
 
 
-def spreads(model: Model) -> Floats:
-    """Return each column's root mean square about the point that the model rotates around."""
-    variances = column_variances(model.spectrum.stats, model.options)
-    return np.asarray(np.sqrt(variances) * model.scale)
-
-
-def by_chance(model: Model) -> Floats | None:
-    """Return the thresholds of parallel analysis, if the columns could have been independent."""
-    if model.options.center_rows or model.n_features < 2 or not model.rank:
-        return None
-    return parallel_thresholds(model.spectrum.stats, model.options)[: model.rank]
-
-
 def is_rotated(model: Model) -> bool:
     """Tell whether figures show the rotated outputs. Random ones would only hide the structure."""
     return model.options.rotate not in (None, "random")
@@ -92,12 +70,17 @@ def n_plotted(model: Model) -> int:
 
 def has_circle(model: Model) -> bool:
     """Tell whether the plotted scores are uncorrelated, and columns are shown by correlations."""
-    return bool(model.whiten) if is_rotated(model) else is_standardised(model)
+    if is_rotated(model):
+        return model.options.rotate == "varimax" or (
+            model.options.rotate == "model" and bool(model.whiten)
+        )
+    return is_standardised(model)
 
 
 def rotated_loadings(model: Model) -> Floats:
-    """Return what a rotation makes simple: correlations if whitened, or else weights."""
-    return np.asarray(model.loadings("correlations" if model.whiten else "weights"))
+    """Return what a rotation makes simple: the pattern, or weights for an aligned model."""
+    is_named = model.options.rotate != "model" or model.whiten
+    return np.asarray(model.loadings("pattern" if is_named else "weights"))
 
 
 def prepared(model: Model, values: Floats) -> Floats:
@@ -119,7 +102,5 @@ def axis_name(model: Model, component: int) -> str:
 
 def axis_share(model: Model, component: int) -> str:
     """Give the share of the variance that a plotted component rebuilds."""
-    shares, turn = model.variance_ratio, model.projection.rotation
-    if is_rotated(model) and turn is not None:
-        shares = shares[: len(turn)] @ turn[: len(shares)] ** 2
+    shares = model.explained_variance_ratio if is_rotated(model) else model.variance_ratio
     return f"{shares[component]:.1%}"

@@ -1,4 +1,4 @@
-"""Names and numbers as they are shown."""
+"""Feature names and numbers as summaries and reports show them."""
 
 import re
 import unicodedata
@@ -23,19 +23,22 @@ def shown(text: object, width: int = 40, among: Iterable[str] = ()) -> str:
     """
     whole = str(text)
     letters = whole[: width + 1]
-    if (columns := len(letters) + sum(map(_is_wide, letters))) <= width:
+    if (columns := display_width(letters)) <= width:
         return _one_line(whole)
     room = width * len(letters) // columns - 1
     head, tail = whole[: room - room // 3], whole[len(whole) - room // 3 :]
-    alike = {each for each in among if each.startswith(head) and each.endswith(tail)} - {whole}
-    forks = {len(commonprefix([whole, each])) for each in alike}  # noqa: RUF071
+    alike = {name for name in among if name.startswith(head) and name.endswith(tail)} - {whole}
+    forks = {len(commonprefix([whole, name])) for name in alike}  # noqa: RUF071
     if not forks:
         return _one_line(f"{head}…{tail}")
     kept = {*range(room // 4), *range(len(whole) - room // 4, len(whole))}
-    for at in forks:
-        before, after = _END_OF_WORD.findall(whole[:at])[0], _REST_OF_WORD.findall(whole[at:])[0]
-        kept.update(range(at - len(before), at + len(after)))
-    spotted = "".join(letter if at in kept else "…" for at, letter in enumerate(whole))
+    for fork in forks:
+        before, after = (
+            _END_OF_WORD.findall(whole[:fork])[0],
+            _REST_OF_WORD.findall(whole[fork:])[0],
+        )
+        kept.update(range(fork - len(before), fork + len(after)))
+    spotted = "".join(letter if i in kept else "…" for i, letter in enumerate(whole))
     return _one_line(re.sub("…+", "…", spotted))
 
 
@@ -43,9 +46,9 @@ def _one_line(text: str) -> str:
     return UNPRINTABLE.sub(" ", text).strip()
 
 
-def _is_wide(character: str) -> bool:
-    """Tell whether a character takes the room of two letters, as CJK and emoji do."""
-    return unicodedata.east_asian_width(character) in "WF"
+def display_width(text: str) -> int:
+    """Count the room that text takes, in letters. CJK characters and emoji take two."""
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
 def feature_name(layout: Layout, feature: int, width: int = 24) -> str:

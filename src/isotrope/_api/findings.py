@@ -1,0 +1,337 @@
+"""What a model's spectrum shows about its data, in plain sentences."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from isotrope._api.words import listed, number, quoted_names
+from isotrope._backends import Floats
+from isotrope._base.errors import Remedy, Spelling
+from isotrope._base.wording import counted, percent
+from isotrope._core.components import count_for_variance
+from isotrope._core.eigenpairs import with_null_axes
+from isotrope._core.gaps import narrowed, with_empty
+from isotrope._core.parallel_analysis import count_above_chance, parallel_thresholds
+from isotrope._core.whitening import auto_eps, count_occupied
+
+if TYPE_CHECKING:
+    from isotrope._api.model import Model
+
+_MOST_DOMINANT = 3
+_OVER_MEAN, _OVER_NEXT = 10, 4
+# A column is part of a relation from this weight up, with all columns at one spread. An axis that
+# was not resolved holds more noise, so it takes more.
+_INVOLVED = 1e-4
+_SURELY_INVOLVED = 0.05
+_NEARLY_NULL = 1e-4
+_MOST_TO_GROUP = 500
+_MOST_TO_COMPLETE = 2048
+_MOST_GROUPS = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A headline and its grounds. `caution` marks one that may call for action."""
+
+    headline: str
+    detail: str
+    caution: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.detail}" if self.caution else self.headline
+
+
+def model_findings(model: Model, spell: Spelling) -> list[Finding]:
+    """Return all that applies, with options written as `spell` writes them."""
+    found = [_widths(model, spell), _parallel(model), _nulls(model), _dominance(model, spell)]
+    found += [_eps(model, spell), _damped(model, spell), _gain(model)]
+    found += [_dropped(model), _excluded(model), _filled(model)]
+    return [finding for finding in found if finding is not None]
+
+
+def count_for(model: Model, fraction: float) -> int | None:
+    """Return the k that retains a fraction of the variance; None if too few were computed."""
+    roundoff = model.spectrum.stats.roundoff
+    return count_for_variance(model.eigenvalues, model.total_variance, fraction, roundoff)
+
+
+def by_chance(model: Model) -> Floats | None:
+    """Return the thresholds of parallel analysis, if the columns could have been independent."""
+    if model.options.center_rows or model.n_features < 2 or not model.rank:
+        return None
+    return parallel_thresholds(model.spectrum.stats, model.options)[: model.rank]
+
+
+def _spreads(model: Model) -> Floats:
+    """Return each column's root mean square about the point that the model rotates around."""
+    return model.scores.feature_deviations * model.scale
+
+
+def _widths(model: Model, spell: Spelling) -> Finding:
+    if not model.total_variance:
+        return Finding("The data do not vary.", "There are no components to choose from.", True)
+    ks = {share: count_for(model, share) for share in (0.9, 0.95, 0.99)}
+    first, *others = (
+        f"{k:,}" if k else f"at least {_fewest_beyond(model, share):,}" for share, k in ks.items()
+    )
+    noun = "component" if first == "1" else "components"
+    headline = f"90% of the variance takes {first} {noun}, "
+    headline += f"95% takes {others[0]}, and 99% takes {others[1]}."
+    dimensions = counted(model.spectrum.stats.n_features, "dimension")
+    detail = (
+        f"The model keeps {model.n_components:,} of {dimensions}, "
+        f"and with that {percent(model.variance_retained)} of the variance."
+    )
+    if None in ks.values():
+        computed = counted(len(model.eigenvalues), "component")
+        remedy = Remedy("To go further, fit with", n_components=0.99)
+        detail += f" The fit stopped at {computed}. {remedy.render(spell)}"
+    if not model.options.center:
+        detail += " Columns are not centred, so “variance” here is the mean square about zero."
+    return Finding(headline, detail)
+
+
+def _fewest_beyond(model: Model, share: float) -> int:
+    """Bound k from below: no eigenvalue that was left out exceeds the last one computed."""
+    values, errors = model.eigenvalues, model.spectrum.errors
+    missing = share * model.total_variance - (values + errors).sum()
+    return len(values) + max(math.ceil(missing / (values[-1] + errors[-1])), 1)
+
+
+def _parallel(model: Model) -> Finding | None:
+    if by_chance(model) is None:
+        return None
+    count = count_above_chance(model.eigenvalues, model.spectrum.stats, model.options)
+    is_open = count == len(model.eigenvalues) and not model.spectrum.is_complete
+    found = "at least " * is_open + counted(count, "component")
+    return Finding(
+        f"Parallel analysis finds {found} above chance.",
+        "It counts the leading eigenvalues that exceed what unrelated columns of the same "
+        "variances would give 19 times in 20.",
+    )
+
+
+def _nulls(model: Model) -> Finding | None:
+    n_features = model.spectrum.stats.n_features
+    n_null = n_features - model.rank
+    if not model.rank_is_exact:
+        causes = _partial_causes(model)
+        detail = "The fit did not resolve the smallest directions, so it cannot count null ones."
+        headline = f"The rank is at least {model.rank:,}."
+        return Finding(headline, " ".join([detail, *causes]), bool(causes))
+    if not n_null:
+        return Finding("There are no null directions.", "No column is a combination of the others.")
+    headline = (
+        f"{counted(n_null, 'direction')} {'is' if n_null == 1 else 'are'} null: "
+        f"the rank is {model.rank:,} of {n_features:,}."
+    )
+    return Finding(headline, " ".join(null_causes(model)), n_null > model.options.center_rows)
+
+
+def _dominance(model: Model, spell: Spelling) -> Finding | None:
+    variances = _spreads(model) ** 2
+    order = np.argsort(-variances, kind="stable")[: np.count_nonzero(variances)]
+    if model.options.scaling or len(model.sample_shape) > 1 or len(order) < 2:
+        return None
+    ranked = variances[order]
+    # The dominant columns are those above the widest gap near the top.
+    top = min(_MOST_DOMINANT, len(ranked) // 2)
+    count = int(np.argmax(np.sqrt(ranked[:top]) / np.sqrt(ranked[1 : top + 1]))) + 1
+    share = ranked[:count].sum() / ranked.sum()
+    bar = max(_OVER_MEAN * ranked[count:].mean(), _OVER_NEXT * ranked[count])
+    if share <= 0.5 or ranked[count - 1] < bar:
+        return None
+    names = quoted_names(model.layout, order[:count].tolist())
+    measure = "standard deviation" if model.options.center else "root mean square"
+    measure = f"its {measure} is" if count == 1 else f"their {measure}s are"
+    sizes = listed([number(size) for size in np.sqrt(ranked[:count])])
+    if 2 * np.sum(model.spectrum.stats.std[order[:count]] ** 2) < ranked[:count].sum():
+        lack, remedy = "centred", "That is mostly an offset, which centring would remove."
+    else:
+        lack = "scaled"
+        remedy = Remedy("If their units differ, fit with", scale="std").render(spell)
+    return Finding(
+        f"{percent(share).capitalize()} of the variance is in {names} alone.",
+        f"The columns are not {lack}, and {measure} {sizes}, "
+        f"against at most {number(np.sqrt(ranked[count]))} for the others. {remedy}",
+        caution=True,
+    )
+
+
+def _eps(model: Model, spell: Spelling) -> Finding | None:
+    kept = model.eigenvalues[: model.n_components]
+    kept, rows = kept[kept > 0], model.spectrum.stats.n_independent
+    if not model.whiten or not len(kept):
+        return None
+    directions, safe = counted(len(kept), "direction"), auto_eps(kept, rows)
+    most, least = (number(value / (value + model.eps)) for value in (kept[0], kept[-1]))
+    damping = f"Once whitened, their variances run from {most} down to {least}."
+    if model.options.eps == "auto" and model.eps:
+        return Finding(
+            f"ε was raised to {number(model.eps)} for lack of rows.",
+            f"{counted(rows, 'row')} cannot whiten {directions} exactly without inflating new "
+            f"rows. {damping} Exact whitening needs over twice as many rows as directions.",
+            caution=True,
+        )
+    if model.eps < safe:
+        return Finding(
+            f"ε = {number(model.eps)} is small for {counted(rows, 'row')}.",
+            f"With {directions} to whiten, new rows will come out larger than the fitted ones. "
+            f"A fit with {spell({'eps': 'auto'})} would choose {number(safe)}.",
+            caution=True,
+        )
+    if not model.eps:
+        exact = Finding(
+            "Whitening is exact, with ε = 0.", f"There are enough rows for {directions}."
+        )
+        return None if _count_damped(model) else exact
+    damped = int((kept < model.eps).sum())
+    place = f"above {damped:,} of" if damped else "below all"
+    return Finding(
+        f"ε = {number(model.eps)} is {place} the {len(kept):,} whitened eigenvalues.", damping
+    )
+
+
+def _count_damped(model: Model) -> int:
+    occupied = count_occupied(model.spectrum, model.options)
+    return int(np.count_nonzero(~model.spectrum.null[occupied : model.n_components]))
+
+
+def _damped(model: Model, spell: Spelling) -> Finding | None:
+    if not (count := _count_damped(model)):
+        return None
+    return Finding(
+        f"Whitening damped {counted(count, 'empty direction')}.",
+        "The rows are normalised embeddings, in which a direction with almost no variance holds "
+        f"only rounding. To whiten every direction exactly, use {spell({'eps': 0})}.",
+        caution=True,
+    )
+
+
+def _gain(model: Model) -> Finding | None:
+    gains = np.append(model.projection.gains, model.projection.rest_gain)
+    if not model.whiten or not gains.any():
+        return None
+    return Finding(
+        f"The largest gain that whitening applies is {number(gains.max())}.",
+        f"That is {number(gains.max() / gains[0])} times the gain of the first component, so noise "
+        "in the faintest direction grows that much beside it. A larger ε lowers the gain.",
+    )
+
+
+def _dropped(model: Model) -> Finding | None:
+    if not model.n_dropped:
+        return None
+    headline = f"The fit left out {counted(model.n_dropped, 'incomplete row')}."
+    return Finding(headline, f"It used {counted(model.n_samples, 'row')}.", caution=True)
+
+
+def _excluded(model: Model) -> Finding | None:
+    if not model.n_excluded:
+        return None
+    headline = f"The robust fit left out {counted(model.n_excluded, 'row')} far from the others."
+    return Finding(headline, "Score the same rows for outliers to see which.", caution=True)
+
+
+def _filled(model: Model) -> Finding | None:
+    if not model.n_filled:
+        return None
+    share = model.n_filled / (model.n_samples * model.spectrum.stats.n_features)
+    headline = (
+        f"The fit filled in {counted(model.n_filled, 'missing cell')}, {percent(share)} of all."
+    )
+    if model.options.missing == "iterative":
+        detail = (
+            "They were estimated from the rest of their rows, so they hold no noise of their own."
+        )
+        detail += " The estimates had not converged: fit fewer components." * (not model.converged)
+        return Finding(headline, detail, caution=not model.converged)
+    if model.options.missing != "mean":
+        return Finding(headline, "They were taken as zeros.")
+    detail = "They took their columns’ means, which weakens the correlations between columns."
+    return Finding(headline, detail, caution=share > 0.05)
+
+
+def null_causes(model: Model) -> list[str]:
+    """Account for the d − rank null directions of a model whose rank is exact."""
+    causes, possible, most = _evident(model)
+    if (count := min(most, possible) - model.rank) <= 0:
+        return causes
+    if most < possible or (axes := _all_axes(model)) is None:
+        return [*causes, "Some rows or columns are copies or exact combinations of others."]
+    groups = _related(model, axes[model.spectrum.null], count, _INVOLVED)
+    return causes + _named(model, groups, "Copies, up to scale and offset", "Linearly dependent")
+
+
+def _partial_causes(model: Model) -> list[str]:
+    """Say what can be told of the null directions of a model whose rank is a lower bound."""
+    causes, possible, most = _evident(model)
+    spectrum = model.spectrum
+    faint = ~spectrum.null & (spectrum.eigenvalues <= spectrum.errors)
+    if most < possible or not faint.any() or (axes := _all_axes(model)) is None:
+        return causes
+    # A direction may be faint only because its columns are in small units. That is no relation.
+    if_independent = axes**2 @ (_spreads(model) / model.scale) ** 2
+    faint &= spectrum.eigenvalues + spectrum.errors < _NEARLY_NULL * if_independent
+    groups = _related(model, axes[faint], int(faint.sum()), _SURELY_INVOLVED)
+    return causes + _named(model, groups, *["Linearly dependent, or nearly so"] * 2)
+
+
+def _all_axes(model: Model) -> Floats | None:
+    """Return all d axes, unless some are unknown or the null ones would dwarf the model."""
+    if model.n_features > max(2 * len(model.spectrum.axes), _MOST_TO_COMPLETE):
+        return None
+    axes = with_null_axes(narrowed(model.spectrum), None).axes
+    return with_empty(axes, model.empty_features, 0) if len(axes) == axes.shape[1] else None
+
+
+def _evident(model: Model) -> tuple[list[str], int, int]:
+    """Return the causes that need no axes, and the ranks that the columns and the rows allow."""
+    options, n_rows, causes = model.options, model.spectrum.stats.n_effective, []
+    if dead := np.setdiff1d(np.flatnonzero(_spreads(model) == 0), model.empty_features).tolist():
+        state = "Constant" if options.center else "Always zero"
+        when = ", once each row’s mean is removed" if options.center_rows else ""
+        causes.append(f"{state}{when}: {quoted_names(model.layout, dead)}.")
+    possible = model.spectrum.stats.n_features - len(dead)
+    if options.center_rows and possible:
+        possible -= 1
+        causes.append("Removing each row’s own mean takes away one direction, as intended.")
+    most = n_rows - options.center
+    if most < possible:
+        causes.append(f"{counted(n_rows, 'row')} can span at most {counted(most, 'direction')}.")
+    return causes, possible, most
+
+
+def _related(model: Model, axes: Floats, count: int, least: float) -> list[list[int]]:
+    """Group the columns of the `count` relations that these axes hold, so that none is shared."""
+    from scipy.sparse.csgraph import connected_components
+
+    spread = _spreads(model)
+    live = np.flatnonzero(spread)
+    relations = (axes / model.scale)[:, live]
+    if model.options.center_rows:
+        relations -= relations.mean(axis=1, keepdims=True)
+    # Units must not decide who is named: metres and millimetres are equal partners.
+    relations = np.linalg.svd(relations * spread[live], full_matrices=False).Vh[:count]
+    weights = np.linalg.norm(relations, axis=0)
+    involved = np.flatnonzero(weights > least)
+    if len(involved) > _MOST_TO_GROUP:
+        return [live[involved].tolist()]
+    unit = relations[:, involved] / weights[involved]
+    n_groups, labels = connected_components(np.abs(unit.T @ unit) > least, directed=False)
+    groups = [live[involved[labels == group]].tolist() for group in range(n_groups)]
+    return [group for group in groups if len(group) > 1]
+
+
+def _named(model: Model, groups: list[list[int]], of_two: str, of_more: str) -> list[str]:
+    causes = [
+        f"{of_two if len(group) == 2 else of_more}: {quoted_names(model.layout, group)}."
+        for group in groups[:_MOST_GROUPS]
+    ]
+    if len(groups) > _MOST_GROUPS:
+        causes.append(f"The same goes for {counted(len(groups) - _MOST_GROUPS, 'more group')}.")
+    return causes

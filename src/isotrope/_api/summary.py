@@ -1,0 +1,290 @@
+"""A model's summary: one plain value that the terminal, notebooks and the report all render."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from isotrope._api.findings import Finding, by_chance, model_findings
+from isotrope._api.words import WHOLE, display_width, feature_name
+from isotrope._backends import Array, Floats
+from isotrope._base.errors import Remedy, Spelling, python_spelling
+from isotrope._base.layout import Layout
+from isotrope._base.options import Loadings
+from isotrope._base.request import PROMISE
+from isotrope._base.wording import counted, quoted
+
+if TYPE_CHECKING:
+    from isotrope._api.model import Model
+
+_SMALL_LOADING = 0.3
+_SCALINGS = {
+    "given": "divided by given scales",
+    "std": "standardised",
+    "maxabs": "scaled to at most 1",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Numbers with named rows and columns. `headings` begins with the heading of the row names.
+
+    `formats` has a format specification for each column of `values`. NaN is shown as a blank, and
+    so is each value where `hidden` is true.
+    """
+
+    title: str
+    headings: list[str]
+    names: list[str]
+    values: Floats
+    formats: list[str]
+    note: str = ""
+    hidden: Array | bool = False
+
+    def cells(self) -> list[list[str]]:
+        """Return the headings and then each row, as they are shown."""
+        shown = np.where(self.hidden, np.nan, self.values).tolist()
+        return [self.headings] + [
+            [name, *map(_formatted, row, self.formats)]
+            for name, row in zip(self.names, shown, strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        cells = self.cells()
+        widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
+        lines = []
+        for row in cells:
+            pads = [
+                " " * (size - display_width(text)) for text, size in zip(row, widths, strict=True)
+            ]
+            numbers = map(str.__add__, pads[1:], row[1:])
+            lines.append("  ".join([row[0] + pads[0], *numbers]).rstrip())
+        return "\n".join(filter(None, [self.title, *lines, self.note]))
+
+    def _repr_html_(self) -> str:
+        headings, *rows = self.cells()
+        head = "".join(f"<th>{escape(heading)}</th>" for heading in headings)
+        return _for_notebook(
+            f"<p><b>{escape(self.title)}</b></p><table><tr>{head}</tr>{_html_rows(rows)}</table>"
+            f"<p>{escape(self.note)}</p>"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """What `Model.summary` returns. Print it, or show it in a notebook.
+
+    Attributes
+    ----------
+    facts : dict of str
+    eigenvalues : Table
+    rotated, loadings, correlations : Table or None
+        The variance that each rotated output explains; the loadings and communalities; and the
+        correlations between the outputs, where a rotation lets them correlate.
+    findings : list of Finding
+    """
+
+    facts: dict[str, str]
+    eigenvalues: Table
+    rotated: Table | None
+    loadings: Table | None
+    correlations: Table | None
+    findings: list[Finding]
+
+    @property
+    def tables(self) -> list[Table]:
+        """The tables that this model has."""
+        tables = self.eigenvalues, self.rotated, self.loadings, self.correlations
+        return [table for table in tables if table is not None]
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.facts))
+        facts = "\n".join(f"{name:{width}}  {value}" for name, value in self.facts.items())
+        findings = "".join(f"\n- {finding}" for finding in self.findings)
+        return "\n\n".join([facts, *map(repr, self.tables), f"Findings{findings}"])
+
+    def _repr_html_(self) -> str:
+        facts = _html_rows([list(fact) for fact in self.facts.items()])
+        tables = "".join(table._repr_html_() for table in self.tables)
+        findings = "".join(f"<li>{escape(str(finding))}</li>" for finding in self.findings)
+        return _for_notebook(f"<table>{facts}</table>{tables}<ul>{findings}</ul>")
+
+
+def summarise(
+    model: "Model",
+    most_components: int = 10,
+    most_features: int = 100,
+    spell: Spelling = python_spelling,
+) -> Summary:
+    """Return the summary, with options written as `spell` writes them."""
+    rotate, count = model.options.rotate, min(model.n_components, most_components)
+    names = [f"{'RC' if rotate else 'PC'}{i + 1}" for i in range(count)]
+    rotated = loadings = correlations = None
+    if rotate:
+        shares = model.explained_variance_ratio[:count]
+        rotated = Table(
+            "Variance explained after rotation",
+            ["Output", "Variance", "Share", "Cumulative"],
+            names,
+            np.c_[shares * model.total_variance, shares, shares.cumsum()],
+            [".6g", ".2%", ".2%"],
+            _first(count, model.n_components, "output"),
+        )
+    is_oblique = False
+    if rotate not in (None, "random"):
+        between = model.scores.first(count).correlation()
+        # ε makes whitened scores correlate a little, which is no reason for another table.
+        is_oblique = rotate == "promax" or np.abs(between - np.eye(count)).max() > 0.1
+    if is_oblique:
+        title = "Correlations between the components"
+        correlations = Table(title, ["", *names], names, between, ["z.3f"] * count)
+    if rotate != "random" and model.total_variance and len(model.sample_shape) < 2:
+        kind: Loadings = "pattern" if is_oblique else "correlations"
+        loadings = _loadings(model, kind, names, most_features)
+    eigenvalues, findings = _eigenvalues(model, most_components), model_findings(model, spell)
+    return Summary(_facts(model, spell), eigenvalues, rotated, loadings, correlations, findings)
+
+
+def _eigenvalues(model: "Model", most: int) -> Table:
+    """List the leading eigenvalues that are accurate, and the last one that is kept."""
+    values, k = model.eigenvalues, model.n_components
+    accurate = np.cumprod(model.spectrum.errors <= PROMISE * values).sum()
+    listed = sorted({*range(min(max(k, accurate), most)), k - 1})
+    headings = ["Component", "Eigenvalue", "Share", "Cumulative"]
+    columns, note = [values, model.variance_ratio, model.variance_ratio.cumsum()], ""
+    if (chance := by_chance(model)) is not None:
+        headings.append("By chance")
+        columns.append(np.append(chance, np.full(len(values) - len(chance), np.nan)))
+        note = "By chance: what unrelated columns would stay below 19 times in 20."
+    names = [f"PC{i + 1}{'' if i < k else ' (not kept)'}" for i in listed]
+    formats = [".6g", ".2%", ".2%", ".4g"][: len(columns)]
+    return Table("Eigenvalues", headings, names, np.column_stack(columns)[listed], formats, note)
+
+
+def _loadings(model: "Model", kind: Loadings, components: list[str], most: int) -> Table:
+    """List the features by the component that each loads on most, with the largest first."""
+    values = model.scores.first(len(components)).loadings(kind)
+    sizes = np.abs(values)
+    largest, features = sizes.max(axis=1), np.arange(model.n_features)
+    if model.n_features > most:
+        features = np.argsort(-largest, kind="stable")[: max(most // 5, 1)]
+    features = features[np.lexsort((-largest[features], sizes[features].argmax(axis=1)))]
+    notes = [
+        f"Loadings between -{_SMALL_LOADING} and {_SMALL_LOADING} are hidden.",
+        _first(len(components), model.n_components, "component"),
+        f"Shown: the {len(features):,} of {model.n_features:,} features that load most."
+        * (model.n_features > most),
+    ]
+    meaning = "pattern coefficients" if kind == "pattern" else "correlations with the components"
+    return Table(
+        f"Loadings ({meaning})",
+        ["Feature", *components, "Communality"],
+        [feature_name(model.layout, feature, WHOLE) for feature in features.tolist()],
+        np.c_[values[features], model.communalities[features]],
+        ["z.3f"] * (len(components) + 1),
+        " ".join(filter(None, notes)),
+        np.c_[sizes[features] < _SMALL_LOADING, np.zeros(len(features), bool)],
+    )
+
+
+def _first(count: int, total: int, noun: str) -> str:
+    return f"Shown: the first {count:,} of {counted(total, noun)}." * (count < total)
+
+
+def _facts(model: "Model", spell: Spelling) -> dict[str, str]:
+    options, retained = model.options, model.variance_retained
+    rotations = {
+        "random": f"rotated at random (seed {options.seed})",
+        "model": "aligned with a model",
+    }
+    facts = data_facts(
+        model.layout, model.n_samples, model.n_dropped, model.empty_features.tolist(), spell
+    ) | {
+        "Preparation": _preparation(model),
+        "Components": f"{model.n_components:,}"
+        + ", by parallel analysis" * (options.n_components == "parallel"),
+        "Variance retained": "over 99.99%" if 0.9999 < retained < 1 - 1e-9 else f"{retained:.2%}",
+        "Rank": f"{'' if model.rank_is_exact else 'at least '}{model.rank:,}",
+        "Whitening": _whitening(model),
+        "Outputs": _steps(
+            options.rotate and rotations.get(options.rotate, f"rotated by {options.rotate}"),
+            options.signs and "signs aligned with a model",
+            options.normalize and "unit length",
+        ),
+        "Solver": f"{model.plan.solver}, in {model.plan.precision}",
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def data_facts(
+    layout: Layout, n_samples: float, n_dropped: int, empty: list[int], spell: Spelling
+) -> dict[str, str]:
+    """Describe the samples and features behind a model or some moments."""
+    dropped = f" ({counted(n_dropped, 'incomplete row')} dropped)" * bool(n_dropped)
+    facts = {"Rows": f"{round(n_samples, 2):,.12g}{dropped}"}
+    if layout.kind == "array":
+        remedy = Remedy(
+            "Rows were taken as samples. If columns are the samples, use", transpose=True
+        )
+        facts["Samples"] = remedy.render(spell)
+    facts["Features"] = f"{layout.size:,}{_shape(layout)}"
+    if empty:
+        names = f": {quoted([layout.names[i] for i in empty])}" if layout.names else ""
+        facts["Features left out"] = f"{len(empty):,}, missing in every row{names}"
+    return facts
+
+
+def _shape(layout: Layout) -> str:
+    if layout.axis is not None:
+        return f" (along axis {layout.axis})"
+    if layout.kind == "array":
+        return f" (samples of shape {layout.shape})" if len(layout.shape) > 1 else ""
+    height, width, *channels = layout.shape
+    things = "patches" if layout.kind == "patch" else "images"
+    return f" ({'colour' if channels else 'grey'} {things}, {width} wide and {height} high)"
+
+
+def _preparation(model: "Model") -> str:
+    options, filled = model.options, f"{counted(model.n_filled, 'missing cell')} filled"
+    passes = (
+        f"{'converged' if model.converged else 'NOT converged'} in {model.plan.passes:,} passes"
+    )
+    fillings = {"mean": "with means", "zero": "with zeros", "iterative": f"iteratively ({passes})"}
+    return _steps(
+        options.missing in fillings and f"{filled} {fillings[options.missing]}",
+        options.robust and f"{counted(model.n_excluded, 'outlier')} left out",
+        options.center_rows and "row means removed",
+        "centred" if options.center else "not centred",
+        options.scaling and _SCALINGS[options.scaling],
+        options.ddof != 1 and f"ddof {options.ddof:g}",
+    )
+
+
+def _whitening(model: "Model") -> str:
+    asked, text = model.options.eps, f"{model.whiten or 'none'}, eps = {model.eps:.4g}"
+    if model.whiten is None or not isinstance(asked, str):
+        return text
+    if asked != "auto":
+        return f"{text} ({asked} of the mean eigenvalue)"
+    return f"{text} (auto{': too few rows to whiten new ones exactly' if model.eps else ''})"
+
+
+def _steps(*steps: str | bool | None) -> str:
+    return ", ".join(step for step in steps if isinstance(step, str))
+
+
+def _formatted(value: float, specification: str) -> str:
+    return "" if np.isnan(value) else format(value, specification)
+
+
+def _html_rows(rows: list[list[str]]) -> str:
+    return "".join(
+        f"<tr><th>{escape(name)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
+        for name, *cells in rows
+    )
+
+
+def _for_notebook(html: str) -> str:
+    """Keep a notebook from typesetting names with dollar signs as formulas."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
