@@ -7,7 +7,7 @@ Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,8 @@ from scipy import special
 from isotrope._api.model import Model
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.request import PROMISE
+from isotrope._core.completion import Completion
+from isotrope._core.gaps import completion_of
 from isotrope._core.held_out import Draws, draw_held_out
 from isotrope._core.residuals import Q_LEVELS
 from isotrope._core.spectrum import Spectrum
@@ -97,6 +99,12 @@ class Limits:
         else:
             return _rounding_limit(self.model, k, roundoff)
         return float(self._row_factor * limit * self._scale_optimism(limit))
+
+    def completion(self) -> Completion:
+        """Return what predicts a row's cells from its others, with the residuals as noise."""
+        noise = float(self._rest.mean()) if len(self._rest) else 0.0
+        fitted = completion_of(self.model.spectrum, self.model.options, len(self._kept))
+        return replace(fitted, noise=noise)
 
     def _new_t2(self) -> float:
         """Return the F limit, unless the kept components are so much noise that it is too high."""

@@ -54,7 +54,7 @@ class Distances:
 
         left = 1.0 if self._spans_all else 1 - self.variances.sum() / (model.total_variance or 1)
         is_long = rows.n_rows is None or rows.n_rows * model.n_features > _PIECE_VALUES
-        self.dtype = np.dtype(np.float64)
+        self.dtype: np.dtype[np.floating] = np.dtype(np.float64)
         if is_long and left > 10 * _SAFE_SHARE and rows.density is None:
             checked = with_precision(affine, model.projection, model.spectrum, whitens=False)
             self.dtype = checked.working_type(output_type(rows.dtype))
