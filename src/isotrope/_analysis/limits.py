@@ -116,8 +116,10 @@ class Limits:
         flagged = np.mean(draws.t2 > textbook) / np.mean(draws.t2_fixed_axes > textbook)
         if not self._lacks_rows and flagged > 1 - _CLOSE_ENOUGH:
             return _f_ratio(k, dof, self.alpha)
-        ones = np.ones(k)
-        rarer = _upper(ones, self.alpha) / _upper(ones, max(self.alpha, _RAREST))
+        ones, level = np.ones(k), max(self.alpha, _RAREST)
+        rarer = _upper(ones, self.alpha) / _upper(ones, level)
+        if dof > 10 * k:  # The draws' own error then cancels against that of the textbook limit.
+            rarer *= _f_ratio(k, dof, level) / textbook
         # Whatever the draws say, a kept axis holds no less than the average direction left out.
         least = draws.q.mean() / (self._directions - k) / self._kept
         simulated = max(self._quantile(draws.t2) * rarer, _upper(least, self.alpha))

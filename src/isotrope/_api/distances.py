@@ -16,7 +16,6 @@ import numpy as np
 
 from isotrope._api.model import Model
 from isotrope._backends import DENSE, Array, Floats, backend_of, output_type
-from isotrope._backends.affine import Affine
 from isotrope._base.options import Missing
 from isotrope._core.gaps import completion_of
 from isotrope._core.missing import excuse_non_finite
@@ -60,9 +59,11 @@ class Distances:
             self.dtype = checked.working_type(output_type(rows.dtype))
         self._needs_residuals = self.dtype == np.float32 and left < 4 * _SAFE_SHARE_32
         self._working_axes = self.axes.astype(self.dtype)
-        self._prepare = _standardiser(model, affine, self.dtype)
+        self._prepare = _standardiser(model, self.dtype, max(left, 0) * model.total_variance)
         self._columns = np.ascontiguousarray(self.axes.T)
-        self._project = k and DENSE.applier(Affine(None, (self._columns,), None, None), self.dtype)
+        plain = replace(model.projection, axes=self.axes, gains=np.ones(k), rest_gain=0.0)
+        forward = replace(plain, rotates_back=False, rotation=None).forward()
+        self._project = k and DENSE.applier(forward, self.dtype)
 
     def scan(self, work: Callable[[Block], T], take: Callable[[T], object]) -> None:
         """Call `take(work(block))` for each block, in order."""
@@ -124,10 +125,14 @@ class Distances:
         scores, (lengths, q) = np.empty((n_rows, len(self.axes)), self.dtype), np.empty((2, n_rows))
         for start in range(0, n_rows, self._piece_rows):
             piece = slice(start, start + self._piece_rows)
-            z = self._prepare(backend.to_numpy(values[piece]))
-            lengths[piece] = np.vecdot(z, z)
+            stored = backend.to_numpy(values[piece])
             if self._project:
-                self._project(z, scores[piece])
+                self._project(stored, scores[piece])
+            if self._spans_all:
+                lengths[piece] = 0
+                continue
+            z = self._prepare(stored)
+            lengths[piece] = np.vecdot(z, z)
             if self._needs_residuals:
                 z -= scores[piece] @ self._working_axes
                 q[piece] = np.vecdot(z, z)
@@ -149,19 +154,21 @@ class Distances:
 
 
 def _standardiser(
-    model: Model, affine: Affine, dtype: np.dtype[np.floating]
+    model: Model, dtype: np.dtype[np.floating], least: float
 ) -> Callable[[Array], Array]:
-    """Return the function that gives z for dense rows, in as few passes as the model allows."""
+    """Return the function that gives z for dense rows, accurately beside a variance of `least`."""
     shift, factors = model.mean.astype(dtype), (1 / model.scale).astype(dtype)
-    rounding = np.abs(model.mean - shift + model.projection.mean_remainder)
-    is_plain = (rounding <= 8 * np.finfo(dtype).eps * model.spectrum.stats.std).all()
-    apply = DENSE.applier(affine, dtype) if model.options.center_rows or not is_plain else None
+    remainder = model.mean - shift + model.projection.mean_remainder
+    is_rounded = np.linalg.norm(remainder / model.scale) > 32 * np.finfo(dtype).eps * least**0.5
+    apply = DENSE.applier(model.projection.standardising(), dtype)
 
     def standardise(values: Array) -> Array:
-        if apply is not None:
+        if model.options.center_rows:
             apply(values, z := np.empty(values.shape, dtype))
             return z
         z = DENSE.shifted(values, shift)
+        if is_rounded:
+            z -= remainder.astype(dtype)
         return np.multiply(z, factors, out=z) if model.options.scaling else z
 
     return standardise

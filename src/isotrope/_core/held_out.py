@@ -17,7 +17,9 @@ import numpy as np
 
 from isotrope._backends import Floats
 
-_DRAWS = 20_000
+# With many rows, the statistics differ little from those that they are paired with, so their ratios
+# take fewer draws.
+_DRAWS, _FEWER_DRAWS, _MANY_ROWS = 20_000, 2_000, 10_000
 # Nodes crowd towards t = aₖ₊₁, where the poles are. They are even in log tan(angle / 2).
 _LOG_TANGENTS = np.arange(-36, 16, 0.75)
 _NODES = np.exp(2j * np.arctan(np.exp(_LOG_TANGENTS)))
@@ -62,15 +64,19 @@ def _draw(kept_bytes: bytes, rest_bytes: bytes, dof: int) -> Draws:
     (high, high_counts), (low, low_counts) = _pooled(kept, rest[0]), _pooled(rest, rest[0])
     values, radius = np.append(high, low), low.max()
     counts = np.concatenate([high_counts, low_counts, [dof - len(kept) - len(rest)]])
-    squares = 2 * np.random.default_rng(0).standard_gamma(counts / 2, (_DRAWS, len(counts)))
+    is_ample = dof > max(_MANY_ROWS, 10 * (len(kept) + len(rest)))
+    shape = (_FEWER_DRAWS if is_ample else _DRAWS, len(counts))
+    squares = 2 * np.random.default_rng(0).standard_gamma(counts / 2, shape)
     shares = squares[:, :-1] / squares.sum(axis=1, keepdims=True)
     poles = values[:, None] / (values[:, None] - radius * _NODES)
     g = (shares @ poles.view(np.float64)).view(np.complex128)
     resolvent, leverage = g / (1 - g), shares[:, : len(high)].sum(axis=1)
+    # NumPy's complex logarithm is several times slower than its two parts.
+    logarithm = np.log(np.abs(1 - g)) + 1j * np.angle(1 - g)
     return Draws(
         t2=resolvent.real @ _WEIGHTS,
         q=-radius * (resolvent @ (_NODES * _WEIGHTS)).real,
-        residual=rest.sum() - radius * (np.log(1 - g) @ (_NODES * _WEIGHTS)).real,
+        residual=rest.sum() - radius * (logarithm @ (_NODES * _WEIGHTS)).real,
         t2_fixed_axes=leverage / (1 - leverage),
         q_training=shares[:, len(high) :] @ low,
         q_known=squares[:, len(high) : -1] @ low / dof,
