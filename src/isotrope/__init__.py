@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from isotrope._base.errors import IsotropeError, IsotropeWarning
 
 if TYPE_CHECKING:
+    from isotrope._analysis.adequacy import adequacy
+    from isotrope._analysis.associations import associations
     from isotrope._analysis.outliers import outliers
     from isotrope._api.file_format import load
     from isotrope._api.fit import fit, plan
@@ -29,6 +31,8 @@ __all__ = [
     "Plan",
     "Rows",
     "Whitening",
+    "adequacy",
+    "associations",
     "export",
     "fit",
     "load",
@@ -48,6 +52,8 @@ _HOMES = {
     "Plan": "_base.request",
     "Rows": "_core.rows",
     "Whitening": "_sklearn",
+    "adequacy": "_analysis.adequacy",
+    "associations": "_analysis.associations",
     "export": "_export",
     "fit": "_api.fit",
     "load": "_api.file_format",

@@ -10,7 +10,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from isotrope._api.model import Model
+from isotrope._api.model import Model, as_model
 from isotrope._report import curves, pictures, scatters
 from isotrope._report import matrices as _matrices
 from isotrope._report.curves import recall, retained_variance, scree
@@ -58,6 +58,7 @@ def scores(
     label : str or (n,) array, optional
         What names the points, as in `isotrope.report`.
     """
+    model = as_model(model, "scores")
     pair = scatters.pairs(model, components)[0]
     seen = survey(model, data, color, seed=seed, label=label, n_scores=max(pair))
     return scatters.scores(model, seen, pair)
@@ -67,17 +68,20 @@ def biplot(
     model: Model, data: Any, *, components: Sequence[int] = (1, 2), color: Any = None, seed: int = 0
 ) -> Figure:
     """Plot `scores` with the heaviest columns as arrows, or correlations if standardised."""
+    model = as_model(model, "biplot")
     pair = scatters.pairs(model, components)[0]
     return scatters.biplot(model, survey(model, data, color, seed=seed, n_scores=max(pair)), pair)
 
 
 def correlation(model: Model, data: Any, *, seed: int = 0) -> Figure:
     """Show the correlation matrix before and after the transform; past 150 columns, of 64."""
+    model = as_model(model, "correlation")
     return _matrices.correlation(model, survey(model, data, seed=seed))
 
 
 def reconstruction_error(model: Model, data: Any, *, seed: int = 0) -> Figure:
     """Plot the root mean square error of reconstruction against the number of components."""
+    model = as_model(model, "reconstruction_error")
     return curves.reconstruction_error(model, survey(model, data, seed=seed))
 
 
@@ -88,11 +92,13 @@ def outliers(
 
     A model that keeps every direction is cut to 90% of the variance, to leave something to Q.
     """
+    model = as_model(model, "outliers")
     return scatters.outliers(survey(model, data, alpha=alpha, seed=seed, label=label))
 
 
 def samples(model: Model, data: Any, *, seed: int = 0) -> Figure:
     """Show a random choice of images or patches."""
+    model = as_model(model, "samples")
     return pictures.samples(model, sample_values(model, data, seed))
 
 
@@ -106,6 +112,7 @@ def reconstructions(
     n_components : sequence of int or float, optional
         A count, or a fraction of the variance, for each row of the grid.
     """
+    model = as_model(model, "reconstructions")
     return pictures.reconstructions(model, sample_values(model, data, seed), n_components)
 
 
@@ -120,9 +127,11 @@ def whitening(
         An ε for each row of the grid, in any form that `isotrope.fit` takes. By default, the
         model's own, and 0.1% to 1000% of the mean eigenvalue in steps of 10.
     """
+    model = as_model(model, "whitening")
     return pictures.whitening(model, sample_values(model, data, seed), eps)
 
 
 def steps(model: Model, data: Any, *, seed: int = 0) -> Figure:
     """Follow points in a plane: raw, rotated, reduced, reconstructed, PCA- and ZCA-whitened."""
+    model = as_model(model, "steps")
     return scatters.steps(model, sample_values(model, data, seed))

@@ -18,6 +18,8 @@ _COMMANDS = {
     "impute": "Fill in the missing cells of data with a model.",
     "info": "Describe a model or a moments file.",
     "loadings": "List how each feature relates to each component.",
+    "adequacy": "Test whether data suit a component analysis (KMO, Bartlett).",
+    "associations": "Relate a model's components to groups and other columns.",
     "report": "Write a page of findings and plots about a model.",
     "outliers": "Score each row by how badly the model fits it.",
     "drift": "Say whether a model still fits new data.",
@@ -26,6 +28,7 @@ _COMMANDS = {
     "moments": "Summarise one part of the data, for fit to merge.",
     "export": "Convert a model for ONNX, faiss or sentence-transformers.",
 }
+_IN_ANALYSIS = ("info", "loadings", "adequacy", "associations", "outliers")
 
 
 class _Commands(click.Group):
@@ -37,7 +40,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = resolve_name(f"{__name__}.{cmd_name}:command")
+        home = f"analysis:{cmd_name}" if cmd_name in _IN_ANALYSIS else f"{cmd_name}:command"
+        command: click.Command = resolve_name(f"{__name__}.{home}")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -21,9 +21,9 @@ _RESULTS = ("row", "t2", "q", "t2_flag", "q_flag", "top_columns")
 _WORST_ROWS = 5
 
 
-def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
+def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "FlagCounts":
     """Write every row's scores, and return what to tell about them."""
-    summary = Summary(monitor, rows)
+    summary = FlagCounts(monitor, rows)
     number, *statistics = _RESULTS
     names = (number, *names_beside(rows.carried_names, _RESULTS), *statistics)
     # A table mixes numbers with text, so all of its columns go as carried ones.
@@ -34,7 +34,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
         def take(scored: Scored) -> None:
             summary.add(scored)
             values = np.column_stack([scored.outliers.t2, scored.outliers.q])[:, : len(numbers)]
-            write(Block(values, scored.start, pa.table(_columns(scored, monitor), names)))
+            write(Block(values, scored.start, pa.table(_columns(scored), names)))
 
         monitor.stream(take)
 
@@ -42,21 +42,16 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "Summary":
     return summary
 
 
-def _columns(scored: Scored, monitor: Monitor) -> list[Any]:
-    top_columns = [""] * len(scored.outliers.t2)
-    for row, columns in scored.outliers.top_columns.items():
+def _columns(scored: Scored) -> list[Any]:
+    found = scored.outliers
+    top_columns = [""] * len(found.t2)
+    for row, columns in found.top_columns.items():
         top_columns[row] = "; ".join(map(_label, columns))
-    unscored = np.isnan(scored.outliers.t2)
-    results = (
-        scored.outliers.t2,
-        scored.outliers.q,
-        scored.outliers.t2 > monitor.t2_limit,
-        scored.outliers.q > monitor.q_limit,
-    )
+    results = found.t2, found.q, found.t2_flags, found.q_flags
     return [
-        to_arrow(scored.start + np.arange(1, len(scored.outliers.t2) + 1)),
+        to_arrow(scored.start + np.arange(1, len(found.t2) + 1)),
         *(() if scored.carried is None else scored.carried.columns),
-        *(pa.array(values, mask=unscored) for values in results),
+        *(pa.array(values, mask=np.isnan(found.t2)) for values in results),
         pa.array(top_columns, pa.string()),
     ]
 
@@ -66,7 +61,7 @@ def _label(column: Column) -> str:
     return column if isinstance(column, str) else f"x{column + 1}"
 
 
-class Summary:
+class FlagCounts:
     """Counts of flagged rows, and the rows that are furthest over a limit."""
 
     def __init__(self, monitor: Monitor, rows: Rows) -> None:
@@ -76,13 +71,13 @@ class Summary:
         self._worst: list[tuple[float, list[str]]] = []
 
     def add(self, scored: Scored) -> None:
-        if not self._n_rows and (at := naming_column(self._rows, scored.carried)) is not None:
-            self._ids = [at]
+        if not self._n_rows and (column := naming_column(self._rows, scored.carried)) is not None:
+            self._ids = [column]
         self._n_rows += len(scored.outliers.t2)
         self._n_unscored += int(np.isnan(scored.outliers.t2).sum())
         self._n_filled += scored.outliers.n_filled
-        self._n_t2 += int((scored.outliers.t2 > self._monitor.t2_limit).sum())
-        self._n_q += int((scored.outliers.q > self._monitor.q_limit).sum())
+        self._n_t2 += int(scored.outliers.t2_flags.sum())
+        self._n_q += int(scored.outliers.q_flags.sum())
         excess = np.maximum(*self._monitor.excess(scored.outliers.t2, scored.outliers.q))
         worst = heapq.nlargest(_WORST_ROWS, scored.outliers.top_columns, key=excess.item)
         self._worst += [(excess[row], self._cells(scored, row)) for row in worst]
@@ -100,7 +95,7 @@ class Summary:
         }
         if not self._worst:
             return aligned(facts)
-        ids = (listed([self._rows.carried_names[at]]) for at in self._ids)
+        ids = (listed([self._rows.carried_names[column]]) for column in self._ids)
         heading = ["row", *ids, "T²", "Q", "top columns"]
         table = tabulated([heading, *(cells for _, cells in self._worst)])
         return f"{aligned(facts)}\n\nFurthest over a limit:\n{table}"
@@ -109,7 +104,7 @@ class Summary:
         return f"{count:,} ({count / max(self._n_rows - self._n_unscored, 1):.1%})"
 
     def _cells(self, scored: Scored, row: int) -> list[str]:
-        cells = (scored.carried.column(at)[row].as_py() for at in self._ids)
+        cells = (scored.carried.column(i)[row].as_py() for i in self._ids)
         ids = (unless_address("" if cell is None else str(cell)) for cell in cells)
         return [
             str(scored.start + row + 1),

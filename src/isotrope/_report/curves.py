@@ -6,7 +6,7 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from isotrope._api.findings import by_chance, count_for
-from isotrope._api.model import Model
+from isotrope._api.model import Model, as_model
 from isotrope._api.words import number
 from isotrope._backends import Floats
 from isotrope._base.wording import percent
@@ -22,6 +22,7 @@ _MOST_POINTS = 200
 
 def scree(model: Model) -> Figure:
     """Plot the eigenvalues that are known not to be null."""
+    model = as_model(model, "scree")
     require_axes(model)
     values, parts = model.eigenvalues[: model.rank], model.variance_ratio
     figure, axes = canvas.new_plot("Scree", "Component", "Eigenvalue λ")
@@ -55,6 +56,7 @@ def scree(model: Model) -> Figure:
 
 def retained_variance(model: Model) -> Figure:
     """Plot the retained share against k, and mark where it reaches 90, 95 and 99%."""
+    model = as_model(model, "retained_variance")
     require_axes(model)
     retained = np.minimum(np.cumsum(model.variance_ratio), 1)
     figure, axes = canvas.new_plot("Retained variance", "Components kept, k", "Share of the total")

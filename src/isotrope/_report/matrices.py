@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike, NDArray
 
-from isotrope._api.model import Model
+from isotrope._api.model import Model, as_model
 from isotrope._api.words import feature_name
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
@@ -36,6 +36,7 @@ _MOST_NAMES, _MOST_NUMBERS = 26, 10
 
 def loadings(model: Model) -> Figure:
     """Show the weight of each column in the first components, or the rotated loadings."""
+    model = as_model(model, "loadings")
     weights = model.spectrum.axes[: require_axes(model)].T
     if is_rotated(model):
         weights = rotated_loadings(model)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from isotrope._api.findings import count_for
-from isotrope._api.model import Model
+from isotrope._api.model import Model, as_model
 from isotrope._api.words import number
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
@@ -36,6 +36,7 @@ def is_pictorial(layout: Layout) -> bool:
 
 def components(model: Model) -> Figure:
     """Show the first components, each on its own scale around mid-grey."""
+    model = as_model(model, "components")
     title, weights = "Principal components", model.spectrum.axes[: variants.require_axes(model)]
     if variants.is_rotated(model):
         title, weights = "Rotated components", variants.rotated_loadings(model).T
