@@ -219,3 +219,13 @@ def test_a_figure_that_does_not_apply_is_refused(rng):
         figures.biplot(isotrope.fit(X[:, :1]), X[:, :1])
     with pytest.raises(isotrope.IsotropeError, match="no component to draw"):
         figures.scree(isotrope.fit(np.ones((5, 2))))
+
+
+def test_figures_take_a_fitted_estimator(rng):
+    X = rng.standard_normal((50, 4))
+    estimator = isotrope.PCA(2).fit(X)
+    drawn, expected = (figures.scores(given, X) for given in (estimator, estimator.model_))
+    assert drawn.axes[0].get_xlabel() == expected.axes[0].get_xlabel()
+    assert figures.scree(estimator).axes
+    with pytest.raises(isotrope.IsotropeError, match="scree needs a Model or a fitted estimator"):
+        figures.scree(isotrope.PCA())

@@ -71,3 +71,65 @@ def test_one_component_is_only_given_a_positive_sum():
     X = load_iris().data * [-1, -1, 1, -1]
     model = isotrope.fit(X, 1, scale="std", rotate="varimax")
     assert_allclose(model.loadings(), -isotrope.fit(X, 1, scale="std").loadings())
+
+
+def test_usarrests_as_psych_rotates_it(reference):
+    path = reference / "tables/usarrests_writecsv.csv"
+    varimax, promax = (isotrope.fit(path, 2, scale="std", rotate=r) for r in ("varimax", "promax"))
+    expected = [[0.938958, -0.061155], [0.920056, 0.178919], [0.072229, 0.969909]]
+    assert_allclose(varimax.loadings("correlations")[:3], expected, atol=1e-6)
+    assert promax.component_correlation[0, 1] == pytest.approx(0.357779, abs=1e-6)
+
+
+def test_signs_do_not_depend_on_row_order_where_loadings_sum_to_zero(rng):
+    X = rng.gamma(2, size=(300, 4)) @ rng.random((4, 12)) ** 4 + 0.05 * rng.random((300, 12))
+    first, *rest = (
+        isotrope.fit(rng.permutation(X).astype(dtype), 3, rotate="varimax", center_rows=True).matrix
+        for dtype in [np.float64, np.float32] * 4
+    )
+    assert_allclose(rest, [first] * 7, atol=1e-3)
+
+
+@pytest.mark.parametrize("whiten", [None, "pca-cor"])
+def test_promax_scores_have_the_stated_correlations_and_invert(rng, tmp_path, whiten):
+    X = with_factors(rng, 500, 9, 3) + 0.5 * rng.standard_normal((500, 1))
+    isotrope.fit(X, 3, scale="std", whiten=whiten, rotate="promax").save(tmp_path / "model")
+    model, plain = isotrope.load(tmp_path / "model"), isotrope.fit(X, 3, scale="std")
+    scores, Z = model.transform(X), (X - model.mean) / model.scale
+    assert model.component_correlation.min() > 0.1
+    assert_allclose(model.component_correlation, np.corrcoef(scores.T))
+    pattern = np.linalg.lstsq(scores / scores.std(axis=0, ddof=1), Z)[0].T
+    assert_allclose(model.loadings("pattern"), pattern, atol=1e-10)
+    structure = pattern @ model.component_correlation
+    assert_allclose(model.communalities, (pattern * structure).sum(axis=1))
+    assert_allclose(model.explained_variance_ratio, (pattern * structure).mean(axis=0))
+    assert_allclose(model.inverse_transform(scores), plain.reconstruct(X), atol=1e-12)
+    assert_allclose(isotrope.outliers(model, X).t2, isotrope.outliers(plain, X).t2)
+    aligned = isotrope.fit(X, scale="std", whiten=whiten, rotate=model)
+    assert_allclose(aligned.transform(X), scores, atol=1e-9)
+
+
+def test_promax_is_exported_and_runs_in_torch(rng, tmp_path):
+    runtime, torch = pytest.importorskip("onnxruntime"), pytest.importorskip("torch")
+    X = (with_factors(rng, 500, 9, 3) + 0.5 * rng.standard_normal((500, 1))).astype(np.float32)
+    model = isotrope.fit(X, 3, rotate="promax")
+    isotrope.export(model, tmp_path / "model.onnx")
+    session = runtime.InferenceSession(tmp_path / "model.onnx")
+    scores = session.run(None, {session.get_inputs()[0].name: X})[0]
+    assert_allclose(scores, model.transform(X), atol=1e-4)
+    layer = isotrope.nn.Projection(model)
+    assert_allclose(layer.inverse(layer(torch.from_numpy(X))), model.reconstruct(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("rotate", [None, "varimax", "promax"])
+def test_signs_follow_an_earlier_model_and_nothing_else_changes(rng, rotate):
+    # The first factor's loadings nearly balance, so its own sign is left to chance.
+    X = with_factors(rng, 4000, 6, 2) * [1.5, 1, -1.5, 1, 0.01, 1]
+    earlier, flipped = isotrope.fit(X[:400], 2, rotate=rotate), []
+    for window in np.split(X[400:], 9):
+        own, model = (isotrope.fit(window, 2, rotate=rotate, signs=s) for s in (None, earlier))
+        signs = np.sign((own.matrix * earlier.matrix).sum(axis=0))
+        assert_allclose(model.matrix, own.matrix * signs, atol=1e-9)
+        assert_allclose(model.derive(whiten=None).matrix, model.matrix, atol=1e-9)
+        flipped.append(signs.min() < 0)
+    assert any(flipped)

@@ -170,7 +170,7 @@ class _Column:
             totals, counts = self._group_sums[:, :-1], self._group_sums[:, -1]
             explained = counts @ (totals / counts[:, None] - sums.totals / sums.count) ** 2
             total = sums.centred_squares()
-        return np.minimum(np.divide(explained, total, out=0 * total, where=total > 0), 1)
+        return np.asarray(np.minimum(explained / np.where(total > 0, total, np.inf), 1))
 
     def _add_numbers(self, values: Floats | None, scores: Floats, is_scored: Array) -> None:
         if values is None:
@@ -228,9 +228,10 @@ def _numbers(cells: Any) -> Floats | None:
         return np.asarray(pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     if kind not in (pa.string(), pa.large_string(), pa.null()):
         return None
-    readings = (parse_numbers(cells.cast(pa.string()), mark) for mark in ".,")
-    whole: Iterator[Floats] = (numbers.values for numbers in readings if not numbers.text.any())
-    return next(whole, None)
+    for decimal_mark in ".,":
+        if not (numbers := parse_numbers(cells.cast(pa.string()), decimal_mark)).text.any():
+            return np.asarray(numbers.values)
+    return None
 
 
 def _is_blank(label: Any) -> bool:

@@ -1,6 +1,7 @@
 """`robust=True`: find the rows that a fit should leave out, by a loop of weighted fits.
 
 1. Start from rows that are shrunk to at most the median length, so that none can pull an axis.
+   Keep the rows that are near both that fit's centre and its components.
 2. Refit on the 75% of the rows that are nearest by T² and Q, until that set settles.
 3. Take back the rows that are within limits set by the kept ones, until that set settles too.
 """
@@ -17,7 +18,7 @@ from isotrope._base.options import Options
 from isotrope._core.rows import Rows
 
 _CORE_SHARE = 0.75
-# About one ordinary row in 1,000 lies further out, so the final fit needs no rescaling.
+# Only a few ordinary rows in 1,000 lie further out, so the final fit needs no rescaling.
 _LIMIT = 3.09
 _STARTING_FITS, _MOST_FITS = 5, 20
 # A set has settled once no more than this share of the rows enters or leaves it.
@@ -55,11 +56,18 @@ def robust_weights(
     weights = np.ones(len(lengths)) if weights is None else weights
     counted = np.where(unscored, 0, weights)
     for _ in range(_STARTING_FITS):
-        if not (median := _quantile(lengths, counted, 0.5)):
+        # Where most rows are the same, the weights would shrink the others to nothing.
+        if (median := _quantile(lengths, counted, 0.5)) <= 1e-20 * np.nanmax(lengths):
             break
         model = refit(weights * median / np.fmax(lengths, median))
         lengths = _distances(model, rows, 0)[1]
-    kept = counted > 0
+    # A tight cluster can draw an axis even so, and then looks ordinary by T² and Q alone.
+    scores = _outlyingness(model, rows, counted)
+    kept = unscored | (
+        (scores <= _quantile(scores, counted, _CORE_SHARE))
+        & (lengths <= _quantile(lengths, counted, _CORE_SHARE))
+    )
+    model = refit(weights * kept)
     for limit in (-np.inf, _LIMIT):
         for _ in range(_MOST_FITS):
             scores = _outlyingness(model, rows, counted * kept)

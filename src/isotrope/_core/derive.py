@@ -60,5 +60,6 @@ def _rescaled(spectrum: Spectrum, scale: Floats) -> Spectrum:
 
 def _cannot_derive(reason: str) -> IsotropeError:
     return IsotropeError(
-        f"That model cannot be derived from this one: {reason}.\nFit again with the new options."
+        f"That model cannot be derived from this one: {reason}.",
+        "Fit again with the new options.",
     )
