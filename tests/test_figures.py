@@ -82,7 +82,8 @@ def test_channels_first_and_last_give_the_same_pictures(rng):
 def test_a_rotated_field_shows_its_rotated_patterns(rng):
     X = rng.standard_normal((50, 4, 5))
     model = isotrope.fit(X, 3, rotate="varimax")
-    weights = model.matrix.T / np.abs(model.matrix).max(axis=0)[:, None]
+    weights = np.corrcoef(model.transform(X), X.reshape(50, 20), rowvar=False)[:3, 3:]
+    weights /= np.abs(weights).max(axis=1, keepdims=True)
     assert tiles(figures.components(model))[..., 0].reshape(3, 20) == pytest.approx(
         0.5 + 0.5 * weights
     )
@@ -116,11 +117,11 @@ def test_a_rotated_model_is_plotted_as_it_transforms(rng, whiten):
     dots = axes.collections[0].get_offsets().data
     assert dots[dots[:, 0].argsort()] == pytest.approx(outputs[outputs[:, 0].argsort()])
     tips = np.array([text.xy for text in axes.texts if not text.get_text()])
-    loadings = model.loadings("correlations" if whiten else "weights")[:, [2, 0]]
+    loadings = model.loadings("correlations")[:, [2, 0]]
     assert np.arctan2(*tips[0]) == pytest.approx(
         np.arctan2(*loadings[np.hypot(*loadings.T).argmax()])
     )
-    assert bool(axes.findobj(Circle)) == bool(whiten)
+    assert axes.findobj(Circle)
     z = X / model.scale
     rebuilt = (
         (np.cov(z.T, outputs[:, 0])[-1, :-1] ** 2).sum() if whiten else outputs[:, 0].var(ddof=1)

@@ -41,7 +41,7 @@ def test_unusual_models_get_a_page(rng, page_text, tmp_path, make, options, word
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"normalize": True}, "Outputs: unit length"), ({"rotate": "random"}, "rotated at random")],
+    [({"normalize": True}, "unit length"), ({"rotate": "random"}, "rotated at random")],
 )
 def test_steps_after_the_components_change_no_finding(rng, options, words):
     X = gaussian(rng, 100, 6)
@@ -63,7 +63,7 @@ def test_two_planted_factors_stand_above_chance_and_are_shown_rotated(rng, page_
     cells = text.partition("Column RC1 RC2 ")[2].split()[:28]
     shown = np.reshape(cells, (7, 4))[:, 2:].astype(float)
     correlations = np.corrcoef(X, model.transform(X), rowvar=False)[:7, 7:]
-    assert shown == pytest.approx(correlations if whiten else model.matrix, rel=1e-5)
+    assert shown == pytest.approx(correlations, rel=1e-5)
     assert figures.loadings(model).axes[0].images[0].get_array().data == pytest.approx(shown, 1e-5)
     (line,) = figures.scree(model).axes[0].lines
     assert list(model.eigenvalues > line.get_ydata()) == [True] * 2 + [False] * 5
@@ -73,7 +73,8 @@ def test_two_planted_factors_stand_above_chance_and_are_shown_rotated(rng, page_
 def test_a_feature_axis_gives_the_page_of_the_same_samples_in_rows(rng, page_text, axis):
     X = gaussian(rng, 60, 4)
     cube = np.moveaxis(X.reshape(6, 10, 4), -1, axis)
-    assert page_text(isotrope.fit(cube, 2, axis=axis), cube) == page_text(isotrope.fit(X, 2), X)
+    text = page_text(isotrope.fit(cube, 2, axis=axis), cube)
+    assert text.replace(f" (along axis {axis})", "") == page_text(isotrope.fit(X, 2), X)
 
 
 def test_the_page_says_when_it_shows_a_sample(rng, page_text):

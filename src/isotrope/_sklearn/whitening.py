@@ -103,7 +103,7 @@ class Whitening(Estimator):
         return with_scale(options, self.scale)
 
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
-        options: dict[str, Any] = asdict(self._options()) | {"scale": self.scale}
+        options: dict[str, Any] = asdict(self._options()) | {"scale": self.scale, "signs": None}
         return fit(
             data, **options, sample_weight=sample_weight, solver=self.solver, memory=self.memory
         )
