@@ -3,6 +3,8 @@ import sys
 import pytest
 import torch
 
+from isotrope._io.containers import tensors
+
 
 def only_for_tests(convert):
     """Fail where isotrope hands NumPy a tensor, which works on the CPU and on no other device."""
@@ -15,11 +17,14 @@ def only_for_tests(convert):
     return checked
 
 
-@pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+@pytest.fixture(
+    params=["cpu", "cpu as an accelerator", *(["cuda"] if torch.cuda.is_available() else [])]
+)
 def device(request, monkeypatch):
-    if request.param == "cpu":
+    if request.param == "cpu as an accelerator":
+        monkeypatch.setattr(tensors, "_is_on_host", lambda _: False)
         monkeypatch.setattr(torch.Tensor, "__array__", only_for_tests(torch.Tensor.__array__))
-    return torch.zeros(1, device=request.param).device
+    return torch.zeros(1, device=request.param.split()[0]).device
 
 
 @pytest.fixture

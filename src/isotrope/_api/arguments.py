@@ -21,9 +21,8 @@ from isotrope._core.empty import Resumable
 from isotrope._core.missing import prepare
 from isotrope._core.rows import FEATURES_ONLY, Rows, rows_per_block
 from isotrope._core.scatter_matrix import Scatter
-from isotrope._io.containers.arrays import MatrixRows
 from isotrope._io.containers.frames import in_row_order
-from isotrope._io.recognise import as_rows, rows_along
+from isotrope._io.recognise import rows_along
 from isotrope._io.square import refuse_matrix_as_samples
 from isotrope._io.storage.change_detection import unchanged
 from isotrope._solvers.fit_data import FitData
@@ -44,7 +43,7 @@ def weighted_rows(
     axis: int | str | None = None,
 ) -> tuple[Rows, Floats | None, Options]:
     """Open the data, match the weights to them, and settle what is done about missing cells."""
-    rows = as_rows(data) if axis is None else rows_along(data, axis)
+    rows = rows_along(data, axis)
     if rows.layout.names:
         refuse_matrix_as_samples(data, rows)
     rows, weights = rows.with_columns(FEATURES_ONLY), None
@@ -92,7 +91,7 @@ def rows_to_fit(
     )
     has_kernels = weights is None and (source.dtype.char in "efdbB" or source.density is not None)
     kernels, threads = backend.kernels if has_kernels else None, 1
-    is_viewed = as_stored and isinstance(source, MatrixRows)
+    is_viewed = as_stored and isinstance(source.matrix, np.ndarray)
     needs_no_copy = kernels is not None and is_viewed and d <= 64
     if not is_small and not backend.is_parallel:
         is_quick = n_rows is not None and source.resident and source.density is None
@@ -119,7 +118,7 @@ def rows_to_fit(
         is_viewed=is_viewed,
         kernels=kernels,
     )
-    guard = nullcontext() if isinstance(source, MatrixRows) else unchanged(source)
+    guard = nullcontext() if source.matrix is not None else unchanged(source)
     if not source.repeatable:
         source = Resumable(source, drops=options.missing == "drop")
     if as_stored and backend is source.backend:

@@ -91,8 +91,8 @@ class Layout:
         """Refuse pixels whose values are known to be on another scale than these samples'."""
         if depth and self.depth and depth != self.depth:
             raise IsotropeError(
-                f"The pixels of {name} are {depth}, but those of {owner} are {self.depth}.\n"
-                f"Give {self.depth} images. To use this one, {RESCALING}"
+                f"The pixels of {name} are {depth}, but those of {owner} are {self.depth}.",
+                f"Give {self.depth} images. To use this one, {RESCALING}",
             )
 
 

@@ -47,11 +47,9 @@ class Cluster:
         self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write"
     ) -> list[T]:
         """Run `produce` on the workers, and `write` its blocks here."""
-        from isotrope._io.containers.relay import relay
-        from isotrope._io.storage.change_detection import unchanged
+        from isotrope._io.containers.dask import write_in_order
 
-        with unchanged(rows):
-            return relay(self.client, produce, rows, write)
+        return write_in_order(self.client, produce, rows, write)
 
 
 def spread(source: Any, cluster: Cluster | None) -> Any:
@@ -60,7 +58,7 @@ def spread(source: Any, cluster: Cluster | None) -> Any:
 
     if cluster is None or not isinstance(source, Rows):
         return source
-    from isotrope._io.containers.distributed import SpreadRows
+    from isotrope._io.containers.dask import SpreadRows
 
     return SpreadRows(source)
 

@@ -10,31 +10,13 @@ from numpy.typing import ArrayLike
 
 from isotrope._backends import Floats, backend_of
 from isotrope._base.errors import IsotropeError
-from isotrope._core.rows import Block, Rows
+from isotrope._core.rows import Adapter, Block, Rows
 
 T = TypeVar("T")
 
 
 def _unchanged(_source: Rows, block: Block) -> Block:
     return block
-
-
-class Adapter(Rows):
-    """Rows that are described as `source` is. A subclass changes how its blocks are read."""
-
-    def __init__(self, source: Rows) -> None:
-        self.source = source
-        self.layout, self.dtype, self.schema = source.layout, source.dtype, source.schema
-        self.n_rows, self.n_originals = source.n_rows, source.n_originals
-        self.repeatable, self.distributed = source.repeatable, source.distributed
-        self.backend, self.density = source.backend, source.density
-
-    @property
-    def unit_roundoff(self) -> float:
-        return self.source.unit_roundoff
-
-    def place(self, row: int, feature: int) -> str:
-        return self.source.place(row, feature)
 
 
 class EditedRows(Adapter):

@@ -12,22 +12,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from isotrope._backends import DENSE, Array, Backend
-from isotrope._base.errors import IsotropeError, import_extra
-from isotrope._core.adapters import Adapter
-from isotrope._core.rows import Block, Rows
+from isotrope._base.errors import IsotropeError, Remedy, import_extra
+from isotrope._core.rows import Adapter, Block, Rows
 
 if TYPE_CHECKING:
     from isotrope._backends.torch import TorchBackend
 
 
 def backend_for(device: Any, rows: Rows) -> Backend:
-    """Return the library that is to work on the rows: their own, if no device is named."""
+    """Return the backend that is to work on the rows: their own, if no device is named."""
     if device is None:
         return rows.backend
     if rows.distributed or rows.density is not None:
         kind = "Data on a cluster" if rows.distributed else "Sparse data"
-        raise IsotropeError(f"{kind} cannot be moved to a device. Leave out device (--device).")
-    torch = import_extra("torch", extra="torch", purpose="device (--device)")
+        raise IsotropeError(f"{kind} cannot be moved to a device.", Remedy("Leave out", device=...))
+    torch = import_extra("torch", extra="torch", purpose="A device")
     from isotrope._backends.torch import backend_on
 
     try:
@@ -36,15 +35,14 @@ def backend_for(device: Any, rows: Rows) -> Backend:
         probe.cpu()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise IsotropeError(
-            f'The device "{device}" is not available ({str(error).splitlines()[0][:120]}).\n'
-            'Name one that torch can use here, such as "cuda", "cuda:1", "mps" or "cpu", or leave '
-            "out device (--device)."
+            f'The device "{device}" is not available ({str(error).splitlines()[0][:120]}).',
+            'Name one that torch can use here, such as "cuda", "cuda:1", "mps" or "cpu".',
         ) from error
     return backend_on(probe.device)
 
 
 def allocate(rows: Rows, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Return an uninitialised dense array, of the library and on the device of the blocks."""
+    """Return an uninitialised dense array, of the backend and on the device of the blocks."""
     if rows.backend is DENSE:
         return np.empty(shape, dtype)
     from isotrope._backends.torch import host_tensor
@@ -53,7 +51,7 @@ def allocate(rows: Rows, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def moved(rows: Rows, backend: Any) -> Rows:
-    """Return the rows as blocks of the library that `backend_for` chose."""
+    """Return the rows as blocks of the backend that `backend_for` chose."""
     return rows if backend is rows.backend else _DeviceRows(rows, backend)
 
 

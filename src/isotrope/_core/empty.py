@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 
 from isotrope._backends import Array, backend_of
-from isotrope._core.adapters import Adapter, EditedRows
+from isotrope._core.adapters import EditedRows
 from isotrope._core.missing import missing_cells_error
-from isotrope._core.rows import NO_FEATURES, Block, Rows, rows_per_block
+from isotrope._core.rows import NO_FEATURES, Adapter, Block, Rows, rows_per_block
 
 
 def find_empty(rows: Rows) -> Array:

@@ -18,6 +18,7 @@ from isotrope._core.sample_grid import Box, Grid
 T = TypeVar("T")
 
 _BLOCK_VALUES = 1 << 21
+_ROUNDOFF = {"e": 2.0**-11, "f": 2.0**-24, "d": 2.0**-53, "g": 2.0**-53}
 
 NO_FEATURES = np.empty(0, np.intp)
 
@@ -153,6 +154,9 @@ class Results:
 class Container:
     """The kind of object in which a caller gave the data. This one stands for a plain array."""
 
+    index: Any = None
+    """The labels of the rows, as a pandas index."""
+
     def restore(self, rows: "Rows", results: Results) -> Any:
         """Compute the results, and return them in an object of this kind."""
         samples = results.compute(rows.with_columns(FEATURES_ONLY))
@@ -161,6 +165,10 @@ class Container:
     def in_row_order(self, values: Any, name: str) -> Any:
         """Return the argument `name`, one value for each sample, matched by any labels it has."""
         return values
+
+    def unlabelled(self) -> "Container":
+        """Return the container for rows that are cut or joined from these, and lose any labels."""
+        return Container()
 
 
 class Rows(ABC):
@@ -185,6 +193,10 @@ class Rows(ABC):
         The primitives for the blocks, where those are dense.
     density : float or None
         The share of stored values where blocks are sparse.
+    matrix : (n, d) array or None
+        The features, where they lie in memory and need no copy.
+    packing_roundoff : float or None
+        The rounding of values that are stored more coarsely than `dtype`.
     schema : Schema
     container : Container
     path : Path or None
@@ -200,6 +212,8 @@ class Rows(ABC):
     distributed: bool = False
     backend: Backend = DENSE
     density: float | None = None
+    matrix: Array | None = None
+    packing_roundoff: float | None = None
     schema: Schema = Schema()
     container: Container = Container()
     path: Path | None = None
@@ -219,17 +233,18 @@ class Rows(ABC):
     @property
     def unit_roundoff(self) -> float:
         """The largest relative error of storing a number in this source; 0 for integers."""
-        return float(np.finfo(self.dtype).eps) / 2 if self.dtype.kind == "f" else 0.0
+        return max(_ROUNDOFF.get(self.dtype.char, 0.0), self.packing_roundoff or 0.0)
 
     @property
     def carried_names(self) -> tuple[str, ...]:
         """The columns of a table that are not features."""
         return self.schema.carried_names
 
-    @property
-    def matrix(self) -> Array | None:
-        """The (n, d) features where they lie in memory and need no copy, and else None."""
-        return None
+    def described(self, **attributes: Any) -> Self:
+        """Return rows that read the same values, but have these attributes."""
+        rows = copy.copy(self)
+        vars(rows).update(attributes)
+        return rows
 
     def load(self) -> Array:
         """Return all features as one (n, d) matrix, which may be the source's own memory."""
@@ -251,9 +266,7 @@ class Rows(ABC):
         """Return the same rows, with a record of what is to become of their missing cells."""
         if missing == self.schema.missing:
             return self
-        rows = copy.copy(self)
-        rows.schema = replace(self.schema, missing=missing)
-        return rows
+        return self.described(schema=replace(self.schema, missing=missing))
 
     def as_stored(self) -> "Rows":
         """Return the rows with blocks in a type that only the backend reads, such as bfloat16."""
@@ -279,6 +292,24 @@ class Rows(ABC):
         matrix = self.load()
         values = backend_of(matrix).to_numpy(matrix).reshape(-1, *self.layout.shape)
         return np.array(values, dtype=dtype, copy=copy)
+
+
+class Adapter(Rows):
+    """Rows that are described as `source` is. A subclass changes how its blocks are read."""
+
+    def __init__(self, source: Rows) -> None:
+        self.source, self.container = source, source.container.unlabelled()
+        self.layout, self.dtype, self.schema = source.layout, source.dtype, source.schema
+        self.n_rows, self.n_originals = source.n_rows, source.n_originals
+        self.repeatable, self.distributed = source.repeatable, source.distributed
+        self.backend, self.density = source.backend, source.density
+
+    @property
+    def unit_roundoff(self) -> float:
+        return self.source.unit_roundoff
+
+    def place(self, row: int, feature: int) -> str:
+        return self.source.place(row, feature)
 
 
 def rows_per_block(rows: Rows) -> int:

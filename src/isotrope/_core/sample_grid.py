@@ -27,8 +27,8 @@ class Grid:
         """Return the sizes of the axes that count the samples."""
         if self.inner is None:
             raise IsotropeError(
-                "The parts of the data differ in shape, so their results do not make one array.\n"
-                "Transform each part by itself."
+                "The parts of the data differ in shape, so their results do not make one array.",
+                "Transform each part by itself.",
             )
         return (-(-n_rows // math.prod(self.inner)), *self.inner)
 

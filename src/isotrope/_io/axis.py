@@ -1,6 +1,5 @@
 """Rows whose features lie along one axis of an array, while every other axis counts samples."""
 
-import copy
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,23 +9,20 @@ from typing import Any
 import numpy as np
 
 from isotrope._backends import Array
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
-from isotrope._core.adapters import Adapter
-from isotrope._core.rows import Block, Rows, joined_blocks
+from isotrope._core.rows import Adapter, Block, Rows, joined_blocks
 from isotrope._core.sample_grid import Grid
 from isotrope._io.containers.arrays import ArrayRows
 from isotrope._io.parts import coalesce
 
 # Each feature may take a read of its own, so a slice of a file should be long.
 _READ_VALUES = 1 << 22
+_LONG_RUN = 8
 
 
 def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
-    """Return the rows whose samples are the `rank` axes from `axis` on.
-
-    A source of parts has a method `along`, so that its parts may differ in their other sizes.
-    """
+    """Return the rows whose samples are the `rank` axes from `axis` on."""
     if axis is None or axis == rows.layout.axis:
         return rows
     if (opened := rows.layout.axis) is not None:
@@ -34,25 +30,22 @@ def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
         if axis == (opened + ndim if opened < 0 else opened - ndim):
             return rows  # The same axis, counted from the other end.
         raise IsotropeError(
-            f"axis is {axis!r}, but the data were opened with {opened}. Give it once."
+            f"axis is {axis!r}, but the data were opened with {opened}.", "Give it once."
         )
     if (split := rows.split_axis(axis, rank)) is not None:  # type: ignore[arg-type]
         return split
     layout, grid = split_shape(rows, axis, rank)
     if grid is None:
-        rows = copy.copy(rows)
-    elif grid.axis == 0 and is_flat_table(rows):
+        return rows.described(layout=layout)
+    if grid.axis == 0 and is_flat_table(rows):
         raise IsotropeError(
-            f"axis (--axis) is {axis}, but a table has its features as columns.\n"
-            "If they are its rows, give --transpose instead, or pass the frame's .T."
+            f"axis is {axis}, but a table has its features as columns.",
+            Remedy("If they are its rows, pass the frame's .T, or use", transpose=True),
         )
-    elif rows.density is not None:
-        schema, rows = rows.schema, ArrayRows(rows.load().T)
-        rows.schema = replace(schema, grid=grid, carried_names=(), carried_schema=None)
-    else:
+    if rows.density is None:
         return _AxisRows(rows, layout, grid)
-    rows.layout = layout
-    return rows
+    schema = replace(rows.schema, grid=grid, carried_names=(), carried_schema=None)
+    return ArrayRows(rows.load().T).described(layout=layout, schema=schema)
 
 
 def is_flat_table(rows: Rows) -> bool:
@@ -65,13 +58,13 @@ def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
     ndim = len(rows.shape)
     if isinstance(axis, bool) or not isinstance(axis, Integral) or not -ndim <= int(axis) < ndim:
         raise IsotropeError(
-            f"axis (--axis) is {axis!r}, but the data have shape {rows.shape}.\nGive the position "
-            f"of the features' axis, from {-ndim} to {ndim - 1}. Only a DataArray's have names."
+            f"axis is {axis!r}, but the data have shape {rows.shape}.",
+            f"Give a position from {-ndim} to {ndim - 1}. Only a DataArray's axes have names.",
         )
     if ndim == rank:
         raise IsotropeError(
-            f"The data have shape {rows.shape}, so no axis is left to count the samples.\n"
-            "Give several samples, or leave out axis (--axis)."
+            f"The data have shape {rows.shape}, so no axis is left to count the samples.",
+            Remedy("Give several samples, or leave out", axis=...),
         )
     at = int(axis) % ndim
     if at == 1 and ndim == 1 + rank:
@@ -85,7 +78,7 @@ def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
 
 
 class _AxisRows(Adapter):
-    """A source with a method `slicer` is read in boxes, and any other by its own rows."""
+    """A source that has a `slicer` is read in boxes, and any other by its own rows."""
 
     def __init__(self, source: Rows, layout: Layout, grid: Grid) -> None:
         super().__init__(source)
@@ -139,4 +132,12 @@ class _AxisRows(Adapter):
             yield Block(self._flat(values), 0, carried)
 
     def _flat(self, values: Array) -> Array:
-        return self._grid.flattened(values, self._rank).reshape(-1, self.layout.size)
+        axis, rank = self._grid.axis, self._rank
+        if (
+            isinstance(values, np.ndarray)
+            and abs(values.strides[axis]) > _LONG_RUN * values.itemsize
+            and rank == 1
+        ):
+            # Each feature lies in runs, so a column-major block is the quick one to copy.
+            return np.moveaxis(values, axis, 0).reshape(self.layout.size, -1).T
+        return self._grid.flattened(values, rank).reshape(-1, self.layout.size)

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._base.errors import IsotropeError
+from isotrope._backends import is_sparse, is_tensor
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import FLOATING_POINT, Layout
+from isotrope._base.wording import counted
 from isotrope._core.rows import Rows, Wanted
 from isotrope._io.axis import along, is_flat_table
-from isotrope._io.containers.frames import sample_rows
+from isotrope._io.containers.frames import is_frame, is_instance, sample_rows
 from isotrope._io.recognise import as_rows, refuse_unclear_list
 
 
@@ -48,14 +50,15 @@ def batch_of_one(data: Any, expected: Layout) -> Any:
     if isinstance(data, list | tuple) and data and np.isscalar(data[0]):
         is_sample = (len(data),) == expected.shape and not isinstance(data[0], str)
         return _as_batch([data], expected) if is_sample else None
-    if hasattr(data, "expand_dims") and not expected.dims and data.shape == expected.shape:
-        return _as_batch(data.expand_dims("sample_of_one"), expected)
-    # A frame or a Series has labels to match, and a lazy collection has no single samples.
-    is_plain = not hasattr(data, "index") or hasattr(data, "index_select")
-    is_array = hasattr(data, "reshape") and is_plain and not hasattr(data, "dask")
-    if not is_array or tuple(data.shape) != expected.shape:
+    if isinstance(data, Rows) or is_frame(data) or getattr(data, "shape", None) != expected.shape:
         return None
-    return _as_batch(data.reshape(1, -1) if hasattr(data, "tocsr") else data[None], expected)
+    if is_instance(data, "xarray", "DataArray"):
+        return None if expected.dims else _as_batch(data.expand_dims("sample_of_one"), expected)
+    if is_sparse(data):
+        return _as_batch(data.reshape(1, -1), expected)
+    # A frame or a Series has labels to match, and a lazy collection has no single samples.
+    is_array = is_tensor(data) or hasattr(data, "__array_namespace__")
+    return _as_batch(data[None], expected) if is_array else None
 
 
 def _as_batch(sample: Any, expected: Layout) -> Any:
@@ -64,7 +67,12 @@ def _as_batch(sample: Any, expected: Layout) -> Any:
 
 def _layout_error(rows: Rows, expected: Layout) -> IsotropeError:
     given = rows.layout
-    if expected.kind == "patch" and given.size != expected.size:
+    remedy: Remedy | str
+    if given.size == 1 and rows.n_rows == expected.size:
+        remedy = "If this column is one sample, make it a row, as in x.reshape(1, -1) or x.T."
+    elif not given.shape:
+        remedy = f"Give one sample of {expected.size:,} values, or a table with one in each row."
+    elif expected.kind == "patch" and given.size != expected.size:
         remedy = (
             "Give patches of the model's size, as isotrope.patches cuts them. An image that was "
             "whitened whole cannot be mapped back: only the centre of each patch is kept."
@@ -76,10 +84,13 @@ def _layout_error(rows: Rows, expected: Layout) -> IsotropeError:
     elif given.size == expected.size:
         remedy = "Put the samples' axes in the order of the training data, then match its shape."
     elif rows.schema.feature_columns:
-        remedy = "Choose the features by number with --columns (columns= in isotrope.read)."
+        remedy = Remedy("Choose the features by number with", columns=...)
     else:
         remedy = "Give data with the columns of the training data, one sample per row."
+    found = f"these have shape {given.shape} ({counted(given.size, 'feature')})"
+    found = found if given.shape or not rows.n_rows else f"this is one vector of {rows.n_rows:,}"
     return IsotropeError(
         f"The model expects samples of shape {expected.shape} ({expected.size:,} features), "
-        f"but these have shape {given.shape} ({given.size:,} features).\n{remedy}"
+        f"but {found}.",
+        remedy,
     )

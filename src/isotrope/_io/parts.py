@@ -1,12 +1,12 @@
 """Join the parts of a source: each must agree with the first, and all are cut to one size."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from isotrope._backends import backend_of, is_sparse
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Wanted
-from isotrope._io.carried import cell_bytes, join_tables
 
 _CARRIED_BYTES = 1 << 23
 
@@ -21,14 +21,16 @@ class NoRowsError(IsotropeError):
 
 def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
     """Return `part` with the features of `first` in the same order, or say how the two differ."""
+    if part.layout == first.layout and part.carried_names == first.carried_names:
+        return part
     ours, theirs = column_names(part), column_names(first)
     if ours != theirs:
         absent, extra = sorted(theirs - ours), sorted(ours - theirs)
         differences = [f"lacks {quoted(absent)}"] * bool(absent)
         differences += [f"adds {quoted(extra)}"] * bool(extra)
         raise IsotropeError(
-            f"{name} has other columns than {first_name}: it {' and '.join(differences)}.\n"
-            "Give only parts of one data set, with the same columns."
+            f"{name} has other columns than {first_name}: it {' and '.join(differences)}.",
+            "Give only parts of one data set, with the same columns.",
         )
     first.layout.check_depth(part.layout.depth, name, first_name)
     names, dims = first.layout.names, first.layout.dims
@@ -37,8 +39,9 @@ def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
     if part.layout.shape != first.layout.shape:
         raise IsotropeError(
             f"{name} has samples of shape {part.layout.shape}, but {first_name} has "
-            f"{first.layout.shape}.\nGive only parts of one data set, with samples of one shape. "
-            "If one axis holds the features, name it with --axis."
+            f"{first.layout.shape}.",
+            "Give only parts of one data set, with samples of one shape.",
+            Remedy("If one axis holds the features, name it with", axis=...),
         )
     return part
 
@@ -104,3 +107,57 @@ def _join(pieces: Sequence[Block], start: int) -> Block:
     if pieces[0].carried is None:
         return Block(values, start)
     return Block(values, start, join_tables([piece.carried for piece in pieces]))
+
+
+def cell_bytes(table: Any) -> int:
+    """Measure an Arrow table, without the dictionaries and views whose memory all rows share."""
+    import pyarrow as pa
+
+    shared = (pa.types.is_dictionary, pa.types.is_string_view, pa.types.is_binary_view)
+    own = [column for column in table.columns if not any(test(column.type) for test in shared)]
+    return sum(column.nbytes for column in own)
+
+
+def common_schema(schemas: Sequence[Any]) -> Any:
+    """Return types that hold the columns of all `schemas` exactly, in the order of the first."""
+    import pyarrow as pa
+
+    return pa.schema(
+        (name, _common_type({schema.field(name).type for schema in schemas}))
+        for name in schemas[0].names
+    )
+
+
+def join_tables(tables: Sequence[Any]) -> Any:
+    """Stack tables whose columns agree in name and order."""
+    import pyarrow as pa
+
+    if any(table.schema != tables[0].schema for table in tables):
+        schema = common_schema([table.schema for table in tables])
+        tables = [table.cast(schema) for table in tables]
+    return pa.concat_tables(tables)
+
+
+def copy_table(table: Any) -> Any:
+    """Return a table that does not share its cells with `table`."""
+    import pyarrow as pa
+
+    return pa.table([pa.concat_arrays(column.chunks) for column in table.columns], table.schema)
+
+
+def _common_type(kinds: set[Any]) -> Any:
+    import pyarrow as pa
+
+    if len(kinds) > 1:
+        kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+    # No one type of number holds both long ids and fractions, or both signs of 64-bit integers.
+    wide = kinds & {pa.int64(), pa.uint64()}
+    if wide and any(pa.types.is_floating(kind) for kind in kinds):
+        return pa.large_string()
+    if pa.uint64() in kinds and any(pa.types.is_signed_integer(kind) for kind in kinds):
+        return pa.large_string()
+    try:
+        schemas = [pa.schema([("column", kind)]) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return pa.large_string()

@@ -9,10 +9,9 @@ import numpy as np
 
 from isotrope._backends import is_sparse, is_tensor
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.axis import along
-from isotrope._io.containers.arrays import ArrayRows, MatrixRows
+from isotrope._io.containers.arrays import ArrayRows, is_store
 from isotrope._io.containers.frames import frame_rows, is_frame, is_instance
 from isotrope._io.containers.stream import StreamRows
 from isotrope._io.read import read
@@ -20,15 +19,19 @@ from isotrope._io.read import read
 
 def as_rows(data: Any) -> Rows:
     """Return the rows of an array, a frame, one or more paths, or an iterable of blocks."""
-    if MatrixRows.takes(data):
-        return MatrixRows(data)
     if isinstance(data, np.ndarray) or is_sparse(data):
         return ArrayRows(data)
     if isinstance(data, Rows):
         return data
     if isinstance(_first(data), str | os.PathLike):
         return read(data)
-    if (rows := frame_rows(data) or _dask_rows(data)) is not None:
+    if is_instance(data, "dask.dataframe", "Series") and data.dtype != object:
+        data = data.to_dask_array()
+    if is_instance(data, "dask.array", "Array"):
+        from isotrope._io.containers.dask import DaskArrayRows
+
+        return DaskArrayRows(data)
+    if (rows := frame_rows(data)) is not None:
         return rows
     if is_instance(data, "xarray", "DataArray"):
         from isotrope._io.containers.xarrays import DataArrayRows
@@ -37,30 +40,38 @@ def as_rows(data: Any) -> Rows:
     if isinstance(data, list | tuple) and _holds_blocks(data):
         return StreamRows(data, as_rows)
     if is_tensor(_first(data)):
-        from isotrope._io.containers.tensors import TensorRows
+        from isotrope._io.containers.tensors import tensor_rows
 
-        return TensorRows(data)
+        return tensor_rows(data)
     if is_instance(data, "torch.utils.data", "DataLoader"):
         from isotrope._io.containers.tensors import loader_rows
 
         return loader_rows(data, as_rows)
     if is_instance(data, "xarray", "Dataset"):
         raise IsotropeError(
-            "An xarray Dataset holds several variables.\n"
-            "Give one of them, as in dataset[name], or stack them with dataset.to_dataarray()."
+            "An xarray Dataset holds several variables.",
+            "Give one of them, as in dataset[name], or stack them with dataset.to_dataarray().",
         )
     if isinstance(data, list | tuple | range) or _is_array_like(data):
         return ArrayRows(data)
     if isinstance(data, Iterable) and not isinstance(data, Mapping | Set | bytes):
         return _from_iterable(data)
     raise IsotropeError(
-        f"Cannot read rows from a value of type {type(data).__name__}.\n"
-        "Give an array, a sparse matrix, a data frame, paths or an iterator of blocks of rows."
+        f"Cannot read rows from a value of type {type(data).__name__}.",
+        "Give an array, a sparse matrix, a data frame, paths or an iterator of blocks of rows.",
     )
 
 
-def rows_along(data: Any, axis: int | str) -> Rows:
-    """Return the rows of data whose features lie along `axis`."""
+def rows_along(data: Any, axis: int | str | None) -> Rows:
+    """Return the samples to fit, whose features lie along `axis` if that is given."""
+    if axis is None:
+        if not (rows := as_rows(data)).layout.shape:
+            raise IsotropeError(
+                "The data are one vector, and a fit needs a table with one sample in each row.",
+                "If the vector is one sample, stack it with the others.",
+                "If it is one feature of many samples, make it a column: x.reshape(-1, 1).",
+            )
+        return rows
     if isinstance(_first(data), str | os.PathLike):
         # Files may then differ in their other sizes.
         return read(data, axis=axis) if isinstance(axis, int) else along(read(data), axis)
@@ -73,27 +84,13 @@ def refuse_unclear_list(data: Any, axis: int | str) -> None:
     is_list = isinstance(data, list | tuple) and data and len(getattr(data[0], "shape", ())) > 1
     if is_list and isinstance(axis, int) and axis >= 0 and not _holds_blocks(data):
         raise IsotropeError(
-            f"Axis {axis} may be that of each array in this list, or of their stack.\n"
-            "Join them with concatenate if they are batches, and with stack if they are not."
+            f"Axis {axis} may be that of each array in this list, or of their stack.",
+            "Join them with concatenate if they are batches, and with stack if they are not.",
         )
 
 
 def _first(data: Any) -> Any:
     return data[0] if isinstance(data, list | tuple) and data else data
-
-
-def _dask_rows(data: Any) -> Rows | None:
-    if is_instance(data, "dask.dataframe", "Series") and data.dtype != object:
-        data = data.to_dask_array()
-    if is_instance(data, "dask.array", "Array"):
-        from isotrope._io.containers.dask_arrays import DaskArrayRows
-
-        return DaskArrayRows(data)
-    if is_instance(data, "dask.dataframe", "Series"):
-        from isotrope._io.containers.dask_frames import dask_frame_rows
-
-        return dask_frame_rows(data, ReadOptions())
-    return None
 
 
 def _from_iterable(items: Iterable[Any]) -> Rows:
@@ -106,15 +103,19 @@ def _from_iterable(items: Iterable[Any]) -> Rows:
 
 
 def _is_array_like(data: object) -> bool:
-    return hasattr(data, "__array__") or (hasattr(data, "shape") and hasattr(data, "__getitem__"))
+    """Tell whether another library's object converts to an array, or can be sliced like one."""
+    return hasattr(data, "__array__") or is_store(data)
 
 
 def _holds_blocks(items: Sequence[Any]) -> bool:
     """Tell a list of blocks from a list of samples, which NumPy can stack."""
-    if items and (is_sparse(items[0]) or isinstance(items[0], Rows) or is_frame(items[0])):
+    first = _first(items)
+    if is_sparse(first) or isinstance(first, Rows) or is_frame(first):
         return True
-    if items and (hasattr(items[0], "var_names") or len(getattr(items[0], "dims", ())) > 1):
-        return True  # Stacking would ignore the labels of AnnData and xarray.
-    if not items or len(getattr(items[0], "shape", ())) < 2:
+    if len(getattr(first, "shape", ())) < 2:
         return False
-    return any(getattr(item, "shape", None) != items[0].shape for item in items)
+    # Stacking would ignore their labels.
+    is_labelled = is_instance(first, "anndata", "AnnData") or is_instance(
+        first, "xarray", "DataArray"
+    )
+    return is_labelled or any(getattr(item, "shape", None) != first.shape for item in items)

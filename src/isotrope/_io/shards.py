@@ -13,8 +13,7 @@ from isotrope._backends import backend_of, pooled_roundoff
 from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._core.sample_grid import joined_grid
 from isotrope._io.axis import along
-from isotrope._io.carried import common_schema
-from isotrope._io.parts import blocks_like, coalesce, column_names, conform
+from isotrope._io.parts import blocks_like, coalesce, column_names, common_schema, conform
 from isotrope._io.storage.location import below_common_folder
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"

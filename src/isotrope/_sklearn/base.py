@@ -19,9 +19,9 @@ from isotrope._backends import Array, backend_of, is_tensor, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._core.adapters import EditedRows
 from isotrope._core.rows import Rows
+from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.containers.frames import frame_rows, in_row_order, is_frame
 from isotrope._io.containers.hdf5_dataset import decoded
-from isotrope._io.containers.numeric import as_array, is_masked
 from isotrope._io.recognise import as_rows
 from isotrope._sklearn.batches import Batches, moments_behind
 

@@ -20,8 +20,8 @@ from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
 from isotrope._core.quantise import pack, unit_length, unpack
 from isotrope._core.rows import Wanted
+from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.containers.frames import frame_rows, is_frame, sample_rows
-from isotrope._io.containers.numeric import as_array, is_masked
 from isotrope._io.matching import matched
 
 # No narrower type holds this number, so it shows a cast even after a cast back.

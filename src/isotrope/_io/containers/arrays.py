@@ -1,9 +1,11 @@
-"""Arrays, and anything else that has a shape and can be sliced by row."""
+"""Arrays, sparse matrices, lists of numbers, and anything else that can be sliced by row."""
 
 import mmap
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,97 +16,58 @@ from isotrope._base.layout import Layout
 from isotrope._core.rows import Block, Rows
 from isotrope._core.sample_grid import Box
 from isotrope._io.containers.hdf5_dataset import decoded
-from isotrope._io.containers.numeric import as_array, is_masked, real_type
 from isotrope._io.parts import coalesce
 
 _ROWS_FOR_DENSITY = 256
 _LARGEST_READ = 1 << 27
-# The kernel maps up to a huge page around each address that is touched.
+# The operating system maps up to a huge page around each address that is touched.
 _FAULT_REACH = 1 << 21
 
-
-def layout_of(shape: tuple[int, ...], what: str = "The data") -> Layout:
-    """Return the layout of the samples in an array of this shape."""
-    if not shape:
-        raise IsotropeError(f"{what} is a single value. Give an array with one sample per row.")
-    if 0 in shape[1:]:
-        raise IsotropeError(f"{what} has shape {shape}, so no features. Give at least one column.")
-    return Layout(shape[1:])
-
-
-@lru_cache(maxsize=16)  # Resampling fits one shape many times.
-def _flat_layout(n_features: int) -> Layout:
-    return Layout((n_features,))
-
-
-class MatrixRows(Rows):
-    """The rows of a plain NumPy matrix in memory, which need no conversion."""
-
-    resident = True
-
-    def __init__(self, values: Array) -> None:
-        self._values, self.dtype = values, values.dtype
-        self.n_rows, self.layout = len(values), _flat_layout(values.shape[1])
-
-    @staticmethod
-    def takes(data: Any) -> bool:
-        is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.shape[1] > 0
-        is_plain = is_matrix and data.dtype.char in "fde?bBhHiIlLqQ" and data.dtype.isnative
-        return is_plain and (data.base is None or memmap_under(data) is None)
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        for start in range(0, len(self._values), size):
-            yield Block(self._values[start : start + size], start)
-
-    @property
-    def matrix(self) -> Array:
-        return self._values
+_NUMBERS = (Real, Decimal, np.bool_, type(None))
+_NOT_REAL = {
+    "c": ("complex numbers", "Give the real and imaginary parts as separate columns."),
+    "U": ("text", "Convert it to numbers, or give a data frame, whose text columns are carried."),
+    "V": ("records", "Give a plain array, or a data frame made from them."),
+}
 
 
 class ArrayRows(Rows):
-    """The rows of an array, a memory map, a sparse matrix, or a store such as HDF5 or Zarr.
-
-    Another array library subclasses this, and overrides `_adopt` and `_convert`.
-    """
+    """The rows of an array, a memory map, a sparse matrix, or a store such as HDF5 or Zarr."""
 
     _chunk_rows = 1
-    _packing_roundoff = 0.0
     _map: mmap.mmap | None = None
-    _sample_shape: tuple[int, ...] = ()
 
     def __init__(self, data: Any) -> None:
-        self._adopt(data)
-        shape = (*self._values.shape[:1], *(self._sample_shape or self._values.shape[1:]))
-        self.layout = layout_of(shape)
-        self.n_rows = self._length = shape[0]
-
-    def _adopt(self, data: Any) -> None:
-        """Set `_values`, `dtype`, `resident` and `density`."""
-        if _is_store(data):
-            self._adopt_store(decoded(data))
+        if type(data) is not np.ndarray and is_store(data):
+            self._open_store(decoded(data))
             return
-        masked = is_masked(data)
-        self._values = values = data if masked and data.dtype.kind != "O" else as_array(data)
-        self.dtype = output_type(real_type(values.dtype)) if masked else real_type(values.dtype)
-        if is_sparse(values):
-            self.density = values.nnz / max(1, values.shape[0] * values.shape[1])
-            self.resident = True
-            return
+        # Other masked arrays are converted a block at a time, which cannot round them.
+        is_lazy = type(data) is not np.ndarray and is_masked(data) and not _may_round(data.dtype)
+        is_plain = type(data) is np.ndarray and data.dtype.kind != "O"
+        self._values = values = data if is_plain or is_lazy else as_array(data)
+        stored = real_type(values.dtype)
+        self.dtype = output_type(stored) if is_lazy else stored
+        self.layout, self.n_rows = layout_of(values.shape), values.shape[0]
         mapped = memmap_under(values)
         self.resident = mapped is None
         # Releasing the pages of a copy-on-write map would discard its owner's changes.
-        if mapped is not None and mapped.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+        if mapped is not None and mapped.mode != "c" and sys.platform != "win32":
             self._map = mapped.base
+        if not isinstance(values, np.ndarray):
+            self.density = values.nnz / max(1, values.shape[0] * values.shape[1])
+            self.matrix = values
+        elif self.resident and not is_lazy and stored == values.dtype:
+            is_flat = values.ndim <= 2 or values.flags.c_contiguous
+            self.matrix = values.reshape(len(values), self.layout.size) if is_flat else None
 
-    def _adopt_store(self, store: Any) -> None:
-        self._values = store
+    def _open_store(self, store: Any) -> None:
         sample = as_array(store[:1])
-        self.dtype = real_type(sample.dtype)
-        if hasattr(store, "unit_roundoff"):
-            self._packing_roundoff = store.unit_roundoff
-            # A missing cell in the first row does not make floats of the whole.
-            self.dtype = real_type(store.dtype)
-        self._sample_shape = sample.shape[1:]  # A column of vectors calls itself 1-D.
+        # A column of vectors calls itself 1-D.
+        self.layout = layout_of((store.shape[0], *(sample.shape[1:] or store.shape[1:])))
+        self._values, self.n_rows = store, store.shape[0]
+        self.packing_roundoff = getattr(store, "unit_roundoff", None)
+        # Our own stores know their type, which a missing cell in the first row does not change.
+        self.dtype = real_type(sample.dtype if self.packing_roundoff is None else store.dtype)
         if is_sparse(sample):
             head = as_array(store[:_ROWS_FOR_DENSITY])
             self.density = head.nnz / (head.shape[0] * head.shape[1] or 1)
@@ -113,30 +76,27 @@ class ArrayRows(Rows):
             row_bytes = max(1, sample.size * sample.dtype.itemsize)
             self._chunk_rows = max(1, min(chunks[0], _LARGEST_READ // row_bytes))
 
-    def _convert(self, values: Any) -> Array:
-        """Return a slice of `_values` in a type that blocks can have."""
-        values = as_array(values)
-        if is_sparse(values):
-            return values
-        return values.astype(real_type(values.dtype), copy=False)
-
-    @property
-    def unit_roundoff(self) -> float:
-        return max(super().unit_roundoff, self._packing_roundoff)
-
     def blocks(self, size: int) -> Iterator[Block]:
         # Reading part of a compressed chunk costs as much as reading all of it.
-        step = size + -size % self._chunk_rows
-        blocks = (self._block(start, step) for start in range(0, self._length, step))
+        step, n_rows = size + -size % self._chunk_rows, self.n_rows or 0
+        blocks = (
+            Block(self._range(start, min(start + step, n_rows)), start)
+            for start in range(0, n_rows, step)
+        )
         return blocks if step == size else coalesce(blocks, size)
 
     def load(self) -> Array:
-        values = self._convert(self._values if self.resident else self._values[:])
-        return values.reshape(self._length, self.layout.size)
+        if self.matrix is not None:
+            return self.matrix
+        return self._convert(self._values[:]).reshape(self.n_rows, self.layout.size)
 
     def slicer(self) -> AbstractContextManager[Callable[[Box], Array]]:
-        """Return the context of a function that reads any box of a dense array."""
         return nullcontext(self._box)
+
+    def _range(self, start: int, stop: int) -> Array:
+        if self.matrix is not None:
+            return backend_of(self.matrix).row_range(self.matrix, start, stop)
+        return self._box((slice(start, stop),)).reshape(-1, self.layout.size)
 
     def _box(self, index: Box) -> Array:
         # Some stores can be sliced by row only.
@@ -146,18 +106,26 @@ class ArrayRows(Rows):
             _release(self._map, view)
         return self._convert(values)
 
-    def _block(self, start: int, size: int) -> Block:
-        stop = min(start + size, self._length)
-        if is_sparse(self._values):
-            return Block(backend_of(self._values).row_range(self._values, start, stop), start)
-        return Block(self._box((slice(start, stop),)).reshape(-1, self.layout.size), start)
+    def _convert(self, values: Any) -> Array:
+        """Return a slice of the values in a type that blocks can have."""
+        values = as_array(values)
+        return values.astype(real_type(values.dtype), copy=False)
 
 
-def _is_store(data: Any) -> bool:
+def is_store(data: Any) -> bool:
     """Tell whether `data` can be sliced by row, but might not be in memory."""
     if isinstance(data, np.ndarray | np.generic | memoryview) or is_sparse(data):
         return False
-    return hasattr(data, "__getitem__") and bool(getattr(data, "shape", None))
+    return bool(getattr(data, "shape", None) and getattr(data, "__getitem__", None))
+
+
+def layout_of(shape: tuple[int, ...], what: str = "The data") -> Layout:
+    """Return the layout of the samples in an array of this shape."""
+    if not shape:
+        raise IsotropeError(f"{what} is a single value.", "Give an array with one sample per row.")
+    if 0 in shape[1:]:
+        raise IsotropeError(f"{what} has shape {shape}, so no features.", "Give it some columns.")
+    return Layout(shape[1:])
 
 
 def memmap_under(values: Any) -> Any:
@@ -175,3 +143,133 @@ def _release(mapping: mmap.mmap, view: Array) -> None:
     low, high = (address - origin for address in np.lib.array_utils.byte_bounds(view))
     start = max(0, low - low % mmap.PAGESIZE - _FAULT_REACH)
     mapping.madvise(mmap.MADV_DONTNEED, start, high + _FAULT_REACH - start)
+
+
+def real_type(stored: np.dtype[Any], what: str = "The data") -> np.dtype[Any]:
+    """Return the native type in which values of type `stored` are handed on."""
+    if stored.kind not in "biuf":
+        other = (f"values of type {stored}", "Convert them to real numbers.")
+        content, remedy = _NOT_REAL.get("U" if stored.kind in "ST" else stored.kind, other)
+        raise IsotropeError(f"{what} holds {content}.", remedy)
+    if stored.itemsize > 8:
+        return np.dtype(np.float64)  # No BLAS works in long double.
+    return stored if stored.isnative else stored.newbyteorder("=")
+
+
+def is_masked(data: object) -> bool:
+    """Tell whether `data` has masked cells, without importing numpy.ma."""
+    masked = sys.modules.get("numpy.ma")
+    return masked is not None and isinstance(data, masked.MaskedArray) and masked.is_masked(data)
+
+
+def as_array(data: Any) -> Array:
+    """Return a plain NumPy array or a canonical CSR array, sharing memory where possible."""
+    if is_sparse(data):
+        return _canonical_csr(data)
+    if is_masked(data):
+        stored = as_array(data.filled(0))
+        floats = np.where(data.mask, np.nan, stored.astype(output_type(real_type(stored.dtype))))
+        return _unless_rounded(floats, stored)
+    try:
+        # NumPy would drop the masks of the arrays in a list.
+        if isinstance(data, list | tuple) and np.ma.MaskedArray in set(map(type, data)):
+            return as_array(np.ma.stack(data))
+        values = np.asarray(data)
+    except IsotropeError:
+        raise
+    except ValueError as error:
+        raise IsotropeError(_ragged(data), "Give every row the same shape.") from error
+    return _from_objects(values) if values.dtype.kind == "O" and values.ndim else values
+
+
+def _from_objects(values: Array) -> Array:
+    if values.size and isinstance(values.flat[0], np.ndarray | list | tuple):
+        return as_array(values.tolist())
+    kinds = set(map(type, values.flat))
+    blank = getattr(sys.modules.get("pandas"), "NA", None)
+    if blank is not None and type(blank) in kinds:
+        return _from_objects(np.frompyfunc(lambda x: None if x is blank else x, 1, 1)(values))
+    if others := {kind for kind in kinds if not issubclass(kind, _NUMBERS)}:
+        index, cell = next(item for item in np.ndenumerate(values) if type(item[1]) in others)
+        raise IsotropeError(
+            f"The data holds {cell!r:.60} at index {list(index)}, which is not a real number.",
+            "Correct the cell, or use None or NaN where it is missing.",
+        )
+    try:
+        return _unless_rounded(values.astype(np.float64), values)
+    except OverflowError as error:
+        cause = "The data holds a number too large for float64."
+        raise IsotropeError(cause, "Rescale it.") from error
+
+
+def _ragged(samples: Any) -> str:
+    sizes = [1 if np.isscalar(sample) or sample is None else len(sample) for sample in samples]
+    for row, size in enumerate(sizes):
+        if size != sizes[0]:
+            return f"Row {row} has {size} values, but row 0 has {sizes[0]}."
+    return "The rows differ in shape."
+
+
+def _may_round(stored: np.dtype[Any]) -> bool:
+    return stored.kind in "iuO" and stored.itemsize == 8
+
+
+def _unless_rounded(floats: Array, exact: Array) -> Array:
+    """Return `floats`, unless they lose the differences between the `exact` numbers of a column."""
+    if _may_round(exact.dtype) and floats.size and floats.ndim:
+        low, high = np.fmin.reduce(floats), np.fmax.reduce(floats)
+        # Rounding is harmless unless the values lie close together, far from zero.
+        at_risk = (abs(high) > 2**53) & (low > high - abs(high) / 2**30) & np.isfinite(floats)
+        if (exact[at_risk].astype(object) != floats[at_risk].astype(object)).any():
+            raise IsotropeError(
+                "The data holds integers beyond 2**53 that would lose their last digits as "
+                "floats, which missing cells need.",
+                "Subtract a starting value from them, or leave out the incomplete rows first.",
+            )
+    return floats
+
+
+def _canonical_csr(matrix: Any) -> Array:
+    """Return a 2-D CSR array with sorted, distinct indices, and leave `matrix` as it is."""
+    from scipy import sparse
+
+    dtype = real_type(matrix.dtype)
+    check_sparse(matrix)
+    if matrix.ndim != 2:
+        matrix = sparse.coo_array(matrix).reshape(matrix.shape[0], -1)
+    rows = sparse.csr_array(matrix)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows.astype(dtype, copy=False)
+
+
+def check_sparse(matrix: Any) -> None:
+    """Refuse indices that lead out of a sparse matrix, since compiled routines trust them."""
+    if not _is_sound(matrix):
+        raise IsotropeError(
+            f"The sparse matrix is corrupt: its indices do not fit its shape, {matrix.shape}.",
+            "Build it again from its values.",
+        )
+
+
+def _is_sound(matrix: Any) -> bool:
+    def within(indices: Array, size: int) -> bool:
+        return not len(indices) or bool(indices.min() >= 0 and indices.max() < size)
+
+    if matrix.format == "coo":
+        axes = zip(matrix.coords, matrix.shape, strict=True)
+        return all(len(part) == len(matrix.data) and within(part, size) for part, size in axes)
+    if matrix.format == "dia":
+        return matrix.data.ndim == 2 and len(matrix.data) == len(matrix.offsets)
+    if matrix.format == "lil":
+        lengths = [list(map(len, lists)) for lists in (matrix.rows, matrix.data)]
+        return lengths[0] == lengths[1] and _is_sound(matrix.tocsr())
+    if matrix.format == "dok":  # It checks each index as it is set.
+        return True
+    shape = np.floor_divide((1, *matrix.shape)[-2:], getattr(matrix, "blocksize", 1))
+    n_major, n_minor = shape[::-1] if matrix.format == "csc" else shape
+    pointers, n_stored = matrix.indptr, min(len(matrix.indices), len(matrix.data))
+    is_ordered = len(pointers) == n_major + 1 and (pointers[:-1] <= pointers[1:]).all()
+    is_inside = is_ordered and pointers[0] == 0 and pointers[-1] <= n_stored
+    return bool(is_inside) and within(matrix.indices[: pointers[-1]], n_minor)

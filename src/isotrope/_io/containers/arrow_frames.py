@@ -12,7 +12,8 @@ from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
 from isotrope._core.missing import incomplete_features
 from isotrope._core.rows import FEATURES_ONLY, Container, Results, Rows
-from isotrope._io.tables.results import completed_column, names_beside, result_table
+from isotrope._io.tables.results import completed_column, names_beside, output_names, result_table
+from isotrope._io.tables.roles import unique_names
 from isotrope._io.tables.typed import Table, TypedRows
 
 
@@ -20,40 +21,41 @@ def arrow_rows(frame: Any, options: ReadOptions) -> Rows:
     """Return the rows of an Arrow table or record batch, or of a Polars frame."""
     is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
     table = _ArrowTable(frame) if is_arrow else _PolarsTable(frame)
-    rows = TypedRows(table, options)
-    rows.container = table
-    return rows
+    return TypedRows(table, options).described(container=table)
 
 
-class Frame(Table, Container):
-    """A table in memory, which also takes results back."""
+class Frame(Container):
+    """A table in memory that takes results back. Its columns have these distinct `names`."""
 
-    def restore(self, rows: Any, results: Results) -> Any:
-        values = super().restore(rows, results)
+    names: Sequence[str]
+
+    def restore(self, rows: Rows, results: Results) -> Any:
+        values, vector = super().restore(rows, results), rows.schema.vector_name
         if not results.completes:
-            return self.result(values, results.layout, rows)
-        names = list(rows.schema.column_types)
+            carried = align(rows.carried_names, self.names) if rows.carried_names else []
+            return self.result(values, results.layout, vector, carried)
         incomplete = incomplete_features(rows.with_columns(FEATURES_ONLY))
-        if (vector := rows.schema.vector_name) is not None:
-            return self.completed({names.index(vector): values} if len(incomplete) else {})
-        positions = align([rows.layout.names[index] for index in incomplete], names)
+        if vector is not None:
+            return self.completed({self.names.index(vector): values} if len(incomplete) else {})
+        positions = align([output_names(rows.layout)[index] for index in incomplete], self.names)
         cells = values.reshape(len(values), rows.layout.size)[:, incomplete].T
         return self.completed(dict(zip(positions, cells, strict=True)))
 
     @abstractmethod
-    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        """Return the carried columns of `rows`, followed by their results."""
+    def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
+        """Return the `carried` columns, then the results as scalars or as the column `vector`."""
 
     @abstractmethod
     def completed(self, columns: Mapping[int, Array]) -> Any:
         """Return the table itself, with new cells in the `columns` at these positions."""
 
 
-class _ArrowTable(Frame):
+class _ArrowTable(Table, Frame):
     name = "The table"
 
     def __init__(self, table: Any) -> None:
         self._table, self.schema, self.n_rows = table, table.schema, table.num_rows
+        self.names = unique_names(table.schema.names)
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         chosen = self._table.select(positions)
@@ -61,9 +63,8 @@ class _ArrowTable(Frame):
             part = chosen.slice(start, size)
             yield from part.to_batches() if isinstance(part, pa.Table) else [part]
 
-    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        carried = self._table.select(rows.carried_positions)
-        table = result_table(values, carried, layout, rows.schema.vector_name)
+    def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
+        table = result_table(values, self._table.select(carried), layout, vector)
         if isinstance(self._table, pa.Table):
             return table
         return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
@@ -89,13 +90,11 @@ class _PolarsTable(_ArrowTable):
         huge = [name for name, kind in self._frame.schema.items() if str(kind).endswith("Int128")]
         super().__init__(self._frame.cast(dict.fromkeys(huge, self._polars.String)).to_arrow())
 
-    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        outputs = self._polars.DataFrame(
-            result_table(values, None, layout, rows.schema.vector_name)
-        )
-        names = names_beside(rows.carried_names, outputs.columns)
-        carried = [self._frame.to_series(at) for at in rows.carried_positions]
-        renamed = [column.alias(name) for column, name in zip(carried, names, strict=True)]
+    def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
+        outputs = self._polars.DataFrame(result_table(values, None, layout, vector))
+        names = names_beside([self.names[position] for position in carried], outputs.columns)
+        columns = map(self._frame.to_series, carried)
+        renamed = [column.alias(name) for column, name in zip(columns, names, strict=True)]
         frame = self._polars.DataFrame([*renamed, *outputs.get_columns()])
         return frame.lazy() if self._lazy else frame
 

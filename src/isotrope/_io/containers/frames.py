@@ -1,6 +1,7 @@
 """Recognise data frames, without importing their libraries."""
 
 import sys
+from functools import partial
 from typing import Any
 
 from isotrope._base.errors import IsotropeError
@@ -20,37 +21,37 @@ def is_frame(data: object) -> bool:
 
 
 def frame_rows(data: Any, options: ReadOptions | None = None) -> Rows | None:
-    """Return the rows of a frame, a pandas Series or an AnnData, and None for anything else."""
+    """Return the rows of a frame, a Series or an AnnData, and None for anything else."""
     if is_instance(data, "anndata", "AnnData"):
         from isotrope._io.formats.anndata import anndata_rows
 
         return anndata_rows(data, _checked(options, "an AnnData", "columns", "key"))
     # A Series that is given to `read` lists paths.
-    is_pandas = is_instance(data, "pandas", "DataFrame") or (
-        not options and is_instance(data, "pandas", "Series")
-    )
-    if not (is_pandas or is_frame(data) or is_instance(data, "dask.dataframe", "DataFrame")):
+    kinds = ("DataFrame",) if options else ("DataFrame", "Series")
+    is_dask = is_instance(data, "dask.dataframe", *kinds)
+    is_pandas = is_instance(data, "pandas", *kinds)
+    if not (is_pandas or is_dask or is_frame(data)):
         return None
     options = _checked(options, "a frame", "columns", "keep", "na", "decimal")
-    if is_pandas:
-        from isotrope._io.containers.pandas_frames import pandas_rows
-
-        return pandas_rows(data, options)
-    if is_frame(data):
+    if not (is_pandas or is_dask):
         from isotrope._io.containers.arrow_frames import arrow_rows
 
         return arrow_rows(data, options)
-    from isotrope._io.containers.dask_frames import dask_frame_rows
+    from isotrope._io.containers.pandas_frames import pandas_rows
 
-    return dask_frame_rows(data, options)
+    if is_pandas:
+        return pandas_rows(data, options)
+    from isotrope._io.containers.dask import DaskFrameRows
+
+    return DaskFrameRows(data, partial(pandas_rows, options=options))
 
 
 def _checked(options: ReadOptions | None, what: str, *usable: str) -> ReadOptions:
-    for name, value in vars(options or ReadOptions()).items():
+    for name, value in vars(options).items() if options else ():
         if name not in usable and value != getattr(ReadOptions, name):
             raise IsotropeError(
-                f"{name} does not apply to {what}, which takes {', '.join(usable)} and missing. "
-                "Leave it out."
+                f"{name} does not apply to {what}, which takes {', '.join(usable)} and missing.",
+                "Leave it out.",
             )
     return options or ReadOptions()
 
@@ -72,12 +73,10 @@ def in_row_order(values: Any, data: Any, name: str) -> Any:
     if not is_instance(values, "pandas", "Series"):
         return values
     given = data if isinstance(data, list | tuple) and data else [data]
-    parts: list[Any] = [
-        getattr(part, "frame", part) if isinstance(part, Rows) else part for part in given
-    ]
-    if not all(is_instance(part, "pandas", "DataFrame", "Series") for part in parts):
+    indexes = [_index_of(part) for part in given]
+    if any(index is None for index in indexes):
         return values
-    index = parts[0].index.append([part.index for part in parts[1:]])
+    index = indexes[0].append(indexes[1:])
     if values.index.equals(index):
         return values
     if len(values) != len(index):
@@ -89,9 +88,15 @@ def in_row_order(values: Any, data: Any, name: str) -> Any:
     else:
         return values.iloc[positions]
     raise IsotropeError(
-        f"The index of {name} does not match that of the rows: {cause}.\n"
-        f"Give both the same index, or pass {name}.to_numpy() if it is in the order of the rows."
+        f"The index of {name} does not match that of the rows: {cause}.",
+        f"Give both the same index, or pass {name}.to_numpy() if it is in the order of the rows.",
     )
+
+
+def _index_of(data: Any) -> Any:
+    if isinstance(data, Rows):
+        return data.container.index
+    return data.index if is_instance(data, "pandas", "DataFrame", "Series") else None
 
 
 def is_instance(data: object, package: str, *kinds: str) -> bool:

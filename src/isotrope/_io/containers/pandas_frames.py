@@ -1,34 +1,36 @@
-"""pandas frames. Columns of plain numbers are sliced in place, and the others go through Arrow."""
+"""pandas frames. Columns of plain numbers are read as an array, and the others through Arrow."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from isotrope._backends import Array
+from isotrope._backends import Array, output_type
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
-from isotrope._core.rows import Block, Rows, Wanted, joined_blocks
-from isotrope._io.containers.arrays import ArrayRows
+from isotrope._core.rows import Rows, Schema, Wanted
+from isotrope._io.containers.arrays import ArrayRows, real_type
 from isotrope._io.containers.arrow_frames import Frame
-from isotrope._io.containers.numeric import real_type
 from isotrope._io.tables.results import names_beside, output_names, to_arrow
-from isotrope._io.tables.typed import TypedRows
+from isotrope._io.tables.roles import is_label, unique_names
+from isotrope._io.tables.typed import Table, TypedRows
 
-_TEXT_BYTES = 1 << 23
+_TEXT_BYTES, _HEAD_ROWS = 1 << 23, 100
+# A frame with fewer cells is quicker to copy into one array than to read in blocks.
+_LARGE_FRAME = 1 << 22
+_NAME, _NO_OPTIONS = "The frame", ReadOptions()
 
 
 def pandas_rows(data: Any, options: ReadOptions) -> Rows:
     """Return the rows of a frame, or of a Series that holds one number or vector per sample."""
     if isinstance(data, pd.DataFrame):
-        return _FrameRows(_Frame(data), options)
+        return _rows(_PandasFrame(data), options)
     if _holds_vectors(data):
-        return _FrameRows(_Column(data.to_frame()), options)
+        return _rows(_PandasFrame(data.to_frame(), np.s_[:, 0]), options)
     return ArrayRows(data.to_numpy(na_value=np.nan) if data.hasnans else data.to_numpy())
 
 
@@ -36,141 +38,170 @@ def series_as_sample(series: Any) -> Rows | None:
     """Return a Series as a frame of one row, unless it is a column of vectors."""
     if _holds_vectors(series):
         return None
-    return _FrameRows(_Sample(series.to_frame(series.name).T.infer_objects()), ReadOptions())
+    return _rows(_PandasFrame(series.to_frame(series.name).T.infer_objects(), 0), _NO_OPTIONS)
 
 
-class _Frame(Frame):
+def plain_numbers(frame: Any) -> Any:
+    """Return a frame of NumPy's real types as an array, or as a store of rows if it is large.
+
+    The array is a view where pandas holds the columns in one piece. Other frames give None.
+    """
+    types = set(frame.dtypes.tolist())
+    if not types or not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types):
+        return None
+    dtype = np.result_type(*(map(output_type, types) if len(types) > 1 else types))
+    if frame.size > _LARGE_FRAME:
+        is_one_piece = np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
+        if not is_one_piece:
+            return _Columns([column.to_numpy() for _, column in frame.items()], dtype)
+    return frame.to_numpy(dtype)
+
+
+class _Columns:
+    """Separate columns, of which a slice of rows is copied into a column-major matrix."""
+
+    def __init__(self, columns: Sequence[Array], dtype: np.dtype[Any]) -> None:
+        self._columns, self.dtype, self.shape = columns, dtype, (len(columns[0]), len(columns))
+
+    def __getitem__(self, rows: slice) -> Array:
+        return np.array([column[rows] for column in self._columns], self.dtype).T
+
+
+def _rows(container: "_PandasFrame", options: ReadOptions) -> Rows:
+    """Open a frame as an array if every column is plainly a feature, and else as a table."""
+    if options == _NO_OPTIONS and not any(map(is_label, container.names)):
+        values = plain_numbers(container.frame)
+        # Integers as large as these may be ids or times.
+        if values is not None and not (np.abs(values[:_HEAD_ROWS]) >= 2**53).any():
+            return _NumberRows(container, values, Layout((len(container.names),), container.names))
+    return _TableRows(container, options)
+
+
+class _NumberRows(ArrayRows):
+    """Columns of a frame that are all plain numbers."""
+
+    schema = Schema(is_table=True)
+    container: "_PandasFrame"
+
+    def __init__(self, container: "_PandasFrame", values: Any, layout: Layout) -> None:
+        super().__init__(values)
+        self.container, self.layout, self.resident = container, layout, True
+
+    def with_columns(self, wanted: Wanted) -> Rows:
+        if wanted.names is None or tuple(wanted.names) == self.layout.names:
+            return self
+        rows = _TableRows(self.container, _NO_OPTIONS).with_missing(self.schema.missing)
+        return rows.with_columns(wanted)
+
+    def place(self, row: int, feature: int) -> str:
+        return f"{_NAME}, {super().place(row, feature)}"
+
+
+class _TableRows(TypedRows):
+    """A frame with columns to carry, or to convert."""
+
+    container: "_PandasFrame"
+
+    def __init__(self, container: "_PandasFrame", options: ReadOptions) -> None:
+        super().__init__(_PandasTable(container.frame), options)
+        self.container = container
+
+    def with_columns(self, wanted: Wanted) -> Any:
+        frame = self.container.frame
+        if wanted.names is not None and set(wanted.names).isdisjoint(self.names):
+            is_unlabelled = frame.columns.equals(pd.RangeIndex(len(self.names)))
+            wanted = replace(wanted, names=None) if is_unlabelled else wanted
+        rows = super().with_columns(wanted)
+        if wanted.carried or self._options.na or rows.schema.vector_name is not None:
+            return rows
+        if (values := plain_numbers(frame.iloc[:, list(rows._features)])) is None:
+            return rows
+        rows._refuse_rounding()
+        return _NumberRows(self.container, values, rows.layout).with_missing(self.schema.missing)
+
+
+class _PandasTable(Table):
+    """A frame's columns, which are converted to Arrow as far as they are asked for."""
+
     n_rows: int
-    name = "The frame"
+    name = _NAME
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self.n_rows = frame, len(frame)
+        self._frame, self.n_rows = frame, len(frame)
         names, dtypes = [str(label) for label in frame.columns], frame.dtypes.tolist()
         owners = dict(zip(dtypes, names, strict=True))
         plain = {dtype: _plain_type(dtype, name) for dtype, name in owners.items()}
-        self.plain = {
-            at: plain[dtype] for at, dtype in enumerate(dtypes) if plain[dtype] is not None
-        }
-        others = {at: frame.iloc[:, at] for at in range(len(names)) if at not in self.plain}
+        self._plain = [plain[dtype] for dtype in dtypes]
         # Python's strings are copied into Arrow, so that is left until their rows are asked for.
-        self._strings = {at: column for at, column in others.items() if _holds_strings(column)}
-        self._converted = {
-            at: _converted(column) for at, column in others.items() if at not in self._strings
-        }
-        kinds = {at: pa.from_numpy_dtype(dtype) for at, dtype in self.plain.items()}
-        kinds |= {at: cells.type for at, cells in self._converted.items()}
-        self.schema = pa.schema((name, kinds.get(at, pa.string())) for at, name in enumerate(names))
-
-    def _columns(self, positions: Sequence[int], start: int, size: int) -> list[Any]:
-        """Return a range of rows of some columns, as Arrow arrays."""
-        arrays, by_type = {}, defaultdict(list)
-        for at in positions:
-            if at in self._converted:
-                arrays[at] = self._converted[at].slice(start, size)
-            elif at in self._strings:
-                cells = self._strings[at].iloc[start : start + size]
-                arrays[at] = pa.array(cells, pa.string(), from_pandas=True)
+        self._strings, self._converted, kinds = {}, {}, []
+        for position, dtype in enumerate(self._plain):
+            if dtype is not None:
+                kinds.append(pa.from_numpy_dtype(dtype))
+            elif _holds_strings(column := frame.iloc[:, position]):
+                self._strings[position] = column
+                kinds.append(pa.string())
             else:
-                by_type[self.plain[at]].append(at)
-        for dtype, group in by_type.items():
-            values = self.numbers(slice(start, start + size), group, dtype)
-            arrays.update(zip(group, map(to_arrow, np.ascontiguousarray(values.T)), strict=True))
-        return [arrays[at] for at in positions]
-
-    def numbers(self, rows: slice, positions: Sequence[int], dtype: np.dtype[Any]) -> Array:
-        """Return a range of rows of plain columns, as a view where pandas has them in one piece."""
-        run = range(positions[0], positions[0] + len(positions))
-        columns = slice(run.start, run.stop) if list(positions) == list(run) else list(positions)
-        # In one step, pandas would copy the chosen columns whole before it cut out the rows.
-        return self.frame.iloc[rows].iloc[:, columns].to_numpy(dtype)
+                self._converted[position] = _converted(column)
+                kinds.append(self._converted[position].type)
+        self.schema = pa.schema(zip(names, kinds, strict=True))
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
-        strings = [self._strings[at] for at in positions if at in self._strings]
-        spread = slice(None, None, 1 + self.n_rows // 100)
-        row_bytes = sum(max(map(len, it.iloc[spread].dropna()), default=0) for it in strings)
+        step = 1 + self.n_rows // 100
+        samples = [self._strings[index].iloc[::step] for index in self._strings.keys() & positions]
+        row_bytes = sum(max(map(len, sample.dropna()), default=0) for sample in samples)
         size = min(size, 1 + _TEXT_BYTES // row_bytes) if row_bytes else size
-        names = [str(at) for at in positions]
+        columns = [self._column(position) for position in positions]
         for start in range(0, self.n_rows, size):
-            yield from pa.table(self._columns(positions, start, size), names).to_batches()
+            cells = [_as_arrow(column[start : start + size]) for column in columns]
+            yield from pa.table(cells, list(map(str, positions))).to_batches()
 
-    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        if rows.schema.vector_name is None:
-            names = output_names(layout)
-            outputs = pd.DataFrame(values.reshape(self.n_rows, layout.size), copy=False)
+    def _column(self, position: int) -> Any:
+        if position in self._converted:
+            return self._converted[position]
+        return self._frame.iloc[:, position].to_numpy(self._plain[position])
+
+
+def _as_arrow(cells: Any) -> Any:
+    if not isinstance(cells, np.ndarray):
+        return cells
+    if cells.dtype == object:
+        return pa.array(cells, pa.string(), from_pandas=True)
+    return to_arrow(np.ascontiguousarray(cells))
+
+
+class _PandasFrame(Frame):
+    """A frame that takes results back. `part` picks the Series that it was made from, if any."""
+
+    def __init__(self, frame: Any, part: Any = None) -> None:
+        self.frame, self._part, self.index = frame, part, frame.index
+        self.names = unique_names(list(map(str, frame.columns.tolist())))
+
+    def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
+        if vector is None:
+            names, cells = output_names(layout), values.reshape(len(values), layout.size)
         else:
-            names = (rows.schema.vector_name,)
-            outputs = pd.Series(list(values), dtype=object).to_frame()
-        carried = self.frame.iloc[:, rows.carried_positions]
-        joined = pd.concat([carried.set_axis(outputs.index), outputs], axis=1, ignore_index=True)
+            names, cells = (vector,), pd.Series(list(values), dtype=object).to_numpy()[:, None]
+        names = (*names_beside([self.names[position] for position in carried], names), *names)
         # Labels that are not strings, such as years, come back as they were.
-        labels = dict(zip(rows.names, self.frame.columns, strict=True))
-        joined.columns = pd.Index(
-            [labels.get(name, name) for name in (*names_beside(rows.carried_names, names), *names)]
-        )
-        joined.index = self.frame.index
-        return joined
+        labels = dict(zip(self.names, self.frame.columns.tolist(), strict=True))
+        columns = pd.Index([labels.get(name, name) for name in names])
+        result = pd.DataFrame(cells, self.index, columns[len(carried) :], copy=False)
+        if carried:
+            result = pd.concat([self.frame.iloc[:, carried], result], axis=1, ignore_index=True)
+            result.columns = columns
+        return result if self._part is None else result.iloc[self._part]
 
     def completed(self, columns: Mapping[int, Array]) -> Any:
         frame = self.frame.copy()
-        for at, cells in columns.items():
-            dtype = frame.iloc[:, at].dtype
+        for position, cells in columns.items():
+            dtype = frame.iloc[:, position].dtype
             if cells.ndim > 1:
-                frame.isetitem(at, pd.Series(list(cells), dtype=object).array)
+                frame.isetitem(position, pd.Series(list(cells), dtype=object).array)
             else:
-                frame.isetitem(at, pd.array(cells, dtype if dtype.kind == "f" else cells.dtype))
-        return frame
-
-
-class _Column(_Frame):
-    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        return super().result(values, layout, rows).iloc[:, 0]
-
-    def completed(self, columns: Mapping[int, Array]) -> Any:
-        return super().completed(columns).iloc[:, 0]
-
-
-class _Sample(_Frame):
-    def result(self, values: Array, layout: Layout, rows: TypedRows) -> Any:
-        return super().result(values, layout, rows).iloc[0]
-
-    def completed(self, columns: Mapping[int, Array]) -> Any:
-        return super().completed(columns).iloc[0]
-
-
-class _FrameRows(TypedRows):
-    """Takes plain numbers from pandas a block at a time, with no work for each column."""
-
-    table: _Frame
-
-    def __init__(self, table: _Frame, options: ReadOptions) -> None:
-        super().__init__(table, options)
-        self.container = table
-
-    @property
-    def frame(self) -> Any:
-        return self.table.frame
-
-    def with_columns(self, wanted: Wanted) -> Self:
-        if wanted.names is not None and set(wanted.names).isdisjoint(self.names):
-            is_unlabelled = self.table.frame.columns.equals(pd.RangeIndex(len(self.names)))
-            wanted = replace(wanted, names=None) if is_unlabelled else wanted
-        return super().with_columns(wanted)
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        if self.carried_names or not self._is_plain():
-            return super().blocks(size)
-        starts = range(0, self.table.n_rows, size)
-        return (Block(self._numbers(slice(start, start + size)), start) for start in starts)
-
-    def load(self) -> Array:
-        return self._numbers(slice(None)) if self._is_plain() else joined_blocks(self)[0]
-
-    def _is_plain(self) -> bool:
-        return not self._options.na and self.table.plain.keys() >= set(self._features)
-
-    def _numbers(self, rows: slice) -> Array:
-        self._refuse_rounding()
-        return self.table.numbers(rows, self._features, self.dtype)
+                frame.isetitem(
+                    position, pd.array(cells, dtype if dtype.kind == "f" else cells.dtype)
+                )
+        return frame if self._part is None else frame.iloc[self._part]
 
 
 def _plain_type(dtype: Any, name: str) -> Any:

@@ -15,57 +15,77 @@ from torch.utils.data import (
     default_collate,
 )
 
-from isotrope._backends import Array
-from isotrope._backends.torch import TorchBackend, backend_on, numpy_type
+from isotrope._backends import DENSE, Array
+from isotrope._backends.torch import backend_on, host_tensor, numpy_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Rows
-from isotrope._io.containers.arrays import ArrayRows
+from isotrope._core.rows import Container, Results, Rows
+from isotrope._io.containers.arrays import ArrayRows, layout_of
 from isotrope._io.containers.stream import StreamRows
 
 
-class TensorRows(ArrayRows):
-    """The rows of a tensor, or of a list of tensors that are one sample each."""
+class _Tensor(Container):
+    """Results for a tensor are a tensor on its device."""
 
-    backend: TorchBackend
+    def restore(self, rows: Rows, results: Results) -> Any:
+        return host_tensor(super().restore(rows, results))
 
-    def _adopt(self, data: Any) -> None:
-        tensor = data if isinstance(data, torch.Tensor) else _stacked(data)
-        _check(tensor)
-        self._values = tensor.detach()
-        self.dtype, self.resident = numpy_type(tensor.dtype), True
-        self.backend = backend_on(tensor.device)
+    def unlabelled(self) -> Container:
+        return self
+
+
+def tensor_rows(data: Any) -> Rows:
+    """Return the rows of a tensor, or of a list of tensors that are one sample each."""
+    tensor = data if isinstance(data, torch.Tensor) else _stacked(data)
+    _check(tensor)
+    is_viewable = _is_on_host(tensor) and not _is_packed(tensor)
+    rows = ArrayRows(tensor.numpy(force=True)) if is_viewable else _TensorRows(tensor.detach())
+    return rows.described(container=_Tensor())
+
+
+def _is_on_host(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu
+
+
+def _is_packed(tensor: torch.Tensor) -> bool:
+    """Tell whether this is bfloat16 or an 8-bit float, for which NumPy has no type."""
+    return numpy_type(tensor.dtype).itemsize != tensor.itemsize
+
+
+class _TensorRows(ArrayRows):
+    """A tensor that NumPy cannot view, because of its device or its type."""
+
+    backend: Any
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._values, self.dtype, self.resident = tensor, numpy_type(tensor.dtype), True
+        self.layout, self.n_rows = layout_of(tuple(tensor.shape)), len(tensor)
+        self.backend = DENSE if _is_on_host(tensor) else backend_on(tensor.device)
+        if _is_packed(tensor):
+            self.packing_roundoff = torch.finfo(tensor.dtype).eps / 2
 
     def _convert(self, values: Any) -> Array:
-        return self.backend.workable(values)
-
-    @property
-    def unit_roundoff(self) -> float:
-        stored = self._values.dtype
-        return float(torch.finfo(stored).eps) / 2 if stored.is_floating_point else 0.0
+        return values.float().numpy() if self.backend is DENSE else self.backend.workable(values)
 
 
 def check_target(out: Any, data: Any) -> None:
     """Refuse a tensor that the results for `data` must not be written to."""
     if out.requires_grad:
         raise IsotropeError(
-            "out requires gradients, and transform records none.\n"
-            "Give a plain tensor, or use isotrope.nn.Projection."
+            "out requires gradients, and transform records none.",
+            "Give a plain tensor, or use isotrope.nn.Projection.",
         )
     if isinstance(data, torch.Tensor) and data.device == out.device:
         _check(data)
         (low, high), (out_low, out_high) = _addresses(data), _addresses(out)
         if max(low, out_low) < min(high, out_high):
-            raise IsotropeError(
-                "out overlaps the input, which is never written to. Give another tensor."
-            )
+            raise IsotropeError("out overlaps the input.", "Give another tensor.")
 
 
 def _addresses(tensor: torch.Tensor) -> tuple[int, int]:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize * bool(
-        tensor.numel()
-    )
+    length = (last + 1) * tensor.itemsize if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + length
 
 
 def _stacked(samples: Any) -> torch.Tensor:
@@ -73,28 +93,26 @@ def _stacked(samples: Any) -> torch.Tensor:
         return torch.stack(list(samples))
     except (RuntimeError, TypeError) as error:
         raise IsotropeError(
-            f"The list of tensors cannot be stacked ({error}).\n"
-            "Give samples of one shape on one device, without their labels."
+            f"The list of tensors cannot be stacked ({error}).",
+            "Give samples of one shape on one device, without their labels.",
         ) from error
 
 
 def _check(tensor: torch.Tensor) -> None:
     if tensor.is_nested:
-        problem = "is nested. Give samples of one shape"
+        problem, remedy = "is nested", "Give samples of one shape."
     elif tensor.layout != torch.strided:
-        problem = (
-            f"has the layout {tensor.layout}.\nConvert it with .to_dense(), or give a SciPy "
-            "sparse matrix, which stays sparse"
-        )
+        problem = f"has the layout {tensor.layout}"
+        remedy = "Convert it with .to_dense(), or give a SciPy sparse matrix, which stays sparse."
     elif tensor.is_complex():
-        problem = "holds complex numbers. Give torch.view_as_real of it"
+        problem, remedy = "holds complex numbers", "Give torch.view_as_real of it."
     elif tensor.is_quantized:
-        problem = "is quantised. Convert it with .dequantize()"
+        problem, remedy = "is quantised", "Convert it with .dequantize()."
     elif tensor.is_meta:
-        problem = "is on the meta device, so it has no values. Give one that has"
+        problem, remedy = "is on the meta device", "Give one that has values."
     else:
         return
-    raise IsotropeError(f"The tensor {problem}.")
+    raise IsotropeError(f"The tensor {problem}.", remedy)
 
 
 def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
@@ -109,11 +127,11 @@ def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
     sampler = outer.sampler if isinstance(outer, BatchSampler) else outer
     streams = isinstance(loader.dataset, IterableDataset)
     in_order = streams or isinstance(sampler, SequentialSampler)
-    rows.schema = replace(rows.schema, shuffled=not in_order)
+    rows = rows.described(schema=replace(rows.schema, shuffled=not in_order))
     plain = type(loader.batch_sampler) is BatchSampler and loader.collate_fn is default_collate
     if plain and not streams and isinstance(sampler, Sized):
         dropped = len(sampler) % loader.batch_sampler.batch_size * loader.batch_sampler.drop_last
-        rows.n_rows = len(sampler) - dropped
+        return rows.described(n_rows=len(sampler) - dropped)
     return rows
 
 
@@ -144,9 +162,9 @@ class _Epoch:
             checksum = checksum + _sum_of_bits(batch)
         if self._checksum not in (None, int(checksum)):
             raise IsotropeError(
-                "The DataLoader yielded other rows on its second pass than on its first.\n"
+                "The DataLoader yielded other rows on its second pass than on its first.",
                 "Switch off its random steps, or have it read only once by passing "
-                "(x for x, _ in loader)."
+                "(x for x, _ in loader).",
             )
         self._checksum = int(checksum)
 
@@ -177,7 +195,7 @@ def _check_batch(loader: DataLoader[Any], inputs: Any, labels: list[Any]) -> Non
         remedy = "Give it a batch_size or, if they are blocks of samples, leave out the label"
     else:
         return
-    raise IsotropeError(f"The DataLoader's {problem}.\n{remedy}.")
+    raise IsotropeError(f"The DataLoader's {problem}.", f"{remedy}.")
 
 
 def _lists_samples(loader: DataLoader[Any], shape: tuple[int, ...], n_items: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,7 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.wording import quoted
-from isotrope._core.adapters import Adapter
-from isotrope._core.rows import Block, Container, Results, Rows, Wanted, restore
+from isotrope._core.rows import Adapter, Block, Container, Results, Rows, Wanted, restore
 from isotrope._io.axis import along, split_shape
 
 T = TypeVar("T")
@@ -43,7 +42,7 @@ class DataArrayRows(Adapter, Container):
         super().__init__(
             along(rows, at, len(features)) if others and (at, len(others)) != (1, 1) else rows
         )
-        self.resident, self.container = self.source.resident, self
+        self.resident, self.matrix, self.container = self.source.resident, self.source.matrix, self
         dims = tuple(_dimension(array, name) for name in features)
         names: Any = dims[0].labels if len(dims) == 1 and dims[0].dtype == "str" else None
         self.layout = Layout(self.layout.shape, names, dims=None if _is_unnamed(array) else dims)
@@ -64,16 +63,14 @@ class DataArrayRows(Adapter, Container):
         at = dims.index(axis) if isinstance(axis, str) else axis
         split_shape(self, at, rank)
         rows = DataArrayRows(self._array, dims[at:][:rank], self._as_rows)
-        rows.layout, rows._asked = replace(rows.layout, axis=at, ndim=len(dims)), self._asked
-        return rows
+        return rows._with_axis(at, self._asked, {})
 
     def with_columns(self, wanted: Wanted) -> Rows:
-        self._asked = wanted.dims or self._asked
         dims = wanted.dims or self._holding(wanted.names)
         names, given = [dim.name for dim in dims], self._array.dims
         # Nothing can be matched by name then, and there is no order to mistake.
         if set(names).isdisjoint(given) and (len(names) < 2 or _is_unnamed(self._array)):
-            return self
+            return self._with_axis(None, wanted.dims, self._own_order) if wanted.dims else self
         if not set(names) <= set(given):
             raise IsotropeError(
                 f"The features have the dimensions {quoted(names)}, but the DataArray has "
@@ -81,9 +78,13 @@ class DataArrayRows(Adapter, Container):
             )
         array, own_order = _in_order(self._array, dims, "The DataArray")
         rows = DataArrayRows(array, names, self._as_rows)
-        rows.layout = replace(rows.layout, axis=rows._at, ndim=array.ndim)
-        rows._asked, rows._own_order = wanted.dims, own_order
-        return rows
+        return rows._with_axis(rows._at, wanted.dims, own_order)
+
+    def _with_axis(self, axis: int | None, asked: Any, own_order: dict[str, Array]) -> Self:
+        layout = (
+            self.layout if axis is None else replace(self.layout, axis=axis, ndim=self._array.ndim)
+        )
+        return self.described(layout=layout, _asked=asked, _own_order=own_order)
 
     def in_row_order(self, values: Any, name: str) -> Any:
         """Return the values of a DataArray over some of the dimensions that count samples."""
@@ -98,16 +99,17 @@ class DataArrayRows(Adapter, Container):
         holders = [dim for dim, index in self._array.indexes.items() if names and names[0] in index]
         return tuple(Dimension(dim, tuple(names or ()), "str") for dim in holders[-1:])
 
-    def restore(self, rows: Rows, results: Results) -> Any:
+    def restore(self, rows: Any, results: Results) -> Any:
         layout = results.layout
         values, array = restore(self.source, results), self._array
         values = values if self._others else values[0]
         before, after = self._others[: self._at], self._others[self._at :]
-        is_alike = layout.dims == self._asked if layout.dims else self._features != ("component",)
+        is_alike = layout.dims == rows._asked if layout.dims else self._features != ("component",)
         if is_alike and layout.shape == self.layout.shape:
-            dims = (*before, *self._features, *after)
-            result = xr.DataArray(values, array.coords, dims, array.name)
-            return result.transpose(*array.dims).isel(self._own_order)
+            result = xr.DataArray(
+                values, array.coords, (*before, *self._features, *after), array.name
+            )
+            return result.transpose(*array.dims).isel(rows._own_order)
         plain = [f"feature_{at}" for at in range(len(layout.shape))]
         new = layout.dims or tuple(map(Dimension, ["feature"] if len(plain) == 1 else plain))
         names = [dim.name for dim in new]
@@ -135,8 +137,8 @@ def spread_over(array: Any, layout: Layout, name: str) -> Array:
     array = _in_order(array, dims, name)[0]
     if not array.sizes.items() <= sizes.items():
         raise IsotropeError(
-            f"{name} has the dimensions {dict(array.sizes)}, and it should have some of {sizes}.\n"
-            "Rename them to match, or give its .values."
+            f"{name} has the dimensions {dict(array.sizes)}, and it should have some of {sizes}.",
+            "Rename them to match, or give its .values.",
         )
     return array.variable.set_dims(sizes).to_numpy().ravel()
 
@@ -170,8 +172,8 @@ def _positions(index: Any, dim: Dimension, name: str) -> Array:
             return positions
         problem = f"lacks the label {wanted[positions.argmin()]!s:.60}"
     raise IsotropeError(
-        f'{name}\'s coordinate "{dim.name}" {problem}, so it does not match the features.\n'
-        f'Put it on their grid, or match by position with .drop_vars("{dim.name}").'
+        f'{name}\'s coordinate "{dim.name}" {problem}, so it does not match the features.',
+        f'Put it on their grid, or match by position with .drop_vars("{dim.name}").',
     )
 
 

@@ -12,10 +12,8 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
-from isotrope._core.adapters import Adapter
-from isotrope._core.rows import Block, Rows, Wanted, joined_blocks
-from isotrope._io.containers.arrays import ArrayRows
-from isotrope._io.containers.numeric import as_array
+from isotrope._core.rows import Adapter, Block, Rows, Wanted, joined_blocks
+from isotrope._io.containers.arrays import ArrayRows, as_array
 from isotrope._io.formats.stored_sparse import CompressedRows, Opener
 from isotrope._io.parts import coalesce
 from isotrope._io.tables.roles import choose_columns, find_features, unique_names

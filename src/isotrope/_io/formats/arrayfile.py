@@ -15,8 +15,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Schema
 from isotrope._core.sample_grid import Box
-from isotrope._io.containers.arrays import ArrayRows, layout_of
-from isotrope._io.containers.numeric import real_type
+from isotrope._io.containers.arrays import ArrayRows, layout_of, real_type
 
 _SLAB_BYTES = 1 << 25
 

@@ -15,8 +15,8 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._base.threads import allowed_threads
 from isotrope._core.rows import Rows
-from isotrope._io.carried import cell_bytes, join_tables
 from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.parts import cell_bytes, join_tables
 from isotrope._io.storage.url import Url
 from isotrope._io.tables.typed import Table, stored_rows
 

@@ -14,8 +14,7 @@ from scipy import sparse
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._core.rows import Block, Rows, Schema
-from isotrope._io.containers.arrays import layout_of
-from isotrope._io.containers.numeric import as_array, real_type
+from isotrope._io.containers.arrays import as_array, layout_of, real_type
 
 _PIECE_VALUES = 1 << 21
 

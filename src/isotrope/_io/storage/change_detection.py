@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
-from isotrope._core.adapters import Adapter
-from isotrope._core.rows import Block, Rows, Wanted
+from isotrope._core.rows import Adapter, Block, Rows, Wanted
 from isotrope._io.axis import along
 from isotrope._io.storage.atomic import first_bytes
 from isotrope._io.storage.listing import Listing

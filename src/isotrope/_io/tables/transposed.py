@@ -11,7 +11,7 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
-from isotrope._io.carried import join_tables
+from isotrope._io.parts import join_tables
 from isotrope._io.tables.roles import find_features, unique_names
 from isotrope._io.tables.table import ArrowRows
 

@@ -11,8 +11,7 @@ from PIL import Image
 
 import isotrope
 from isotrope._cli import cluster as connecting
-from isotrope._io.containers.distributed import SpreadRows
-from isotrope._io.containers.relay import relay
+from isotrope._io.containers.dask import SpreadRows, write_in_order
 from isotrope._io.formats.images import image_rows
 from tests.cli.running import read_csv, refusal, run, write_csv
 from tests.support import gaussian, reference_pca
@@ -65,28 +64,9 @@ def test_a_worker_that_dies_while_writing_loses_and_repeats_no_row(shards, clien
                 os._exit(1)
 
     blocks = []
-    relay(client, produce, isotrope.read(tmp_path / "data"), blocks.append)
+    write_in_order(client, produce, isotrope.read(tmp_path / "data"), blocks.append)
     assert (tmp_path / "died").exists()
     assert np.array_equal(np.concatenate([block.values for block in blocks]), shards)
-
-
-def test_results_that_are_lost_half_way_are_made_again(shards, client, tmp_path):
-    def produce(part, write):
-        for block in part.blocks(70 if (tmp_path / "lost").exists() else 100):
-            write(block)
-
-    def write(block):
-        blocks.append(block)
-        if len(blocks) == 3:
-            (tmp_path / "lost").touch()
-            for folder in client.run(lambda dask_worker: dask_worker.local_directory).values():
-                for spool in Path(folder).glob("isotrope-*"):
-                    spool.unlink()
-
-    blocks = []
-    relay(client, produce, isotrope.read(tmp_path / "data/01.parquet"), write)
-    assert np.array_equal(np.concatenate([block.values for block in blocks]), shards[:700])
-    assert [at for block in blocks for at in block.carried["id"].to_pylist()] == list(range(700))
 
 
 def test_missing_cells_in_text_are_named_or_counted(rng, on_cluster):

@@ -1,0 +1,256 @@
+"""Rows in parts that Dask's workers summarise where they lie, so that only summaries travel."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+
+from isotrope._backends import Array, is_sparse
+from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import Layout
+from isotrope._base.threads import on_one_core
+from isotrope._core.rows import Block, Container, Results, Rows, Wanted, restore
+from isotrope._io.axis import split_shape
+from isotrope._io.containers.arrays import ArrayRows, layout_of
+from isotrope._io.parts import blocks_like, coalesce, conform
+from isotrope._io.storage.change_detection import unchanged
+
+T = TypeVar("T")
+Write = Callable[[Block], None]
+
+_HEAD_VALUES, _FEWEST_HEAD_ROWS = 1 << 14, 16
+_UNKNOWN_SIZES = "Call its compute_chunk_sizes()."
+
+
+@dataclass(frozen=True)
+class _Opener:
+    """How a worker turns the part that it holds into rows, and the `place` to name in errors."""
+
+    open: Callable[[Any], Rows] | None = None
+    place: str = ""
+
+    @contextmanager
+    def opened(self, part: Any, index: int) -> Iterator[Rows]:
+        try:
+            # A count of bad cells in one part is only a lower bound, as it is in a stream.
+            yield (self.open(part) if self.open else part).described(repeatable=False)
+        except IsotropeError as error:
+            raise (error.within(self.place.format(index)) if self.place else error) from None
+
+    def run(self, work: Callable[[Rows], T], part: Any, index: int) -> T:
+        with on_one_core(), self.opened(part, index) as rows:
+            return work(rows)
+
+
+class SpreadRows(Rows):
+    """Rows that are read in parts, each by a task. By default the parts are the files of `like`."""
+
+    distributed = True
+
+    def __init__(self, like: Rows, opener: _Opener | None = None) -> None:
+        self._like, self._opener, self.n_rows = like, opener or _Opener(), like.n_rows
+        self.layout, self.dtype, self.density = like.layout, like.dtype, like.density
+        self.schema, self.packing_roundoff = like.schema, like.unit_roundoff
+
+    def _parts(self) -> Sequence[Any]:
+        """Return a delayed value for each part, in order."""
+        return [_shared(part) for part in self._like.split()]
+
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        job = _shared(partial(self._opener.run, summarise))
+        level = [job(part, index) for index, part in enumerate(self._parts())]
+        # A fixed tree gives the same sums whichever worker finishes first, or dies.
+        while len(level) > 1:
+            pairs = zip(level[::2], level[1::2], strict=False)
+            merged = [dask.delayed(_merge)(merge, left, right) for left, right in pairs]
+            level = merged + level[2 * len(merged) :]
+        with unchanged(self._like):
+            summary: T = level[0].compute()
+        return summary
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return coalesce(self._fetched(size), size)
+
+    def _fetched(self, size: int) -> Iterator[Block]:
+        with unchanged(self._like):
+            for index, part in enumerate(self._parts()):
+                with self._opener.opened(part.compute(), index) as rows:
+                    yield from blocks_like(self, rows, size)
+
+
+def _shared(value: object) -> Any:
+    """Return a value as one node of a graph, so that it is sent once and not with every task."""
+    return dask.delayed(value, traverse=False)
+
+
+def _merge(merge: Callable[[T, T], T], left: T, right: T) -> T:
+    with on_one_core():
+        return merge(left, right)
+
+
+def write_in_order(
+    client: Any, produce: Callable[[Rows, Write], T], rows: Rows, write: Write
+) -> list[T]:
+    """Run `produce(part, write)` on the workers, and pass its blocks to `write` here, in order.
+
+    Only two parts for each thread are under way at a time, so that results do not pile up.
+    """
+    job = client.persist(_shared(partial(_Opener().run, partial(_produced, produce))))
+    tasks = (client.compute(job(_shared(part), 0)) for part in rows.split())
+    results = []
+    with unchanged(rows):
+        pending = deque(islice(tasks, 2 * max(1, sum(client.nthreads().values()))))
+        while pending:
+            result, blocks = pending.popleft().result()
+            results.append(result)
+            pending.extend(islice(tasks, 1))
+            for block in blocks:
+                write(block)
+    return results
+
+
+def _produced(produce: Callable[[Rows, Write], T], rows: Rows) -> tuple[T, list[Block]]:
+    blocks: list[Block] = []
+    return produce(rows, blocks.append), blocks
+
+
+def _restored(results: Results, rows: Rows) -> Any:
+    """Return a part's results in the type that was declared for the whole collection."""
+
+    def compute(part: Rows) -> Array:
+        return results.compute(part).astype(results.dtype, copy=False)
+
+    return restore(rows, replace(results, compute=compute))
+
+
+class DaskArrayRows(SpreadRows, Container):
+    """The rows of a Dask array, in blocks that each hold whole samples."""
+
+    def __init__(self, array: Any) -> None:
+        if any(map(math.isnan, array.shape[1:])):
+            raise IsotropeError("The Dask array has an unknown number of columns.", _UNKNOWN_SIZES)
+        layout = layout_of(array.shape)
+        # Dask's manual teaches the `sparse` package, whose blocks are not SciPy's.
+        if array.ndim == 2 and type(array._meta).__module__.startswith("sparse."):
+            array = array.map_blocks(_to_csr, meta=_to_csr(array._meta))
+        self._given, self._array = array, array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+        opener = _Opener(partial(_open_block, layout), "Block {} of the Dask array")
+        super().__init__(ArrayRows(np.empty((0, *layout.shape), array.dtype)), opener)
+        self.n_rows, self.container = None if math.isnan(array.shape[0]) else len(array), self
+        if is_sparse(array._meta):
+            self.density = ArrayRows(self._array.blocks[0].compute()).density
+
+    def _parts(self) -> Sequence[Any]:
+        return list(self._array.to_delayed().ravel())
+
+    def split_axis(self, axis: int, rank: int) -> Rows:
+        if self.n_rows is None and (len(self.shape) > 1 + rank or axis not in (1, -rank)):
+            raise IsotropeError("The Dask array has an unknown number of rows.", _UNKNOWN_SIZES)
+        layout, grid = split_shape(self, axis, rank)
+        rows = DaskArrayRows(self._given if grid is None else grid.flattened(self._given, rank))
+        return rows.described(layout=layout, schema=replace(self.schema, grid=grid))
+
+    def restore(self, rows: Rows, results: Results) -> Any:
+        shape = results.layout.shape
+        samples = self._array.map_blocks(
+            _map_block,
+            _shared(partial(self._opener.run, partial(_restored, results))),
+            drop_axis=list(range(1, self._array.ndim)),
+            new_axis=list(range(1, 1 + len(shape))),
+            chunks=(self._array.chunks[0], *shape),
+            meta=np.empty((0,) * (1 + len(shape)), results.dtype),
+        )
+        return samples if rows.schema.grid is None else rows.schema.grid.folded(samples)
+
+
+def _to_csr(block: Any) -> Array:
+    return block.to_scipy_sparse().tocsr()
+
+
+def _open_block(declared: Layout, block: Any) -> Rows:
+    if (rows := ArrayRows(block)).layout != declared:
+        raise IsotropeError(
+            f"its samples have shape {rows.layout.shape}, but the array declares {declared.shape}.",
+            "Correct the array's chunks.",
+        )
+    return rows
+
+
+def _map_block(block: Any, job: Any, block_id: tuple[int, ...] = (0,)) -> Array:
+    return job(block, block_id[0])
+
+
+class DaskFrameRows(SpreadRows, Container):
+    """The rows of a Dask frame or series, whose first rows settle which columns are features."""
+
+    def __init__(self, frame: Any, open_frame: Callable[[Any], Rows], head: Any = None) -> None:
+        self._frame, self._open_frame = frame, open_frame
+        self._head = head = _head(frame) if head is None else head
+        opening = partial(_open_partition, open_frame, head)
+        super().__init__(open_frame(head), _Opener(opening, "Partition {} of the Dask frame"))
+        self.n_rows, self.container = None, self
+
+    def _parts(self) -> Sequence[Any]:
+        return list(self._frame.to_delayed())
+
+    def with_columns(self, wanted: Wanted) -> Rows:
+        if wanted.names is None:
+            return self
+        open_frame = partial(_with_names, self._open_frame, wanted.names)
+        return DaskFrameRows(self._frame, open_frame, self._head).with_missing(self.schema.missing)
+
+    def restore(self, rows: Rows, results: Results) -> Any:
+        blank = np.zeros((len(self._head), *results.layout.shape), results.dtype)
+        meta = restore(self._like, replace(results, compute=lambda _: blank)).iloc[:0]
+        job = _shared((partial(self._opener.run, partial(_restored, results)), meta))
+        return self._frame.map_partitions(_map_partition, job, meta=meta)
+
+
+def _with_names(open_frame: Callable[[Any], Rows], names: Sequence[str], frame: Any) -> Rows:
+    return open_frame(frame).with_columns(Wanted(names))
+
+
+def _open_partition(open_frame: Callable[[Any], Rows], head: Any, partition: Any) -> Rows:
+    first = open_frame(head)
+    if not len(partition):  # It may have no types, and its vectors have no length.
+        return ArrayRows(np.empty((0, *first.layout.shape), first.dtype))
+    rows = open_frame(partition)
+    if late := set(rows.layout.names or ()).intersection(first.carried_names):
+        for name in late.intersection(map(str, head.columns[head.isna().all()])):
+            raise IsotropeError(
+                f'column "{name}" holds numbers as text or objects, and is empty in the '
+                "frame's first rows.",
+                "Convert it with astype(float), or drop it.",
+            )
+    return conform(rows, "it", first, "the first")
+
+
+def _head(frame: Any) -> Any:
+    """Return the first rows of the first partition that has any."""
+    parts, start = frame.to_delayed(), 0
+    while start < len(parts):
+        # Looking at twice as many each time gets past a long run of empty ones quickly.
+        for head in dask.compute(*map(dask.delayed(_first_rows), parts[start : 2 * start + 1])):
+            if len(head):
+                return head
+        start = 2 * start + 1
+    return frame._meta
+
+
+def _first_rows(partition: Any) -> Any:
+    width = partition.shape[1] if partition.ndim == 2 else 1
+    has_objects = np.any(partition.dtypes == np.dtype(object))  # They may be long vectors.
+    count = _FEWEST_HEAD_ROWS if has_objects else _HEAD_VALUES // max(1, width)
+    return partition.iloc[: max(count, _FEWEST_HEAD_ROWS)].copy()
+
+
+def _map_partition(partition: Any, job: Any, partition_info: Any = None) -> Any:
+    run, meta = job
+    return run(partition, partition_info["number"]) if len(partition) else meta
