@@ -145,7 +145,7 @@ class Watch(TorchDispatchMode):
 def test_the_promise_holds_under_autocast_and_lowered_precision(large, device, lowered_precision):
     X = torch.tensor(large, device=device)
     with torch.autocast(device.type, torch.bfloat16), Watch() as watch:
-        model = isotrope.fit(X, whiten="pca")
+        model = isotrope.fit(X, whiten="pca", device=device)
         Z = model.transform(X)
         assert torch.is_autocast_enabled(device.type)
     assert model.plan.precision == "float32"

@@ -116,7 +116,7 @@ def test_an_iterable_that_does_not_start_afresh_is_caught():
         ([X, X, X[:, :2]], r"Block 2 has samples of shape \(2,\), but block 0 has \(3,\)"),
         ([X, X + 1j], "Block 1: .* complex"),
         ([1.0, 2.0], "Block 0: A single value"),
-        ([(X, X[:, 0])], "Block 0: .*features alone"),
+        ([(X, X[:, 0])], "(?s)Block 0: .*features alone"),
     ],
 )
 def test_bad_streams_are_refused(blocks, message):

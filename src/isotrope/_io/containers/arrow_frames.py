@@ -27,7 +27,7 @@ def arrow_rows(frame: Any, options: ReadOptions) -> Rows:
 class Frame(Container):
     """A table in memory that takes results back. Its columns have these distinct `names`."""
 
-    names: Sequence[str]
+    names: tuple[str, ...]
 
     def restore(self, rows: Rows, results: Results) -> Any:
         values, vector = super().restore(rows, results), rows.schema.vector_name

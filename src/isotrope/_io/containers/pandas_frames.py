@@ -22,6 +22,7 @@ from isotrope._io.tables.typed import Table, TypedRows
 _TEXT_BYTES, _HEAD_ROWS = 1 << 23, 100
 # A frame with fewer cells is quicker to copy into one array than to read in blocks.
 _LARGE_FRAME = 1 << 22
+_LONG_INTEGER = np.float64(2**53)
 _NAME, _NO_OPTIONS = "The frame", ReadOptions()
 
 
@@ -72,7 +73,7 @@ def _rows(container: "_PandasFrame", options: ReadOptions) -> Rows:
     if options == _NO_OPTIONS and not any(map(is_label, container.names)):
         values = plain_numbers(container.frame)
         # Integers as large as these may be ids or times.
-        if values is not None and not (np.abs(values[:_HEAD_ROWS]) >= 2**53).any():
+        if values is not None and not (np.abs(values[:_HEAD_ROWS]) >= _LONG_INTEGER).any():
             return _NumberRows(container, values, Layout((len(container.names),), container.names))
     return _TableRows(container, options)
 
@@ -90,7 +91,7 @@ class _NumberRows(ArrayRows):
     def with_columns(self, wanted: Wanted) -> Rows:
         if wanted.names is None or tuple(wanted.names) == self.layout.names:
             return self
-        rows = _TableRows(self.container, _NO_OPTIONS).with_missing(self.schema.missing)
+        rows: Rows = _TableRows(self.container, _NO_OPTIONS).with_missing(self.schema.missing)
         return rows.with_columns(wanted)
 
     def place(self, row: int, feature: int) -> str:

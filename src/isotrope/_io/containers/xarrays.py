@@ -74,7 +74,8 @@ class DataArrayRows(Adapter, Container):
         if not set(names) <= set(given):
             raise IsotropeError(
                 f"The features have the dimensions {quoted(names)}, but the DataArray has "
-                f"{quoted(given)}.\nRename its dimensions to match."
+                f"{quoted(given)}.",
+                "Rename its dimensions to match.",
             )
         array, own_order = _in_order(self._array, dims, "The DataArray")
         rows = DataArrayRows(array, names, self._as_rows)

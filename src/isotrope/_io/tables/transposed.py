@@ -52,8 +52,7 @@ class TransposedRows(Rows):
             carried = self._header.slice(start, size) if self._header else None
             yield Block(self._values[start : start + size], start, carried)
 
-    @property
-    def matrix(self) -> Array:
+    def load(self) -> Array:
         return self._values
 
     def place(self, row: int, feature: int) -> str:
