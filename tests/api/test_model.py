@@ -64,7 +64,7 @@ def test_another_layout_is_refused(rng, shape):
 
 
 def test_one_column_is_not_broadcast(X):
-    with pytest.raises(IsotropeError, match=r"6 features.*1 features"):
+    with pytest.raises(IsotropeError, match=r"6 features.*1 feature"):
         isotrope.fit(X).transform(X[:5, :1])
 
 

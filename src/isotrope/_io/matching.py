@@ -10,7 +10,7 @@ from isotrope._base.layout import FLOATING_POINT, Layout
 from isotrope._base.wording import counted
 from isotrope._core.rows import Rows, Wanted
 from isotrope._io.axis import along, is_flat_table
-from isotrope._io.containers.frames import is_frame, is_instance, sample_rows
+from isotrope._io.containers.frames import is_instance, sample_rows
 from isotrope._io.recognise import as_rows, refuse_unclear_list
 
 
@@ -50,15 +50,14 @@ def batch_of_one(data: Any, expected: Layout) -> Any:
     if isinstance(data, list | tuple) and data and np.isscalar(data[0]):
         is_sample = (len(data),) == expected.shape and not isinstance(data[0], str)
         return _as_batch([data], expected) if is_sample else None
-    if isinstance(data, Rows) or is_frame(data) or getattr(data, "shape", None) != expected.shape:
-        return None
     if is_instance(data, "xarray", "DataArray"):
-        return None if expected.dims else _as_batch(data.expand_dims("sample_of_one"), expected)
-    if is_sparse(data):
-        return _as_batch(data.reshape(1, -1), expected)
+        is_sample = data.shape == expected.shape and not expected.dims
+        return _as_batch(data.expand_dims("sample_of_one"), expected) if is_sample else None
     # A frame or a Series has labels to match, and a lazy collection has no single samples.
-    is_array = is_tensor(data) or hasattr(data, "__array_namespace__")
-    return _as_batch(data[None], expected) if is_array else None
+    is_array = is_tensor(data) or is_sparse(data) or hasattr(data, "__array_namespace__")
+    if not is_array or data.shape != expected.shape:
+        return None
+    return _as_batch(data.reshape(1, -1) if is_sparse(data) else data[None], expected)
 
 
 def _as_batch(sample: Any, expected: Layout) -> Any:

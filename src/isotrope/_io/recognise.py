@@ -65,7 +65,9 @@ def as_rows(data: Any) -> Rows:
 def rows_along(data: Any, axis: int | str | None) -> Rows:
     """Return the samples to fit, whose features lie along `axis` if that is given."""
     if axis is None:
-        if not (rows := as_rows(data)).layout.shape:
+        rows = as_rows(data)
+        # A Series is a column, but a plain vector may as well be one sample.
+        if not rows.layout.shape and type(data).__name__ != "Series":
             raise IsotropeError(
                 "The data are one vector, and a fit needs a table with one sample in each row.",
                 "If the vector is one sample, stack it with the others.",

@@ -7,9 +7,10 @@ import polars as pl
 import psutil
 import pytest
 import zarr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import isotrope
 from isotrope import IsotropeError
 from isotrope._io.recognise import as_rows
 
@@ -47,6 +48,53 @@ def test_blocks_and_matrix_are_the_arrays_own_memory(array):
 def test_a_vector_is_samples_without_axes():
     assert as_rows(X[0]).shape == (7,)
     assert_array_equal(scan(X[0]), X[:1].T)
+
+
+@pytest.mark.parametrize("use", [isotrope.fit, isotrope.Moments.of])
+@pytest.mark.parametrize("vector", [X[0], list(X[0])])
+def test_one_vector_is_not_fitted(use, vector):
+    with pytest.raises(IsotropeError, match=r"(?s)one vector.*reshape\(-1, 1\)"):
+        use(vector)
+    assert use(np.reshape(vector, (-1, 1))).n_samples == 7
+
+
+def test_one_sample_given_as_a_column_is_told_to_become_a_row():
+    model, column = isotrope.fit(X, 1), X[:1].T
+    for data in (column, pd.DataFrame(column)):
+        with pytest.raises(IsotropeError, match="make it a row"):
+            model.transform(data)
+        assert model.transform(data.T).shape == (1, 1)
+    with pytest.raises(IsotropeError, match=r"(?s)one vector of 10.*one sample of 7 values"):
+        model.transform(X[:, 0])
+
+
+@pytest.mark.parametrize("convert", [lambda masked: masked, np.ma.MaskedArray.tolist])
+def test_missing_cells_do_not_cost_long_integers_their_digits(rng, convert):
+    small, mask = rng.integers(0, 50, (30, 2)), np.arange(60).reshape(30, 2) == 0
+    with pytest.raises(IsotropeError, match="last digits"):
+        isotrope.fit(convert(np.ma.masked_array(small + 2**60, mask)), missing="drop")
+    # Rounding is harmless where the values lie far apart.
+    spread = small * 2**56 + 1
+    model = isotrope.fit(convert(np.ma.masked_array(spread, mask)), missing="drop")
+    assert_allclose(model.eigenvalues, np.linalg.eigvalsh(np.cov(spread[1:].T))[::-1])
+
+
+@pytest.mark.parametrize("value", [-1, 2_000_000_000])
+@pytest.mark.parametrize(
+    ("layout", "part", "position"),
+    [
+        *[(layout, "indices", -1) for layout in ("csr", "csc", "bsr")],
+        *[(layout, "indptr", position) for layout in ("csr", "csc") for position in (0, 2, -1)],
+        ("coo", "row", 3),
+        ("coo", "col", 3),
+    ],
+)
+def test_corrupt_sparse_indices_are_refused(layout, part, position, value):
+    matrix = sparse.csr_array(X).asformat(layout)
+    getattr(matrix, part)[position] = value
+    for use in (isotrope.fit, isotrope.fit(X).transform):
+        with pytest.raises(IsotropeError, match="corrupt"):
+            use(matrix)
 
 
 def test_masked_cells_are_missing():
