@@ -120,7 +120,15 @@ def check(case, model):
     assert np.isnan(np.delete(outputs, columns, axis=1)).all()
     outputs = outputs[:, columns]
     expected = unit(linear) if case.shaping["normalize"] else linear
-    if case.shaping["rotate"]:
+    if case.shaping["rotate"] == "varimax" and not model.whiten:
+        # Whitened scores are rotated, and each is given the variance that it explains.
+        fitted = linear.repeat(repeats, axis=0)
+        found = (z * model.scale[case.kept]).repeat(repeats, axis=0) @ model.matrix[case.kept]
+        left, _, right = np.linalg.svd(unit(fitted.T) @ unit(found.T).T)
+        sizes, rotation = np.linalg.norm(fitted, axis=0), left @ right
+        linear = linear / sizes @ rotation * np.sqrt(sizes**2 @ rotation**2)
+        expected = unit(linear) if case.shaping["normalize"] else linear
+    elif case.shaping["rotate"]:
         left, _, right = np.linalg.svd(expected[used].T @ outputs[used])
         linear, expected = linear @ left @ right, expected @ left @ right
     assert_allclose(outputs, expected, atol=1e-6 * np.abs(expected[used]).max())

@@ -389,9 +389,7 @@ class Model:
 
     @cached_property
     def forward(self) -> Map:
-        linear = self._from_samples(
-            self.projection.forward(), self._output_layout, self._empty_outputs
-        )
+        linear = self._from_samples(self.projection.forward(), *self._outputs())
         return linear.normalized() if self.options.normalize else linear
 
     def encoder(self, dtype: Dtype | None) -> Map:
@@ -409,8 +407,8 @@ class Model:
                 "Normalised outputs cannot be inverted, because their lengths were discarded.",
                 Remedy("Reconstruct the samples instead, or fit a model without", normalize=True),
             )
-        source, affine = self._output_layout, self.projection.inverse()
-        filling = Filling(self.options.missing, np.zeros(source.size), empty=self._empty_outputs)
+        (source, empty), affine = self._outputs(), self.projection.inverse()
+        filling = Filling(self.options.missing, np.zeros(source.size), empty=empty)
         return Map(affine, source, self.layout, filling, self.empty_features)
 
     def decoder(self, outputs: Any, dtype: Dtype | None) -> Map:
@@ -459,26 +457,22 @@ class Model:
             self.components.T, self.eigenvalues[:k], deviations, projection.gains[:k], rotation
         )
 
-    @property
-    def _output_layout(self) -> Layout:
-        if self.options.rotates_back:
-            return replace(self.layout, depth=None)
-        if self.whiten == "cholesky":
-            dims = self.layout.dims if len(self.layout.shape) == 1 else None
-            return replace(
-                self.layout, shape=(self.n_features,), kind="array", depth=None, dims=dims
-            )
-        names = component_names(self.n_components)
+    def _outputs(self) -> tuple[Layout, Array]:
+        """Return the outputs' layout, and the positions that stand for empty features."""
+        layout, empty = self.layout, self.spectrum.stats.empty
+        if self.projection.rotates_back:
+            return replace(layout, depth=None), empty
+        if self.options.whiten == "cholesky":
+            dims = layout.dims if len(layout.shape) == 1 else None
+            return replace(layout, shape=(layout.size,), kind="array", depth=None, dims=dims), empty
+        names = component_names(self.choice.k)
         dims = (Dimension("component", names),)
-        return Layout((len(names),), names, axis=self.axis, ndim=self.layout.ndim, dims=dims)
-
-    @property
-    def _empty_outputs(self) -> Array:
-        has_features = self.options.rotates_back or self.whiten == "cholesky"
-        return self.empty_features if has_features else NO_FEATURES
+        named = Layout((len(names),), names, axis=layout.axis, ndim=layout.ndim, dims=dims)
+        return named, NO_FEATURES
 
     def _from_samples(self, affine: Affine, target: Layout, blank: Array) -> Map:
-        affine = with_precision(affine, self.projection, self.spectrum, whitens=bool(self.whiten))
+        whitens = bool(self.options.whiten)
+        affine = with_precision(affine, self.projection, self.spectrum, whitens=whitens)
         return Map(affine, self.layout, target, self.filling, blank)
 
 

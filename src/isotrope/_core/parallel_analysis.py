@@ -12,6 +12,7 @@ import numpy as np
 
 from isotrope._backends import Array, Floats
 from isotrope._base.options import Options
+from isotrope._base.threads import on_one_thread
 from isotrope._core.standardise import Statistics, column_variances
 
 _LEVEL = 0.95
@@ -58,7 +59,8 @@ def _simulated(variances: Floats, dof: int, seed: int) -> Floats:
     diagonal = np.arange(rank)
     factors[:, diagonal, diagonal] = np.sqrt(rng.chisquare(dof - diagonal, (_DRAWS, rank)))
     factors *= np.sqrt(variances) / np.linalg.norm(factors, axis=1, keepdims=True)
-    eigenvalues = np.linalg.eigvalsh(factors @ factors.transpose(0, 2, 1))[:, ::-1]
+    # Threads only slow such small matrices down.
+    eigenvalues = on_one_thread(lambda: np.linalg.eigvalsh(factors @ factors.mT))[:, ::-1]
     return np.asarray(np.quantile(eigenvalues, _LEVEL, axis=0))
 
 
@@ -99,11 +101,11 @@ def _marchenko_pastur(positions: Floats, levels: Floats, counts: Array, n: int) 
         x = u + Σ t u / (u − t) / n
         π r = (n − d) arg u − n x b / |u|² + Σ arg(u − t)
     """
-    gaps, shares = positions[:, None] - levels, counts * levels**2 / n
+    distances, shares = positions[:, None] - levels, counts * levels**2 / n
     # One over the first sum is concave in b², so Newton's steps rise to the root from below.
-    height = np.maximum((shares - gaps**2).max(axis=1), 0)
+    height = np.maximum((shares - distances**2).max(axis=1), 0)
     while True:
-        inverse = 1 / (gaps**2 + height[:, None])
+        inverse = 1 / (distances**2 + height[:, None])
         total = inverse @ shares
         if not (total > 1 + 1e-12).any():
             break
@@ -111,8 +113,10 @@ def _marchenko_pastur(positions: Floats, levels: Floats, counts: Array, n: int) 
     b = np.sqrt(height)
     x = (
         positions
-        + ((positions[:, None] * gaps + height[:, None]) * inverse) @ (counts * levels) / n
+        + ((positions[:, None] * distances + height[:, None]) * inverse) @ (counts * levels) / n
     )
-    angles = (n - counts.sum()) * np.arctan2(b, positions) + np.arctan2(b[:, None], gaps) @ counts
+    angles = (n - counts.sum()) * np.arctan2(b, positions) + np.arctan2(
+        b[:, None], distances
+    ) @ counts
     pull = np.divide(n * x * b, positions**2 + height, out=np.zeros(len(b)), where=b > 0)
     return np.array([positions, x, (angles - pull) / np.pi])
