@@ -193,3 +193,12 @@ def test_many_float32_rows_keep_four_digits(rng, noise, offset, options):
     np.testing.assert_allclose(found.t2, expected_statistics(X, 3, **options)[0], 1e-4, 1e-6)
     same = [found.top_columns.get(row) == top for row, top in exact.top_columns.items()]
     assert np.mean(same) > 0.99
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e25])
+def test_top_columns_hold_where_float32_squares_would_overflow(rng, unit):
+    X = (gaussian(rng, 20_000, 10) * unit).astype(np.float32)
+    model, X[7, 4] = isotrope.fit(X, 3), 1e37
+    found, exact = (isotrope.outliers(model, rows).top_columns for rows in (X, X.astype(float)))
+    assert found[7] == exact[7]
+    assert np.mean([found.get(row) == top for row, top in exact.items()]) > 0.99

@@ -86,6 +86,6 @@ def adequacy(data: Any, **options: Any) -> Adequacy:
         squares *= 1 - np.eye(model.n_features)
         whole, partial = squares.sum(axis=2)
         kmo, by_feature = whole.sum() / (whole + partial).sum(), whole / (whole + partial)
-    chi2 = max(-(model.n_samples - 1 - (2 * d + 5) / 6) * float(np.log(values).sum()), 0.0)
+    chi2 = max(0.0, -(model.n_samples - 1 - (2 * d + 5) / 6) * float(np.log(values).sum()))
     df = d * (d - 1) // 2
     return Adequacy(float(kmo), by_feature, chi2, df, float(special.chdtrc(df, chi2)), model.layout)

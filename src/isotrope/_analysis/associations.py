@@ -160,7 +160,7 @@ class _Column:
             if not squares[-1] > 0:
                 return None
             products = self._products - sums.totals[:-1] * sums.totals[-1] / sums.count
-            explained, total = products**2 / squares[-1], squares[:-1]
+            explained, total = products * (products / squares[-1]), squares[:-1]
         else:
             sums, n_groups = self._as_groups, len(self.groups)
             # Where most groups have one row, they explain everything and mean nothing.

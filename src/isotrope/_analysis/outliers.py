@@ -22,6 +22,8 @@ Column: TypeAlias = str | int
 _TOP_COLUMNS = 3
 # A column is named only if it contributes at least this share of what the first one does.
 _WORTH_NAMING = 0.05
+# Beyond this, or below its reciprocal, a statistic's terms need float64.
+_FLOAT32_RANGE = 1e25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,16 +159,19 @@ class Monitor:
         ranked = np.empty((len(flagged), _TOP_COLUMNS), int)
         for is_t2 in (True, False):
             for chosen in self._distances.in_pieces(np.flatnonzero(by_t2 == is_t2)):
-                ranked[chosen] = _largest(self._contributions(block.values, flagged[chosen], is_t2))
+                rows = flagged[chosen]
+                sizes = (t2 if is_t2 else q)[rows]
+                exact = bool(sizes.min() < 1 / _FLOAT32_RANGE or sizes.max() > _FLOAT32_RANGE)
+                ranked[chosen] = _largest(self._contributions(block.values, rows, is_t2, exact))
         found = Outliers(t2, q, self.t2_limit, self.q_limit, n_filled, ranked, self._names)
         return Scored(block.start, block.carried, found)
 
-    def _contributions(self, values: Array, chosen: Array, to_t2: bool) -> Array:
+    def _contributions(self, values: Array, chosen: Array, to_t2: bool, exact: bool) -> Array:
         """Return each column's part in T² or in Q. The parts add up to the statistic."""
-        z, filled = self._distances.standardised(values, chosen)
+        z, filled = self._distances.standardised(values, chosen, exact=exact)
         scores = z @ self._axes.T
         if to_t2:
-            z *= (scores / self._distances.variances.astype(z.dtype)) @ self._axes
+            z *= (scores / self._distances.variances).astype(z.dtype) @ self._axes
         else:
             z -= scores @ self._axes
             z *= z

@@ -43,6 +43,11 @@ def robust_weights(
             "A robust fit reads the rows many times, and these can be read only once.",
             "Give an array, a data frame or a file.",
         )
+    if rows.distributed:
+        raise IsotropeError(
+            "A robust fit weighs each row, which cannot be done on a cluster.",
+            "Give the files themselves, or an array on this machine.",
+        )
     model = refit(weights)
     if model.n_samples < 2 * (k + 1):
         raise IsotropeError(

@@ -74,8 +74,6 @@ Examples:
 )
 def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
-    import pyarrow as pa
-
     from isotrope._api.file_format import load_model
     from isotrope._api.model import component_names
     from isotrope._api.summary import Table
@@ -91,6 +89,8 @@ def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
         names = list(map(printable, features))
         show(str(Table("", ["feature", *components], names, values, ["z.3f"] * k)))
         return
+    import pyarrow as pa
+
     block = Block(values, 0, pa.table({"feature": features}))
     schema = Schema(is_table=True, carried_names=("feature",))
     write_rows(output, schema, Layout((k,), components), values.dtype, lambda write: write(block))
