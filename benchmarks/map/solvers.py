@@ -7,6 +7,7 @@ Work is counted in operations of a large float32 product. The counts err on the 
 their one use is to skip a peer that cannot be the fastest.
 """
 
+import warnings
 from functools import partial
 
 import faiss
@@ -18,6 +19,9 @@ try:
     from sklearnex.decomposition import PCA as IntelPCA
 except ImportError:  # It is built for x86-64 only.
     IntelPCA = None
+
+# scikit-learn-intelex warns at every call with a fraction, and printing would count as its time.
+warnings.filterwarnings("ignore", "Function stable_cumsum", FutureWarning)
 
 OURS, INTELEX = "isotrope", "scikit-learn-intelex"
 SCIKIT_LEARN = ("full", "covariance_eigh", "randomized", "arpack")

@@ -20,7 +20,13 @@ from isotrope._base.errors import IsotropeError
 from isotrope._core.adapters import EditedRows
 from isotrope._core.rows import Rows
 from isotrope._io.containers.arrays import as_array, is_masked
-from isotrope._io.containers.frames import frame_rows, in_row_order, is_frame
+from isotrope._io.containers.frames import (
+    frame_rows,
+    in_row_order,
+    is_frame,
+    is_instance,
+    plain_numbers,
+)
 from isotrope._io.containers.hdf5_dataset import decoded
 from isotrope._io.recognise import as_rows
 from isotrope._sklearn.batches import Batches, moments_behind
@@ -223,15 +229,24 @@ def _check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == estimator.n_features_in_:
             return
+    elif is_instance(X, "pandas", "DataFrame"):
+        names = X.columns.tolist()
+        if reset and set(map(type, names)) == {str} and len(set(names)) == len(names):
+            estimator.feature_names_in_ = np.array(names, object)
+            estimator.n_features_in_ = len(names)
+            return
+        if not reset and np.array_equal(names, vars(estimator).get("feature_names_in_", ())):
+            return
     with _as_our_error():
         validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
 def _numbers_in(X: Any, *, fewest_rows: int = 1, any_shape: bool = False) -> Any:
     """Return X as an array, a sparse matrix or `Rows`, in which every column is a feature."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub":
-        if X.size and len(X) >= fewest_rows:
-            return X
+    values = plain_numbers(X) if is_instance(X, "pandas", "DataFrame") else X
+    if type(values) is np.ndarray and values.ndim == 2 and values.dtype.kind in "fiub":
+        if values.size and len(values) >= fewest_rows:
+            return values
     elif is_frame(X) and (rows := _large_frame_rows(X)) is not None:
         return rows
     elif any(map(is_masked, X if isinstance(X, list | tuple) else [X])):

@@ -1,5 +1,6 @@
 """Arrays, sparse matrices, lists of numbers, and anything else that can be sliced by row."""
 
+import math
 import mmap
 import sys
 from collections.abc import Callable, Iterator
@@ -57,8 +58,7 @@ class ArrayRows(Rows):
             self.density = values.nnz / max(1, values.shape[0] * values.shape[1])
             self.matrix = values
         elif self.resident and not is_lazy and stored == values.dtype:
-            is_flat = values.ndim <= 2 or values.flags.c_contiguous
-            self.matrix = values.reshape(len(values), self.layout.size) if is_flat else None
+            self.matrix = values if values.ndim == 2 else flat_view(values)
 
     def _open_store(self, store: Any) -> None:
         sample = as_array(store[:1])
@@ -126,6 +126,12 @@ def layout_of(shape: tuple[int, ...], what: str = "The data") -> Layout:
     if 0 in shape[1:]:
         raise IsotropeError(f"{what} has shape {shape}, so no features.", "Give it some columns.")
     return Layout(shape[1:])
+
+
+def flat_view(values: Array) -> Array | None:
+    """Return samples as an (n, d) matrix, or None if that would copy them."""
+    is_flat = values.ndim <= 2 or values.flags.c_contiguous
+    return values.reshape(len(values), math.prod(values.shape[1:])) if is_flat else None
 
 
 def memmap_under(values: Any) -> Any:

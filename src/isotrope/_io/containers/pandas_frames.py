@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from isotrope._backends import Array, output_type
+from isotrope._backends import Array
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows, Schema, Wanted
 from isotrope._io.containers.arrays import ArrayRows, real_type
 from isotrope._io.containers.arrow_frames import Frame
+from isotrope._io.containers.frames import plain_numbers
 from isotrope._io.tables.results import names_beside, output_names, to_arrow
 from isotrope._io.tables.roles import is_label, unique_names
 from isotrope._io.tables.typed import Table, TypedRows
 
 _TEXT_BYTES, _HEAD_ROWS = 1 << 23, 100
-# A frame with fewer cells is quicker to copy into one array than to read in blocks.
-_LARGE_FRAME = 1 << 22
 _LONG_INTEGER = np.float64(2**53)
 _NAME, _NO_OPTIONS = "The frame", ReadOptions()
 
@@ -40,32 +39,6 @@ def series_as_sample(series: Any) -> Rows | None:
     if _holds_vectors(series):
         return None
     return _rows(_PandasFrame(series.to_frame(series.name).T.infer_objects(), 0), _NO_OPTIONS)
-
-
-def plain_numbers(frame: Any) -> Any:
-    """Return a frame of NumPy's real types as an array, or as a store of rows if it is large.
-
-    The array is a view where pandas holds the columns in one piece. Other frames give None.
-    """
-    types = set(frame.dtypes.tolist())
-    if not types or not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types):
-        return None
-    dtype = np.result_type(*(map(output_type, types) if len(types) > 1 else types))
-    if frame.size > _LARGE_FRAME:
-        is_one_piece = np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
-        if not is_one_piece:
-            return _Columns([column.to_numpy() for _, column in frame.items()], dtype)
-    return frame.to_numpy(dtype)
-
-
-class _Columns:
-    """Separate columns, of which a slice of rows is copied into a column-major matrix."""
-
-    def __init__(self, columns: Sequence[Array], dtype: np.dtype[Any]) -> None:
-        self._columns, self.dtype, self.shape = columns, dtype, (len(columns[0]), len(columns))
-
-    def __getitem__(self, rows: slice) -> Array:
-        return np.array([column[rows] for column in self._columns], self.dtype).T
 
 
 def _rows(container: "_PandasFrame", options: ReadOptions) -> Rows:

@@ -15,12 +15,12 @@ from torch.utils.data import (
     default_collate,
 )
 
-from isotrope._backends import DENSE, Array
+from isotrope._backends import BFLOAT16, DENSE, Array
 from isotrope._backends.torch import backend_on, host_tensor, numpy_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Container, Results, Rows
-from isotrope._io.containers.arrays import ArrayRows, layout_of
+from isotrope._io.containers.arrays import ArrayRows, flat_view, layout_of
 from isotrope._io.containers.stream import StreamRows
 
 
@@ -63,6 +63,13 @@ class _TensorRows(ArrayRows):
         self.backend = DENSE if _is_on_host(tensor) else backend_on(tensor.device)
         if _is_packed(tensor):
             self.packing_roundoff = torch.finfo(tensor.dtype).eps / 2
+
+    def as_stored(self) -> Rows:
+        tensor = self._values
+        if self.backend is not DENSE or tensor.dtype != torch.bfloat16:
+            return self
+        bits = tensor.view(torch.int16).numpy().view(BFLOAT16)
+        return self.described(matrix=flat_view(bits))
 
     def _convert(self, values: Any) -> Array:
         return values.float().numpy() if self.backend is DENSE else self.backend.workable(values)
