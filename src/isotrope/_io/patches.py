@@ -30,6 +30,7 @@ def patches(
     stride: int | tuple[int, int] | None = None,
     gray: bool = False,
     seed: int = 0,
+    channels_first: bool | None = None,
 ) -> Rows:
     """Cut patches out of images, as rows to fit or transform.
 
@@ -39,8 +40,8 @@ def patches(
     Parameters
     ----------
     images : path, array, list of either, or images opened by `isotrope.read`
-        Image files, folders of them, or arrays with channels last. Sizes may differ, bit depths
-        may not. A 3-D array is one image if its last axis has length 1, 3 or 4, and otherwise
+        Image files, folders of them, or arrays. Sizes may differ, bit depths may not.
+        A 3-D array is one image if its last axis has length 1, 3 or 4, and otherwise
         (n, H, W) grey images. Each array in a list is one image, whatever its channels.
     size : int or (height, width)
     count : int, optional
@@ -52,6 +53,10 @@ def patches(
         Turn colour into Rec. 601 luma, as floats on the same scale. The fourth channel of an
         array is then taken as alpha, and laid over white.
     seed : int
+    channels_first : bool, optional
+        Whether arrays are (C, H, W) or (n, C, H, W), as in torch. By default, the channels are
+        the axis of length 1, 3 or 4. Where that leaves doubt, a NumPy array has them last and a
+        tensor is refused. The patches have their channels last either way.
 
     Returns
     -------
@@ -68,19 +73,18 @@ def patches(
     cut = partial(PatchRows, size=shape, stride=step, count=count, seed=seed)
     if isinstance(images, FileRows) and isinstance(whole := images.source, ImageRows):
         return FileRows(cut(whole.stacks, gray=gray or whole.gray), images.listing, images.stamps)
+    of_array = partial(stack_of_array, gray=gray, channels_first=channels_first)
     if _is_path(images):
         images = [images]
     if hasattr(images, "__array__") or not isinstance(images, Iterable):
-        return cut([stack_of_array(images, "the array", single=False, gray=gray)], gray=gray)
+        return cut([of_array(images, "the array", single=False)], gray=gray)
     stacks: list[Stack] = []
     stamps: list[Stamp] = []
     files: list[Path] = []
     passed_over: list[Path] = []
     for are_paths, run in groupby(enumerate(images), lambda item: _is_path(item[1])):
         if not are_paths:
-            stacks += [
-                stack_of_array(it, f"images[{at}]", single=True, gray=gray) for at, it in run
-            ]
+            stacks += [of_array(array, f"images[{index}]", single=True) for index, array in run]
             continue
         listing = list_images(path for _, path in run)
         stamps += stamps_of(listing)

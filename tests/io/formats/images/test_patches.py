@@ -98,6 +98,28 @@ def test_the_axes_of_an_array_are_read_as_documented(shape, expected):
     assert np.asarray(patches(np.zeros(shape), 4)).shape == expected
 
 
+@pytest.mark.parametrize("tensor", [False, True])
+def test_channels_first_images_give_the_patches_of_channels_last_ones(rng, tensor):
+    convert = pytest.importorskip("torch").from_numpy if tensor else np.asarray
+    images = rng.random((5, 8, 6, 3))
+    first, expected = convert(images.transpose(0, 3, 1, 2)), sliced(images, (2, 2), (2, 2))
+    for source in (first, list(first)):
+        assert_array_equal(patches(source, 2), expected)
+        assert_array_equal(patches(source, 2, channels_first=True), expected)
+    assert_array_equal(patches(convert(images), 2), expected)
+    assert_array_equal(patches(first[0], 2, channels_first=True), expected[:12])
+    assert patches(first, 2, channels_first=False).shape == (20, 2, 2, 6)
+    assert patches(first[0], 2, channels_first=False).shape == (36, 2, 2)
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 8), (2, 16, 8, 8), (2, 3, 4, 4)])
+def test_a_tensor_whose_channels_are_in_doubt_is_refused(shape):
+    tensor = pytest.importorskip("torch").zeros(shape)
+    with pytest.raises(IsotropeError, match="channels_first=True"):
+        patches(tensor, 2)
+    assert patches(tensor, 2, channels_first=True).shape[1:] == (2, 2, shape[-3])
+
+
 def test_files_and_arrays_give_the_same_patches(tmp_path, rng):
     images = rng.integers(0, 256, (3, 9, 12, 3), dtype=np.uint8)
     images[1] = images[1, ..., :1]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._backends import backend_of, output_type
-from isotrope._base.errors import IsotropeError
+from isotrope._backends import backend_of, is_tensor, output_type
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import FLOATING_POINT, RESCALING, Kind, Layout
 from isotrope._io.containers.hdf5_dataset import decoded
 from isotrope._io.formats.images.pixels import Pixels, full_scale, luma, over_white
@@ -110,15 +110,38 @@ def describe_size(size: tuple[int, int]) -> str:
     return f"{size[1]} wide and {size[0]} high"
 
 
-def stack_of_array(values: ArrayLike, name: str, *, single: bool, gray: bool) -> Stack:
+def stack_of_array(
+    values: ArrayLike, name: str, *, single: bool, gray: bool, channels_first: bool | None = False
+) -> Stack:
     """Describe an array of one image or, unless `single`, of several."""
-    pixels = _with_four_axes(_real_array(values, name), name, single=single)
+    pixels = _real_array(values, name)
+    if channels_first is None:
+        channels_first = _has_channels_first(pixels.shape, name, single, is_tensor(values))
+    if channels_first and pixels.ndim > 2:
+        pixels, single = np.moveaxis(pixels, -3, -1), single or pixels.ndim == 3
+    pixels = _with_four_axes(pixels, name, single=single)
     count, height, width, channels = pixels.shape
     load = partial(np.asarray, pixels)
     if gray and channels not in (1, 3):
         load, channels = partial(np.asarray, _without_alpha(pixels, name)), 3
     bits, tells = 8 * pixels.itemsize, _type_tells_scale(pixels)
     return Stack(name, count, (height, width), channels, pixels.dtype, bits, load, tells)
+
+
+def _has_channels_first(shape: tuple[int, ...], name: str, single: bool, tensor: bool) -> bool:
+    """Find the channels by their number. Failing that, an array's come last, as is usual."""
+    if len(shape) not in (3, 4):
+        return False
+    first, last = shape[-3] in _CHANNEL_COUNTS, shape[-1] in _CHANNEL_COUNTS
+    may_be_grey_images = len(shape) == 3 and not (single or last)
+    is_doubtful = shape[0] in (3, 4) if may_be_grey_images else first == last
+    if tensor and is_doubtful:
+        raise IsotropeError(
+            f"The shape of {name}, {shape}, does not tell which axis holds the channels.",
+            Remedy("For (C, H, W) or (n, C, H, W), give", channels_first=True),
+            Remedy("For channels last, or for (n, H, W) grey images, give", channels_first=False),
+        )
+    return first and not (last or may_be_grey_images)
 
 
 def _type_tells_scale(pixels: Pixels) -> bool:
