@@ -60,10 +60,12 @@ class Layout:
     def position_in(self, shape: tuple[int, ...]) -> int | None:
         """Return the axis at which samples begin in an array of this shape; None if at none."""
         rank = len(self.shape)
-        at = len(shape) - rank
-        if self.axis is not None and at > 0:
-            at = self.axis + len(shape) * (self.axis < 0)
-        return at if at >= 0 and shape[at : at + rank] == self.shape else None
+        position = len(shape) - rank
+        if self.axis is not None and position > 0:
+            position = self.axis + len(shape) * (self.axis < 0)
+        return (
+            position if position >= 0 and shape[position : position + rank] == self.shape else None
+        )
 
     def describe(self, feature: int) -> str:
         """Name a feature for a message."""
@@ -73,7 +75,7 @@ class Layout:
 
     def of_features(self, chosen: Sequence[int]) -> "Layout":
         """Return the flat layout of some of the features."""
-        names = self.names and tuple(self.names[at] for at in chosen)
+        names = self.names and tuple(self.names[position] for position in chosen)
         return Layout((len(chosen),), names, positions=tuple(chosen))
 
     def difference_from(self, other: "Layout") -> str | None:
@@ -82,7 +84,9 @@ class Layout:
             return f"its samples have shape {self.shape}, not {other.shape}"
         if self.names and other.names:
             ours = set(self.names)
-            return next((f'it has no column "{it}"' for it in other.names if it not in ours), None)
+            return next(
+                (f'it has no column "{name}"' for name in other.names if name not in ours), None
+            )
         if self.dims and other.dims and self.dims != other.dims:
             return "its dimensions or their coordinates differ, if only in their order"
         return None

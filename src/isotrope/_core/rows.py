@@ -152,10 +152,21 @@ class Results:
 
 
 class Container:
-    """The kind of object in which a caller gave the data. This one stands for a plain array."""
+    """The object in which a caller gave the data, with its labels. This one is a plain array.
 
+    `name` is for messages, and `index` is the pandas index of the rows.
+    """
+
+    name = ""
     index: Any = None
-    """The labels of the rows, as a pandas index."""
+
+    def with_columns(self, rows: "Rows", wanted: Wanted) -> "Rows":
+        """Return the rows with the features that `wanted` names, where they have labels."""
+        return rows
+
+    def split_axis(self, rows: "Rows", axis: Any, rank: int) -> "Rows | None":
+        """Return the samples at `axis`, where the container has its own way to find them."""
+        return None
 
     def restore(self, rows: "Rows", results: Results) -> Any:
         """Compute the results, and return them in an object of this kind."""
@@ -256,11 +267,11 @@ class Rows(ABC):
 
     def place(self, row: int, feature: int) -> str:
         """Say where a cell is, in the words of whoever made the source."""
-        return f"row {row}, {self.layout.describe(feature)}"
+        return f"{self.container.name}, row {row}, {self.layout.describe(feature)}".lstrip(", ")
 
     def with_columns(self, wanted: Wanted) -> "Rows":
-        """Return the rows with the wanted columns. Only tables have any to choose from."""
-        return self
+        """Return the rows with the wanted columns. A plain array has none to choose from."""
+        return self.container.with_columns(self, wanted)
 
     def with_missing(self, missing: Missing | None) -> Self:
         """Return the same rows, with a record of what is to become of their missing cells."""
@@ -278,7 +289,7 @@ class Rows(ABC):
 
     def split_axis(self, axis: int, rank: int) -> "Rows | None":
         """Return the samples at `axis`, where a source has its own way to find them."""
-        return None
+        return self.container.split_axis(self, axis, rank)
 
     def unedited(self) -> tuple["Rows", tuple[Callable[[Block], Block], ...]]:
         """Return the rows to read, and the edits that any thread may then make to each block."""

@@ -50,7 +50,9 @@ class Grid:
     def box(self, start: int, stop: int, rank: int) -> tuple[Box, tuple[int, ...]]:
         """Return the index and the counts of the longest slice of samples within a range."""
         sizes = self.counts(stop)
-        index = [slice(at, at + 1) for at in map(int, np.unravel_index(start, sizes))]
+        index = [
+            slice(position, position + 1) for position in map(int, np.unravel_index(start, sizes))
+        ]
         for level, size in enumerate(sizes):
             step, first = math.prod(sizes[level + 1 :]), index[level].start
             if start % step == 0 and (count := min((stop - start) // step, size - first)):

@@ -66,15 +66,15 @@ def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
             f"The data have shape {rows.shape}, so no axis is left to count the samples.",
             Remedy("Give several samples, or leave out", axis=...),
         )
-    at = int(axis) % ndim
-    if at == 1 and ndim == 1 + rank:
+    first = int(axis) % ndim
+    if first == 1 and ndim == 1 + rank:
         return replace(rows.layout, axis=int(axis), ndim=ndim), None
-    n_rows = len(rows.load()) if rows.n_rows is None and at == 0 else rows.n_rows
+    n_rows = len(rows.load()) if rows.n_rows is None and first == 0 else rows.n_rows
     shape = (n_rows or 0, *rows.layout.shape)
-    if not shape[at]:
+    if not shape[first]:
         raise IsotropeError(f"The data have shape {shape}, so no features along axis {axis}.")
-    layout = Layout(shape[at : at + rank], depth=rows.layout.depth, axis=int(axis), ndim=ndim)
-    return layout, Grid(at, (shape[:at] + shape[at + rank :])[1:])
+    layout = Layout(shape[first : first + rank], depth=rows.layout.depth, axis=int(axis), ndim=ndim)
+    return layout, Grid(first, (shape[:first] + shape[first + rank :])[1:])
 
 
 class _AxisRows(Adapter):
@@ -124,11 +124,11 @@ class _AxisRows(Adapter):
                 start += math.prod(counts)
 
     def _regrouped(self, size: int) -> Iterator[Block]:
-        each = self.source.layout.size // self.layout.size
-        for block in self.source.blocks(max(1, size // each)):
+        per_row = self.source.layout.size // self.layout.size
+        for block in self.source.blocks(max(1, size // per_row)):
             values, carried = block.values.reshape(-1, *self.source.layout.shape), block.carried
             if carried is not None:
-                carried = carried.take(np.arange(len(values)).repeat(each))
+                carried = carried.take(np.arange(len(values)).repeat(per_row))
             yield Block(self._flat(values), 0, carried)
 
     def _flat(self, values: Array) -> Array:

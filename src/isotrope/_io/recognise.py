@@ -28,15 +28,15 @@ def as_rows(data: Any) -> Rows:
     if is_instance(data, "dask.dataframe", "Series") and data.dtype != object:
         data = data.to_dask_array()
     if is_instance(data, "dask.array", "Array"):
-        from isotrope._io.containers.dask import DaskArrayRows
+        from isotrope._io.containers.dask import dask_array_rows
 
-        return DaskArrayRows(data)
+        return dask_array_rows(data)
     if (rows := frame_rows(data)) is not None:
         return rows
     if is_instance(data, "xarray", "DataArray"):
-        from isotrope._io.containers.xarrays import DataArrayRows
+        from isotrope._io.containers.xarrays import data_array_rows
 
-        return DataArrayRows(data, None, as_rows)
+        return data_array_rows(data, None, as_rows)
     if isinstance(data, list | tuple) and _holds_blocks(data):
         return StreamRows(data, as_rows)
     if is_tensor(_first(data)):

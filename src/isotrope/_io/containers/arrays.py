@@ -78,12 +78,8 @@ class ArrayRows(Rows):
 
     def blocks(self, size: int) -> Iterator[Block]:
         # Reading part of a compressed chunk costs as much as reading all of it.
-        step, n_rows = size + -size % self._chunk_rows, self.n_rows or 0
-        blocks = (
-            Block(self._range(start, min(start + step, n_rows)), start)
-            for start in range(0, n_rows, step)
-        )
-        return blocks if step == size else coalesce(blocks, size)
+        step = size + -size % self._chunk_rows
+        return self._blocks(size) if step == size else coalesce(self._blocks(step), size)
 
     def load(self) -> Array:
         if self.matrix is not None:
@@ -93,10 +89,16 @@ class ArrayRows(Rows):
     def slicer(self) -> AbstractContextManager[Callable[[Box], Array]]:
         return nullcontext(self._box)
 
-    def _range(self, start: int, stop: int) -> Array:
-        if self.matrix is not None:
-            return backend_of(self.matrix).row_range(self.matrix, start, stop)
-        return self._box((slice(start, stop),)).reshape(-1, self.layout.size)
+    def _blocks(self, size: int) -> Iterator[Block]:
+        matrix, n_rows = self.matrix, self.n_rows or 0
+        for start in range(0, n_rows, size):
+            stop = min(start + size, n_rows)
+            if matrix is None:
+                yield Block(self._box((slice(start, stop),)).reshape(-1, self.layout.size), start)
+            elif self.density is None:
+                yield Block(matrix[start:stop], start)
+            else:
+                yield Block(backend_of(matrix).row_range(matrix, start, stop), start)
 
     def _box(self, index: Box) -> Array:
         # Some stores can be sliced by row only.

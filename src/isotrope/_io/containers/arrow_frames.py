@@ -71,11 +71,11 @@ class _ArrowTable(Table, Frame):
 
     def completed(self, columns: Mapping[int, Array]) -> Any:
         # pandas would go by its notes, and turn the filled columns back into integers.
-        has_types = all(pa.types.is_floating(self.schema.types[at]) for at in columns)
+        has_types = all(pa.types.is_floating(self.schema.types[position]) for position in columns)
         table = self._table if has_types else self._table.replace_schema_metadata()
-        for at, cells in columns.items():
-            column = completed_column(cells, table.field(at).type)
-            table = table.set_column(at, table.field(at).with_type(column.type), column)
+        for position, cells in columns.items():
+            column = completed_column(cells, table.field(position).type)
+            table = table.set_column(position, table.field(position).with_type(column.type), column)
         return table
 
 

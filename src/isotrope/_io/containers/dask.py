@@ -50,18 +50,24 @@ class _Opener:
 
 
 class SpreadRows(Rows):
-    """Rows that are read in parts, each by a task. By default the parts are the files of `like`."""
+    """Rows that `like` describes, read in parts that are a task each.
+
+    `parts` returns a delayed value for each part, in order. By default they are `like`'s files.
+    """
 
     distributed = True
 
-    def __init__(self, like: Rows, opener: _Opener | None = None) -> None:
-        self._like, self._opener, self.n_rows = like, opener or _Opener(), like.n_rows
+    def __init__(
+        self, like: Rows, parts: Callable[[], Any] | None = None, opener: _Opener | None = None
+    ) -> None:
+        self._like, self._opener = like, opener or _Opener()
+        self._parts = parts or (lambda: map(_shared, like.split()))
         self.layout, self.dtype, self.density = like.layout, like.dtype, like.density
-        self.schema, self.packing_roundoff = like.schema, like.unit_roundoff
-
-    def _parts(self) -> Sequence[Any]:
-        """Return a delayed value for each part, in order."""
-        return [_shared(part) for part in self._like.split()]
+        self.n_rows, self.schema, self.packing_roundoff = (
+            like.n_rows,
+            like.schema,
+            like.unit_roundoff,
+        )
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         job = _shared(partial(self._opener.run, summarise))
@@ -130,32 +136,36 @@ def _restored(results: Results, rows: Rows) -> Any:
     return restore(rows, replace(results, compute=compute))
 
 
-class DaskArrayRows(SpreadRows, Container):
-    """The rows of a Dask array, in blocks that each hold whole samples."""
+def dask_array_rows(given: Any) -> Rows:
+    """Return the rows of a Dask array, in blocks that each hold whole samples."""
+    if any(map(math.isnan, given.shape[1:])):
+        raise IsotropeError("The Dask array has an unknown number of columns.", _UNKNOWN_SIZES)
+    layout = layout_of(given.shape)
+    # Dask's manual teaches the `sparse` package, whose blocks are not SciPy's.
+    if given.ndim == 2 and type(given._meta).__module__.startswith("sparse."):
+        given = given.map_blocks(_to_csr, meta=_to_csr(given._meta))
+    array = given.rechunk(dict.fromkeys(range(1, given.ndim), -1))
+    opener = _Opener(partial(_open_block, layout), "Block {} of the Dask array")
+    like = ArrayRows(np.empty((0, *layout.shape), array.dtype))
+    return SpreadRows(like, lambda: array.to_delayed().ravel(), opener).described(
+        n_rows=None if math.isnan(array.shape[0]) else len(array),
+        density=ArrayRows(array.blocks[0].compute()).density if is_sparse(array._meta) else None,
+        container=_DaskArray(given, array, opener),
+    )
 
-    def __init__(self, array: Any) -> None:
-        if any(map(math.isnan, array.shape[1:])):
-            raise IsotropeError("The Dask array has an unknown number of columns.", _UNKNOWN_SIZES)
-        layout = layout_of(array.shape)
-        # Dask's manual teaches the `sparse` package, whose blocks are not SciPy's.
-        if array.ndim == 2 and type(array._meta).__module__.startswith("sparse."):
-            array = array.map_blocks(_to_csr, meta=_to_csr(array._meta))
-        self._given, self._array = array, array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
-        opener = _Opener(partial(_open_block, layout), "Block {} of the Dask array")
-        super().__init__(ArrayRows(np.empty((0, *layout.shape), array.dtype)), opener)
-        self.n_rows, self.container = None if math.isnan(array.shape[0]) else len(array), self
-        if is_sparse(array._meta):
-            self.density = ArrayRows(self._array.blocks[0].compute()).density
 
-    def _parts(self) -> Sequence[Any]:
-        return list(self._array.to_delayed().ravel())
+class _DaskArray(Container):
+    def __init__(self, given: Any, array: Any, opener: _Opener) -> None:
+        self._given, self._array, self._opener = given, array, opener
 
-    def split_axis(self, axis: int, rank: int) -> Rows:
-        if self.n_rows is None and (len(self.shape) > 1 + rank or axis not in (1, -rank)):
+    def split_axis(self, rows: Rows, axis: Any, rank: int) -> Rows:
+        if rows.n_rows is None and (len(rows.shape) > 1 + rank or axis not in (1, -rank)):
             raise IsotropeError("The Dask array has an unknown number of rows.", _UNKNOWN_SIZES)
-        layout, grid = split_shape(self, axis, rank)
-        rows = DaskArrayRows(self._given if grid is None else grid.flattened(self._given, rank))
-        return rows.described(layout=layout, schema=replace(self.schema, grid=grid))
+        layout, grid = split_shape(rows, axis, rank)
+        samples = dask_array_rows(
+            self._given if grid is None else grid.flattened(self._given, rank)
+        )
+        return samples.described(layout=layout, schema=replace(rows.schema, grid=grid))
 
     def restore(self, rows: Rows, results: Results) -> Any:
         shape = results.layout.shape
@@ -187,28 +197,31 @@ def _map_block(block: Any, job: Any, block_id: tuple[int, ...] = (0,)) -> Array:
     return job(block, block_id[0])
 
 
-class DaskFrameRows(SpreadRows, Container):
-    """The rows of a Dask frame or series, whose first rows settle which columns are features."""
+def dask_frame_rows(frame: Any, open_frame: Callable[[Any], Rows], head: Any = None) -> Rows:
+    """Return the rows of a Dask frame or series, whose first rows settle the features."""
+    head = _head(frame) if head is None else head
+    opener = _Opener(partial(_open_partition, open_frame, head), "Partition {} of the Dask frame")
+    rows = SpreadRows(open_frame(head), frame.to_delayed, opener)
+    return rows.described(n_rows=None, container=_DaskFrame(frame, open_frame, head, opener))
 
-    def __init__(self, frame: Any, open_frame: Callable[[Any], Rows], head: Any = None) -> None:
-        self._frame, self._open_frame = frame, open_frame
-        self._head = head = _head(frame) if head is None else head
-        opening = partial(_open_partition, open_frame, head)
-        super().__init__(open_frame(head), _Opener(opening, "Partition {} of the Dask frame"))
-        self.n_rows, self.container = None, self
 
-    def _parts(self) -> Sequence[Any]:
-        return list(self._frame.to_delayed())
+class _DaskFrame(Container):
+    def __init__(self, frame: Any, open_frame: Any, head: Any, opener: _Opener) -> None:
+        self._frame, self._open_frame, self._head, self._opener = frame, open_frame, head, opener
 
-    def with_columns(self, wanted: Wanted) -> Rows:
+    def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
         if wanted.names is None:
-            return self
+            return rows
         open_frame = partial(_with_names, self._open_frame, wanted.names)
-        return DaskFrameRows(self._frame, open_frame, self._head).with_missing(self.schema.missing)
+        return dask_frame_rows(self._frame, open_frame, self._head).with_missing(
+            rows.schema.missing
+        )
 
     def restore(self, rows: Rows, results: Results) -> Any:
         blank = np.zeros((len(self._head), *results.layout.shape), results.dtype)
-        meta = restore(self._like, replace(results, compute=lambda _: blank)).iloc[:0]
+        meta = restore(
+            self._open_frame(self._head), replace(results, compute=lambda _: blank)
+        ).iloc[:0]
         job = _shared((partial(self._opener.run, partial(_restored, results)), meta))
         return self._frame.map_partitions(_map_partition, job, meta=meta)
 

@@ -47,9 +47,9 @@ def frame_rows(data: Any, options: ReadOptions | None = None) -> Rows | None:
 
     if is_pandas:
         return pandas_rows(data, options)
-    from isotrope._io.containers.dask import DaskFrameRows
+    from isotrope._io.containers.dask import dask_frame_rows
 
-    return DaskFrameRows(data, partial(pandas_rows, options=options))
+    return dask_frame_rows(data, partial(pandas_rows, options=options))
 
 
 def _checked(options: ReadOptions | None, what: str, *usable: str) -> ReadOptions:

@@ -47,28 +47,15 @@ def _rows(container: "_PandasFrame", options: ReadOptions) -> Rows:
         values = plain_numbers(container.frame)
         # Integers as large as these may be ids or times.
         if values is not None and not (np.abs(values[:_HEAD_ROWS]) >= _LONG_INTEGER).any():
-            return _NumberRows(container, values, Layout((len(container.names),), container.names))
+            return _number_rows(container, values, Layout(values.shape[1:], container.names), None)
     return _TableRows(container, options)
 
 
-class _NumberRows(ArrayRows):
-    """Columns of a frame that are all plain numbers."""
-
-    schema = Schema(is_table=True)
-    container: "_PandasFrame"
-
-    def __init__(self, container: "_PandasFrame", values: Any, layout: Layout) -> None:
-        super().__init__(values)
-        self.container, self.layout, self.resident = container, layout, True
-
-    def with_columns(self, wanted: Wanted) -> Rows:
-        if wanted.names is None or tuple(wanted.names) == self.layout.names:
-            return self
-        rows: Rows = _TableRows(self.container, _NO_OPTIONS).with_missing(self.schema.missing)
-        return rows.with_columns(wanted)
-
-    def place(self, row: int, feature: int) -> str:
-        return f"{_NAME}, {super().place(row, feature)}"
+def _number_rows(container: "_PandasFrame", values: Any, layout: Layout, missing: Any) -> Rows:
+    schema = Schema(is_table=True, missing=missing)
+    return ArrayRows(values).described(
+        container=container, layout=layout, schema=schema, resident=True
+    )
 
 
 class _TableRows(TypedRows):
@@ -91,7 +78,7 @@ class _TableRows(TypedRows):
         if (values := plain_numbers(frame.iloc[:, list(rows._features)])) is None:
             return rows
         rows._refuse_rounding()
-        return _NumberRows(self.container, values, rows.layout).with_missing(self.schema.missing)
+        return _number_rows(self.container, values, rows.layout, self.schema.missing)
 
 
 class _PandasTable(Table):
@@ -146,9 +133,17 @@ def _as_arrow(cells: Any) -> Any:
 class _PandasFrame(Frame):
     """A frame that takes results back. `part` picks the Series that it was made from, if any."""
 
+    name = _NAME
+
     def __init__(self, frame: Any, part: Any = None) -> None:
         self.frame, self._part, self.index = frame, part, frame.index
         self.names = unique_names(list(map(str, frame.columns.tolist())))
+
+    def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
+        if wanted.names is None or tuple(wanted.names) == rows.layout.names:
+            return rows
+        table: Rows = _TableRows(self, _NO_OPTIONS).with_missing(rows.schema.missing)
+        return table.with_columns(wanted)
 
     def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
         if vector is None:

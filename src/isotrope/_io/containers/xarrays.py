@@ -1,8 +1,8 @@
 """xarray's DataArray, whose dimensions and coordinates are matched by name and come back."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,123 +12,117 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Adapter, Block, Container, Results, Rows, Wanted, restore
+from isotrope._core.rows import Container, Results, Rows, Wanted, restore
 from isotrope._io.axis import along, split_shape
-
-T = TypeVar("T")
 
 # One coordinate may have been through float32, and the other not.
 _SAME_COORDINATE = 2e-7
 
 
-class DataArrayRows(Adapter, Container):
-    """The samples of a DataArray, which span the dimensions `features`, or all but one."""
+def data_array_rows(
+    array: Any, features: Sequence[str] | None, as_rows: Callable[[Any], Rows]
+) -> Rows:
+    """Return the samples of a DataArray, which span the dimensions `features`, or all but one."""
+    features = tuple(array.dims[1:] if features is None else features)
+    others = [dim for dim in array.dims if dim not in features]
+    axis = array.dims.index(features[0]) if len(features) == 1 else len(others)
+    variable = array.variable.transpose(*others[:axis], *features, *others[axis:])
+    # The data of a variable in a file would be loaded whole.
+    is_in_file = variable.chunks is None and not getattr(variable, "_in_memory", True)
+    values = variable if is_in_file else variable.data
+    rows = as_rows(values[None] if features and not others else values)
+    if others and (axis, len(others)) != (1, 1):
+        rows = along(rows, axis, len(features))
+    dims = tuple(_dimension(array, name) for name in features)
+    names: Any = dims[0].labels if len(dims) == 1 and dims[0].dtype == "str" else None
+    layout = Layout(rows.layout.shape, names, dims=None if _is_unnamed(array) else dims)
+    container = _DataArray(array, features, others, axis, rows, as_rows)
+    return rows.described(layout=layout, container=container)
 
-    _asked: tuple[Dimension, ...] | None = None
 
-    def __init__(
-        self, array: Any, features: Sequence[str] | None, as_rows: Callable[[Any], Rows]
-    ) -> None:
-        features = array.dims[1:] if features is None else features
-        self._array, self._features, self._as_rows = array, tuple(features), as_rows
-        self._own_order: dict[str, Array] = {}
-        self._others = others = [dim for dim in array.dims if dim not in features]
-        self._at = at = array.dims.index(features[0]) if len(features) == 1 else len(others)
-        variable = array.variable.transpose(*others[:at], *features, *others[at:])
-        # The data of a variable in a file would be loaded whole.
-        is_in_file = variable.chunks is None and not getattr(variable, "_in_memory", True)
-        values = variable if is_in_file else variable.data
-        rows = as_rows(values[None] if features and not others else values)
-        super().__init__(
-            along(rows, at, len(features)) if others and (at, len(others)) != (1, 1) else rows
-        )
-        self.resident, self.matrix, self.container = self.source.resident, self.source.matrix, self
-        dims = tuple(_dimension(array, name) for name in features)
-        names: Any = dims[0].labels if len(dims) == 1 and dims[0].dtype == "str" else None
-        self.layout = Layout(self.layout.shape, names, dims=None if _is_unnamed(array) else dims)
+@dataclass(frozen=True, eq=False)
+class _DataArray(Container):
+    """An array whose `features` follow the first `axis` of the `others` in the rows of `source`.
 
-    def blocks(self, size: int) -> Iterator[Block]:
-        return self.source.blocks(size)
+    `asked` are the dimensions that a model asked for, and `own_order` undoes their order.
+    """
 
-    def load(self) -> Array:
-        return self.source.load()
+    array: Any
+    features: tuple[str, ...]
+    others: Sequence[str]
+    axis: int
+    source: Rows
+    as_rows: Callable[[Any], Rows]
+    asked: tuple[Dimension, ...] | None = None
+    own_order: Any = None
 
-    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        return self.source.reduce(summarise, merge)
-
-    def split_axis(self, axis: int | str, rank: int) -> "DataArrayRows":
-        dims = self._array.dims
+    def split_axis(self, rows: Rows, axis: Any, rank: int) -> Rows:
+        dims = self.array.dims
         if isinstance(axis, str) and axis not in dims:
-            raise IsotropeError(f'axis is "{axis}". Choose among the dimensions {quoted(dims)}.')
-        at = dims.index(axis) if isinstance(axis, str) else axis
-        split_shape(self, at, rank)
-        rows = DataArrayRows(self._array, dims[at:][:rank], self._as_rows)
-        return rows._with_axis(at, self._asked, {})
+            raise IsotropeError(
+                f'axis is "{axis}".', f"Choose among the dimensions {quoted(dims)}."
+            )
+        axis = dims.index(axis) if isinstance(axis, str) else axis
+        split_shape(rows, axis, rank)
+        return self._reopened(self.array, dims[axis:][:rank], axis, asked=self.asked)
 
-    def with_columns(self, wanted: Wanted) -> Rows:
+    def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
         dims = wanted.dims or self._holding(wanted.names)
-        names, given = [dim.name for dim in dims], self._array.dims
+        names, given = [dim.name for dim in dims], self.array.dims
         # Nothing can be matched by name then, and there is no order to mistake.
-        if set(names).isdisjoint(given) and (len(names) < 2 or _is_unnamed(self._array)):
-            return self._with_axis(None, wanted.dims, self._own_order) if wanted.dims else self
+        if set(names).isdisjoint(given) and (len(names) < 2 or _is_unnamed(self.array)):
+            return rows.described(container=replace(self, asked=wanted.dims or self.asked))
         if not set(names) <= set(given):
             raise IsotropeError(
                 f"The features have the dimensions {quoted(names)}, but the DataArray has "
                 f"{quoted(given)}.",
                 "Rename its dimensions to match.",
             )
-        array, own_order = _in_order(self._array, dims, "The DataArray")
-        rows = DataArrayRows(array, names, self._as_rows)
-        return rows._with_axis(rows._at, wanted.dims, own_order)
+        array, own_order = _in_order(self.array, dims, "The DataArray")
+        return self._reopened(array, names, None, asked=wanted.dims, own_order=own_order)
 
-    def _with_axis(self, axis: int | None, asked: Any, own_order: dict[str, Array]) -> Self:
-        layout = (
-            self.layout if axis is None else replace(self.layout, axis=axis, ndim=self._array.ndim)
+    def _reopened(self, array: Any, features: Any, axis: int | None, **matched: Any) -> Rows:
+        rows = data_array_rows(array, features, self.as_rows)
+        container = replace(cast(_DataArray, rows.container), **matched)
+        layout = replace(
+            rows.layout, axis=container.axis if axis is None else axis, ndim=array.ndim
         )
-        return self.described(layout=layout, _asked=asked, _own_order=own_order)
+        return rows.described(layout=layout, container=container)
+
+    def _holding(self, names: Sequence[str] | None) -> tuple[Dimension, ...]:
+        """Find the dimension whose labels are the columns of a model of a table."""
+        holders = [dim for dim, index in self.array.indexes.items() if names and names[0] in index]
+        return tuple(Dimension(dim, tuple(names or ()), "str") for dim in holders[-1:])
 
     def in_row_order(self, values: Any, name: str) -> Any:
         """Return the values of a DataArray over some of the dimensions that count samples."""
         if not isinstance(values, xr.DataArray):
             return values
-        dims = tuple(_dimension(self._array, dim) for dim in self._others)
-        shape = tuple(self._array.sizes[dim] for dim in self._others)
+        dims = tuple(_dimension(self.array, dim) for dim in self.others)
+        shape = tuple(self.array.sizes[dim] for dim in self.others)
         return spread_over(values, Layout(shape, dims=dims), name)
 
-    def _holding(self, names: Sequence[str] | None) -> tuple[Dimension, ...]:
-        """Find the dimension whose labels are the columns of a model of a table."""
-        holders = [dim for dim, index in self._array.indexes.items() if names and names[0] in index]
-        return tuple(Dimension(dim, tuple(names or ()), "str") for dim in holders[-1:])
-
-    def restore(self, rows: Any, results: Results) -> Any:
-        layout = results.layout
-        values, array = restore(self.source, results), self._array
-        values = values if self._others else values[0]
-        before, after = self._others[: self._at], self._others[self._at :]
-        is_alike = layout.dims == rows._asked if layout.dims else self._features != ("component",)
-        if is_alike and layout.shape == self.layout.shape:
+    def restore(self, rows: Rows, results: Results) -> Any:
+        layout, array, values = results.layout, self.array, restore(self.source, results)
+        values = values if self.others else values[0]
+        before, after = self.others[: self.axis], self.others[self.axis :]
+        is_alike = layout.dims == self.asked if layout.dims else self.features != ("component",)
+        if is_alike and layout.shape == rows.layout.shape:
             result = xr.DataArray(
-                values, array.coords, (*before, *self._features, *after), array.name
+                values, array.coords, (*before, *self.features, *after), array.name
             )
-            return result.transpose(*array.dims).isel(rows._own_order)
-        plain = [f"feature_{at}" for at in range(len(layout.shape))]
+            return result.transpose(*array.dims).isel(self.own_order)
+        plain = [f"feature_{index}" for index in range(len(layout.shape))]
         new = layout.dims or tuple(map(Dimension, ["feature"] if len(plain) == 1 else plain))
         names = [dim.name for dim in new]
-        if taken := [name for name in names if name in self._others]:
-            raise IsotropeError(
-                f"The result needs the dimension {quoted(taken)} for itself. Rename the array's."
-            )
-        lost = [
-            name
-            for name, it in array.coords.items()
-            if {name, *it.dims} & {*self._features, *names}
-        ]
-        result = xr.DataArray(
-            values, array.drop_vars(lost).coords, (*before, *names, *after), array.name
-        )
-        return result.assign_coords(
-            {it.name: np.array(it.labels, it.dtype) for it in new if it.labels}
-        )
+        if taken := [name for name in names if name in self.others]:
+            cause = f"The result needs the dimension {quoted(taken)} for itself."
+            raise IsotropeError(cause, "Rename the array's.")
+        gone = {*self.features, *names}
+        kept = array.drop_vars([name for name in array.coords if gone & {name, *array[name].dims}])
+        result = xr.DataArray(values, kept.coords, (*before, *names, *after), array.name)
+        labels = {dim.name: np.array(dim.labels, dim.dtype) for dim in new if dim.labels}
+        return result.assign_coords(labels)
 
 
 def spread_over(array: Any, layout: Layout, name: str) -> Array:
@@ -201,4 +195,4 @@ def _dimension(array: Any, name: str) -> Dimension:
 
 
 def _is_unnamed(array: Any) -> bool:
-    return array.dims == tuple(f"dim_{at}" for at in range(array.ndim)) and not array.indexes
+    return array.dims == tuple(f"dim_{axis}" for axis in range(array.ndim)) and not array.indexes
