@@ -32,9 +32,8 @@ def scale_for(layout: Layout, scale: Any) -> Floats:
         try:
             scale = matched(scale, layout).load()
         except IsotropeError as error:
-            raise IsotropeError(
-                f"scale (--scale) does not match the features. {error.message}"
-            ) from error
+            cause = f"The scale does not match the features. {error.cause}"
+            raise IsotropeError(cause, *error.remedies, place=error.place) from error
     elif np.ma.isMaskedArray(scale):
         scale = np.ma.filled(scale.astype(np.float64), np.nan)
     given = backend_of(scale).to_numpy(scale)

@@ -1,20 +1,17 @@
-"""The errors that isotrope raises about a user's data, options and installation."""
+"""The errors and warnings that isotrope gives about a user's data, options and installation."""
 
 import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
-_READING_FLAG = re.compile(
-    r"--(?:no-)?(columns|keep|transpose|encoding|delimiter|decimal|na|skip|header|sheet|key)\b"
-)
+# `fit` takes none of these, so a message must say which function does.
 _READING_OPTIONS = (
     *("columns", "keep", "rows", "transpose", "encoding", "delimiter", "decimal"),
     *("na", "skip", "header", "sheet", "key"),
 )
-_IN_PYTHON = "\nIn Python, such options are arguments of isotrope.read"
 # user:password@, where the password may hold slashes, unless it looks like a port.
 LOGIN = r"(?:[^\s/?]*@|[^\s/:\[]*:(?!\d+[/?])[^\s@]*@)"
 
@@ -63,12 +60,8 @@ def _literal(value: object) -> str:
     return "..." if value is ... else str(value)
 
 
-class IsotropeWarning(UserWarning):
-    """Something that a result leaves out, such as a row of totals."""
-
-
-class IsotropeError(ValueError):
-    """A problem with the data or the options.
+class Message(Exception):
+    """What went wrong, where, and what to do about it.
 
     Attributes
     ----------
@@ -86,30 +79,26 @@ class IsotropeError(ValueError):
         self.cause, self.place = cause, place
         self.remedies = tuple(Remedy(item) if isinstance(item, str) else item for item in remedies)
 
-    def within(self, place: str) -> "IsotropeError":
-        """Return the same error, located inside a larger place such as a file or a block."""
+    def within(self, place: str) -> Self:
+        """Return the same message, located inside a larger place such as a file or a block."""
         inner = f"{place}, {self.place}" if self.place else place
-        return IsotropeError(self.cause, *self.remedies, place=inner)
+        return type(self)(self.cause, *self.remedies, place=inner)
 
     def render(self, spell: Spelling) -> str:
         """Return the message, with the options as one interface spells them."""
         first = f"{self.place}: {self.cause}" if self.place else self.cause
         return "\n".join([first, *(remedy.render(spell) for remedy in self.remedies)])
 
-    @property
-    def message(self) -> str:
-        """The text without the note on reading options."""
-        return self.render(python_spelling).partition(_IN_PYTHON)[0]
-
     def __str__(self) -> str:
-        """Add where a caller in Python finds those options, since `fit` takes none of them."""
-        names = dict.fromkeys(_READING_FLAG.findall(self.message))
-        if not names:
-            return self.message
-        arguments = ", ".join(f"{name}=" for name in names)
-        chooses = "columns" in names or "keep" in names
-        frames = " Of a data frame, pass only the columns to use." if chooses else ""
-        return f"{self.message}{_IN_PYTHON} ({arguments}), which opens files as data.{frames}"
+        return self.render(python_spelling)
+
+
+class IsotropeError(Message, ValueError):
+    """A problem with the data or the options. It has a `cause`, a `place` and `remedies`."""
+
+
+class IsotropeWarning(Message, UserWarning):
+    """Something that a result leaves out, such as a row of totals."""
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> Any:
@@ -118,6 +107,6 @@ def import_extra(module: str, *, extra: str, purpose: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise IsotropeError(
-            f"{purpose} needs {module}, which could not be imported ({error}).\n"
-            f'Install it from your clone of isotrope with: pip install ".[{extra}]"'
+            f"{purpose} needs {module}, which could not be imported ({error}).",
+            f'Install it from your clone of isotrope with: pip install ".[{extra}]"',
         ) from error

@@ -1,7 +1,10 @@
-"""Counts, sizes and names as messages write them."""
+"""Counts, sizes, names and shell arguments as messages write them."""
 
 import math
+import os
 import re
+import shlex
+import sys
 from collections.abc import Sequence
 
 # Control characters, lone surrogates, and the marks that reverse the direction of later text.
@@ -30,3 +33,23 @@ def quoted(names: Sequence[str], most: int = 8) -> str:
     """List names for a message, cut short where there are many."""
     shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def shell_word(word: str) -> str:
+    """Quote one argument of a command: for cmd.exe on Windows, and for a POSIX shell elsewhere."""
+    if sys.platform == "win32":
+        return _cmd_word(word)
+    if word.isprintable():
+        return shlex.quote(word)
+    # What a terminal cannot show, such as a tab, goes in as its bytes.
+    return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
+
+
+def _cmd_word(word: str) -> str:
+    if word.count("%") > 1:  # %NAME% is expanded even between quotes.
+        return "^%".join(map(_cmd_word, word.split("%")))
+    if re.fullmatch(r"[\w%+=:./\\-]+", word):
+        return word
+    # A program takes backslashes before a quote as escapes. A doubled quote, unlike an escaped
+    # one, leaves cmd.exe knowing which characters are quoted.
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""') + '"'

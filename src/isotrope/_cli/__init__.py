@@ -1,38 +1,48 @@
-"""The command line: the list of commands, each imported only when it is asked for."""
+"""The command line: find the command, run it, and end any failure with a message and a status."""
 
+import os
+import signal
 import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
+from isotrope._base.errors import IsotropeError, IsotropeWarning, Remedy, without_credentials
 from isotrope._base.progress import showing_progress
-from isotrope._cli.failures import ending_cleanly
-from isotrope._cli.terminal import tolerate_any_text
+from isotrope._cli.terminal import explained, printable_lines, set_up_streams, tell
 
+# Each command's module and function, which is imported only when it is asked for, and its summary.
 _COMMANDS = {
-    "demo": "See the whole pipeline run on two photographs.",
-    "fit": "Fit a PCA or whitening model to data.",
-    "transform": "Reduce or whiten data with a model.",
-    "inverse": "Map transformed data back to the original features.",
-    "impute": "Fill in the missing cells of data with a model.",
-    "info": "Describe a model or a moments file.",
-    "loadings": "List how each feature relates to each component.",
-    "adequacy": "Test whether data suit a component analysis (KMO, Bartlett).",
-    "associations": "Relate a model's components to groups and other columns.",
-    "report": "Write a page of findings and plots about a model.",
-    "outliers": "Score each row by how badly the model fits it.",
-    "drift": "Say whether a model still fits new data.",
-    "recall": "Measure how many nearest neighbours each size keeps.",
-    "shrink": "Shrink embeddings to a budget of bytes, or to a recall.",
-    "moments": "Summarise one part of the data, for fit to merge.",
-    "export": "Convert a model for ONNX, faiss or sentence-transformers.",
+    "demo": ("demo:demo", "See PCA and whitening step by step, on two photographs."),
+    "fit": ("fit:fit", "Fit a PCA or whitening model to data."),
+    "transform": ("transform:transform", "Reduce or whiten data with a model."),
+    "inverse": ("transform:inverse", "Map transformed data back to the original features."),
+    "impute": ("transform:impute", "Fill in missing values with a model."),
+    "moments": ("fit:moments", "Save the mean and covariance of some data, to fit later."),
+    "info": ("analysis:info", "Describe a model or a moments file."),
+    "loadings": ("analysis:loadings", "List how each feature relates to each component."),
+    "adequacy": ("analysis:adequacy", "Test whether data suit a PCA (KMO and Bartlett's test)."),
+    "associations": ("analysis:associations", "Relate components to groups and other columns."),
+    "outliers": ("analysis:outliers", "Score each row by how badly the model fits it."),
+    "report": ("report:command", "Write a web page of findings and plots about a model."),
+    "drift": ("drift:command", "Check whether a model still fits new data."),
+    "recall": ("recall:command", "Measure how many nearest neighbours smaller vectors keep."),
+    "shrink": ("shrink:command", "Shrink embeddings to a number of bytes, or to a recall."),
+    "export": ("export:command", "Convert a model for ONNX, faiss or sentence-transformers."),
 }
-_IN_ANALYSIS = ("info", "loadings", "adequacy", "associations", "outliers")
+
+# A shell reports a command that a signal ended as 128 plus the signal's number.
+_SIGNALLED = 128
+_SIGPIPE = 13
 
 
 class _Commands(click.Group):
-    """Imports only the command that is asked for, and runs it with a tidy end to any failure."""
+    """Imports only the command that is asked for, and keeps tracebacks from its user."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -40,22 +50,108 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        home = f"analysis:{cmd_name}" if cmd_name in _IN_ANALYSIS else f"{cmd_name}:command"
-        command: click.Command = resolve_name(f"{__name__}.{home}")
+        command: click.Command = resolve_name(f"{__name__}.{_COMMANDS[cmd_name][0]}")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def main(self, *args: Any, **options: Any) -> Any:
-        tolerate_any_text()
-        return super().main(*args, **options)
+        set_up_streams()
+        # On Windows, click would match every argument against file names, even --columns "nm_*".
+        return super().main(*args, **options | {"windows_expand_args": False})
 
     def invoke(self, ctx: click.Context) -> Any:
         is_terminal = sys.stderr is not None and sys.stderr.isatty()
-        with ending_cleanly(ctx), showing_progress(is_terminal):
+        with _ending_cleanly(), _printing_notes(), showing_progress(is_terminal):
             return super().invoke(ctx)
+
+
+class _Stopped(KeyboardInterrupt):
+    """A signal to stop. Raising it lets writers remove their unfinished files, as for Ctrl-C."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@contextmanager
+def _ending_cleanly() -> Iterator[None]:
+    """Turn whatever a user can cause into a message."""
+    try:
+        with _raising_on_signals():
+            yield
+    except IsotropeError as error:
+        raise click.ClickException(explained(error)) from error
+    except click.UsageError as error:
+        vars(error).update(message=without_credentials(error.message))
+        raise
+    except BrokenPipeError:
+        _discard_output()
+        _stop("Stopped: the pipe for the output was closed.", _SIGPIPE)
+    except OSError as error:
+        _discard_output()
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(printable_lines(f"{place}{error.strerror or error}.")) from error
+    except MemoryError as error:
+        limit = Remedy("Set a limit with", memory=...)
+        shortage = IsotropeError("Memory ran out.", "Free some, or use fewer components.", limit)
+        raise click.ClickException(explained(shortage)) from error
+    except KeyboardInterrupt as error:
+        _stop("Interrupted.", error.number if isinstance(error, _Stopped) else signal.SIGINT)
+
+
+def _stop(message: str, number: int) -> NoReturn:
+    with suppress(OSError):  # Standard error may have gone with the pipe or the terminal.
+        tell(message)
+    raise click.exceptions.Exit(_SIGNALLED + number)
+
+
+def _discard_output() -> None:
+    """Keep Python from failing again on unwritable output, when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _raising_on_signals() -> Iterator[None]:
+    def stop(number: int, _frame: object) -> None:
+        raise _Stopped(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    stops = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    # A signal that nohup has set to be ignored stays so.
+    handled = [number for number in stops if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def _printing_notes() -> Iterator[None]:
+    """Print each `IsotropeWarning` once, without Python's file name and line of source."""
+    printed, show_other = set(), warnings.showwarning
+    context = click.get_current_context()
+
+    def show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if not isinstance(message, IsotropeWarning):
+            show_other(message, *details, **more)
+            return
+        with context.scope(cleanup=False):  # The warning may come from a worker thread.
+            note = explained(message)
+        if note not in printed:
+            printed.add(note)
+            tell(f"Note: {note}")
+
+    with warnings.catch_warnings(action="always", category=IsotropeWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def _show_version(context: click.Context, _option: object, is_asked: bool) -> None:
@@ -74,8 +170,8 @@ def _show_version(context: click.Context, _option: object, is_asked: bool) -> No
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
-  isotrope fit shards/ -o model.safetensors -k 256
-  isotrope transform model.safetensors shards/ -o small.parquet
+  isotrope fit table.csv -o model.safetensors -k 2 --scale std
+  isotrope transform model.safetensors table.csv -o scores.csv
 
 Run isotrope COMMAND --help for a command's options.""",
 )

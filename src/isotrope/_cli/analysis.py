@@ -117,9 +117,7 @@ def adequacy(data: Data, covariance: int | None) -> None:
     It prints the Kaiser-Meyer-Olkin measure (KMO), for which 0.6 or more is usually accepted, and
     Bartlett's test that no features are correlated. DATA may also be moments files.
     """
-    from isotrope._cli.training import ImageOptions, open_training
-
-    source = open_training(data, ImageOptions(None, False, {}, 0), covariance)
+    source = data.rows_or_moments(covariance)
     show(str(isotrope.adequacy(source, missing=data.options.get("missing"))))
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._cli.shared_options import Callback
 from isotrope._io.storage.location import locate
 from isotrope._io.storage.url import Url
@@ -29,8 +29,7 @@ _PATIENCE_SECONDS = 5
 _scheduler_option = click.option(
     "--scheduler",
     metavar="ADDRESS",
-    help="Spread the files over a running Dask cluster, whose workers can read them under "
-    "the same paths or URLs.",
+    help="Share the files out over a Dask cluster, whose workers can read the same paths or URLs.",
 )
 _device_option = click.option(
     "--device", metavar="NAME", help="Do the arithmetic on this torch device, such as cuda."
@@ -97,36 +96,36 @@ def _files_to_share(paths: tuple[str, ...]) -> list[tuple[Path, int]]:
     for file in files:
         if not file.is_file():
             raise IsotropeError(
-                f'Workers cannot read "{file}", which is a pipe or standard input.\n'
-                "Save it as a file, or leave out --scheduler."
+                f'Workers cannot read "{file}", which is a pipe or standard input.',
+                Remedy("Save it as a file, or leave out", scheduler=...),
             )
     return [(file.absolute(), file.stat().st_size) for file in files]
 
 
 @contextmanager
 def _client(address: str) -> Iterator[Any]:
-    distributed = import_extra("distributed", extra="dask", purpose="--scheduler")
+    distributed = import_extra("distributed", extra="dask", purpose="A cluster")
     try:
         client = distributed.Client(
             distributed.comm.normalize_address(address), timeout=_PATIENCE_SECONDS
         )
     except (OSError, ValueError) as error:
         raise IsotropeError(
-            f'Could not reach a Dask scheduler at "{address}" ({error}).\n'
-            "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786."
+            f'Could not reach a Dask scheduler at "{address}" ({error}).',
+            "Give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786.",
         ) from error
     with client:
         try:
             yield client
         except distributed.KilledWorker as error:
             raise IsotropeError(
-                "Several workers died on the same file, most likely for lack of memory.\n"
-                "Set --memory below what each of a worker's threads has."
+                "Several workers died on the same file, most likely for lack of memory.",
+                Remedy("Set a limit below the memory of one worker thread with", memory=...),
             ) from error
         except (CancelledError, distributed.comm.CommClosedError) as error:
             raise IsotropeError(
-                f"The connection to the scheduler at {address} was lost.\n"
-                "Nothing was replaced. Check the cluster, and run the command again."
+                f"The connection to the scheduler at {address} was lost.",
+                "Nothing was replaced. Check the cluster, and run the command again.",
             ) from error
 
 
@@ -135,21 +134,22 @@ def _check_workers(client: Any, sizes: list[tuple[Path, int]]) -> None:
         client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
     except TimeoutError as error:
         raise IsotropeError(
-            f"The scheduler has no workers. Start some with: dask worker {client.scheduler.address}"
+            "The scheduler has no workers.",
+            f"Start some with: dask worker {client.scheduler.address}",
         ) from error
     ours = metadata.version("isotrope")
     for worker, theirs in _ask(client, metadata.version, "isotrope").items():
         if isinstance(theirs, str | ImportError) and theirs != ours:
             raise IsotropeError(
-                f"The worker {worker} does not have isotrope {ours}. Install it on every worker."
+                f"The worker {worker} does not have isotrope {ours}.", "Install it on every worker."
             )
     for worker, unseen in _ask(client, _first_unseen, sizes).items():
         if isinstance(unseen, str):
             raise IsotropeError(
-                f"The worker {worker} cannot read {unseen}, or has another file of that name.\n"
+                f"The worker {worker} cannot read {unseen}, or has another file of that name.",
                 "Put the data on a file system that all workers share, under the same path, or at "
-                "a URL for which each has the remote extra and credentials. "
-                "Otherwise run `isotrope moments` on each machine and fit the parts."
+                "a URL for which each has the remote extra and credentials.",
+                "Otherwise run `isotrope moments` on each machine and fit the parts.",
             )
 
 
@@ -165,7 +165,7 @@ def _first_unseen(sizes: list[tuple[Path, int]]) -> str | None:
         try:
             url.open("rb").close()
         except IsotropeError as error:
-            return f"{url} ({error.message.splitlines()[0]})"
+            return f"{url} ({error.cause.splitlines()[0]})"
     for path, size in sizes:
         if not isinstance(path, Url) and not (
             os.access(path, os.R_OK) and path.stat().st_size == size

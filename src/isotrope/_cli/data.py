@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import MISSING, ReadOptions
 from isotrope._cli.shared_options import Callback, Decorator, together
 
 if TYPE_CHECKING:
+    from isotrope import Moments, Rows
     from isotrope._base.layout import Layout
-    from isotrope._core.rows import Rows
     from isotrope._io.storage.listing import Listing
 
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,eE+-]*")
@@ -53,6 +53,22 @@ class Data:
             options.setdefault("axis", expected.axis)
         return read(self.paths, **options)
 
+    def rows_or_moments(self, covariance: int | None) -> "Rows | Moments":
+        """Open the data as rows, as moments files, or as the matrix of `covariance` samples."""
+        from isotrope._api.given_moments import as_moments
+        from isotrope._api.moments import covariance_moments
+        from isotrope._io.square import square_matrix
+
+        files = self.listing.files
+        if covariance is not None:
+            if len(files) > 1 or "missing" in self.options:
+                raise click.UsageError("--covariance takes one file, and no --missing.")
+            return covariance_moments(*square_matrix(files[0], **self.options), covariance)
+        if (merged := as_moments(files)) is None:
+            return self.open()
+        self.refuse_options("moments files", but="missing")
+        return merged
+
     def are_images(self) -> bool:
         """Whether there is an image among the files."""
         from isotrope._io.formats.images import SUFFIXES
@@ -79,7 +95,8 @@ class Data:
     def refuse_options(self, what: str, *, but: str = "") -> None:
         """Refuse reading options, which would have no effect on `what`."""
         if unused := [name for name in self.options if name != but]:
-            raise IsotropeError(f"--{unused[0]} does not apply to {what}. Leave it out.")
+            remedy = Remedy("Leave out", **dict.fromkeys(unused, ...))
+            raise IsotropeError(f"An option for reading does not apply to {what}.", remedy)
 
     def _header_looks_like_data(self, expected: "Layout") -> bool:
         """Whether the model's columns are named by numbers, as wavelengths and years are."""
@@ -102,37 +119,40 @@ def _split_names(_context: object, _option: object, lists: tuple[str, ...]) -> l
 
 
 _NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _split_names}
+# Each is passed to `isotrope.read` under its own name, if it is given.
 _READING: dict[str, dict[str, Any]] = {
     "--columns": {
         **_NAMES,
-        "help": "Use only these columns as features: names, patterns ('nm_*') or ranges (Jan:Dec). "
-        "Repeatable. Quote a name that holds a "
-        "comma as in CSV: '\"mass, kg\",age'.",
+        "help": 'Use only these columns as features: names, patterns ("nm_*") or ranges (Jan:Dec). '
+        "Can be repeated. Put a name that holds a comma in double quotes, as in CSV.",
     },
-    "--keep": {**_NAMES, "help": "Carry these columns to the output instead of using them."},
+    "--keep": {
+        **_NAMES,
+        "help": "Copy these columns to the output, and leave them out of the PCA.",
+    },
     "--missing": {
         "type": click.Choice(MISSING),
-        "help": "Refuse missing cells, leave their rows out of the arithmetic, fill in the column "
-        "means, or estimate them from the rest of their rows (iterative, which needs -k). A model "
-        "remembers its choice; otherwise the default is error.",
+        "help": "What to do with missing values: stop, drop their rows, fill them in, or estimate "
+        "them from the rest of the row (iterative, which needs -k).  [default: as the model was "
+        "fitted, or else error]",
     },
-    "--transpose": {"is_flag": True, "help": "Samples are the file's columns."},
+    "--na": {**_NAMES, "help": "More cell values that mean missing, such as -999."},
+    "--transpose": {"is_flag": True, "help": "Each column of the file is a sample."},
     "--encoding": {"metavar": "NAME", "help": "The encoding of a text file."},
-    "--delimiter": {"metavar": "CHAR", "help": "What separates the cells of a text file."},
+    "--delimiter": {"metavar": "CHAR", "help": "The character between the cells of a text file."},
     "--decimal": {"metavar": "CHAR", "help": "The decimal mark: a point or a comma."},
-    "--na": {**_NAMES, "help": "Further cells that mean missing in a table, such as -999."},
     "--skip": {"metavar": "N", "type": int, "help": "The number of lines above the header."},
     "--header/--no-header": {"help": "Whether the first line names the columns."},
     "--sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},
     "--key": {
         "metavar": "NAME",
-        "help": "The array in a .npz, safetensors, MATLAB or HDF5 file, or AnnData's layer.",
+        "help": "The array in a .npz, safetensors, MATLAB or HDF5 file, or the AnnData layer.",
     },
     "--axis": {
         "metavar": "N",
         "type": int,
-        "help": "The axis of an array that holds the features, from 0, or -1 for the last. The "
-        "others count samples. A model remembers it.",
+        "help": "The axis of an array that holds the features: 0 is the first and -1 the last. "
+        "All other axes count samples. A model remembers it.",
     },
 }
 
@@ -146,14 +166,14 @@ def data_options(*, required: bool = True) -> Decorator:
     def decorate(callback: Callback) -> Callback:
         @functools.wraps(callback)
         def gathered(paths: tuple[str, ...], **arguments: Any) -> None:
-            names = (flag.split("/")[0].removeprefix("--") for flag in _READING)
+            names = (flag.split("/")[0].removeprefix("--").replace("-", "_") for flag in _READING)
             given = {name: value for name in names if (value := arguments.pop(name)) is not None}
             data = Data(paths, given)
             if not paths:
                 data.refuse_options("a command without DATA")
             callback(data=data, **arguments)
 
-        options = (click.option(flag, default=None, **it) for flag, it in _READING.items())
+        options = (click.option(flag, default=None, **rest) for flag, rest in _READING.items())
         metavar = "DATA..." if required else "[DATA...]"
         argument = click.argument("paths", metavar=metavar, nargs=-1, required=required)
         return together(argument, *options)(gathered)

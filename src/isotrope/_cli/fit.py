@@ -1,4 +1,4 @@
-"""`isotrope fit`."""
+"""`isotrope fit` and `isotrope moments`, which read their DATA in the same way."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,148 +6,215 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS, Options, Solver
-from isotrope._cli.cluster import Cluster, spread
-from isotrope._cli.data import Data
+import isotrope
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS
+from isotrope._cli.cluster import Cluster, placement_options, spread
+from isotrope._cli.data import Data, data_options
 from isotrope._cli.facts import describe
-from isotrope._cli.shared_options import output_option
-from isotrope._cli.terminal import show, tell
-from isotrope._cli.training import ImageOptions, center_rows_option, open_training, training_options
+from isotrope._cli.shared_options import memory_option, output_option, together
+from isotrope._cli.terminal import as_argument, show, tell
+from isotrope._io.storage.location import locate
 
 if TYPE_CHECKING:
-    from isotrope._core.rows import Rows
+    from collections.abc import Callable
 
-
-_EXAMPLES = """\b
-Examples:
-  isotrope fit shards/ -o model.safetensors -k 256
-  isotrope fit sales.csv -o model.safetensors -k 95% --scale std --keep year
-  isotrope fit photos/ -o zca.safetensors --patch 12 --gray --center-rows \\
-      --whiten zca --eps 10%
-  isotrope fit part-*.moments -o model.safetensors --whiten pca"""
+    from isotrope import Moments, Rows
 
 
 def _number_or_text(text: str) -> float | str:
-    """Keep "1" a count and "1.0" a fraction, and leave the rest for `Options` to judge."""
+    """Keep "1" a count and "1.0" a fraction, and leave the rest for `isotrope.fit` to judge."""
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
     return text
 
 
-def _read_scale(name: str) -> "Rows":
-    from isotrope._io.read import read
+def _name_or_file(names: tuple[str, ...], opener: str) -> "Callable[..., Any]":
+    """Return a callback that takes one of `names`, or a file for `isotrope.read` or `load`."""
 
-    if not Path(name).exists():
-        raise click.UsageError(
-            f'--scale is "{name}", which is not std, maxabs or an existing file.'
-        )
-    return read(name)
+    def convert(_context: object, _option: object, text: str | None) -> Any:
+        if text is None or text in names:
+            return text
+        if not locate(text).exists():
+            choices = f"{', '.join(names)} or " if names else ""
+            raise click.BadParameter(f'"{as_argument(text)}" is not {choices}an existing file.')
+        return getattr(isotrope, opener)(text)
+
+    return convert
 
 
-@click.command("fit", epilog=_EXAMPLES)
-@output_option("The model file to write.", "MODEL", kind="model", folder=False, default=None)
-@click.option(
-    "-k",
-    "--n-components",
-    type=_number_or_text,
-    metavar="K",
-    help="Keep a number of components (256), a share of the variance (0.99 or 99%), or those "
-    "above chance (parallel). 1 is a number and 1.0 a share.  [default: all]",
+_POSITIVE: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
+_CENTER_ROWS = click.option(
+    "--center-rows",
+    is_flag=True,
+    help="First subtract each sample's own mean, such as the brightness of an image.",
 )
-@click.option(
-    "--whiten",
-    type=click.Choice(WHITENINGS),
-    help="Give the output unit covariance. The -cor forms standardise the columns first.",
-)
-@click.option(
-    "--eps",
-    type=_number_or_text,
-    default="auto",
-    metavar="EPS",
-    help="Add this to each eigenvalue before whitening: a number, a share of the mean eigenvalue "
-    "(10%), or auto, which is 0 unless rows are too few.  [default: auto]",
-)
-@click.option(
-    "--scale",
-    metavar="std|maxabs|FILE",
-    help="Divide each column by its standard deviation, its largest absolute value, or its number "
-    "in a file: an array, or a table with the columns' names and one row.",
-)
-@click.option("--center/--no-center", default=True, help="Remove the column means (the default).")
-@center_rows_option
-@click.option(
-    "--ddof", default=1.0, metavar="N", help="The covariance divides by rows - N.  [default: 1]"
-)
-@click.option(
-    "--rotate",
-    metavar=f"[{'|'.join(ROTATIONS)}|MODEL]",
-    help="Turn the outputs. random spreads the variance evenly, for integers and bits. varimax "
-    "ties each to a few features. An earlier model is lined up with, so that new outputs can be "
-    "searched among its own.",
-)
-@click.option(
-    "--signs",
-    type=click.Path(exists=True, dir_okay=False),
-    metavar="MODEL",
-    help="Flip each component that points away from this earlier model's.",
-)
-@click.option("--robust", is_flag=True, help="Leave out rows that lie far from the majority.")
-@click.option("--normalize", is_flag=True, help="Give each output row unit length.")
-@click.option(
-    "--solver",
-    type=click.Choice(SOLVERS),
-    default="auto",
-    help="By default, the fastest that is accurate enough.",
-)
-@training_options
-def command(
-    data: Data,
-    images: ImageOptions,
-    covariance: int | None,
-    output: Path | None,
-    rotate: Any,
-    signs: Path | None,
-    solver: Solver,
-    memory: int | None,
-    device: str | None,
-    cluster: Cluster | None,
-    **chosen: Any,
-) -> None:
-    """Fit a PCA or whitening model to DATA, save it, and print a summary.
 
-    DATA is files, folders or patterns of one format: Parquet, CSV, xlsx, .npy, .npz, .mat, HDF5,
-    images, or moments files, which are merged. "-" is text on standard input. In a table, numeric
-    columns are features, while text, dates and ids are carried to the output.
+# Each is passed to `isotrope.fit` under its own name, unless its value is None.
+_FIT_OPTIONS = together(
+    click.option(
+        "-k",
+        "--n-components",
+        type=_number_or_text,
+        metavar="K",
+        help="How many components to keep: a number (256), a share of the variance (0.99 or 99%), "
+        "or parallel for those that are stronger than chance.  [default: all]",
+    ),
+    click.option(
+        "--scale",
+        callback=_name_or_file(SCALES, "read"),
+        is_flag=False,
+        flag_value="std",
+        metavar="[std|maxabs|FILE]",
+        help="Divide each column by its standard deviation, by its largest absolute value, or by "
+        "a number from a file. Use std when the columns have different units.  [alone: std]",
+    ),
+    click.option(
+        "--whiten",
+        type=click.Choice(WHITENINGS),
+        is_flag=False,
+        flag_value="pca",
+        help="Make the outputs uncorrelated, with variance 1. The -cor forms standardise the "
+        "columns first.  [alone: pca]",
+    ),
+    click.option(
+        "--eps",
+        type=_number_or_text,
+        metavar="EPS",
+        help="Add this to each eigenvalue before whitening: a number, or a share of the mean "
+        "eigenvalue (10%).  [default: auto, which is 0 unless there are too few rows]",
+    ),
+    click.option("--center/--no-center", default=True, help="Subtract column means (the default)."),
+    _CENTER_ROWS,
+    click.option("--ddof", default=1.0, metavar="N", help="Divide by rows - N.  [default: 1]"),
+    click.option(
+        "--rotate",
+        callback=_name_or_file(ROTATIONS, "load"),
+        metavar=f"[{'|'.join(ROTATIONS)}|MODEL]",
+        help="Rotate the components. varimax ties each to a few features, and promax also lets "
+        "them correlate. random spreads the variance evenly, which suits integers and bits. With "
+        "an earlier model, the new outputs are aligned with its outputs.",
+    ),
+    click.option(
+        "--signs",
+        callback=_name_or_file((), "load"),
+        metavar="MODEL",
+        help="Flip each component that points away from this earlier model's.",
+    ),
+    click.option("--robust", is_flag=True, help="Leave out rows that lie far from the majority."),
+    click.option("--normalize", is_flag=True, help="Scale each output row to length 1."),
+    click.option(
+        "--solver",
+        type=click.Choice(SOLVERS),
+        help="The method.  [default: auto, the fastest that is accurate enough]",
+    ),
+)
+
+_SOURCE_OPTIONS = together(
+    click.option("--seed", default=0, metavar="N", help="The random seed.  [default: 0]"),
+    memory_option,
+    placement_options,
+    click.option("--patch", **_POSITIVE, help="Use square patches of images, N pixels wide."),
+    click.option("--count", **_POSITIVE, help="Draw N patches at random, instead of all."),
+    click.option(
+        "--stride",
+        **_POSITIVE,
+        help="The step between patches.  [default: their width, or 1 with --count]",
+    ),
+    click.option("--gray", is_flag=True, help="Convert colour images to grey."),
+    click.option(
+        "--covariance",
+        type=click.IntRange(min=2),
+        metavar="N",
+        help="DATA is the covariance or correlation matrix of N samples. One triangle is enough.",
+    ),
+    data_options(),
+)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  isotrope fit sales.csv --scale std
+  isotrope fit sales.csv -o model.safetensors -k 95% --scale std --keep year
+  isotrope fit shards/ -o model.safetensors -k 256
+  isotrope fit photos/ -o zca.safetensors --patch 12 --center-rows --whiten zca --eps 10%"""
+)
+@output_option(
+    "The model file to write. Without it, only the summary is printed.",
+    "MODEL",
+    kind="model",
+    folder=False,
+    default=None,
+)
+@_FIT_OPTIONS
+@_SOURCE_OPTIONS
+def fit(data: Data, output: Path | None, cluster: Cluster | None, **options: Any) -> None:
+    """Fit a PCA or whitening model to DATA, and print a summary.
+
+    DATA is files, folders or patterns of one format, such as CSV, Excel, Parquet, .npy, HDF5,
+    images or moments files. "-" reads text from standard input. In a table, each row is a sample
+    and each numeric column a feature. Text, dates and ids are left out of the fit.
     """
-    if chosen["scale"] not in (None, *SCALES):
-        chosen["scale"] = _read_scale(chosen["scale"])
-    options = Options(**{name: value for name, value in chosen.items() if name != "scale"})
-    if options.eps != "auto" and options.whiten is None:
+    if options["eps"] not in (None, "auto") and options["whiten"] is None:
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
-    from isotrope._api.file_format import load_model
-    from isotrope._api.fit import fit
-
-    if rotate not in (None, *ROTATIONS):
-        if not Path(rotate).is_file():
-            raise click.UsageError(
-                f"--rotate takes {', '.join(ROTATIONS)} or a model's file, and there is no "
-                f"file {rotate}."
-            )
-        rotate = load_model(rotate)
-    source = open_training(data, images, covariance)
-    model = fit(
-        spread(source, cluster),
-        **chosen,
-        rotate=rotate,
-        signs=None if signs is None else load_model(signs),
-        seed=images.seed,
-        missing=data.options.get("missing"),
-        solver=solver,
-        memory=memory,
-        device=device,
-    )
+    source = _open_source(data, options)
+    given = {name: value for name, value in options.items() if value is not None}
+    model = isotrope.fit(spread(source, cluster), missing=data.options.get("missing"), **given)
     if output is not None:
         model.save(output)
     show(describe(model, source, data))
     tell(f"Wrote {output}" if output else "To save the model, add -o model.safetensors.")
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  isotrope moments january/ -o january.moments
+  isotrope moments february/ -o february.moments
+  isotrope fit january.moments february.moments -o model.safetensors -k 256"""
+)
+@output_option("The moments file to write.", "PART", kind="moments", folder=False)
+@_CENTER_ROWS
+@_SOURCE_OPTIONS
+def moments(data: Data, output: Path, cluster: Cluster | None, **options: Any) -> None:
+    """Save the row count, mean and covariance of DATA, in a file that does not grow with the rows.
+
+    `isotrope fit` takes any number of these files in place of the data, and gives the same model.
+    So parts can be read on different machines or days, and options tried without reading again.
+    If DATA is moments files, they are merged into one.
+    """
+    source = _open_source(data, options)
+    del options["seed"]
+    if not isinstance(source, isotrope.Moments):
+        summed = isotrope.Moments.of(spread(source, cluster), **options)
+    elif options["center_rows"] and not source.center_rows:
+        raise IsotropeError(
+            "These moments were made with each row's mean left in.",
+            Remedy("Make them again from the rows, with", center_rows=True),
+        )
+    else:
+        summed = source
+    summed.save(output)
+    show(describe(summed, source, data))
+    tell(f"Wrote {output}")
+
+
+def _open_source(data: Data, options: dict[str, Any]) -> "Rows | Moments":
+    """Open DATA as rows, patches or moments. The options that decide that leave `options`."""
+    patch, gray, covariance = map(options.pop, ("patch", "gray", "covariance"))
+    cutting = {name: value for name in ("count", "stride") if (value := options.pop(name))}
+    if cutting and patch is None:
+        raise click.UsageError(
+            f"--{next(iter(cutting))} applies to patches. Give their size too: --patch 12."
+        )
+    if (patch or gray) and not data.are_images():
+        option = "patch" if patch else "gray"
+        remedy = Remedy("Give PNG, JPEG or TIFF files, or leave out", **{option: ...})
+        raise IsotropeError(f"There is no image file in {data.paths[0]}.", remedy)
+    if covariance is None and patch:
+        return data.patches(patch, gray=gray, seed=options["seed"], **cutting)
+    if covariance is None and gray:
+        return data.images(gray=True)
+    return data.rows_or_moments(covariance)

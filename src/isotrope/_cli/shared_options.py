@@ -1,4 +1,4 @@
-"""The MODEL argument, `-o` and `--memory`, which several commands share."""
+"""MODEL, `-o`, `--memory` and `--dtype`, which several commands share."""
 
 import functools
 import os
@@ -10,6 +10,7 @@ import click
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import DTYPES, parse_memory
+from isotrope._cli.terminal import explained
 from isotrope._io.storage.atomic import Kind, check_replaceable
 from isotrope._io.storage.location import STANDARD_STREAM, locate
 from isotrope._io.storage.url import Url
@@ -17,13 +18,12 @@ from isotrope._io.storage.url import Url
 Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
 
-
 ROWS_OUTPUT = 'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output.'
 
 
 def together(*decorators: Decorator) -> Decorator:
     """Return one decorator that stands for these, written from top to bottom."""
-    return lambda callback: functools.reduce(lambda it, add: add(it), decorators[::-1], callback)
+    return lambda callback: functools.reduce(lambda fn, add: add(fn), decorators[::-1], callback)
 
 
 class Location(click.Path):
@@ -44,17 +44,12 @@ def _bytes(_context: object, _option: object, size: str | None) -> int | None:
     try:
         return None if size is None else parse_memory(size)
     except IsotropeError as error:
-        raise click.BadParameter(str(error)) from error
+        raise click.BadParameter(explained(error)) from error
 
 
 memory_option = click.option(
-    "--memory",
-    metavar="SIZE",
-    callback=_bytes,
-    help="Limit the working memory, as in 500MB or 2GB.",
+    "--memory", metavar="SIZE", callback=_bytes, help="Limit the memory used, as in 500MB or 2GB."
 )
-
-
 dtype_option = functools.partial(click.option, "--dtype", type=click.Choice(DTYPES))
 
 
@@ -103,10 +98,11 @@ rows_output_option = functools.partial(output_option, stream=True, folder=False,
 
 
 def check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: bool) -> None:
+    """Refuse an output that cannot be written, or must not be, before any work is done."""
     from isotrope._io.target import refuse_overwrite
 
     if output == STANDARD_STREAM and not stream:
-        raise IsotropeError("This command cannot write to standard output. Give -o a name.")
+        raise IsotropeError("This command cannot write to standard output.", "Name a file.")
     refuse_overwrite(output, inputs)
     if output == STANDARD_STREAM:
         return
@@ -118,7 +114,7 @@ def check_output(output: Path, inputs: list[Any], kind: Kind | None, *, stream: 
     folder = output if output.is_dir() else output.resolve().parent
     if not folder.is_dir():
         raise IsotropeError(
-            f"Cannot write {output}: there is no folder {output.parent}. Create it first."
+            f"Cannot write {output}: there is no folder {output.parent}.", "Create it first."
         )
     if not os.access(folder, os.W_OK | os.X_OK):
-        raise IsotropeError(f"Cannot write {output}: {folder} is not writable. Choose another.")
+        raise IsotropeError(f"Cannot write {output}: {folder} is not writable.", "Choose another.")

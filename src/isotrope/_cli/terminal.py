@@ -1,16 +1,16 @@
 """Text for the terminal: results on standard output, messages on standard error."""
 
+import csv
 import io
 import os
-import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
-from isotrope._base.errors import without_credentials
-from isotrope._base.wording import UNPRINTABLE
+from isotrope._base.errors import Message, python_spelling, without_credentials
+from isotrope._base.wording import UNPRINTABLE, shell_word
 from isotrope._io.storage.location import locate
 from isotrope._io.storage.url import Url
 
@@ -18,11 +18,12 @@ _LISTED_WHOLE = 20
 _LONGEST_NAME = 80
 
 
-def tolerate_any_text() -> None:
-    """Write a character that the terminal's encoding lacks as an escape, instead of failing."""
+def set_up_streams() -> None:
+    """Write UTF-8 to pipes and files, and an escape for a character that a terminal lacks."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            is_settled = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding=None if is_settled else "utf-8", errors="backslashreplace")
 
 
 def printable(text: str) -> str:
@@ -82,13 +83,60 @@ def as_argument(path: str) -> str:
     return f"./{path}" if path.startswith("-") and path != "-" else path
 
 
-def command_line(words: list[str]) -> str:
-    """Return an isotrope command, quoted for a shell."""
-    return " ".join(["isotrope", *map(_quoted, words)])
+def command_line(words: Sequence[str], **options: object) -> str:
+    """Return a command to paste into a shell. `options` have the names that they have in Python."""
+    known = _options_of(words[0])
+    flags = (word for name, value in options.items() for word in _words(known[name], value))
+    return " ".join(["isotrope", *map(shell_word, [*words, *flags])])
 
 
-def _quoted(word: str) -> str:
-    """Quote for a shell. What a terminal cannot show, such as a tab, goes in as its bytes."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(word)) + "'"
+def explained(message: Message) -> str:
+    """Return an error or a warning, with the options as the running command takes them."""
+    return printable_lines(message.render(command_spelling))
+
+
+def command_spelling(options: Mapping[str, object]) -> str:
+    """Write options as the running command takes them, or else as `isotrope fit` or Python does."""
+    running = click.get_current_context().find_root().invoked_subcommand or ""
+    for name, note in ((running, ""), ("fit", " (in isotrope fit)")):
+        if options.keys() <= (known := _options_of(name)).keys():
+            return _spelled(options, known) + note
+    return f"{python_spelling(options)} (in Python)"
+
+
+def _options_of(name: str) -> dict[str, click.Parameter]:
+    """Return a command's options, under their flags' names and their parameters' names."""
+    context = click.get_current_context().find_root()
+    group = context.command
+    command = group.get_command(context, name) if isinstance(group, click.Group) else None
+    options = [option for option in command.params if option.opts[0][0] == "-"] if command else []
+    by_flag = {option.opts[-1].lstrip("-").replace("-", "_"): option for option in options}
+    return {str(option.name): option for option in options} | by_flag
+
+
+def _spelled(options: Mapping[str, object], known: Mapping[str, click.Parameter]) -> str:
+    return " ".join(
+        " ".join(map(shell_word, _words(known[name], value))) or f"no {known[name].opts[0]}"
+        for name, value in options.items()
+    )
+
+
+def _words(option: click.Parameter, value: object) -> list[str]:
+    """Return the arguments that give an option this value: none, if it is to be left out."""
+    flag = option.opts[0]
+    if value is None or value is False:
+        return option.secondary_opts[:1] if value is False else []
+    if value is ... or value is True:
+        return [flag]
+    if option.multiple and isinstance(value, str):
+        value = [value]
+    text = _csv_line(value) if isinstance(value, list | tuple) else str(value)
+    return [f"{flag}={text}"] if text.startswith("-") and flag[1] == "-" else [flag, text]
+
+
+def _csv_line(items: Sequence[object]) -> str:
+    """Join items as a list such as --columns is read, which skips spaces outside quotes."""
+    is_spaced = any(str(item) != str(item).strip() for item in items)
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL if is_spaced else csv.QUOTE_MINIMAL).writerow(items)
+    return line.getvalue().removesuffix("\r\n")
