@@ -89,7 +89,7 @@ def test_moments_of_parts_merge_into_the_model_of_the_whole(rng):
         assert_allclose(
             isotrope.load("model").eigenvalues, reference_pca(X, scale="std").eigenvalues
         )
-    assert "--keep does not apply" in refusal("fit parts -o model --keep a")
+    assert "Leave out --keep" in refusal("fit parts -o model --keep a")
     assert "--center-rows" in refusal("moments parts -o other --center-rows")
 
 
@@ -103,8 +103,8 @@ def test_moments_of_parts_merge_into_the_model_of_the_whole(rng):
         ("-o model --eps 1", "--whiten"),
         ("-o model --count 5", "--patch"),
         ("-o model --stride 2", "--patch"),
-        ("-o model --patch 5", "image files"),
-        ("-o model --gray", "image files"),
+        ("-o model --patch 5", "no image file"),
+        ("-o model --gray", "no image file"),
         ("-o model --memory lots", "2GB"),
         ("-o model --columns z", 'no column "z"'),
         ("absent.csv -o model", "absent.csv"),

@@ -28,7 +28,7 @@ def test_rotate_and_normalize(X):
     run("fit v.parquet -o new --rotate old --normalize")
     assert_allclose(isotrope.load("new").transform(X), old.transform(X), atol=1e-3)
     assert json.loads(run("info new --json").stdout)["rotate"] == "model"
-    assert "no file randm" in refusal("fit v.parquet -o new --rotate randm")
+    assert "or an existing file" in refusal("fit v.parquet -o new --rotate randm")
     assert "unit length" in refusal("inverse new v.parquet -o back.npy")
     run("report new v.parquet -o report.html")
     run("export new -o new.index --dtype int4 --metric dot")

@@ -60,7 +60,8 @@ class _Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
         set_up_streams()
         # On Windows, click would match every argument against file names, even --columns "nm_*".
-        return super().main(*args, **options | {"windows_expand_args": False})
+        options["windows_expand_args"] = False
+        return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         is_terminal = sys.stderr is not None and sys.stderr.isatty()
@@ -150,7 +151,7 @@ def _printing_notes() -> Iterator[None]:
             tell(f"Note: {note}")
 
     with warnings.catch_warnings(action="always", category=IsotropeWarning):
-        warnings.showwarning = show  # type: ignore[assignment]
+        warnings.showwarning = show
         yield
 
 
