@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from isotrope._analysis.adequacy import adequacy
     from isotrope._analysis.associations import associations
     from isotrope._analysis.outliers import outliers
-    from isotrope._api.file_format import load
+    from isotrope._api.accumulator import Accumulator
     from isotrope._api.fit import fit, plan
     from isotrope._api.model import Model
     from isotrope._api.moments import Moments
-    from isotrope._base.request import Plan
+    from isotrope._api.saved import load
+    from isotrope._base.plan import Plan
     from isotrope._core.rows import Rows
     from isotrope._export import export
     from isotrope._io.patches import patches
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "PCA",
+    "Accumulator",
     "IsotropeError",
     "IsotropeWarning",
     "Model",
@@ -46,17 +48,18 @@ __all__ = [
 
 # Names load on first use, so that `isotrope --help` does not wait for NumPy.
 _HOMES = {
+    "Accumulator": "_api.accumulator",
     "Model": "_api.model",
     "Moments": "_api.moments",
     "PCA": "_sklearn",
-    "Plan": "_base.request",
+    "Plan": "_base.plan",
     "Rows": "_core.rows",
     "Whitening": "_sklearn",
     "adequacy": "_analysis.adequacy",
     "associations": "_analysis.associations",
     "export": "_export",
     "fit": "_api.fit",
-    "load": "_api.file_format",
+    "load": "_api.saved",
     "outliers": "_analysis.outliers",
     "patches": "_io.patches",
     "plan": "_api.fit",

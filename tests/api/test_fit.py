@@ -54,7 +54,7 @@ def test_sparse_data_are_not_made_dense():
         ({"n_components": "abc"}, "not a number"),
         ({"n_components": 6}, "at most 5"),
         ({"n_components": 2, "whiten": "cholesky"}, "keeps every dimension"),
-        ({"whiten": True}, "Choose from None, 'pca', 'zca'"),
+        ({"whiten": "yes"}, "Choose from None, 'pca', 'zca'"),
         ({"scale": "max"}, "'maxabs'"),
         ({"solver": "svd"}, "'krylov'"),
         ({"eps": -1}, "eps is -1"),
@@ -65,7 +65,7 @@ def test_sparse_data_are_not_made_dense():
         ({"sample_weight": np.ones(99)}, "99 values, but there are 100 rows"),
         ({"sample_weight": -np.ones(100)}, r"sample_weight\[0\] is -1"),
         ({"sample_weight": np.zeros(100)}, "is zero"),
-        ({"sample_weight": np.full(100, 0.01)}, "ddof=0, or weights that average 1"),
+        ({"sample_weight": np.full(100, 0.01)}, "Rescale the weights to average 1"),
     ],
 )
 def test_bad_options_are_refused(X, options, cause):

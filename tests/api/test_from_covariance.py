@@ -54,7 +54,7 @@ def test_it_merges_with_other_moments():
     first, second = WINE[:100], WINE[100:]
     merged = Moments.from_covariance(first.cov(), 100, first.mean()).merge(Moments.of(second))
     assert_allclose(isotrope.fit(merged).eigenvalues, isotrope.fit(WINE).eigenvalues)
-    with pytest.raises(IsotropeError, match="--scale std"):
+    with pytest.raises(IsotropeError, match='scale="std"'):
         isotrope.fit(merged, scale="maxabs")
 
 

@@ -257,9 +257,12 @@ def test_a_column_that_is_constant_but_for_rounding_gets_no_gain(rng, dtype, met
 @pytest.mark.parametrize("offset", [0, 1000])
 def test_float32_values_have_one_rank_however_they_are_held(rng, source, offset):
     X = (rows_sum_to_zero(rng)[0] + offset).astype(F32).astype(F64)
-    beside_others = np.c_[X, rng.integers(9, size=N), 1e6 + 1e-3 * rng.normal(size=N)]
+    with_counts = np.c_[X, rng.integers(9, size=N)]
     assert isotrope.fit(SOURCES[source](X)).rank == D - 1
-    assert isotrope.fit(SOURCES[source](beside_others)).rank == D + 1
+    assert isotrope.fit(SOURCES[source](with_counts)).rank == D
+    # One value that float32 cannot hold shows that the table did not come from float32.
+    with_counts[-1, -1] = 0.1
+    assert isotrope.fit(SOURCES[source](with_counts)).rank == D + 1
 
 
 @pytest.mark.parametrize(("largest", "step"), [(16e6, 1), (3e7, 1), (8e6, 0.5)])
@@ -313,9 +316,9 @@ def test_a_whitening_beyond_float64_is_refused_with_values_that_work(whiten):
     X = poisson.pmf(np.arange(20), np.linspace(0.5, 2, 100)[:, None])
     with pytest.raises(isotrope.IsotropeError, match="could resolve only") as refusal:
         isotrope.fit(X, whiten=whiten)
-    eps = float(re.search(r"\(--eps\) of (\S+\d)", str(refusal.value))[1])
+    eps = float(re.search(r"eps=(\S+\d)", str(refusal.value))[1])
     assert isotrope.fit(X, whiten=whiten, eps=eps).error_bound <= 1e-3
-    counts = re.findall(r"at most (\d+)", str(refusal.value))
+    counts = re.findall(r"at most n_components=(\d+)", str(refusal.value))
     assert len(counts) == (whiten != "cholesky")
     for k in map(int, counts):
         white = isotrope.fit(X, k, whiten=whiten).transform(X)

@@ -15,7 +15,7 @@ import isotrope
 from isotrope import IsotropeError
 
 
-def with_gaps(rng, n=150, d=9, k=2, share=0.2, noise=0.3):
+def with_missing_cells(rng, n=150, d=9, k=2, share=0.2, noise=0.3):
     whole = rng.normal(size=(n, k)) @ rng.normal(size=(k, d)) + noise * rng.normal(size=(n, d))
     whole = whole * rng.uniform(0.5, 3, d) + rng.normal(size=d)
     return np.where(rng.random((n, d)) < share, np.nan, whole), whole
@@ -43,7 +43,7 @@ def published(X, k, scale):
     [((150, 9), "auto"), ((150, 9), "qr"), ((25, 60), "auto"), ((200, 60), "krylov")],
 )
 def test_the_filled_table_is_that_of_the_published_algorithm(rng, shape, solver, scale):
-    X, _ = with_gaps(rng, *shape)
+    X, _ = with_missing_cells(rng, *shape)
     model = isotrope.fit(X, 2, missing="iterative", scale=scale, solver=solver)
     filled = model.impute(X)
     assert_allclose(filled, published(X, 2, scale), atol=1e-3)
@@ -69,7 +69,7 @@ def test_rows_without_noise_are_recovered(rng, options):
 
 def test_every_source_gives_one_model(rng, tmp_path):
     da = pytest.importorskip("dask.array")
-    X, _ = with_gaps(rng, 60)
+    X, _ = with_missing_cells(rng, 60)
     counts = rng.integers(1, 4, len(X))
     repeated = X.repeat(counts, axis=0)
     np.save(tmp_path / "x.npy", repeated)
@@ -83,7 +83,7 @@ def test_every_source_gives_one_model(rng, tmp_path):
 
 
 def test_the_completion_outlasts_saving_and_deriving(rng, tmp_path):
-    X, _ = with_gaps(rng)
+    X, _ = with_missing_cells(rng)
     model = isotrope.fit(X, 2, missing="iterative")
     model.save(tmp_path / "m")
     copies = isotrope.load(tmp_path / "m"), pickle.loads(pickle.dumps(model))
@@ -97,18 +97,18 @@ def test_the_completion_outlasts_saving_and_deriving(rng, tmp_path):
 
 def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch, tmp_path):
     monkeypatch.setattr("isotrope._solvers.iterative._MOST_FITS", 2)
-    isotrope.fit(with_gaps(rng)[0], 2, missing="iterative").save(tmp_path / "m")
+    isotrope.fit(with_missing_cells(rng)[0], 2, missing="iterative").save(tmp_path / "m")
     model = isotrope.load(tmp_path / "m")
     assert not model.converged
     assert "not converged" in repr(model)
 
 
 def test_what_cannot_be_done_is_refused_with_the_reason(rng, tmp_path):
-    X, whole = with_gaps(rng)
+    X, whole = with_missing_cells(rng)
     for data, k, reason in [
-        (X, None, "needs a whole n_components"),
-        (X, 0.9, "needs a whole n_components"),
-        (X, 9, "below 9"),
+        (X, None, "a whole number of components"),
+        (X, 0.9, "a whole number of components"),
+        (X, 9, "fewer than 9"),
         (iter([X]), 2, "only once"),
         (isotrope.Moments.of(whole), 2, "these are moments"),
     ]:
@@ -121,7 +121,7 @@ def test_what_cannot_be_done_is_refused_with_the_reason(rng, tmp_path):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("missing", ["drop", "mean", "iterative"])
 def test_known_cells_keep_their_bits(rng, dtype, missing):
-    X = with_gaps(rng)[0].astype(dtype).reshape(-1, 3, 3)
+    X = with_missing_cells(rng)[0].astype(dtype).reshape(-1, 3, 3)
     X[0, 0, 0], X[1] = -0.0, np.nan
     before, known = X.copy(), ~np.isnan(X)
     model = isotrope.fit(X, 2, missing=missing)
@@ -135,7 +135,9 @@ def test_known_cells_keep_their_bits(rng, dtype, missing):
 
 @pytest.mark.parametrize("container", [lambda it: it, pl.from_pandas, pa.Table.from_pandas])
 def test_a_table_keeps_its_columns_their_order_and_their_types(rng, container):
-    frame = pd.DataFrame(with_gaps(rng, d=4)[0], columns=list("abcd")).astype({"b": "float32"})
+    frame = pd.DataFrame(with_missing_cells(rng, d=4)[0], columns=list("abcd")).astype(
+        {"b": "float32"}
+    )
     frame["count"] = rng.integers(0, 9, len(frame))
     frame["d"] = frame["d"].round().astype("Int64")
     model = isotrope.fit(frame, 2, missing="iterative")
@@ -156,7 +158,7 @@ def test_a_table_keeps_its_columns_their_order_and_their_types(rng, container):
 
 
 def test_cells_are_filled_along_a_feature_axis(rng):
-    X, _ = with_gaps(rng)
+    X, _ = with_missing_cells(rng)
     recording = X.reshape(10, 15, 9).transpose(0, 2, 1)
     model = isotrope.fit(recording, 2, missing="iterative", axis=1)
     filled = model.impute(recording).transpose(0, 2, 1).reshape(X.shape)
@@ -173,7 +175,7 @@ def test_memory_does_not_grow_with_the_rows(rng, tmp_path):
         tracemalloc.stop()
         return found
 
-    X, _ = with_gaps(rng, 2500, 64, 1, share=0.002)
+    X, _ = with_missing_cells(rng, 2500, 64, 1, share=0.002)
     assert peak(12) < 1.3 * peak(3)
 
 

@@ -88,10 +88,3 @@ def test_a_piece_without_weight_adds_nothing(X, tmp_path):
     Moments.of(X[:5] + 9, sample_weight=np.zeros(5)).save(tmp_path / "empty")
     model = isotrope.fit([tmp_path / "empty", Moments.of(X)], scale="maxabs")
     assert_allclose(model.eigenvalues, reference_pca(X, scale="maxabs").eigenvalues, rtol=1e-8)
-
-
-def test_moments_count_repeated_rows_once_as_a_fit_of_the_rows_does(rng):
-    X = np.tile(rng.normal(size=(40, 50)), (10, 1))
-    expected = isotrope.fit(X, whiten="zca").eps
-    assert expected > 0
-    assert isotrope.fit(isotrope.Moments.of(X), whiten="zca").eps == pytest.approx(expected)

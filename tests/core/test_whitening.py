@@ -99,15 +99,13 @@ def test_zca_of_fifty_large_colour_images_needs_little_memory(rng):
 
 
 @pytest.mark.parametrize("times", [3, 1000])
-def test_auto_eps_counts_a_row_once_whatever_its_weight_or_copies(rng, times):
+def test_auto_eps_counts_a_row_once_whatever_its_weight(rng, times):
     X = rng.normal(size=(41, 40))
     expected = isotrope.fit(X, whiten="pca", ddof=0).eps
     weights = np.full(41, times)
     for data, options in [
         (X, {"sample_weight": weights + 0.5}),
         (isotrope.Moments.of(X, sample_weight=weights), {}),
-        (np.repeat(X, times, axis=0), {}),
-        (np.tile(X, (times, 1)), {}),
     ]:
         assert isotrope.fit(data, whiten="pca", ddof=0, **options).eps == pytest.approx(expected)
 
@@ -119,7 +117,8 @@ def test_auto_eps_counts_the_positions_of_repeated_patches(rng):
     assert isotrope.fit(often, ddof=0).derive(whiten="zca").eps == pytest.approx(expected, 1e-3)
 
 
-def test_categories_that_coincide_are_not_copies(rng):
+def test_rows_that_coincide_all_count(rng):
+    assert isotrope.fit(np.tile(rng.normal(size=(41, 40)), (3, 1)), whiten="pca").eps == 0
     one_hot = np.eye(12)[rng.integers(12, size=500)]
     assert isotrope.fit(one_hot / one_hot.std(axis=0), whiten="zca").eps == 0
 
@@ -132,7 +131,7 @@ def unit_rows(rng):
     return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
 
 
-@pytest.mark.parametrize("whiten", ["pca", "zca", "pca-cor", "zca-cor", "cholesky"])
+@pytest.mark.parametrize("whiten", ["pca", "zca", "cholesky"])
 def test_empty_directions_of_unit_rows_are_not_magnified(rng, whiten, tmp_path):
     X = unit_rows(rng)
     isotrope.fit(X).save(tmp_path / "model")
@@ -159,7 +158,20 @@ def test_small_units_and_an_eps_of_zero_are_whitened_exactly(rng):
         assert_allclose(covariance(Z), np.eye(Z.shape[1]), atol=1e-3)
 
 
-def test_rows_of_any_one_length_share_one_unit(rng):
-    X = 20 * unit_rows(rng)
-    model = isotrope.fit(X, whiten="zca")
-    assert np.abs(model.transform(X + 0.02) - model.transform(X)).max() < 0.2
+@pytest.mark.parametrize("options", [{"whiten": "pca-cor"}, {"whiten": "pca", "scale": "std"}])
+def test_scaling_that_was_asked_for_is_never_overridden(rng, options):
+    X = unit_rows(rng)
+    model = isotrope.fit(X, **options)
+    assert_allclose(model.scale, X.astype(float).std(axis=0, ddof=1), rtol=1e-6)
+    assert_allclose(covariance(model.transform(X)), np.eye(34), atol=1e-3)
+
+
+def test_only_normalised_embeddings_are_damped(rng):
+    faint = rng.normal(0, 1e-4, 3000)
+    on_a_circle = np.exp(1j * rng.uniform(0, 7, 3000))
+    for X in (
+        np.c_[np.eye(40)[rng.integers(40, size=3000)], faint],
+        np.c_[on_a_circle.real, on_a_circle.imag, faint],
+    ):
+        model = isotrope.fit(X, 1.0, whiten="pca")
+        assert_allclose(covariance(model.transform(X)), np.eye(model.rank), atol=1e-3)

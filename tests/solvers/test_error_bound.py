@@ -6,9 +6,10 @@ from sklearn.datasets import load_sample_image, load_sample_images
 
 import isotrope
 from isotrope._base.options import Options
-from isotrope._base.request import Plan, Request
+from isotrope._base.plan import Plan
 from isotrope._io.recognise import as_rows
 from isotrope._solvers.accumulate import accumulate
+from isotrope._solvers.job import Job
 from tests.support import gaussian
 
 N, D = 60_000, 64
@@ -38,11 +39,11 @@ DATA = {
 def test_the_bound_covers_the_error_of_float32_products(rng, case):
     X = DATA[case](rng).astype(np.float32)
     rows = as_rows(X)
-    request = Request(Options(), rows.layout, "auto", 1 << 30, N, narrow=True, repeatable=True)
-    scatter = accumulate(rows, request, Plan("scatter", "float32", 1, 0, "", 4096, 2), "product")
+    job = Job(rows, rows.layout, Options(), N)
+    scatter = accumulate(job, Plan("scatter", "float32", 1, 0, "", 4096, 2), "product")
     centred = X - X.mean(axis=0, dtype=np.float64)
-    error = scatter.product + scatter.factor.T @ scatter.factor - centred.T @ centred
-    bound = np.sqrt(scatter.noise)
+    error = scatter.matrix() - centred.T @ centred
+    bound = np.sqrt(scatter.total_noise())
     assert 0.005 < np.linalg.norm(error / bound / bound[:, None], 2) < 1
 
 

@@ -25,7 +25,7 @@ def shaped(n, d, dtype=np.float32):
 )
 def test_the_solver_follows_from_shape_sparsity_and_k(data, k, solver, precision):
     plan = isotrope.plan(data, k, memory="16GB")
-    # A compiled kernel adds one coarser rung, which a fit takes only if it looks promising.
+    # A compiled kernel adds one coarser precision, which a fit takes only if it looks promising.
     coarser = {"float32": "int16", "float64": "float32"}[precision]
     assert plan.solver == solver
     assert plan.precision in ((precision, coarser) if plan.kernels else (precision,))
@@ -75,7 +75,7 @@ def test_a_forced_solver_refuses_what_it_cannot_resolve(rng):
         isotrope.fit(gaussian(rng, 500, 8, 1e16), solver="scatter")
 
 
-def test_a_count_of_one_and_a_fraction_of_one_do_not_share_a_plan():
+def test_a_count_of_one_is_not_a_fraction_of_one():
     data = shaped(20_000, 8000)
     assert [isotrope.plan(data, k, memory="16GB").solver for k in (1, 1.0)] == ["krylov", "scatter"]
 
@@ -94,7 +94,7 @@ def test_filled_blocks_count_towards_the_memory():
 def test_a_plan_refuses_what_the_fit_would_from_the_shape(rng):
     X = rng.normal(size=(50, 4))
     for options, message in [
-        ({"n_components": 0.9, "missing": "iterative"}, "whole n_components"),
+        ({"n_components": 0.9, "missing": "iterative"}, "whole number of components"),
         ({"scale": [1, 2]}, "has shape"),
         ({"rotate": isotrope.fit(X[:, :3])}, "other features"),
     ]:

@@ -14,7 +14,8 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._backends import DENSE, Array, Floats, backend_of
 from isotrope._base.errors import IsotropeError
-from isotrope._core.missing import NotFiniteError, prepare
+from isotrope._core.column_means import complete_rows
+from isotrope._core.missing import NotFiniteError
 from isotrope._core.rows import FEATURES_ONLY, Block, Rows, rows_per_block
 from isotrope._core.scan import scan
 from isotrope._io.matching import matched
@@ -37,8 +38,10 @@ def drift(model: Model, source: Rows) -> Drift:
     """Compare rows with those that the model was fitted on, in one pass."""
     stats, axes = model.spectrum.stats, model.components
     rows = matched(source.with_columns(FEATURES_ONLY), model.layout)
-    filling = model.filling.for_rows(rows)
-    rows = prepare(filling.applied(rows), None, "error" if filling.fills else filling.missing)
+    preprocess = model.preprocess.for_rows(rows)
+    rows = complete_rows(
+        preprocess.applied(rows), "error" if preprocess.fills else preprocess.missing
+    )
     standardise = DENSE.applier(model.projection.standardising(), np.dtype(np.float64))
     n_rows, mean, squares = 0, np.zeros(model.n_features), np.zeros(2)
 

@@ -15,10 +15,10 @@ from scipy import special
 
 from isotrope._api.model import Model
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
-from isotrope._base.request import PROMISE
+from isotrope._base.plan import PROMISE
 from isotrope._core.completion import Completion
-from isotrope._core.gaps import completion_of
 from isotrope._core.held_out import Draws, draw_held_out
+from isotrope._core.probabilistic import completion_of
 from isotrope._core.residuals import Q_LEVELS
 from isotrope._core.spectrum import Spectrum
 

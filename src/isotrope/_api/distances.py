@@ -17,8 +17,8 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._backends import DENSE, Array, Floats, backend_of, output_type
 from isotrope._base.options import Missing
-from isotrope._core.gaps import completion_of
 from isotrope._core.missing import excuse_non_finite
+from isotrope._core.probabilistic import completion_of
 from isotrope._core.projection import with_precision
 from isotrope._core.rows import Block, Rows
 from isotrope._core.scan import scan
@@ -39,14 +39,14 @@ class Distances:
 
     def __init__(self, model: Model, rows: Rows, k: int | None = None) -> None:
         k = int(np.count_nonzero(model.eigenvalues[: model.n_components if k is None else k]))
-        filling = model.filling.for_rows(rows)
-        if filling.missing == "mean":
+        preprocess = model.preprocess.for_rows(rows)
+        if preprocess.missing == "mean":
             # A mean can be the very cell that makes a row unusual.
             complete = completion_of(model.spectrum, model.options, model.n_components)
-            filling = replace(filling, missing="iterative", complete=complete)
+            preprocess = replace(preprocess, missing="iterative", complete=complete)
         self.axes, self.variances = model.components[:k], model.eigenvalues[:k]
-        self._model, self._filling = model, filling
-        self._rows = replace(filling, missing="error").applied(rows)
+        self._model, self._preprocess = model, preprocess
+        self._rows = replace(preprocess, missing="error").applied(rows)
         self._spans_all = k == model.n_features
         affine = model.projection.standardising()
         self._standardise = DENSE.applier(affine, np.dtype(np.float64))
@@ -87,7 +87,7 @@ class Distances:
             q[chosen] = np.vecdot(residuals, residuals)
             n_filled += 0 if filled is None else int(filled.sum())
         if (failed := ~np.isfinite(t2 + q)).any():
-            missing: Missing = "error" if self._filling.missing == "error" else "drop"
+            missing: Missing = "error" if self._preprocess.missing == "error" else "drop"
             excuse_non_finite(self._rows, block, failed, missing)
             t2[failed] = q[failed] = np.nan
         return t2, q, n_filled
@@ -102,11 +102,11 @@ class Distances:
     ) -> tuple[Array, Array | None]:
         """Return z for the chosen rows, and a mask of the cells that were filled, if any were."""
         values, missing = backend_of(values).to_numpy(values[chosen]), None
-        if self._filling.fills and not DENSE.all_finite(values):
+        if self._preprocess.fills and not DENSE.all_finite(values):
             missing = np.isnan(values)
             is_blank = missing.sum(axis=1) == self._model.spectrum.stats.n_features
             missing[is_blank] = False
-            values = self._filling.filled(values)
+            values = self._preprocess.filled(values)
             values[is_blank] = np.nan
         if not exact:
             return self._prepare(values), missing

@@ -7,29 +7,32 @@ the format. Fields and arrays that a reader does not know are ignored.
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
-from isotrope._api.model import Model
-from isotrope._api.moments import Moments
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import Options
-from isotrope._base.request import Plan
+from isotrope._base.plan import Plan
 from isotrope._core.completion import Completion
 from isotrope._core.components import Choice
 from isotrope._core.projection import Projection
 from isotrope._core.quantise import Levels
 from isotrope._core.residuals import NO_RESIDUALS, Residuals
 from isotrope._core.rows import NO_FEATURES
-from isotrope._core.scatter_matrix import ColumnMoments, Scatter
+from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import NO_TAIL, Spectrum, Tail
 from isotrope._core.standardise import Statistics
 from isotrope._io.storage.atomic import kind_of
 from isotrope._io.storage.location import StrPath, locate
+
+if TYPE_CHECKING:
+    from isotrope._api.model import Model
+    from isotrope._api.moments import Moments
 
 FORMAT_VERSION = 3
 
@@ -41,37 +44,20 @@ Fields = dict[str, Any]
 Arrays = dict[str, Floats]
 
 
-def load(path: StrPath) -> Model | Moments:
-    """Open a file that `Model.save` or `Moments.save` wrote. It can hold no code.
-
-    Raises
-    ------
-    IsotropeError
-        If the file is not one of ours, is damaged, or comes from a newer release.
-    """
+def read_file(path: StrPath) -> tuple[str, tuple[Any, ...]]:
+    """Return the file's kind, "model" or "moments", and the fields of that class."""
     fields, arrays = _read(path)
     try:
         if fields["format_version"] == 1:
             _migrate_version_1(fields, arrays)
-        return (_moments if fields["kind"] == "moments" else _model)(fields, arrays)
+        return fields["kind"], (_moments if fields["kind"] == "moments" else _model)(fields, arrays)
     except (KeyError, TypeError) as error:
         raise IsotropeError(
-            f"{path} does not follow the file format ({error}).\nFit or summarise the data again."
+            f"{path} does not follow the file format ({error}).", "Fit or summarise the data again."
         ) from error
 
 
-def load_model(path: StrPath) -> Model:
-    """Open a model, and refuse moments."""
-    model = load(path)
-    if isinstance(model, Moments):
-        raise IsotropeError(
-            f"{path} holds moments, not a model.\n"
-            f"Make a model of it with: isotrope fit {path} -o MODEL"
-        )
-    return model
-
-
-def model_bytes(model: Model) -> bytes:
+def model_bytes(model: "Model") -> bytes:
     """Save a model."""
     options, spectrum, projection, plan = (
         model.options,
@@ -137,6 +123,7 @@ def model_bytes(model: Model) -> bytes:
         "errors": spectrum.errors,
         "estimates": spectrum.tail.first if len(spectrum.tail.first) else None,
         "q_quantiles": spectrum.residuals.quantiles if len(spectrum.residuals.quantiles) else None,
+        "rounding_only": spectrum.rounding_only if len(spectrum.rounding_only) else None,
         "gains": projection.gains,
         "rotation": projection.rotation,
         "inverse_rotation": projection.inverse_rotation,
@@ -160,7 +147,7 @@ def model_bytes(model: Model) -> bytes:
     return _content(fields, arrays)
 
 
-def _model(fields: Fields, arrays: Arrays) -> Model:
+def _model(fields: Fields, arrays: Arrays) -> tuple[Any, ...]:
     """Return a saved model. Its map is read, not worked out again."""
     asked, planned, layout = fields["options"], fields["plan"], _layout(fields["layout"])
     options = Options(
@@ -229,6 +216,7 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         total_variance=fields["total_variance"],
         tail=Tail(arrays.get("estimates", NO_TAIL.first), fields["rest_norm"]),
         residuals=Residuals(fields["q_rows"], arrays.get("q_quantiles", NO_RESIDUALS.quantiles)),
+        rounding_only=arrays.get("rounding_only", NO_FEATURES).astype(np.intp),
     )
     levels = None
     if "int8_step" in fields:
@@ -248,49 +236,48 @@ def _model(fields: Fields, arrays: Arrays) -> Model:
         inverse_rotation=arrays.get("inverse_rotation"),
     )
     choice = Choice(fields["n_components"], fields["eps"], fields["error_bound"])
-    return Model(layout, options, spectrum, choice, projection, plan, fields.get("n_excluded", 0))
+    return layout, options, spectrum, choice, projection, plan, fields.get("n_excluded", 0)
 
 
-def moments_bytes(moments: Moments) -> bytes:
+def moments_bytes(moments: "Moments") -> bytes:
     """Save moments, in a form that holds no row."""
     scatter = moments.scatter.canonical()
-    columns = scatter.columns
     fields = {
         "kind": "moments",
         "layout": _layout_fields(moments.layout),
         "center_rows": moments.center_rows,
         "missing": moments.missing,
-        "n_rows": columns.n_rows,
-        "n_independent": columns.n_independent,
-        "weight": columns.weight,
-        "unit_share": columns.unit_share,
-        "level": columns.level,
-        "level_square": columns.level_square,
-        "roundoff": columns.roundoff,
-        "n_dropped": columns.n_dropped,
+        "n_rows": scatter.n_rows,
+        "n_independent": scatter.n_rows - scatter.n_copies,
+        "weight": scatter.weight,
+        "level": scatter.level,
+        "level_square": scatter.level_square,
+        "roundoff": scatter.roundoff,
+        "n_dropped": scatter.n_dropped,
     }
     arrays = {
         "product": scatter.product,
         "noise": scatter.noise,
-        "factor": scatter.factor,
-        "origin": columns.origin,
-        "offset": columns.offset,
-        "squares": columns.squares,
-        "varies": columns.varies.astype(np.float64),
-        "below": columns.below,
-        "above": columns.above,
-        "exponents": columns.exponents,
-        "n_exponents": columns.n_exponents,
-        "float32_votes": columns.float32_votes,
-        "empty_features": np.array(moments.empty_features) if moments.empty_features else None,
+        "steps": scatter.steps,
+        "factor": np.empty((0, len(scatter.origin))) if scatter.factor is None else scatter.factor,
+        "origin": scatter.origin,
+        "offset": scatter.offset,
+        "squares": scatter.squares,
+        "varies": scatter.varies.astype(np.float64),
+        "below": scatter.below,
+        "above": scatter.above,
+        "exponents": scatter.exponents,
+        "n_exponents": scatter.n_exponents,
+        "float32_votes": scatter.float32_votes,
+        "empty_features": scatter.empty if len(scatter.empty) else None,
     }
     return _content(fields, arrays)
 
 
-def _moments(fields: Fields, arrays: Arrays) -> Moments:
-    columns = ColumnMoments(
+def _moments(fields: Fields, arrays: Arrays) -> tuple[Any, ...]:
+    scatter = Scatter(
         n_rows=fields["n_rows"],
-        n_independent=fields["n_independent"],
+        n_copies=fields["n_rows"] - fields["n_independent"],
         weight=fields["weight"],
         origin=arrays["origin"],
         offset=arrays["offset"],
@@ -301,16 +288,17 @@ def _moments(fields: Fields, arrays: Arrays) -> Moments:
         exponents=arrays.get("exponents"),
         n_exponents=arrays.get("n_exponents"),
         float32_votes=arrays.get("float32_votes"),
-        unit_share=fields["unit_share"],
+        product=arrays.get("product"),
+        factor=arrays["factor"] if len(arrays["factor"]) or "product" not in arrays else None,
+        noise=arrays["noise"],
+        steps=arrays.get("steps"),
+        empty=arrays.get("empty_features", NO_FEATURES).astype(np.intp),
         level=fields["level"],
         level_square=fields["level_square"],
         roundoff=fields["roundoff"],
         n_dropped=fields["n_dropped"],
     )
-    scatter = Scatter(columns, arrays.get("product"), arrays["noise"], arrays["factor"])
-    layout, missing = _layout(fields["layout"]), fields.get("missing", "error")
-    empty = tuple(map(int, arrays.get("empty_features", ())))
-    return Moments(layout, fields["center_rows"], scatter, missing, empty)
+    return _layout(fields["layout"]), fields["center_rows"], scatter, fields.get("missing", "error")
 
 
 def _layout_fields(layout: Layout) -> Fields:
@@ -354,13 +342,13 @@ def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:
         fields["options"] |= {"rotate": None, "normalize": False, "seed": 0}
         arrays["mean_remainder"] = np.zeros(len(arrays["mean"]))
         return
-    fields |= {"n_independent": fields["n_rows"], "unit_share": 0.0}
+    fields["n_independent"] = fields["n_rows"]
     if "low" in arrays:
         arrays["below"] = arrays["origin"] - arrays["low"] + arrays["offset"]
         arrays["above"] = arrays["high"] - arrays["origin"] - arrays["offset"]
 
 
-def _content(fields: Mapping[str, Any], arrays: Mapping[str, Floats | None]) -> bytes:
+def _content(fields: Mapping[str, Any], arrays: Mapping[str, NDArray[Any] | None]) -> bytes:
     """Return a file of JSON fields and float64 arrays, leaving out the arrays that are None."""
     header = {"sha256": _BLANK_CHECKSUM, "format_version": FORMAT_VERSION, **fields}
     # safetensors silently saves the wrong values for any order but C's.

@@ -14,8 +14,8 @@ from isotrope._base.errors import Remedy, Spelling
 from isotrope._base.wording import counted, percent
 from isotrope._core.components import count_for_variance
 from isotrope._core.eigenpairs import with_null_axes
-from isotrope._core.gaps import narrowed, with_empty
 from isotrope._core.parallel_analysis import count_above_chance, parallel_thresholds
+from isotrope._core.spectrum import drop_empty, with_empty
 from isotrope._core.whitening import auto_eps, count_occupied
 
 if TYPE_CHECKING:
@@ -285,7 +285,7 @@ def _all_axes(model: Model) -> Floats | None:
     """Return all d axes, unless some are unknown or the null ones would dwarf the model."""
     if model.n_features > max(2 * len(model.spectrum.axes), _MOST_TO_COMPLETE):
         return None
-    axes = with_null_axes(narrowed(model.spectrum), None).axes
+    axes = with_null_axes(drop_empty(model.spectrum), None).axes
     return with_empty(axes, model.empty_features, 0) if len(axes) == axes.shape[1] else None
 
 

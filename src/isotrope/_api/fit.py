@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._api.arguments import moments_to_fit, rows_to_fit, weighted_rows
-from isotrope._api.given_moments import as_moments
-from isotrope._api.given_scale import scale_for, with_scale
+from isotrope._api.arguments import count_rows, open_rows, scale_for
 from isotrope._api.model import Model, build_model, check_earlier_models, with_rotation
 from isotrope._api.moments import Moments
 from isotrope._api.robust import robust_weights
+from isotrope._api.saved import as_moments
+from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import (
+    SCALES,
     SOLVERS,
     Components,
     Missing,
@@ -24,26 +25,27 @@ from isotrope._base.options import (
     Solver,
     Whiten,
     check_choice,
+    check_shape,
 )
+from isotrope._base.plan import Plan
 from isotrope._base.progress import showing_progress
-from isotrope._base.request import Plan
-from isotrope._core.gaps import widened
-from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.iterative import request_for_each_fit, solve_iteratively
-from isotrope._solvers.planner import plans_for
-from isotrope._solvers.retry import retried, without
-from isotrope._solvers.solve import solve
+from isotrope._core.scatter import Scatter
+from isotrope._core.spectrum import insert_empty
+from isotrope._io.storage.change_detection import unchanged
+from isotrope._solvers.iterative import check_iterable, solve_iteratively
+from isotrope._solvers.job import Job
+from isotrope._solvers.planner import plans_for, solve
 
 
 def fit(
     data: Any,
     n_components: Components = None,
     *,
-    whiten: Whiten | None = None,
+    whiten: Whiten | bool | None = None,
     eps: float | str = "auto",
     center: bool = True,
     center_rows: bool = False,
-    scale: Scale | ArrayLike | None = None,
+    scale: Scale | bool | ArrayLike | None = None,
     ddof: float = 1,
     rotate: Rotate | Model | None = None,
     signs: Model | None = None,
@@ -66,13 +68,13 @@ def fit(
     ----------
     data : (n, ...) array, or another source of n samples
         An array, memory map, sparse matrix, data frame, tensor or Dask collection; paths; a
-        DataLoader or an iterator of blocks of rows; `Rows`; or `Moments`, their files, or a list
-        of either.
+        DataLoader or an iterator of blocks of rows; `Rows`; an `Accumulator`; or `Moments`, their
+        files, or a list of either.
     n_components : int, float or "parallel", optional
         A count, or the fraction of the variance to retain (1.0 keeps the rank); else min(n, d).
         "parallel" keeps those that are above chance by Horn's analysis, and raises if none is.
     whiten : {"pca", "zca", "pca-cor", "zca-cor", "cholesky"}, optional
-        The "-cor" forms standardise the columns first.
+        The "-cor" forms standardise the columns first. True means "pca".
     eps : float or str
         Added to each eigenvalue before whitening: a number, a share of the mean eigenvalue such
         as "10%", or "auto", which is 0 unless there are too few rows to whiten new ones safely.
@@ -83,6 +85,7 @@ def fit(
     scale : {"std", "maxabs"} or array, optional
         Divide each column by its standard deviation, its largest absolute value after centring,
         or these numbers: flat, broadcast to a sample's shape, or a Series matched by name.
+        True means "std".
     ddof : float
         The covariance divides by n − ddof.
     rotate : "random", "varimax", "promax" or Model, optional
@@ -104,12 +107,12 @@ def fit(
         samples, and outputs keep the layout. By default the first axis counts the samples.
     sample_weight : (n,) array, optional
         A weight of w counts a row w times. With `axis`, it may have the shape of the other axes.
-    missing : {"error", "drop", "mean", "iterative"}, optional
-        Refuse NaN, fit on complete rows only, fill in the column means, or estimate each cell from
-        the rest of its row by regularised iterative PCA, which needs a whole `n_components`. The
-        model remembers this: its transform gives NaN rows under "drop", and else fills cells in
-        the same way. The default is what was given to `read` or `Moments.of`, or else "error".
-        A feature that is missing in every row is always left out.
+    missing : {"error", "drop", "mean", "zero", "iterative"}, optional
+        Refuse NaN, fit on complete rows only, fill in the column means or zeros, or estimate each
+        cell from the rest of its row by regularised iterative PCA, which needs a whole
+        `n_components`. The model remembers this: its transform gives NaN rows under "drop", and
+        else fills cells in the same way. The default is what was given to `read` or `Moments.of`,
+        or else "error". A feature that is missing in every row is left out, except under "zero".
     solver : {"auto", "scatter", "qr", "gram", "krylov"}
     memory : int or str, optional
         A limit on the working memory, such as "2GB". By default, what is free.
@@ -123,135 +126,145 @@ def fit(
     IsotropeError
         If the data or the options are at fault, or the job does not fit in memory.
     """
-    options = Options(
+    job = _job(
+        data,
         n_components,
-        whiten,
-        eps,
-        center,
-        center_rows,
-        None,
-        ddof,
+        whiten=whiten,
+        eps=eps,
+        center=center,
+        center_rows=center_rows,
+        scale=scale,
+        ddof=ddof,
+        rotate=rotate,
+        signs=signs,
+        robust=robust,
         normalize=normalize,
         seed=seed,
-        robust=robust,
-        signs=signs is not None,
+        axis=axis,
+        sample_weight=sample_weight,
+        missing=missing,
+        solver=solver,
+        memory=memory,
+        device=device,
     )
-    n_excluded = 0
-    if robust:
-        if as_moments(data) is not None:
-            raise IsotropeError(
-                "A robust fit needs the rows themselves, and these are moments.",
-                Remedy("Give the rows, or leave out", robust=True),
-            )
-        data, weights, options = weighted_rows(data, sample_weight, options, missing, axis)
-
-        def refit(weights: ArrayLike | None) -> Model:
-            return fit(
-                data,
-                options.n_components,
-                center=center,
-                center_rows=center_rows,
-                scale=options.scaling or scale,
-                ddof=0,
-                sample_weight=weights,
-                missing=options.missing,
-                solver=solver,
-                memory=memory,
-                device=device,
-            )
-
-        sample_weight, n_excluded = robust_weights(refit, data, weights, options)
-        axis = None
-    source = _data(
-        data, options, scale, rotate, axis, sample_weight, missing, solver, memory, device
-    )
-    layout, options = source.request.layout, source.request.options
-    check_earlier_models(layout, options.n_components, None, signs)
-    if len(source.empty):
-        source = without(source, source.empty)
-    solving = solve_iteratively if options.missing == "iterative" else solve
-    with source.unchanged, showing_progress(True) if progress else nullcontext():
-        try:
-            spectrum, choice, chosen = solving(source)
-        except IsotropeError as error:
-            source, (spectrum, choice, chosen) = retried(solving, source, error)
-    if len(source.empty):
-        spectrum = widened(spectrum, source.empty, options)
-    return build_model(layout, options, spectrum, choice, chosen, rotate, signs, n_excluded)
+    reads_files = not isinstance(job.source, Scatter) and not job.source.resident
+    with (
+        unchanged(job.rows) if reads_files else nullcontext(),
+        showing_progress() if progress else nullcontext(),
+    ):
+        n_excluded = _exclude_outliers(job) if robust else 0
+        return _fitted(job, rotate, signs, n_excluded)
 
 
-def plan(
-    data: Any,
-    n_components: Components = None,
-    *,
-    axis: int | str | None = None,
-    sample_weight: ArrayLike | None = None,
-    missing: Missing | None = None,
-    solver: Solver = "auto",
-    memory: float | str | None = None,
-    device: Any = None,
-    **options: Any,
-) -> Plan:
+def plan(data: Any, n_components: Components = None, **options: Any) -> Plan:
     """Return the solver, passes, memory and reason that `fit` would start with, without fitting.
 
     It takes the arguments of `fit`, and refuses what `fit` would refuse from the shape alone.
     Of an iterator it uses up the first block.
     """
     options.pop("progress", None)
-    options.pop("signs", None)
-    rotate, scale = options.pop("rotate", None), options.pop("scale", None)
-    asked = Options(n_components, **options)
-    source = _data(data, asked, scale, rotate, axis, sample_weight, missing, solver, memory, device)
-    missing = source.request.options.missing
-    first = plans_for(request_for_each_fit(source) if missing == "iterative" else source.request)[0]
+    job = _job(data, n_components, **options)
+    first = next(plans_for(job))[0]
     # Filling starts with a pass for the means.
-    fills = missing in ("mean", "iterative") and not source.request.summarised
-    return replace(first, passes=first.passes + fills)
+    needs_means = job.options.missing in ("mean", "iterative") and first.passes > 0
+    return replace(first, passes=first.passes + needs_means)
 
 
-def _data(
+def _job(
     data: Any,
-    options: Options,
-    scale: Scale | ArrayLike | None,
-    rotate: Rotate | Model | None,
-    axis: int | str | None,
-    sample_weight: ArrayLike | None,
-    missing: Missing | None,
-    solver: Solver,
-    memory: float | str | None,
-    device: Any,
-) -> FitData:
+    n_components: Components,
+    *,
+    scale: Any = None,
+    rotate: Rotate | Model | None = None,
+    signs: Model | None = None,
+    axis: int | str | None = None,
+    sample_weight: ArrayLike | None = None,
+    missing: Missing | None = None,
+    solver: Solver = "auto",
+    memory: float | str | None = None,
+    device: Any = None,
+    **chosen: Any,
+) -> Job:
     """Open the data, and refuse the arguments that do not suit their shape."""
-    check_choice("solver", solver, SOLVERS)
-    if scale is not None:
-        options = with_scale(options, scale)
+    if solver != "auto":
+        check_choice("solver", solver, SOLVERS)
+    if isinstance(scale, str):
+        check_choice("scale", scale, (None, *SCALES))
+    chosen["scale"] = scale if isinstance(scale, str | bool | np.bool_ | None) else "given"
+    options = Options(n_components, missing=missing or "error", signs=signs is not None, **chosen)
     if rotate is not None:
         options = with_rotation(options, rotate)
+    source: Any
     if isinstance(data, np.ndarray) or (moments := as_moments(data)) is None:
-        rows, weights, options = weighted_rows(data, sample_weight, options, missing, axis)
-        source = rows_to_fit(rows, options, weights, solver, memory, device)
+        source, weights = open_rows(data, sample_weight, axis, device)
+        layout, n_rows, n_dropped = source.layout, source.n_rows, 0
+        if missing is None and source.schema.missing:
+            options = replace(options, missing=source.schema.missing)
+        if weights is None:
+            n_rows = n_counted = count_rows(source, solver) if n_rows is None else n_rows
+        elif weights.any():
+            n_rows, n_counted = len(weights), max(len(weights), round(weights.sum()))
+        else:
+            raise IsotropeError(
+                "Every sample_weight is zero.", "Give two rows or more some weight."
+            )
     else:
         _refuse_options_of_rows(moments, options, axis, sample_weight)
         missing = missing or moments.missing
         options = replace(options, center_rows=moments.center_rows, missing=missing)
-        source = moments_to_fit(moments.scatter, moments.layout, options, solver, memory)
-        source.empty = np.array(moments.empty_features, np.intp)
-    if options.scale == "given":
-        source.request = replace(source.request, scale=scale_for(source.request.layout, scale))
-    check_earlier_models(source.request.layout, options.n_components, rotate, None)
-    return source
+        source, layout, weights = moments.scatter, moments.layout, None
+        n_rows = n_counted = max(source.n_rows, round(source.weight))
+        n_dropped = source.n_dropped
+    check_shape(options, n_counted, layout.size, n_dropped)
+    if rotate is not None or signs is not None:
+        check_earlier_models(layout, options.n_components, rotate, signs)
+    scale = scale_for(layout, scale) if options.scale == "given" else None
+    job = Job(source, layout, options, n_rows, weights, scale, solver, memory)
+    if options.missing == "iterative":
+        check_iterable(job)
+    return job
+
+
+def _fitted(
+    job: Job, rotate: Rotate | Model | None = None, signs: Model | None = None, n_excluded: int = 0
+) -> Model:
+    options = job.options
+    spectrum, choice, used = (solve_iteratively if options.missing == "iterative" else solve)(job)
+    if len(empty := job.z.scatter.empty):
+        spectrum = insert_empty(spectrum, empty, options)
+    return build_model(job.layout, options, spectrum, choice, used, rotate, signs, n_excluded)
+
+
+def _exclude_outliers(job: Job) -> int:
+    """Give the job's outlying rows no weight, and return their number."""
+    if isinstance(job.source, Scatter):
+        raise IsotropeError(
+            "A robust fit needs the rows themselves, and these are moments.",
+            Remedy("Give the rows, or leave out", robust=True),
+        )
+    asked = job.options
+    options = replace(asked, whiten=None, rotate=None, normalize=False, scale=asked.scaling, ddof=0)
+
+    def refit(weights: Floats | None) -> Model:
+        n_rows = job.n_rows if weights is None else len(weights)
+        given = weights, job.scale, job.solver, job.memory_limit
+        return _fitted(Job(job.rows, job.layout, options, n_rows, *given))
+
+    weights, n_excluded = robust_weights(refit, job.rows, job.preprocess.weights, asked)
+    job.preprocess = replace(job.preprocess, weights=weights)
+    return n_excluded
 
 
 def _refuse_options_of_rows(
     moments: Moments, options: Options, axis: int | str | None, sample_weight: ArrayLike | None
 ) -> None:
-    for_rows = {
+    for name, is_given in {
         "sample_weight": sample_weight is not None,
-        "center_rows (--center-rows)": options.center_rows and not moments.center_rows,
+        "center_rows": options.center_rows and not moments.center_rows,
         "axis": axis not in (None, moments.layout.axis),
-    }
-    if any(for_rows.values()):
-        option = max(for_rows, key=for_rows.__getitem__)
-        raise IsotropeError(
-            f"{option} applies to rows, and these are moments.\nGive it when the moments are made."
-        )
+    }.items():
+        if is_given:
+            raise IsotropeError(
+                "These are moments, and an option applies to the rows behind them.",
+                Remedy("Make the moments with", **{name: True if name == "center_rows" else ...}),
+            )

@@ -10,17 +10,18 @@ import numpy as np
 from isotrope._backends import Array, backend_of, is_tensor, output_type
 from isotrope._base.layout import Completed, Layout
 from isotrope._core.device import allocate
-from isotrope._core.missing import Filling, refuse_infinite
+from isotrope._core.missing import refuse_infinite
+from isotrope._core.preprocess import Preprocess
 from isotrope._core.rows import Block, Results, Rows, restore, rows_per_block
 from isotrope._io.matching import batch_of_one, matched
 
 
-def impute(filling: Filling, layout: Layout, data: Any) -> Any:
+def impute(preprocess: Preprocess, layout: Layout, data: Any) -> Any:
     """Return one sample or a batch, filled, in the kind of container that it came in."""
     if (batch := batch_of_one(data, layout)) is not None:
-        return impute(filling, replace(layout, axis=None), batch)[0]
+        return impute(preprocess, replace(layout, axis=None), batch)[0]
     rows = matched(data, layout)
-    compute = partial(_collect, filling.for_rows(rows), layout.shape)
+    compute = partial(_collect, preprocess.for_rows(rows), layout.shape)
     result = restore(rows, Results(compute, layout, output_type(rows.dtype), completes=True))
     if hasattr(data, "tocsr"):
         return type(data)(result) if rows.n_rows else data.copy()
@@ -35,23 +36,23 @@ def completed_layout(rows: Rows, layout: Layout) -> Completed:
     return Completed(**{**described, "names": rows.layout.names})
 
 
-def imputed_blocks(filling: Filling, rows: Rows) -> Iterator[Block]:
-    """Yield the blocks as floats, with each missing cell filled unless its feature is empty."""
-    if not filling.fills:
-        filling = replace(filling, missing="iterative")
+def imputed_blocks(preprocess: Preprocess, rows: Rows) -> Iterator[tuple[Block, int]]:
+    """Yield each block as floats, and how many cells were filled: all but in empty features."""
+    if not preprocess.fills:
+        preprocess = replace(preprocess, missing="iterative")
     for block in rows.blocks(rows_per_block(rows)):
         refuse_infinite(rows, block)
         backend = backend_of(block.values)
         at_rows, at_features = backend.find(block.values, np.isnan)
-        wanted = ~np.isin(at_features, filling.empty)
+        wanted = ~np.isin(at_features, preprocess.empty)
         at_rows, at_features = at_rows[wanted], at_features[wanted]
-        cells = filling.cells(block.values, at_rows, at_features).astype(output_type(rows.dtype))
+        cells = preprocess.cells(block.values, at_rows, at_features).astype(output_type(rows.dtype))
         values = backend.with_cells(block.values, at_rows, at_features, cells)
-        yield replace(block, values=values, filled=len(cells))
+        yield replace(block, values=values), len(cells)
 
 
-def _collect(filling: Filling, shape: tuple[int, ...], rows: Rows) -> Array:
-    parts = [block.values for block in imputed_blocks(filling, rows)]
+def _collect(preprocess: Preprocess, shape: tuple[int, ...], rows: Rows) -> Array:
+    parts = [block.values for block, _ in imputed_blocks(preprocess, rows)]
     if not parts:
         return allocate(rows, (0, *shape), output_type(rows.dtype))
     backend = backend_of(parts[0])

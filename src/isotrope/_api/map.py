@@ -16,7 +16,7 @@ from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
-from isotrope._core.missing import Filling
+from isotrope._core.preprocess import Preprocess
 from isotrope._core.quantise import (
     BITS,
     Levels,
@@ -37,7 +37,7 @@ _PREPARING = threading.Lock()
 class Map:
     """A map from samples of one layout to another: `affine`, then unit length, then `codes`.
 
-    Applying, exporting and the torch layer all read this one value. `filling` comes first; under
+    Applying, exporting and the torch layer all read this one value. `preprocess` comes first; under
     "drop", a row with a missing cell keeps its place and gives NaN. So do the `blank` outputs.
     A map back decodes its `source_codes` first.
     """
@@ -45,7 +45,7 @@ class Map:
     affine: Affine
     source: Layout
     target: Layout
-    filling: Filling
+    preprocess: Preprocess
     blank: Array = field(default_factory=NO_FEATURES.view)
     normalize: bool = False
     codes: tuple[Dtype, Levels] | None = None
@@ -80,8 +80,8 @@ class Map:
         if BITS[dtype] > 8:
             return self
         source = code_layout(self.source, dtype)
-        filling = replace(self.filling, empty=NO_FEATURES)  # Codes hold no NaN.
-        return replace(self, source=source, filling=filling, source_codes=(dtype, levels))
+        preprocess = replace(self.preprocess, empty=NO_FEATURES)  # Codes hold no NaN.
+        return replace(self, source=source, preprocess=preprocess, source_codes=(dtype, levels))
 
     def blank_row(self) -> Floats | None:
         """Return what to add to a row of results to make the `blank` ones NaN, if any can be."""
@@ -106,15 +106,15 @@ class Map:
         if out is not None and rows.schema.grid is not None:
             return write_in_layout(self, out, rows)
         if out is not None:
-            return collect(self, out, self.filling.for_rows(rows), rows)
-        compute = partial(collect, self, None, self.filling.for_rows(rows))
+            return collect(self, out, self.preprocess.for_rows(rows), rows)
+        compute = partial(collect, self, None, self.preprocess.for_rows(rows))
         return restore(rows, Results(compute, self.target, self.output_type(rows.dtype)))
 
     def stream(
         self, rows: Rows, take: Callable[[Block], object], memory: int | None = None
     ) -> None:
         """Pass `take` each block's results, in order, for rows that `matched` returned."""
-        run(self, rows, self.filling.for_rows(rows), None, take, memory)
+        run(self, rows, self.preprocess.for_rows(rows), None, take, memory)
 
     def _quickly(self, data: Array) -> Array | None:
         """Map a few rows with none of the machinery for many; None if it is needed."""
@@ -135,7 +135,7 @@ class Map:
         batch = data.shape[: data.ndim - len(self.source.shape)]
         is_small = 0 < data.size * (self.target.size + 32) <= _ONE_THREAD_COST
         is_plain = data.dtype.char in "fdeB" and data.dtype.isnative
-        if not (is_small and is_plain) or len(self.blank) or len(self.filling.empty):
+        if not (is_small and is_plain) or len(self.blank) or len(self.preprocess.empty):
             return ()
         if self.source.position_in(data.shape) != len(batch) or len(batch) > 1:
             return ()

@@ -13,7 +13,8 @@ from isotrope._base.layout import Layout
 from isotrope._base.options import Missing
 from isotrope._base.threads import threads_for
 from isotrope._core.device import allocate
-from isotrope._core.missing import Filling, excuse_non_finite
+from isotrope._core.missing import excuse_non_finite
+from isotrope._core.preprocess import Preprocess
 from isotrope._core.quantise import stored_type
 from isotrope._core.rows import Block, Rows
 from isotrope._core.sample_grid import Grid
@@ -30,11 +31,11 @@ _PIECE_VALUES, _PIECE_ROWS = 1 << 18, 512
 _DEFAULT_MEMORY = 1 << 28
 
 
-def collect(mapping: "Map", out: Array | None, filling: Filling, rows: Rows) -> Array:
+def collect(mapping: "Map", out: Array | None, preprocess: Preprocess, rows: Rows) -> Array:
     """Return the results as one array, which is `out` if that is given."""
     if out is None and rows.n_rows is None:
         parts = [allocate(rows, (0, mapping.target.size), mapping.output_type(rows.dtype))]
-        run(mapping, rows, filling, None, lambda block: parts.append(block.values), None)
+        run(mapping, rows, preprocess, None, lambda block: parts.append(block.values), None)
         return backend_of(parts[0]).concatenate(parts).reshape(-1, *mapping.target.shape)
     if out is None:
         shape = (rows.n_rows or 0, *mapping.target.shape)
@@ -45,7 +46,7 @@ def collect(mapping: "Map", out: Array | None, filling: Filling, rows: Rows) -> 
     def count(block: Block) -> None:
         filled_rows[0] = block.start + len(block.values)
 
-    run(mapping, rows, filling, out, count, None)
+    run(mapping, rows, preprocess, out, count, None)
     _check_target(mapping, out, filled_rows[0])
     return out
 
@@ -86,13 +87,13 @@ def _check_target(
 def run(
     mapping: "Map",
     rows: Rows,
-    filling: Filling,
+    preprocess: Preprocess,
     out: Array | None,
     take: Callable[[Block], object],
     memory: int | None,
 ) -> None:
     """Pass `take` each block's results in order, having written them to `out` if it is given."""
-    source = filling.applied(rows)
+    source = preprocess.applied(rows)
     widths = mapping.affine.n_in + mapping.affine.n_out
     is_plain = rows.backend is DENSE and rows.density is None
     cost = None
@@ -112,7 +113,7 @@ def run(
         # These blocks are views, so long ones cost no memory and spare the threads' handling.
         size *= max(1, min(_LONGEST_VIEW, len(out) // (16 * workers * size)))
         size = min(size, max(_FEWEST_ROWS, -(-len(out) // workers)))
-    work = partial(_map_block, mapping, rows, filling.missing, out, piece)
+    work = partial(_map_block, mapping, rows, preprocess.missing, out, piece)
     scan(source, work, take, size=size, workers=workers, task="Transforming")
 
 

@@ -27,14 +27,14 @@ from isotrope._base.options import (
     check_choice,
     whole_number,
 )
-from isotrope._base.request import Plan
+from isotrope._base.plan import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._core.components import Choice
 from isotrope._core.convolve import centre_filter, check_convolvable, convolve
 from isotrope._core.derive import derive
-from isotrope._core.gaps import complete_by
 from isotrope._core.loadings import Scores
-from isotrope._core.missing import Filling
+from isotrope._core.preprocess import Preprocess
+from isotrope._core.probabilistic import complete_by
 from isotrope._core.projection import Projection, with_precision
 from isotrope._core.quantise import Levels, levels_for
 from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
@@ -136,7 +136,7 @@ class Model:
         """
         from isotrope._api.impute import impute
 
-        return impute(self.filling, self.layout, X)
+        return impute(self.preprocess, self.layout, X)
 
     def transform_image(self, image: StrPath | Array) -> Array:
         """Whiten a whole image of any size with a ZCA model of patches.
@@ -151,7 +151,7 @@ class Model:
             depth than the model's is refused.
         """
         check_convolvable(self.layout, self.options)
-        self.filling.refuse_empty("A convolution")
+        self.preprocess.refuse_empty("A convolution")
         weights, biases = centre_filter(self.forward.affine, self.layout)
         whitened = convolve(whole_image(image, self.layout), weights, biases)
         return whitened[..., 0] if len(self.layout.shape) == 2 else whitened
@@ -380,10 +380,10 @@ class Model:
         return Levels(levels.int8_step, _read_only(levels.int4_start), _read_only(levels.int4_step))
 
     @cached_property
-    def filling(self) -> Filling:
+    def preprocess(self) -> Preprocess:
         stats, options = self.spectrum.stats, self.options
         complete = stats.completion or partial(complete_by, self.spectrum, options, self.choice.k)
-        return Filling(
+        return Preprocess(
             options.missing, stats.column_means, complete, stats.empty, options.center_rows
         )
 
@@ -408,8 +408,8 @@ class Model:
                 Remedy("Reconstruct the samples instead, or fit a model without", normalize=True),
             )
         (source, empty), affine = self._outputs(), self.projection.inverse()
-        filling = Filling(self.options.missing, np.zeros(source.size), empty=empty)
-        return Map(affine, source, self.layout, filling, self.empty_features)
+        preprocess = Preprocess(self.options.missing, np.zeros(source.size), empty=empty)
+        return Map(affine, source, self.layout, preprocess, self.empty_features)
 
     def decoder(self, outputs: Any, dtype: Dtype | None) -> Map:
         """Return `backward` for outputs of this type, or else of the type that they show."""
@@ -473,7 +473,7 @@ class Model:
     def _from_samples(self, affine: Affine, target: Layout, blank: Array) -> Map:
         whitens = bool(self.options.whiten)
         affine = with_precision(affine, self.projection, self.spectrum, whitens=whitens)
-        return Map(affine, self.layout, target, self.filling, blank)
+        return Map(affine, self.layout, target, self.preprocess, blank)
 
 
 @lru_cache(maxsize=16)

@@ -12,7 +12,7 @@ from isotrope._backends import Array, Floats
 from isotrope._base.errors import Remedy, Spelling, python_spelling
 from isotrope._base.layout import Layout
 from isotrope._base.options import Loadings
-from isotrope._base.request import PROMISE
+from isotrope._base.plan import PROMISE
 from isotrope._base.wording import counted, quoted
 
 if TYPE_CHECKING:

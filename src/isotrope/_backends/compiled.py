@@ -27,7 +27,7 @@ BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 """The bits of bfloat16, which NumPy lacks. Arithmetic on them fails until they are `widened`."""
 
 _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
-_TYPES = _FLOATS | {BFLOAT16, *map(np.dtype, ("float16", "uint16", "int16", "uint8", "int8"))}
+TYPES = _FLOATS | {BFLOAT16, *map(np.dtype, ("float16", "uint16", "int16", "uint8", "int8"))}
 _INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
 _CACHE_LINE = 64
 # Aligning an array of no more values than this takes longer than it saves.
@@ -68,7 +68,7 @@ def takes(values: object) -> bool:
     return (
         VARIANT is not None
         and isinstance(values, np.ndarray)
-        and values.dtype in _TYPES
+        and values.dtype in TYPES
         and values.ndim == 2
         and values.size > 0
     )

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from isotrope._backends.affine import Affine, Applier
-from isotrope._backends.block_moments import BlockMoments, MomentsWanted, block_moments
 from isotrope._backends.compiled import widened
 from isotrope._base.threads import WIDEST_THREADED, on_one_thread
 
@@ -18,7 +17,7 @@ Array: TypeAlias = Any
 
 Floats: TypeAlias = NDArray[np.float64]
 
-_LONG_ROW, _FEW_ROWS, _SAMPLED_ROWS = 8192, 64, 32
+_LONG_ROW, _FEW_ROWS = 8192, 64
 
 
 class Backend:
@@ -35,12 +34,6 @@ class Backend:
 
     kernels: str | None = None
     """The instructions of the compiled kernels, if this library uses any."""
-
-    def block_moments(
-        self, values: Array, weights: Floats | None, wanted: MomentsWanted
-    ) -> BlockMoments | None:
-        """Shift, sum and square a block; None if a cell is not finite or beyond the precision."""
-        return block_moments(self, values, weights, wanted)
 
     def applier(self, affine: Affine, output: DTypeLike) -> Callable[[Array, Array], bool]:
         """Return `apply(values, out)`, which maps a block and tells whether `out` is finite."""
@@ -68,10 +61,6 @@ class Backend:
             return product - np.outer(remainder, sums), None
 
         return multiply
-
-    def holding(self, values: Array) -> "Backend":
-        """Return the library of what `shifted` gave, which may be a NumPy array in any library."""
-        return NUMPY if isinstance(values, np.ndarray) else self
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         """Return the context in which one thread works on a block.
@@ -127,20 +116,6 @@ class Backend:
             return result
         return self._subtract(values, shift, spare)
 
-    def rough_mean(self, stored: Array, precision: str) -> NDArray[Any]:
-        """Return the mean of a few rows, in the working type."""
-        n_rows = stored.shape[0]
-        step = max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)
-        sample = self.to_numpy(stored[::step]).astype(np.float64, copy=False)
-        # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
-        mean: Floats = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
-        if precision == "float64":
-            return mean
-        # A whole shift keeps whole numbers whole, so that their float32 products are exact.
-        return np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean).astype(
-            np.float32
-        )
-
     def is_wide_integer(self, values: Array) -> bool:
         """Tell whether the values are integers that float64 may round."""
         return bool(values.dtype.kind in "iu" and values.dtype.itemsize == 8)
@@ -175,6 +150,11 @@ class Backend:
     def column_range(self, values: Array) -> tuple[Floats, Floats]:
         """Return each column's least and greatest value, on the host."""
         return values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+
+    def exponent_sums(self, values: Array) -> tuple[Floats, Floats]:
+        """Return each column's sum and count of binary exponents, but for zeros and NaN."""
+        sizes = np.abs(self.cast(values, np.float32))
+        return np.frexp(sizes)[1].sum(axis=0, dtype=float), (sizes > 0).sum(axis=0, dtype=float)
 
     def all_finite(self, values: Array) -> bool:
         """Tell whether the values hold no NaN and no infinity."""

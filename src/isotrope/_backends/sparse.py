@@ -7,45 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from isotrope._backends.block_moments import BlockMoments, MomentsWanted
 from isotrope._backends.dense import Array, Backend, Floats
 
 
 class SparseBackend(Backend):
     keeps_zeros = True
-
-    def block_moments(
-        self, values: Array, weights: Floats | None, wanted: MomentsWanted
-    ) -> BlockMoments | None:
-        """Take squares in time proportional to the stored values: an absent one is −origin."""
-        if wanted.form != "squares" or wanted.center_rows:
-            return super().block_moments(values, weights, wanted)
-        if not self.all_finite(values):
-            return None
-        n_rows, ones = values.shape[0], np.ones(values.shape[0])
-        each = ones if weights is None else weights
-        weight, stored = float(each.sum()), self.cast(values, np.float64)
-        origin, pattern = (each @ stored) / weight, copy.copy(stored)
-        pattern.data = stored.data * stored.data
-        squares = each @ pattern
-        is_ordinary = (weight * origin**2 <= 0.9 * squares).all() and pattern.data.all()
-        if is_ordinary and not wanted.ranges:
-            # Most columns are mostly 0, so that nothing cancels about that origin.
-            return BlockMoments(weight, np.zeros(len(origin)), origin, squares, squares > 0)
-
-        pattern.data = np.ones(len(stored.data))
-        absent = n_rows - ones @ pattern
-        if weights is not None:
-            absent = np.maximum(weight - weights @ pattern, 0) * (absent > 0)
-        pattern.data = stored.data - origin.take(stored.indices)
-        offset = (each @ pattern - absent * origin) / weight
-        pattern.data *= pattern.data
-        squares = each @ pattern + absent * origin**2
-        varies = (squares > weight * offset**2) | ((absent > 0) & (origin != 0))
-        found = BlockMoments(weight, origin, offset, squares, varies)
-        if wanted.ranges:
-            found.low, found.high = (bound - origin for bound in self.column_range(values))
-        return found
 
     def to_numpy(self, values: Array) -> NDArray[Any]:
         return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
@@ -85,9 +51,16 @@ class SparseBackend(Backend):
         stored = values.data.astype(np.float64)
         has_zero = np.bincount(values.indices, minlength=values.shape[1]) < values.shape[0]
         low, high = np.where(has_zero, 0.0, np.inf), np.where(has_zero, 0.0, -np.inf)
-        np.minimum.at(low, values.indices, stored)
-        np.maximum.at(high, values.indices, stored)
+        np.fmin.at(low, values.indices, stored)
+        np.fmax.at(high, values.indices, stored)
         return low, high
+
+    def exponent_sums(self, values: Array) -> tuple[Floats, Floats]:
+        sums, counts = (
+            np.bincount(values.indices, terms, values.shape[1]).astype(np.float64)
+            for terms in (np.frexp(values.data)[1], np.abs(values.data) > 0)
+        )
+        return sums, counts
 
     def all_finite(self, values: Array) -> bool:
         return super().all_finite(values if isinstance(values, np.ndarray) else values.data)

@@ -165,6 +165,14 @@ class TorchBackend(Backend):
         low, high = self.to_numpy(torch.stack(values.aminmax(dim=0))).astype(np.float64)
         return low, high
 
+    def exponent_sums(self, values: Array) -> tuple[Floats, Floats]:
+        if not isinstance(values, torch.Tensor):
+            return super().exponent_sums(values)
+        # Not every device has frexp.
+        exponents = values.float().abs().log2_().floor_()
+        counts = self.to_numpy(exponents.isfinite().sum(0)).astype(np.float64)
+        return self.to_numpy(exponents.nan_to_num_(0, 0, 0).sum(0)) + counts, counts
+
     def all_finite(self, values: Array) -> bool:
         if not isinstance(values, torch.Tensor):
             return super().all_finite(values)

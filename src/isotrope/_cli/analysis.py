@@ -49,7 +49,7 @@ def info(model_path: Path, as_json: bool) -> None:
         fields |= {name: getattr(saved, name).tolist() for name in _ARRAYS}
     else:
         fields |= {"kind": "moments", "center_rows": saved.center_rows}
-        fields |= {"n_dropped": saved.scatter.columns.n_dropped}
+        fields |= {"n_dropped": saved.scatter.n_dropped}
         # Scripts can read the same keys of any file. These have no value before a fit.
         fields |= dict.fromkeys((*_OF_MODELS, "solver", *_ARRAYS))
     show_json(fields)
@@ -74,8 +74,8 @@ Examples:
 )
 def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
-    from isotrope._api.file_format import load_model
     from isotrope._api.model import component_names
+    from isotrope._api.saved import load_model
     from isotrope._api.summary import Table
     from isotrope._base.layout import Layout
     from isotrope._core.rows import Block, Schema
@@ -142,7 +142,7 @@ def associations(model_path: Path, data: Data, groups: tuple[str, ...], as_json:
     Each column that is not a feature gets a share of each component's variance: R squared for
     numbers, and eta squared for groups. This finds batch effects. Ids are passed over.
     """
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
 
     model = load_model(model_path)
     found = isotrope.associations(model, data.open(model.layout), groups=groups)
@@ -179,7 +179,7 @@ def outliers(model_path: Path, data: Data, output: Path, alpha: float, training:
     over its limit, and for a flagged row the columns that contribute most.
     """
     from isotrope._analysis.outliers import Monitor
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
     from isotrope._cli.outlier_scores import write_scores
     from isotrope._io.matching import matched
 

@@ -55,8 +55,8 @@ class Data:
 
     def rows_or_moments(self, covariance: int | None) -> "Rows | Moments":
         """Open the data as rows, as moments files, or as the matrix of `covariance` samples."""
-        from isotrope._api.given_moments import as_moments
         from isotrope._api.moments import covariance_moments
+        from isotrope._api.saved import as_moments
         from isotrope._io.square import square_matrix
 
         files = self.listing.files

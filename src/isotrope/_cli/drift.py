@@ -27,7 +27,7 @@ def command(model_path: Path, data: Data, as_json: bool) -> None:
     data's, and how far the mean has moved. The exit status is 0 whatever it finds.
     """
     from isotrope._analysis.drift import drift
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
 
     model = load_model(model_path)
     found = drift(model, data.open(model.layout))

@@ -46,7 +46,7 @@ def command(model_path: Path, to: "Format | None", output: Path, **chosen: Any) 
     Every step is included. The export matches isotrope transform within 1e-4, or is refused
     with the reason.
     """
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
     from isotrope._export import export, format_for
 
     format = format_for(output, to)

@@ -21,10 +21,9 @@ from isotrope._cli.cluster import Cluster
 from isotrope._cli.data import Data
 from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed, tell
-from isotrope._core.adapters import EditedRows
 from isotrope._core.device import backend_for, moved
 from isotrope._core.missing import missing_policy
-from isotrope._core.rows import Block, Omission, Rows, Schema, Wanted, rows_per_block
+from isotrope._core.rows import Block, EditedRows, Omission, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.formats.images import WRITTEN_SUFFIXES, write_image
 from isotrope._io.formats.images.image_files import stack_of_file
 from isotrope._io.formats.images.stacks import common_format
@@ -108,7 +107,7 @@ def _stream(
 
     def count_incomplete(_source: Rows, block: Block) -> Block:
         in_row, in_feature = backend_of(block.values).find(block.values, np.isnan)
-        incomplete.append(len(np.unique(in_row[~np.isin(in_feature, transform.filling.empty)])))
+        incomplete.append(len(np.unique(in_row[~np.isin(in_feature, transform.preprocess.empty)])))
         return block
 
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
@@ -134,7 +133,7 @@ def write_imputed(model: Model, rows: Rows, output: Path) -> None:
 
     def produce(write: Write) -> None:
         nonlocal n_filled
-        for block in imputed_blocks(model.filling.for_rows(rows), spelled):
+        for block, count in imputed_blocks(model.preprocess.for_rows(rows), spelled):
             if rows.dtype.kind in "iu" and (abs(block.values) > 2**53).sum():
                 raise IsotropeError(
                     "The features hold integers that would lose their last digits beside "
@@ -142,7 +141,7 @@ def write_imputed(model: Model, rows: Rows, output: Path) -> None:
                     "Subtract a starting value from them, and fit again.",
                 )
             write(block)
-            n_filled += block.filled
+            n_filled += count
 
     layout, dtype = completed_layout(rows, model.layout), output_type(rows.dtype)
     written = write_rows(output, _with_final_types(rows), layout, dtype, produce, rows.n_rows)

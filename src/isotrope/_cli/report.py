@@ -60,7 +60,7 @@ def command(model_path: Path, data: Data, output: Path, title: str | None, **cho
     loadings. With DATA it adds scores, correlations, reconstruction error and outliers, and for
     images what k and eps do to them. The page is one file that opens offline.
     """
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
     from isotrope._report import write_report
 
     model = load_model(model_path)

@@ -62,7 +62,7 @@ def transform(
     A ZCA model of image patches whitens whole images of any size. Any other model of patches cuts
     each image into a grid, and writes one row for each patch.
     """
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
     from isotrope._cli.mapping import whiten_images, write_mapped
     from isotrope._io.write import output_suffix
 
@@ -112,7 +112,7 @@ def inverse(
     fitted with --center-rows. int8 and int4 are decoded. Bits and normalised outputs cannot be
     mapped back, because their lengths were discarded.
     """
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
     from isotrope._cli.mapping import write_mapped
 
     model = load_model(model_path)
@@ -140,7 +140,7 @@ def impute(model_path: Path, data: Data, output: Path) -> None:
     Each missing cell gets its most likely value given the rest of its row, or its column's mean if
     MODEL was fitted with --missing mean. All other cells, and the order of the columns, stay.
     """
-    from isotrope._api.file_format import load_model
+    from isotrope._api.saved import load_model
     from isotrope._cli.mapping import write_imputed
 
     model = load_model(model_path)

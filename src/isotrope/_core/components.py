@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from isotrope._backends import ROUNDOFF_32, Floats
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Options
-from isotrope._base.request import PROMISE, Request
+from isotrope._base.plan import PROMISE
 from isotrope._core.parallel_analysis import count_above_chance, parallel_thresholds
 from isotrope._core.spectrum import Spectrum
 from isotrope._core.standardise import Statistics
@@ -61,11 +61,12 @@ def _count_real(spectrum: Spectrum, options: Options) -> int | None:
     if errors[k] > max(PROMISE * values[k], threshold - values[k]):
         return None
     if not k:
-        units = " If the columns are in different units, standardise them (--scale std)."
+        standardise = Remedy("If the columns are in different units, use", scale="std")
         raise IsotropeError(
             f"Parallel analysis finds no real component: the first eigenvalue is {values[0]:.4g}, "
-            f"and independent columns reach {threshold:.4g} by chance.\nGive n_components (-k) a "
-            f"number to keep some all the same.{'' if options.scaling == 'std' else units}"
+            f"and independent columns reach {threshold:.4g} by chance.",
+            Remedy("To keep some all the same, give a number such as", n_components=2),
+            *[standardise] * (options.scaling != "std"),
         )
     return k
 
@@ -94,13 +95,3 @@ def choose(spectrum: Spectrum, options: Options) -> Choice:
     values = np.maximum(values if keeps_rank else values + eps, 1e-9 * errors + math.ulp(0))
     worst = float((errors / values).max(initial=0))
     return Choice(k, eps, math.inf if math.isnan(worst) else worst)
-
-
-def is_resolved(spectrum: Spectrum, request: Request) -> bool:
-    """Tell whether a spectrum's error bound meets the request."""
-    if request.thorough:
-        if not (spectrum.errors <= request.tolerance * spectrum.eigenvalues).all():
-            return False
-        if len(spectrum.axes) == spectrum.stats.width:
-            return True
-    return choose(spectrum, request.options).error <= request.tolerance

@@ -8,34 +8,33 @@ import numpy as np
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options, check_shape
-from isotrope._base.request import PROMISE
+from isotrope._base.plan import PROMISE
 from isotrope._core.components import Choice, choose
-from isotrope._core.eigenpairs import fix_signs, with_null_axes
-from isotrope._core.gaps import narrowed, widened
-from isotrope._core.spectrum import Spectrum
-from isotrope._core.standardise import standard_scale
+from isotrope._core.eigenpairs import fix_signs, rounding_as_null, tie_margin, with_null_axes
+from isotrope._core.spectrum import Spectrum, drop_empty, insert_empty
 from isotrope._core.svd import factor_eigenpairs
 
 
 def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectrum, Choice]:
     """Return the spectrum, k and ε for the `wanted` options, or refuse them."""
-    empty, spectrum = spectrum.stats.empty, narrowed(spectrum)
+    empty, spectrum = spectrum.stats.empty, drop_empty(spectrum)
     stats, is_own = spectrum.stats, wanted.scaling in ("maxabs", "given")
     check_shape(wanted, stats.n_effective, stats.n_features)
-    scale = standard_scale(stats.std, wanted, unit_rows=stats.unit_rows)
+    scale = np.where((stats.std > 0) & bool(wanted.scaling), stats.std, 1.0)
     if fitted.scaling != wanted.scaling if is_own else (scale != stats.scale).any():
         if is_own:
             raise _cannot_derive(f'it holds standard deviations in place of scale="{wanted.scale}"')
         if not spectrum.has_all_axes:
             raise _cannot_derive("it has too few components to change the columns' scale")
-        spectrum = _rescaled(spectrum, scale)
+        spectrum = _rescaled(rounding_as_null(spectrum), scale)
+    spectrum = rounding_as_null(spectrum) if wanted.whiten else spectrum
     spectrum = with_null_axes(spectrum, wanted.n_components)
     choice = choose(spectrum, wanted)
     if math.isinf(choice.error):
         raise _cannot_derive(f"only its first {len(spectrum.axes):,} components were computed")
     if choice.error > PROMISE:
         raise _cannot_derive("its smallest components were not resolved to 0.1%")
-    return widened(spectrum, empty, wanted), choice
+    return insert_empty(spectrum, empty, wanted), choice
 
 
 def _rescaled(spectrum: Spectrum, scale: Floats) -> Spectrum:
@@ -53,7 +52,7 @@ def _rescaled(spectrum: Spectrum, scale: Floats) -> Spectrum:
         stats,
         np.append(pairs.values, zeros),
         np.append(errors, zeros),
-        fix_signs(pairs.axes),
+        fix_signs(pairs.axes, tie_margin(stats)),
         float(pairs.values.sum()),
     )
 

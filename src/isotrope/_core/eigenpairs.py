@@ -1,18 +1,23 @@
-"""Turn any solver's eigenpairs into a `Spectrum`: null directions, order, width and signs."""
+"""From any solver's eigenpairs to a `Spectrum`: null directions, order, width and signs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from isotrope._backends import Array, Floats
-from isotrope._base.options import Components
+from isotrope._backends import ROUNDOFF_64, Floats
+from isotrope._base.options import Components, is_small_job
+from isotrope._base.plan import PROMISE
 from isotrope._core.residuals import FEWEST_SAMPLED, NO_RESIDUALS, Residuals, residual_quantiles
+from isotrope._core.rounding import dither_deviations
+from isotrope._core.rows import NO_FEATURES
 from isotrope._core.spectrum import NO_TAIL, Spectrum, Tail
-from isotrope._core.standardise import Standardised
+from isotrope._core.standardise import Standardised, Statistics
 
-_TIED = 1e-6
+# Loadings this close count as tied: in a small job, and in a large one of float64 or other values.
+_TIED, _TIED_LARGE_FLOAT64, _TIED_LARGE = 1e-6, 1e-4, 4e-3
 # The scales and the total weight are sums too, whose rounding moves every eigenvalue.
 _SCALING_ERROR = 1e-13
 # An error of 0 marks a null direction.
@@ -28,7 +33,7 @@ class Eigenpairs:
     axes: Floats
     tail: Tail = NO_TAIL
 
-    def take(self, chosen: Array) -> "Eigenpairs":
+    def take(self, chosen: Any) -> "Eigenpairs":
         """Return the pairs at these ascending positions."""
         axes = self.axes[chosen[chosen < len(self.axes)]]
         return Eigenpairs(self.values[chosen], self.errors[chosen], axes)
@@ -39,19 +44,22 @@ def along(axes: Floats, per_column: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij,j->i", axes, axes, per_column))
 
 
-def along_each(pairs: Eigenpairs, per_column: Floats) -> Floats:
-    """Return that for each eigenvalue, with its upper limit where the axis is not known."""
-    known = along(pairs.axes, per_column)
-    if len(known) == len(pairs.values):
-        return np.asarray(known)
-    return np.append(known, np.full(len(pairs.values) - len(known), per_column.max()))
-
-
-def product_error(pairs: Eigenpairs, noise: Floats, diagonal: Floats) -> Floats:
-    """Bound what a product's rounding `noise` adds to the error of each eigenvalue."""
+def product_error(
+    pairs: Eigenpairs, noise: Floats, diagonal: Floats, steps: Floats | None, n_kept: int
+) -> Floats:
+    """Bound what a product's `noise`, and a dither of these squared steps, add to each error."""
+    bounds = noise[None] if steps is None else np.array([noise, steps])
+    along_axes = np.empty((len(bounds), len(pairs.values)))
+    along_axes[:, : len(pairs.axes)] = np.einsum("ij,ij,kj->ki", pairs.axes, pairs.axes, bounds)
+    if len(pairs.axes) < len(pairs.values):
+        along_axes[:, len(pairs.axes) :] = bounds.max(axis=1, keepdims=True)
     # Equal columns round alike, so their large eigenvalue is as far off as a single entry.
     alike = float((noise / (diagonal + noise + _SMALLEST_ERROR)).max()) / 3
-    return np.asarray(np.maximum(along_each(pairs, noise), alike * pairs.values))
+    errors: Floats = np.maximum(along_axes[0], alike * pairs.values)
+    if steps is not None:
+        deviations = np.sqrt(np.maximum(pairs.values, 0) * along_axes[1])
+        errors += dither_deviations(len(noise), n_kept) * deviations
+    return errors
 
 
 def spectrum_of(
@@ -72,6 +80,7 @@ def spectrum_of(
     if len(axes) < len(values):
         errors[len(axes) :] += z.rounding_ceiling  # Without its axis, one could be only rounding.
     is_complete, total = len(values) == z.max_rank, float(z.variances.sum())
+    rounding_only = NO_FEATURES
     if len(axes) and values[len(axes) - 1] <= 100 * z.rounding_ceiling:
         null, doubtful = _find_null(pairs, z, rank_of)
         if not (is_complete and len(axes) == len(values)):
@@ -79,27 +88,45 @@ def spectrum_of(
             doubtful |= null & (values[: len(axes)] > safe_null_level(z))
             null &= ~doubtful
         errors[: len(axes)] += doubtful * np.abs(pairs.values[: len(axes)])
+        if not z.options.whiten and null.any():
+            # Setting one to 0 would move the real eigenvalues below it up by one place.
+            is_above_real = np.arange(len(null)) < np.flatnonzero(~null).max(initial=0)
+            is_resolved = (errors <= PROMISE / 2 * values)[: len(null)]
+            # Where the products were coarse, finer ones may yet resolve it.
+            stays = null & is_above_real & (is_resolved | (z.scatter.measured is not None))
+            null &= ~stays
+            rounding_only = np.flatnonzero(stays[~null])
         if null.any():
             # A solver's null axes depend on its rounding, so `with_null_axes` supplies others.
             real = np.flatnonzero(~null)
             values, errors, axes = values[real], errors[real], axes[real]
             is_complete, total = True, float(values.sum())
     if is_complete and (unseen := stats.width - len(values)):
-        values, errors = (np.append(each, np.zeros(unseen)) for each in (values, errors))
-    axes = fix_signs(axes if axes.shape[1] == stats.n_features else z.spread_out(axes))
+        values, errors = (np.append(array, np.zeros(unseen)) for array in (values, errors))
+    axes = axes if axes.shape[1] == stats.n_features else z.spread_out(axes)
+    axes = fix_signs(axes, tie_margin(stats))
     tail, square = pairs.tail, z.unit**2
     if square != 1:
         values, errors, total = values * square, errors * square, total * square
         tail = Tail(tail.first * square, tail.norm * square)
-    residuals, sample = NO_RESIDUALS, z.columns.sample
-    if sample is not None and len(sample.rows) >= FEWEST_SAMPLED:
-        residuals = Residuals(len(sample.rows), partial(residual_quantiles, sample.rows, z, axes))
-    spectrum = Spectrum(stats, values, errors, axes, total, tail, residuals)
-    return (
-        spectrum
-        if len(axes) == len(values)
-        else with_null_axes(spectrum, z.request.options.n_components)
+    residuals, options = NO_RESIDUALS, z.options
+    if (sample := z.scatter.sample) and len(sample.keys) >= FEWEST_SAMPLED <= sample.size:
+        measure = partial(residual_quantiles, sample, stats, options, axes)
+        residuals = Residuals(min(len(sample.keys), sample.size), measure)
+    spectrum = Spectrum(stats, values, errors, axes, total, tail, residuals, rounding_only)
+    return spectrum if len(axes) == len(values) else with_null_axes(spectrum, options.n_components)
+
+
+def rounding_as_null(spectrum: Spectrum) -> Spectrum:
+    """Return the spectrum that a whitening fit finds, with no eigenvalue that is only rounding."""
+    if not len(positions := spectrum.rounding_only):
+        return spectrum
+    values, errors = (
+        np.append(np.delete(array, positions), np.zeros(len(positions)))
+        for array in (spectrum.eigenvalues, spectrum.errors)
     )
+    axes = np.delete(spectrum.axes[: np.count_nonzero(~spectrum.null)], positions, axis=0)
+    return Spectrum(spectrum.stats, values, errors, axes, float(values.sum()))
 
 
 def null_spectrum(z: Standardised) -> Spectrum:
@@ -112,33 +139,47 @@ def safe_null_level(z: Standardised) -> float:
     return 1e4 * float(z.rounding_variances.min())
 
 
-def fix_signs(axes: Floats) -> Floats:
-    """Make each axis's largest loading positive; among loadings tied within rounding, the first.
+def tie_margin(stats: Statistics) -> float:
+    """Return the relative difference within which loadings count as equal.
+
+    It exceeds the error of any solver that the job may get, and is the same for all of them.
+    """
+    is_float64 = stats.roundoff == ROUNDOFF_64
+    if is_small_job(stats.n_effective, stats.n_features, is_float32=not is_float64):
+        return _TIED
+    return _TIED_LARGE_FLOAT64 if is_float64 else _TIED_LARGE
+
+
+def fix_signs(axes: Floats, margin: float = _TIED) -> Floats:
+    """Make each axis's largest loading positive; among loadings within the margin, the first.
 
     Axes in C order are changed in place, since they can be larger than the data.
     """
     axes = np.ascontiguousarray(axes)
     highest, lowest = axes.max(axis=1), -axes.min(axis=1)
-    largest = np.maximum(highest, lowest) * (1 - _TIED)
-    for at in (lowest >= largest).nonzero()[0].tolist():
-        if highest[at] < largest[at] or axes[at, (np.abs(axes[at]) >= largest[at]).argmax()] < 0:
-            axes[at] *= -1
+    largest = np.maximum(highest, lowest) * (1 - margin)
+    for row in (lowest >= largest).nonzero()[0].tolist():
+        axis = axes[row]
+        if highest[row] < largest[row] or axis[(np.abs(axis) >= largest[row]).argmax()] < 0:
+            axis *= -1
     return axes
 
 
 def _within_max_rank(pairs: Eigenpairs, z: Standardised) -> Eigenpairs:
     """Leave out the directions that are null by construction, whatever was computed for them."""
     chosen = np.arange(len(pairs.values))
-    if z.request.options.center_rows and len(pairs.axes) == len(z.divisors):
+    if z.options.center_rows and len(pairs.axes) == len(z.divisors):
         chosen = np.delete(chosen, np.abs(pairs.axes @ z.divisors).argmax())
     return pairs.take(chosen[: z.max_rank])
 
 
 def _find_null(
     pairs: Eigenpairs, z: Standardised, rank_of: Callable[[], int] | None
-) -> tuple[Array, Array]:
+) -> tuple[Any, Any]:
     """Return which axes are null, and which are too uncertain to tell."""
     values, errors = pairs.values[: len(pairs.axes)], pairs.errors[: len(pairs.axes)]
+    if (values > 100 * along(pairs.axes, z.rounding_given(z.scatter))).all():
+        return np.zeros(len(values), bool), np.zeros(len(values), bool)
     levels = along(pairs.axes, z.rounding_variances)
     with np.errstate(all="ignore"):
         ratios = values / levels

@@ -1,7 +1,7 @@
-"""A covariance matrix C that someone else computed or printed, as the scatter (n − 1) C.
+"""The scatter of rows that are known only by their covariance C, or by its eigenpairs.
 
-It is judged as a correlation matrix, so that units play no part. If rounding moved each entry by
-at most Tᵢⱼ, it moved the variance along a unit vector v by at most |v|ᵀ T |v|.
+A printed C is judged as a correlation matrix, so that units play no part. If rounding moved each
+entry by at most Tᵢⱼ, it moved the variance along a unit vector v by at most |v|ᵀ T |v|.
 """
 
 import math
@@ -11,11 +11,15 @@ import numpy as np
 from isotrope._backends import ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.options import Options
 from isotrope._core.rounding import float64_noise
-from isotrope._core.scatter_matrix import ColumnMoments, Scatter, cholesky_factor
+from isotrope._core.scatter import Scatter, cholesky_factor
+from isotrope._core.spectrum import Spectrum, drop_empty
 
 # What sums in float32 can do to a correlation, and the most that printing is excused.
 _COMPUTED, _COARSEST = 1e-5, 0.05
+# An error that is this small beside its own eigenvalue stays so, whatever rows are added.
+_HARMLESS = 1e-7
 
 
 def completed(matrix: Floats, layout: Layout, roundoff: float) -> Floats:
@@ -23,8 +27,9 @@ def completed(matrix: Floats, layout: Layout, roundoff: float) -> Floats:
     matrix = np.where(np.isnan(matrix), matrix.T, matrix)
     if len(faults := np.argwhere(~np.isfinite(matrix))):
         raise IsotropeError(
-            f"The matrix has no finite number for {_cell(layout, *faults[0])}.\nOnly one of a pair "
-            "may be empty, and the diagonal needs the variances: 1 for correlations."
+            f"The matrix has no finite number for {_cell(layout, *faults[0])}.",
+            "Only one of a pair may be empty, and the diagonal needs the variances: 1 for "
+            "correlations.",
         )
     variances = matrix.diagonal()
     if (empty := variances <= 0).any():
@@ -34,8 +39,8 @@ def completed(matrix: Floats, layout: Layout, roundoff: float) -> Floats:
         if len(short := np.flatnonzero((empty & too_large) | (variances < 0))):
             raise IsotropeError(
                 f"The matrix gives {layout.describe(short[0])} a variance of "
-                f"{variances[short[0]]:g}, which is too small for a covariance matrix.\nPut the "
-                "variances on the diagonal: 1 for correlations."
+                f"{variances[short[0]]:g}, which is too small for a covariance matrix.",
+                "Put the variances on the diagonal: 1 for correlations.",
             )
         matrix = matrix * np.outer(~empty, ~empty)
     spreads = np.sqrt(variances)
@@ -43,7 +48,8 @@ def completed(matrix: Floats, layout: Layout, roundoff: float) -> Floats:
         i, j = faults[0]
         raise IsotropeError(
             f"The matrix is not symmetric: it has both {matrix[i, j]:g} and {matrix[j, i]:g} for "
-            f"{_cell(layout, i, j)}.\nCorrect one of them, or leave one triangle empty (NaN)."
+            f"{_cell(layout, i, j)}.",
+            "Correct one of them, or leave one triangle empty (NaN).",
         )
     return (matrix + matrix.T) / 2
 
@@ -57,15 +63,37 @@ def scatter_of(covariance: Floats, n: int, mean: Floats, roundoff: float) -> Sca
         cholesky_factor(product, margin + storage * product.diagonal(), center_rows=False)
         is not None
     )
-    factor = np.empty((0, d))
-    if not is_definite:
-        factor = math.sqrt(n - 1) * _root(covariance, n, roundoff, storage)
-    squares = product.diagonal().copy() if is_definite else (factor**2).sum(axis=0)
-    columns = ColumnMoments(
-        n, n, float(n), mean, np.zeros(d), squares, squares > 0, roundoff=ROUNDOFF_64
-    )
+    factor = None if is_definite else math.sqrt(n - 1) * _root(covariance, n, roundoff, storage)
+    squares = product.diagonal().copy() if factor is None else (factor**2).sum(axis=0)
     # The matrix is taken as exact, so there is no noise.
-    return Scatter(columns, product if is_definite else None, np.zeros(d), factor)
+    scatter = Scatter(n, float(n), mean, np.zeros(d), squares, squares > 0, roundoff=ROUNDOFF_64)
+    scatter.product, scatter.factor = product if is_definite else None, factor
+    return scatter
+
+
+def scatter_behind(spectrum: Spectrum, options: Options) -> Scatter:
+    """Return the scatter that a centred fit decomposed. √((n − ddof) Λ) U is a factor of it."""
+    empty, spectrum = spectrum.stats.empty, drop_empty(spectrum)
+    stats, real = spectrum.stats, np.flatnonzero(~spectrum.null)
+    dof, axes = stats.n_samples - options.ddof, spectrum.axes[real] * stats.scale
+    eigenvalues, errors = spectrum.eigenvalues[real], spectrum.errors[real]
+    level = float(stats.column_means.mean()) if options.center_rows else 0.0
+    return Scatter(
+        n_rows=stats.n_effective,
+        weight=stats.n_samples,
+        origin=stats.mean,
+        offset=stats.mean_remainder,
+        squares=dof * stats.std**2,
+        varies=stats.std > 0,
+        factor=np.sqrt(dof * eigenvalues)[:, None] * axes,
+        noise=dof * np.where(errors > _HARMLESS * eigenvalues, errors, 0) @ axes**2,
+        level=level,
+        level_square=level**2 + stats.level_spread**2,
+        roundoff=stats.roundoff,
+        n_copies=stats.n_effective - stats.n_independent,
+        n_dropped=stats.n_dropped,
+        empty=empty,
+    )
 
 
 def _root(covariance: Floats, n: int, roundoff: float, storage: float) -> Floats:
@@ -80,14 +108,16 @@ def _root(covariance: Floats, n: int, roundoff: float, storage: float) -> Floats
     if (values < -excused).any():
         raise IsotropeError(
             "The matrix is not positive semidefinite: as correlations it has an eigenvalue of "
-            f"{values[-1]:.3g}, which is more than rounding to its digits explains.\nLook for a "
-            "wrong sign or digit. If each pair was taken over different rows, fit the rows instead."
+            f"{values[-1]:.3g}, which is more than rounding to its digits explains.",
+            "Look for a wrong sign or digit. If each pair was taken over different rows, fit the "
+            "rows instead.",
         )
     if (values > excused)[n - 1 :].any():
         raise IsotropeError(
             f"The matrix has rank {np.count_nonzero(values > excused):,} or more, and {n:,} "
-            f"samples give at most {n - 1:,}.\nCheck n_samples (--covariance). For a matrix from "
-            f"a model, give any number above {len(values):,}."
+            f"samples give at most {n - 1:,}.",
+            "Check the number of samples that you gave. For a matrix that comes from a model, give "
+            f"any number above {len(values):,}.",
         )
     floor = storage + 8 * ROUNDOFF_64 * (4 + math.sqrt(len(values))) * values[0]
     return np.asarray((vectors * np.sqrt(np.where(values > floor, values, 0))).T[: n - 1] * spreads)

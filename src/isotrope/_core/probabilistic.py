@@ -16,7 +16,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from isotrope._backends import ROUNDOFF_64, Array, Floats
-from isotrope._core.spectrum import Spectrum
+from isotrope._base.options import Options
+from isotrope._core.completion import Completion
+from isotrope._core.spectrum import Spectrum, drop_empty
 
 
 def noise_variance(spectrum: Spectrum, k: int) -> float:
@@ -26,6 +28,33 @@ def noise_variance(spectrum: Spectrum, k: int) -> float:
     if spectrum.is_complete:
         return float(spectrum.eigenvalues[k:].sum()) / n_rest
     return max(spectrum.total_variance - float(spectrum.eigenvalues[:k].sum()), 0) / n_rest
+
+
+def completion_of(spectrum: Spectrum, options: Options, k: int) -> Completion:
+    """Return the completion from the first k components, over the features that are not empty.
+
+    Regularised iterative PCA (Josse and Husson) takes the noise of an n × d table as
+    σ² = min(λₖ₊₁, n d (λₖ₊₁ + λₖ₊₂ + …) / (min(d, n − 1) (n − 1 − k) (d − k))).
+    """
+    spectrum = drop_empty(spectrum)
+    stats, values = spectrum.stats, spectrum.eigenvalues
+    k, noise = int(np.count_nonzero(values[:k])), 0.0
+    n, d = stats.n_effective, stats.n_features - options.center_rows
+    if k < (rank := min(d, dof := n - options.center)):
+        rest = spectrum.total_variance - values[:k].sum()
+        rest = values[k:].sum() if spectrum.is_complete else max(rest, 0)
+        following = [*values[k : k + 1], *spectrum.tail.first[:1], values[k - 1]][0]
+        noise = float(min(following, rest * n * d / (rank * (dof - k) * (d - k))))
+    return Completion(
+        stats.mean, stats.scale, options.center_rows, spectrum.axes[:k], values[:k], noise
+    )
+
+
+def complete_by(
+    spectrum: Spectrum, options: Options, k: int, rows: Array, missing: Array
+) -> Floats:
+    """Return the likeliest values of the missing cells. Few transforms ever ask for them."""
+    return completion_of(spectrum, options, k)(rows, missing)
 
 
 @dataclass(frozen=True, eq=False)

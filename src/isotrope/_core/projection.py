@@ -17,9 +17,8 @@ import numpy as np
 from isotrope._backends import ROUNDOFF_32, Array, Floats
 from isotrope._backends.affine import Affine
 from isotrope._base.options import Options
-from isotrope._core.gaps import with_empty
 from isotrope._core.quantise import Levels
-from isotrope._core.spectrum import Spectrum
+from isotrope._core.spectrum import Spectrum, with_empty
 
 
 @dataclass(frozen=True, eq=False)

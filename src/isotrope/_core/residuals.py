@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends import DENSE, Array, Floats
-from isotrope._core.standardise import Standardised
+from isotrope._backends import DENSE, Floats
+from isotrope._base.options import Options
+from isotrope._core.sample import Sample
+from isotrope._core.standardise import Statistics
 
 Q_LEVELS = (0.5, 0.1, 0.02)
 FEWEST_SAMPLED = 100
@@ -34,12 +36,12 @@ class Residuals:
 NO_RESIDUALS = Residuals(0, np.empty((0, len(Q_LEVELS))))
 
 
-def residual_quantiles(sample: Array, z: Standardised, axes: Floats) -> Floats:
+def residual_quantiles(sample: Sample, stats: Statistics, options: Options, axes: Floats) -> Floats:
     """Return the quantiles for as many components as leave a Q that can be measured."""
-    rows = DENSE.shifted(sample, z.centre) - z.centre_remainder
-    if z.request.options.center_rows:
+    rows = DENSE.shifted(sample.rows(), options.center * stats.column_means) - stats.mean_remainder
+    if options.center_rows:
         rows -= rows.mean(axis=1, keepdims=True)
-    rows /= z.stats.scale
+    rows /= stats.scale
     lengths = np.vecdot(rows, rows)
     q = np.sort(lengths - np.cumsum((axes @ rows.T) ** 2, axis=0))
     quantiles = q[:, [int(len(rows) * (1 - level)) for level in Q_LEVELS]]

@@ -36,17 +36,11 @@ class Block:
         The index in the source of the first row.
     carried : pyarrow.Table or None
         The m rows of the columns that are not features.
-    weights : (m,) float64 array or None
-    dropped, filled : int
-        How many incomplete rows were left out of this block, and missing cells filled in.
     """
 
     values: Array
     start: int
     carried: Any = None
-    weights: Array | None = None
-    dropped: int = 0
-    filled: int = 0
 
 
 @dataclass(frozen=True)
@@ -259,7 +253,11 @@ class Rows(ABC):
 
     def load(self) -> Array:
         """Return all features as one (n, d) matrix, which may be the source's own memory."""
-        return joined_blocks(self)[0] if (matrix := self.matrix) is None else matrix
+        if (matrix := self.matrix) is not None:
+            return matrix
+        if not (blocks := [block.values for block in self.blocks(rows_per_block(self))]):
+            return np.empty((0, self.layout.size), self.dtype)
+        return backend_of(blocks[0]).concatenate(blocks)
 
     def slicer(self) -> AbstractContextManager[Callable[[Box], Array]] | None:
         """Return the context of a function that reads any box, if the source is a dense array."""
@@ -291,10 +289,6 @@ class Rows(ABC):
         """Return the samples at `axis`, where a source has its own way to find them."""
         return self.container.split_axis(self, axis, rank)
 
-    def unedited(self) -> tuple["Rows", tuple[Callable[[Block], Block], ...]]:
-        """Return the rows to read, and the edits that any thread may then make to each block."""
-        return self, ()
-
     def reduce(self, summarise: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         """Summarise each part of the source where it lies, and merge the summaries."""
         return summarise(self)
@@ -323,6 +317,17 @@ class Adapter(Rows):
         return self.source.place(row, feature)
 
 
+class EditedRows(Adapter):
+    """A source whose blocks pass through `edit(source, block)`."""
+
+    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block]) -> None:
+        super().__init__(source)
+        self._edit = edit
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return (self._edit(self.source, block) for block in self.source.blocks(size))
+
+
 def rows_per_block(rows: Rows) -> int:
     """Return a block size that suits a plain scan."""
     return max(1, _BLOCK_VALUES // max(1, rows.layout.size))
@@ -331,24 +336,3 @@ def rows_per_block(rows: Rows) -> int:
 def restore(rows: Rows, results: Results) -> Any:
     """Return the results for the rows, in the kind of container that the caller gave."""
     return rows.container.restore(rows, results)
-
-
-def weighted_matrix(rows: Rows) -> tuple[Array, Array | None]:
-    """Return the (n, d) matrix of features, and the weights if the rows have any."""
-    return (
-        joined_blocks(rows)
-        if type(rows).load is Rows.load and rows.matrix is None
-        else (rows.load(), None)
-    )
-
-
-def joined_blocks(rows: Rows) -> tuple[Array, Array | None]:
-    """Read every block, and stack their values and their weights."""
-    values, weights = [], []
-    for block in rows.blocks(rows_per_block(rows)):
-        values.append(block.values)
-        if block.weights is not None:
-            weights.append(block.weights)
-    if not values:
-        return np.empty((0, rows.layout.size), rows.dtype), None
-    return backend_of(values[0]).concatenate(values), np.concatenate(weights) if weights else None

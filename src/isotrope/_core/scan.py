@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from isotrope._base.progress import progress_bar
 from isotrope._base.threads import allowed_threads, for_each
-from isotrope._core.missing import NotFiniteError, missing_cells_error, refuse_infinite
+from isotrope._core.missing import NotFiniteError, find_missing, missing_cells_error
 from isotrope._core.rows import Block, Rows
 
 R = TypeVar("R")
@@ -28,25 +28,24 @@ def scan(
     """
 
     def guarded_work(block: Block) -> tuple[R, int]:
-        for edit in edits:
-            block = edit(block)
         with rows.backend.arithmetic():
-            return work(block), block.values.shape[0] + block.dropped
+            return work(block), block.values.shape[0]
 
     def counted_take(result: tuple[R, int]) -> None:
         take(result[0])
         advance(result[1])
 
     workers = 1 if rows.backend.is_parallel else workers or allowed_threads()
-    stored, edits = (rows, ()) if workers == 1 else rows.unedited()
     try:
         if rows.resident and (rows.n_rows or size + 1) <= size:
             # One block needs neither threads nor a bar, which would cost as much as a small fit.
-            for block in stored.blocks(size):
+            for block in rows.blocks(size):
                 take(guarded_work(block)[0])
             return
         with progress_bar(task, rows.n_rows, "rows") as advance:
-            for_each(stored.blocks(size), guarded_work, counted_take, workers)
+            for_each(rows.blocks(size), guarded_work, counted_take, workers)
     except NotFiniteError as error:
-        refuse_infinite(rows, error.block)
-        raise missing_cells_error(rows, error.block, has_model=task in _APPLYING) from None
+        if (cell := error.cell) is None:
+            at_rows, at_features = find_missing(rows, error.block)
+            cell = error.block.start + int(at_rows[0]), int(at_features[0])
+        raise missing_cells_error(rows, cell, has_model=task in _APPLYING) from None

@@ -1,14 +1,19 @@
 """The principal axes of some data, Σ = U Λ Uᵀ, with a bound on each eigenvalue's error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._backends import Floats
+from isotrope._base.options import Options
 from isotrope._core.residuals import NO_RESIDUALS, Residuals
+from isotrope._core.rows import NO_FEATURES
 from isotrope._core.standardise import Statistics
+
+# What an empty feature has in each array of the statistics.
+_NEUTRAL = {"mean": 0.0, "scale": 1.0, "mean_remainder": 0.0, "std": 0.0, "column_means": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,9 @@ class Spectrum:
         The trace of Σ.
     tail : Tail
     residuals : Residuals
+    rounding_only : int array
+        The positions of eigenvalues that hold only the rounding of large columns, yet exceed real
+        ones of small columns. They add nothing to the rank, and whitening takes them to be null.
     """
 
     stats: Statistics
@@ -48,6 +56,7 @@ class Spectrum:
     total_variance: float
     tail: Tail = NO_TAIL
     residuals: Residuals = NO_RESIDUALS
+    rounding_only: NDArray[np.intp] = field(default_factory=NO_FEATURES.view)
 
     @cached_property
     def null(self) -> NDArray[np.bool_]:
@@ -66,8 +75,39 @@ class Spectrum:
     @property
     def rank(self) -> int:
         """The number of directions that were shown not to be null."""
-        return int(np.count_nonzero(self.eigenvalues > self.errors))
+        return int(np.count_nonzero(self.eigenvalues > self.errors)) - len(self.rounding_only)
 
     @property
     def rank_is_exact(self) -> bool:
-        return self.is_complete and self.rank + int(self.null.sum()) == len(self.eigenvalues)
+        return self.is_complete and bool((self.null | (self.eigenvalues > self.errors)).all())
+
+
+def insert_empty(spectrum: Spectrum, empty: NDArray[np.intp], options: Options) -> Spectrum:
+    """Give `empty` features their places in a spectrum that was found without them."""
+    if not len(empty):
+        return spectrum
+    stats = spectrum.stats
+    arrays = {
+        name: with_empty(getattr(stats, name), empty, value) for name, value in _NEUTRAL.items()
+    }
+    if options.center_rows:
+        # As in a row that is transformed, they hold the value that changes no mean over features.
+        arrays["column_means"][empty] = stats.column_means.mean()
+    stats = replace(stats, **arrays, empty=empty)  # type: ignore[arg-type]
+    return replace(spectrum, stats=stats, axes=with_empty(spectrum.axes, empty, 0))
+
+
+def drop_empty(spectrum: Spectrum) -> Spectrum:
+    """Undo `insert_empty`."""
+    stats = spectrum.stats
+    if not len(stats.empty):
+        return spectrum
+    arrays = {name: np.delete(getattr(stats, name), stats.empty) for name in _NEUTRAL}
+    axes = np.delete(spectrum.axes, stats.empty, axis=1)
+    stats = replace(stats, **arrays, empty=NO_FEATURES)  # type: ignore[arg-type]
+    return replace(spectrum, stats=stats, axes=axes)
+
+
+def with_empty(rows: Floats, empty: NDArray[np.intp], value: float) -> Floats:
+    """Insert `value` along the last axis, so that it comes to lie at the positions `empty`."""
+    return np.insert(rows, empty - np.arange(len(empty)), value, axis=-1)

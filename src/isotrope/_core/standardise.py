@@ -1,20 +1,21 @@
 """Centring and scaling: z = (x − mean) / scale, and what rounding alone could give each column."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
-from isotrope._base.errors import IsotropeError
+from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options, check_shape
-from isotrope._base.request import Request
 from isotrope._core.completion import Completion
 from isotrope._core.rows import NO_FEATURES
-from isotrope._core.sample import count_originals
-from isotrope._core.scatter_matrix import ColumnMoments
+from isotrope._core.scatter import Scatter
 
 _SMALLEST_SPREAD, _LARGEST_SPREAD = 1e-151, 1e151
 _ORDINARY_SPREADS = (1e-100, 1e100)
@@ -22,9 +23,7 @@ _ORDINARY_SPREADS = (1e-100, 1e100)
 _SOLVER_FLOOR = 2**14 * ROUNDOFF_64
 # A spread of this many times the typical value is taken to come from a few wild rows.
 _WILD = 100
-
-EMPTY = 1e-6
-"""Among rows of unit length, a variance below this share of the mean one is no variance."""
+_NARROWEST_EMBEDDING = 32
 
 
 @dataclass(eq=False)
@@ -40,7 +39,7 @@ class Statistics:
     n_effective : int
         The number of rows, counting a row of whole weight w as w rows.
     n_independent : int
-        The number of rows, counting each once whatever its weight, and leaving out copies.
+        The number of rows, counting each once whatever its weight, and each patch position once.
     n_dropped, n_filled : int
         The incomplete rows that were left out, and the missing cells that were filled in.
     mean, scale : (d,) arrays
@@ -56,7 +55,7 @@ class Statistics:
     roundoff : float
         The unit roundoff of the stored values.
     unit_rows : bool
-        Whether the rows have unit length, so that all columns share one unit.
+        Whether the rows are normalised embeddings, so that all columns share one unit.
     empty : int array
         The features that were missing in every row. The arrays here and the axes keep their places.
     completion : Completion or None
@@ -80,7 +79,7 @@ class Statistics:
     level_spread: float
     roundoff: float
     unit_rows: bool
-    empty: Array = field(default_factory=NO_FEATURES.view)
+    empty: NDArray[np.intp] = field(default_factory=NO_FEATURES.view)
     completion: Completion | None = None
     converged: bool = True
 
@@ -101,90 +100,111 @@ class Standardised:
         scale · unit, and the diagonal of the covariance.
     max_rank : int
         The rank that the numbers of rows and of live columns allow.
+    with_exponents : callable
+        Returns a scatter that has the exponents of the values, which can take another pass.
     rounding_ceiling : float
         No entry of `rounding_variances` is larger. This is far cheaper to know.
     """
 
-    request: Request
-    columns: ColumnMoments
+    options: Options
+    scatter: Scatter
     stats: Statistics
     dof: float
     unit: float
-    live: Array
+    live: Any
     divisors: Floats
     variances: Floats
     max_rank: int
+    with_exponents: Callable[[], Scatter]
     rounding_ceiling: float
 
     @cached_property
     def centre(self) -> Floats:
         """What to subtract from the stored values, before any row means are removed."""
-        return self.stats.mean + self.columns.level
+        return self.stats.mean + self.scatter.level
 
     @cached_property
     def centre_remainder(self) -> Floats:
         """What `centre` loses to rounding."""
-        lost = self.request.options.center * self.columns.mean_remainder
-        return self.stats.mean - (self.centre - self.columns.level) + lost
+        lost = self.options.center * self.scatter.mean_remainder
+        return self.stats.mean - (self.centre - self.scatter.level) + lost
 
     @cached_property
     def rounding_variances(self) -> Floats:
         """The variance below which a column of z holds only rounding."""
-        columns = self.columns
+        return self.rounding_given(self.with_exponents())
+
+    def rounding_given(self, scatter: Scatter) -> Floats:
+        """Return those variances, or an upper limit if the scatter has no exponents."""
         # Independent noise in d columns of n rows has eigenvalues up to (1 + √(d/n))² of its own.
-        edge = 1 + math.sqrt(len(self.divisors) / columns.n_rows)
+        edge = 1 + math.sqrt(len(self.divisors) / scatter.n_rows)
         with np.errstate(all="ignore"):
-            stored = _resolution(columns, np.sqrt(columns.squares / self.dof), _roundoffs(columns))
+            spread = np.sqrt(scatter.squares / self.dof)
+            stored = _resolution(scatter, spread, _roundoffs(self.scatter))
         return np.asarray(
             (edge * stored[self.live] / self.divisors) ** 2 + _SOLVER_FLOOR**2 * self.variances
         )
 
+    def of_scatter(self, diagonal: Floats) -> Floats:
+        """Convert a diagonal matrix from the units of the scatter to those of the covariance."""
+        return np.asarray(diagonal[self.live] / self.dof / self.divisors / self.divisors)
+
+    def factor(self, root: Floats | None = None) -> Floats:
+        """Return A with AᵀA = Σ, given a `root` of the scatter's product, or else F's part of Σ."""
+        scatter = self.scatter
+        mean = None if self.options.center else math.sqrt(scatter.weight) * scatter.mean[None]
+        rows = np.concatenate([part for part in (root, scatter.factor, mean) if part is not None])
+        return np.asarray(rows[:, self.live] / (self.divisors * math.sqrt(self.dof)))
+
     def spread_out(self, rows: Floats) -> Floats:
-        """Turn rows over the live columns into rows over all columns."""
+        """Extend rows over the live columns to rows over all columns."""
         wide = np.zeros((*rows.shape[:-1], self.stats.n_features))
         wide[..., self.live] = rows
         return wide
 
 
-def standardise(columns: ColumnMoments, request: Request) -> Standardised:
+def standardise(
+    scatter: Scatter,
+    options: Options,
+    layout: Layout,
+    given_scale: Floats | None,
+    with_exponents: Callable[[], Scatter],
+) -> Standardised:
     """Apply the options to the columns' moments, or refuse data that they do not suit."""
-    options, n_features = request.options, request.n_features
-    n_effective = max(columns.n_rows, round(columns.weight))
-    dof = columns.weight - options.ddof
-    check_shape(options, n_effective, n_features, columns.n_dropped)
-    if dof <= 1e-9 * options.ddof:
-        raise IsotropeError(
-            f"The rows count for {columns.weight:g} in all, which leaves nothing to divide by with "
-            f"ddof={options.ddof:g}.\nUse ddof=0, or weights that average 1."
-        )
-    mean = columns.origin + columns.offset
-    std = spread = np.sqrt(columns.squares / dof)
+    n_features, n_effective = len(scatter.origin), max(scatter.n_rows, round(scatter.weight))
+    check_shape(options, n_effective, n_features, scatter.n_dropped)
+    dof, is_weighted = scatter.weight - options.ddof, scatter.weight != scatter.n_rows
+    if dof <= (0.999999 if is_weighted else 1e-9) * options.ddof:
+        raise _too_light_error(scatter.weight, options.ddof, is_weighted)
+    if len(scatter.empty):
+        layout = layout.of_features(np.delete(np.arange(layout.size), scatter.empty).tolist())
+    mean = scatter.origin + scatter.offset
+    std = spread = np.sqrt(scatter.squares / dof)
     if not options.center:
-        spread = np.hypot(std, mean * math.sqrt(columns.weight / dof))
+        spread = np.hypot(std, mean * math.sqrt(scatter.weight / dof))
     smallest, largest = float(std.min()), float(spread.max())
-    if columns.roundoff and not _ORDINARY_SPREADS[0] < smallest <= largest < _ORDINARY_SPREADS[1]:
-        _check_range(columns, std, spread, request.layout)
+    if scatter.roundoff and not _ORDINARY_SPREADS[0] < smallest <= largest < _ORDINARY_SPREADS[1]:
+        _check_range(scatter, std, spread, layout)
 
-    roundoff, level_spread = columns.roundoff, 0.0
-    if columns.float32_votes is not None:
-        roundoff = float(np.max(_roundoffs(columns)))
+    roundoff, level_spread = scatter.roundoff, 0.0
+    if scatter.float32_votes is not None and scatter.float32_votes[0] >= 0:
+        roundoff = float(np.max(_roundoffs(scatter)))
     if options.center_rows:
-        level_spread = columns.level_spread
-    size = float(np.abs(mean).max()) + abs(columns.level)
+        level_spread = scatter.level_spread
+    size = float(np.abs(mean).max()) + abs(scatter.level)
     coarsest = max(roundoff, ROUNDOFF_64) * (2 * size + 10 * (largest + level_spread))
     if smallest <= coarsest:
         # One step of a half-precision float is a difference that people mean.
         with np.errstate(all="ignore"):
-            rounding = _resolution(columns, std, np.minimum(_roundoffs(columns), ROUNDOFF_32))
+            rounding = _resolution(scatter, std, np.minimum(_roundoffs(scatter), ROUNDOFF_32))
         std = std * (std > rounding)
 
-    unit_rows = columns.unit_share > 0.9
     if options.scaling == "maxabs":
-        scale = _largest_values(columns, options.center, std > 0)
-    elif options.scaling == "given":
-        scale = _usable_scale(request)
+        scale = _largest_values(scatter, options.center, std > 0)
+    elif options.scaling == "given" and given_scale is not None:
+        scale = _usable_scale(np.delete(given_scale, scatter.empty), layout)
     else:
-        scale = standard_scale(std, options, unit_rows=unit_rows)
+        scale = np.where(std > 0, std, 1.0) if options.scaling else np.ones(n_features)
     # Columns that each hold no more than rounding can hold a real direction together.
     live = slice(None) if smallest else spread.nonzero()[0]
     divisors, spread = scale[live], (spread / scale)[live]
@@ -194,47 +214,66 @@ def standardise(columns: ColumnMoments, request: Request) -> Standardised:
     if unit != 1:
         divisors, spread = divisors * unit, spread / unit
     ceiling = (
-        coarsest * (1 + math.sqrt(n_features / columns.n_rows)) + _SOLVER_FLOOR * largest
+        coarsest * (1 + math.sqrt(n_features / scatter.n_rows)) + _SOLVER_FLOOR * largest
     ) / unit
 
     is_large_integer = options.center and not roundoff and size > 2.0**40
     stats = Statistics(
         n_features=n_features,
         width=min(n_effective, n_features),
-        n_samples=columns.weight,
+        n_samples=scatter.weight,
         n_effective=n_effective,
-        n_independent=count_independent(columns),
-        n_dropped=columns.n_dropped,
-        n_filled=columns.n_filled,
+        n_independent=scatter.n_rows - scatter.n_copies,
+        n_dropped=scatter.n_dropped,
+        n_filled=scatter.n_filled,
         mean=mean if options.center else np.zeros(n_features),
         scale=scale,
-        mean_remainder=columns.mean_remainder if is_large_integer else np.zeros(n_features),
+        mean_remainder=scatter.mean_remainder if is_large_integer else np.zeros(n_features),
         std=std,
-        column_means=mean + columns.level,
+        column_means=mean + scatter.level,
         level_spread=level_spread,
         roundoff=roundoff,
-        unit_rows=unit_rows,
+        unit_rows=n_features >= _NARROWEST_EMBEDDING and _are_normalised_embeddings(scatter),
     )
-    max_rank = max(0, min(columns.n_rows - options.center, len(spread) - options.center_rows))
-    variances = spread * spread
+    max_rank = max(0, min(scatter.n_rows - options.center, len(spread) - options.center_rows))
     return Standardised(
-        request, columns, stats, dof, unit, live, divisors, variances, max_rank, ceiling * ceiling
+        options,
+        scatter,
+        stats,
+        dof,
+        unit,
+        live,
+        divisors,
+        spread * spread,
+        max_rank,
+        with_exponents,
+        ceiling * ceiling,
     )
 
 
-def count_independent(columns: ColumnMoments) -> int:
-    """Return the number of rows, less the copies that their source or their sample shows."""
-    if columns.sample is None:
-        return columns.n_independent
-    return min(columns.n_independent, count_originals(columns.sample.rows, columns.n_rows))
+def _too_light_error(weight: float, ddof: float, is_weighted: bool) -> IsotropeError:
+    if not is_weighted:
+        return IsotropeError(
+            f"There are {weight:g} rows, which leaves nothing to divide by with ddof={ddof:g}.",
+            Remedy("Divide by the number of rows with", ddof=0),
+        )
+    return IsotropeError(
+        f"The sample weights sum to {weight:.7g}. A weight counts a row that many times, and the "
+        f"covariance divides by their sum minus {ddof:g}, so they must total {2 * ddof:g} or more.",
+        "Rescale the weights to average 1, as in weights / weights.mean().",
+    )
 
 
-def standard_scale(std: Floats, options: Options, *, unit_rows: bool) -> Floats:
-    """Return what each column is divided by, if the scaling is by std or there is none."""
-    if options.scaling is None:
-        return np.ones(len(std))
-    least = EMPTY * np.mean(std**2) if spares_empty(options, unit_rows=unit_rows) else 0.0
-    return np.where(std > math.sqrt(least), std, 1.0)
+def _are_normalised_embeddings(scatter: Scatter) -> bool:
+    """Tell whether the rows have a mean squared length of 1, spread over most of the columns."""
+    variances, means = scatter.squares / scatter.weight, scatter.mean
+    mean_squares = variances + means * means
+    if not abs(mean_squares.sum() + len(means) * scatter.level_square - 1) < 0.01:
+        return False
+    # One-hot rows have length 1 too. An indicator equals its own square.
+    is_indicator = np.abs(mean_squares - means) <= 0.01 * mean_squares
+    is_spread = np.median(variances) > 0.01 * variances.mean() and variances.sum() > 1e-3
+    return bool(is_spread and is_indicator.mean() < 0.5)
 
 
 def column_variances(stats: Statistics, options: Options) -> Floats:
@@ -247,77 +286,70 @@ def column_variances(stats: Statistics, options: Options) -> Floats:
     return (spread / stats.scale) ** 2
 
 
-def spares_empty(options: Options, *, unit_rows: bool) -> bool:
-    """Tell whether whitening is to leave directions that are all but empty unmagnified.
-
-    A tiny variance may be a small unit, but not where the rows have unit length.
-    """
-    return unit_rows and options.whiten is not None and options.eps == "auto"
-
-
-def _usable_scale(request: Request) -> Floats:
+def _usable_scale(scale: Floats, layout: Layout) -> Floats:
     """Check a given scale only here, because it may hold anything at the empty features."""
-    scale: Floats = request.scale
     if len(bad := np.flatnonzero(~(np.isfinite(scale) & (scale > 0)))):
         raise IsotropeError(
-            f"scale (--scale) is {scale[bad[0]]} for {request.layout.describe(int(bad[0]))}.\n"
+            f"The scale is {scale[bad[0]]} for {layout.describe(int(bad[0]))}.",
             "Each feature is divided by it, so give finite numbers above 0. For a weight of 0, "
-            "as at a pole, take a tiny one: scale=1 / np.fmax(weights, 1e-6)."
+            "as at a pole, take a tiny one: scale=1 / np.fmax(weights, 1e-6).",
         )
     return scale
 
 
-def _largest_values(columns: ColumnMoments, center: bool, varying: Array) -> Floats:
-    if columns.below is None or columns.above is None:
+def _largest_values(scatter: Scatter, center: bool, varying: NDArray[np.bool_]) -> Floats:
+    if scatter.below is None or scatter.above is None:
         raise IsotropeError(
-            'scale="maxabs" needs the largest values, which a covariance matrix does not tell.\n'
-            'Use scale="std" (--scale std).'
+            "Scaling by the largest values needs them, and a covariance matrix does not hold them.",
+            Remedy("Use", scale="std"),
         )
     if center:
-        return np.where(varying, np.maximum(columns.above, columns.below), 1.0)
-    largest = np.maximum(columns.above + columns.mean, columns.below - columns.mean)
+        return np.where(varying, np.maximum(scatter.above, scatter.below), 1.0)
+    largest = np.maximum(scatter.above + scatter.mean, scatter.below - scatter.mean)
     return np.where(largest > 0, largest, 1.0)
 
 
-def _resolution(columns: ColumnMoments, spread: Floats, roundoffs: Floats | float) -> Floats:
+def _resolution(scatter: Scatter, spread: Floats, roundoffs: Floats | float) -> Floats:
     """Return the standard deviation that rounding alone could give each column.
 
     That is about twice the rounding of storing a value, plus room for the float32 arithmetic
     that made it, such as a normalisation layer's.
     """
     roundoff = np.maximum(roundoffs, ROUNDOFF_64)
-    size = np.abs(columns.mean + columns.level)
+    size = np.abs(scatter.mean + scatter.level)
     spacing = np.ldexp(roundoff, np.frexp(size)[1]) * (size > 0)
-    if not columns.roundoff:
+    if not scatter.roundoff:
         # Integers are exact, but their squares are taken about an origin up to one spacing off.
         spacing *= 1e-6
     relative = np.hypot(1.1 * roundoff, 8 * np.minimum(roundoff, ROUNDOFF_32))
-    resolution: Floats = np.hypot(0.6 * spacing, relative * np.hypot(spread, columns.level_spread))
-    if columns.exponents is None or columns.n_exponents is None:
-        return resolution
-    # A wild row makes the spread huge, but its rounding does not blur the other rows.
-    typical = np.exp2(columns.exponents / columns.n_exponents)
-    return np.asarray(np.fmin(resolution, relative * _WILD * typical))
+    resolution: Floats = np.hypot(0.6 * spacing, relative * np.hypot(spread, scatter.level_spread))
+    if scatter.exponents is not None and scatter.n_exponents is not None:
+        # A wild row makes the spread huge, but its rounding does not blur the other rows.
+        typical = np.exp2(scatter.exponents / scatter.n_exponents)
+        resolution = np.fmin(resolution, relative * _WILD * typical)
+    if scatter.level_square:
+        # Removing a row's mean brings some of every column's rounding into each.
+        resolution = np.sqrt(resolution**2 + np.mean(resolution**2) / min(len(size), 16))
+    return resolution
 
 
-def _roundoffs(columns: ColumnMoments) -> Floats | float:
-    """Return each column's unit roundoff, which is float32's if it was widened from that."""
-    if columns.float32_votes is None or columns.n_exponents is None:
-        return columns.roundoff
-    shares = np.clip(2 * columns.float32_votes / np.maximum(columns.n_exponents, 1), 0, 1)
-    return np.asarray(np.maximum(columns.roundoff, ROUNDOFF_32 * np.sqrt(shares)))
+def _roundoffs(scatter: Scatter) -> Floats | float:
+    """Return each column's unit roundoff, which is float32's if the table was widened from that."""
+    if scatter.float32_votes is None or scatter.float32_votes.min() < 0:
+        return scatter.roundoff
+    return np.where(scatter.float32_votes > 0, max(scatter.roundoff, ROUNDOFF_32), scatter.roundoff)
 
 
-def _check_range(columns: ColumnMoments, std: Floats, spread: Floats, layout: Layout) -> None:
+def _check_range(scatter: Scatter, std: Floats, spread: Floats, layout: Layout) -> None:
     with np.errstate(all="ignore"):
-        huge = ~(spread * max(1.0, math.sqrt(columns.weight) / 1e3) < _LARGEST_SPREAD)
+        huge = ~(spread * max(1.0, math.sqrt(scatter.weight) / 1e3) < _LARGEST_SPREAD)
     tiny = (std < _SMALLEST_SPREAD) & (
-        columns.varies | ((spread > 0) & (spread < _SMALLEST_SPREAD))
+        scatter.varies | ((spread > 0) & (spread < _SMALLEST_SPREAD))
     )
     if tiny.any() or huge.any():
         column = int(np.argmax(tiny | huge))
         raise IsotropeError(
             f"The variance of {layout.describe(column)} is too "
-            f"{'small' if tiny[column] else 'large'} for float64.\n"
-            "Multiply the data by a constant that brings them between 1e-140 and 1e140."
+            f"{'small' if tiny[column] else 'large'} for float64.",
+            "Multiply the data by a constant that brings them between 1e-140 and 1e140.",
         )

@@ -7,7 +7,7 @@ to each one when the columns differ only in their units, and is several times sl
 import numpy as np
 
 from isotrope._backends import ROUNDOFF_64, Floats
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.threads import scipy_threads
 from isotrope._core.eigenpairs import Eigenpairs, along
 
@@ -37,7 +37,7 @@ def _jacobi_svd(factor: Floats) -> tuple[Floats, Floats]:
     with scipy_threads():
         singular, left, _, work, _, info = dgejsv(factor.T, joba=2, jobu=0, jobv=0, jobr=0, jobp=0)
     if info:
-        raise IsotropeError('The Jacobi SVD did not converge. Try scale="std" (--scale std).')
+        raise IsotropeError("The Jacobi SVD did not converge.", Remedy("Try", scale="std"))
     return singular * (work[0] / work[1]), left.T
 
 

@@ -5,24 +5,26 @@ import math
 import numpy as np
 
 from isotrope._backends import Floats
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Options, share_of
-from isotrope._core.gaps import with_empty
 from isotrope._core.projection import Projection
-from isotrope._core.spectrum import Spectrum
-from isotrope._core.standardise import EMPTY, spares_empty
+from isotrope._core.spectrum import Spectrum, with_empty
 
-# A direction is also empty below this share of the mean eigenvalue, after a fall by this factor.
-_FAINT, _GAP = 1e-4, 100
+# A direction is empty below the first share of the mean eigenvalue, and also below the second
+# after a fall by the factor.
+_EMPTY, _FAINT, _FALL = 1e-6, 1e-4, 100
 
 
 def count_occupied(spectrum: Spectrum, options: Options) -> int:
-    """Count the eigenvalues before the first that whitening takes to be empty."""
-    values = spectrum.eigenvalues
-    if not spares_empty(options, unit_rows=spectrum.stats.unit_rows):
+    """Count the eigenvalues before the first that whitening takes to be empty, and damps.
+
+    A tiny variance may come from a small unit, but the columns of embeddings share one unit.
+    """
+    values, is_automatic = spectrum.eigenvalues, options.whiten and options.eps == "auto"
+    if not (is_automatic and spectrum.stats.unit_rows) or options.scaling:
         return len(values)
     mean = spectrum.total_variance / spectrum.stats.n_features
-    limits = np.clip(np.append(mean, values[:-1]) / _GAP, EMPTY * mean, _FAINT * mean)
+    limits = np.clip(np.append(mean, values[:-1]) / _FALL, _EMPTY * mean, _FAINT * mean)
     return int(np.cumprod(values + spectrum.errors >= limits).sum())
 
 
@@ -88,8 +90,9 @@ def _cholesky(axes: Floats, variances: Floats, eps: float) -> tuple[Floats, Floa
     if eps == 0 and (k < n_features or not variances.all()):
         raise IsotropeError(
             f"Cholesky whitening needs a covariance of full rank, and this one has rank "
-            f"{np.count_nonzero(variances):,} of {n_features:,}.\nGive eps (--eps) above 0, like "
-            '"1%", leave out the redundant columns, or use whiten="zca".'
+            f"{np.count_nonzero(variances):,} of {n_features:,}.",
+            Remedy("Leave out the redundant columns, or regularise with", eps="1%"),
+            Remedy("Or use", whiten="zca"),
         )
     if k < n_features:
         rest = np.linalg.qr(axes.T, mode="complete").Q[:, k:].T

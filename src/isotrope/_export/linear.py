@@ -87,8 +87,8 @@ def matrix_and_bias(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Return the affine part as A (x − shift) + b, or say why `target` cannot hold it."""
     affine = model.forward.affine
-    model.filling.refuse_empty(target)
-    if model.filling.constants(target) is not None:
+    model.preprocess.refuse_empty(target)
+    if model.preprocess.constants(target) is not None:
         raise IsotropeError(
             f'{target} cannot fill in missing cells, as this model does (missing="mean").\n'
             "Export to ONNX, which can, or fill the cells yourself and fit again without it."

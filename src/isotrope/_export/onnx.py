@@ -27,7 +27,7 @@ _MOST_BYTES = 2_000_000_000
 
 def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
     onnx = import_extra("onnx", extra="onnx", purpose="Exporting to ONNX")
-    means = model.filling.constants("An ONNX graph")
+    means = model.preprocess.constants("An ONNX graph")
     affine = replace(transform.affine, shift_can_fold=False)
     _check_size(affine, np.float32)
     outer, working = _types(model, affine)

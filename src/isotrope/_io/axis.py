@@ -11,7 +11,7 @@ import numpy as np
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
-from isotrope._core.rows import Adapter, Block, Rows, joined_blocks
+from isotrope._core.rows import Adapter, Block, Rows
 from isotrope._core.sample_grid import Grid
 from isotrope._io.containers.arrays import ArrayRows
 from isotrope._io.parts import coalesce
@@ -105,7 +105,7 @@ class _AxisRows(Adapter):
 
     def load(self) -> Array:
         if not self.resident or self._sliced is None:
-            return joined_blocks(self)[0]
+            return super().load()
         with self._sliced.slicer() as read:
             return self._flat(read((slice(None),)))
 

@@ -16,7 +16,7 @@ from isotrope._api.words import feature_name
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.request import PROMISE
+from isotrope._base.plan import PROMISE
 from isotrope._report import canvas
 from isotrope._report.canvas import FAINT, FULL, INK, PLAIN
 from isotrope._report.survey import Survey

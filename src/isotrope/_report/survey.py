@@ -17,10 +17,9 @@ from isotrope._api.model import Model
 from isotrope._backends import Floats, backend_of
 from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError
-from isotrope._base.request import PROMISE
-from isotrope._core.adapters import EditedRows
+from isotrope._base.plan import PROMISE
 from isotrope._core.reservoir import Columns, Reservoir
-from isotrope._core.rows import Block, Rows
+from isotrope._core.rows import Block, EditedRows, Rows
 from isotrope._io.matching import matched
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
@@ -223,10 +222,10 @@ class _Surveyor:
 
 def _carrying_values(rows: Rows, model: Model) -> Rows:
     """Return rows whose blocks carry themselves, so that their values come back with the scores."""
-    filling = model.filling.for_rows(rows)
+    preprocess = model.preprocess.for_rows(rows)
 
     def carrying(source: Rows, block: Block) -> Block:
-        return replace(block, carried=filling(source, block))
+        return replace(block, carried=preprocess(source, block))
 
     return EditedRows(rows, carrying)
 
@@ -254,7 +253,7 @@ def sample_values(model: Model, data: Any, seed: int) -> Floats:
         reservoir.offer(keys, lambda at: {"values": values[at].astype(np.float64)})
 
     identity = Affine(None, (), np.ones(model.n_features), None)
-    reading = Map(identity, model.layout, model.layout, model.filling)
+    reading = Map(identity, model.layout, model.layout, model.preprocess)
     reading.stream(matched(data, model.layout), take)
     if not (columns := reservoir.columns()):
         raise _no_rows()

@@ -10,7 +10,7 @@ from isotrope._api.model import Model
 from isotrope._api.words import WHOLE, feature_name, number
 from isotrope._backends import Floats
 from isotrope._base.layout import Layout
-from isotrope._base.request import PROMISE
+from isotrope._base.plan import PROMISE
 from isotrope._report.matrices import heaviest
 from isotrope._report.survey import Survey
 from isotrope._report.unusual import Unusual

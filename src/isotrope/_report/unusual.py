@@ -55,7 +55,7 @@ def _gaps_to_expected(
     completion = Limits(model, control.alpha, control.training).completion()
     mended = values[None].copy()
     mended[0, suspects] = np.nan
-    mended = replace(model.filling, missing="iterative", complete=completion).filled(mended)
+    mended = replace(model.preprocess, missing="iterative", complete=completion).filled(mended)
     gaps = (values - mended[0]) / model.scale
     scores = model.components[: control.k] @ variants.prepared(model, mended)[0]
     return {each: gaps[each] for each in suspects}, (scores**2 / completion.variances).sum()

@@ -7,7 +7,7 @@ import numpy as np
 from isotrope._api.model import Model
 from isotrope._backends import DENSE, Floats
 from isotrope._base.errors import IsotropeError
-from isotrope._base.request import PROMISE
+from isotrope._base.plan import PROMISE
 
 
 def known_axes(model: Model) -> int:

@@ -82,7 +82,7 @@ def recall(
             shapes = {(k, t) for k, t in product(wanted, types) if code_bytes(t, k) <= budgets[-1]}
         elif by_bytes:
             budgets = budgets or _default_budgets(trial.n_features)
-            shapes = trial.filling(budgets, types)
+            shapes = trial.preprocess(budgets, types)
         if by_bytes and not shapes:
             raise too_few_bytes(budgets[-1], types)
         settings = trial.by_dimension(wanted or _default_dims(trial)) if by_dimension else []

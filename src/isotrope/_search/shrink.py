@@ -29,7 +29,7 @@ def affordable_queries(rows: Rows) -> int:
 
 def within_bytes(trial: Trial, budget: int, dtypes: Sequence[Dtype]) -> tuple[Setting, Recall]:
     """Return the setting that keeps the most neighbours, and the measurement that says so."""
-    if not (shapes := trial.filling([budget], dtypes)):
+    if not (shapes := trial.preprocess([budget], dtypes)):
         raise too_few_bytes(budget, dtypes)
     shortlist = trial.shortlist(shapes)
     lowest = max(setting.recall for setting in shortlist) - _OUT_OF_THE_RACE

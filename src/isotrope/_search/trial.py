@@ -10,14 +10,15 @@ from typing import Any, get_args
 
 import numpy as np
 
-from isotrope._api.arguments import weighted_rows
+from isotrope._api.arguments import open_rows
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Dtype, Missing, Options, check_choice, whole_number
-from isotrope._core.missing import missing_policy, prepare
+from isotrope._core.column_means import complete_rows
+from isotrope._core.missing import missing_policy
 from isotrope._core.quantise import BITS, code_bytes
 from isotrope._core.rows import Rows
 from isotrope._io.matching import batch_of_one, matched
@@ -53,7 +54,8 @@ class Trial:
         check_choice("metric", metric, get_args(Metric))
         whole_number("neighbours", neighbours, least=1)
         whole_number("seed", seed, least=0)
-        source, _, options = weighted_rows(data, None, Options(), missing)
+        source = open_rows(data)[0]
+        options = Options(missing=missing or missing_policy(source, "error"))
         if not source.repeatable:
             raise IsotropeError(
                 "Recall reads the rows three times, and these can be read only once.\n"
@@ -72,7 +74,7 @@ class Trial:
             given = None
         else:
             most, given = 0, self._given_queries(queries, source)
-        rows = prepare(source, None, options.missing)
+        rows = complete_rows(source, options.missing)
         drawn = draw(
             rows, most + (most_fitted or _SAMPLE_ROWS), seed, skip_zeros=metric == "cosine"
         )
@@ -93,7 +95,7 @@ class Trial:
         batch = batch_of_one(queries, source.layout)
         try:
             rows = matched(queries if batch is None else batch, source.layout)
-            rows = prepare(rows, None, missing_policy(rows, self._missing))
+            rows = complete_rows(rows, missing_policy(rows, self._missing))
             drawn = draw(rows, MOST_QUERIES, self._seed, skip_zeros=self._metric == "cosine")
         except IsotropeError as error:
             raise IsotropeError(f"The queries (--queries) cannot be used. {error}") from error
@@ -105,7 +107,7 @@ class Trial:
         """Return each method at each dimension, in floats, searched by the metric itself."""
         return [Setting(k, way, "float32", 4 * k, self._metric) for k in dims for way in METHODS]
 
-    def filling(self, budgets: Sequence[int], dtypes: Sequence[Dtype]) -> set[tuple[int, Dtype]]:
+    def preprocess(self, budgets: Sequence[int], dtypes: Sequence[Dtype]) -> set[tuple[int, Dtype]]:
         """Return each type with the most dimensions that each budget of bytes holds."""
         shapes = {
             (min(8 * size // BITS[dtype], self.widest), dtype)

@@ -17,8 +17,7 @@ from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._backends import Array, backend_of, is_tensor, output_type
 from isotrope._base.errors import IsotropeError
-from isotrope._core.adapters import EditedRows
-from isotrope._core.rows import Rows
+from isotrope._core.rows import EditedRows, Rows
 from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.containers.frames import (
     frame_rows,
@@ -265,9 +264,7 @@ def _giving_array(values: Any, dtype: np.dtype[Any]) -> Any:
     """Return a source of these values whose transform is an array, as if they had this type."""
     if values.dtype == dtype and not isinstance(values, Rows):
         return values
-    rows = EditedRows(as_rows(values))
-    rows.dtype = dtype
-    return rows
+    return EditedRows(as_rows(values), lambda _, block: block).described(dtype=dtype)
 
 
 def _large_frame_rows(frame: Any) -> Rows | None:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._base.errors import IsotropeError
-from isotrope._core.gaps import narrowed
-from isotrope._core.recovery import scatter_behind
+from isotrope._core.given_covariance import scatter_behind
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class Batches:
     waiting_rows: int = 0
 
     def plus(self, batch: Moments) -> "Batches":
-        n_rows = self.waiting_rows + batch.scatter.columns.n_rows
+        n_rows = self.waiting_rows + batch.scatter.n_rows
         if n_rows < 2 * batch.n_features:
             return Batches(self.merged, (*self.waiting, batch), n_rows)
         return Batches(self.merged.merge(*self.waiting, batch))
@@ -29,13 +28,12 @@ class Batches:
 
 def moments_behind(model: Model) -> Moments:
     """Recover the moments of a model's rows."""
-    spectrum, options = narrowed(model.spectrum), model.options
+    spectrum, options = model.spectrum, model.options
     if not spectrum.has_all_axes:
         raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")
     if not options.center or options.scaling == "maxabs":
         raise _cannot_continue('keeps too little with center=False or scale="maxabs"')
-    scatter, empty = scatter_behind(spectrum, options), tuple(model.empty_features.tolist())
-    return Moments(model.layout, options.center_rows, scatter, empty_features=empty)
+    return Moments(model.layout, options.center_rows, scatter_behind(spectrum, options))
 
 
 def _cannot_continue(reason: str) -> IsotropeError:

@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
 from isotrope._api.fit import fit
-from isotrope._api.given_scale import with_scale
 from isotrope._api.model import Model
 from isotrope._backends import Array
 from isotrope._base.options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
@@ -91,7 +90,7 @@ class Whitening(Estimator):
 
     def _options(self) -> Options:
         check_choice("method", self.method, WHITENINGS)
-        options = Options(
+        return Options(
             n_components=self.n_components,
             whiten=self.method,
             eps=self.eps,
@@ -99,11 +98,12 @@ class Whitening(Estimator):
             center_rows=self.center_rows,
             ddof=self.ddof,
             missing=self.missing,
+            scale=self.scale if isinstance(self.scale, str | bool | None) else "given",  # type: ignore[arg-type]
         )
-        return with_scale(options, self.scale)
 
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
         options: dict[str, Any] = asdict(self._options()) | {"scale": self.scale, "signs": None}
+        del options["scaling"], options["rotates_back"]
         return fit(
             data, **options, sample_weight=sample_weight, solver=self.solver, memory=self.memory
         )

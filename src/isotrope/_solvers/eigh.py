@@ -7,13 +7,16 @@ With the largest few taken out in float64, float32 is often enough for the rest,
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Array, Floats
-from isotrope._base.request import Plan, Request
+from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._base.plan import Plan
 from isotrope._base.threads import scipy_threads, sharing_cores
 from isotrope._core.eigenpairs import Eigenpairs
+from isotrope._solvers.job import Job
 from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
 
 SCIPY_WIDTH = 32_000
@@ -27,41 +30,41 @@ _NARROWEST_TO_DEFLATE, _NARROWEST_THREADED = 640, 1000
 Count = Callable[[Floats], int]
 
 
-def threads_around(request: Request, plan: Plan) -> AbstractContextManager[None]:
+def threads_around(job: Job, plan: Plan) -> AbstractContextManager[None]:
     """Return the context for a solver that makes its passes and then decomposes a matrix."""
     # NumPy's part of it gains less from BLAS's threads than their spinning costs the rest.
-    is_serial = plan.workers > 1 and request.width**2 * plan.workers <= 2e7
+    is_serial = plan.workers > 1 and job.width**2 * plan.workers <= 2e7
     return sharing_cores(plan.workers) if is_serial else nullcontext()
 
 
-def eigh_cost(request: Request, size: int) -> float:
+def eigh_cost(job: Job, size: int) -> float:
     """Return the cost of the first of `decompositions`."""
-    if size <= _ALWAYS_WHOLE or request.thorough:
+    if size <= _ALWAYS_WHOLE or job.full_spectrum:
         return 20.0 * size**3
-    return min(_tridiagonal_cost(request, size), _lanczos_cost(request, size))
+    return min(_tridiagonal_cost(job, size), _lanczos_cost(job, size))
 
 
 def decompositions(
-    matrix: Floats, request: Request, count: Count, *, is_rough: bool
+    matrix: Floats, job: Job, count: Count, *, is_rough: bool
 ) -> Iterator[Eigenpairs]:
     """Yield eigenpairs with at least `count(eigenvalues)` axes, each time at more cost and care.
 
     `is_rough` says that the matrix was only made for a result as accurate as float32.
     """
-    size, k = len(matrix), request.options.n_components
-    if _ALWAYS_WHOLE < size < SCIPY_WIDTH and not request.thorough:
+    size, k = len(matrix), job.options.n_components
+    if _ALWAYS_WHOLE < size < SCIPY_WIDTH and not job.full_spectrum:
         keeps_few = k is not None and not (isinstance(k, float) and k == 1)
-        if request.rows > 100 * request.n_features:
+        if job.expected_rows > 100 * job.n_features:
             # Beside so long a pass all axes cost little, and they let `derive` keep more.
             count = len
-        elif _lanczos_cost(request, size) < _tridiagonal_cost(request, size):
+        elif _lanczos_cost(job, size) < _tridiagonal_cost(job, size):
             assert isinstance(k, int)
-            yield _leading(matrix, min(k, size), request.tolerance)
-        if not request.resident and size <= _WHOLE_FOR_FILES:
+            yield _leading(matrix, min(k, size), job.tolerance)
+        if not job.resident and size <= _WHOLE_FOR_FILES:
             yield eigh(matrix)
             return
-        if request.narrow and (is_rough or keeps_few):
-            ratio = _likely_ratio(matrix) * ROUNDOFF_32 * math.sqrt(size) / request.tolerance
+        if job.is_float32 and (is_rough or keeps_few):
+            ratio = _likely_ratio(matrix) * ROUNDOFF_32 * math.sqrt(size) / job.tolerance
             if ratio <= 1:
                 yield _float32_eigh(matrix, count)
             if size >= _NARROWEST_TO_DEFLATE:
@@ -89,7 +92,7 @@ def _likely_ratio(matrix: Floats) -> float:
 
 def _float32_eigh(matrix: Floats, count: Count) -> Eigenpairs:
     unit = float(matrix.diagonal().max())
-    pairs = _tridiagonal_eigh(_narrowed(matrix, unit), lambda values: count(values * unit))
+    pairs = _tridiagonal_eigh(_as_float32(matrix, unit), lambda values: count(values * unit))
     # Beside a lone large eigenvalue, the rounding is up to twice as large.
     return Eigenpairs(pairs.values * unit, 2 * pairs.errors * unit, pairs.axes)
 
@@ -114,7 +117,7 @@ def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Ei
     def count_rest(values: Floats) -> int:
         return max(count(all_values(values)) - n_leading, 1)
 
-    rest = _narrowed(rest, unit)
+    rest = _as_float32(rest, unit)
     pairs = _tridiagonal_eigh(rest, count_rest, n_spare=n_leading)
     axes = pairs.axes
     axes[:n_leading] = leading.axes
@@ -126,22 +129,24 @@ def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Ei
     return Eigenpairs(all_values(pairs.values), errors, axes)
 
 
-def _narrowed(matrix: Floats, unit: float) -> Array:
+def _as_float32(matrix: Floats, unit: float) -> NDArray[np.float32]:
     return np.multiply(
         matrix, 1 / unit, out=np.empty(matrix.shape, np.float32), casting="same_kind"
     )
 
 
-def _tridiagonal_eigh(matrix: Array, count: Count, n_spare: int = 0) -> Eigenpairs:
+def _tridiagonal_eigh(matrix: NDArray[Any], count: Count, n_spare: int = 0) -> Eigenpairs:
     """Return every eigenvalue in the matrix's type, and the wanted axes after some spare rows."""
     from scipy.linalg import get_lapack_funcs
 
     names = ("sytrd", "sytrd_lwork", "stevd", "ormqr")
     reduce, workspace, decompose, reflect = get_lapack_funcs(names, (matrix,))
-    size, is_narrow = len(matrix), matrix.itemsize == 4
+    size, is_float32 = len(matrix), matrix.itemsize == 4
     with scipy_threads(serial=size < _NARROWEST_THREADED):
         lwork = int(workspace(size, lower=1)[0])
-        reflectors, diagonal, beside, factors, _ = reduce(matrix.T, 1, lwork, overwrite_a=is_narrow)
+        reflectors, diagonal, beside, factors, _ = reduce(
+            matrix.T, 1, lwork, overwrite_a=is_float32
+        )
         values, vectors, failed = decompose(diagonal, beside)
         if failed:
             return Eigenpairs(np.ones(size), np.full(size, np.inf), np.eye(1, size))
@@ -151,8 +156,13 @@ def _tridiagonal_eigh(matrix: Array, count: Count, n_spare: int = 0) -> Eigenpai
         axes[:, 1:] = reflect(
             "R", "T", reflectors[1:, :-1], factors, axes[:, 1:], 64 * size + 4160
         )[0]
-    growth = ROUNDOFF_32 * math.sqrt(size) if is_narrow else 4 * ROUNDOFF_64 * (4 + math.sqrt(size))
-    errors = np.full(size, growth * max(values[0], -values[-1]))
+    growth = (
+        ROUNDOFF_32 * math.sqrt(size) if is_float32 else 4 * ROUNDOFF_64 * (4 + math.sqrt(size))
+    )
+    # Equal entries round alike, which can move an eigenvalue in proportion to itself and the size.
+    errors = growth * max(values[0], -values[-1]) + is_float32 * ROUNDOFF_32 * size / 4 * abs(
+        values
+    )
     rows = np.empty((n_spare + len(axes), size))
     rows[n_spare:] = axes
     return Eigenpairs(values, errors, rows)
@@ -171,13 +181,13 @@ def _leading(matrix: Floats, k: int, tolerance: float) -> Eigenpairs:
     return largest_eigenpairs(lambda rows: rows @ matrix, size, search)
 
 
-def _tridiagonal_cost(request: Request, size: int) -> float:
-    return (4.5 if request.narrow else 8.0) * size**3 + 1500 * size**2
+def _tridiagonal_cost(job: Job, size: int) -> float:
+    return (4.5 if job.is_float32 else 8.0) * size**3 + 1500 * size**2
 
 
-def _lanczos_cost(request: Request, size: int) -> float:
-    k = request.options.n_components
+def _lanczos_cost(job: Job, size: int) -> float:
+    k = job.options.n_components
     if not isinstance(k, int):
         return math.inf
-    vectors = (4 * k + 56) * (1 if request.narrow else 1.8)
+    vectors = (4 * k + 56) * (1 if job.is_float32 else 1.8)
     return vectors * (8.0 * size**2 + 40 * vectors * size + 60 * vectors**2 + 4e6)

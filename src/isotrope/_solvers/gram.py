@@ -1,188 +1,187 @@
-"""The route for wide data: the Gram matrix Z Zᵀ / (n − ddof) is only n × n.
+"""The solver for wide data: the Gram matrix Z Zᵀ / (n − ddof) is only n × n.
 
-It has the eigenvalues of Σ, and Zᵀv is an axis for each of its eigenvectors v.
+It has the eigenvalues of Σ, and Zᵀv is an axis for each of its eigenvectors v. It is the scatter of
+the transposed data, so the same block step sums it, from panels of columns.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Array, Floats, backend_of
-from isotrope._backends.block_moments import Product
+from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats, backend_of, compiled
+from isotrope._base.plan import Plan, Precision
 from isotrope._base.progress import progress_bar
-from isotrope._base.request import Plan, Request
 from isotrope._base.threads import for_each
-from isotrope._core.eigenpairs import (
-    Eigenpairs,
-    null_spectrum,
-    product_error,
-    spectrum_of,
-)
-from isotrope._core.rounding import ProductSum, columns_to_check
-from isotrope._core.rows import Rows, weighted_matrix
+from isotrope._core.eigenpairs import Eigenpairs, null_spectrum, product_error, spectrum_of
+from isotrope._core.moments import Summing, block_scatter
+from isotrope._core.rounding import columns_to_check
+from isotrope._core.rows import rows_per_block
+from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
-from isotrope._core.standardise import Standardised
+from isotrope._solvers.accumulate import measure_columns
 from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
-from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.sizing import FEWEST_ROWS, precisions, product_cost, within_memory
+from isotrope._solvers.job import FEWEST_ROWS, Job
 
-PANEL_COLUMNS = 2048
-
-
-def cost(request: Request) -> float:
-    return (
-        math.inf
-        if request.rows >= request.n_features
-        else (product_cost(request) + eigh_cost(request, request.rows))
-    )
+_PANEL_COLUMNS = 2048
 
 
-def plans(request: Request, reason: str, budget: float) -> list[Plan]:
-    n, d, k = request.rows, request.n_features, request.options.n_components
-    axes = k if isinstance(k, int) else request.width
-    loaded = 0 if request.resident else 2 * n * d * request.itemsize * (request.density or 1)
-    fixed = 48 * n * n + 16 * axes * d + int(loaded)
-    scan_rows = max(FEWEST_ROWS, (1 << 21) // d)
-    rows, workers, memory = within_memory(request, scan_rows, fixed, 16 * n * (n + 2048), 8 * d)
+def cost(job: Job) -> float:
+    return job.product_cost + eigh_cost(job, job.expected_rows)
+
+
+def plans(job: Job) -> list[Plan]:
+    n, d, k = job.expected_rows, job.n_features, job.options.n_components
+    n_axes = k if isinstance(k, int) else job.width
+    loaded = 0 if job.resident else 2 * n * d * job.itemsize * (job.density or 1)
+    needs = 48 * n * n + 16 * n_axes * d + int(loaded), 16 * n * (n + _PANEL_COLUMNS), 8 * d
+    block_rows, reason = max(FEWEST_ROWS, (1 << 21) // d), "there are fewer rows than features"
     # Whitening the remaining subspace, and removing row means, need more than float32 gives.
-    needs_float64 = k is None or k == request.width or request.options.center_rows
-    usable = precisions(request)[-1 if needs_float64 else 0 :]
-    return [Plan("gram", precision, 3, memory, reason, rows, workers) for precision in usable]
+    needs_float64 = k is None or k == job.width or job.options.center_rows
+    precisions: list[Precision] = ["float64"] if needs_float64 else job.floats
+    return [job.plan("gram", precision, reason, block_rows, needs, 3) for precision in precisions]
 
 
-def solve(data: FitData, plan: Plan) -> Spectrum:
+def solve(job: Job, plan: Plan) -> Spectrum:
     """Return the eigenvalues, and the axes of those that are kept."""
-    with threads_around(data.request, plan):
-        return _solve(data, plan)
+    with threads_around(job, plan):
+        plan = measure_columns(job, plan)
+        if not (z := job.z).max_rank:
+            return null_spectrum(z)
+        job.passes += 2
+        panels, is_rough = _Panels(job, plan), plan.precision != "float64"
+        gram, noise = panels.gram()
+        roundoff = ROUNDOFF_32 if is_rough else ROUNDOFF_64
+        count = len if job.full_spectrum else job.count_axes
+        for found in decompositions(gram, job, count, is_rough=is_rough):
+            pairs = found.take(np.arange(min(z.max_rank, len(found.values))))
+            values, own, k = pairs.values, pairs.errors, count(pairs.values)
+            errors = product_error(pairs, noise, gram.diagonal(), None, k)
+            # An axis holds as much of the larger ones as the rounding of Zᵀv and v leaves in it.
+            errors += 2 * roundoff * values[0] / math.sqrt(len(gram))
+            if (own <= np.maximum(job.tolerance / 2 * values, errors))[:k].all():
+                break
+        errors += own
+        axes = panels.combine(pairs.axes[: min(k, int(np.cumprod(values > errors).sum()))])
+        return spectrum_of(Eigenpairs(values, errors, axes, found.tail), z)
 
 
-def _solve(data: FitData, plan: Plan) -> Spectrum:
-    plan = data.measure(plan)
-    if not (z := data.z).max_rank:
-        return null_spectrum(z)
-    data.passes += 2
-    panels, total = _Panels.of(data.rows, z, plan), ProductSum()
-
-    panels.for_each(panels.multiply, total.add, "Fitting")
-    gram, noise = total.total, total.noise()
-    if z.request.options.center:
-        # The mean was rounded to the working type. Centring the matrix removes the remainder.
-        direction = panels.root_weights / np.linalg.norm(panels.root_weights)
-        gram -= np.outer(direction, direction @ gram)
-        gram -= np.outer(gram @ direction, direction)
-    gram /= z.dof
-    request, roundoff = data.request, ROUNDOFF_32 if plan.precision == "float32" else ROUNDOFF_64
-    count = len if request.thorough else data.count_axes
-    for found in decompositions(gram, request, count, is_rough=plan.precision == "float32"):
-        pairs = found.take(np.arange(min(z.max_rank, len(found.values))))
-        values, own, k = pairs.values, pairs.errors, count(pairs.values)
-        # An axis holds as much of the larger ones as the rounding of Zᵀv and of v leave in it.
-        errors = product_error(pairs, noise / z.dof, gram.diagonal()) + 2 * roundoff * values[
-            0
-        ] / math.sqrt(len(gram))
-        if (own <= np.maximum(request.tolerance / 2 * values, errors))[:k].all():
-            break
-    errors += own
-    axes = panels.combine(pairs.axes[: min(k, int(np.cumprod(values > errors).sum()))])
-    return spectrum_of(Eigenpairs(values, errors, axes, found.tail), z)
-
-
-@dataclass(frozen=True, eq=False)
 class _Panels:
     """The rows √w z, read a few columns at a time."""
 
-    matrix: Array
-    root_weights: Floats
-    levels: Floats | None
-    multipliers: Floats | None
-    z: Standardised
-    plan: Plan
+    def __init__(self, job: Job, plan: Plan) -> None:
+        z, (self._matrix, weights) = job.z, _prepared_matrix(job)
+        self._z, self._plan, self._backend = z, plan, backend_of(self._matrix)
+        n, d = self._matrix.shape
+        self._root_weights = None if weights is None else np.sqrt(weights)
+        is_unscaled = z.unit == 1 and not z.options.scaling
+        self._multipliers = None if is_unscaled else z.spread_out(1 / z.divisors)
+        # A device takes more columns, as it sends n × n values back for each panel.
+        values = min(self._backend.block_values, plan.block_rows * d)
+        widest = max(_PANEL_COLUMNS, values // n)
+        # A kernel centres the stored values as it reads them, so its panels can be long.
+        is_plain = is_unscaled and weights is None and not z.options.center_rows and job.is_float32
+        precision: compiled.Precision = "exact" if job.itemsize == 1 else plan.precision
+        self._is_stored = (
+            is_plain and compiled.takes(self._matrix) and compiled.moments_pay(n, precision)
+        )
+        self._widest = widest
+        self._levels = None
+        if z.options.center_rows:
+            sums = [self._centred(columns, "float64").sum(1) for columns in self._slices(widest)]
+            self._levels = sum(map(self._backend.to_numpy, sums)) / d
 
-    @classmethod
-    def of(cls, rows: Rows, z: Standardised, plan: Plan) -> "_Panels":
-        matrix, weights = weighted_matrix(rows)
-        root_weights = np.ones(matrix.shape[0]) if weights is None else np.sqrt(weights)
-        is_plain = z.unit == 1 and not z.request.options.scaling and isinstance(z.live, slice)
-        multipliers = None if is_plain else z.spread_out(1 / z.divisors)
-        levels = _row_levels(matrix, z) if z.request.options.center_rows else None
-        return cls(matrix, root_weights, levels, multipliers, z, plan)
+    def gram(self) -> tuple[Floats, Floats]:
+        """Return Z Zᵀ / (n − ddof), and the bound on its rounding."""
+        z, n, parts = self._z, self._matrix.shape[0], list[Scatter]()
+        slices = self._slices(self._widest * (8 if self._is_stored else 1))
+        is_exact = self._is_stored and self._matrix.itemsize == 1
+        center = self._is_stored and z.options.center
+        how = Summing("product", "int16" if is_exact else self._plan.precision, center)
 
-    @cached_property
-    def width(self) -> int:
-        """The columns in a panel. A device takes more, as it sends n × n values back for each."""
-        planned = self.plan.block_rows * self.z.stats.n_features
-        values = min(backend_of(self.matrix).block_values, planned)
-        widest, d = max(PANEL_COLUMNS, values // len(self.root_weights)), self.z.stats.n_features
-        # An even number of equal panels leaves no thread idle at the end.
-        return widest if d <= widest else -(-d // (2 * -(-d // (2 * widest))))
+        def multiply(columns: slice) -> Scatter | None:
+            panel = self._matrix[:, columns] if self._is_stored else self._read(columns)
+            checked = columns_to_check(n, slices.index(columns), len(slices))
+            return block_scatter(panel.T, how._replace(checked=checked), shift=np.zeros(n))
 
-    @property
-    def count(self) -> int:
-        return -(-self.z.stats.n_features // self.width)
+        def add(part: Scatter) -> None:
+            parts[:] = [part.merge(*parts, same_pass=True)]
 
-    def read(self, index: int) -> Array:
-        backend, dtype = backend_of(self.matrix), self.plan.precision
-        columns = _columns(index, self.width)
-        panel = backend.shifted(self.matrix[:, columns], self.z.centre[columns].astype(dtype))
-        if self.levels is not None:
-            panel -= backend.from_numpy(self.levels[:, None].astype(dtype))
-        if self.multipliers is not None:
-            panel *= backend.from_numpy(self.multipliers[columns].astype(dtype))
-        if (self.root_weights != 1).any():
-            panel *= backend.from_numpy(self.root_weights[:, None].astype(dtype))
-        return panel
-
-    def multiply(self, index: int) -> Product:
-        """Return the Gram matrix of one panel."""
-        values = self.read(index).T
-        backend, checked = backend_of(values), columns_to_check(values.shape[1], index, self.count)
-        product = Product(backend.symmetric_product(values), checked)
-        if self.plan.precision == "float32":
-            product.checked_squares = backend.column_squares(values[:, checked])
-        return product
+        self._for_each(slices, multiply, add, "Fitting")
+        whole = parts[0]
+        assert whole.product is not None
+        gram, noise = whole.product, whole.total_noise()
+        mean = math.sqrt(whole.weight) * whole.mean[None]
+        rest = mean if whole.factor is None else np.vstack([whole.factor, mean])
+        gram += rest.T.copy() @ rest
+        if z.options.center and not self._is_stored:
+            # The mean was rounded to the working type. Centring the matrix removes the remainder.
+            roots = np.ones(n) if self._root_weights is None else self._root_weights
+            direction = roots / np.linalg.norm(roots)
+            gram -= np.outer(direction, direction @ gram)
+            gram -= np.outer(gram @ direction, direction)
+        gram /= z.dof
+        return gram, noise / z.dof
 
     def combine(self, vectors: Floats) -> Floats:
         """Return Zᵀv for each row v, over the live columns and of unit length."""
-        backend = backend_of(self.matrix)
-        axes = np.empty((len(vectors), self.z.stats.n_features))
-        left = backend.from_numpy(np.ascontiguousarray(vectors, self.plan.precision))
+        axes = np.empty((len(vectors), self._matrix.shape[1]))
+        left = self._backend.from_numpy(np.ascontiguousarray(vectors, self._plan.precision))
 
-        def fill(index: int) -> None:
-            axes[:, _columns(index, self.width)] = backend.to_numpy(left @ self.read(index))
+        def fill(columns: slice) -> None:
+            axes[:, columns] = self._backend.to_numpy(left @ self._read(columns))
 
-        self.for_each(fill, lambda _: None, "Finding axes")
-        if len(self.z.divisors) < axes.shape[1]:
-            axes = axes[:, self.z.live]
+        self._for_each(self._slices(self._widest), fill, lambda _: None, "Finding axes")
+        if len(self._z.divisors) < axes.shape[1]:
+            axes = axes[:, self._z.live]
         axes /= np.sqrt(np.einsum("ij,ij->i", axes, axes))[:, None]
         return axes
 
-    def for_each(
-        self, work: Callable[[int], Array], take: Callable[[Array], object], task: str
-    ) -> None:
-        def guarded_work(index: int) -> Array:
-            with backend_of(self.matrix).arithmetic():
-                return work(index)
+    def _slices(self, widest: int) -> list[slice]:
+        # An even number of equal panels leaves no thread idle at the end.
+        d = self._matrix.shape[1]
+        width = d if d <= self._widest else -(-d // (2 * -(-d // (2 * widest))))
+        return [slice(start, start + width) for start in range(0, d, width)]
 
-        with progress_bar(task, self.count, "panels") as advance:
+    def _centred(self, columns: slice, dtype: str) -> Any:
+        centre = self._z.centre[columns].astype(dtype)
+        return self._backend.shifted(self._matrix[:, columns], centre)
+
+    def _read(self, columns: slice) -> Any:
+        dtype, lift = self._plan.precision, self._backend.from_numpy
+        panel = self._centred(columns, dtype)
+        if self._levels is not None:
+            panel -= lift(self._levels[:, None].astype(dtype))
+        if self._multipliers is not None:
+            panel *= lift(self._multipliers[columns].astype(dtype))
+        if self._root_weights is not None:
+            panel *= lift(self._root_weights[:, None].astype(dtype))
+        return panel
+
+    def _for_each(
+        self,
+        slices: list[slice],
+        work: Callable[[slice], Any],
+        take: Callable[[Any], object],
+        task: str,
+    ) -> None:
+        def guarded_work(columns: slice) -> Any:
+            with self._backend.arithmetic():
+                return work(columns)
+
+        with progress_bar(task, len(slices), "panels") as advance:
             for_each(
-                range(self.count),
-                guarded_work,
-                lambda result: (take(result), advance(1)),
-                self.plan.workers,
+                slices, guarded_work, lambda result: (take(result), advance(1)), self._plan.workers
             )
 
 
-def _columns(index: int, width: int = PANEL_COLUMNS) -> slice:
-    return slice(index * width, (index + 1) * width)
-
-
-def _row_levels(matrix: Array, z: Standardised) -> Floats:
-    backend, centre = backend_of(matrix), z.centre
-    sums = np.zeros(matrix.shape[0])
-    for index in range(-(-len(centre) // PANEL_COLUMNS)):
-        panel = backend.shifted(matrix[:, _columns(index)], centre[_columns(index)])
-        sums += backend.to_numpy(panel.sum(1))
-    return sums / len(centre)
+def _prepared_matrix(job: Job) -> tuple[Any, Floats | None]:
+    """Return all the rows as one matrix, and their weights. Only missing cells need a copy."""
+    rows, preprocess = job.rows, job.preprocess
+    if preprocess.missing == "error" and not len(preprocess.empty):
+        return rows.load(), preprocess.weights
+    parts = [preprocess.for_fit(rows, block) for block in rows.blocks(rows_per_block(rows))]
+    matrix = backend_of(parts[0].values).concatenate([part.values for part in parts])
+    weights = [part.weights for part in parts if part.weights is not None]
+    return matrix, np.concatenate(weights) if weights else None

@@ -11,16 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope._backends import Floats
-from isotrope._base.errors import IsotropeError
-from isotrope._base.request import Plan, Request
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.plan import Plan
 from isotrope._core.completion import Completion
 from isotrope._core.components import Choice
-from isotrope._core.gaps import completion_of
-from isotrope._core.missing import Filling, observed_means
-from isotrope._core.rows import Rows
+from isotrope._core.probabilistic import completion_of
+from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
-from isotrope._solvers.fit_data import FitData
-from isotrope._solvers.solve import solve
+from isotrope._solvers.job import Job
+from isotrope._solvers.planner import solve
 
 _MOST_FITS = 200
 # No mean or loading may still move by more than this share of its column's spread.
@@ -28,39 +27,31 @@ _SETTLED = 1e-5
 _REMEMBERED = 6
 
 
-def request_for_each_fit(data: FitData) -> Request:
-    """Return what is asked of each fit of the completed rows, or refuse data that have none."""
-    request, options = data.request, data.request.options
-    if request.summarised:
+def check_iterable(job: Job) -> None:
+    """Refuse moments, and a number of components that leaves the missing cells open."""
+    if isinstance(job.source, Scatter):
         raise IsotropeError(
-            'missing="iterative" reads the rows repeatedly, and these are moments.\n'
-            "Fit on the data themselves."
+            "Filling cells iteratively reads the rows repeatedly, and these are moments.",
+            "Fit on the data themselves.",
         )
-    _checked_count(options.n_components, request.n_features - options.center_rows)
-    # float32's tolerance would hide the last of the changes in its rounding.
-    return replace(request, narrow=False)
+    _checked_count(job.options.n_components, job.n_features - job.options.center_rows)
 
 
-def solve_iteratively(data: FitData) -> tuple[Spectrum, Choice, Plan]:
+def solve_iteratively(job: Job) -> tuple[Spectrum, Choice, Plan]:
     """Return the spectrum of the rows as its own `stats.completion` completes them."""
-    request, rows, options = request_for_each_fit(data), data.source, data.request.options
-    assert isinstance(rows, Rows)
-    filling, passes = Filling("mean", observed_means(data.rows, "iterative")), 1
-
-    def fit_filled(filling: Filling) -> tuple[Spectrum, Choice, Plan]:
-        nonlocal passes
-        found = solve(FitData(request, filling.applied(rows), prepare=data.prepare, passes=passes))
-        passes = found[2].passes
-        return found
-
-    spectrum, choice, plan = fit_filled(filling)
-    k = _checked_count(options.n_components, spectrum.stats.n_effective - options.center)
+    options = job.options
+    spectrum, choice, plan = solve(job)  # Until there is a completion, the means fill the cells.
+    directions = spectrum.stats.n_features - options.center_rows
+    k = _checked_count(
+        options.n_components, min(directions, spectrum.stats.n_effective - options.center)
+    )
     used = completion_of(spectrum, options, k)
     mixer, converged = _Mixer(used, spectrum.stats.std, k), not spectrum.stats.n_filled
     for count in range(0 if converged else _MOST_FITS):
         if count:
             used = mixer.next()
-        spectrum, choice, plan = fit_filled(replace(filling, missing="iterative", complete=used))
+        job.preprocess = replace(job.preprocess, complete=used)
+        spectrum, choice, plan = solve(job)
         if converged := mixer.change_to(completion_of(spectrum, options, k)) <= _SETTLED:
             break
     stats = replace(spectrum.stats, completion=used, converged=converged)
@@ -70,15 +61,15 @@ def solve_iteratively(data: FitData) -> tuple[Spectrum, Choice, Plan]:
 def _checked_count(k: object, directions: int) -> int:
     if not isinstance(k, int):
         raise IsotropeError(
-            'missing="iterative" estimates the missing cells from a fixed number of components, '
-            "so it needs a whole n_components (-k).\nGive the number that stand out from noise in "
-            'a first fit with missing="mean" (--missing mean).'
+            "Filling cells iteratively estimates them from a fixed number of components.",
+            Remedy("Give a whole number of components, such as", n_components=2),
+            Remedy("To see how many stand out from noise, fit first with", missing="mean"),
         )
     if k >= directions:
         raise IsotropeError(
-            f"{k:,} components reproduce these rows whatever their missing cells hold, so "
-            'missing="iterative" has nothing to go by.\n'
-            f'Set n_components (-k) below {directions:,}, or use missing="mean" (--missing mean).'
+            f"{k:,} components reproduce these rows whatever their missing cells hold, so there "
+            "is nothing to estimate those from.",
+            Remedy(f"Ask for fewer than {directions:,} components, or use", missing="mean"),
         )
     return k
 
@@ -132,15 +123,18 @@ class _Mixer:
     def _rows(self, vector: Floats) -> Floats:
         return vector[:-1].reshape(2 + self._k, -1)
 
-    def _vector(self, it: Completion, last: Floats | None) -> Floats:
+    def _vector(self, completion: Completion, last: Floats | None) -> Floats:
         first, loadings = self._first, np.zeros((self._k, len(self._units)))
-        loadings[: len(it.axes)] = (
-            np.sqrt(np.maximum(it.variances - it.noise, 0))[:, None] * it.axes
+        loadings[: len(completion.axes)] = (
+            np.sqrt(np.maximum(completion.variances - completion.noise, 0))[:, None]
+            * completion.axes
         )
         loadings /= self._units
         if last is not None:
             left, _, right = np.linalg.svd(self._rows(last)[2:] @ loadings.T)
             loadings = left @ right @ loadings
-        mean = (it.mean - first.mean) / (self._units * first.scale)
-        noise = np.sqrt(it.noise) / self._typical
-        return np.concatenate([mean, np.log(it.scale / first.scale), loadings.ravel(), [noise]])
+        mean = (completion.mean - first.mean) / (self._units * first.scale)
+        noise = np.sqrt(completion.noise) / self._typical
+        return np.concatenate(
+            [mean, np.log(completion.scale / first.scale), loadings.ravel(), [noise]]
+        )

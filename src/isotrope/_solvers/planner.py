@@ -1,20 +1,33 @@
-"""The table of solvers, and which to try in which order: a pure function of the request."""
+"""Choose the solvers for a job, and follow their plans until a spectrum is accurate enough."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
-from isotrope._base.errors import IsotropeError
-from isotrope._base.request import Plan, Request
+import numpy as np
+
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.plan import PROMISE, Plan
 from isotrope._base.wording import describe_bytes
+from isotrope._core.components import Choice
+from isotrope._core.eigenpairs import (
+    Eigenpairs,
+    along,
+    complete_basis,
+    safe_null_level,
+    spectrum_of,
+)
+from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
 from isotrope._solvers import gram, krylov, qr, scatter
-from isotrope._solvers.fit_data import FitData
+from isotrope._solvers.covariance_operator import CovarianceOperator
+from isotrope._solvers.job import Job
+
+_PROBES = 8
 
 
-@dataclass(frozen=True)
-class Solver:
+class Solver(NamedTuple):
     """One way from data to a spectrum.
 
     Attributes
@@ -24,105 +37,145 @@ class Solver:
     cost : callable
         In float32 operations of a large matrix product; infinite where it does not apply.
     plans : callable
-        Its plans, with their memory, given a reason and the cost of the next best solver.
-    reason : str
-        Why it would be chosen.
-    rereads : bool
-        Whether it needs rows that can be read more than once.
-    finds_all : bool
-        Whether it finds every eigenvalue, and so can take over from another solver.
-    squares : bool
-        Whether it squares the condition number, which can hide small directions in rounding.
+        Its plans, from the cheapest precision to the most accurate.
     """
 
-    solve: Callable[[FitData, Plan], Spectrum | None]
-    cost: Callable[[Request], float]
-    plans: Callable[[Request, str, float], list[Plan]]
-    reason: str
-    rereads: bool = False
-    finds_all: bool = True
-    squares: bool = True
+    solve: Callable[[Job, Plan], Spectrum | None]
+    cost: Callable[[Job], float]
+    plans: Callable[[Job], list[Plan]]
 
 
-SOLVER_TABLE = {
-    "scatter": Solver(
-        scatter.solve, scatter.cost, scatter.plans, "there are more rows than features"
-    ),
-    "gram": Solver(
-        gram.solve, gram.cost, gram.plans, "there are fewer rows than features", rereads=True
-    ),
-    "krylov": Solver(
-        krylov.solve,
-        krylov.cost,
-        krylov.plans,
-        "few components are wanted",
-        rereads=True,
-        finds_all=False,
-    ),
-    "qr": Solver(
-        qr.solve,
-        qr.cost,
-        qr.plans,
-        "products might not resolve the smallest kept component",
-        squares=False,
-    ),
+SOLVERS = {
+    "scatter": Solver(scatter.solve, scatter.cost, scatter.plans),
+    "gram": Solver(gram.solve, gram.cost, gram.plans),
+    "krylov": Solver(krylov.solve, krylov.cost, krylov.plans),
+    "qr": Solver(qr.solve, qr.cost, qr.plans),
 }
 
 
-@lru_cache(maxsize=64)  # Resampling repeats one small job many times.
-def plans_for(request: Request) -> tuple[Plan, ...]:
-    """Return the plans that fit in memory, to be tried in turn until one is accurate enough."""
-    if request.solver == "auto":
-        usable = [it for it in SOLVER_TABLE.values() if request.repeatable or not it.rereads]
-        solvers = sorted(
-            (it for it in usable if it.cost(request) < math.inf), key=lambda it: it.cost(request)
-        )
-    else:
-        solvers = [_forced(request)]
-    affordable = [it for it in solvers if _needs(it, request) <= request.memory]
-    if not affordable:
-        shape = "" if request.n_rows is None else f"{request.n_rows:,} rows of "
-        needed = min(_needs(it, request) for it in solvers)
+def solve(job: Job) -> tuple[Spectrum, Choice, Plan]:
+    """Return the first spectrum that meets the aim, or else the best that keeps the promise."""
+    best: tuple[Spectrum, Choice, Plan] | None = None
+    is_resolved = False
+    for plans in plans_for(job):
+        for plan in plans:
+            if (spectrum := SOLVERS[plan.solver].solve(job, plan)) is None:
+                continue
+            choice, is_resolved = job.judge(spectrum)
+            if not is_resolved and job.repeatable and plan is plans[-1] and plan.solver != "qr":
+                spectrum = _with_nulls_confirmed(spectrum, job, plan)
+                choice, is_resolved = job.judge(spectrum)
+            reason = plan.reason
+            if best is not None and best[2].solver == plan.solver:
+                reason += f"; {best[2].precision} was not accurate enough"
+            if is_resolved or best is None or choice.error <= best[1].error:
+                best = (
+                    spectrum,
+                    choice,
+                    plan if reason == plan.reason else replace(plan, reason=reason),
+                )
+            # Where even the first eigenvalue is lost, more digits would not help.
+            if is_resolved or spectrum.errors[0] >= spectrum.eigenvalues[0]:
+                break
+        if is_resolved:
+            break
+    assert best is not None
+    spectrum, choice, plan = best
+    if choice.error > PROMISE:
+        raise _unresolved_error(spectrum, plan, job)
+    if not job.repeatable and (summed := job.z.scatter).measured is not None:
+        plan = replace(plan, precision="float32" if summed.steps is None else "int16")
+    return spectrum, choice, plan if plan.passes == job.passes else replace(plan, passes=job.passes)
+
+
+def plans_for(job: Job) -> Iterator[list[Plan]]:
+    """Yield the plans that fit in memory, for one solver after another. Most fits need one."""
+    names, needed = _candidates(job), list[int]()
+    for index, name in enumerate(names):
+        # Only rows that can be read again get another try, and Krylov cannot take over.
+        if len(needed) < index and (name == "krylov" or not job.repeatable):
+            continue
+        plans = SOLVERS[name].plans(job)
+        if not job.fits(memory := _memory_needed(plans, job)):
+            needed.append(memory)
+            continue
+        if name == "krylov":
+            others = (SOLVERS[other] for other in names[index + 1 :])
+            affordable = (
+                other for other in others if job.fits(_memory_needed(other.plans(job), job))
+            )
+            budget = next((other.cost(job) for other in affordable), math.inf)
+            plans = [krylov.with_budget(plan, job, budget) for plan in plans]
+        yield plans if len(plans) == 1 else [plan for plan in plans if job.fits(plan.memory)]
+    if len(needed) == len(names):
+        shape = "" if job.n_rows is None else f"{job.n_rows:,} rows of "
         raise IsotropeError(
-            f"Fitting {shape}{request.n_features:,} features needs about {describe_bytes(needed)} "
-            f"of memory, and the limit is {describe_bytes(request.memory)}.\n"
-            "Raise the limit (--memory) or ask for fewer components (-k)."
+            f"Fitting {shape}{job.n_features:,} features needs about {describe_bytes(min(needed))} "
+            f"of memory, and the limit is {describe_bytes(job.memory)}.",
+            Remedy("Raise the limit with", memory=...),
+            Remedy("Or ask for fewer components with", n_components=...),
         )
-    first, rest = (
-        affordable[0],
-        [it for it in affordable[1:] if it.finds_all and request.repeatable],
-    )
-    plans = _plans(first, request, rest[0].cost(request) if rest else math.inf)
-    plans += [plan for it in rest for plan in _plans(it, request, math.inf)]
-    return tuple(plan for plan in plans if plan.memory <= request.memory)
 
 
-def _needs(solver: Solver, request: Request) -> int:
+def _candidates(job: Job) -> list[str]:
+    """Return the solvers that apply, the cheapest first."""
+    if job.solver in ("gram", "krylov") and not job.repeatable:
+        is_moments = isinstance(job.source, Scatter)
+        given = "these are moments" if is_moments else "this iterator can be read only once"
+        raise IsotropeError(
+            f"The {job.solver} solver reads the rows more than once, and {given}.",
+            Remedy("Give an array or a file, or use", solver="auto"),
+        )
+    if job.solver != "auto":
+        return [job.solver]
+    if not job.repeatable:
+        return ["scatter", "qr"] if job.expected_rows > job.n_features else ["qr"]
+    names = ["scatter" if job.expected_rows >= job.n_features else "gram", "qr"]
+    if job.full_spectrum or krylov.cost(job) == math.inf:
+        return names
+    return sorted([*names, "krylov"], key=lambda name: SOLVERS[name].cost(job))
+
+
+def _memory_needed(plans: list[Plan], job: Job) -> int:
     """Return the memory of the first plan that is no coarser than the data, and so is tried."""
-    usual = ("float32", "float64") if request.narrow else ("float64",)
-    plans = _plans(solver, request, math.inf)
-    return next((plan for plan in plans if plan.precision in usual), plans[0]).memory
+    for plan in plans:
+        if plan.precision == "float64" or (plan.precision == "float32" and job.is_float32):
+            return plan.memory
+    return plans[0].memory
 
 
-def _plans(solver: Solver, request: Request, budget: float) -> list[Plan]:
-    reason = solver.reason if request.solver == "auto" else "it was asked for"
-    plans = solver.plans(request, "moments were given" if request.summarised else reason, budget)
-    if request.summarised:
-        plans = [replace(plans[0], passes=0, memory=48 * request.width * request.n_features)]
-    # Cholesky whitening has all d axes, and a rotation as large.
-    n_axes = 2 * request.n_features if request.options.whiten == "cholesky" else request.n_axes
-    model = 24 * n_axes * request.n_features
-    return [
-        replace(plan, memory=max(plan.memory, model), kernels=request.kernels) for plan in plans
+def _with_nulls_confirmed(spectrum: Spectrum, job: Job, plan: Plan) -> Spectrum:
+    """Measure the variance along axes that are lost in a float64 product's rounding.
+
+    They usually come from redundant columns or rows, and this pass costs far less than a QR.
+    """
+    real, z = ~spectrum.null, job.z
+    values, errors = spectrum.eigenvalues[real] / z.unit**2, spectrum.errors[real] / z.unit**2
+    lost = values <= 1e3 * errors
+    found = int(np.argmax(lost))
+    if not 0 < found <= len(spectrum.axes) or not lost[found:].all():
+        return spectrum
+    # Gram has no axes for lost directions. A few random ones would show their variance.
+    count = min(len(values), max(len(spectrum.axes), found + _PROBES))
+    axes = complete_basis(spectrum.axes[:count, z.live], count)
+    measured = CovarianceOperator(job, plan).variances(axes[found:])
+    if (measured > np.minimum(along(axes[found:], z.rounding_variances), safe_null_level(z))).any():
+        return spectrum
+    values[found:], errors[found:] = 0, 0
+    return spectrum_of(Eigenpairs(values[:count], errors[:count], axes), z)
+
+
+def _unresolved_error(spectrum: Spectrum, plan: Plan, job: Job) -> IsotropeError:
+    good = int(np.cumprod(spectrum.errors <= PROMISE * spectrum.eigenvalues).sum())
+    enough, options = 2 * spectrum.errors.max() / PROMISE, job.options
+    remedies = [
+        (good and options.whiten != "cholesky", Remedy("Keep at most", n_components=good)),
+        (options.scaling != "std", Remedy("Standardise the columns with", scale="std")),
+        (options.whiten and enough < math.inf, Remedy("Whiten with", eps=float(f"{enough:.1e}"))),
+        (plan.solver != "qr", Remedy("Allow more memory, or use", solver="auto")),
     ]
-
-
-def _forced(request: Request) -> Solver:
-    solver = SOLVER_TABLE[request.solver]
-    if solver.rereads and not request.repeatable:
-        given = "these are moments" if request.summarised else "this iterator can be read only once"
-        raise IsotropeError(
-            f'solver="{request.solver}" reads the rows more than once, and {given}.\n'
-            'Pass an array or a file, or use solver="auto".'
-        )
-    return solver
+    return IsotropeError(
+        f"The {plan.solver} solver could resolve only the first {good:,} components to 0.1%: the "
+        "rest are too small beside the largest.",
+        *[remedy for applies, remedy in remedies if applies] or [Remedy("Give fewer columns.")],
+    )

@@ -1,91 +1,119 @@
-"""The route for tall data: sum the d × d scatter in one pass, and decompose the covariance."""
+"""The solver for tall data: sum the d × d scatter in one pass, and decompose the covariance.
 
-import math
+Σ = Σ w z zᵀ / (n − ddof), for the standardised rows z.
+"""
+
 from functools import partial
 
 import numpy as np
 
-from isotrope._base.request import Plan, Precision, Request
-from isotrope._core.components import is_resolved
-from isotrope._core.covariance import count_real_directions, covariance, covariance_error
-from isotrope._core.eigenpairs import Eigenpairs, spectrum_of
-from isotrope._core.scatter_matrix import cholesky_factor
+from isotrope._backends import DENSE, Floats
+from isotrope._base.plan import Plan, Precision
+from isotrope._core.eigenpairs import Eigenpairs, product_error, spectrum_of
+from isotrope._core.rounding import float64_noise
+from isotrope._core.scatter import cholesky_factor
 from isotrope._core.spectrum import Spectrum
-from isotrope._solvers.condition_estimate import can_foresee, looks_promising
+from isotrope._core.standardise import Standardised
+from isotrope._solvers.accumulate import measure
+from isotrope._solvers.condition_estimate import can_estimate, looks_promising
 from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
-from isotrope._solvers.fit_data import FitData
+from isotrope._solvers.job import Job
 from isotrope._solvers.qr import spectrum_of_factor
-from isotrope._solvers.sizing import precisions, product_cost, within_memory
+from isotrope._solvers.totals import NARROWEST
 
-# Below these widths, a cheaper product gains nothing: reading the rows takes as long.
-_NARROWEST_FLOAT32, _NARROWEST_INT16, _NARROWEST_FOR_WIDE_TYPES = 24, 96, 128
-
-
-def cost(request: Request) -> float:
-    if request.rows < request.n_features + (not request.repeatable):
-        return math.inf
-    return product_cost(request) + eigh_cost(request, request.n_features)
+# Below this width, float32 products of float64 values gain nothing.
+_NARROWEST_FOR_FLOAT64_VALUES = 128
 
 
-def plans(request: Request, reason: str, budget: float) -> list[Plan]:
-    d, found = request.n_features, []
+def cost(job: Job) -> float:
+    return job.product_cost + eigh_cost(job, job.n_features)
+
+
+def plans(job: Job) -> list[Plan]:
+    d, n, found = job.n_features, job.expected_rows, []
     # Narrow blocks are long, to spread the cost of handling each, but leave work to share.
-    shared = min((1 << 22) // d, request.rows // 16)
-    wanted = max(4096, (1 << 19) // d, shared, min(3 * d // 2, 8192))
-    if request.n_rows is None:
-        wanted -= wanted % 4096  # The usual batches of a stream then need no cutting.
-    elif request.kernels and request.is_viewed:
+    block_rows = max(4096, (1 << 19) // d, min((1 << 22) // d, n // 16), min(3 * d // 2, 8192))
+    if job.n_rows is None:
+        block_rows -= block_rows % 4096  # The usual batches of a stream then need no cutting.
+    elif job.kernels and job.is_viewed and job.repeatable:
         # A kernel copies nothing, so its blocks are as long as still keeps every thread busy.
-        wanted = min(-(-request.rows // request.threads), max(2 * wanted, 32_768, 8 * d))
-    for precision in _precisions(request):
+        block_rows = min(-(-n // job.threads), max(2 * block_rows, 32_768, 8 * d))
+    precisions: list[Precision] = ["float64"] if job.full_spectrum else _precisions(job)
+    for precision in precisions:
         size = 8 if precision == "float64" else 4
-        each = 8 * d * d if precision == "int16" else 2 * size * d * d
-        row_bytes = size * d * (not request.kernels or not request.is_viewed or d >= 1024)
-        row_bytes += 16 * d * (request.options.missing != "error")
-        rows, workers, memory = within_memory(request, wanted, 48 * d * d, each, row_bytes)
-        found.append(Plan("scatter", precision, 1, memory, reason, rows, workers))
+        per_row = size * d * (not job.kernels or not job.is_viewed or d >= 1024)
+        per_row += 16 * d * (job.options.missing != "error")
+        needs = 48 * d * d, 16 * d * d if precision == "float64" else 8 * d * d, per_row
+        reason = "there are more rows than features"
+        found.append(job.plan("scatter", precision, reason, block_rows, needs))
     return found
 
 
-def _precisions(request: Request) -> list[Precision]:
-    floats, d = precisions(request), request.n_features
-    is_dense = request.density is None
-    if not (request.kernels and is_dense and request.repeatable) or request.thorough:
-        return floats
-    if request.itemsize == 1:
-        is_exact = not request.options.center_rows and request.options.missing == "error"
+def _precisions(job: Job) -> list[Precision]:
+    d = job.n_features
+    if not (job.kernels and job.density is None and job.repeatable):
+        return job.floats
+    if job.itemsize == 1:
+        is_exact = not job.options.center_rows and job.preprocess.weights is None
         return ["int16"] if is_exact else ["int16", "float64"]
-    if not request.narrow:
-        may_do = d >= _NARROWEST_FOR_WIDE_TYPES and can_foresee(request)
-        return ["float32", "float64"] if may_do else floats
-    if d < _NARROWEST_FLOAT32:
+    if not job.is_float32:
+        may_do = d >= _NARROWEST_FOR_FLOAT64_VALUES and can_estimate(job)
+        return ["float32", "float64"] if may_do else ["float64"]
+    if d < NARROWEST["float32"]:
         return ["float64"]
-    return ["int16", *floats] if d >= _NARROWEST_INT16 and can_foresee(request) else floats
+    return ["int16", *job.floats] if d >= NARROWEST["int16"] and can_estimate(job) else job.floats
 
 
-def solve(data: FitData, plan: Plan) -> Spectrum | None:
+def solve(job: Job, plan: Plan) -> Spectrum | None:
     """Return the spectrum by the cheapest decomposition that is accurate enough, or the best."""
-    request = data.request
-    with threads_around(request, plan):
-        if plan.precision != "float64" and not looks_promising(data, plan.precision):
+    with threads_around(job, plan):
+        if plan.precision != "float64" and not looks_promising(job, plan.precision):
             return None
-        scatter = data.scatter(plan, "product")
-        z = data.z
-        if scatter.product is None or not len(z.divisors):
-            return spectrum_of_factor(scatter, z)
-        matrix = covariance(scatter, z)
-        rank_of = partial(count_real_directions, matrix, z)
-        is_rough = plan.precision != "float64"
-        for pairs in decompositions(matrix, request, data.count_axes, is_rough=is_rough):
-            n_kept = data.count_axes(pairs.values) if scatter.steps is not None else 0
-            own, from_products = pairs.errors, covariance_error(scatter, z, pairs, n_kept)
+        z = measure(job, plan, "product")
+        if (product := z.scatter.product) is None or not len(z.divisors):
+            return spectrum_of_factor(job)
+        matrix, noise = _covariance(product, z)
+        steps = None if z.scatter.steps is None else z.of_scatter(z.scatter.steps)
+        rank_of = partial(_count_real_directions, matrix, z)
+        is_rough = plan.precision != "float64" or z.scatter.measured is not None
+        for pairs in decompositions(matrix, job, job.count_axes, is_rough=is_rough):
+            n_kept = 0 if steps is None else job.count_axes(pairs.values)
+            own, from_products = (
+                pairs.errors,
+                product_error(pairs, noise, z.variances, steps, n_kept),
+            )
             pairs = Eigenpairs(pairs.values, own + from_products, pairs.axes, pairs.tail)
             spectrum = spectrum_of(pairs, z, rank_of)
-            to_blame = own > np.maximum(request.tolerance / 4 * pairs.values, from_products / 4)
-            if not to_blame[: z.max_rank].any() or is_resolved(spectrum, request):
+            to_blame = own > np.maximum(job.tolerance / 4 * pairs.values, from_products / 4)
+            if not to_blame[: z.max_rank].any() or job.judge(spectrum)[1]:
                 return spectrum
         # The eigensolver falls short of the products, as it does on columns in different units.
-        root = cholesky_factor(scatter.product, None, center_rows=request.options.center_rows)
-        if root is None or scatter.steps is not None:
-            return spectrum
-        return spectrum_of_factor(scatter, z, root)
+        if not job.repeatable:
+            return spectrum_of_factor(job)
+        root = cholesky_factor(product, None, center_rows=z.options.center_rows)
+        return spectrum if root is None or steps is not None else spectrum_of_factor(job, root)
+
+
+def _covariance(product: Floats, z: Standardised) -> tuple[Floats, Floats]:
+    """Return Σ, and the bound on the rounding of the products in it."""
+    product, options = product[z.live][:, z.live], z.options
+    if options.center_rows:
+        # Rounding left a little along the removed direction.
+        product = product - product.mean(axis=0)
+        product -= product.mean(axis=1, keepdims=True)
+    matrix, noise = product / z.dof, z.of_scatter(z.scatter.total_noise())
+    if options.scaling or z.unit != 1:
+        matrix /= z.divisors
+        matrix /= z.divisors[:, None]
+    if z.scatter.factor is not None or not options.center:
+        matrix += DENSE.symmetric_product(z.factor())
+        noise += float64_noise(z.variances)
+    return matrix, noise
+
+
+def _count_real_directions(matrix: Floats, z: Standardised) -> int:
+    """Count the directions in which the correlation matrix exceeds what rounding could give."""
+    inverse = 1 / np.sqrt(z.variances)
+    correlation = matrix * inverse * inverse[:, None]
+    correlation.flat[:: len(inverse) + 1] -= z.rounding_variances / z.variances
+    return int(np.count_nonzero(np.linalg.eigvalsh(correlation) > 0))

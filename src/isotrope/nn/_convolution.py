@@ -25,8 +25,8 @@ def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None)
     """
     model = as_model(model, "conv2d")
     refuse_unit_length(model.options)
-    model.filling.refuse_empty("A convolution")
-    model.filling.constants("A convolution")
+    model.preprocess.refuse_empty("A convolution")
+    model.preprocess.constants("A convolution")
     shape = model.sample_shape
     if len(shape) not in (2, 3):
         raise IsotropeError(

@@ -52,12 +52,12 @@ class Projection(torch.nn.Module):
     def __init__(self, model: Model, dtype: Dtype | None = None) -> None:
         super().__init__()
         model = as_model(model, "Projection")
-        fills = model.filling.constants("The torch layer")
+        fills = model.preprocess.constants("The torch layer")
         self.there, self._no_way_back = _Map(model.encoder(dtype), fills), ""
         try:
             back = model.decoder(None, dtype)
             self.back = _Map(
-                back, replace(back.filling, missing="error").constants("The torch layer")
+                back, replace(back.preprocess, missing="error").constants("The torch layer")
             )
         except IsotropeError as error:
             self._no_way_back = str(error)

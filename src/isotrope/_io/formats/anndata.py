@@ -12,7 +12,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Adapter, Block, Rows, Wanted, joined_blocks
+from isotrope._core.rows import Adapter, Block, Rows, Wanted
 from isotrope._io.containers.arrays import ArrayRows, as_array
 from isotrope._io.formats.stored_sparse import CompressedRows, Opener
 from isotrope._io.parts import coalesce
@@ -87,7 +87,7 @@ class CellRows(Adapter):
                 )
 
     def load(self) -> Array:
-        return self.source.load() if self._chosen is None else joined_blocks(self)[0]
+        return self.source.load() if self._chosen is None else super().load()
 
     def place(self, row: int, feature: int) -> str:
         return f"{self._name}, row {row}, {self.layout.describe(feature)}"
