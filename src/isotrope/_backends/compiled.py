@@ -5,20 +5,21 @@ processor lacks the instructions, or where ISOTROPE_KERNELS is "none"; NumPy the
 """
 
 import importlib
-import math
 import os
-from functools import cached_property
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float64]
+Apply = Callable[[Any, Any], bool]
+"""`apply(values, out)` writes the results of a block, and tells whether all are finite."""
 Precision = Literal["float64", "float32", "int16", "exact"]
 
 # These mirror kernels.h.
 _PRECISIONS = ("float64", "float32", "int16", "exact")
-_DONE, _NOT_FINITE, _OUT_OF_RANGE = range(3)
 _IN_STRIPS, _BY_OUTPUT, _BY_INPUT = range(3)
 _PADDING = 16
 _MISSING, _OBSERVED, _STATISTICS = 8, 9, 11
@@ -30,8 +31,6 @@ _FLOATS = frozenset(map(np.dtype, (np.float64, np.float32)))
 TYPES = _FLOATS | {BFLOAT16, *map(np.dtype, ("float16", "uint16", "int16", "uint8", "int8"))}
 _INDICES = frozenset(map(np.dtype, (np.int32, np.int64)))
 _CACHE_LINE = 64
-# Aligning an array of no more values than this takes longer than it saves.
-_FEW_VALUES = 256
 
 try:
     _kernels: Any = importlib.import_module("isotrope._backends._kernels")
@@ -49,11 +48,14 @@ def _chosen(wanted: str) -> str | None:
         )
     if wanted:
         return wanted if wanted in AVAILABLE else None
-    # NEON has not been timed against BLAS.
-    return next((name for name in AVAILABLE if name != "neon"), None)
+    return next(iter(AVAILABLE), None)
 
 
-VARIANT = _chosen(os.environ.get("ISOTROPE_KERNELS", "").strip().lower())
+_WANTED = os.environ.get("ISOTROPE_KERNELS", "").strip().lower()
+VARIANT = _chosen(_WANTED)
+# NEON has not been timed against BLAS. Unless it is asked for, it gets no product of more columns
+# than this, where the passes around BLAS are no longer most of the work.
+_WIDEST = 16 if VARIANT == "neon" and not _WANTED else 1 << 28
 
 
 def widened(values: NDArray[Any]) -> NDArray[Any]:
@@ -89,19 +91,19 @@ def takes_sparse(values: Any) -> bool:
 
 def moments_pay(n_columns: int, precision: Precision) -> bool:
     """Tell whether `moments` beats BLAS, and for int16 whether it beats float32 by enough."""
-    if precision == "int16":
-        return VARIANT is not None and n_columns >= 96
-    return VARIANT is not None and (precision == "exact" or n_columns <= 1536)
+    if VARIANT is None or n_columns > _WIDEST:
+        return False
+    return n_columns >= 96 if precision == "int16" else precision == "exact" or n_columns <= 1536
 
 
 def apply_pays(n_inputs: int, n_outputs: int) -> bool:
-    """Tell whether `apply` and the dense `normal_product` beat a subtraction and BLAS."""
-    return VARIANT is not None and n_inputs * n_outputs <= 1 << 20
+    """Tell whether the dense `applier` and `normal_product` beat a subtraction and BLAS."""
+    return VARIANT is not None and 0 < min(n_inputs, n_outputs) <= _WIDEST
 
 
 def sparse_pays(n_inputs: int, n_outputs: int) -> bool:
     """Tell whether the sparse kernels beat SciPy. Padding a few outputs can outgrow the cache."""
-    return VARIANT is not None and (n_outputs >= 8 or n_inputs <= 50_000)
+    return VARIANT is not None and n_outputs > 0 and (n_outputs >= 8 or n_inputs <= 50_000)
 
 
 class Sweep(NamedTuple):
@@ -173,15 +175,15 @@ def moments(
     statistics, room = np.empty((_STATISTICS, width)), None
     if product:
         # Aligning pays only once the product is large.
-        room = np.empty(width**2) if d < 64 else _aligned(width**2, statistics.dtype)
-    steps = _preprocess(shift, fill, weights, center_rows)
+        room = np.empty(width**2) if d < 64 else _aligned(width**2)
+    steps = *map(_float64, (shift, fill, weights)), center_rows
     how = _PRECISIONS.index(precision), ranges, exponents, seed
-    status = _kernels.moments(VARIANT, values, steps, *how, statistics, room)
-    if status == _OUT_OF_RANGE or (status == _NOT_FINITE and _overflowed(values, weights, fill)):
+    finite = _kernels.moments(VARIANT, values, *steps, *how, statistics, room)
+    if finite is None or (not finite and _overflowed(values, weights, fill)):
         return None
     return Sweep._make(
         (
-            status == _DONE,
+            finite,
             np.empty((0, 0)) if room is None else room[: d * d].reshape(d, d),
             *statistics[:_MISSING, :d],
             *statistics[-1, :2].tolist(),
@@ -196,24 +198,13 @@ def observed(values: Any, shift: Any, weights: Floats | None = None) -> Observed
         return None
     n_rows, d = values.shape
     statistics, skip = np.empty((_STATISTICS, _round_up(d, _PADDING))), np.full(d, np.nan)
-    steps = _preprocess(shift, skip, weights, center_rows=False)
-    status = _kernels.moments(VARIANT, values, steps, 0, True, False, 0, statistics, None)
-    if status == _NOT_FINITE and _overflowed(values, weights, skip):
+    steps = _float64(shift), skip, _float64(weights), False
+    finite = _kernels.moments(VARIANT, values, *steps, 0, True, False, 0, statistics, None)
+    if not finite and _overflowed(values, weights, skip):
         return None
     counts = (n_rows if weights is None else np.count_nonzero(weights)) - statistics[_MISSING, :d]
     weight = counts if weights is None else statistics[_OBSERVED, :d]
-    return Observed(status == _DONE, counts, weight, *statistics[:4, :d])
-
-
-def _preprocess(shift: Any, fill: Any, weights: Any, center_rows: bool) -> tuple[Any, ...]:
-    """Return the kernels' `Preprocess`."""
-    padded = np.zeros((2, -(-len(shift) // _PADDING) * _PADDING))
-    padded[0, : len(shift)] = shift
-    if fill is not None:
-        padded[1, : len(shift)] = fill
-    if weights is not None:
-        weights = np.require(weights, np.float64, ("C", "A"))
-    return padded[0], None if fill is None else padded[1], weights, center_rows
+    return Observed(finite, counts, weight, *statistics[:4, :d])
 
 
 def _overflowed(values: NDArray[Any], weights: Floats | None, fill: Floats | None) -> bool:
@@ -226,97 +217,103 @@ def _is_exact(values: NDArray[Any], shift: Any) -> bool:
     return values.itemsize == 1 and np.array_equal(shift, np.rint(shift).clip(-255, 255))
 
 
-class Packed:
-    """x ↦ (x − shift) @ matrix + bias, laid out for the kernels of this machine when first used.
+def applier(
+    matrix: Floats,
+    dtype: DTypeLike,
+    shift: Floats | None = None,
+    bias: Floats | None = None,
+    *,
+    fill: Floats | None = None,
+    metric: Floats | None = None,
+    center_rows: bool = False,
+) -> Apply:
+    """Return what writes y @ matrix + bias, with y as in `moments`, working in `dtype`.
 
-    The work is done in the type of `matrix`, float32 or float64.
+    It needs `takes(values)`, and an `out` of `dtype` with contiguous rows. Both may be single rows.
+    With a `metric`, `out` has one more column, for ‖y ∘ metric‖². The zeros below an upper
+    triangular matrix are skipped.
     """
-
-    def __init__(self, matrix: NDArray[Any], shift: Any, bias: Any) -> None:
-        if VARIANT is None or matrix.dtype not in _FLOATS or 0 in matrix.shape:
-            raise ValueError("Packing needs the kernels, and a matrix of float32 or float64.")
-        self.dtype, (self.inputs, self.outputs) = matrix.dtype, matrix.shape
-        self.lanes = AVAILABLE[VARIANT] // matrix.itemsize
-        self._variant, self._matrix = VARIANT, matrix
-        self._shift = np.zeros(_round_up(self.inputs, _PADDING))
-        self._shift[: self.inputs] = 0 if shift is None else shift
-        self.steps = self._shift, None, None, False
-        self._bias = 0.0 if bias is None else bias
-
-    @cached_property
-    def for_dense(self) -> tuple[Any, ...]:
-        d, k, lanes = self.inputs, self.outputs, self.lanes
-        # Dot products waste no lanes, but end with a sum across the lanes.
-        if _round_up(k, 2) * (1.3 * d / lanes + 12) < d * math.ceil(k / lanes):
-            laid = self._zeros(_round_up(k, 2), len(self._shift))
-            laid[:k, :d] = self._matrix.T
-            return self._arguments(_BY_OUTPUT, laid, self._bias)
-        laid, whole = self._zeros(math.ceil(k / lanes), d, lanes), k // lanes
-        if whole:
-            laid[:whole] = self._matrix[:, : whole * lanes].reshape(d, whole, lanes).swapaxes(0, 1)
-        laid[whole:, :, : k % lanes] = self._matrix[:, whole * lanes :]
-        return self._arguments(_IN_STRIPS, laid, self._bias)
-
-    @cached_property
-    def for_sparse(self) -> tuple[Any, ...]:
-        laid = self._zeros(self.inputs, _round_up(self.outputs, self.lanes))
-        laid[:, : self.outputs] = self._matrix
-        offsets = self._shift[: self.inputs] @ self._matrix
-        return self._arguments(_BY_INPUT, laid, self._bias - offsets)
-
-    def _zeros(self, *shape: int) -> NDArray[Any]:
-        if (size := math.prod(shape)) <= _FEW_VALUES:
-            return np.zeros(shape, self.dtype)
-        return _aligned(size, self.dtype, np.zeros).reshape(shape)
-
-    def _arguments(self, layout: int, laid: NDArray[Any], bias: Any) -> tuple[Any, ...]:
-        padded = np.zeros(_round_up(self.outputs, _PADDING), self.dtype)
-        padded[: self.outputs] = bias
-        kind = self._variant, int(self.dtype == np.float32), layout
-        return *kind, self.inputs, self.outputs, laid, padded
+    (d, k), lanes = matrix.shape, _lanes(dtype)
+    # Dot products waste no lanes, but end with a sum across the lanes.
+    is_few = (k + k % 2) * (1.3 * d / lanes + 12) < d * -(-k // lanes)
+    kind = VARIANT, dtype == np.float32, _BY_OUTPUT if is_few else _IN_STRIPS
+    terms = map(_float64, (bias, shift, fill, metric))
+    packed = _kernels.pack(*kind, np.asarray(matrix, np.float64), *terms, center_rows)
+    return partial(_kernels.multiply, packed)
 
 
-def pack(matrix: NDArray[Any], shift: Any = None, bias: Any = None) -> Packed:
-    """Prepare a matrix of shape (inputs, outputs) for many calls."""
-    return Packed(matrix, shift, bias)
-
-
-def apply(values: NDArray[Any], packed: Packed, out: NDArray[Any]) -> bool:
-    """Write (values − shift) @ matrix + bias to `out`, and tell whether all of it is finite.
-
-    `takes(values)` must hold. `out` has the matrix's type and contiguous rows.
-    """
-    return not _kernels.multiply(packed.for_dense, packed.steps, values, out)
-
-
-def sparse_apply(values: Any, packed: Packed, out: NDArray[Any]) -> bool:
-    """Do as `apply` does, where `takes_sparse(values)`. The shift is folded into the bias."""
-    return not _kernels.multiply(packed.for_sparse, packed.steps, _csr(values), out)
+def sparse_applier(matrix: Floats, dtype: DTypeLike, bias: Floats | None = None) -> Apply:
+    """Return what writes values @ matrix + bias, where `takes_sparse(values)`."""
+    packed = _packed_for_sparse(matrix, dtype, bias)
+    return lambda values, out: _kernels.multiply(packed, _csr(values), out)
 
 
 def normal_product(
-    values: Any, vectors: NDArray[Any] | Packed, shift: Any = None
-) -> tuple[NDArray[Any], Floats] | None:
-    """Return Aᵀs and the column sums of s = (values − shift) @ vectors, in one pass.
+    vectors: NDArray[Any], shift: Floats, fill: Floats | None = None
+) -> Callable[[Any, Floats | None], Floats]:
+    """Return `multiply(values, weights)`, which gives Σ w yᵀs for s = y @ vectors, in one pass.
 
-    For dense values A is values − shift, and Aᵀs is float64. For sparse ones A is `values` itself,
-    and Aᵀs has the type of the vectors. Give `pack(vectors, shift)` to pack once for many blocks.
-    Returns None for a block that the kernels do not take.
+    It works in the type of the vectors, over short runs of rows that are added in float64.
     """
-    dense = takes(values)
-    if not dense and not takes_sparse(values):
+    multiply: Any = applier(vectors, vectors.dtype, shift, fill=fill)
+    d, k = vectors.shape
+    height, width = _round_up(k, 8), _round_up(d, _PADDING)
+
+    def product_of(values: Any, weights: Floats | None) -> Floats:
+        product = _aligned(height * width, np.zeros)
+        multiply(values, product, _float64(weights))
+        return product.reshape(height, width)[:k, :d].T
+
+    return product_of
+
+
+def sparse_normal_product(
+    vectors: NDArray[Any], shift: Floats
+) -> Callable[[Any, Floats | None], tuple[Floats, Floats]]:
+    """Do as `normal_product` does, but give Σ w xᵀs and Σ w s, which keeps x sparse."""
+    packed, (d, k) = _packed_for_sparse(vectors, vectors.dtype, -shift @ vectors), vectors.shape
+    width = _round_up(k, _lanes(vectors.dtype))
+
+    def product_of(values: Any, weights: Floats | None) -> tuple[Floats, Floats]:
+        totals = _aligned((d + 1) * width, np.zeros).reshape(d + 1, width)
+        _kernels.multiply(packed, _csr(values), totals, _float64(weights))
+        return totals[:d, :k], totals[d, :k]
+
+    return product_of
+
+
+def encoder(apply: Apply, grid: Floats, bits: int, zero: float | None) -> Apply:
+    """Follow a float32 `apply` with the steps of quantise.py, while its results are in the cache.
+
+    `grid` has each output's start and step. Unless `zero` is None, rows get unit length first.
+    """
+    k = grid.shape[1]
+    padded = np.ones((2, _round_up(k, _PADDING)), np.float32)
+    padded[:, :k] = grid
+    how = k, -1.0 if zero is None else zero, bits, padded
+
+    def encode(values: Any, out: Any) -> bool:
+        results = np.empty((*out.shape[:-1], padded.shape[1]), np.float32)
+        apply(values, results[..., :k])
+        return bool(_kernels.encode(VARIANT, results, results.size // padded.shape[1], *how, out))
+
+    return encode
+
+
+def _packed_for_sparse(matrix: NDArray[Any], dtype: DTypeLike, bias: Floats | None) -> object:
+    terms = np.asarray(matrix, np.float64), _float64(bias), None, None, None
+    return _kernels.pack(VARIANT, dtype == np.float32, _BY_INPUT, *terms, False)
+
+
+def _lanes(dtype: DTypeLike) -> int:
+    return AVAILABLE[VARIANT or ""] // np.dtype(dtype).itemsize
+
+
+def _float64(values: Any) -> Floats | None:
+    if values is None:
         return None
-    packed = vectors if isinstance(vectors, Packed) else pack(vectors, shift)
-    d, k = packed.inputs, packed.outputs
-    sums = np.zeros(_round_up(k, _PADDING))
-    if dense:
-        height, width = _round_up(k, 8), _round_up(d, _PADDING)
-        product = _aligned(height * width, sums.dtype, np.zeros)
-        _kernels.multiply(packed.for_dense, packed.steps, values, product, sums)
-        return product.reshape(height, width)[:k, :d].T, sums[:k]
-    product = _aligned(d * _round_up(k, packed.lanes), packed.dtype, np.zeros)
-    _kernels.multiply(packed.for_sparse, packed.steps, _csr(values), product, sums)
-    return product.reshape(d, -1)[:, :k], sums[:k]
+    floats = np.ascontiguousarray(values, np.float64)
+    return floats if floats.flags.aligned else floats.copy()
 
 
 def _csr(values: Any) -> tuple[Any, ...]:
@@ -327,8 +324,8 @@ def _round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
-def _aligned(count: int, dtype: np.dtype[Any], make: Any = np.empty) -> NDArray[Any]:
+def _aligned(count: int, make: Callable[[int], Floats] = np.empty) -> Floats:
     """Return an array that starts on a cache line, so that no vector straddles two."""
-    room: NDArray[Any] = make(count + _CACHE_LINE // dtype.itemsize, dtype)
-    start = -room.ctypes.data % _CACHE_LINE // dtype.itemsize
+    room = make(count + _CACHE_LINE // 8)
+    start = -room.ctypes.data % _CACHE_LINE // 8
     return room[start : start + count]

@@ -49,6 +49,14 @@ INLINE FewInts load_uint8(const char *from) {
 INLINE FewInts load_int8(const char *from) {
     return (FewInts)_mm_cvtepi8_epi32(_mm_cvtsi32_si128(*(const LooseInt *)from));
 }
+INLINE void store_float16(char *to, Floats a) {
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+INLINE void store_int8(char *to, Bits a) {
+    __m128i upper = _mm256_extracti128_si256((__m256i)a, 1);
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)a), upper);
+    _mm_storeu_si64(to, _mm_packs_epi16(shorts, shorts));
+}
 /* AMD's processors are slow at AVX2's masked store. */
 #define store_part store_in_pieces
 

@@ -52,6 +52,12 @@ INLINE FewInts load_uint8(const char *from) {
 INLINE FewInts load_int8(const char *from) {
     return (FewInts)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
 }
+INLINE void store_float16(char *to, Floats a) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+INLINE void store_int8(char *to, Bits a) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)a));
+}
 INLINE void store_part(char *to, Bits vector, Size bytes) {
     _mm512_mask_storeu_epi32(to, (1u << bytes / 4) - 1, (__m512i)vector);
 }

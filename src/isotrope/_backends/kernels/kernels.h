@@ -24,7 +24,9 @@ static inline Size most(Size a, Size b) { return a > b ? a : b; }
 static inline Size round_up(Size count, Size unit) { return (count + unit - 1) / unit * unit; }
 
 /* Every vector's number of lanes divides this, so arrays padded to it hold whole vectors. */
-enum { PADDING = 16 };
+enum { PADDING = 16, CACHE_LINE = 64 };
+
+static inline char *cache_line_from(char *start) { return start + -(uintptr_t)start % CACHE_LINE; }
 
 /* Strides are in bytes, of either sign, and nothing need be aligned. */
 typedef struct {
@@ -63,29 +65,45 @@ typedef struct {
     double *product;    /* room for padded x padded; ends as columns x columns */
 } Moments;
 
-/* (values - shift) @ matrix + bias. A strip is one vector wide, and all is padded with zeros. */
+/* How a matrix is packed. A strip is one vector wide, and all is padded with zeros. */
 typedef enum {
     IN_STRIPS, /* strips x inputs x lanes */
     BY_OUTPUT, /* padded outputs x padded inputs, for few outputs */
     BY_INPUT   /* inputs x (strips * lanes), for sparse rows */
 } Layout;
 
+/* s = y @ matrix + bias. With a metric, one more output follows: ‖y ∘ metric‖². */
 typedef struct {
-    const void *matrix, *bias;
-    Preprocess preprocess;
+    const struct Variant *variant;
+    Type type;
     Layout layout;
-    Size outputs;
+    Size inputs, outputs;
+    Preprocess preprocess;
+    void *matrix, *bias, *metric;
+    float *split_shift; /* padded, rounded to float32; and then what that left out */
+    Size *depths; /* after this many inputs, a strip and all before it hold only zeros */
 } Map;
 
-/* Each pair of functions computes in FLOAT64 and in FLOAT32, and is indexed by that type. */
+/* The steps of quantise.py, for float32 rows that are padded with any values. */
 typedef struct {
+    float *values;
+    Size columns;
+    double zero;       /* rows get unit length, or become zeros if no larger than this; or -1 */
+    const float *grid; /* the padded starts of integers, and then their steps */
+    int bits;
+    Block out;
+} Encoding;
+
+/* Each pair of functions computes in FLOAT64 and in FLOAT32, and is indexed by that type. */
+typedef struct Variant {
     const char *name;
     Size vector_bytes;
     Status (*moments)(const Moments *);
+    Status (*encode)(const Encoding *);
+    void (*pack[2])(const Block *matrix, const Map *);
     Status (*apply[2])(const Block *, const Map *, const Block *out);
-    Status (*normal_product[2])(const Block *, const Map *, double *product, double *sums);
-    Status (*sparse[2])(const SparseBlock *, const Map *, const Block *out, void *product,
-                        double *sums);
+    Status (*normal_product[2])(const Block *, const Map *, double *product);
+    Status (*sparse[2])(const SparseBlock *, const Map *, const Block *out, double *product);
 } Variant;
 
 #if defined(__x86_64__)

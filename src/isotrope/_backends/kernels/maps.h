@@ -1,5 +1,29 @@
-/* s = (values - shift) @ matrix + bias for dense rows, and (values - shift)ᵀ s.
- * Included for float32 and float64. */
+/* s = y @ matrix + bias for dense rows, and Σ w yᵀ s. Included for float32 and float64. */
+
+/* Copy a float64 matrix to the zeros of a map. */
+static void NAMED(pack)(const Block *matrix, const Map *map) {
+    Size inputs = map->inputs, strips = round_up(map->outputs, LANES) / LANES;
+    Size per_input = map->layout == IN_STRIPS ? LANES : map->layout == BY_INPUT ? strips * LANES : 1;
+    Size per_lane = map->layout == BY_OUTPUT ? round_up(inputs, PADDING) : 1;
+    Size per_strip = LANES * (map->layout == IN_STRIPS ? inputs : per_lane);
+    for (Size top = 0; top < inputs; top += TALL) {
+        for (Size strip = 0; strip < strips; strip++) {
+            Size lanes = least(LANES, map->outputs - strip * LANES);
+            for (Size input = top; input < least(top + TALL, inputs); input++) {
+                const char *from = matrix->cells + input * matrix->row_stride +
+                                   strip * LANES * matrix->column_stride;
+                Number *to = (Number *)map->matrix + strip * per_strip + input * per_input;
+                bool is_used = false;
+                for (Size lane = 0; lane < lanes; lane++, from += matrix->column_stride)
+                    is_used |= (to[lane * per_lane] = *(const LooseDouble *)from) != 0;
+                if (is_used) map->depths[strip] = input + 1;
+            }
+        }
+    }
+    for (Size strip = 1; strip < strips; strip++)
+        map->depths[strip] = most(map->depths[strip], map->depths[strip - 1]);
+    map->depths[strips - 1] = inputs; /* so that a NaN in any input reaches some output */
+}
 
 /* Store up to `count` numbers. What comes back has a bit set if one is not finite. */
 INLINE Bits NAMED(store)(char *to, Vector vector, Size count) {
@@ -8,42 +32,54 @@ INLINE Bits NAMED(store)(char *to, Vector vector, Size count) {
     return (Bits)(vector - vector);
 }
 
-INLINE Status NAMED(status_of)(Bits faults) {
-    for (int lane = 0; lane < FLOATS; lane++)
-        if (faults[lane]) return NOT_FINITE;
-    return DONE;
-}
-
-/* Map `rows` from `row` of the panel by `vectors` strips of the matrix from `strip`. */
-INLINE Bits NAMED(map_tile)(const Panel *panel, const Map *map, const Block *out, Size row,
-                            Size strip, int rows, int vectors, Prefetch *prefetch) {
-    enum { RUN = 256 }; /* short sums round less */
-    Size inputs = panel->stop, left_strip = panel->strip_bytes / sizeof(Number);
-    Vector tile[TILE_ROWS * TILE_VECTORS], earlier[TILE_ROWS * TILE_VECTORS];
-    for (Size start = 0;; start += RUN) {
-        NAMED(Factors) factors = {
-            .left = (const Number *)panel->strips + start / LANES * left_strip + row * LANES,
-            .right = (const Number *)map->matrix + (strip * inputs + start) * LANES,
-            .left_strip = left_strip,
-            .right_strip = inputs * LANES,
-            .depth = least(RUN, inputs - start),
-        };
-        NAMED(multiply)(tile, factors, false, rows, vectors, prefetch);
-        if (start > 0)
-            for (int i = 0; i < rows * vectors; i++) tile[i] += earlier[i];
-        if (start + RUN >= inputs) break;
-        for (int i = 0; i < rows * vectors; i++) earlier[i] = tile[i];
-    }
+/* Map `rows` from `row` of the panel by `vectors` strips of the matrix from `strip`, for a run of
+ * inputs from `start`. Until the last run, the sums wait in the panel. */
+INLINE Bits NAMED(map_tile)(const Panel *panel, const Map *map, const Block *out, Size start,
+                            Size row, Size strip, int rows, int vectors, Prefetch *prefetch) {
+    Size inputs = map->inputs, left_strip = panel->strip_bytes / sizeof(Number);
+    Size remaining = map->depths[strip + vectors - 1] - start;
+    if (start > 0 && remaining <= 0) return (Bits){0};
+    NAMED(Factors) factors = {
+        .left = (const Number *)panel->strips + start / LANES * left_strip + row * LANES,
+        .right = (const Number *)map->matrix + (strip * inputs + start) * LANES,
+        .left_strip = left_strip,
+        .right_strip = inputs * LANES,
+        .depth = least(RUN, remaining),
+    };
+    Vector tile[TILE_ROWS * TILE_VECTORS];
+    Vector *waiting = (Vector *)panel->waiting + strip * round_up(panel->rows, rows) + row * vectors;
+    /* Tall panels serve a matrix far from the core. Each tile fetches some of the next strips. */
+    if (panel->rows > TALL)
+        for (Size line = row * RUN / panel->rows; line < (row + rows) * RUN / panel->rows; line++)
+            EACH (v, vectors)
+                __builtin_prefetch((void *)((uintptr_t)factors.right +
+                                            ((vectors + v) * inputs + line) * VECTOR_BYTES), 0, 2);
+    NAMED(multiply)(tile, factors, false, rows, vectors, prefetch);
+    if (start > 0)
+        EACH (r, rows)
+            EACH (v, vectors) tile[r * vectors + v] += waiting[r * vectors + v];
     Bits faults = {0};
-    Size stride = out->row_stride, count = map->outputs - strip * LANES;
-    Size kept = least(rows, panel->rows - row);
+    if (remaining > RUN) {
+        EACH (r, rows)
+            EACH (v, vectors) waiting[r * vectors + v] = tile[r * vectors + v];
+        return faults;
+    }
+    Size stride = out->row_stride, count = map->outputs - strip * LANES, kept = panel->rows - row;
     char *to = out->cells + row * stride + strip * VECTOR_BYTES;
     const Vector *bias = (const Vector *)map->bias + strip;
-    for (Size r = 0; r < kept; r++)
+    EACH (r, rows)
         EACH (v, vectors)
-            faults |= NAMED(store)(to + r * stride + v * VECTOR_BYTES,
-                                   tile[r * vectors + v] + bias[v], count - v * LANES);
+            if (r < kept)
+                faults |= NAMED(store)(to + r * stride + v * VECTOR_BYTES,
+                                       tile[r * vectors + v] + bias[v],
+                                       v < vectors - 1 ? LANES : count - v * LANES);
     return faults;
+}
+
+INLINE double NAMED(sum_of)(Vector vector) {
+    Doubles parts = NAMED(widened)(&vector, 0);
+    if (sizeof(Number) == 4) parts += NAMED(widened)(&vector, DOUBLES);
+    return total(parts);
 }
 
 /* Two outputs would leave most lanes empty, so they are dot products along the rows. */
@@ -68,9 +104,7 @@ INLINE Bits NAMED(map_pair)(const Panel *panel, const Map *map, const Block *out
     Bits faults = {0};
     for (Size r = 0; r < least(rows, panel->rows - row); r++) {
         for (Size c = 0; c < least(2, map->outputs - output); c++) {
-            Doubles parts = NAMED(widened)(&spilled[r][c], 0);
-            if (sizeof(Number) == 4) parts += NAMED(widened)(&spilled[r][c], DOUBLES);
-            Number result = total(parts) + ((const Number *)map->bias)[output + c];
+            Number result = NAMED(sum_of)(spilled[r][c]) + ((Number *)map->bias)[output + c];
             memcpy(out->cells + (row + r) * out->row_stride + (output + c) * sizeof result, &result,
                    sizeof result);
             faults |= !isfinite(result);
@@ -87,96 +121,122 @@ static Size NAMED(map_steps)(const Panel *panel, const Map *map, Size rows) {
     return round_up(map->outputs, group) / group * (rows / TILE_ROWS) * panel->stop;
 }
 
-static Status NAMED(map_panel)(const Panel *panel, const Map *map, const Block *out,
-                               Prefetch *prefetch) {
+static void NAMED(write_lengths)(const Panel *panel, const Map *map, const Block *out) {
+    Size strips = round_up(map->inputs, LANES) / LANES;
+    for (Size row = 0; row < panel->rows; row++) {
+        Vector sums = {0};
+        for (Size strip = 0; strip < strips; strip++) {
+            Vector y = ((const Vector *)(panel->strips + strip * panel->strip_bytes))[row];
+            y *= ((const Vector *)map->metric)[strip];
+            sums += y * y;
+        }
+        Number length = NAMED(sum_of)(sums);
+        memcpy(out->cells + row * out->row_stride + map->outputs * sizeof length, &length,
+               sizeof length);
+    }
+}
+
+/* What comes back has a bit set if an output is not finite. */
+static Bits NAMED(map_panel)(const Panel *panel, const Map *map, const Block *out,
+                             Prefetch *prefetch) {
     Size strips = round_up(map->outputs, LANES) / LANES;
     Bits faults = {0};
-#define TILE(rows, vectors) NAMED(map_tile)(panel, map, out, row, strip, rows, vectors, prefetch)
+#define TILE(rows, vectors)                                                                        \
+    NAMED(map_tile)(panel, map, out, start, row, strip, rows, vectors, prefetch)
     if (map->layout == BY_OUTPUT) {
         for (Size row = 0; row < panel->rows; row += TILE_ROWS)
             for (Size output = 0; output < map->outputs; output += 2)
                 faults |= panel->rows == 1
                               ? NAMED(map_pair)(panel, map, out, row, output, 1, prefetch)
                               : NAMED(map_pair)(panel, map, out, row, output, TILE_ROWS, prefetch);
-    } else if (panel->rows <= TILE_ROWS / 4) {
-        /* A lone row needs many strips at once to keep the multipliers busy. */
-        for (Size row = 0; row < panel->rows; row++) {
-            Size strip = 0;
-            for (; strip + ROW_VECTORS <= strips; strip += ROW_VECTORS)
-                faults |= TILE(1, ROW_VECTORS);
-            for (; strip + 4 <= strips; strip += 4) faults |= TILE(1, 4);
-            for (; strip + 2 <= strips; strip += 2) faults |= TILE(1, 2);
-            for (; strip < strips; strip++) faults |= TILE(1, 1);
-        }
-    } else {
+        return faults;
+    }
+    Size tiled = panel->rows % TILE_ROWS > TILE_ROWS / 4 ? panel->rows
+                                                         : panel->rows / TILE_ROWS * TILE_ROWS;
+    for (Size start = 0; start < map->inputs; start += RUN) {
         for (Size strip = 0, vectors; strip < strips; strip += vectors) {
             vectors = strips - strip == 4 ? 2 : least(TILE_VECTORS, strips - strip);
-            for (Size row = 0; row < panel->rows; row += TILE_ROWS)
+            for (Size row = 0; row < tiled; row += TILE_ROWS)
                 faults |= vectors == 3   ? TILE(TILE_ROWS, 3)
                           : vectors == 2 ? TILE(TILE_ROWS, 2)
                                          : TILE(TILE_ROWS, 1);
         }
     }
+    /* A lone row needs many strips at once to keep the multipliers busy. */
+    for (Size row = tiled; row < panel->rows; row++) {
+        for (Size strip = 0, vectors; strip < strips; strip += vectors) {
+            vectors = strips - strip >= ROW_VECTORS ? ROW_VECTORS : least(4, strips - strip);
+            for (Size start = 0; start < map->inputs; start += RUN)
+                faults |= vectors == ROW_VECTORS ? TILE(1, ROW_VECTORS)
+                          : vectors == 4         ? TILE(1, 4)
+                          : vectors == 3         ? TILE(1, 3)
+                          : vectors == 2         ? TILE(1, 2)
+                                                 : TILE(1, 1);
+        }
+    }
 #undef TILE
-    return NAMED(status_of)(faults);
+    return faults;
 }
 
-/* A panel of `rows`, with `extra` bytes after its strips. All start as zeros. */
-static Panel NAMED(new_panel)(const Block *values, const Map *map, Size rows, Size extra) {
+/* A panel of `rows`. Its waiting sums are followed by as many zeros again if `has_scores`. */
+static Panel NAMED(new_panel)(const Block *values, const Map *map, Size rows, bool has_scores) {
     Panel panel = {.values = values, .stop = values->columns, .preprocess = map->preprocess};
-    panel.in_float32 = sizeof(Number) == 4;
-    panel.strip_bytes = rows == 1 ? VECTOR_BYTES : strip_bytes(round_up(rows, TILE_ROWS));
-    Size bytes = round_up(values->columns, LANES) / LANES * panel.strip_bytes + extra;
-    if (allocate(&panel, rows, bytes)) memset(panel.strips, 0, bytes);
+    panel.in_float32 = sizeof(Number) == 4, panel.split_shift = map->split_shift;
+    Size tall = rows == 1 ? 1 : round_up(rows, TILE_ROWS);
+    panel.strip_bytes = rows == 1 ? VECTOR_BYTES : strip_bytes(tall);
+    Size bytes = round_up(values->columns, LANES) / LANES * panel.strip_bytes;
+    Size score_bytes = tall * round_up(map->outputs, PADDING) * sizeof(Number);
+    if (!allocate(&panel, rows, bytes + (1 + has_scores) * score_bytes)) return panel;
+    panel.waiting = panel.strips + bytes;
+    /* Tiles also read the lanes after the last column, and the rows after the last row. */
+    Size unfilled = rows < tall ? bytes : panel.strip_bytes;
+    memset(panel.waiting - unfilled, 0, unfilled);
+    if (has_scores) memset(panel.waiting + score_bytes, 0, score_bytes);
     return panel;
 }
 
 static Status NAMED(apply)(const Block *values, const Map *map, const Block *out) {
     /* A matrix that outgrows the cache is fetched again for each panel, so panels are then tall. */
-    Size row_bytes = values->columns * sizeof(Number);
-    bool tall = row_bytes * map->outputs > 2 * SECOND_CACHE || is_by_column(values);
-    Size height = tall ? TALL : least(TALL, FIRST_CACHE / row_bytes + 1);
+    Size row_bytes = values->columns * sizeof(Number), matrix_bytes = row_bytes * map->outputs;
+    Size height = least(TALL, FIRST_CACHE / row_bytes + 1);
+    if (matrix_bytes > 2 * SECOND_CACHE || is_by_column(values))
+        height = matrix_bytes > 10 * SECOND_CACHE && map->outputs >= 8 * TALL ? 3 * TALL : TALL;
     height = least(round_up(height, TILE_ROWS), values->rows);
-    Panel panel = NAMED(new_panel)(values, map, height, 0);
+    Panel panel = NAMED(new_panel)(values, map, height, false);
     if (!panel.strips) return NO_MEMORY;
-    Size steps = NAMED(map_steps)(&panel, map, height);
-    Status status = DONE;
+    Size steps = height < values->rows ? NAMED(map_steps)(&panel, map, height) : 1;
+    Bits faults = {0};
     for (; panel.first < values->rows; panel.first += height) {
         begin_panel(&panel, height, steps);
         lay_out(&panel);
         Block part = *out;
         part.cells += panel.first * out->row_stride;
-        if (NAMED(map_panel)(&panel, map, &part, &panel.prefetch) != DONE) status = NOT_FINITE;
+        faults |= NAMED(map_panel)(&panel, map, &part, &panel.prefetch);
+        if (map->metric) NAMED(write_lengths)(&panel, map, &part);
     }
     free(panel.memory);
-    return status;
+    return any(faults) ? NOT_FINITE : DONE;
 }
 
-/* Add sᵀ (values - shift) to `product`, padded both ways, and the sums of s to `sums`. */
-static Status NAMED(normal_product)(const Block *values, const Map *map, double *product,
-                                    double *sums) {
+/* Add Σ w sᵀ y to `product`, padded both ways. The map has no bias. */
+static Status NAMED(normal_product)(const Block *values, const Map *map, double *product) {
     Size width = round_up(values->columns, PADDING), outputs = round_up(map->outputs, PADDING);
     Size strips = round_up(values->columns, LANES) / LANES, row_bytes = width * sizeof(Number);
     Size height = is_by_column(values) ? TALL : most(GROUP, SECOND_CACHE / 2 / row_bytes);
-    height = round_up(least(least(TALL, height), values->rows), TILE_ROWS);
-    Panel panel = NAMED(new_panel)(values, map, height, height * outputs * sizeof(Number));
+    height = least(round_up(least(TALL, height), TILE_ROWS), most(2, values->rows));
+    Panel panel = NAMED(new_panel)(values, map, height, true);
     if (!panel.strips) return NO_MEMORY;
-    Number *s = (Number *)(panel.strips + strips * panel.strip_bytes);
+    Number *s = (Number *)panel.waiting + round_up(height, TILE_ROWS) * outputs;
     Block scores = {.cells = (char *)s, .row_stride = outputs * sizeof(Number)};
     Size strip = panel.strip_bytes / sizeof(Number);
     Size tiles = round_up(strips, TILE_VECTORS) / TILE_VECTORS *
                  (round_up(map->outputs, TILE_ROWS) / TILE_ROWS);
     Size steps = NAMED(map_steps)(&panel, map, height) + tiles * height;
-    Status status = DONE;
+    Bits faults = {0};
     for (; panel.first < values->rows; panel.first += height) {
         begin_panel(&panel, height, steps);
         lay_out(&panel);
-        if (NAMED(map_panel)(&panel, map, &scores, &panel.prefetch) != DONE) status = NOT_FINITE;
-        for (Size c = 0; c < map->outputs; c += DOUBLES) {
-            Doubles sum = {0};
-            for (Size row = 0; row < panel.rows; row++) sum += NAMED(widened)(s + row * outputs, c);
-            *(Doubles *)(sums + c) += sum;
-        }
+        faults |= NAMED(map_panel)(&panel, map, &scores, &panel.prefetch);
         for (Size v = 0; v < strips; v += TILE_VECTORS) {
             for (Size c = 0; c < map->outputs; c += TILE_ROWS) {
                 const Number *y = (const Number *)panel.strips + v * strip;
@@ -187,5 +247,5 @@ static Status NAMED(normal_product)(const Block *values, const Map *map, double 
         }
     }
     free(panel.memory);
-    return status;
+    return any(faults) ? NOT_FINITE : DONE;
 }

@@ -2,6 +2,7 @@
  * compiled.py is its only caller, and says what the arguments mean. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels.h"
@@ -32,7 +33,7 @@ static void find_variants(void) {
 
 /* The buffers of one call. After a failure, each function here does nothing. */
 typedef struct {
-    Py_buffer held[12];
+    Py_buffer held[6];
     int count;
     bool failed;
 } Call;
@@ -69,14 +70,17 @@ static const Py_buffer *hold(Call *call, PyObject *array, int flags) {
     return view;
 }
 
+/* A vector counts as one row. */
 static Block block_of(Call *call, PyObject *array, int flags) {
     const Py_buffer *view = hold(call, array, flags | PyBUF_STRIDES);
-    require(call, view && view->ndim == 2 && type_of(view) <= BFLOAT16,
+    Type type = view ? type_of(view) : UNKNOWN;
+    require(call, type <= BFLOAT16 && (view->ndim == 1 || view->ndim == 2),
             "A block must be a matrix of floats or of 8- or 16-bit integers.");
     if (call->failed) return (Block){0};
-    Block block = {view->buf,        type_of(view),
-                   view->shape[0],   view->shape[1],
-                   view->strides[0], view->shape[1] == 1 ? view->itemsize : view->strides[1]};
+    int last = view->ndim - 1;
+    Block block = {view->buf, type, last ? view->shape[0] : 1, view->shape[last],
+                   .row_stride = last ? view->strides[0] : view->len};
+    block.column_stride = block.columns == 1 ? view->itemsize : view->strides[last];
     require(call, block.rows > 0 && block.columns > 0 && block.columns < 1 << 28,
             "A block must have rows, and from 1 to 2^28 columns.");
     return call->failed ? (Block){0} : block;
@@ -92,17 +96,18 @@ static void *numbers_of(Call *call, PyObject *array, int flags, Type type, Size 
     return call->failed ? NULL : view->buf;
 }
 
-/* From (shift, fill or None, weights or None, center_rows). */
-static Preprocess preprocess_of(Call *call, PyObject *parts, const Block *values) {
-    PyObject *shift, *fill, *weights;
-    int center_rows;
-    if (call->failed || !PyArg_ParseTuple(parts, "OOOp", &shift, &fill, &weights, &center_rows))
-        return call->failed = true, (Preprocess){0};
-    Size width = round_up(values->columns, PADDING);
-    Preprocess steps = {numbers_of(call, shift, 0, FLOAT64, width), .center_rows = center_rows};
-    if (fill != Py_None) steps.fill = numbers_of(call, fill, 0, FLOAT64, width);
-    if (weights != Py_None) steps.weights = numbers_of(call, weights, 0, FLOAT64, values->rows);
-    return steps;
+/* The same for float64 that is only read. None gives NULL. */
+static const double *doubles_of(Call *call, PyObject *array, Size count) {
+    return array == Py_None ? NULL : numbers_of(call, array, 0, FLOAT64, count);
+}
+
+/* Copy numbers to padded zeros of this type, and return those. NULL stays NULL. */
+static void *copied(void *to, Type type, const double *from, Size count) {
+    for (Size i = 0; from && i < count; i++) {
+        if (type == FLOAT32) ((float *)to)[i] = from[i];
+        else ((double *)to)[i] = from[i];
+    }
+    return from ? to : NULL;
 }
 
 static SparseBlock sparse_block_of(Call *call, PyObject *parts) {
@@ -130,36 +135,12 @@ static SparseBlock sparse_block_of(Call *call, PyObject *parts) {
                          index_type,    rows,          columns,       stored};
 }
 
-/* A map, from (variant, type, layout, inputs, outputs, matrix, bias). */
-static Map map_of(Call *call, PyObject *parts, const Variant **variant, Type *type, Size *inputs) {
-    const char *name;
-    int code, layout;
-    Py_ssize_t outputs;
-    PyObject *matrix, *bias;
-    if (!PyArg_ParseTuple(parts, "siinnOO", &name, &code, &layout, inputs, &outputs, &matrix, &bias))
-        return call->failed = true, (Map){0};
-    *variant = variant_named(call, name);
-    require(call,
-            (code == FLOAT64 || code == FLOAT32) && layout >= IN_STRIPS && layout <= BY_INPUT &&
-                *inputs > 0 && *inputs < (Size)1 << 34 && outputs > 0 && outputs < 1 << 24,
-            "The packed matrix is not valid.");
-    if (call->failed) return (Map){0};
-    *type = code;
-    Size width = round_up(*inputs, PADDING), lanes = (*variant)->vector_bytes / size_of(*type);
-    Size count =
-        layout == BY_OUTPUT ? round_up(outputs, 2) * width : *inputs * round_up(outputs, lanes);
-    Map map = {.layout = layout, .outputs = outputs};
-    map.matrix = numbers_of(call, matrix, 0, *type, count);
-    map.bias = numbers_of(call, bias, 0, *type, round_up(outputs, PADDING));
-    return map;
-}
-
 static Block output_of(Call *call, PyObject *array, Type type, Size rows, Size columns) {
     Block out = block_of(call, array, PyBUF_WRITABLE);
     require(call,
             out.type == type && out.rows == rows && out.columns == columns &&
                 out.column_stride == size_of(type),
-            "The output must have the map's type, contiguous rows, and one for each input row.");
+            "The output must have the right type, contiguous rows, and one for each input row.");
     return out;
 }
 
@@ -170,73 +151,145 @@ static Block output_of(Call *call, PyObject *array, Type type, Size rows, Size c
         PyEval_RestoreThread(state);                                                               \
     }
 
+/* Return whether all was finite, or None where the numbers are out of range. */
 static PyObject *finish(Call *call, Status status) {
     while (call->count > 0) PyBuffer_Release(&call->held[--call->count]);
     require(call, status != BAD_INDEX, "The sparse rows have an index that is out of range.");
     if (call->failed) return NULL;
-    return status == NO_MEMORY ? PyErr_NoMemory() : PyLong_FromLong(status);
+    if (status == NO_MEMORY) return PyErr_NoMemory();
+    return Py_NewRef(status == DONE ? Py_True : status == NOT_FINITE ? Py_False : Py_None);
 }
 
 static PyObject *moments(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name;
-    PyObject *values, *steps, *statistics, *product;
-    int precision, ranges, exponents;
+    PyObject *values, *shift, *fill, *weights, *statistics, *product;
+    int center_rows, precision, ranges, exponents;
     unsigned long long seed;
-    if (!PyArg_ParseTuple(arguments, "sOO!ippKOO", &name, &values, &PyTuple_Type, &steps,
-                          &precision, &ranges, &exponents, &seed, &statistics, &product))
+    if (!PyArg_ParseTuple(arguments, "sOOOOpippKOO", &name, &values, &shift, &fill, &weights,
+                          &center_rows, &precision, &ranges, &exponents, &seed, &statistics,
+                          &product))
         return NULL;
     Call call = {0};
     const Variant *variant = variant_named(&call, name);
     require(&call, precision >= IN_FLOAT64 && precision <= EXACTLY, "There is no such precision.");
     Moments job = {.precision = precision, .ranges = ranges, .exponents = exponents, .seed = seed};
     job.values = block_of(&call, values, 0);
-    Size width = round_up(job.values.columns, PADDING);
-    job.preprocess = preprocess_of(&call, steps, &job.values);
+    Size columns = job.values.columns, width = round_up(columns, PADDING);
+    const double *shifts = doubles_of(&call, shift, columns);
+    const double *fills = doubles_of(&call, fill, columns);
+    const double *row_weights = doubles_of(&call, weights, job.values.rows);
     job.statistics = numbers_of(&call, statistics, PyBUF_WRITABLE, FLOAT64, STATISTICS * width);
     require(&call, product != Py_None || precision == IN_FLOAT64, "Sums alone are in float64.");
     if (product != Py_None)
         job.product = numbers_of(&call, product, PyBUF_WRITABLE, FLOAT64, width * width);
+    double *padded = call.failed ? NULL : calloc(2 * width, sizeof(double));
+    if (!padded) return finish(&call, NO_MEMORY);
+    copied(padded, FLOAT64, shifts, columns);
+    fills = copied(padded + width, FLOAT64, fills, columns);
+    job.preprocess = (Preprocess){padded, fills, row_weights, center_rows};
     Status status = DONE;
     RUN(call, status, variant->moments(&job))
+    free(padded);
     return finish(&call, status);
 }
 
-/* (map, steps, values, out) writes s. (map, steps, values, product, sums) adds the product. */
-static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *parts, *steps, *rows, *result, *totals = NULL;
-    if (!PyArg_ParseTuple(arguments, "O!O!OO|O", &PyTuple_Type, &parts, &PyTuple_Type, &steps,
-                          &rows, &result, &totals))
+static void free_map(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, "Map")); }
+
+static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name;
+    PyObject *array, *terms[4];
+    int is_float32, layout, center_rows;
+    if (!PyArg_ParseTuple(arguments, "spiOOOOOp", &name, &is_float32, &layout, &array, terms,
+                          terms + 1, terms + 2, terms + 3, &center_rows))
         return NULL;
     Call call = {0};
-    const Variant *variant = NULL;
-    Type type = FLOAT64;
-    Size inputs = 0;
-    Map map = map_of(&call, parts, &variant, &type, &inputs);
+    const Variant *variant = variant_named(&call, name);
+    Block matrix = block_of(&call, array, 0);
+    require(&call, matrix.type == FLOAT64 && layout >= IN_STRIPS && layout <= BY_INPUT,
+            "Packing needs a matrix of float64, and a known layout.");
+    Size inputs = matrix.rows, outputs = matrix.columns;
+    const double *bias = doubles_of(&call, terms[0], outputs);
+    const double *shift = doubles_of(&call, terms[1], inputs);
+    const double *fill = doubles_of(&call, terms[2], inputs);
+    const double *metric = doubles_of(&call, terms[3], inputs);
     if (call.failed) return finish(&call, DONE);
-    const char *mismatch = "The block must have a column for each row of the matrix.";
-    Size padded = round_up(map.outputs, PADDING);
-    double *sums = totals ? numbers_of(&call, totals, PyBUF_WRITABLE, FLOAT64, padded) : NULL;
-    Status status = DONE;
-    if (map.layout == BY_INPUT) {
-        SparseBlock values = sparse_block_of(&call, rows);
-        require(&call, values.columns == inputs, mismatch);
-        Size count = inputs * round_up(map.outputs, variant->vector_bytes / size_of(type));
-        void *product = totals ? numbers_of(&call, result, PyBUF_WRITABLE, type, count) : NULL;
-        Block out = totals ? (Block){0} : output_of(&call, result, type, values.rows, map.outputs);
-        RUN(call, status, variant->sparse[type](&values, &map, &out, product, sums))
-        return finish(&call, status);
-    }
-    Block values = block_of(&call, rows, 0);
-    require(&call, values.columns == inputs, mismatch);
-    map.preprocess = preprocess_of(&call, steps, &values);
-    if (totals) {
-        Size count = round_up(map.outputs, 8) * round_up(inputs, PADDING);
-        double *product = numbers_of(&call, result, PyBUF_WRITABLE, FLOAT64, count);
-        RUN(call, status, variant->normal_product[type](&values, &map, product, sums))
+
+    Type type = is_float32 ? FLOAT32 : FLOAT64;
+    Size width = round_up(inputs, PADDING), height = round_up(outputs, PADDING);
+    Size padded = round_up(outputs, layout == BY_OUTPUT ? 2 : variant->vector_bytes / size_of(type));
+    Size bytes = (4 * width + 2 * height) * sizeof(double) + width * padded * size_of(type);
+    Map *map = calloc(sizeof(Map) + CACHE_LINE + bytes, 1);
+    if (!map) return finish(&call, NO_MEMORY);
+    double *room = (double *)cache_line_from((char *)(map + 1));
+    *map = (Map){variant, type, layout, inputs, outputs, .preprocess.center_rows = center_rows};
+    copied(map->bias = room + 4 * width, type, bias, outputs);
+    map->preprocess.shift = room, copied(room, FLOAT64, shift, inputs);
+    map->preprocess.fill = copied(room + width, FLOAT64, fill, inputs);
+    map->metric = copied(room + 2 * width, type, metric, inputs);
+    map->depths = (Size *)(room + 4 * width + height), map->matrix = room + 4 * width + 2 * height;
+    float *split = map->split_shift = (float *)(room + 3 * width);
+    for (Size i = 0; i < inputs; i++) split[i] = room[i], split[width + i] = room[i] - split[i];
+    variant->pack[type](&matrix, map);
+    while (call.count > 0) PyBuffer_Release(&call.held[--call.count]);
+    PyObject *capsule = PyCapsule_New(map, "Map", free_map);
+    if (!capsule) free(map);
+    return capsule;
+}
+
+/* (map, values, out) writes s, and (map, values, product, weights) adds the normal product. */
+static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule, *rows, *result, *weights = NULL;
+    if (!PyArg_UnpackTuple(arguments, "multiply", 3, 4, &capsule, &rows, &result, &weights))
+        return NULL;
+    const Map *packed = PyCapsule_GetPointer(capsule, "Map");
+    if (!packed) return NULL;
+    Map map = *packed;
+    Call call;
+    call.count = 0, call.failed = false; /* zeroing its buffers would slow the map of one row */
+    bool is_sparse = map.layout == BY_INPUT;
+    SparseBlock sparse = is_sparse ? sparse_block_of(&call, rows) : (SparseBlock){0};
+    Block values = {.rows = sparse.rows, .columns = sparse.columns}, out = {0};
+    if (!is_sparse) values = block_of(&call, rows, 0);
+    require(&call, values.columns == map.inputs,
+            "The block must have a column for each row of the matrix.");
+    double *product = NULL;
+    if (weights) {
+        Size lanes = map.variant->vector_bytes / size_of(map.type);
+        Size count = is_sparse ? (map.inputs + 1) * round_up(map.outputs, lanes)
+                               : round_up(map.outputs, 8) * round_up(map.inputs, PADDING);
+        product = numbers_of(&call, result, PyBUF_WRITABLE, FLOAT64, count);
+        map.preprocess.weights = doubles_of(&call, weights, values.rows);
     } else {
-        Block out = output_of(&call, result, type, values.rows, map.outputs);
-        RUN(call, status, variant->apply[type](&values, &map, &out))
+        out = output_of(&call, result, map.type, values.rows, map.outputs + (map.metric != NULL));
     }
+    Status status = DONE;
+    RUN(call, status,
+        is_sparse ? map.variant->sparse[map.type](&sparse, &map, &out, product)
+        : product ? map.variant->normal_product[map.type](&values, &map, product)
+                  : map.variant->apply[map.type](&values, &map, &out))
+    return finish(&call, status);
+}
+
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name;
+    PyObject *values, *grid, *out;
+    Py_ssize_t rows;
+    Encoding job;
+    if (!PyArg_ParseTuple(arguments, "sOnndiOO", &name, &values, &rows, &job.columns, &job.zero,
+                          &job.bits, &grid, &out))
+        return NULL;
+    Call call = {0};
+    const Variant *variant = variant_named(&call, name);
+    int bits = job.bits;
+    require(&call, bits == 32 || bits == 16 || bits == 8 || bits == 4 || bits == 1,
+            "There is no such type of output.");
+    Type type = bits == 32 ? FLOAT32 : bits == 16 ? FLOAT16 : bits == 8 ? INT8 : UINT8;
+    job.out = output_of(&call, out, type, rows, (job.columns * least(bits, 8) + 7) / 8);
+    Size width = round_up(job.columns, PADDING);
+    job.values = numbers_of(&call, values, PyBUF_WRITABLE, FLOAT32, rows * width);
+    job.grid = numbers_of(&call, grid, 0, FLOAT32, 2 * width);
+    Status status = DONE;
+    RUN(call, status, variant->encode(&job))
     return finish(&call, status);
 }
 
@@ -254,6 +307,8 @@ static PyMethodDef methods[] = {
     {"variants", list_variants, METH_NOARGS,
      "The bytes in a vector, for each variant that can run."},
     {"moments", moments, METH_VARARGS, "Sweep a block for its sums and its symmetric product."},
+    {"pack", pack, METH_VARARGS, "Lay out an affine map for many calls."},
+    {"encode", encode, METH_VARARGS, "Normalise and quantise outputs."},
     {"multiply", multiply, METH_VARARGS, "Map a block, or add its normal product."},
     {0},
 };

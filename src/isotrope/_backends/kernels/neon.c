@@ -62,6 +62,15 @@ INLINE FewInts load_uint8(const char *from) {
     return (FewInts){(uint8_t)from[0], (uint8_t)from[1]};
 }
 INLINE FewInts load_int8(const char *from) { return (FewInts){(int8_t)from[0], (int8_t)from[1]}; }
+INLINE void store_float16(char *to, Floats a) {
+    float16x4_t halves = vcvt_f16_f32((float32x4_t)a);
+    memcpy(to, &halves, sizeof halves);
+}
+INLINE void store_int8(char *to, Bits a) {
+    uint16x4_t shorts = vmovn_u32((uint32x4_t)a);
+    uint8x8_t bytes = vmovn_u16(vcombine_u16(shorts, shorts));
+    memcpy(to, &bytes, FLOATS);
+}
 #define store_part store_in_pieces
 
 #include "variant.h"

@@ -1,13 +1,13 @@
 /* From rows of any type and strides to strips of shifted float32 or float64.
- * The preprocessing is always done in float64, so each value is rounded once. */
+ * A value is rounded only after its shift is subtracted, so an offset costs no digits. */
 
 enum {
-    CACHE_LINE = 64,
     FIRST_CACHE = 12000, /* what a panel may fill of each cache, in bytes */
     SECOND_CACHE = 200000,
     TILE_VECTORS = 3, /* across a tile of TILE_ROWS rows */
     ROW_VECTORS = 8,  /* across a tile of one row */
     TALL = 64,        /* the most rows in a panel that is mapped */
+    RUN = 256,        /* the most inputs in one sum: short sums round less, and stay in the cache */
     GROUP = 8         /* long rows that are read side by side */
 };
 
@@ -19,10 +19,12 @@ typedef struct {
 typedef struct {
     const Block *values;
     Preprocess preprocess;
+    const float *split_shift; /* as in Map, or NULL */
     Size first, rows;
     Size start, stop;          /* its columns, from a multiple of PADDING */
     double *row_means, *roots; /* of each row's y, and of its weight; filled in where needed */
     char *memory, *strips;     /* what to free, and the first strip */
+    char *waiting;             /* the unfinished sums of a map */
     Size strip_bytes;
     bool in_float32, ranges, exponents;
     double *statistics, *squares; /* as in Moments, or NULL; the squares may be summed apart */
@@ -33,7 +35,7 @@ typedef struct {
 static bool allocate(Panel *panel, Size height, Size bytes) {
     Size numbers = round_up(height, PADDING);
     if (!(panel->memory = malloc(2 * numbers * sizeof(double) + bytes + CACHE_LINE))) return false;
-    panel->row_means = (double *)(panel->memory + -(uintptr_t)panel->memory % CACHE_LINE);
+    panel->row_means = (double *)cache_line_from(panel->memory);
     panel->roots = panel->row_means + numbers;
     panel->strips = (char *)(panel->roots + numbers);
     return true;
@@ -285,6 +287,25 @@ INLINE void lay_out_part(Panel *shared, Size top, Size rows, Size start, Size st
     shared->prefetch.address = address;
 }
 
+/* Rows of float32 that are only shifted need not pass through float64. */
+INLINE void shift_floats(Panel *shared, Size top, Size rows, Size stop) {
+    const Panel panel = *shared;
+    const Block values = *panel.values;
+    const float *remainders = panel.split_shift + round_up(values.columns, PADDING);
+    uintptr_t address = panel.prefetch.address;
+    for (Size column = 0; column < stop; column += FLOATS) {
+        const char *from = values.cells + (panel.first + top) * values.row_stride + 4 * column;
+        Floats *to = (Floats *)(panel.strips + column / FLOATS * panel.strip_bytes) + top;
+        Floats shift = *(const Floats *)(panel.split_shift + column);
+        Floats remainder = *(const Floats *)(remainders + column);
+        for (Size row = 0; row < rows; row++, address += panel.prefetch.pace) {
+            __builtin_prefetch((const void *)address, 0, 2);
+            to[row] = (*(const Floats *)(from + row * values.row_stride) - shift) - remainder;
+        }
+    }
+    shared->prefetch.address = address;
+}
+
 INLINE void lay_out_type(Panel *panel, Type type) {
     const Block *values = panel->values;
     const Preprocess *steps = &panel->preprocess;
@@ -308,6 +329,7 @@ INLINE void lay_out_type(Panel *panel, Type type) {
             PART(start, edge, false, 2, SUMMING);
         } else if (is_plain) {
             if (panel->statistics) PART(start, paired, true, 2, SUMMING);
+            else if (type == FLOAT32 && panel->in_float32) shift_floats(panel, top, rows, paired);
             else PART(start, paired, true, 2, SHIFTING);
             PART(paired, edge, true, 1, SUMMING);
         } else {

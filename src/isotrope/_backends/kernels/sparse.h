@@ -1,4 +1,4 @@
-/* s = values @ matrix + bias for rows in CSR form, and valuesᵀ s while each row is at hand.
+/* s = values @ matrix + bias for rows in CSR form, and Σ w valuesᵀ s while each row is at hand.
  * Included for float32 and float64. */
 
 /* Negative numbers come back as huge ones, so that one comparison checks both ends. */
@@ -13,9 +13,19 @@ INLINE Vector NAMED(copies_at)(const SparseBlock *values, size_t place) {
     return number - (Vector){0};
 }
 
+/* A column's float32 sum moves to float64 after this many terms. Where the terms are alike, as in
+ * one-hot data, their rounding errors have one sign, and grow with the length of the sum. */
+enum { NAMED(SHORT_SUM) = 64 };
+
+INLINE void NAMED(add_widened)(double *to, Vector vector) {
+    UNROLLED for (int lane = 0; lane < LANES; lane += DOUBLES)
+        *(Doubles *)(to + lane) += NAMED(widened)(&vector, lane);
+}
+
 /* All the rows, for `vectors` strips of the outputs from `strip`. */
 INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Block *out,
-                                   Vector *product, double *sums, Size strip, int vectors) {
+                                   double *totals, Vector *product, uint8_t *terms, Size strip,
+                                   int vectors) {
     enum { AHEAD = 12 };
     size_t strips = round_up(map->outputs, LANES) / LANES, columns = values.columns;
     const Vector *matrix = (const Vector *)map->matrix + strip;
@@ -48,27 +58,39 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
             continue;
         }
         EACH (v, vectors) {
-            Vector score = s[v];
-            faults |= (Bits)(score - score);
-            UNROLLED for (int lane = 0; lane < LANES; lane += DOUBLES)
-                *(Doubles *)(sums + (strip + v) * LANES + lane) += NAMED(widened)(&score, lane);
+            if (map->preprocess.weights) s[v] *= (Number)map->preprocess.weights[row];
+            faults |= (Bits)(s[v] - s[v]);
+            NAMED(add_widened)(totals + (columns * strips + strip + v) * LANES, s[v]);
         }
         for (size_t place = start; place < stop; place++) {
             size_t column = NAMED(index_at)(values.indices, values.index_type, place);
             if (column >= columns) return BAD_INDEX;
             Vector x = NAMED(copies_at)(&values, place), *to = product + column * strips + strip;
             EACH (v, vectors) to[v] = NAMED(add_product)(to[v], x, s[v]);
+            if (sizeof(Number) == 8 || ++terms[column] % NAMED(SHORT_SUM)) continue;
+            EACH (v, vectors) {
+                NAMED(add_widened)(totals + (column * strips + strip + v) * LANES, to[v]);
+                to[v] = (Vector){0};
+            }
         }
     }
-    return NAMED(status_of)(faults);
+    return any(faults) ? NOT_FINITE : DONE;
 }
 
-/* Write s to `out`, or else add valuesᵀ s to `product` and the sums of s to `sums`. */
+/* Write s to `out`, or else add Σ w valuesᵀ s to `totals`, and Σ w s to one more row of it. */
 static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Block *out,
-                            void *product, double *sums) {
-    Size strips = round_up(map->outputs, LANES) / LANES;
+                            double *totals) {
+    Size strips = round_up(map->outputs, LANES) / LANES, count = values->columns * strips;
+    Vector *product = (Vector *)totals;
+    char *memory = NULL;
+    if (totals && sizeof(Number) == 4) {
+        if (!(memory = calloc(values->columns + CACHE_LINE + count * VECTOR_BYTES, 1)))
+            return NO_MEMORY;
+        product = (Vector *)cache_line_from(memory + values->columns);
+    }
     Status worst = DONE;
-#define STRIPS(vectors) NAMED(sparse_strips)(*values, map, out, product, sums, strip, vectors)
+#define STRIPS(vectors)                                                                            \
+    NAMED(sparse_strips)(*values, map, out, totals, product, (uint8_t *)memory, strip, vectors)
     for (Size strip = 0, vectors; strip < strips; strip += vectors) {
         vectors = strips - strip >= 8 ? 8 : least(4, strips - strip);
         Status status = vectors == 8   ? STRIPS(8)
@@ -79,5 +101,7 @@ static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Blo
         if (status > worst) worst = status;
     }
 #undef STRIPS
+    for (Size v = 0; memory && v < count; v++) NAMED(add_widened)(totals + v * LANES, product[v]);
+    free(memory);
     return worst;
 }

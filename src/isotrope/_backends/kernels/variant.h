@@ -33,6 +33,7 @@
 #include "maps.h"
 #include "sparse.h"
 
+#include "encode.h"
 #include "moments.h"
 
 #define QUOTED(name) #name
@@ -41,6 +42,8 @@ const Variant VARIANT = {
     .name = TEXT(VARIANT),
     .vector_bytes = VECTOR_BYTES,
     .moments = moments,
+    .encode = encode,
+    .pack = {pack_64, pack_32},
     .apply = {apply_64, apply_32},
     .normal_product = {normal_product_64, normal_product_32},
     .sparse = {sparse_64, sparse_32},

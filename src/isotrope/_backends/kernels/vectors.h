@@ -27,6 +27,12 @@ typedef int32_t LooseInt LOOSE;
 
 enum { DOUBLES = VECTOR_BYTES / 8, FLOATS = VECTOR_BYTES / 4 };
 
+INLINE bool any(Bits bits) {
+    uint32_t all = 0;
+    EACH (lane, FLOATS) all |= bits[lane];
+    return all;
+}
+
 /* Store fewer bytes than a vector has, in pieces of fixed size, which need no call. */
 INLINE void store_in_pieces(char *to, Bits vector, Size bytes) {
     const char *from = (const char *)&vector;
