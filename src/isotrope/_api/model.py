@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from isotrope._api.codes import written_type
 from isotrope._api.map import Map
 from isotrope._api.summary import Summary, summarise
 from isotrope._backends import Array, Floats, is_tensor
@@ -30,13 +29,13 @@ from isotrope._base.options import (
 from isotrope._base.plan import Plan
 from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._core.components import Choice
-from isotrope._core.convolve import centre_filter, check_convolvable, convolve
+from isotrope._core.convolve import check_convolvable, convolve
 from isotrope._core.derive import derive
 from isotrope._core.loadings import Scores
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.probabilistic import complete_by
 from isotrope._core.projection import Projection, with_precision
-from isotrope._core.quantise import Levels, levels_for
+from isotrope._core.quantise import Levels, levels_for, written_type
 from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
 from isotrope._core.rows import NO_FEATURES
 from isotrope._core.spectrum import Spectrum
@@ -152,8 +151,7 @@ class Model:
         """
         check_convolvable(self.layout, self.options)
         self.preprocess.refuse_empty("A convolution")
-        weights, biases = centre_filter(self.forward.affine, self.layout)
-        whitened = convolve(whole_image(image, self.layout), weights, biases)
+        whitened = convolve(whole_image(image, self.layout), self.forward.affine, self.layout)
         return whitened[..., 0] if len(self.layout.shape) == 2 else whitened
 
     def derive(

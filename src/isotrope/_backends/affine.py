@@ -1,5 +1,6 @@
-"""The second step: an affine map, in the one form in which it is applied or exported.
+"""An affine map, in the one form in which it is applied or exported.
 
+x has `fill` in place of NaN
 v = x − mean(x) if center_rows else x
 z = v − shift
 y = z @ factors[0] @ factors[1] + z ∘ diagonal + bias  (+ mean(x) if restore_rows)
@@ -30,6 +31,8 @@ class Affine:
         Whether arithmetic in float32 keeps the accuracy promise on data like the training data.
     shift_can_fold : truth value
         Whether it still does with the shift moved into the bias, which saves a pass over x.
+    metric : (n_in,) array or None
+        If it is given, an applier writes ‖z ∘ metric‖² after the outputs.
     """
 
     shift: Floats | None
@@ -40,6 +43,8 @@ class Affine:
     restore_rows: bool = False
     float32_is_enough: object = True
     shift_can_fold: object = False
+    fill: Floats | None = None
+    metric: Floats | None = None
 
     @property
     def n_in(self) -> int:
@@ -48,6 +53,11 @@ class Affine:
     @property
     def n_out(self) -> int:
         return int(self.factors[-1].shape[1]) if self.diagonal is None else len(self.diagonal)
+
+    @property
+    def cost(self) -> int:
+        """The time that one row takes, in multiplications and additions."""
+        return 2 * sum(factor.size for factor in self.factors) + 32 * (self.n_in + self.n_out)
 
     def linear(self, z: Floats) -> Floats:
         """Return the terms that depend on z, for one z or for rows of them."""
@@ -84,7 +94,7 @@ class Affine:
     def working_type(self, output: DTypeLike) -> np.dtype[np.floating]:
         """Return the type to compute in, for results of type `output`."""
         if output == np.float32 and self.float32_is_enough:
-            terms = (self.shift, *self.factors, self.diagonal, self.bias)
+            terms = (self.shift, *self.factors, self.diagonal, self.bias, self.metric)
             sizes = [
                 max(term.max(), -term.min()) for term in terms if term is not None and term.size
             ]
@@ -94,13 +104,14 @@ class Affine:
 
     def rounded_for(self, working: DTypeLike) -> Affine:
         """Return the same map with a shift that `working` holds exactly."""
-        if self.shift is None or (self.shift_can_fold and self.diagonal is None):
+        is_used_once = self.diagonal is None and self.metric is None
+        if self.shift is None or (is_used_once and self.shift_can_fold):
             return self.with_shift(None)
         return self.with_shift(self.shift.astype(working).astype(np.float64))
 
 
 class Applier:
-    """An affine map made ready for one array library and one output type."""
+    """An affine map made ready for one backend and one output type."""
 
     def __init__(self, affine: Affine, backend: Backend, output: DTypeLike) -> None:
         self._backend = backend
@@ -108,7 +119,11 @@ class Applier:
             # Shifting would make the rows dense. float64 has room for the cancellation instead.
             affine = replace(affine, float32_is_enough=affine.shift_can_fold, shift_can_fold=True)
         self._type = working = affine.working_type(output)
-        affine = affine.rounded_for(working)
+        shift, affine = affine.shift, affine.rounded_for(working)
+        self._fill, self._metric = affine.fill, self._lift(affine.metric)
+        # The bias makes up for a rounded shift in the outputs, but not in the length.
+        is_measured = shift is not None and affine.metric is not None
+        self._remainder = self._lift(shift - affine.shift if is_measured else np.zeros(1))
         self._in_place = working == output
         self._restore_rows = affine.restore_rows
         self._shift = None if affine.shift is None else affine.shift.astype(working)
@@ -122,8 +137,16 @@ class Applier:
             return None
         return self._backend.from_numpy(np.ascontiguousarray(term, self._type))
 
+    @np.errstate(all="ignore")
     def __call__(self, values: Array, out: Array) -> bool:
+        if self._fill is not None and not self._backend.all_finite(values):
+            at_rows, at_columns = self._backend.find(values, np.isnan)
+            values = self._backend.with_cells(values, at_rows, at_columns, self._fill[at_columns])
         z, levels = self._centred(values)
+        if self._metric is not None:
+            out, lengths = out[:, :-1], out[:, -1]
+            scaled = (z - self._remainder) * self._metric
+            lengths[...] = np.vecdot(scaled, scaled)
         result = out if self._in_place else self._backend.empty(out.shape, self._type)
         if self._factors:
             inner = z if len(self._factors) == 1 else z @ self._factors[0]

@@ -229,7 +229,7 @@ def applier(
 ) -> Apply:
     """Return what writes y @ matrix + bias, with y as in `moments`, working in `dtype`.
 
-    It needs `takes(values)`, and an `out` of `dtype` with contiguous rows. Both may be single rows.
+    It needs `takes(values)`, and an `out` of `dtype` with contiguous rows.
     With a `metric`, `out` has one more column, for ‖y ∘ metric‖². The zeros below an upper
     triangular matrix are skipped.
     """
@@ -293,9 +293,9 @@ def encoder(apply: Apply, grid: Floats, bits: int, zero: float | None) -> Apply:
     how = k, -1.0 if zero is None else zero, bits, padded
 
     def encode(values: Any, out: Any) -> bool:
-        results = np.empty((*out.shape[:-1], padded.shape[1]), np.float32)
-        apply(values, results[..., :k])
-        return bool(_kernels.encode(VARIANT, results, results.size // padded.shape[1], *how, out))
+        results = np.empty((len(out), padded.shape[1]), np.float32)
+        apply(values, results[:, :k])
+        return bool(_kernels.encode(VARIANT, results, len(out), *how, out))
 
     return encode
 

@@ -1,4 +1,4 @@
-"""The whole steps and the primitives for NumPy arrays, which other libraries override."""
+"""The whole steps and the primitives for NumPy arrays, which other backends override."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from isotrope._backends.affine import Affine, Applier
-from isotrope._backends.compiled import widened
+from isotrope._backends.compiled import Apply, widened
 from isotrope._base.threads import WIDEST_THREADED, on_one_thread
 
 Array: TypeAlias = Any
@@ -17,6 +17,8 @@ Array: TypeAlias = Any
 
 Floats: TypeAlias = NDArray[np.float64]
 
+# The most that one call maps without our threads: by its cost, or else by its rows and values.
+_ONE_THREAD_COST, _FEW_BATCH_ROWS, _FEW_BATCH_VALUES = 1 << 26, 2048, 1 << 22
 _LONG_ROW, _FEW_ROWS = 8192, 64
 
 
@@ -33,17 +35,29 @@ class Backend:
     """The fewest values in a block that keep the device busy."""
 
     kernels: str | None = None
-    """The instructions of the compiled kernels, if this library uses any."""
+    """The instructions of the compiled kernels, if this backend uses any."""
 
-    def applier(self, affine: Affine, output: DTypeLike) -> Callable[[Array, Array], bool]:
+    def applier(self, affine: Affine, output: DTypeLike) -> Apply:
         """Return `apply(values, out)`, which maps a block and tells whether `out` is finite."""
         return Applier(affine, self, output)
+
+    def for_one_block(self, n_rows: int, affine: Affine) -> "Backend | None":
+        """Return the backend that maps these rows in one call, unless they need our threads."""
+        is_few = n_rows <= min(_FEW_BATCH_ROWS, _FEW_BATCH_VALUES // (affine.n_in + affine.n_out))
+        return self if is_few or n_rows * affine.cost <= _ONE_THREAD_COST else None
+
+    def records_gradient(self, values: Any) -> bool:
+        """Tell whether results of these values have to stay in a graph of derivatives."""
+        return False
 
     def normal_product(self, vectors: Array, shift: Floats) -> Callable[[Array, Any], Any]:
         """Return `multiply(values, weights)`, which gives yᵀs for s = w y @ vectors, y = x − shift.
 
-        A library that keeps zeros gives xᵀs instead, and beside it the sums of s, and not None.
+        A backend that keeps zeros gives xᵀs instead, and beside it the sums of s, and not None.
         """
+        if self.keeps_zeros:
+            # SciPy adds up a whole column term by term, which float32 cannot do accurately.
+            vectors = vectors.astype(np.float64, copy=False)
         lifted, dtype = self.from_numpy(vectors), vectors.dtype
         rounded = np.zeros(1, dtype) if self.keeps_zeros else shift.astype(dtype)
         remainder = shift - rounded
@@ -74,7 +88,7 @@ class Backend:
         return widened(np.asarray(values))
 
     def from_numpy(self, values: NDArray[Any]) -> Array:
-        """Return a dense array that can be combined with this library's blocks."""
+        """Return a dense array that can be combined with this backend's blocks."""
         return values
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -11,50 +11,76 @@ from numpy.typing import DTypeLike, NDArray
 
 from isotrope._backends import compiled
 from isotrope._backends.affine import Affine
-from isotrope._backends.dense import Array, Backend, Floats
+from isotrope._backends.compiled import Apply
+from isotrope._backends.dense import NUMPY, Array, Backend, Floats
 from isotrope._backends.sparse import SparseBackend
+from isotrope._base.threads import allowed_threads
+
+
+_THREADED_BLAS_COST = 1 << 23
+# Beyond this, the vectors and their float64 product are too far from the core for short panels.
+_LARGEST_NORMAL_PRODUCT = 1 << 20
+
+
+def _is_one_product(affine: Affine, output: DTypeLike) -> bool:
+    is_plain = len(affine.factors) == 1 and affine.diagonal is None and not affine.restore_rows
+    return is_plain and affine.working_type(output) == output
+
+
+def _on_demand(make: Callable[..., Callable[..., Any]], *arguments: Any) -> Callable[..., Any]:
+    """Return `make(*arguments)`, which copies the matrices only if it is ever called."""
+    made: list[Callable[..., Any]] = []
+
+    def call(*given: Any) -> Any:
+        made[:] = made or [make(*arguments)]
+        return made[0](*given)
+
+    return call
 
 
 class NativeBackend(Backend):
     kernels = compiled.VARIANT
 
-    def applier(self, affine: Affine, output: DTypeLike) -> Callable[[Array, Array], bool]:
-        is_plain = len(affine.factors) == 1 and affine.diagonal is None and not affine.center_rows
-        pays = is_plain and compiled.apply_pays(*affine.factors[0].shape)
-        if not pays or affine.working_type(output) != output:
+    def applier(self, affine: Affine, output: DTypeLike) -> Apply:
+        if not (_is_one_product(affine, output) and compiled.apply_pays(*affine.factors[0].shape)):
             return super().applier(affine, output)
-        packed = compiled.pack(
-            affine.factors[0].astype(output, copy=False), affine.shift, affine.bias
+        if affine.center_rows and affine.shift is not None:
+            # The kernel centres the rows after their shift, which removes the shift's mean too.
+            affine = affine.with_shift(affine.shift - affine.shift.mean())
+        kernel = compiled.applier(
+            affine.factors[0],
+            output,
+            affine.shift,
+            affine.bias,
+            fill=affine.fill,
+            metric=affine.metric,
+            center_rows=affine.center_rows,
         )
-        by_numpy: list[Callable[[Array, Array], bool]] = []
+        fallback, types = _on_demand(super().applier, affine, output), compiled.TYPES
+        return lambda values, out: (kernel if values.dtype in types else fallback)(values, out)
 
-        def apply(values: Array, out: Array) -> bool:
-            if compiled.takes(values) and out.strides[1] == out.itemsize:
-                return compiled.apply(values, packed, out)
-            if not by_numpy:
-                by_numpy.append(Backend.applier(self, affine, output))
-            return by_numpy[0](values, out)
-
-        return apply
+    def for_one_block(self, n_rows: int, affine: Affine) -> Backend | None:
+        backend = super().for_one_block(n_rows, affine)
+        # The kernels use one core, and BLAS's threads start sooner than ours.
+        is_long = n_rows * affine.cost >= _THREADED_BLAS_COST and affine.n_out >= 32
+        is_plain = affine.fill is None and not affine.center_rows
+        return NUMPY if backend and is_long and is_plain and allowed_threads() > 1 else backend
 
     def normal_product(self, vectors: Array, shift: Floats) -> Callable[[Array, Any], Any]:
-        by_numpy = super().normal_product(vectors, shift)
-        if not compiled.apply_pays(*vectors.shape):
-            return by_numpy
-        packed = compiled.pack(vectors, shift)
-
-        def multiply(values: Array, weights: Floats | None) -> tuple[Array, Array]:
-            found = compiled.normal_product(values, packed) if weights is None else None
-            return by_numpy(values, weights) if found is None else (found[0], None)
-
-        return multiply
+        if not compiled.apply_pays(*vectors.shape) or vectors.size > _LARGEST_NORMAL_PRODUCT:
+            return super().normal_product(vectors, shift)
+        kernel = compiled.normal_product(vectors, shift)
+        fallback = _on_demand(super().normal_product, vectors, shift)
+        return lambda values, weights: (
+            (kernel(values, weights), None) if compiled.takes(values) else fallback(values, weights)
+        )
 
     def incomplete_rows(self, values: Array) -> NDArray[np.bool_]:
         if not compiled.takes(values):
             return super().incomplete_rows(values)
         # Only NaN and infinity survive a product with zeros.
         marks, zeros = np.empty((len(values), 1)), np.zeros((values.shape[1], 1))
-        compiled.apply(values, compiled.pack(zeros), marks)
+        compiled.applier(zeros, np.float64)(values, marks)
         suspects = np.isnan(marks[:, 0])
         suspects[suspects] = np.isnan(self.to_numpy(values[suspects])).any(axis=1)
         return suspects
@@ -63,34 +89,29 @@ class NativeBackend(Backend):
 class NativeSparseBackend(SparseBackend):
     kernels = compiled.VARIANT
 
-    def applier(self, affine: Affine, output: DTypeLike) -> Callable[[Array, Array], bool]:
-        is_plain = len(affine.factors) == 1 and affine.diagonal is None and not affine.center_rows
-        can_fold = np.dtype(output) == np.float64 or affine.shift_can_fold
-        pays = is_plain and can_fold and compiled.sparse_pays(*affine.factors[0].shape)
-        if not pays or affine.working_type(output) != output:
+    def applier(self, affine: Affine, output: DTypeLike) -> Apply:
+        is_plain = _is_one_product(affine, output) and not affine.center_rows
+        can_fold = affine.metric is None and (output == np.float64 or affine.shift_can_fold)
+        if not (is_plain and can_fold and compiled.sparse_pays(*affine.factors[0].shape)):
             return super().applier(affine, output)
-        folded = affine.with_shift(None)
-        packed = compiled.pack(folded.factors[0].astype(output), None, folded.bias)
+        kernel = compiled.sparse_applier(affine.factors[0], output, affine.with_shift(None).bias)
+        fallback = _on_demand(super().applier, affine, output)
 
         def apply(values: Array, out: Array) -> bool:
             values = self.cast(values, output)
-            if compiled.takes_sparse(values):
-                return compiled.sparse_apply(values, packed, out)
-            return SparseBackend.applier(self, affine, output)(values, out)
+            # The fallback also fills in missing cells.
+            return (compiled.takes_sparse(values) and kernel(values, out)) or fallback(values, out)
 
         return apply
 
     def normal_product(self, vectors: Array, shift: Floats) -> Callable[[Array, Any], Any]:
-        by_scipy = super().normal_product(vectors, shift)
         if not compiled.sparse_pays(*vectors.shape):
-            return by_scipy
-        packed = compiled.pack(vectors, shift)
+            return super().normal_product(vectors, shift)
+        kernel = compiled.sparse_normal_product(vectors, shift)
+        fallback = _on_demand(super().normal_product, vectors, shift)
 
-        def multiply(values: Array, weights: Floats | None) -> tuple[Array, Array]:
-            found = None
-            if weights is None:
-                stored = values if values.dtype.char in "fd" else self.cast(values, vectors.dtype)
-                found = compiled.normal_product(stored, packed)
-            return by_scipy(values, weights) if found is None else found
+        def multiply(values: Array, weights: Floats | None) -> Any:
+            values = values if values.dtype.char in "fd" else self.cast(values, vectors.dtype)
+            return (kernel if compiled.takes_sparse(values) else fallback)(values, weights)
 
         return multiply

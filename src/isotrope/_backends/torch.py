@@ -70,6 +70,9 @@ class TorchBackend(Backend):
         """Tell whether values of this type can lie on the device."""
         return self._has_float64 or np.dtype(dtype) != np.float64
 
+    def records_gradient(self, values: Any) -> bool:
+        return bool(values.requires_grad) and torch.is_grad_enabled()
+
     def workable(self, values: Array) -> Array:
         """Widen the types that have casts and little else: CUDA cannot even index them."""
         if not isinstance(values, torch.Tensor):

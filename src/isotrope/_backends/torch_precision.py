@@ -4,6 +4,8 @@ Autocast belongs to one thread. TF32 and bfloat16 products are set for the whole
 overlapping users share one saved setting, and the last to leave restores it.
 """
 
+import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -24,6 +26,13 @@ class _FullPrecision:
         self._lock = threading.Lock()
         self._users = 0
         self._restore = ExitStack()
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._forget_other_threads)
+
+    def _forget_other_threads(self) -> None:
+        """They do not exist after a fork, so they would never leave, nor release the lock."""
+        self._lock, self._users = threading.Lock(), 0
+        self._restore.close()
 
     def __enter__(self) -> None:
         with self._lock:

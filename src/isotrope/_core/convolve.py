@@ -1,18 +1,24 @@
 """Whiten whole images with a ZCA model of patches.
 
 Each output pixel is the centre pixel of the whitened patch around it. That is one linear filter
-for each channel, so the image is convolved with it.
+for each channel, so the image is convolved with it. A short run of output pixels is then one affine
+map of the window around the run, which the usual applier computes.
 """
 
-import numpy as np
+from dataclasses import replace
 
-from isotrope._backends import Array, Floats, output_type
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from isotrope._backends import DENSE, Array, output_type
 from isotrope._backends.affine import Affine
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options
+from isotrope._base.threads import for_each, threads_for
 
-_STRIP_PIXELS = 1 << 20
+# A run fills the kernels' registers, and the windows of a strip stay in a core's cache.
+_RUN_VALUES, _STRIP_VALUES = 48, 1 << 19
 
 
 def check_convolvable(layout: Layout, options: Options) -> None:
@@ -21,8 +27,8 @@ def check_convolvable(layout: Layout, options: Options) -> None:
     if not (is_picture and options.rotates_back):
         raise IsotropeError(
             "Only a ZCA model of patches can whiten whole images, and this model has "
-            f"whiten={options.whiten!r} and samples of shape {layout.shape}.\n"
-            'Fit one with --patch 12 --whiten zca, or fit(patches(images, 12), whiten="zca").'
+            f"whiten={options.whiten!r} and samples of shape {layout.shape}.",
+            Remedy("Fit one on patches of the images, with", whiten="zca"),
         )
     refuse_unit_length(options)
 
@@ -31,38 +37,43 @@ def refuse_unit_length(options: Options) -> None:
     """Refuse a model that is not linear."""
     if options.normalize:
         raise IsotropeError(
-            "A convolution cannot give each patch's outputs unit length, as this model does.\n"
-            "Use model.derive(normalize=False), or fit without --normalize."
+            "A convolution cannot give each patch's outputs unit length, as this model does.",
+            Remedy("Derive or fit a model with", normalize=False),
         )
 
 
-def centre_filter(forward: Affine, layout: Layout) -> tuple[Floats, Floats]:
-    """Return weights (out, height, width, in) and biases (out,) for the pixel (h // 2, w // 2)."""
-    height, width, channels = (*layout.shape, 1)[:3]
-    centre = (height // 2 * width + width // 2) * channels + np.arange(channels)
-    weights, biases = forward.folded(centre)
-    return weights.T.reshape(channels, height, width, channels), biases
-
-
-def convolve(image: Array, weights: Floats, biases: Floats) -> Array:
+def convolve(image: Array, forward: Affine, layout: Layout) -> Array:
     """Filter an (H, W, channels) image. Beyond its border, the image is mirrored."""
-    from scipy import fft
-
-    _, height, width, _ = weights.shape
-    rows, columns = (_mirrored(*each) for each in zip(image.shape, (height, width), strict=False))
+    (n_rows, n_columns, channels), (height, width) = image.shape, layout.shape[:2]
+    run = min(_RUN_VALUES // channels, n_columns)
+    n_runs, affine = -(-n_columns // run), _map_of_run(forward, height, width, channels, run)
+    rows = np.pad(np.arange(n_rows), (height // 2, (height - 1) // 2), "reflect")
+    margins = (0, 0), (width // 2, (width - 1) // 2 + n_runs * run - n_columns), (0, 0)
     result = np.empty(image.shape, output_type(image.dtype))
-    step = min(max(height, _STRIP_PIXELS // len(columns)), len(image))
-    size = [fft.next_fast_len(length, real=True) for length in (step + height - 1, len(columns))]
-    responses = fft.rfft2(weights, size, axes=(1, 2)).conj()
-    for top in range(0, len(image), step):
-        strip = image[np.ix_(rows[top : top + step + height - 1], columns)].astype(np.float64)
-        spectrum = fft.rfft2(strip, size, axes=(0, 1))
-        for channel, response in enumerate(responses):
-            plane = fft.irfft2(np.einsum("ijc,ijc->ij", spectrum, response), size)
-            valid = plane[: len(strip) - height + 1, : image.shape[1]]
-            result[top : top + step, :, channel] = valid + biases[channel]
+    apply, step = DENSE.applier(affine, result.dtype), -(-_STRIP_VALUES // (n_runs * affine.n_in))
+
+    def filter_strip(top: int) -> None:
+        strip = np.pad(image[rows[top : top + step + height - 1]], margins, "reflect")
+        windows = sliding_window_view(strip, (height, run + width - 1, channels))[:, ::run]
+        outputs = np.empty((len(windows) * n_runs, affine.n_out), result.dtype)
+        apply(windows.reshape(len(outputs), -1), outputs)
+        result[top : top + step] = outputs.reshape(len(windows), -1, channels)[:, :n_columns]
+
+    workers = threads_for(n_rows * n_runs * affine.cost, has_kernels=bool(DENSE.kernels))
+    for_each(range(0, n_rows, step), filter_strip, lambda _: None, workers)
     return result
 
 
-def _mirrored(length: int, window: int) -> Array:
-    return np.pad(np.arange(length), (window // 2, (window - 1) // 2), mode="reflect")
+def _map_of_run(forward: Affine, height: int, width: int, channels: int, run: int) -> Affine:
+    """Return the map from a window to a run of pixels. A patch's centre is (h // 2, w // 2)."""
+    weights, biases = forward.folded(
+        (height // 2 * width + width // 2) * channels + np.arange(channels)
+    )
+    matrix = np.zeros((height, run + width - 1, channels, run, channels))
+    for pixel in range(run):
+        matrix[:, pixel : pixel + width, :, pixel] = weights.reshape(height, width, channels, -1)
+    factors = (matrix.reshape(-1, run * channels),)
+    affine = replace(forward, shift=None, factors=factors, diagonal=None, bias=np.tile(biases, run))
+    # Each channel's level comes off before float32 rounds the products.
+    levels = np.zeros(channels) if forward.shift is None else forward.shift
+    return affine.with_shift(np.resize(levels.reshape(-1, channels).mean(axis=0), affine.n_in))

@@ -1,10 +1,10 @@
-"""The steps after the affine map, for arrays and tensors: unit length, and narrower types.
+"""The steps after the affine map, for arrays and tensors: unit length, and quantisation.
 
 int8    round(y / int8_step), within ±127
 int4    floor((y − int4_start) / int4_step), within 0 to 15; two in a byte
 bit     y > 0; eight in a byte
 
-Bytes are filled from their lowest bit, as in faiss.
+Bytes are filled from their lowest bit, as in faiss. kernels/encode.h does the same for float32.
 """
 
 from dataclasses import dataclass
@@ -12,10 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends import Array, Floats, backend_of, is_tensor
-from isotrope._base.options import Dtype
+from isotrope._backends import Array, Backend, Floats, backend_of, compiled, is_tensor
+from isotrope._backends.compiled import Apply
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.layout import Dimension, Layout
+from isotrope._base.options import DTYPES, Dtype, check_choice
+from isotrope._core.rows import Rows
 
 BITS = {"float32": 32, "float16": 16, "int8": 8, "int4": 4, "bit": 1}
+_INTEGERS: tuple[Dtype, ...] = ("int8", "int4", "bit")
 
 # The ranges reach this many standard deviations to each side of the outputs' means.
 _INT8_REACH, _INT4_REACH = 4.5, 2.7
@@ -67,6 +72,83 @@ def stored_type(dtype: Dtype) -> np.dtype[Any]:
 def code_bytes(dtype: Dtype, k: int) -> int:
     """Return the bytes that k outputs take."""
     return -(-k * BITS[dtype] // 8)
+
+
+def named_type(dtype: Any) -> Dtype:
+    """Return the name of an output type, which may be given as NumPy's or torch's."""
+    name: Any = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    check_choice("dtype", name, DTYPES)
+    checked: Dtype = name
+    return checked
+
+
+def code_layout(outputs: Layout, dtype: Dtype) -> Layout:
+    """Return the layout of encoded outputs. Integers are named so, since text keeps no types."""
+    if BITS[dtype] > 8:
+        return outputs
+    shape = outputs.shape if dtype == "int8" else (code_bytes(dtype, outputs.size),)
+    names = tuple(f"{dtype}_{i + 1}" for i in range(code_bytes(dtype, outputs.size)))
+    dims = outputs.dims if dtype == "int8" else (Dimension("byte"),)
+    return Layout(shape, names, axis=outputs.axis, ndim=outputs.ndim, dims=dims)
+
+
+def written_type(data: Any, outputs: Layout) -> Dtype | None:
+    """Tell from their names, or their type and width, which integers some outputs are, if any."""
+    if isinstance(data, Rows):
+        names = {*(data.layout.names or ()), *data.carried_names}
+        if named := [dtype for dtype in _INTEGERS if f"{dtype}_1" in names]:
+            return named[0]
+        if names.intersection(outputs.names or ()):
+            return None
+    stored = str(getattr(data, "dtype", "")).removeprefix("torch.")
+    if stored != "uint8" or not data.shape:
+        return "int8" if stored == "int8" else None
+    is_flat = outputs.axis is None or (
+        isinstance(data, Rows) and (data.schema.grid or data.schema.is_table)
+    )
+    width = data.shape[-1 if is_flat else (outputs.axis or 0) % len(data.shape)]
+    fitting = [dtype for dtype in _INTEGERS[1:] if code_bytes(dtype, outputs.size) == width]
+    if len(fitting) > 1:
+        raise IsotropeError(
+            "Rows of one byte could be int4 or bits, for so few outputs.",
+            Remedy("Convert plain numbers to float32, or say which they are with", dtype=...),
+        )
+    return fitting[0] if fitting else None
+
+
+def with_steps(
+    apply: Apply,
+    backend: Backend,
+    working: np.dtype[Any],
+    k: int,
+    zero: float | None,
+    codes: tuple[Dtype, Levels] | None,
+) -> Apply:
+    """Follow `apply` with `unit_length`, unless `zero` is None, and then with any `codes`."""
+    if compiled.VARIANT and not backend.is_parallel and working == np.float32:
+        grid = codes[1].grid(codes[0]) if codes else np.ones((2, k))
+        return compiled.encoder(apply, grid, BITS[codes[0]] if codes else 32, zero)
+
+    @np.errstate(all="ignore")
+    def apply_all(values: Array, out: Array) -> bool:
+        results = backend.empty((values.shape[0], k), working)
+        is_finite = apply(values, results)
+        results = results if zero is None else unit_length(results, zero)
+        backend.assign(out, results if codes is None else encode(results, *codes))
+        # float16 and float32 can overflow where the working type did not.
+        return is_finite and backend.all_finite(out)
+
+    return apply_all
+
+
+def with_decoding(apply: Apply, dtype: Dtype, levels: Levels) -> Apply:
+    """Return what decodes a block of codes, and passes it to `apply`."""
+
+    @np.errstate(all="ignore")
+    def apply_all(codes: Array, out: Array) -> bool:
+        return apply(decode(codes, dtype, levels), out) and backend_of(codes).all_finite(codes)
+
+    return apply_all
 
 
 def encode(values: Array, dtype: Dtype, levels: Levels) -> Array:

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._api.codes import named_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import DTYPES, Dtype, Missing, whole_number
 from isotrope._base.progress import showing_progress
-from isotrope._core.quantise import code_bytes
+from isotrope._core.quantise import code_bytes, named_type
 from isotrope._search.neighbours import Metric
 from isotrope._search.recall_table import Recall
 from isotrope._search.trial import Trial

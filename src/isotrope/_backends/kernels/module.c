@@ -70,17 +70,14 @@ static const Py_buffer *hold(Call *call, PyObject *array, int flags) {
     return view;
 }
 
-/* A vector counts as one row. */
 static Block block_of(Call *call, PyObject *array, int flags) {
     const Py_buffer *view = hold(call, array, flags | PyBUF_STRIDES);
     Type type = view ? type_of(view) : UNKNOWN;
-    require(call, type <= BFLOAT16 && (view->ndim == 1 || view->ndim == 2),
+    require(call, type <= BFLOAT16 && view->ndim == 2,
             "A block must be a matrix of floats or of 8- or 16-bit integers.");
     if (call->failed) return (Block){0};
-    int last = view->ndim - 1;
-    Block block = {view->buf, type, last ? view->shape[0] : 1, view->shape[last],
-                   .row_stride = last ? view->strides[0] : view->len};
-    block.column_stride = block.columns == 1 ? view->itemsize : view->strides[last];
+    Block block = {view->buf, type, view->shape[0], view->shape[1], view->strides[0],
+                   view->shape[1] == 1 ? view->itemsize : view->strides[1]};
     require(call, block.rows > 0 && block.columns > 0 && block.columns < 1 << 28,
             "A block must have rows, and from 1 to 2^28 columns.");
     return call->failed ? (Block){0} : block;
