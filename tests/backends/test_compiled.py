@@ -7,7 +7,9 @@ import pytest
 import scipy.sparse
 
 from isotrope._backends import compiled
-from isotrope._backends.native import NativeBackend
+from isotrope._backends.native import NativeBackend, NativeSparseBackend
+from isotrope._backends.sparse import SparseBackend
+from isotrope._core import quantise
 
 TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8, np.uint16, np.int16]
 WIDTHS = [1, 2, 3, 5, 8, 9, 16, 17, 30, 50, 64, 129, 150, 277]
@@ -267,10 +269,10 @@ def test_one_cell_that_is_not_finite_is_noticed(fault):
         spoilt[rng.integers(n), rng.integers(d)] = fault
         for precision in ("float64", "float32", "int16"):
             assert not compiled.moments(spoilt, shift, precision).finite
-        packed = compiled.pack(rng.normal(size=(d, k)), shift)
-        assert not compiled.apply(spoilt, packed, np.empty((n, k)))
+        matrix, out = np.triu(rng.normal(size=(d, k))), np.empty((n, k))
+        assert not compiled.applier(matrix, np.float64, shift)(spoilt, out)
         rows = scipy.sparse.csr_array(spoilt.astype(np.float32))
-        assert not compiled.sparse_apply(rows, packed, np.empty((n, k)))
+        assert not compiled.sparse_applier(matrix, np.float64)(rows, out)
 
 
 @pytest.mark.parametrize("precision", ["float64", "float32", "int16"])
@@ -290,8 +292,7 @@ def test_other_blocks_are_left_to_numpy():
     ones, shift = np.ones((4, 3)), np.zeros(3)
     for values in (ones.astype(np.int32), ones.astype(">f8"), ones[:0], ones[0], ones.tolist()):
         assert compiled.moments(values, shift, "float64") is None
-        assert compiled.normal_product(values, ones.T, shift) is None
-    assert compiled.normal_product(scipy.sparse.csc_array(ones), ones.T, shift) is None
+    assert not compiled.takes_sparse(scipy.sparse.csc_array(ones))
     assert compiled.moments(ones, shift, "exact") is None
     for inexact in (0.5, 256, np.nan):
         assert compiled.moments(ones.astype(np.uint8), shift + inexact, "exact") is None
@@ -309,7 +310,8 @@ def test_mapped_and_repeated_rows(tmp_path):
 
 def random_map(rng, d, dtype):
     k = rng.choice([1, 2, 3, 4, 7, 16, 17, 24, 32, 50, 64, 137, 250])
-    return stored_oddly(rng.normal(size=(d, k)).astype(dtype), rng), rng.normal(size=k)
+    matrix = rng.normal(size=(d, k)).astype(dtype)
+    return stored_oddly(np.triu(matrix) if rng.random() < 0.3 else matrix, rng), rng.normal(size=k)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -318,27 +320,94 @@ def test_apply_matches_numpy_and_writes_nothing_else(dtype):
         matrix, bias = random_map(rng, len(shift), dtype)
         room = np.full((len(values) + 2, len(bias) + 2), 7, dtype)
         out, y = room[1:-1, 1:-1], values - shift
-        assert compiled.apply(values, compiled.pack(matrix, shift, bias), out)
+        assert compiled.applier(matrix, np.dtype(dtype), shift, bias)(values, out)
         size = np.abs(y) @ np.abs(matrix) + np.abs(bias)
         assert_within(out, y @ matrix + bias, 16 * ROUNDOFF[dtype] * size)
         out[...] = 7
         assert (room == 7).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_apply_fills_centres_and_measures_as_numpy_does(dtype):
+    for complete, shift, rng in random_blocks(18, 60, TYPES[:3]):
+        values, x = with_missing_cells(complete, rng)
+        (matrix, bias), (fill, metric) = (
+            random_map(rng, len(shift), dtype),
+            rng.random((2, len(shift))),
+        )
+        center_rows, out = bool(rng.integers(2)), np.empty((len(x), len(bias) + 1), dtype)
+        steps = {"fill": fill, "metric": metric, "center_rows": center_rows}
+        assert compiled.applier(matrix, dtype, shift, bias, **steps)(values, out)
+        y = np.where(np.isnan(x), fill, x) - shift
+        slack = 16 * np.finfo(dtype).eps * (np.abs(y).max() * np.abs(matrix).sum(axis=0) + 4)
+        y -= y.mean(axis=1, keepdims=True) * center_rows
+        assert_within(out[:, :-1], y @ matrix + bias, slack)
+        np.testing.assert_allclose(out[:, -1], y**2 @ metric**2, 32 * np.finfo(dtype).eps, 1e-12)
+
+
+@pytest.mark.parametrize("is_triangular", [False, True])
+def test_a_matrix_larger_than_the_cache(is_triangular):
+    rng = np.random.default_rng(19)
+    values, matrix = rng.integers(9, size=(203, 790), dtype="u1"), rng.integers(9, size=(790, 790))
+    matrix, out = np.triu(matrix) if is_triangular else matrix, np.empty((203, 790), np.float32)
+    for n_rows in (203, 194, 1):
+        assert compiled.applier(matrix, np.float32)(values[:n_rows], out[:n_rows])
+        assert (out == values @ matrix.astype(float)).all()
+
+
 def test_apply_notices_overflow():
-    packed = compiled.pack(np.full((3, 2), 1e30, np.float32))
-    assert not compiled.apply(np.full((1, 3), 1e30), packed, np.empty((1, 2), np.float32))
+    apply = compiled.applier(np.full((3, 2), 1e30), np.float32)
+    assert not apply(np.full((1, 3), 1e30), np.empty((1, 2), np.float32))
+
+
+def copy_into(values, out):
+    out.base[...] = np.nan  # The padding of the rows may hold anything.
+    out[...] = values
+
+
+@pytest.mark.parametrize("dtype", list(quantise.BITS))
+def test_codes_match_numpy(dtype):
+    for values, shift, rng in random_blocks(20, 40, [np.float32]):
+        y, k = (values - shift).astype(np.float32), len(shift)
+        levels = quantise.levels_for(rng.normal(size=k), rng.random(k), normalize=False)
+        expected = quantise.encode(y, dtype, levels)
+        room = np.full((len(y), expected.shape[1] + 1), 7, expected.dtype)
+        encode = compiled.encoder(copy_into, levels.grid(dtype), quantise.BITS[dtype], None)
+        assert encode(y, room[:, :-1])
+        assert (room[:, :-1] == expected).all()
+        assert (room[:, -1] == 7).all()
+        y[-1, -1] = 65_520 if dtype == "float16" else np.nan
+        assert not encode(y, room[:, :-1])
+
+
+def test_unit_length_at_any_scale():
+    for values, _, rng in random_blocks(21, 30, [np.float32]):
+        y = (values * 10.0 ** rng.integers(-42, 35, (len(values), 1))).astype(np.float32)
+        zero, out = float(np.abs(y[0]).max()), np.empty(y.shape, np.float32)
+        assert compiled.encoder(copy_into, np.ones((2, y.shape[1])), 32, zero)(y, out)
+        is_kept = np.abs(y).max(axis=1, keepdims=True) > zero
+        lengths = np.linalg.norm(y.astype(float), axis=1, keepdims=True)
+        assert_within(out, is_kept * y / np.where(is_kept, lengths, 1), 1e-7)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_the_dense_normal_product_matches_numpy(dtype):
     for values, shift, rng in random_blocks(13, 60):
         vectors, _ = random_map(rng, len(shift), dtype)
-        product, sums = compiled.normal_product(values, vectors, shift)
-        y = values - shift
-        s, slack = y @ vectors, 32 * ROUNDOFF[dtype] * np.abs(y) @ np.abs(vectors)
-        assert_within(product, y.T @ s, np.abs(y).T @ slack)
-        assert_within(sums, s.sum(axis=0), slack.sum(axis=0))
+        weights = rng.integers(3, size=len(values)) if rng.integers(2) else None
+        product, y = compiled.normal_product(vectors, shift)(values, weights), values - shift
+        weighted = y.T * (1 if weights is None else weights)
+        slack = 32 * ROUNDOFF[dtype] * np.abs(y) @ np.abs(vectors)
+        assert_within(product, weighted @ (y @ vectors), np.abs(weighted) @ slack)
+
+
+@pytest.mark.parametrize("backend", [NativeSparseBackend(), SparseBackend()])
+def test_long_columns_of_indicators_are_summed_accurately(backend):
+    columns = np.random.default_rng(22).choice(3, 300_000, p=[0.7, 0.2, 0.1])
+    rows = scipy.sparse.csr_array(np.eye(3, dtype=np.float32)[columns])
+    vectors = np.float32([[0.1], [0.7], [0.3]])
+    product, _ = backend.normal_product(vectors, np.zeros(3))(rows, None)
+    np.testing.assert_allclose(product, np.bincount(columns)[:, None] * vectors, 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -351,9 +420,11 @@ def test_the_sparse_kernels_match_numpy(dtype):
         s = (values - shift) @ matrix
         slack = 64 * ROUNDOFF[dtype] * ((np.abs(values) + np.abs(shift)) @ np.abs(matrix) + 1)
         out = np.empty(s.shape, dtype)
-        assert compiled.sparse_apply(rows, compiled.pack(matrix, shift, bias), out)
+        assert compiled.sparse_applier(matrix, np.dtype(dtype), bias - shift @ matrix)(rows, out)
         assert_within(out, s + bias, slack)
-        product, sums = compiled.normal_product(rows, matrix, shift)
+        weights = rng.random((len(s), 1))
+        product, sums = compiled.sparse_normal_product(matrix, shift)(rows, weights[:, 0])
+        s *= weights
         assert_within(product, values.T @ s, np.abs(values).T @ slack)
         assert_within(sums, s.sum(axis=0), slack.sum(axis=0))
 
@@ -363,27 +434,28 @@ def test_the_sparse_kernels_match_numpy(dtype):
     [("indices", 2, 4), ("indices", 2, -1), ("indptr", 4, 5), ("indptr", 0, -1), ("indptr", 2, 0)],
 )
 def test_a_damaged_sparse_block_is_refused(part, place, index):
-    rows, packed = scipy.sparse.csr_array(np.eye(4)), compiled.pack(np.ones((4, 2)))
+    rows, matrix = scipy.sparse.csr_array(np.eye(4)), np.ones((4, 2))
     getattr(rows, part)[place] = index
     with pytest.raises(ValueError, match="out of range"):
-        compiled.normal_product(rows, packed)
+        compiled.sparse_normal_product(matrix, np.zeros(4))(rows, None)
     with pytest.raises(ValueError, match="out of range"):
-        compiled.sparse_apply(rows, packed, np.empty((4, 2)))
+        compiled.sparse_applier(matrix, np.float64)(rows, np.empty((4, 2)))
 
 
 def test_arrays_that_do_not_fit_together_are_refused():
-    values, packed, out = np.ones((5, 4)), compiled.pack(np.ones((4, 2))), np.empty((5, 2))
+    values, matrix, out = np.ones((5, 4)), np.ones((4, 2)), np.empty((5, 2))
+    apply = compiled.applier(matrix, np.float64)
     with pytest.raises(ValueError, match="size"):
-        compiled.moments(values, np.zeros(17), "float64")
+        compiled.moments(values, np.zeros(3), "float64")
     with pytest.raises(ValueError, match="a column for each"):
-        compiled.apply(values[:, :3], packed, out)
+        apply(values[:, :3], out)
     with pytest.raises(ValueError, match="a column for each"):
-        compiled.normal_product(scipy.sparse.csr_array(np.eye(5)), packed)
+        compiled.sparse_applier(matrix, np.float64)(scipy.sparse.csr_array(np.eye(5)), out)
     with pytest.raises(ValueError, match="matrix of floats"):
-        compiled.apply(values.astype(">f8"), packed, out)
+        apply(values.astype(">f8"), out)
     for wrong in (out[:4], out[:, :1], out.astype(np.float32), np.asfortranarray(out)):
         with pytest.raises(ValueError, match="The output must"):
-            compiled.apply(values, packed, wrong)
+            apply(values, wrong)
     out.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
-        compiled.apply(values, packed, out)
+        apply(values, out)

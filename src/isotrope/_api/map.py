@@ -13,12 +13,13 @@ from isotrope._backends import DENSE, Array, Backend, Floats, backend_of, is_ten
 from isotrope._backends.affine import Affine
 from isotrope._backends.compiled import TYPES, Apply
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.layout import Layout
+from isotrope._base.layout import FLOATING_POINT, Layout
 from isotrope._base.options import Dtype
 from isotrope._base.threads import threads_for
 from isotrope._core import quantise
 from isotrope._core.device import allocate
-from isotrope._core.missing import Filling, excuse_non_finite
+from isotrope._core.missing import excuse_non_finite
+from isotrope._core.preprocess import Preprocess
 from isotrope._core.quantise import BITS, Levels, code_layout, named_type, stored_type
 from isotrope._core.rows import NO_FEATURES, Block, Results, Rows, restore
 from isotrope._core.sample_grid import Grid
@@ -36,7 +37,7 @@ _DEFAULT_MEMORY, _MOST_REMEMBERED = 1 << 28, 256
 class Map:
     """A map from samples of one layout to another: `affine`, then unit length, then `codes`.
 
-    Applying, exporting and the torch layer all read this one value. `filling` comes first; under
+    Applying, exporting and the torch layer all read this one value. `preprocess` comes first; under
     "drop", a row with a missing cell keeps its place and gives NaN. So do the `blank` outputs.
     A map back decodes its `source_codes` first.
     """
@@ -44,7 +45,7 @@ class Map:
     affine: Affine
     source: Layout
     target: Layout
-    filling: Filling
+    preprocess: Preprocess
     blank: Array = field(default_factory=NO_FEATURES.view)
     normalize: bool = False
     codes: tuple[Dtype, Levels] | None = None
@@ -78,8 +79,8 @@ class Map:
         if BITS[dtype] > 8:
             return self
         source = code_layout(self.source, dtype)
-        filling = replace(self.filling, empty=NO_FEATURES)  # Codes hold no NaN.
-        return replace(self, source=source, filling=filling, source_codes=(dtype, levels))
+        preprocess = replace(self.preprocess, empty=NO_FEATURES)  # Codes hold no NaN.
+        return replace(self, source=source, preprocess=preprocess, source_codes=(dtype, levels))
 
     def blank_row(self) -> Floats | None:
         """Return what to add to a row of results to make the `blank` ones NaN, if any can be."""
@@ -121,14 +122,18 @@ class Map:
         self._for_rows(rows)._run(rows, take, None, memory)
 
     def _for_rows(self, rows: Rows) -> "Map":
-        filling = self.filling.for_rows(rows)
-        return self if filling.missing == self.filling.missing else replace(self, filling=filling)
+        preprocess = self.preprocess.for_rows(rows)
+        return (
+            self
+            if preprocess.missing == self.preprocess.missing
+            else replace(self, preprocess=preprocess)
+        )
 
     def _applier(self, backend: Backend, working: np.dtype[Any]) -> Apply:
         if (apply := self._made.get((backend, working))) is None:
             affine = self.affine
-            if self.filling.fills and not self._needs_edit:
-                affine = replace(affine, fill=self.filling.constants("A map"))
+            if not self._needs_edit and (fill := self.preprocess.fill) is not None:
+                affine = replace(affine, fill=fill)
             apply = backend.applier(affine, working)
             if self.source_codes:
                 apply = quantise.with_decoding(apply, *self.source_codes)
@@ -141,20 +146,17 @@ class Map:
     @property
     def _needs_edit(self) -> bool:
         """Whether blocks need more than the constant fill that an applier does itself."""
-        return self.filling.missing == "iterative" or len(self.filling.empty) > 0
+        return self.preprocess.missing == "iterative" or len(self.preprocess.empty) > 0
 
     def _call_for(self, data: Any) -> tuple[Any, ...]:
         """Prepare the map of an array that is one block, which needs no reader and no threads."""
         batch = data.shape[: data.ndim - len(self.source.shape)]
         n_rows, affine = math.prod(batch), self.affine
-        # `matched` checks the depth of pixels, which their type can tell.
-        depth = "8-bit" if data.dtype == np.uint8 else None
-        is_depth = data.dtype.kind == "f" or self.source.depth in (None, depth)
-        is_taken = data.dtype in TYPES and is_depth
-        is_batch = (
-            data.size and len(batch) < 2 and self.source.position_in(data.shape) == len(batch)
-        )
-        if not (is_taken and is_batch) or len(self.blank) or len(self.filling.empty):
+        # `matched` checks pixels whose type does not show that they have the model's depth.
+        depth = "8-bit" if data.dtype == np.uint8 else FLOATING_POINT * (data.dtype.kind == "f")
+        is_taken = data.dtype in TYPES and self.source.depth in (None, depth)
+        is_batch = len(batch) < 2 and self.source.position_in(data.shape) == len(batch)
+        if not (n_rows and is_taken and is_batch) or len(self.blank) or len(self.preprocess.empty):
             return ()
         if (backend := DENSE.for_one_block(n_rows, affine)) is None:
             return ()
@@ -175,7 +177,7 @@ class Map:
 
         if self.source_codes or (self.codes and BITS[self.codes[0]] <= 8):
             return self(samples.detach(), out)
-        if out is not None or (self.filling.missing == "iterative" and samples.isnan().any()):
+        if out is not None or (self.preprocess.missing == "iterative" and samples.isnan().any()):
             step = 'missing="iterative"' if out is None else "out"
             raise IsotropeError(
                 f"The tensor requires a gradient, which cannot pass through {step}.",
@@ -184,7 +186,7 @@ class Map:
         linear = self
         if self.normalize or self.codes:
             linear = self._made.setdefault("linear", replace(self, normalize=False, codes=None))
-        result = with_gradient(samples, linear, self.affine, self.source, self.filling.empty)
+        result = with_gradient(samples, linear, self.affine, self.source, self.preprocess.empty)
         working = np.dtype(f"f{result.itemsize}")
         if self.normalize:
             axis = self.source.position_in(tuple(samples.shape))
@@ -246,7 +248,7 @@ class Map:
         out: Array | None = None,
         memory: int | None = None,
     ) -> None:
-        """Pass `take` each block's results in order, having written them to `out` if it is given."""
+        """Pass `take` each block's results in order, having written them to any `out`."""
         widths, cost = self.affine.n_in + self.affine.n_out, None
         is_plain = rows.backend is DENSE and rows.density is None
         if is_plain and rows.resident and rows.n_rows is not None:
@@ -271,7 +273,7 @@ class Map:
         self, rows: Rows, out: Array | None, piece: int, preparing: threading.Lock, block: Block
     ) -> Block:
         if self._needs_edit:
-            block = self.filling(rows, block)
+            block = self.preprocess(rows, block)
         backend, n_rows = backend_of(block.values), block.values.shape[0]
         # A stream's type can widen as it goes.
         working, output = output_type(rows.dtype), self.output_type(rows.dtype)
@@ -286,7 +288,7 @@ class Map:
             part = result[start : start + piece]
             finite &= apply(backend.row_range(block.values, start, start + piece), part)
         if not finite:
-            self._excuse(rows, self.filling(rows, block), result, has_nan=output.kind == "f")
+            self._excuse(rows, self.preprocess(rows, block), result, has_nan=output.kind == "f")
         if len(self.blank) and output.kind == "f":
             result[:, self.blank] = np.nan
         if view is None and target is not None:
@@ -297,7 +299,7 @@ class Map:
     def _excuse(self, rows: Rows, block: Block, result: Array, *, has_nan: bool) -> None:
         """Make the results of dropped rows all NaN, and refuse any other that is not finite."""
         failed = ~np.isfinite(backend_of(result).to_numpy(result)).all(axis=1)
-        incomplete = excuse_non_finite(rows, block, failed, self.filling.missing)
+        incomplete = excuse_non_finite(rows, block, failed, self.preprocess.missing)
         if has_nan:
             result[incomplete] = np.nan
         elif len(incomplete):

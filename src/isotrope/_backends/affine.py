@@ -122,8 +122,8 @@ class Applier:
         shift, affine = affine.shift, affine.rounded_for(working)
         self._fill, self._metric = affine.fill, self._lift(affine.metric)
         # The bias makes up for a rounded shift in the outputs, but not in the length.
-        is_measured = shift is not None and affine.metric is not None
-        self._remainder = self._lift(shift - affine.shift if is_measured else np.zeros(1))
+        lost = None if shift is None or affine.shift is None else shift - affine.shift
+        self._remainder = 0.0 if lost is None or affine.metric is None else self._lift(lost)
         self._in_place = working == output
         self._restore_rows = affine.restore_rows
         self._shift = None if affine.shift is None else affine.shift.astype(working)

@@ -20,7 +20,7 @@ def with_gradient(
     Missing cells, and the `empty` features that the map ignores, get a gradient of 0.
     """
     pull_back = partial(_pull_back, affine, layout, empty, tuple(samples.shape))
-    return _Linear.apply(samples, apply, pull_back)
+    return _Linear.apply(samples, apply, pull_back)  # type: ignore[no-untyped-call]
 
 
 class _Linear(torch.autograd.Function):

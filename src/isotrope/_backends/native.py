@@ -16,7 +16,6 @@ from isotrope._backends.dense import NUMPY, Array, Backend, Floats
 from isotrope._backends.sparse import SparseBackend
 from isotrope._base.threads import allowed_threads
 
-
 _THREADED_BLAS_COST = 1 << 23
 # Beyond this, the vectors and their float64 product are too far from the core for short panels.
 _LARGEST_NORMAL_PRODUCT = 1 << 20
