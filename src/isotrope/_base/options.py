@@ -194,12 +194,17 @@ def _eps(given: object) -> float | str:
     )
 
 
+LAST_LINE = 1 << 62
+"""Where a range of lines ends that the user left open."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """How to read a file. None leaves the choice to the reader."""
 
     columns: Sequence[str] | None = None
     keep: Sequence[str] = ()
+    rows: Sequence[tuple[int, int]] | None = None
     transpose: bool = False
     encoding: str | None = None
     delimiter: str | None = None

@@ -130,13 +130,17 @@ _READING: dict[str, dict[str, Any]] = {
         **_NAMES,
         "help": "Copy these columns to the output, and leave them out of the PCA.",
     },
+    "--rows": {
+        "metavar": "FIRST:LAST",
+        "help": "The lines of a table that are samples, counted from 1, such as 4: or 2:30.",
+    },
     "--missing": {
         "type": click.Choice(MISSING),
         "help": "What to do with missing values: stop, drop their rows, fill them in, or estimate "
         "them from the rest of the row (iterative, which needs -k).  [default: as the model was "
         "fitted, or else error]",
     },
-    "--na": {**_NAMES, "help": "More cell values that mean missing, such as -999."},
+    "--na": {**_NAMES, "help": 'More cell values that mean missing, such as -999 or "<*".'},
     "--transpose": {"is_flag": True, "help": "Each column of the file is a sample."},
     "--encoding": {"metavar": "NAME", "help": "The encoding of a text file."},
     "--delimiter": {"metavar": "CHAR", "help": "The character between the cells of a text file."},

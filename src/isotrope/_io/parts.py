@@ -14,8 +14,8 @@ _CARRIED_BYTES = 1 << 23
 class NoRowsError(IsotropeError):
     """A text file or a sheet that holds at most a header, whose columns are `names`."""
 
-    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, *remedies: Remedy | str, names: Sequence[str] = ()) -> None:
+        super().__init__(cause, *remedies)
         self.names = names
 
 

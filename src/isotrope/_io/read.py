@@ -1,13 +1,21 @@
 """Open files as rows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from isotrope._base.errors import IsotropeError
-from isotrope._base.options import MISSING, Missing, ReadOptions, check_choice
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.options import (
+    LAST_LINE,
+    MISSING,
+    Missing,
+    ReadOptions,
+    check_choice,
+    whole_number,
+)
 from isotrope._base.wording import counted
 from isotrope._core.rows import Rows
 from isotrope._io.axis import along
@@ -26,6 +34,7 @@ def read(
     *,
     columns: Sequence[str] | None = None,
     keep: Sequence[str] = (),
+    rows: str | None = None,
     missing: Missing | None = None,
     transpose: bool = False,
     encoding: str | None = None,
@@ -51,15 +60,19 @@ def read(
     keep : sequence of str
         Numeric columns to carry to the output instead of using them as features. Both take
         patterns such as "nm_*" and ranges such as "Jan:Dec", and an exact name always wins.
-    missing : {"error", "drop", "mean"}, optional
-        Refuse missing cells, fit on complete rows only, or fill in the fitted means.
+    rows : str, optional
+        The lines of text or of a sheet that are samples, counted from 1 and with both ends: "4:",
+        ":30" or "2:10,12:". No row of numbers among them is left out.
+    missing : {"error", "drop", "mean", "zero", "iterative"}, optional
+        What becomes of missing cells, as in `fit`.
     transpose : bool
         Samples are the columns of a table, or lie along the last axis of an array. `columns` and
         `keep` still name the file's columns.
     encoding, delimiter, decimal : str, optional
         How text is written, where that cannot be detected.
     na : sequence of str
-        Further cells that mean "missing" in a table, such as "-999".
+        Further cells that mean "missing" in a table, such as "-999". A * stands for any text, so
+        "<*" matches every value below a detection limit.
     skip : int, optional
         The number of lines above the header.
     header : bool, optional
@@ -83,32 +96,50 @@ def read(
         If a file cannot be read, the files disagree, or an option does not apply to their format.
     """
     check_choice("missing", missing, (None, *MISSING))
+    check_choice("decimal", decimal, (None, ".", ","))
     options = ReadOptions(
         columns=None if columns is None else _names(columns),
         keep=_names(keep),
+        rows=None if rows is None else _line_ranges(rows),
         transpose=transpose,
         encoding=encoding,
         delimiter=delimiter,
         decimal=decimal,
         na=_names(na),
-        skip=skip,
+        skip=None if skip is None else whole_number("skip", skip, least=0),
         header=header,
         sheet=sheet,
         key=key,
     )
     if (in_memory := frame_rows(paths, options)) is not None:
-        rows = along(in_memory, axis)
-    else:
-        rows = watched(list_files(paths), partial(_open, options=options, axis=axis))
-    return rows.with_missing(missing)
+        return along(in_memory, axis).with_missing(missing)
+    return watched(list_files(paths), partial(_open, options=options, axis=axis)).with_missing(
+        missing
+    )
+
+
+def _line_ranges(given: str) -> tuple[tuple[int, int], ...]:
+    """Return the first and the last line of each range, in order. An open start is 0."""
+    ranges = []
+    for part in str(given).replace(" ", "").split(","):
+        found = re.fullmatch(r"([1-9]\d{0,15})?(:?)([1-9]\d{0,15})?", part) if part else None
+        if found:
+            first = int(found[1] or 0)
+            ranges.append((first, int(found[3] or LAST_LINE) if found[2] else first))
+        if not found or ranges[-1][0] > ranges[-1][1]:
+            raise IsotropeError(
+                f'"{given}" is not a range of lines, counted from 1.',
+                Remedy("Write it like", rows="4:"),
+            )
+    return tuple(sorted(ranges))
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
     given = (names,) if isinstance(names, str) else tuple(map(str, names))
     if {*given} == {"True", "False"} and len(given) > 2:
         raise IsotropeError(
-            "columns and keep take names, not a mask.\n"
-            "Give those that it chooses, as in frame.columns[mask] or adata.var_names[mask]."
+            "columns and keep take names, not a mask.",
+            "Give those that it chooses, as in frame.columns[mask] or adata.var_names[mask].",
         )
     return given
 
@@ -118,8 +149,8 @@ def _open(files: Sequence[Path], options: ReadOptions, axis: int | None) -> Rows
     for file in files[1:]:
         if format_of(file, options) is not kind:
             raise IsotropeError(
-                f"{files[0]} and {file} are in different formats.\n"
-                f"Name only the files of one format.{_commonest_pattern(files)}"
+                f"{files[0]} and {file} are in different formats.",
+                f"Name only the files of one format.{_commonest_pattern(files)}",
             )
     kind.check(options, files[0])
     if kind is IMAGES:

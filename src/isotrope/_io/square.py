@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from isotrope._backends import Array
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows, Wanted
@@ -17,6 +17,7 @@ from isotrope._io.read import read
 from isotrope._io.recognise import as_rows
 from isotrope._io.storage.change_detection import FileRows
 from isotrope._io.storage.listing import list_files
+from isotrope._io.tables.doubts import AS_COVARIANCE
 
 Names = tuple[str, ...] | None
 
@@ -38,9 +39,12 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
         matrix, names, labels = _with_labels(data, rows)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise IsotropeError(
-            f"A covariance matrix is square, and these numbers have shape {matrix.shape}.\nLeave "
-            "out any means and deviations beside it, and any title (--skip). If they are samples, "
-            "fit them as they are."
+            f"A covariance matrix is square, and these numbers have shape {matrix.shape}.",
+            "If they are samples, fit them as they are.",
+            Remedy(
+                "Otherwise remove any means and deviations beside them, and any title with",
+                skip=...,
+            ),
         )
     size = len(matrix)
     if names and labels and sorted(names) == sorted(labels):
@@ -50,7 +54,9 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
         names = labels
     if names and len(set(names)) < size:
         twice = next(name for name in names if names.count(name) > 1)
-        raise IsotropeError(f'The matrix names "{twice}" twice.\nGive each variable its own name.')
+        raise IsotropeError(
+            f'The matrix names "{twice}" twice.', "Give each variable its own name."
+        )
     return matrix, Layout((size,), names)
 
 
@@ -73,8 +79,9 @@ def refuse_matrix_as_samples(data: Any, rows: Rows) -> None:
     if (np.isclose(matrix, matrix.T, rtol=1e-4) | np.isnan(matrix + matrix.T)).all():
         raise IsotropeError(
             "This table is symmetric and has the same names on both sides, as a covariance or "
-            "correlation matrix does.\nIf it is one, give --covariance with the number of samples "
-            "behind it (Moments.from_covariance). If its rows are samples, remove their names."
+            "correlation matrix does.",
+            AS_COVARIANCE,
+            "If its rows are samples, remove their names.",
         )
 
 

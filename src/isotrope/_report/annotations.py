@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from isotrope._api.words import WHOLE, shown
 from isotrope._backends import backend_of
 from isotrope._base.errors import IsotropeError
+from isotrope._base.layout import align
 from isotrope._core.rows import Block, Rows
 from isotrope._io.containers.frames import in_row_order, is_instance
-from isotrope._io.tables.roles import find_columns, is_label
+from isotrope._io.tables.roles import is_label
 
 _ROWS_TO_JUDGE = 200
 _ADDRESS = re.compile(r"\S@[\w-]+\.\w")
@@ -49,7 +50,7 @@ class Cells:
                     f'These data have no named columns, so no column "{choice}" for {option}.\n'
                     f"Use a table, or from Python give {option} one value for each row."
                 )
-            self._position = find_columns(names, [choice], "The table")[0]
+            self._position = align([choice], names, "The table")[0]
             self.name = shown(names[self._position])
         elif choice is not None:
             self._values = backend_of(choice).to_numpy(in_row_order(choice, data, option))

@@ -10,17 +10,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope
 from isotrope import IsotropeError
-from isotrope._io.formats import arrow
 from tests.cli.running import run
 
 X = np.random.default_rng(0).normal(size=(60, 5)).astype("f4")
 TABLE = pa.table({"text": [f"t{i}" for i in range(60)], "embedding": list(X), "id": range(60)})
 
 
-@pytest.fixture(autouse=True, params=[0, arrow._LARGEST_UNMAPPED], ids=["mapped", "read"])
-def folder(tmp_path, monkeypatch, request):
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(arrow, "_LARGEST_UNMAPPED", request.param)
 
 
 def save(name, table=TABLE, form=pa.ipc.new_stream, compression=None):

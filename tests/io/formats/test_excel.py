@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 import isotrope
 from isotrope import IsotropeError
 
+pytestmark = pytest.mark.filterwarnings("ignore::isotrope.IsotropeWarning")
+
 TABLE = [["town", "rain", "sun"], ["Ayr", 1.234, 20], ["Bath", 2.5e-15, 31]]
 VALUES = [[1.234, 20], [2.5e-15, 31]]
 NOTES = [["About this workbook"], ["Version", 2]]
@@ -68,20 +70,21 @@ def test_error_cells_are_missing_and_placed_by_their_row(read):
 
 
 @pytest.mark.parametrize("value", [b"#SPILL!", b"#CALC!", b"#BLOCKED!", b"#GETTING_DATA"])
-def test_newer_error_values_are_missing(read, tmp_path, value):
+def test_newer_error_values_are_refused_with_a_remedy(read, tmp_path, value):
     read([["Notes", "#DIV/0!"]], [*TABLE, ["Cork", "#DIV/0!", 4]])
     path = tmp_path / "new.xlsx"
     with zipfile.ZipFile(tmp_path / "t.xlsx") as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b"#DIV/0!", value))
-    assert_array_equal(np.asarray(isotrope.read(path)), [*VALUES, [np.nan, 4]])
+    with pytest.raises(IsotropeError, match="Clear the cells that show errors"):
+        isotrope.read(path)
 
 
 @pytest.mark.parametrize(
     ("sheets", "options", "message"),
     [
         ([TABLE + [["Cork", 1, 2]] * 1600 + [["Derry", "wet", 2]]], {}, 'row 1604.*"wet"'),
-        ([[*TABLE, ["Cork", "1.234", 2]]], {}, "row 4.*\n.*--decimal"),
+        ([[*TABLE, ["Cork", "1.234", 2]]], {}, "row 4.*\n.*decimal="),
         ([TABLE[:1], TABLE], {}, "header with no rows"),
         ([[]], {}, "is empty"),
         ([TABLE], {"sheet": "Data"}, 'no sheet "Data".*"Page 1"'),

@@ -121,7 +121,7 @@ def test_nested_or_quoted_vectors_are_not_passed_over_for_other_numbers(cell, na
     rows[0]["more"] = None
     save(rows)
     pq.write_table(pa.Table.from_pylist(rows), "a.parquet")
-    with pytest.raises(IsotropeError, match=r'(?s)"more" holds vectors of 40 .*--keep more'):
+    with pytest.raises(IsotropeError, match=r'(?s)"more" holds vectors of 40 .*keep=..more'):
         isotrope.fit(name)
     run(f"fit {name} --keep more -o m")
     run(f"transform m {name} -o out.parquet")

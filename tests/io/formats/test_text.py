@@ -1,4 +1,3 @@
-import csv
 import gzip
 import io
 import json
@@ -13,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import isotrope
 from isotrope import IsotropeError
 from isotrope._core.rows import Wanted
-from isotrope._io.formats.text_parser import Parser
-from isotrope._io.formats.text_source import Source
+from isotrope._io.formats import text_reader, text_source
+
+pytestmark = pytest.mark.filterwarnings("ignore::isotrope.IsotropeWarning")
 
 HEAD = "town,rain,sun\n"
 BODY = "Ayr,1.5,20\nBath,2.25,31\nCork,-3,12\n"
@@ -180,19 +180,19 @@ def test_uneven_wavelengths_are_a_header_and_random_rows_are_not(read, rng):
 @pytest.mark.parametrize(
     ("content", "message", "options", "values"),
     [
-        ("0,1\n5,3\n2,8\n", "--header", {"header": True}, [[5, 3], [2, 8]]),
-        ("0,1\n5,3\n2,8\n", "--no-header", {"header": False}, [[0, 1], [5, 3], [2, 8]]),
-        ("x,7,1\n5,3,4\n2,8,1\n", "--header", {"header": True}, [[5, 3, 4], [2, 8, 1]]),
+        ("0,1\n5,3\n2,8\n", "header=True", {"header": True}, [[5, 3], [2, 8]]),
+        ("0,1\n5,3\n2,8\n", "header=False", {"header": False}, [[0, 1], [5, 3], [2, 8]]),
+        ("x,7,1\n5,3,4\n2,8,1\n", "header=True", {"header": True}, [[5, 3, 4], [2, 8, 1]]),
         ("x;y\n1,234;5\n", "1234 or 1.234", {"decimal": ","}, [[1.234, 5]]),
-        ("x;y\n1.234;5\n", "--decimal", {"decimal": ","}, [[1234, 5]]),
-        ("x\ty\n1,234\t5\n", "--decimal", {"decimal": "."}, [[1234, 5]]),
-        ("My little table of things\n1 5\n3 2\n", "--skip 1", {"skip": 1}, [[1, 5], [3, 2]]),
-        ("TITLE,x\nPOINTS,2\nXYDATA\n1,5\n3,2\n", "--skip 3", {"skip": 3}, [[1, 5], [3, 2]]),
-        ("Title\nx\n1\n2\n", "--skip 1", {"skip": 1}, [[1], [2]]),
-        ("x,y\n1,2\n3,4\n5,z\n", "--keep y", {"keep": ["y"]}, [[1], [3], [5]]),
-        ("x:y\n1:2\n3:4\n", "--delimiter", {"delimiter": ":"}, [[1, 2], [3, 4]]),
+        ("x;y\n1.234;5\n", "decimal=", {"decimal": ","}, [[1234, 5]]),
+        ("x\ty\n1,234\t5\n", "decimal=", {"decimal": "."}, [[1234, 5]]),
+        ("My little table of things\n1 5\n3 2\n", "skip=1", {"skip": 1}, [[1, 5], [3, 2]]),
+        ("TITLE,x\nPOINTS,2\nXYDATA\n1,5\n3,2\n", "skip=3", {"skip": 3}, [[1, 5], [3, 2]]),
+        ("Title\nx\n1\n2\n", "skip=1", {"skip": 1}, [[1], [2]]),
+        ("x,y\n1,2\n3,4\n5,z\n", "keep=..y", {"keep": ["y"]}, [[1], [3], [5]]),
+        ("x:y\n1:2\n3:4\n", "delimiter=", {"delimiter": ":"}, [[1, 2], [3, 4]]),
         ("x\n1\n2\n".encode("utf-16-le"), "utf-16-le", {"encoding": "utf-16-le"}, [[1], [2]]),
-        ("a,b\nx,TRUE\ny,false\n", "--columns", {"columns": ["b"]}, [[1], [0]]),
+        ("a,b\nx,TRUE\ny,false\n", "columns=", {"columns": ["b"]}, [[1], [0]]),
     ],
 )
 def test_a_doubt_names_the_option_that_settles_it(read, content, message, options, values):
@@ -211,8 +211,8 @@ def test_a_doubt_names_the_option_that_settles_it(read, content, message, option
         ("n,x\na,oops\nb,1\nc,2\n", 'line 2: "oops"'),
         (CLEAN.replace("Bath,2.25", "Bath"), "line 3 has 2 fields"),
         (CLEAN.replace("Bath", "Bath, Avon"), "line 3 has 4 fields"),
-        ("n,x,y,z\na,BDL,BDL,BDL\nb,1,2,4\nc,2,1,1\n", 'line 2, column "x": "BDL"'),
-        ("n,x,y,z\na,<1,<2,<3\nb,1,2,4\nc,2,1,1\n", 'line 2, column "x": "<1"'),
+        ("n,x,y,z\na,BDL,BDL,BDL\nb,1,2,4\nc,2,1,1\n", 'line 2: this is a row of words.*"BDL"'),
+        ("n,x,y,z\na,<1,<2,<3\nb,1,2,4\nc,2,1,1\n", 'line 2: .*"<1"'),
         ("n,x,y\na,err,\nb,1,2\nc,3,5\n", 'line 2, column "x": "err"'),
         ("x,y\n1,2\n3,4\n5o,\n", 'line 4, column "x": "5o"'),
         ("x,y,note\n1,2\n3,4\n", "line 1 has 3 fields"),
@@ -301,18 +301,22 @@ def test_the_first_accent_may_come_after_megabytes(read, encoding):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("size", [1, 2, 7, 100, 10_000])
-def test_rows_and_lines_agree_with_the_csv_module_wherever_pieces_end(tmp_path, rng, end, size):
-    cells = ["", "1", " é", 'a"b', '"a,b"', '"a""b"', f'"a{end}{end}b"', '"a"b', '""']
-    text = "".join(",".join(rng.choice(cells, rng.integers(5))) + end for _ in range(60))
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    reader, expected, line = csv.reader(io.StringIO(text, newline="")), [], 1
-    for row in reader:
-        expected += [(line, row)] if row else []
-        line = reader.line_num + 1
-    pieces = Source(tmp_path / "t.csv", "utf-8").read(size, 0)
-    records = Parser("t.csv", ",", padded=False).records(pieces, 1)
-    assert [(record.line, record.cells) for record in records] == expected
+@pytest.mark.parametrize("size", [3, 40, 10_000])
+def test_rows_and_their_lines_are_the_same_wherever_pieces_end(read, rng, monkeypatch, end, size):
+    for name in ("_FIRST_PIECE", "_PIECE", "_LARGEST_PIECE"):
+        monkeypatch.setattr(text_reader, name, size)
+    monkeypatch.setattr(text_source, "_SHORTEST_PIECE", 2)
+    meanings = {"": "", " é": " é", 'a"b': 'a"b', '"a,b"': "a,b", '"a""b"': 'a"b', '"a"b': "ab"}
+    meanings[f'"a{end}{end}b"'] = f"a{end}{end}b"
+    notes, values = rng.choice(list(meanings), 60), rng.normal(size=60)
+    text, starts = f"x,note{end}", []
+    for value, note in zip(values, notes, strict=True):
+        starts.append(text.count(end) + 1)
+        text += f"{value},{note}{end * rng.choice([1, 1, 1, 2])}"
+    rows = read(text)
+    assert_array_equal(rows, values[:, None])
+    assert carried(rows) == {"note": [meanings[note] for note in notes]}
+    assert all(f"line {starts[row]}," in rows.place(row, 0) for row in (0, 7, 31, 59))
 
 
 def test_a_column_that_only_begins_with_words_is_not_carried(read):

@@ -97,7 +97,7 @@ def test_regular_columns_stay_features_unless_they_lead_others(save):
 
 def test_a_doubtful_index_stops_a_fit_but_not_a_transform(save):
     path = save(beside(dose=range(10, 70, 10)))
-    with pytest.raises(IsotropeError, match=r"(?s)evenly spaced.*--keep dose.*--columns"):
+    with pytest.raises(IsotropeError, match=r"(?s)evenly spaced.*columns=.*keep=..dose"):
         isotrope.fit(path)
     for options, width in [({"keep": "dose"}, 3), ({"columns": ["dose", *"abc"]}, 4)]:
         model = isotrope.fit(read(path, **options))
@@ -122,7 +122,7 @@ def test_an_axis_names_the_features_of_a_transposed_table(save):
     rows = read(save(beside(index=range(3), nm=[900, 950, 1000])), transpose=True)
     assert rows.layout.names == ("900", "950", "1000")
     assert_array_equal(rows, X[:3].T)
-    with pytest.raises(IsotropeError, match="--keep q"):
+    with pytest.raises(IsotropeError, match=r"keep=..q"):
         read(save(beside(q=[900, 950, 1000])), transpose=True)
 
 
@@ -219,7 +219,7 @@ def test_units_that_differ_are_refused(save, one, other):
     ones, others = ([unit.format(n) for n in (4, 1, 9)] for unit in (one, other))
     files = [save(beside(w=ones), "1"), save(beside(w=others), "2")]
     for paths in (files, save(beside(w=ones + others))):
-        with pytest.raises(IsotropeError, match=r"one unit.*--keep w"):
+        with pytest.raises(IsotropeError, match=r"one unit.\n.*keep=..w"):
             isotrope.fit(paths)
         assert isotrope.fit(read(paths, keep="w")).feature_names == list("abc")
 
@@ -229,7 +229,7 @@ def test_rows_of_units_must_agree_between_files(row):
     for name, unit in [("1", "kg"), ("2", "kg"), ("3", "lb")]:
         Path(f"{name}.csv").write_text(f"name,w,t\n{row.format(unit)}\na,4,2\nb,1,5\nc,9,1\n")
     assert isotrope.fit("[12].csv").n_samples == 6
-    with pytest.raises(IsotropeError, match=r'"w" is in kg.* in 1.csv, but in lb.* in 3.csv'):
+    with pytest.raises(IsotropeError, match=r'3.csv, column "w" is in lb.*, but in kg.* in 1.csv'):
         read("?.csv")
 
 
@@ -242,9 +242,9 @@ def test_a_remedy_is_one_that_the_caller_has(save):
     frame = pd.DataFrame({"a": ["1", "5", "none given"], "b": X[:3, 0]})
     model = isotrope.fit(frame[:2])
     for job, offered, absent in [
-        (lambda: isotrope.fit(frame), "drop the column", "--"),
-        (lambda: model.transform(save(frame)), "--na='none given'", "--keep"),
-        (lambda: isotrope.fit(read(save(frame), columns=["a"])), "out of --columns", "--keep"),
+        (lambda: isotrope.fit(frame), "keep=..a", "--"),
+        (lambda: model.transform(save(frame)), "na=..none given", "keep="),
+        (lambda: isotrope.fit(read(save(frame), columns=["a"])), "out of .*columns=", "keep="),
     ]:
         with pytest.raises(IsotropeError, match=offered) as caught:
             job()
@@ -260,7 +260,7 @@ def test_long_integers_are_handed_on_exactly_or_refused(save):
     with pytest.raises(IsotropeError, match=r'"sent".* last digits'):
         isotrope.fit(read(path, columns=["sent", "x"]))
     gap = pd.array([*times[1:, 0], None], "Int64")
-    with pytest.raises(IsotropeError, match=r'"sent" is missing'):
+    with pytest.raises(IsotropeError, match=r'"sent": the cell is missing'):
         np.asarray(read(save(columns | {"sent": gap}), columns=list(columns)))
 
 

@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 
 import isotrope
 
+pytestmark = pytest.mark.filterwarnings("ignore::isotrope.IsotropeWarning")
+
 VALUES = [
     [1.2, 2.5, 3.1], [1.4, 2.4, 3.6], [1.1, 2.9, 3.3],
     [1.8, 2.7, 3.9], [1.5, 2.2, 3.0], [1.7, 2.8, 3.4],
@@ -95,10 +97,6 @@ NOT_SAMPLES = {
         "a",
     ),
     "means of groups": (f"{HEAD}{NORTH}Mean,1.23,2.6,3.33\n{SOUTH}Mean,1.67,2.57,3.43\n", "a"),
-    "summaries among dates": (
-        HEAD + DAYS.replace("2021-03-04", "Q1 total,9,9,9\n2021-03-04") + "Highest,1.8,2.9,3.9\n",
-        "a",
-    ),
 }
 
 

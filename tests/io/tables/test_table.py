@@ -17,8 +17,8 @@ class TableRows(ArrowRows):
         self.table = pa.table(cells)
         super().__init__("t", self.table.schema, ReadOptions(**options))
 
-    def batches(self, size):
-        return iter(self.table.to_batches(size))
+    def select(self, size, positions):
+        return iter(self.table.select(positions).to_batches(size))
 
 
 COLUMNS = {"id": [1, 2], "rain": [1.5, None], "town": ["a", "b"], "sun": ["3", "4.5"]}

@@ -73,11 +73,11 @@ class _TableRows(TypedRows):
             is_unlabelled = frame.columns.equals(pd.RangeIndex(len(self.names)))
             wanted = replace(wanted, names=None) if is_unlabelled else wanted
         rows = super().with_columns(wanted)
-        if wanted.carried or self._options.na or rows.schema.vector_name is not None:
+        if wanted.carried or self.options.na or rows.schema.vector_name is not None:
             return rows
         if (values := plain_numbers(frame.iloc[:, list(rows._features)])) is None:
             return rows
-        rows._refuse_rounding()
+        rows._refuse_doubtful_columns()
         return _number_rows(self.container, values, rows.layout, self.schema.missing)
 
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Adapter, Block, Rows, Wanted
 from isotrope._io.containers.arrays import ArrayRows, as_array
 from isotrope._io.formats.stored_sparse import CompressedRows, Opener
 from isotrope._io.parts import coalesce
-from isotrope._io.tables.roles import choose_columns, find_features, unique_names
+from isotrope._io.tables.roles import choose_columns, unique_names
 
 _CELL_COLUMN = "cell"
 
@@ -71,7 +71,7 @@ class CellRows(Adapter):
     def with_columns(self, wanted: Wanted) -> Rows:
         rows = copy.copy(self)
         if wanted.names is not None and self.layout.names not in (None, wanted.names):
-            rows._choose(find_features(self._genes, wanted.names, self._name))
+            rows._choose(align(wanted.names, self._genes, self._name))
         if not wanted.carried:
             rows.schema = replace(self.schema, carried_names=(), carries_first=False)
         return rows

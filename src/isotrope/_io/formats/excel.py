@@ -1,12 +1,10 @@
-"""Read a sheet of an xlsx workbook as rows."""
+"""Read a sheet of a workbook as rows."""
 
-import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
-from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isotrope._base.errors import IsotropeError, import_extra
-from isotrope._base.options import ReadOptions
+from isotrope._base.errors import IsotropeError, Remedy, import_extra
+from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Rows
 from isotrope._io.storage.location import on_disk
-from isotrope._io.tables.numbers import matches, parse_numbers
-from isotrope._io.tables.sheet.heading import Heading, find_heading, lines_to_skip
-from isotrope._io.tables.sheet.records import Chunk, Record
-from isotrope._io.tables.sheet.sheet_rows import SheetRows
-from isotrope._io.tables.text_columns import census
+from isotrope._io.tables.heading import Heading, Record, find_heading
+from isotrope._io.tables.numbers import AMBIGUOUS, decimal_votes, join_text, matches, parse_numbers
+from isotrope._io.tables.sheet import Chunk, SheetRows
 
 _SAMPLE_CELLS = 100_000
-_ERROR_VALUE = re.compile(rb"(?<=v>)#(?:[A-Z_]+!|GETTING_DATA)(?=</)")
-
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 30_000_000
 _DECLARED = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
@@ -44,57 +38,70 @@ class ExcelRows(SheetRows):
     def __init__(self, source: str, cells: Any, heading: Heading, options: ReadOptions) -> None:
         self._cells = cells
         super().__init__(source, heading, options)
-        self.n_rows = sum(map(len, self.batches(len(cells))))
+        self.n_rows = sum(map(len, self.select(len(cells), [0])))
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
         first, width = self.heading.first_line, self.heading.width
         cells = self._cells.slice(first - 1)
-        yield Chunk.of(cells, np.arange(len(cells)) + first, width)
+        beyond = [matches(column, r"\S") for column in cells.columns[width:]]
+        ragged = np.flatnonzero(np.any(beyond, axis=0)).tolist()
+
+        def record(row: int) -> Record:
+            return _records(self._cells, first + row, 1)[0]
+
+        yield Chunk(cells.select(range(width)), first + np.arange(len(cells)), record, ragged)
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the chosen sheet, or else the first visible one that holds a table of numbers."""
-    return _rows_of(*_open_sheet(path, options), options)
+    source, text, numbers = _open_sheet(path, options)
+    cells, top = _spelled(text, numbers, "."), (options.skip or 0) + 1
+    count = min(max(_SAMPLE_CELLS // max(1, len(text)), 20), 500)
+    first, last = (
+        (max(top, options.rows[0][0]), options.rows[-1][1]) if options.rows else (top, LAST_LINE)
+    )
+    records = _records(cells, top, min(count, first - top))
+    records += _records(cells, first, min(count, last + 1 - first))
+    if not any(record.extent for record in records):
+        raise IsotropeError(f"{source} is empty.", Remedy("Choose another with", sheet=...))
+    heading = find_heading(records, options, f"{source}, row")
+    decimal = options.decimal or _typed_decimal(source, text, numbers, heading)
+    if decimal != ".":
+        cells = _spelled(text, numbers, decimal)
+    return ExcelRows(
+        source, cells, replace(heading, decimal=decimal), replace(options, decimal=decimal)
+    )
+
+
+def _records(cells: Any, line: int, count: int) -> list[Record]:
+    columns = (column.to_pylist() for column in cells.slice(line - 1, max(0, count)).columns)
+    return [
+        Record(number, list(row)) for number, row in enumerate(zip(*columns, strict=True), line)
+    ]
 
 
 def all_records(path: Path, options: ReadOptions) -> list[Record]:
     """Return the cells of every row of that sheet, from its first column that holds any."""
     _, text, numbers = _open_sheet(path, options)
-    skip = lines_to_skip(options)
-    columns = (it.to_pylist() for it in _spelled(text, numbers, options.decimal or ".")[skip:])
-    rows = zip(*dropwhile(lambda cells: not any(cells), columns), strict=True)
-    return [Record(line, list(row)) for line, row in enumerate(rows, skip + 1)]
+    cells = _spelled(text, numbers, options.decimal or ".")
+    blank = next((at for at, column in enumerate(text) if matches(column, ".").any()), 0)
+    return _records(cells.select(range(blank, len(text))), (options.skip or 0) + 1, len(cells))
 
 
 def _open_sheet(path: Path, options: ReadOptions) -> tuple[str, list[Any], list[Any]]:
     fastexcel = import_extra("fastexcel", extra="excel", purpose="Reading a workbook")
     try:
         _check_size(path)
-        try:
-            name, text, numbers = _load(fastexcel.read_excel(on_disk(path)), options.sheet, path)
-        except fastexcel.FastExcelError as error:
-            if "cell error value" not in str(error):
-                raise
-            book = fastexcel.read_excel(_with_old_error_values(path))
-            name, text, numbers = _load(book, options.sheet, path)
+        name, text, numbers = _load(fastexcel.read_excel(on_disk(path)), options.sheet, path)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         cause = str(error).splitlines()[0] if path.stat().st_size else "it is empty"
-        raise IsotropeError(
-            f"{path} is not a readable workbook ({cause}).\n"
-            "Download it again, or open it in a spreadsheet and save it as .xlsx, unprotected."
-        ) from error
+        remedy = "Download it again, or open it in a spreadsheet and save it as .xlsx, unprotected."
+        if "cell error value" in str(error):
+            remedy = "Clear the cells that show errors such as #SPILL!, or save the sheet as CSV."
+        raise IsotropeError(f"{path} is not a readable workbook ({cause}).", remedy) from error
     except OSError as error:
         raise IsotropeError(f"Could not read {path}: {error.strerror or error}.") from error
     return f'{path}, sheet "{name}"', text, numbers
-
-
-def _with_old_error_values(path: Path) -> bytes:
-    """Copy a workbook with #N/A for #SPILL!, #CALC! and their like, which fastexcel refuses."""
-    copy = io.BytesIO()
-    with zipfile.ZipFile(on_disk(path)) as old, zipfile.ZipFile(copy, "w") as new:
-        for name in old.namelist():
-            new.writestr(name, _ERROR_VALUE.sub(b"#N/A", old.read(name)))
-    return copy.getvalue()
 
 
 def _choose_sheet(book: Any, wanted: str | int | None, path: Path) -> str:
@@ -107,8 +114,8 @@ def _choose_sheet(book: Any, wanted: str | int | None, path: Path) -> str:
     choices = by_number if isinstance(wanted, int) else by_number | by_name
     if str(wanted).casefold() not in choices:
         raise IsotropeError(
-            f'{path} has no sheet "{wanted}". Its sheets are {quoted(names, 20)}.\n'
-            "Give --sheet one of these names, or a number that counts from 1."
+            f'{path} has no sheet "{wanted}". Its sheets are {quoted(names, 20)}.',
+            Remedy("Give one of these names, or a number that counts from 1, as", sheet=...),
         )
     return choices[str(wanted).casefold()]
 
@@ -118,9 +125,13 @@ def _holds_table(book: Any, name: str) -> bool:
     sheet = book.load_sheet(name, header_row=None, dtypes="string")
     if sheet.visible != "visible" or not sheet.width:
         return False
-    found = census(sheet.to_arrow().slice(0, _SAMPLE_CELLS // sheet.width).columns)
+    cells = sheet.to_arrow().slice(0, _SAMPLE_CELLS // sheet.width)
+    parsed = parse_numbers(join_text(cells.columns))
+    numbers, words = (
+        mask.reshape(sheet.width, -1).sum(axis=1) for mask in (parsed.found, parsed.text)
+    )
     lost_its_rows = sheet.height == 1 and sheet.width > 2
-    return lost_its_rows or bool((found.numeric & (found.numbers > 1)).any())
+    return lost_its_rows or bool((numbers >= np.maximum(words, 2)).any())
 
 
 def _load(book: Any, wanted: str | int | None, path: Path) -> tuple[str, list[Any], list[Any]]:
@@ -142,21 +153,6 @@ def _load(book: Any, wanted: str | int | None, path: Path) -> tuple[str, list[An
     return name, [cells.fill_null("") for cells in text], numbers
 
 
-def _rows_of(source: str, text: list[Any], numbers: list[Any], options: ReadOptions) -> Rows:
-    skip = lines_to_skip(options)
-    cells = _spelled(text, numbers, ".")
-    sample = cells.slice(skip, int(np.clip(_SAMPLE_CELLS // max(1, len(text)), 20, 500)))
-    rows = zip(*(column.to_pylist() for column in sample.columns), strict=True)
-    records = [Record(line, list(row)) for line, row in enumerate(rows, skip + 1)]
-    if not any(record.extent for record in records):
-        raise IsotropeError(f"{source} is empty.\nChoose another with --sheet.")
-    heading = find_heading(records, options, f"{source}, row")
-    decimal = options.decimal or _typed_decimal(source, text, numbers, heading)
-    if decimal != ".":
-        cells = _spelled(text, numbers, decimal)
-    return ExcelRows(source, cells, heading, replace(options, decimal=decimal))
-
-
 def _spelled(text: list[Any], numbers: list[Any], decimal: str) -> Any:
     """Write the stored numbers with all their digits, in the notation of those typed as text."""
     columns = []
@@ -164,24 +160,26 @@ def _spelled(text: list[Any], numbers: list[Any], decimal: str) -> Any:
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 1e19))
         digits = pc.replace_substring(values.cast(pa.string()), ".", decimal)
         columns.append(pc.if_else(whole.fill_null(True), cells, digits.cast(cells.type)))
-    return pa.record_batch(columns, names=[str(at) for at in range(len(columns))])
+    return pa.table(columns, names=[str(at) for at in range(len(columns))])
 
 
 def _typed_decimal(source: str, text: list[Any], numbers: list[Any], heading: Heading) -> str:
     """Return the decimal mark of the numbers that are stored as text."""
     start = heading.first_line - 1
     typed = [pc.if_else(numbers[at].is_null(), text[at], "")[start:] for at in heading.numeric]
-    lean = census([cells.filter(matches(cells, "[.,]")) for cells in typed]).lean.sum()
-    for cells in typed if lean == 0 else ():
-        doubtful = parse_numbers(cells, None).text & parse_numbers(cells, ".").found
-        if doubtful.any():
-            row = int(doubtful.argmax())
-            raise IsotropeError(
-                f'{source}, row {heading.first_line + row}: "{cells[row]}" is stored as text, and '
-                "its mark could stand for decimals or thousands.\n"
-                "Name the decimal mark with --decimal . or --decimal ,"
-            )
-    return "," if lean < 0 else "."
+    marked = [matches(cells, "[.,]") for cells in typed]
+    cells = join_text([column.filter(mask) for column, mask in zip(typed, marked, strict=True)])
+    found = parse_numbers(cells).found
+    votes = decimal_votes(cells)[found].sum()
+    if not votes and len(doubtful := np.flatnonzero(found & matches(cells, AMBIGUOUS))):
+        row = heading.first_line + np.argwhere(marked)[doubtful[0], 1]
+        raise IsotropeError(
+            f'"{cells[doubtful[0]]}" is stored as text, and its mark could stand for '
+            "decimals or thousands.",
+            Remedy("Name the decimal mark with", decimal=...),
+            place=f"{source}, row {row}",
+        )
+    return "," if votes < 0 else "."
 
 
 def _check_size(path: Path) -> None:
@@ -193,7 +191,8 @@ def _check_size(path: Path) -> None:
         if size > MAX_UNPACKED_BYTES:
             raise IsotropeError(
                 f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit for a workbook is "
-                f"{MAX_UNPACKED_BYTES >> 30} GiB.\n{_REMEDY}"
+                f"{MAX_UNPACKED_BYTES >> 30} GiB.",
+                _REMEDY,
             )
         for name in archive.namelist():
             with archive.open(name) as member:
@@ -208,7 +207,9 @@ def _check_values(path: Path, sheet: bytes) -> None:
     if cells > MAX_CELLS:
         raise IsotropeError(
             f"{path} has a sheet whose values reach to {corner}, and the limit is {MAX_CELLS:,} "
-            f"cells.\nDelete any stray cell far from the table. {_REMEDY}"
+            "cells.",
+            "Delete any stray cell far from the table.",
+            _REMEDY,
         )
 
 

@@ -54,8 +54,8 @@ class _ParquetTable(Table):
                 yield batch
         if count != self.n_rows:
             raise IsotropeError(
-                f"{self.name} claimed {self.n_rows:,} rows but held {count:,}.\n"
-                "It is damaged, or changed while it was in use. Write or download it again."
+                f"{self.name} claimed {self.n_rows:,} rows but held {count:,}.",
+                "It is damaged, or changed while it was in use. Write or download it again.",
             )
 
     @contextmanager
@@ -157,9 +157,9 @@ def _store(file: BinaryIO, table: Any) -> tuple[int, int]:
         file.flush()
     except OSError as error:
         raise IsotropeError(
-            f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.\n"
+            f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.",
             "A large row group with many columns is unpacked there. Set TMPDIR to a folder with "
-            "room, or save the file in smaller row groups."
+            "room, or save the file in smaller row groups.",
         ) from error
     return start, file.tell() - start
 
@@ -209,8 +209,8 @@ class _RowGroups:
             )
         except pa.ArrowException as error:
             raise IsotropeError(
-                f"A carried column changes its type part of the way through ({error}).\n"
-                "Give it one type in every block, or write CSV."
+                f"A carried column changes its type part of the way through ({error}).",
+                "Give it one type in every block, or write CSV.",
             ) from error
         self.wait()
         self._writing = self._encoder.submit(self._writer.write_table, group)
@@ -230,7 +230,7 @@ class _RowGroups:
         # Results neither repeat nor compress, and nobody filters by them.
         carried = schema.names[: self._carried]
         # Parquet stores a byte in 32 bits, unless it is looked up in a dictionary.
-        narrow = [
+        small = [
             f"{field.name}.list.element" if pa.types.is_nested(field.type) else field.name
             for field in list(schema)[self._carried :]
             if getattr(field.type, "value_type", field.type) in (pa.int8(), pa.uint8())
@@ -238,7 +238,7 @@ class _RowGroups:
         return pq.ParquetWriter(
             self._file,
             schema,
-            use_dictionary=carried + narrow,
+            use_dictionary=carried + small,
             write_statistics=carried,
             compression=dict.fromkeys(carried, "snappy"),
             write_batch_size=_WRITE_BATCH,

@@ -14,7 +14,7 @@ from isotrope._io.formats.parse_errors import mistaken_format
 from isotrope._io.storage.atomic import first_bytes
 
 _TABLE = ("columns", "keep", "transpose", "na", "decimal")
-_SHEET = (*_TABLE, "skip", "header")
+_SHEET = (*_TABLE, "rows", "skip", "header")
 # A workbook is a compound file, a zip archive, or bare records from the earliest Excels.
 _WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4", b"\t\x08")
 
@@ -53,14 +53,14 @@ class Format:
 TEXT = Format(
     "Text",
     "text_reader:open_rows",
-    ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc"),
+    ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc", ".vec"),
     (*_SHEET, "encoding", "delimiter"),
 )
 # Images have no opener for one file: each is a sample, so they are opened together.
 IMAGES = Format("Image", "", tuple(sorted(images.SUFFIXES)), ())
 PARQUET = Format("Parquet", "parquet:open_rows", (".parquet", ".pq", ".parq"), _TABLE)
 JSON_LINES = Format(
-    "JSON Lines", "json_lines:open_rows", (".jsonl", ".ndjson"), (*_TABLE, "encoding")
+    "JSON Lines", "json_lines:JsonRows", (".jsonl", ".ndjson"), (*_TABLE, "encoding")
 )
 _FORMATS = (
     TEXT,
@@ -71,6 +71,7 @@ _FORMATS = (
     Format(
         "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
     ),
+    Format("SPSS and Stata", "spss:open_rows", (".sav", ".zsav", ".dta"), (*_TABLE, "encoding")),
     Format(".npy", "npy:open_npy", (".npy",), ("transpose",)),
     Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
     Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),

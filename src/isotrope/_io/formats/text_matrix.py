@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from isotrope._backends import Floats
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._io.formats import excel, text_reader
 from isotrope._io.formats.registry import TEXT, Format
@@ -36,15 +36,17 @@ def read_matrix(path: Path, kind: Format, options: ReadOptions) -> tuple[Floats,
     # Titles and notes hold no numbers, or a few among many words.
     with_numbers = found.any(axis=1) & (is_text.sum(axis=1) <= np.maximum(found.sum(axis=1), 2))
     if not len(body := np.flatnonzero(with_numbers).tolist()):
-        raise IsotropeError(f"{path} holds no numbers.\nCheck --delimiter and --decimal.")
+        raise IsotropeError(
+            f"{path} holds no numbers.", Remedy("Check", delimiter=..., decimal=...)
+        )
     width = max(records[at].extent for at in body)
     first = int(is_text[body, 0].any() or not found[body[0], 0] or len(body) == width - 1)
     header = body.pop(0) if len(body) == width - first + 1 else body[0] - 1
     if len(words := np.argwhere(is_text[body, first:width])):
         record, column = records[body[words[0, 0]]], first + words[0, 1]
         raise IsotropeError(
-            f'{path}, line {record.line}: "{record.cells[column][:60]}" is not a number.\n'
-            "Correct the cell, or give it to --na if it stands for an empty one."
+            f'{path}, line {record.line}: "{record.cells[column][:60]}" is not a number.',
+            Remedy("Correct the cell or, if it stands for an empty one, give it as", na=...),
         )
     matrix = values[body, first:width]
     if [records[at].extent for at in body] == list(range(width, first, -1)):

@@ -1,25 +1,38 @@
-"""Have Arrow split text into cells, and know the line on which each row starts.
+"""Split text into cells.
 
-Arrow takes rows of one length at a time, keeps padding, and lets an open quote swallow the rest.
+Arrow's threaded parser takes a piece in which every line is one row of the usual length. The csv
+module takes any other piece, because it tells the line of each row and accepts any length.
 """
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import csv
+import io
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from isotrope._base.errors import IsotropeError
-from isotrope._io.formats.text_source import LINE_END, MAX_COLUMNS, MAX_LINE, too_wide
-from isotrope._io.tables.sheet.records import Chunk, Record
+from isotrope._base.threads import allowed_threads
+from isotrope._io.formats.text_source import MAX_LINE, count_lines
+from isotrope._io.tables.heading import Heading, Record
+from isotrope._io.tables.numbers import MISSING_WORDS
+from isotrope._io.tables.sheet import Chunk
 
-_QUOTED = r'"[^"]*(?:""[^"]*)*"'
-_BLANK = b" \t\x1a"
+_NULLS = sorted(
+    {"NaN", *MISSING_WORDS, *map(str.upper, MISSING_WORDS), *map(str.title, MISSING_WORDS)}
+)
+_BLOCK_BYTES = 1 << 19
+
+
+class OpenQuoteError(IsotropeError):
+    """A quote that opens on `line`, and is not closed in the text at hand."""
+
+    line = 0
 
 
 @dataclass(frozen=True)
@@ -27,134 +40,148 @@ class Parser:
     """How to split the file that `name` stands for in messages.
 
     The delimiter " " is any run of spaces and tabs. If `padded`, spaces before a cell are dropped.
-    The methods take pieces of text that end at line ends, and the number of their first line.
+    Without `quoting`, a quote is a character like any other.
     """
 
     name: str
     delimiter: str
     padded: bool
+    quoting: bool = True
 
-    def records(self, pieces: Iterable[str], line: int) -> Iterator[Record]:
-        """Yield rows one by one, each with as many cells as it has."""
-        for groups in self._groups(pieces, line, 1):
-            records = []
-            for batch, lines in groups:
-                cells = pa.concat_arrays(batch.columns).to_pylist()
-                records += [Record(int(n), cells[at :: len(lines)]) for at, n in enumerate(lines)]
-            yield from sorted(records, key=lambda record: record.line)
+    def records(self, lines: Iterable[str], line: int) -> Iterator[Record]:
+        """Yield rows one by one, each with as many cells as it has. The first starts on `line`."""
+        taken: list[str] = []
 
-    def chunks(self, pieces: Iterable[str], line: int, width: int, usual: int) -> Iterator[Chunk]:
-        """Yield rows in bulk, cut or padded to `width`. Most have `usual` cells."""
-        for groups in self._groups(pieces, line, usual):
-            chunks = [Chunk.of(batch, lines, width) for batch, lines in groups]
-            if len(chunks) > 1:
-                joined = Chunk.join(chunks)
-                chunks = [joined.take(joined.lines.argsort())]
-            yield from chunks
+        def feed() -> Iterator[str]:
+            for text in lines:
+                if self.delimiter == " ":
+                    text = text.replace("\t", " ").rstrip("\r\n").rstrip(" ") + "\n"
+                taken.append(text)
+                yield text
 
-    def _groups(self, pieces: Iterable[str], line: int, usual: int) -> Iterator[list[Any]]:
-        """Yield the whole rows of each piece, and hold back one that ends in a later piece."""
-        held = ""
-        for piece in map(self._tidy, pieces):
-            held += piece
-            if '"' in piece or len(held) == len(piece):
-                text, held = held, self._beyond_whole_rows(held) if '"' in piece else ""
-                if text := text.removesuffix(held):
-                    groups, count = self._by_length(self._unpadded(text), line, usual)
-                    yield groups
-                    line += count
-                if held and self._beyond_whole_rows(held + '"\n'):
-                    break
-            if len(held) > MAX_LINE:
-                break
-        if held:
-            raise IsotropeError(
-                f"{self.name}, line {line} opens a quote that is not closed properly.\n"
-                'Close it, and write a quote inside a cell as "".'
+        try:
+            for cells in self._reader(feed(), strict=False):
+                if len(taken) > 1 or (cells and cells[-1].endswith(("\r", "\n"))):
+                    # Text may follow a closing quote, as in "Best" buy, but only within one line.
+                    list(self._reader(taken, strict=True))
+                if len(cells) > 1 or taken[0].strip(" \t\r\n\x1a"):
+                    yield Record(line, cells)
+                line += len(taken)
+                taken.clear()
+        except csv.Error:
+            error = OpenQuoteError(
+                f"{self.name}, line {line} opens a quote that is not closed properly.",
+                'Close it, and write a quote inside a cell as "".',
             )
+            error.line = line
+            raise error from None
 
-    def _tidy(self, text: str) -> str:
-        if self.delimiter != " ":
-            return text
-        text = text.replace("\t", " ")
-        # In a file of word vectors, a lone quote is one of the words.
-        return re.sub(r'(?m)^"(?= [^"\n]*$)', '""""', text) if '"' in text else text
-
-    def _beyond_whole_rows(self, text: str) -> str:
-        """Return what follows the rows whose quotes close properly."""
-        mark, pad = rf"\x{ord(self.delimiter):02x}", " " if self.padded else ""
-        # Text may follow a closing quote, as in "Best" buy, but only on the line that opened it.
-        bare = rf'[^"\r\n{mark}{pad}][^\r\n{mark}]*|"(?:[^"\r\n]|"")*"[^"\r\n{mark}][^\r\n{mark}]*'
-        cell = rf"{pad and ' *'}(?:{_QUOTED}|{bare}|)"
-        rows = rf"\A(?:{cell}(?:{mark}{cell})*[\r\n])*"
-        return str(pc.replace_substring_regex(text, rows, "").as_py())
-
-    def _unpadded(self, text: str) -> str:
-        if not self.padded:
-            return text
-        mark, text = self.delimiter, "\n" + text
-        quoted_cell = rf"(?<=[\r\n{re.escape(mark)}]) *({_QUOTED})"
-        parts = re.split(quoted_cell, text) if '"' in text else [text]
-        line_ends = [end for end in "\r\n" if end in text]
-        for at in range(0, len(parts), 2):
-            for end in (mark, *line_ends):
-                while f"{end} " in parts[at]:
-                    parts[at] = parts[at].replace(f"{end} ", end)
-            for end in line_ends if mark == " " else ():
-                parts[at] = parts[at].replace(f" {end}", end)
-        return "".join(parts)[1:]
-
-    def _by_length(self, text: str, line: int, usual: int) -> tuple[list[Any], int]:
-        """Return a batch and its rows' lines for each length of row, and the number of lines."""
-        batch, others = self._split(text, usual)
-        of_length = defaultdict(list)
-        for row in others:
-            of_length[row.actual_columns].append(row)
-        total = len(batch) + len(others)
-        groups = [(batch, np.delete(np.arange(total), [row.number - 1 for row in others]))]
-        for length, rows in of_length.items():
-            batch, _ = self._split("".join(f"{row.text}\n" for row in rows), length)
-            groups.append((batch, np.array([row.number - 1 for row in rows])))
-        spans = np.ones(total, int)
-        has_long_rows = '"' in text and _count_lines(text) > total
-        for batch, places in groups if has_long_rows else ():
-            spans[places] += sum(pc.count_substring_regex(it, LINE_END).to_numpy() for it in batch)
-        starts = np.cumsum(spans) - spans
-        if others or "\x1a" in text or pc.any(pc.less(groups[0][0].column(0), "!")).as_py():
-            # Arrow makes a row of an empty line, like one of empty cells.
-            filled = np.array([bool(it.strip(_BLANK)) for it in text.encode().splitlines()])[starts]
-            groups = [(batch.filter(filled[at]), at[filled[at]]) for batch, at in groups]
-        return [(batch, line + starts[at]) for batch, at in groups if len(batch)], int(spans.sum())
-
-    def _split(self, text: str, length: int) -> tuple[Any, list[Any]]:
-        """Return the rows that have `length` cells, and Arrow's account of each other row."""
-        if length > MAX_COLUMNS:
-            raise too_wide(self.name)
-        others = []
-
-        def set_aside(row: Any) -> str:
-            others.append(row)
-            return "skip"
-
-        data, names = text.encode(), [str(at) for at in range(length)]
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=len(data) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
+    def _reader(self, lines: Iterable[str], *, strict: bool) -> Iterator[list[str]]:
+        # A vector in one cell exceeds the module's limit, which can only be set for all its users.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
+        return csv.reader(
+            lines,
+            delimiter=self.delimiter,
+            skipinitialspace=self.padded,
+            quoting=quoting,
+            strict=strict,
         )
-        batches = table.combine_chunks().to_batches()
-        return batches[0] if batches else pa.RecordBatch.from_pylist([], table.schema), others
+
+    def chunks(
+        self, pieces: Iterable[tuple[bytes, bool]], heading: Heading, typed: Set[int]
+    ) -> Iterator[Chunk]:
+        """Yield the rows of pieces that begin at the heading's first line."""
+        line, held = heading.first_line, b""
+        for data, is_last in pieces:
+            piece, held = held + data, b""
+            count = count_lines(piece)
+            if (table := self._regular(piece, count, heading, typed)) is not None:
+                yield Chunk(table, line + np.arange(count), self._finder(piece, line), (), is_last)
+                line += count
+                continue
+            lines = io.StringIO(piece.decode(), newline="").readlines()
+            records: list[Record] = []
+            try:
+                records.extend(self.records(lines, line))
+            except OpenQuoteError as error:
+                count = error.line - line
+                held = "".join(lines[count:]).encode()
+                if is_last or len(held) > MAX_LINE:
+                    raise
+            yield _chunk_of(records, heading.width, is_last)
+            line += count
+
+    def _finder(self, piece: bytes, line: int) -> Any:
+        """Return a function that gives the record of a row, where each row is one line."""
+        lines = cache(piece.splitlines)
+
+        def record(row: int) -> Record:
+            found = self.records([lines()[row].decode()], line + row)
+            return next(found, Record(line + row, []))
+
+        return record
+
+    def _regular(self, piece: bytes, count: int, heading: Heading, typed: Set[int]) -> Any:
+        """Return a table, if each of the `count` lines is a row of the usual length."""
+        has_quotes = self.quoting and b'"' in piece
+        tidy = self._unpadded(piece) if self.padded else piece
+        if heading.fields < heading.width or (has_quotes and len(tidy) != len(piece)):
+            return None
+        names = [str(at) for at in range(heading.fields)]
+        block = max(_BLOCK_BYTES, len(names) << 10)
+        reading = pyarrow.csv.ReadOptions(
+            column_names=names,
+            block_size=block,
+            use_threads=len(tidy) > block and allowed_threads() > 1,
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.delimiter,
+            quote_char='"' if has_quotes else False,
+            newlines_in_values=has_quotes,
+        )
+        # A cell that is no plain number costs a second try, with every column as text.
+        for numeric in (typed, set()) if typed else (typed,):
+            kinds = [pa.string(), pa.float64(), pa.null()]
+            converting = pyarrow.csv.ConvertOptions(
+                column_types={
+                    name: kinds[at in numeric if at < heading.width else 2]
+                    for at, name in enumerate(names)
+                },
+                null_values=_NULLS,
+                decimal_point=heading.decimal or ".",
+                check_utf8=False,
+            )
+            with suppress(pa.ArrowInvalid):
+                table = pyarrow.csv.read_csv(pa.BufferReader(tidy), reading, parsing, converting)
+                # Arrow lets an open quote swallow the rest.
+                if len(table) != count or str(table[-1][-1]).endswith(("\r", "\n")):
+                    return None
+                return table.select(range(heading.width)) if len(names) > heading.width else table
+        return None
+
+    def _unpadded(self, piece: bytes) -> bytes:
+        mark = self.delimiter.encode()
+        pairs = [(end + b" ", end) for end in (mark, b"\n", b"\r")]
+        if mark == b" ":
+            piece = piece.replace(b"\t", b" ")
+            pairs += [(b" \n", b"\n"), (b" \r", b"\r")]
+        for padded, bare in pairs:
+            while bare in piece and padded in piece:
+                piece = piece.replace(padded, bare)
+        return piece.lstrip(b" ")
 
 
-def _count_lines(text: str) -> int:
-    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+def _chunk_of(records: list[Record], width: int, is_last: bool) -> Chunk:
+    cells = pa.array([cell for row in records for cell in row.padded(width)], pa.string())
+    by_column = cells.take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+    columns = [by_column.slice(at * len(records), len(records)) for at in range(width)]
+    ragged = [
+        at
+        for at, row in enumerate(records)
+        if len(row.cells) != width and not row.extent <= width < len(row.cells)
+    ]
+    table = pa.table(columns, [str(at) for at in range(width)])
+    return Chunk(
+        table, np.array([row.line for row in records], int), records.__getitem__, ragged, is_last
+    )

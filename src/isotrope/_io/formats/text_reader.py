@@ -1,34 +1,36 @@
-"""Read delimited text as rows: CSV, TSV and columns between spaces, plain or gzipped."""
+"""Read delimited text as rows: CSV, TSV, columns between spaces, and word vectors."""
 
-import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain, islice, takewhile
+from dataclasses import replace
+from itertools import chain, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import ReadOptions
+from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._core.rows import Block, Rows
 from isotrope._io.formats.text_parser import Parser
 from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_wide
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.parts import NoRowsError
+from isotrope._io.tables.doubts import AS_COVARIANCE
+from isotrope._io.tables.heading import Heading, Record, find_heading, usual_width
 from isotrope._io.tables.numbers import matches, parse_numbers
-from isotrope._io.tables.sheet.heading import Heading, find_heading, lines_to_skip
-from isotrope._io.tables.sheet.records import Chunk, Record, is_triangle, usual_width
-from isotrope._io.tables.sheet.sheet_rows import SheetRows
+from isotrope._io.tables.sheet import Chunk, SheetRows
+from isotrope._io.tables.table import CACHE_BYTES, Cache
 
-_CHUNK = 1 << 21
-_CHUNK_PER_COLUMN = 1 << 11
-_SAMPLE_LINES = 500
+_FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 20, 1 << 23, 1 << 25
+_SAMPLE_LINES, _FEWEST_LINES = 500, 8
 _SAMPLE_CHARACTERS = 1 << 19
-_FEWEST_LINES = 8
 # Joined to a comment's first word, it keeps the row a comment. Spaces split, so no name has one.
 _HASH = "# "
+_WORD_VECTOR = re.compile(r"[^ \t]+( [-+]?\.?\d[-+.\de]*)+ ?[\r\n]*")
+_SHORTEST_EMBEDDING = 8
 
 # In order of preference.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
@@ -38,20 +40,21 @@ _RUN_OF_NUMBERS = r"^\s*[-+]?\.?\d[-+.,\deE]*(\s+[-+]?\.?\d[-+.,\deE]*)+\s*$"
 
 
 class TextRows(SheetRows):
-    """The rows of a text file, which is opened anew for each pass."""
+    """The rows of a text file. A large one is parsed anew for each pass."""
 
     def __init__(
         self, file: Source, parser: Parser, heading: Heading, options: ReadOptions
     ) -> None:
-        self._file = file
-        self._parser = parser
+        self._file, self._parser = file, parser
+        self.cache = Cache(CACHE_BYTES if file.size < CACHE_BYTES else 0)
         super().__init__(file.name, heading, replace(options, delimiter=parser.delimiter))
 
-    def chunks(self) -> Iterator[Chunk]:
-        first, width = self.heading.first_line, self.heading.width
-        size = min(max(_CHUNK, width * _CHUNK_PER_COLUMN), 1 << 25)
-        pieces = self._file.read(size, first - 1)
-        return self._parser.chunks(pieces, first, width, self.heading.fields)
+    def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
+        # Each piece has a cost for every column.
+        least = min(self.heading.width << 11, _LARGEST_PIECE)
+        sizes = max(_FIRST_PIECE, least), max(_PIECE, least)
+        pieces = self._file.pieces(*sizes, self.heading.first_line - 1)
+        return self._parser.chunks(pieces, self.heading, typed)
 
     def blocks(self, size: int) -> Iterator[Block]:
         for block in super().blocks(size):
@@ -65,16 +68,31 @@ class TextRows(SheetRows):
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a delimited text file, or standard input where the path is "-"."""
     source = Source(path, options.encoding)
-    skip = lines_to_skip(options)
-    pieces = source.read(_SAMPLE_CHARACTERS, skip)
-    later = (line for piece in pieces for line in io.StringIO(piece, newline=""))
-    lines = _sample(later, source.name)
+    skip = options.skip or 0
+    # Rows that the user names may start far down, so they are sampled apart from the heading.
+    start = max(skip, options.rows[0][0] - 1) if options.rows else skip
+    lines, later = _sample(source, start)
+    above, later_above = _sample(source, skip) if start > skip else (lines, later)
     delimiter = options.delimiter and _named_delimiter(options.delimiter)
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
-        delimiter, lines[0] = delimiter or _named_delimiter(declared[1]), "\n"
-    parser = _choose_parser(lines, delimiter, source.name)
-    records = _first_records(lines, later, parser, skip + 1)
-    if parser.delimiter == " ":
+    if above and (declared := re.fullmatch(r'"?sep=(.)"?\s*', above[0], re.IGNORECASE)):
+        delimiter, above[0] = delimiter or _named_delimiter(declared[1]), "\n"
+    if delimiter in (None, " ") and not options.header and (words := _word_vectors(lines)):
+        parser = Parser(source.name, " ", padded=True, quoting=False)
+        if len(lines[-1].split()) > _SHORTEST_EMBEDDING or words == 2:
+            # No word is a caption, a comment or a total.
+            options = replace(options, rows=options.rows or ((start + words, LAST_LINE),))
+    else:
+        parser = _choose_parser(above[: start - skip][-1:] + lines, delimiter, source.name)
+    records = (
+        _first_records(above, later_above, parser, skip + 1, start + 1) if start > skip else []
+    )
+    records += _first_records(
+        lines, later, parser, start + 1, options.rows[-1][1] + 1 if options.rows else LAST_LINE
+    )
+    if not any(record.extent for record in records):
+        below = f" below line {skip}" if skip else ""
+        raise NoRowsError(f"{source.name} is empty{below}.", "Check that the export finished.")
+    if parser.delimiter == " " and parser.quoting:
         records = [_without_lone_marker(record) for record in records]
     try:
         heading = find_heading(records, options, f"{source.name}, line")
@@ -83,24 +101,43 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
             heading = replace(heading, names=(first.removeprefix(_HASH), *names))
         return TextRows(source, parser, heading, options)
     except IsotropeError as error:
-        if not is_triangle(records):
+        steps = np.diff([len(row.cells) for row in records if re.search(r"\d", "".join(row.cells))])
+        if all((steps == step).sum() < max(2, len(steps) / 2) for step in (1, -1)):
             raise
         raise IsotropeError(
             f"The lines of {source.name} form a triangle, as those of a covariance or correlation "
-            "matrix do.\nIf it is one, give --covariance with the number of samples behind it "
-            "(Moments.from_covariance). If they are samples, give each line all its fields."
+            "matrix do.",
+            AS_COVARIANCE,
+            "If they are samples, give each line all its fields.",
         ) from error
 
 
 def all_records(path: Path, options: ReadOptions) -> list[Record]:
     """Return the cells of every line of a file that fits in memory, whatever their number."""
-    source, skip = Source(path, options.encoding), lines_to_skip(options)
-    pieces = list(source.read(_CHUNK, skip))
-    sample = _sample(io.StringIO("".join(pieces[:1]), newline=""), source.name)
+    source, skip = Source(path, options.encoding), options.skip or 0
+    sample, later = _sample(source, skip)
     lines = [line for line in sample if line.strip()]
     usual = (it for it in _DELIMITERS if 2 * sum(it in line for line in lines) >= len(lines))
     delimiter = _named_delimiter(options.delimiter or next(usual, " "))
-    return list(_parser(lines, delimiter, source.name).records(pieces, skip + 1))
+    return list(_parser(lines, delimiter, source.name).records(chain(sample, later), skip + 1))
+
+
+def _word_vectors(lines: Sequence[str]) -> int:
+    """Return the line on which word vectors start: 1 in GloVe's text, 2 in a .vec file, or 0.
+
+    Their words may be any symbols, and are never quoted.
+    """
+    counts = re.fullmatch(r"\d+ (\d+)\s*", lines[0]) if lines else None
+    rows = [line for line in lines[bool(counts) :] if line.strip()]
+    if not rows or not all(map(_WORD_VECTOR.fullmatch, rows[:20])):
+        return 0
+    lengths = {line.rstrip().count(" ") for line in rows[:20]}
+    words = [line.partition(" ")[0] for line in rows]
+    others = sum(bool(re.search(r'\d|^".*"$', word)) for word in words)
+    is_even = (
+        lengths == {int(counts[1])} if counts else len(lengths) == 1 and 2 * others < len(words)
+    )
+    return is_even * (1 + bool(counts))
 
 
 def _without_lone_marker(record: Record) -> Record:
@@ -110,32 +147,32 @@ def _without_lone_marker(record: Record) -> Record:
     return Record(record.line, [_HASH + record.cells[1], *record.cells[2:]])
 
 
-def _sample(source: Iterator[str], name: str) -> list[str]:
+def _sample(source: Source, skip: int) -> tuple[list[str], Iterator[str]]:
+    """Return the first lines after `skip`, and an iterator of the later ones."""
     lines: list[str] = []
-    size = 0
-    for line in source:
-        if max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
-            raise too_wide(name)
+    size, later = 0, source.lines(skip)
+    for line in later:
+        if len(line) >= MAX_COLUMNS and max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
+            raise too_wide(source.name)
         lines.append(line)
         size += len(line)
         if len(lines) >= (_SAMPLE_LINES if size < _SAMPLE_CHARACTERS else _FEWEST_LINES):
             break
     if 20 * len(re.findall(r"[\0-\x08\x0e-\x19]", "".join(lines)[:10_000])) > min(size, 10_000):
-        raise not_text(name, "it is full of control characters")
-    return lines
+        raise not_text(source.name, "it is full of control characters")
+    return lines, later
 
 
 def _first_records(
-    lines: list[str], later: Iterator[str], parser: Parser, first: int
+    lines: list[str], later: Iterator[str], parser: Parser, first: int, end: int
 ) -> list[Record]:
-    """Return the rows that start in `lines`. The last may run on into the `later` ones."""
-    pieces = chain(["".join(lines)], iter(lambda: "".join(islice(later, 4)), ""))
-    end = first + len(lines)
-    records = list(takewhile(lambda row: row.line < end, parser.records(pieces, first)))
-    if not any(record.extent for record in records):
-        below = f" below line {first - 1}" if first > 1 else ""
-        raise NoRowsError(f"{parser.name} is empty{below}.\nCheck that the export finished.")
-    return records
+    """Return the rows that start in `lines`, above line `end`. The last may run on into `later`."""
+    end = min(end, first + len(lines))
+    records = parser.records(chain(lines, later), first)
+    rows = list(takewhile(lambda row: row.line < end, records))
+    if any(len(row.cells) > MAX_COLUMNS for row in rows):
+        raise too_wide(parser.name)
+    return rows
 
 
 def _named_delimiter(given: str) -> str:
@@ -143,7 +180,7 @@ def _named_delimiter(given: str) -> str:
     delimiter = _DELIMITER_NAMES.get(given.lower(), given)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise IsotropeError(
-            f'--delimiter takes one ASCII character, "tab" or "space", not "{given}".'
+            f'The delimiter must be one ASCII character, "tab" or "space", not "{given}".'
         )
     return delimiter
 
@@ -151,14 +188,15 @@ def _named_delimiter(given: str) -> str:
 def _choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Parser:
     """Choose the delimiter that puts numbers under a header, or else reveals the most of them."""
     # The commas and spaces within a vector delimit no columns.
-    text = _VECTOR.sub("1", "".join(lines))
-    lines = text.splitlines()
+    text = "".join(lines)
+    if "[" in text or "{" in text:
+        lines = (text := _VECTOR.sub("1", text)).splitlines(keepends=True)
     if delimiter:
         return _parser(lines, delimiter, name)
     # A delimiter that does not occur stands for a single column, and one such trial is enough.
     absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
     parsers = [_parser(lines, mark, name) for mark in _DELIMITERS if mark not in absent[1:]]
-    trials = [_trial(parser, text) for parser in parsers]
+    trials = [_trial(parser, lines) for parser in parsers]
     if any(trial.is_clean for trial in trials[:-1]):
         # Spaces are then part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
         trials.pop()
@@ -169,8 +207,7 @@ def _choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Pa
     return parsers[ranks.index(max(ranks))]
 
 
-@dataclass(frozen=True)
-class _Trial:
+class _Trial(NamedTuple):
     """How many digits a split reveals in numbers, and whether the row above them is as wide.
 
     A clean split also gives several columns, and leaves no run of numbers in one cell.
@@ -190,10 +227,10 @@ def _parser(lines: Sequence[str], delimiter: str, name: str) -> Parser:
     return Parser(name, delimiter, padded=delimiter == " " or 4 * padded > 3 * marks)
 
 
-def _trial(parser: Parser, text: str) -> _Trial:
+def _trial(parser: Parser, lines: Sequence[str]) -> _Trial:
     rows: list[Record] = []
     with suppress(IsotropeError):  # The sample may end inside quotes.
-        rows.extend(parser.records([text], 1))
+        rows.extend(parser.records(lines, 1))
     if not rows:
         return _Trial()
     width = usual_width(rows)
@@ -201,7 +238,7 @@ def _trial(parser: Parser, text: str) -> _Trial:
     # Some columns say as much as all, but each delimiter must be judged on the same scale.
     shown = min(width, 50)
     cells = pa.array([cell for at in regular for cell in rows[at].cells[:shown]], pa.string())
-    found = parse_numbers(cells, ".").found | parse_numbers(cells, ",").found
+    found = parse_numbers(cells).found
     digits = sum(map("".join(cells.filter(found).to_pylist()).count, "0123456789"))
     if not digits:
         return _Trial(width)

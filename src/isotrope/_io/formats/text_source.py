@@ -1,8 +1,9 @@
-"""From a path to text that can be read more than once."""
+"""From a path to UTF-8 text that can be read more than once."""
 
 import atexit
 import codecs
 import gzip
+import io
 import re
 import shutil
 import sys
@@ -10,21 +11,22 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import chardetng_py
+import numpy as np
 import webencodings
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._io.storage.location import STANDARD_STREAM
 
 MAX_LINE = 1 << 26
 MAX_COLUMNS = 100_000
-LINE_END = r"\r\n?|\n"
-_EVIDENCE_BYTES = 1 << 14
-# £5, ¥5, ±5, µg and m³
-_WESTERN_SIGNS = rb"(?<![\w\x80-\xff])([\xa3\xa5\xb1][\d )]|\xb5[a-zA-Z]|m\xb3(?![\w\x80-\xff]))"
+_FIRST_PIECE, _SHORTEST_PIECE = 1 << 18, 1 << 12
+_EVIDENCE_WORDS = 2000
+_WESTERN_SIGNS = "£¥°±³µ".encode("cp1252")
 
 
 class Source:
@@ -37,7 +39,7 @@ class Source:
             "".encode(encoding or "ascii")
         except LookupError as error:
             raise IsotropeError(
-                f'"{encoding}" is not an encoding. Try utf-8, cp1252, gb18030 or cp932.'
+                f'"{encoding}" is not an encoding.', "Try utf-8, cp1252, gb18030 or cp932."
             ) from error
         with _explained(self.name):
             if path == STANDARD_STREAM:
@@ -45,58 +47,73 @@ class Source:
             elif not path.is_file():
                 with path.open("rb") as pipe:
                     path = _spool(pipe)
-        self._path = path.absolute()
+            self._path, self.size = path.absolute(), path.stat().st_size
 
-    def read(self, size: int, skip: int) -> Iterator[str]:
-        """Yield whole lines, about `size` bytes at a time, after the first `skip` of them."""
-        for text in self._whole_lines(size):
-            if skip:
-                *skipped, text = re.split(LINE_END, text, maxsplit=min(skip, len(text)))
-                skip -= len(skipped)
-            if "\ufeff" in text:
-                # Where files were joined, each has brought its byte-order mark.
-                text = re.sub(r"(?<![^\r\n])\ufeff+", "", text)
-            if text:
-                yield text
+    def lines(self, skip: int) -> Iterator[str]:
+        """Yield the lines after the first `skip`, with their ends."""
+        for piece, _ in self.pieces(_FIRST_PIECE, _FIRST_PIECE, skip):
+            yield from io.StringIO(piece.decode(), newline="")
 
-    def _whole_lines(self, size: int) -> Iterator[str]:
-        rest = ""
-        for piece in self._decoded(size):
+    def pieces(self, first: int, size: int, skip: int) -> Iterator[tuple[bytes, bool]]:
+        """Yield whole lines after the first `skip`, and whether they are the last.
+
+        The pieces grow from about `first` bytes to `size`, so that a look at the start is cheap.
+        """
+        rest = b""
+        for data, is_last in self._decoded(first, size):
             # A last \r may be half of a line end.
-            last = piece.rfind("\n")
-            end = max(last, piece.rfind("\r", last + 1, -1)) + 1
-            if end:
-                yield rest + piece[:end]
-                rest = ""
-            rest += piece[end:]
-            if len(rest) >= MAX_LINE:
-                raise too_wide(self.name)
-        if rest:
-            yield rest + "\n"
+            last = data.rfind(b"\n")
+            end = len(data) if is_last else max(last, data.rfind(b"\r", last + 1, -1)) + 1
+            if not end and not is_last:
+                if len(rest := rest + data) >= MAX_LINE:
+                    raise too_wide(self.name)
+                continue
+            piece, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
+            if skip:
+                *skipped, piece = re.split(rb"\r\n?|\n", piece, maxsplit=min(skip, len(piece)))
+                skip -= len(skipped)
+            if b"\xef" in piece and codecs.BOM_UTF8 in piece:
+                # Where files were joined, each has brought its byte-order mark.
+                piece = re.sub(rb"(?<![^\r\n])(\xef\xbb\xbf)+", b"", piece)
+            if is_last:
+                piece = b"" if skip else piece.rstrip(b"\r\n\x1a") + b"\n"
+            if piece:
+                yield piece, is_last
 
-    def _decoded(self, size: int) -> Iterator[str]:
+    def _decoded(self, first: int, size: int) -> Iterator[tuple[bytes, bool]]:
+        decoder, is_last = None, False
         with _explained(self.name), _open_bytes(self._path) as file:
-            data = file.read(size)
-            # ASCII reads alike in every encoding, so it says nothing about which one this is.
-            while data and self._encoding is None and data.isascii():
-                yield data.decode("ascii")
-                data = file.read(size)
-            if data and self._encoding is None:
-                data += file.read(_EVIDENCE_BYTES)
-                self._encoding = _encoding_of(data)
-            decoder = codecs.getincrementaldecoder(self._encoding or "ascii")()
-            while data:
-                yield decoder.decode(data)
-                data = file.read(size)
-            yield decoder.decode(b"", final=True)
+            following = b""
+            while not is_last:
+                data, following = following + file.read(first), file.read(_SHORTEST_PIECE)
+                # The last piece is never a short one, so that it holds all of a footer.
+                if is_last := len(following) < _SHORTEST_PIECE:
+                    data += following
+                first = min(4 * first, size)
+                # ASCII reads alike in every encoding, so it says nothing about which one this is.
+                if self._encoding is None and not data.isascii():
+                    self._encoding = _encoding_of(data, b"" if is_last else following)
+                if self._encoding is not None:
+                    decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
+                    data = decoder.decode(data, is_last).encode()
+                yield data, is_last
+
+
+def count_lines(piece: bytes) -> int:
+    """Count the line ends of any kind."""
+    codes = np.frombuffer(piece, np.uint8)
+    count = np.count_nonzero(codes == 10)
+    if b"\r" in piece:
+        count += np.count_nonzero((codes[:-1] == 13) & (codes[1:] != 10)) + piece.endswith(b"\r")
+    return int(count)
 
 
 def not_text(name: str, cause: str) -> IsotropeError:
     """The error for bytes that cannot be read as text."""
     return IsotropeError(
-        f"{name} is not text in the encoding that was taken for it ({cause}).\nIf it is in another "
-        "format, such as Parquet or xlsx, give it that extension. Otherwise name its encoding with "
-        "--encoding, such as cp1252 or utf-16-le."
+        f"{name} is not text in the encoding that was taken for it ({cause}).",
+        "If it is in another format, such as Parquet or xlsx, give it that extension.",
+        Remedy("Otherwise name its encoding, such as cp1252 or utf-16-le, with", encoding=...),
     )
 
 
@@ -104,23 +121,22 @@ def too_wide(name: str) -> IsotropeError:
     """The error for a line past the limits."""
     return IsotropeError(
         f"{name} has a line of more than {MAX_COLUMNS:,} columns or {MAX_LINE >> 20} MB, the limit "
-        "for text.\nSave it as .npy, or as Parquet with one list column."
+        "for text.",
+        "Save it as .npy, or as Parquet with one list column.",
     )
 
 
-def _encoding_of(data: bytes) -> str:
-    # The detector is slow, so it is spared the long runs of ASCII, all but their ends.
-    start = max(0, len(data) - len(data.lstrip(bytes(range(128)))) - 16)
-    stretch = data[start : start + 16 * _EVIDENCE_BYTES]
-    evidence = re.sub(rb"([\x80-\xff][\0-\x7f]{16})[\0-\x7f]+(?=[\0-\x7f]{16})", rb"\1", stretch)
-    detector = chardetng_py.EncodingDetector()
-    detector.feed(evidence[:_EVIDENCE_BYTES], last=False)
-    # It knows only prose. Unless told that a file is western, it reads £5 as Ł5 and µm as 痠.
-    # If always told so, it cannot read Polish.
-    region = b"uk" if re.search(_WESTERN_SIGNS, evidence) else None
+def _encoding_of(data: bytes, following: bytes) -> str:
+    # The detector is slow, so it is given only the words that are not ASCII.
+    words = (data + following).replace(b",", b" ").split()
+    words = words[:-1] if following and len(words) > 1 else words  # It may be cut short.
+    evidence = b" ".join(islice((word for word in words if not word.isascii()), _EVIDENCE_WORDS))
+    # It knows only prose, and would read £5 as Ł5 unless told that the file is western.
+    beyond_ascii = evidence.translate(None, bytes(range(128)))
+    is_western = 2 * len(beyond_ascii.translate(None, _WESTERN_SIGNS)) <= len(beyond_ascii)
+    label = chardetng_py.detect(evidence, allow_utf8=True, tld=b"uk" if is_western else None)
     # Thai is the one encoding that the two libraries name differently.
-    label = detector.guess(tld=region, allow_utf8=True).replace("cp874", "windows-874")
-    _, encoding = webencodings.decode(data[:4], label)
+    _, encoding = webencodings.decode(data[:4], label.replace("cp874", "windows-874"))
     return str(encoding.codec_info.name)
 
 
@@ -147,7 +163,7 @@ def _explained(name: str) -> Iterator[None]:
         raise not_text(name, str(error)) from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise IsotropeError(
-            f"{name} is a damaged or truncated gzip file ({error}).\nCopy or download it again."
+            f"{name} is a damaged or truncated gzip file ({error}).", "Copy or download it again."
         ) from error
     except OSError as error:
         raise IsotropeError(f"Could not read {name}: {error.strerror or error}.") from error

@@ -1,6 +1,7 @@
-"""What each column of an Arrow table holds, judged by its type and its first cells."""
+"""What each column of an Arrow table holds, judged by its type, its name and its first cells."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._io.tables.index_columns import judge_leading
-from isotrope._io.tables.numbers import is_missing, parse_numbers, without_markers
-from isotrope._io.tables.roles import Verdict
-from isotrope._io.tables.text_columns import census, common_unit, join_text, signs, without_unit
+from isotrope._io.tables.numbers import (
+    MISSING_WORDS,
+    Mask,
+    decimal_votes,
+    floats,
+    is_missing,
+    is_text,
+    join_text,
+    matches,
+    parse_numbers,
+    table_decimal,
+    without_markers,
+)
+from isotrope._io.tables.roles import Verdict, named_as_labels
 from isotrope._io.tables.vectors import buried_length, written_length
 
 Select = Callable[[int, Sequence[int]], Iterator[Any]]
@@ -21,8 +32,15 @@ Select = Callable[[int, Sequence[int]], Iterator[Any]]
 _SAMPLE_CELLS = 100_000
 _LONGEST_NUMBER = 100
 _MOST_PLACEHOLDERS = 5
-
 _MOST_LEADING = 4
+# Numbers with various other endings, such as 12A and 3rd, are labels.
+_KNOWN_UNIT = re.compile(
+    r"(?i)[kmµμunc]?(g|m|l|s|v|w|wh|j|pa|hz|mol)|[kmgt]i?b|[mg](hz|w|wh)|lbs?|oz|in|ft|yd|mi|min|"
+    r"h|hrs?|k?cal|°[cf]|℃|km/h|m/s|mph|pp[mb]|[mµμun]?g/[dm]?l|usd|eur|gbp|jpy|cny|chf|[ca][au]d"
+)
+_AFFIXED = re.compile(r"([^\d.,]{1,4}?)?[-+]?(\d[\d,]*)?\.?\d+([eE][-+]?\d+)?([^\d.,]{1,9})?")
+# What tells such cells from labels like w1 and 12A: a comparison, a magnitude, a mark, a fraction.
+_MEASURED = re.compile(r"[<>≤≥~≈]=? ?[-\d.,eE]+$|\D{0,2}[\d,]+ ?([kKM]|bn|[*†]+)$|(.*\W)?\d+\.\d")
 
 
 @dataclass
@@ -31,8 +49,10 @@ class Column:
 
     Attributes
     ----------
-    unit, sign : str or None
-        What follows each number, such as kg, and the currency or percent sign.
+    decimal : str or None
+        None where the decimal mark is in doubt.
+    unit : str or None
+        What goes with each number: a unit such as kg, a currency or a percent sign.
     words : (int, str) or None
         The first word and its row, where words may only stand in for numbers that come later.
     whole, long : bool
@@ -44,103 +64,171 @@ class Column:
     """
 
     verdict: Verdict
-    decimal: str | None = None
+    decimal: str | None
+    whole: bool
     unit: str | None = None
-    sign: str | None = None
     words: tuple[int, str] | None = None
-    whole: bool = False
     long: bool = False
     length: int | None = None
     buried: int = 0
+
+    def numbers(self, cells: Any) -> Any:
+        """Return the values of some cells, with NaN for those that are not numbers."""
+        if not is_text(cells.type):
+            return floats(cells)
+        marks = self.decimal or ".,"
+        return parse_numbers(join_text([cells]), marks, with_units=bool(self.unit)).values
 
 
 def describe_columns(
     names: Sequence[str],
     types: Sequence[Any],
-    matters: Sequence[bool],
+    candidates: Set[int],
     select: Select,
     options: ReadOptions,
     *,
+    decimal: str | None,
     find_index: bool,
 ) -> list[Column]:
-    """Describe every column. One that `matters` is read for as long as it stays empty."""
-    if options.decimal not in (None, ".", ","):
-        raise IsotropeError(f'--decimal takes "." or ",", not "{options.decimal}".')
+    """Describe every column. Those that are not `candidates` for features count as labels.
+
+    `decimal` is the table's decimal mark, if its reader has found one.
+    """
     columns = [
-        Column(Verdict.QUANTITY if _is_number(it) else Verdict.TEXT, whole=pa.types.is_integer(it))
-        for it in types
+        Column(
+            Verdict.QUANTITY if is_number(kind) else Verdict.TEXT,
+            decimal,
+            pa.types.is_integer(kind),
+        )
+        for kind in types
     ]
-    texts = [at for at, kind in enumerate(types) if is_text(kind)]
-    wide = [at for at, kind in enumerate(types) if kind in (pa.int64(), pa.uint64())]
-    leading = _leading(columns, matters) if find_index else []
-    nested = [at for at, kind in enumerate(types) if matters[at] and _holds_lists(kind)]
-    wanted = sorted({*texts, *wide, *leading, *nested})
-    starts, samples = _first_cells(wanted, matters, select, options.na)
-    for at in texts:
-        columns[at].length = written_length(samples[at])
+    others = [at for at, column in enumerate(columns) if column.verdict == Verdict.TEXT]
+    texts = [at for at in others if is_text(types[at])]
+    nested = [at for at in others if at in candidates and "list<" in str(types[at])]
+    wide = [at for at, column in enumerate(columns) if column.whole and types[at].bit_width == 64]
+    labels = named_as_labels(names) & candidates if options.columns is None else set()
+    # Only the cells of a type that can hold fractions need a look.
+    unsure = [at for at in labels if is_number(types[at]) and not columns[at].whole]
+    leading = _leading(columns, candidates - labels) if find_index else []
+    wanted = sorted({*texts, *wide, *leading, *nested, *unsure})
+    starts, samples = _first_cells(wanted, candidates - labels, select, options.na)
     if texts:
         _describe_text(columns, {at: samples[at] for at in texts}, starts, options)
     for at in (*texts, *nested):
-        if matters[at] and columns[at].verdict == Verdict.TEXT:
+        if at in candidates and columns[at].verdict == Verdict.TEXT:
             columns[at].buried = buried_length(samples[at])
     for at in wide:
         _describe_integers(columns[at], samples[at])
+    for at in labels | (set(range(len(columns))) - candidates):
+        may_measure = at in labels and at in samples and columns[at].verdict == Verdict.QUANTITY
+        if not (may_measure and _has_fractions(columns[at].numbers(samples[at]))):
+            columns[at].verdict = Verdict.LABEL
     if find_index:
-        leading = _leading(columns, matters)
-        values = [_numbers(columns[at], samples[at]) for at in leading]
-        for at, verdict in zip(
-            leading, judge_leading([names[at] for at in leading], values), strict=False
-        ):
+        leading = _leading(columns, candidates)
+        values = [columns[at].numbers(samples[at]) for at in leading]
+        verdicts = judge_leading([names[at] for at in leading], values)
+        for at, verdict in zip(leading, verdicts, strict=False):
             columns[at].verdict = verdict
     return columns
 
 
-def _leading(columns: Sequence[Column], matters: Sequence[bool]) -> list[int]:
-    numeric = [at for at, it in enumerate(columns) if it.verdict == Verdict.QUANTITY]
-    return [at for at in numeric if matters[at]][:_MOST_LEADING]
+def is_number(kind: Any) -> bool:
+    """Whether an Arrow type holds single numbers or truth values."""
+    types = pa.types
+    return bool(
+        types.is_floating(kind)
+        or types.is_integer(kind)
+        or types.is_boolean(kind)
+        or types.is_decimal(kind)
+    )
 
 
-def _numbers(column: Column, sample: Any) -> Any:
-    if is_text(sample.type):
-        return parse_numbers(without_unit(join_text([sample]), column.unit), column.decimal).values
-    return sample.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+def _has_fractions(values: Any) -> bool:
+    return bool((values[np.isfinite(values)] % 1).any())
+
+
+def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
+    numeric = [at for at, column in enumerate(columns) if column.verdict == Verdict.QUANTITY]
+    return [at for at in numeric if at in candidates][:_MOST_LEADING]
 
 
 def _describe_text(
     columns: Sequence[Column], samples: dict[int, Any], starts: dict[int, int], options: ReadOptions
 ) -> None:
-    samples = {at: _shortened(sample) for at, sample in samples.items()}
-    found = census(list(samples.values()))
-    wordy = np.compress(~found.numeric, list(samples)).tolist()
-    units = {at: unit for at in wordy if (unit := common_unit(samples[at]))}
-    if units:
-        found = census([without_unit(it, units.get(at)) for at, it in samples.items()])
-    decimals, numeric = found.decimals(options.delimiter), found.numeric
+    """Look over all columns of text in one go, because there may be thousands."""
+    cells = pc.utf8_slice_codeunits(join_text(list(samples.values())), 0, _LONGEST_NUMBER)
+    sizes = [len(sample) for sample in samples.values()]
+    owner, ends = np.repeat(np.arange(len(samples)), sizes), np.cumsum(sizes)
+
+    def count(chosen: Mask) -> Any:
+        return np.bincount(owner, chosen, len(samples))
+
+    parsed = parse_numbers(cells, with_units=True)
+    units = np.full(len(cells), "", object) if parsed.units is None else parsed.units
+    lettered = parsed.found & (
+        parsed.units is not None and matches(pa.array(units), r"^[^\p{Sc}%]+$")
+    )
+    numbers, words = count(parsed.found & ~lettered), count(parsed.text | lettered)
+    digits = matches(cells, r"^\d+$")
+    lengths = pc.binary_length(cells).fill_null(0).to_numpy()
+    widest = np.zeros(len(samples), int)
+    np.maximum.at(widest, owner[digits], lengths[digits])
+    # Digits that a number would not keep, such as 007, are codes.
+    has_one_width = count(digits & (lengths == widest[owner])) == numbers
+    lossy = count(matches(cells, r"^(0\d+|\d{17,})$"))
+    are_codes = (count(digits) == numbers) & (lossy > np.where(has_one_width, 0, numbers // 2))
+    are_whole = (count(matches(cells, r"^\s*[-+]?\d+\s*$")) == numbers) & (numbers > 0)
+    are_long = are_whole & (count(lengths >= 16) > 0)
+    is_numeric = numbers >= np.maximum(words, 1)
+    votes = count(decimal_votes(cells) * parsed.found) if parsed.found.any() else 0 * numbers
+    usual = columns[0].decimal or table_decimal(
+        cells.filter(parsed.found & (is_numeric[owner] | lettered)), options.delimiter
+    )
     for index, (at, sample) in enumerate(samples.items()):
-        column = columns[at]
-        column.decimal, column.unit = options.decimal or decimals[index], units.get(at)
-        column.whole = bool(found.whole[index])
-        if found.signed[index] and numeric[index]:
-            column.sign = signs(sample).drop_null()[0].as_py()
-        if found.codes[index]:
+        column, own = columns[at], slice(ends[index] - sizes[index], ends[index])
+        column.decimal = options.decimal or {1: ".", -1: ",", 0: usual}[np.sign(votes[index])]
+        column.whole = bool(are_whole[index])
+        if is_numeric[index]:
+            column.unit = next(filter(None, units[own][~lettered[own]]), None)
+        else:
+            column.unit = _common_unit(units[own][lettered[own]], numbers[index] + words[index])
+            column.length = written_length(sample)
+        if are_codes[index]:
             column.verdict = Verdict.LABEL
-        elif numeric[index] or column.unit:
+        elif is_numeric[index] or column.unit:
             column.verdict = Verdict.QUANTITY
-        elif found.numbers[index] or len(sample.unique()) <= _MOST_PLACEHOLDERS:
-            column.words = _first_word(sample, starts[at])
-        if column.whole and found.long[index]:
+        elif len(rows := np.flatnonzero((parsed.text | lettered)[own])):
+            _describe_words(
+                column, cells[own].take(rows), starts[at] + int(rows[0]), numbers[index]
+            )
+        if are_long[index]:
             _describe_integers(column, sample)
 
 
-def _shortened(sample: Any) -> Any:
-    if not pa.types.is_string(sample.type):
-        sample = sample.cast(pa.large_string())
-    is_prose = sample.nbytes > _LONGEST_NUMBER * len(sample)
-    return pc.utf8_slice_codeunits(sample, 0, _LONGEST_NUMBER) if is_prose else sample
+def _common_unit(units: Any, n_cells: int) -> str | None:
+    """Return the unit, such as kg, of a column in which nearly every number is followed by one.
+
+    Of several true units it is the first, so that a cell with another one is refused.
+    """
+    is_unit = len(set(units)) == 1 or all(map(_KNOWN_UNIT.fullmatch, set(units)))
+    return units[0] if is_unit and len(units) > 0.9 * n_cells else None
+
+
+def _describe_words(column: Column, words: Any, first_row: int, n_numbers: int) -> None:
+    """Tell labels from numbers that are not read, and from placeholders for later numbers."""
+    shown = [word.strip() for word in words[:200].to_pylist()]
+    affixed = list(filter(_AFFIXED.fullmatch, shown))
+    share = (n_numbers + len(words) * len(affixed) / len(shown)) / (n_numbers + len(words))
+    if share > 0.5 and 3 * sum(bool(_MEASURED.match(word)) for word in affixed) > len(affixed):
+        column.verdict = Verdict.AFFIXED
+    elif (n_numbers or len(words.unique()) <= _MOST_PLACEHOLDERS) and len(
+        shown[0]
+    ) < _LONGEST_NUMBER:
+        column.words = (first_row, shown[0])
 
 
 def _describe_integers(column: Column, sample: Any) -> None:
-    sizes = np.abs(_numbers(column, sample))
+    sizes = np.abs(column.numbers(sample))
     sizes = np.sort(sizes[np.isfinite(sizes)])
     if not len(sizes) or sizes[-1] <= 2**53:
         return
@@ -150,43 +238,16 @@ def _describe_integers(column: Column, sample: Any) -> None:
         column.verdict = Verdict.LONG
 
 
-def stored_dtype(kind: Any, place: str) -> np.dtype[Any]:
-    """Return the type of a feature's values, which is floating because any cell may be null."""
-    if pa.types.is_floating(kind):
-        return np.dtype(f"f{kind.byte_width}")
-    if pa.types.is_boolean(kind) or (pa.types.is_integer(kind) and kind.byte_width <= 2):
-        return np.dtype(np.float32)
-    if _is_number(kind) or is_text(kind) or pa.types.is_null(kind):
-        return np.dtype(np.float64)
-    raise IsotropeError(
-        f"{place} holds {kind}, not numbers.\nConvert it, or leave it out of the features."
-    )
-
-
-def is_text(kind: Any) -> bool:
-    """Whether an Arrow type is one of the string types."""
-    return any(
-        test(kind)
-        for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
-    )
-
-
-def _holds_lists(kind: Any) -> bool:
-    return pa.types.is_nested(kind) and "list<" in str(kind)
-
-
-def _is_number(kind: Any) -> bool:
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(kind) for test in tests)
-
-
 def _first_cells(
-    wanted: list[int], matters: Sequence[bool], select: Select, markers: Sequence[str]
+    wanted: list[int], pursued: Set[int], select: Select, markers: Sequence[str]
 ) -> tuple[dict[int, int], dict[int, Any]]:
-    """Return the row at which each column's sample starts, and the sample."""
+    """Return the row at which each column's sample starts, and the sample.
+
+    A column that is `pursued` is read for as long as it stays empty.
+    """
     starts = dict.fromkeys(wanted, 0)
     samples = dict.fromkeys(wanted, pa.array([], pa.string()))
-    size = int(np.clip(_SAMPLE_CELLS // max(1, len(wanted)), 20, 5000))
+    size = min(max(_SAMPLE_CELLS // max(1, len(wanted)), 20), 5000)
     start, unseen = 0, set(wanted)
     for batch in filter(len, select(max(size, 1000), wanted)) if wanted else ():
         for at, cells in zip(wanted, batch.columns, strict=True):
@@ -197,7 +258,7 @@ def _first_cells(
             # A sample that begins at the column's first value says the most.
             first = int(_empty_cells(sample).argmin()) if _begins_empty(sample) else 0
             starts[at], samples[at] = start + first, sample[first : first + size]
-        unseen = {at for at in unseen if matters[at] and _begins_empty(samples[at])}
+        unseen = {at for at in unseen if at in pursued and _begins_empty(samples[at])}
         start += batch.num_rows
         if not unseen:
             break
@@ -211,11 +272,4 @@ def _empty_cells(cells: Any) -> Any:
 def _begins_empty(cells: Any) -> bool:
     if not is_text(cells.type):
         return pa.types.is_nested(cells.type) and not cells[0].is_valid
-    first = cells[0].as_py() or ""
-    return not first[-1:].isdigit() and bool(is_missing(pa.array([first]))[0])
-
-
-def _first_word(sample: Any, start: int) -> tuple[int, str] | None:
-    rows = np.flatnonzero(parse_numbers(join_text([sample]), None).text).tolist()
-    word = sample[rows[0]].as_py() if rows else ""
-    return (start + rows[0], word) if 0 < len(word) < _LONGEST_NUMBER else None
+    return (cells[0].as_py() or "").strip().lower() in MISSING_WORDS

@@ -13,8 +13,9 @@ _SOME_ROWS, _MANY_ROWS = 5, 20
 _AXIS = re.compile(
     r"(?i)([\W_]*|.*[\W_])(year|month|week|day|time|period|step|epoch|frame|channel|row|obs|idx|"
     r"wave ?(length|number)|raman shift|frequency|nm|cm-1|hz)s?([\W_].*)?|t|no\.?|nr\.?|"
-    r"(sample|run|trial)[\W_]?(number|no|nr)\.?"
+    r"(sample|run|trial)[\W_]?(number|no|nr)\.?|date|timestamp|"
 )
+_CLOCK = re.compile(r"(?i)|date|datetime|timestamp")
 
 
 def judge_leading(names: Sequence[str], columns: Sequence[Any]) -> list[Verdict]:
@@ -56,7 +57,8 @@ def _judge(name: str, values: Any) -> Verdict:
         slack = min(slack, 0.005 + _last_digit(values) / abs(step))
     usual = np.isclose(steps, step, rtol=slack, atol=0)
     if usual.mean() < 0.8:
-        return Verdict.QUANTITY
+        is_clock = is_ordered and len(values) >= _SOME_ROWS and _CLOCK.fullmatch(name.strip())
+        return Verdict.DOUBT if is_clock else Verdict.QUANTITY
     if months is not None or are_years or (is_named and (is_ordered or len(values) >= _MANY_ROWS)):
         return Verdict.INDEX
     if len(values) < _SOME_ROWS:

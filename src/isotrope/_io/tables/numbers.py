@@ -1,5 +1,7 @@
 """Numbers as people write them: 1,234.5 or 1.234,5 or −12 % or ($3) or NA."""
 
+import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,29 +14,37 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 
-_MISSING = (
+MISSING_WORDS = frozenset({
     *("", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "missing", "\\n"),
     *("nd", "n.d.", "n.d", "n/d", "n.a", "(na)", "(nd)", "nr", "no data", "not available"),
     *(":", "---", "?", "-", "--", "–", "—", ".", "..", "...", "…"),
     *("#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#spill!", "#calc!"),
+})  # fmt: skip
+PLAIN = r"^[-+]?(\d+[{0}]?\d*|[{0}]\d+)([eE][-+]?\d+)?$"
+# The mark in 1,234 may stand for decimals or for thousands.
+AMBIGUOUS = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$"
+SYMBOL = r"[A-Z]{0,2}[$¢-¥֏؋৲৳฿៛₠-⃀﷼＄￠￡￥￦]|%"
+_FORMATTED = re.compile(
+    rf"([-+(]?)\s*({SYMBOL})?\s*([-+(]?)([0-9.,](?:[0-9.,]|['’\s](?=\d))*)([eE][-+]?\d+|[dD][-+]\d+)?"
+    rf"([-)]?)\s*(?:({SYMBOL})|([A-Za-zµμ°℃][A-Za-z/²³]{{0,7}}))?(\)?)"
 )
-ORNAMENT = r"(?:[A-Z]{0,2}\p{Sc}|%)"
-_SPACE = r"[\p{Zs}\t]"
-# Cells that cannot be numbers: most words, dates and times, and lists.
-_WORDS = r"[a-cghj-mo-su-xz:/;|]|\d-\d|^[^\d]*[^\dfFyY]$"
-_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_GROUPED = re.compile(r"(\d+|[1-9]\d{0,2}([,'’\s]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_TEXT_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
 @dataclass(frozen=True)
 class Numbers:
-    """What each of some cells of text holds: a number, nothing, or else other text.
+    """What each of some cells holds: a number, a missing value, or other `text`.
 
-    `values` is NaN wherever there is no number. Where all are `plain`, none has a currency.
+    `values` is NaN wherever there is no number. `units` holds each number's unit, currency or
+    percent sign, and is None where no cell has one.
     """
 
     values: NDArray[np.float64]
     text: Mask
-    plain: bool = False
+    units: Any = None
 
     @property
     def found(self) -> Mask:
@@ -42,49 +52,91 @@ class Numbers:
         return ~np.isnan(self.values)
 
 
-def parse_numbers(cells: Any, decimal: str | None, *, truths: bool = False) -> Numbers:
-    """Read an Arrow array of strings, whose decimal mark is ".", "," or unknown.
+def parse_numbers(cells: Any, marks: str = ".,", *, with_units: bool = False) -> Numbers:
+    """Read an Arrow array of strings, with the first of the decimal `marks` that suits each cell.
 
-    Under an unknown mark, a cell such as 1,234 that has two readings counts as text.
-    With `truths`, true and false are 1 and 0.
+    A number before a unit in letters, such as 12 kg, counts as text unless `with_units` is set.
     """
-    numbers = _by_either_mark(cells) if decimal is None else _by_mark(cells, decimal)
-    if not (truths and numbers.text.any()):
-        return numbers
-    true, false = (matches(cells, rf"(?i)^\s*{word}\s*$") for word in ("true", "false"))
-    return Numbers(np.where(true | false, true, numbers.values), numbers.text & ~true & ~false)
-
-
-def _by_mark(cells: Any, decimal: str) -> Numbers:
-    written, cells = cells, translate(cells, b".,", b",.") if decimal == "," else cells
-    # Arrow is slow to fail, so try it only where a spread of the cells is plain.
-    if matches(cells.take(np.arange(0, len(cells), 97)), _PLAIN).all():
+    # Arrow is slow to fail, so a long array is cast whole only if a spread of its cells is plain.
+    if marks == "." and len(cells) > 1000 and matches(cells[::97], PLAIN.format(marks)).all():
         with suppress(pa.ArrowInvalid):
-            return Numbers(_floats(cells), np.zeros(len(cells), bool), plain=True)
-    # Only the few cells that are not plain pay for the slow reading.
-    plain = matches(cells, _PLAIN)
-    values = np.full(len(cells), np.nan)
-    values[plain] = _floats(cells.filter(plain))
-    filled = ~plain
-    filled[~plain] = ~is_missing(written.filter(~plain))
-    hopeful = filled.copy()
-    hopeful[filled] = ~matches(cells.filter(filled), _WORDS)
-    values[hopeful] = _formatted(cells.filter(hopeful))
-    return Numbers(values, filled & np.isnan(values), plain=not hopeful.any())
+            return Numbers(floats(cells), np.zeros(len(cells), bool))
+    plain = matches(cells, PLAIN.format(marks))
+    values, text = np.full(len(cells), np.nan), np.zeros(len(cells), bool)
+    digits = cells.filter(plain)
+    values[plain] = floats(digits if marks == "." else translate(digits, b",", b"."))
+    if plain.all():
+        return Numbers(values, text)
+    # The other cells are read one by one, and each spelling only once.
+    others = cells.filter(~plain).fill_null("").dictionary_encode()
+    index, spellings = others.indices.to_numpy(), others.dictionary.to_pylist()
+    numbers, units = zip(*(read_number(cell, marks, with_units) for cell in spellings), strict=True)
+    values[~plain] = np.array(numbers, float)[index]
+    text[~plain] = np.array([number is None for number in numbers])[index]
+    if not any(units):
+        return Numbers(values, text)
+    all_units = np.full(len(cells), "", object)
+    all_units[~plain] = np.array(units, object)[index]
+    return Numbers(values, text, all_units)
+
+
+def read_number(cell: str, marks: str = ".,", with_units: bool = False) -> tuple[float | None, str]:
+    """Return a cell's value and its unit. The value is NaN if missing, and None for other text."""
+    cell = cell.strip()
+    if cell.lower() in MISSING_WORDS:
+        return math.nan, ""
+    found = _FORMATTED.fullmatch(cell.replace("−", "-").replace("–", "-"))
+    if not found:
+        return float(cell) if re.fullmatch(r"(?ai)[-+]?inf(inity)?", cell) else None, ""
+    first, before, second, digits, exponent, third, after, letters, last = found.groups("")
+    sign, unit = _SIGNS.get(first + second + third + last), before or after or letters
+    if not sign or (letters and not with_units):
+        return None, ""
+    for mark in marks:
+        number = digits if mark == "." else digits.translate(_SWAP_MARKS)
+        if _GROUPED.fullmatch(number):
+            value = sign * float(re.sub(r"[^\d.]", "", number) + f"e{exponent[1:] or 0}")
+            return value / 100 if unit == "%" else value, unit
+    return None, ""
+
+
+def decimal_votes(cells: Any) -> Any:
+    """Return 1 for each number that only a decimal point explains, -1 for a comma, and else 0."""
+    point = matches(cells, r"^[^.]*\.[^.,]*$|^[^.]*,[^.]*,[^.]*$")
+    comma = matches(cells, r"^[^,]*,[^.,]*$|^[^,]*\.[^,]*\.[^,]*$")
+    return (point.astype(int) - comma) * ~matches(cells, AMBIGUOUS)
+
+
+def table_decimal(numbers: Any, delimiter: str | None) -> str | None:
+    """Return the decimal mark that most of these numbers show, or else the usual one.
+
+    The usual one is the point. It is in doubt, and None is returned, between semicolons, which go
+    with decimal commas, and for 1,234 anywhere but between commas.
+    """
+    numbers = numbers[:: 1 + len(numbers) // 20_000]
+    if votes := decimal_votes(numbers).sum():
+        return "." if votes > 0 else ","
+    return None if delimiter == ";" or (delimiter != "," and matches(numbers, ",").any()) else "."
 
 
 def is_missing(cells: Any) -> Mask:
     """Which cells are empty, or say that there is no value."""
     words = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
-    return _mask(pc.is_in(words, pa.array(_MISSING)))
+    return np.asarray(pc.is_in(words, pa.array(list(MISSING_WORDS))))
 
 
 def without_markers(cells: Any, markers: Sequence[str]) -> Any:
-    """Empty the cells of text that hold one of the user's markers, in any letter case."""
+    """Empty the cells that match a marker in any letter case, where * stands for any text.
+
+    A marker of stars alone, as Fortran and Minitab write, stands for itself.
+    """
     if not markers:
         return cells
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    marked = pc.is_in(words, pa.array([marker.strip().lower() for marker in markers]))
+    patterns = (
+        re.escape(marker.strip()).replace(r"\*", ".*" if marker.strip("* ") else r"\*")
+        for marker in markers
+    )
+    marked = matches(pc.utf8_trim_whitespace(cells), f"(?is)^({'|'.join(patterns)})$")
     return pc.if_else(marked, pa.scalar(None, cells.type), cells)
 
 
@@ -92,59 +144,38 @@ def blank_markers(values: Any, markers: Sequence[str]) -> Any:
     """Return floats with NaN for each that equals a marker, as -999.0 equals "-999"."""
     if not markers:
         return values
-    numbers = parse_numbers(pa.array(markers), None).values
+    numbers = parse_numbers(pa.array(markers)).values
     with np.errstate(over="ignore"):  # A float32 column holds -99.9 as float32 rounds it.
         return np.where(np.isin(values, numbers.astype(values.dtype)), np.nan, values)
 
 
-def _formatted(cells: Any) -> NDArray[np.float64]:
-    cells = pc.utf8_trim_whitespace(cells)
-    if matches(cells, _PLAIN).all():
-        return _floats(cells)
-    percent = _mask(pc.match_substring(cells, "%"))
-    for pattern, replacement in (
-        ("[−–]", "-"),
-        (rf"^([-+(]?){_SPACE}*{ORNAMENT}{_SPACE}*|{_SPACE}*{ORNAMENT}(\)?)$", r"\1\2"),
-        (r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2"),
-        (r"^([-+]?\d*\.\d+)[dD]([-+]\d+)$", r"\1e\2"),
-    ):
-        cells = pc.replace_substring_regex(cells, pattern, replacement)
-    mark = r"[,'’\p{Zs}]"
-    grouped = rf"^[-+]?[1-9](\d{{0,2}}({mark}\d{{3}})+|\d?(,\d\d)+,\d{{3}})(\.\d*)?$"
-    valid = matches(cells, rf"{_PLAIN}|{grouped}|^(?i:[-+]?inf(inity)?)$")
-    values = np.full(len(cells), np.nan)
-    values[valid] = _floats(pc.replace_substring_regex(cells.filter(valid), mark, ""))
-    values[percent] /= 100
-    return values
-
-
-def _by_either_mark(cells: Any) -> Numbers:
-    point = _by_mark(cells, ".")
-    if not matches(cells, "[.,]").any():
-        return point
-    comma = _by_mark(cells, ",")
-    doubtful = point.found & comma.found & (point.values != comma.values)
-    values = np.where(doubtful, np.nan, np.where(point.found, point.values, comma.values))
-    return Numbers(values, doubtful | (point.text & comma.text))
-
-
 def translate(cells: Any, old: bytes, new: bytes) -> Any:
     """Replace ASCII characters byte for byte, which is safe in UTF-8."""
-    cells = pa.concat_arrays([cells.cast(pa.large_string())])  # A slice sheds the rest.
+    cells = join_text([cells])  # A slice sheds the rest.
     validity, offsets, data = cells.buffers()
     swapped = (data.to_pybytes() if data else b"").translate(bytes.maketrans(old, new))
     buffers = [validity, offsets, pa.py_buffer(swapped)]
     return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
 
 
-def _floats(cells: Any) -> NDArray[np.float64]:
-    return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
+def join_text(columns: Sequence[Any]) -> Any:
+    """Join Arrow arrays of any string type into one."""
+    if not all(pa.types.is_string(column.type) for column in columns):
+        columns = [column.cast(pa.large_string()) for column in columns]
+    return pa.concat_arrays(columns or [pa.array([], pa.string())])
+
+
+def is_text(kind: Any) -> bool:
+    """Whether an Arrow type is one of the string types."""
+    return kind.id in _TEXT_TYPES
+
+
+def floats(cells: Any) -> NDArray[np.float64]:
+    """Convert an Arrow array, with NaN for null."""
+    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
 def matches(cells: Any, pattern: str) -> Mask:
     """Which cells hold the regular expression."""
-    return _mask(pc.match_substring_regex(cells, pattern))
-
-
-def _mask(flags: Any) -> Mask:
-    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
+    found = pc.match_substring_regex(cells, pattern)
+    return np.asarray(found.fill_null(False) if found.null_count else found, bool)

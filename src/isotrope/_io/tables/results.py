@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from isotrope._backends import Array
 from isotrope._base.layout import Layout
 from isotrope._core.rows import Schema
+from isotrope._io.tables.numbers import PLAIN
 from isotrope._io.tables.roles import unique_names
 from isotrope._io.tables.vectors import element_type
-
-_PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def output_names(layout: Layout) -> tuple[str, ...]:
@@ -84,9 +84,7 @@ def completed_table(values: Array, carried: Any, layout: Layout, schema: Schema)
 
 def _as_written(numbers: Any, given: Any) -> Any:
     """Spell numbers as they were given, where any reader of CSV takes that for the same number."""
-    import pyarrow.compute as pc
-
     text = pc.utf8_trim_whitespace(given.cast(pa.string()))
-    plain = pc.if_else(pc.match_substring_regex(text, _PLAIN_NUMBER), text, None)
+    plain = pc.if_else(pc.match_substring_regex(text, PLAIN.format(".")), text, None)
     same = pc.equal(plain.cast(pa.float64()), numbers).fill_null(False)
     return pc.if_else(same, plain, numbers.cast(pa.string()))

@@ -2,10 +2,9 @@
 
 import copy
 import math
-import shlex
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,34 +12,43 @@ import numpy as np
 import pyarrow as pa
 
 from isotrope._backends import output_type
-from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._io.parts import coalesce
-from isotrope._io.tables.columns import Column, describe_columns, is_text, stored_dtype
-from isotrope._io.tables.numbers import blank_markers
-from isotrope._io.tables.roles import (
-    Verdict,
-    choose_columns,
-    default_features,
-    find_features,
-    is_label,
-    unique_names,
-)
-from isotrope._io.tables.scalars import ScalarReader
-from isotrope._io.tables.text_columns import census, join_text
+from isotrope._io.tables.columns import Column, describe_columns, is_number
+from isotrope._io.tables.doubts import CodeSearch
+from isotrope._io.tables.numbers import blank_markers, is_text, join_text, parse_numbers
+from isotrope._io.tables.roles import Verdict, choose_columns, default_features, unique_names
+from isotrope._io.tables.scalars import ScalarReader, explain
 from isotrope._io.tables.vectors import element_type, first_shape, parse_vectors, unpack
 
+CACHE_BYTES = 1 << 28
 # Decoding lists takes several times their own size, so large blocks are read in pieces.
 _BATCH_VALUES = 1 << 22
+
+
+@dataclass
+class Cache:
+    """A small file's parsed `tables`, kept between passes, and the `key` of how they were parsed.
+
+    Copies of the rows share it, and it is not sent to other processes.
+    """
+
+    limit: int = 0
+    key: object = None
+    tables: list[Any] = field(default_factory=list)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()
 
 
 class ArrowRows(Rows):
     """A table whose features are one column of vectors, or else its numeric columns.
 
-    A subclass supplies `batches`, and calls `__init__` once that works, because columns of text
+    A subclass supplies `select`, and calls `__init__` once that works, because columns of text
     are judged by their first cells.
 
     Parameters
@@ -58,33 +66,33 @@ class ArrowRows(Rows):
         A frame in memory has no index among its columns, and its owner has no reading options.
     stores_types : bool
         Whether the schema is the source's own, and not just text throughout.
+    decimal : str or None
+        The table's decimal mark, if its reader has found one.
+    asks : bool
+        Whether doubtful values stop a pass. They do in a file, until a model chooses its columns.
     """
 
     in_file = True
     stores_types = False
+    decimal: str | None = None
+    cache = Cache()
+    _is_transposed = False
 
     def __init__(
         self, source: str, schema: Any, options: ReadOptions, *, named: bool = True
     ) -> None:
         self.source, self.names = source, unique_names(schema.names)
-        self._types, self._options, self._named = schema.types, options, named
+        self._types, self.options, self._named = schema.types, options, named
+        self.asks = self.in_file
         # Empty once the features have been named, by an option or by a model.
         self._verdicts: list[Verdict] = []
         features, kept = choose_columns(self.names, options.columns, options.keep, source)
-        if features is None:
-            self._open = [at not in kept and not is_label(it) for at, it in enumerate(self.names)]
-            self._choose([at for at in range(len(self.names)) if at not in kept])
-            return
-        self._open = np.isin(np.arange(len(self.names)), features).tolist()
-        self._adopt(features)
+        self._candidates = set(range(len(self.names)) if features is None else features) - kept
+        self._adopt(self._choose() if features is None else features)
 
     @abstractmethod
-    def batches(self, size: int) -> Iterator[Any]:
-        """Yield all columns of every row in record batches, ideally of about `size` rows."""
-
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
-        """Yield batches of some columns, without reading the others where the format allows."""
-        return (batch.select(positions) for batch in self.batches(size))
+        """Yield some columns of every row in record batches, ideally of about `size` rows."""
 
     def locate(self, row: int) -> str:
         """Name a row as its owner would find it."""
@@ -92,7 +100,7 @@ class ArrowRows(Rows):
 
     def unit(self, at: int) -> str | None:
         """Return the unit or the currency that a column shows, if any."""
-        return self._columns[at].unit or self._columns[at].sign
+        return self._columns[at].unit
 
     def place(self, row: int, feature: int) -> str:
         if self.schema.vector_name is None:
@@ -103,22 +111,22 @@ class ArrowRows(Rows):
         rows = self if wanted.names is None else self._with_names(wanted.names)
         if wanted.width is not None:
             rows = rows._with_width(wanted.width)
+        rows = copy.copy(rows)
+        rows.asks = self.asks and wanted.names is None and wanted.width is None
         if not wanted.carried:
-            rows = copy.copy(rows)
             rows._carry([])
         elif wanted.spelling and rows.schema.vector_name is None and not self.stores_types:
-            rows = copy.copy(rows)
             rows._carry(list(range(len(self.names))))
         return rows
 
     def _with_names(self, names: Sequence[str]) -> Self:
-        if not self._named:
+        if not self._named or (not self._verdicts and self.layout.names == tuple(names)):
             return self
         if self.schema.vector_name is not None:
             found = set(names).intersection(self.carried_names)
             if not found or (len(names) == self.layout.size and len(found) < len(names)):
                 return self
-        return self._with(find_features(self.names, names, self.source))
+        return self._with(align(names, self.names, self.source))
 
     def _with_width(self, count: int) -> Self:
         doubtful = (Verdict.EVEN, Verdict.DOUBT, Verdict.INDEX)
@@ -127,53 +135,55 @@ class ArrowRows(Rows):
         spare = len(index) + len(others) - count
         return self._with(sorted(index[spare:] + others)) if 0 <= spare <= len(index) > 0 else self
 
-    def wary_of_an_axis(self) -> Self:
-        """Return the rows for turning on their side, where even a short axis is likely."""
-        if Verdict.EVEN not in self._verdicts:
-            return self
-        return self._judged([Verdict.DOUBT if it == Verdict.EVEN else it for it in self._verdicts])
+    def for_transposing(self) -> Self:
+        """Return the rows as a table whose samples are columns, where a short axis is likely."""
+        verdicts = [Verdict.DOUBT if old == Verdict.EVEN else old for old in self._verdicts]
+        rows = self._judged(verdicts) if Verdict.EVEN in self._verdicts else copy.copy(self)
+        rows._is_transposed = True
+        return rows
 
     def blocks(self, size: int) -> Iterator[Block]:
-        if Verdict.DOUBT in self._verdicts:
-            raise self._index_in_doubt(self.names[self._verdicts.index(Verdict.DOUBT)])
         self._refuse_buried_vectors(len(self._features))
-        self._refuse_rounding()
-        pieces = (
-            math.ceil(size * self.layout.size / _BATCH_VALUES) if self.schema.vector_name else 1
-        )
-        return coalesce(self._pieces(math.ceil(size / max(1, pieces))), size)
+        if self.schema.vector_name is None:
+            self._refuse_doubtful_columns()
+            return coalesce(
+                self.checked(self._scalars(size)) if self.asks else self._scalars(size), size
+            )
+        pieces = max(1, math.ceil(size * self.layout.size / _BATCH_VALUES))
+        return coalesce(self._vectors(math.ceil(size / pieces)), size)
 
     # Which columns are the features
 
     @cached_property
     def _columns(self) -> list[Column]:
-        find_index = self.in_file and self._options.columns is None
         return describe_columns(
-            self.names, self._types, self._open, self.select, self._options, find_index=find_index
+            self.names,
+            self._types,
+            self._candidates,
+            self.select,
+            self.options,
+            decimal=self.decimal,
+            find_index=self.in_file and self.options.columns is None,
         )
 
-    def _choose(self, free: Sequence[int]) -> None:
-        elements = {at: it for at in free if (it := element_type(self._types[at])) is not None}
+    def _choose(self) -> list[int]:
+        others = [at for at in sorted(self._candidates) if not is_number(self._types[at])]
+        elements = {at: it for at in others if (it := element_type(self._types[at])) is not None}
         # Beside an embedding, lists of integers are tokens or tags.
         vectors = [at for at, dtype in elements.items() if dtype.kind == "f"] or list(elements)
         if not vectors:
-            verdicts = [
-                column.verdict if is_open else Verdict.LABEL
-                for column, is_open in zip(self._columns, self._open, strict=True)
-            ]
+            verdicts = [column.verdict for column in self._columns]
             scalars = default_features(verdicts)
-            vectors = self._written_vectors(free, len(scalars))
-            if not vectors:
+            if not (vectors := self._written_vectors(others, len(scalars))):
                 self._verdicts = verdicts
-                self._adopt(scalars)
-                return
+                return scalars
         if len(vectors) > 1:
             names = [self.names[at] for at in vectors]
-            how = f"with --columns {shlex.quote(names[0])}" if self.in_file else "and drop the rest"
             raise IsotropeError(
-                f"{self.source} has several columns of vectors: {quoted(names)}.\nChoose one {how}."
+                f"{self.source} has several columns of vectors: {quoted(names)}.",
+                Remedy("Choose one with", columns=names[:1]),
             )
-        self._adopt(vectors)
+        return vectors
 
     def _written_vectors(self, free: Sequence[int], n_scalars: int) -> list[int]:
         """Find vectors in text. A pair among measurements is an interval or a place on a map."""
@@ -205,7 +215,7 @@ class ArrowRows(Rows):
         ):
             self.schema = replace(self.schema, vector_name=names[0], feature_columns=None)
             element = np.dtype(np.float64) if element is None else element
-            self.dtype = output_type(element) if self._options.na else element
+            self.dtype = output_type(element) if self.options.na else element
             heads = (batch.column(0)[:1] for batch in self.select(1, features) if len(batch))
             head = next(heads, pa.nulls(0, self._types[features[0]]))
             self.layout = Layout(first_shape(self._lists(head, 0), self._vector_at))
@@ -213,13 +223,22 @@ class ArrowRows(Rows):
         numbers = None if self._named else names
         self.schema = replace(self.schema, vector_name=None, feature_columns=numbers)
         self.layout = Layout((len(names),), names if self._named else None)
-        kinds = {self._types[at]: self.names[at] for at in features}
-        self.dtype = np.result_type(
-            *(stored_dtype(kind, f'{self.source}, column "{name}"') for kind, name in kinds.items())
-        )
+        kinds = {self._types[at].id: at for at in features}
+        self.dtype = np.result_type(*map(self._stored_dtype, kinds.values()))
         columns = [self._columns[at] for at in features]
         if any(column.long for column in columns) and all(column.whole for column in columns):
-            self.dtype = np.dtype(np.uint64 if set(kinds) == {pa.uint64()} else np.int64)
+            self.dtype = np.dtype(np.uint64 if set(kinds) == {pa.uint64().id} else np.int64)
+
+    def _stored_dtype(self, at: int) -> np.dtype[Any]:
+        """Return the type of a feature's values, which is floating because any cell may be null."""
+        kind = self._types[at]
+        if pa.types.is_floating(kind):
+            return np.dtype(f"f{kind.byte_width}")
+        if pa.types.is_boolean(kind) or (pa.types.is_integer(kind) and kind.byte_width <= 2):
+            return np.dtype(np.float32)
+        if is_number(kind) or is_text(kind) or pa.types.is_null(kind):
+            return np.dtype(np.float64)
+        raise self._column_error(at, f"holds {kind}, not numbers.", "Convert it to numbers.")
 
     def _carry(self, positions: list[int]) -> None:
         self.carried_positions = positions
@@ -235,93 +254,126 @@ class ArrowRows(Rows):
 
     # Their values
 
-    def _pieces(self, size: int) -> Iterator[Block]:
-        # Columns that began with a few words may yet turn out to hold numbers.
-        watched = [
-            at
-            for at, verdict in enumerate(self._verdicts)
-            if verdict == Verdict.TEXT and self._columns[at].words
-        ]
-        wanted = sorted({*self._features, *self.carried_positions, *watched})
-        columns = self._columns if self.schema.vector_name is None else ()
-        reader = ScalarReader(
-            columns, self.dtype, self._options.na, self.in_file, self._cell, self._or_leave_out
-        )
-        start, surplus = 0, np.zeros(len(watched))
+    def _batches(self, size: int, read: Sequence[int]) -> Iterator[tuple[Any, int, Any]]:
+        """Yield batches of the columns to `read`, their first rows, and their carried columns."""
+        wanted = sorted({*read, *self.carried_positions})
+        index = {at: place for place, at in enumerate(wanted)}
+        start = 0
         for batch in filter(len, self.select(size, wanted)):
-            cells = dict(zip(wanted, batch.columns, strict=True))
-            carried = [cells[at] for at in self.carried_positions]
+            carried = [batch[index[at]] for at in self.carried_positions]
             table = pa.table(carried, names=self.carried_names) if carried else None
-            if self.schema.vector_name is None:
-                yield Block(reader.matrix(cells, self._features, start), start, table)
-            else:
-                yield Block(self._vectors(cells[self._features[0]], start), start, table)
+            yield batch.select([index[at] for at in read]), start, table
             start += len(batch)
-            if watched:
-                surplus += _surplus_of_numbers([cells[at] for at in watched])
-        if (surplus > 0).any():
-            at = watched[surplus.argmax()]
-            row, cell = self._columns[at].words or (0, "")
-            raise reader.refusal(row, at, cell)
 
-    def _vectors(self, cells: Any, start: int) -> Any:
-        values = unpack(self._lists(cells, start), self.layout.shape, start, self._vector_at)
-        markers = self._options.na
-        return blank_markers(values.astype(self.dtype), markers) if markers else values
+    def _scalars(self, size: int) -> Iterator[Block]:
+        # Columns that began with a few words may yet turn out to hold numbers.
+        texts = (at for at, verdict in enumerate(self._verdicts) if verdict == Verdict.TEXT)
+        watched = [at for at in texts if self._columns[at].words]
+        read, count = [*self._features, *watched], len(self._features)
+        columns = [self._columns[at] for at in read]
+
+        def refusal(
+            row: int, feature: int, *problem: Any, whole_row: bool = False
+        ) -> IsotropeError:
+            return self.cell_error(row, read[feature], problem, whole_row=whole_row)
+
+        reader = ScalarReader(columns[:count], self.dtype, self.options.na, refusal)
+        surplus = np.zeros(len(watched))
+        for batch, start, carried in self._batches(size, read):
+            if watched:
+                surplus += _surplus_of_numbers(batch.select(range(count, len(read))))
+                batch = batch.select(range(count))
+            yield Block(reader.matrix(batch, start), start, carried)
+        if (surplus > 0).any():
+            feature = count + int(surplus.argmax())
+            row, cell = columns[feature].words or (0, "")
+            raise refusal(row, feature, *explain(cell, columns[feature]))
+
+    def _vectors(self, size: int) -> Iterator[Block]:
+        markers = self.options.na
+        for batch, start, carried in self._batches(size, self._features):
+            values = unpack(self._lists(batch[0], start), self.layout.shape, start, self._vector_at)
+            values = blank_markers(values.astype(self.dtype), markers) if markers else values
+            yield Block(values, start, carried)
 
     def _lists(self, cells: Any, start: int) -> Any:
         if is_text(cells.type):
-            return parse_vectors(cells, self._options.na, start, self._vector_at)
+            return parse_vectors(cells, self.options.na, start, self._vector_at)
         return cells
 
     # What goes wrong
+
+    def checked(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """Pass on the blocks, and then stop if some of their values are doubtful."""
+        if self.options.columns is not None:
+            yield from blocks
+            return
+        search = CodeSearch(self.layout.size)
+        for block in blocks:
+            search.add(block.values)
+            yield block
+        if found := search.found():
+            row, feature, code = found
+            raise IsotropeError(
+                f"{code:.12g} lies far outside the rest of its column.",
+                Remedy("If it is a code for a missing value, give", na=[f"{code:.12g}"]),
+                Remedy("If it is a real value, name the features with", columns=...),
+                place=self.place(row, feature),
+            )
+
+    def cell_error(
+        self, row: int, at: int, problem: Sequence[Any], *, whole_row: bool
+    ) -> IsotropeError:
+        """Return the error for a cell, and maybe most of its row, from a cause and its remedies."""
+        return IsotropeError(*problem, *self._leave_out(at), place=self._cell(row, at))
 
     def _refuse_buried_vectors(self, n_scalars: int) -> None:
         """Keep the few numbers beside an embedding from being fitted in its place."""
         for at in range(len(self._verdicts)):
             if (length := self._columns[at].buried) > n_scalars:
-                raise IsotropeError(
-                    f'{self.source}, column "{self.names[at]}" holds vectors of {length:,} values, '
-                    "but inside other values or with their numbers in quotes.\n"
-                    "Put them in a column of their own, as lists of numbers"
-                    f"{self._or_leave_out(at) if n_scalars else ''}."
+                raise self._column_error(
+                    at,
+                    f"holds vectors of {length:,} values, but inside other values or with their "
+                    "numbers in quotes.",
+                    "Put them in a column of their own, as lists of numbers.",
                 )
 
-    def _refuse_rounding(self) -> None:
-        if self.schema.vector_name is not None or self.dtype.kind != "f":
-            return
-        if long := [at for at in self._features if self._columns[at].long]:
-            raise IsotropeError(
-                f'{self.source}, column "{self.names[long[0]]}" holds integers that would lose '
-                "their last digits beside fractions.\n"
-                f"Subtract a starting value from them{self._or_leave_out(long[0])}."
+    def _refuse_doubtful_columns(self) -> None:
+        if Verdict.DOUBT in self._verdicts:
+            raise self._column_error(
+                self._verdicts.index(Verdict.DOUBT),
+                "is evenly spaced or in order, so it may only index the rows.",
+                Remedy("If it is a feature, name all the features with", columns=...),
+            )
+        if self.dtype.kind == "f" and (
+            long := [at for at in self._features if self._columns[at].long]
+        ):
+            raise self._column_error(
+                long[0],
+                "holds integers that would lose their last digits beside fractions.",
+                "Subtract a starting value from them.",
             )
 
-    def _index_in_doubt(self, name: str) -> IsotropeError:
-        return IsotropeError(
-            f'{self.source}, column "{name}" is evenly spaced, so it may only index the rows.\n'
-            f"Carry it with --keep {shlex.quote(name)}, or use it by naming all the features with "
-            "--columns (keep= and columns= in isotrope.read)."
-        )
-
     def _no_features(self) -> IsotropeError:
-        remedy = "Name the features with --columns." if self.in_file else "Convert them to floats."
-        if self._options.delimiter is not None:
-            remedy += " If the file was split wrongly, give --delimiter, --decimal or --skip."
+        remedies = [Remedy("Name the features with", columns=...)]
+        if self.options.delimiter is not None:
+            remedies.append(Remedy("If the lines were split wrongly, give", delimiter=...))
         return IsotropeError(
             f"{self.source} has no numeric column to use. Its columns, {quoted(self.names)}, are "
-            f"text, ids or kept.\n{remedy}"
+            "text, ids or kept.",
+            *remedies,
         )
 
-    def _or_leave_out(self, at: int) -> str:
+    def _column_error(self, at: int, cause: str, remedy: Remedy | str) -> IsotropeError:
+        subject = f'{self.source}, column "{self.names[at]}"'
+        return IsotropeError(f"{subject} {cause}", remedy, *self._leave_out(at))
+
+    def _leave_out(self, at: int) -> list[Remedy]:
         """Offer the way to do without a column, of which there is none if a model needs it."""
-        if self._options.columns is not None:
-            return ", or leave the column out of --columns"
-        if not self._verdicts:
-            return ""
-        if not self.in_file:
-            return ", or drop the column"
-        return f", or carry the column through unchanged with --keep {shlex.quote(self.names[at])}"
+        if self.options.columns is not None:
+            return [Remedy("Or leave the column out of", columns=...)]
+        keep = Remedy("Or carry the column through unchanged with", keep=[self.names[at]])
+        return [keep] if self._verdicts else []
 
     def _cell(self, row: int, column: int) -> str:
         return f'{self.source}, {self.locate(row)}, column "{self.names[column]}"'
@@ -332,9 +384,10 @@ class ArrowRows(Rows):
 
 def reconciled(parts: Sequence[Rows]) -> list[Rows]:
     """Give the files of one data set the features that all of them together call for."""
-    tables = [
-        part for part in parts if isinstance(part, ArrowRows) and part.schema.vector_name is None
-    ]
+    tables = [part for part in parts if isinstance(part, ArrowRows)]
+    for table in tables:
+        table.cache = Cache()  # Many small files add up.
+    tables = [table for table in tables if table.schema.vector_name is None]
     if len(tables) < len(parts) or len({frozenset(table.names) for table in tables}) > 1:
         return list(parts)
     if all(table._verdicts for table in tables):
@@ -349,16 +402,14 @@ def reconciled(parts: Sequence[Rows]) -> list[Rows]:
             if unit := table.unit(at):
                 first, source = units.setdefault(table.names[at], (unit, table.source))
                 if unit != first:
-                    raise IsotropeError(
-                        f'Column "{table.names[at]}" is in {first} in {source}, but in {unit} in '
-                        f"{table.source}.\nConvert it to one unit{table._or_leave_out(at)}."
-                    )
+                    cause = f"is in {unit}, but in {first} in {source}."
+                    raise table._column_error(at, cause, "Convert it to one unit.")
     return list(tables)
 
 
-def _surplus_of_numbers(columns: Sequence[Any]) -> Any:
+def _surplus_of_numbers(batch: Any) -> Any:
     """Estimate by how much numbers outnumber words in each column."""
-    step = max(1, len(columns[0]) // 100)
-    rows = np.arange(0, len(columns[0]), step)
-    found = census([join_text([column]).take(rows) for column in columns])
-    return step * (found.numbers - 1.25 * found.texts)  # The margin covers sampling error.
+    step = max(1, len(batch) // 100)
+    found = parse_numbers(join_text([join_text([cells])[::step] for cells in batch]))
+    # The margin covers sampling error.
+    return step * (found.found - 1.25 * found.text).reshape(batch.num_columns, -1).sum(axis=1)

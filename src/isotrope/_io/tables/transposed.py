@@ -8,18 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from isotrope._backends import Array
-from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Layout
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.layout import Layout, align
+from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.parts import join_tables
-from isotrope._io.tables.roles import find_features, unique_names
+from isotrope._io.tables.doubts import count_unlike
+from isotrope._io.tables.roles import unique_names
 from isotrope._io.tables.table import ArrowRows
 
 _HEADER_COLUMN = "sample"
 
 
 class TransposedRows(Rows):
-    """A table turned on its side, which has to be read whole.
+    """A transposed table, which has to be read whole.
 
     Its first text column, or else its axis, names the features. Its header is carried as the
     column "sample".
@@ -29,12 +31,14 @@ class TransposedRows(Rows):
 
     def __init__(self, table: Rows, name: str) -> None:
         if isinstance(table, ArrowRows):
-            table = table.wary_of_an_axis()
+            table = table.for_transposing()
         blocks = list(table.blocks(rows_per_block(table)))
         if not blocks:
-            raise IsotropeError(f"{name} has no rows, so --transpose leaves no features.")
+            raise IsotropeError(f"{name} has no rows, so it has no features when transposed.")
         self._table, self._name = table, name
         self._values = np.concatenate([block.values for block in blocks]).T
+        if isinstance(table, ArrowRows) and table.asks and table.options.columns is None:
+            _refuse_unlike_ends(self._values, table)
         self._order = np.arange(self._values.shape[1])
         self.n_rows, self.dtype = len(self._values), table.dtype
         labels = _labels([block.carried for block in blocks]) if table.carried_names else None
@@ -62,11 +66,23 @@ class TransposedRows(Rows):
         names = wanted.names
         if names is None or self.layout.names is None or self.layout.names == tuple(names):
             return self
-        chosen = find_features(self.layout.names, names, f"{self._name}, transposed,")
+        chosen = align(names, self.layout.names, f"{self._name}, transposed,")
         rows = copy.copy(self)
         rows._values, rows._order = self._values[:, chosen], self._order[chosen]
         rows.layout = Layout((len(chosen),), tuple(self.layout.names[at] for at in chosen))
         return rows
+
+
+def _refuse_unlike_ends(samples: Array, table: ArrowRows) -> None:
+    names = table.layout.names or table.schema.feature_columns or ()
+    for step in (1, -1):
+        if odd := names[::step][: count_unlike(samples[::step])]:
+            raise IsotropeError(
+                f"column {quoted(odd)} holds most of the variance, and is unlike the others.",
+                Remedy("If it is an axis or describes the rows, give", keep=odd),
+                Remedy("If it is a sample, name all the samples with", columns=...),
+                place=table.source,
+            )
 
 
 def _labels(carried: Sequence[Any]) -> tuple[str, ...]:

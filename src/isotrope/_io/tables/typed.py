@@ -32,9 +32,6 @@ class TypedRows(ArrowRows):
         self.in_file = not table.resident
         super().__init__(table.name, table.schema, options)
 
-    def batches(self, size: int) -> Iterator[Any]:
-        return self.select(size, range(len(self.names)))
-
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         return self.table.select(size, positions)
 

@@ -81,8 +81,9 @@ def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate
     cells = _unwrapped(cells.cast(pa.large_string()))
     if (short := matches(cells, _ABBREVIATED)).any():
         raise IsotropeError(
-            f'{locate(start + int(short.argmax()))}: the vector is abbreviated with "...", so most '
-            "of its values are lost.\nExport it again as Parquet, or from lists: array.tolist()."
+            'the vector is abbreviated with "...", so most of its values are lost.',
+            "Export it again as Parquet, or from lists: array.tolist().",
+            place=locate(start + int(short.argmax())),
         )
     lists = _split(cells)
     words = lists.flatten()
@@ -91,12 +92,10 @@ def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate
     if numbers.text.any():
         at = int(numbers.text.argmax())
         row = start + pc.list_parent_indices(lists)[at].as_py()
-        raise IsotropeError(
-            f'{locate(row)}: "{words[at].as_py()[:60]}" is not a number.\n{_REMEDY}'
-        )
+        raise IsotropeError(f'"{words[at]!s:.60}" is not a number.', _REMEDY, place=locate(row))
     if (cut := matches(cells, r"^\s*[\[{]") & ~matches(cells, r"[\]}]\s*$")).any():
         row = start + int(cut.argmax())
-        raise IsotropeError(f"{locate(row)}: the vector has no closing bracket.\n{_REMEDY}")
+        raise IsotropeError("the vector has no closing bracket.", _REMEDY, place=locate(row))
     return pa.ListArray.from_arrays(lists.offsets, numbers.values, mask=pa.array(empty))
 
 
@@ -137,7 +136,7 @@ def first_shape(cells: Any, locate: Locate) -> tuple[int, ...]:
     while isinstance(cells.type, _LISTS):
         inner = cells[:1].flatten()
         if len(cells) and not len(inner):
-            raise IsotropeError(f"{locate(0)}: the vector is null or empty.\n{_REMEDY}")
+            raise IsotropeError("the vector is null or empty.", _REMEDY, place=locate(0))
         shape.append(len(inner) or getattr(cells.type, "list_size", 0))
         cells = inner
     return tuple(shape)
@@ -157,7 +156,7 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
             wrong = f"has {found[at]:.0f} values, not {length} as in the first row"
             cause = "is null" if np.isnan(found[at]) else wrong
             row = start + at // (len(cells) // count)
-            raise IsotropeError(f"{locate(row)}: the vector {cause}.\n{_REMEDY}")
+            raise IsotropeError(f"the vector {cause}.", _REMEDY, place=locate(row))
         cells = cells.flatten()
     if dtype is not None and not pa.types.is_floating(cells.type):
         needs_nan = cells.null_count or pa.types.is_decimal(cells.type)

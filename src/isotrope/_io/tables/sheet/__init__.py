@@ -1,1 +1,0 @@
-"""Grids of text cells as people lay them out, in delimited files and in workbooks."""

@@ -1,0 +1,96 @@
+"""Totals and subtotals: rows that are labelled so, and whose numbers add other rows up.
+
+The label alone is too little, because Total is also a firm and Average a grade.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from isotrope._io.tables.heading import Heading
+from isotrope._io.tables.numbers import Mask, floats, is_text, matches, parse_numbers
+
+_WORDS = (
+    r"(?i:(sub-?|sous-)?total(s|es?)?|sums?|(zwischen)?summe|summ?a|somm[ae]|means?|average|"
+    r"(ins)?gesamt(summe|ergebnis)?|итого|всего|[小合总総][计計]|합계|소계)"
+)
+# One of those words begins or ends the label. "All" is the margin of a pivot table in pandas.
+TOTAL = rf"^[^a-zA-Z]*{_WORDS}([^a-zA-Z]|$)|[^a-zA-Z]{_WORDS}[^a-zA-Z]*$|^All$"
+COLON = r"[:：]\s*$"
+_LONGEST_LABEL = 100
+# A few columns are enough to check a total.
+_PROBES = 8
+# How many subtotals one of a higher level may span, unless it is the total of all.
+_NESTING = 50
+
+
+def total_labels(table: Any, heading: Heading) -> dict[int, str]:
+    """Return the rows that may be totals, with their labels."""
+    labels = {}
+    for at in sorted({*range(min(_PROBES, heading.width)), heading.label_column}):
+        if not is_text(table[at].type) or (
+            at in heading.numeric[2:] and at != heading.label_column
+        ):
+            continue
+        cells, pattern = table[at], TOTAL
+        if at == heading.label_column:
+            pattern += ("" if heading.has_colons else f"|{COLON}") + r"|^\D+$" * heading.is_numbered
+        for row in np.flatnonzero(matches(cells, pattern)).tolist():
+            if len(label := cells[row].as_py()) <= _LONGEST_LABEL:
+                labels[row] = label
+    return labels
+
+
+def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
+    """Return the lines of the totals, given the rows and their lines. Some row has such a label."""
+    columns = [at for at in heading.numeric if at != heading.label_column][:_PROBES]
+    lines, labels, stated, above = [], [], [], []
+    # For each column: the sum and the count of the other rows so far.
+    running = np.zeros((1, 2, len(columns)))
+    for table, table_lines in tables:
+        labelled = total_labels(table, heading)
+        rows = sorted(labelled)
+        values = np.empty((len(table), len(columns)))
+        for probe, at in enumerate(columns):
+            cells = table[at].combine_chunks()
+            marks = ",." if heading.decimal == "," else ".,"
+            values[:, probe] = (
+                parse_numbers(cells, marks).values if is_text(cells.type) else floats(cells)
+            )
+        counted = np.isfinite(values)
+        counted[rows] = False
+        running = running[-1] + np.stack([np.where(counted, values, 0), counted], 1).cumsum(axis=0)
+        lines.append(table_lines[rows])
+        labels += [labelled[row] for row in rows]
+        stated.append(values[rows])
+        above.append(running[rows])
+    adds_up = _add_up(np.concatenate(stated), np.concatenate(above), running[-1:])
+    # All rows of one label are judged alike, so that neither chance nor rounding picks some out.
+    _, group = np.unique(np.array(labels, object), return_inverse=True)
+    return np.concatenate(lines)[(2 * np.bincount(group, adds_up) > np.bincount(group))[group]]
+
+
+def _add_up(stated: Any, above: Any, end: Any) -> Mask:
+    """Which rows hold the sums or the means of a run of rows that ends or begins at them."""
+    edges = np.concatenate([0 * end, above, end])
+    _, firsts, places = np.unique(edges[:, 1].sum(axis=1), True, True)
+    edges, place = edges[firsts], places[1:-1]
+    # Zeros agree too easily to be evidence.
+    telling = np.isfinite(stated) & (stated != 0)
+    # Any sample may lie near a mean, so a mean must agree in every digit that it shows.
+    digits = sum((stated.round(places) != stated).astype(int) for places in range(9))
+    rounding = np.minimum(0.51 * 0.1**digits + 1e-9 * abs(stated), 5e-3 * abs(stated))
+
+    def share(run: Any, *, means: bool) -> Any:
+        sums, counts = run[:, 0], run[:, 1]
+        agree = np.isclose(stated, sums, rtol=np.where(counts > 1, 5e-3, 1e-9), atol=0)
+        if means:
+            agree |= (counts > 1) & (abs(stated - sums / counts.clip(1)) <= rounding)
+        return (agree & telling).sum(axis=1) / telling.sum(axis=1).clip(1)
+
+    found = (share(end, means=True) >= 0.5) & np.isin(place, [0, len(edges) - 1])
+    found |= share(edges[(place + 1).clip(max=len(edges) - 1)] - above, means=False) > 0.5
+    for back in range(1, min(_NESTING, len(edges))):
+        found |= share(above - edges[(place - back).clip(0)], means=back == 1) > 0.5
+    return np.asarray(found)
