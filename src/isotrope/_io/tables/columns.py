@@ -40,7 +40,7 @@ _KNOWN_UNIT = re.compile(
 )
 _AFFIXED = re.compile(r"([^\d.,]{1,4}?)?[-+]?(\d[\d,]*)?\.?\d+([eE][-+]?\d+)?([^\d.,]{1,9})?")
 # What tells such cells from labels like w1 and 12A: a comparison, a magnitude, a mark, a fraction.
-_MEASURED = re.compile(r"[<>≤≥~≈]=? ?[-\d.,eE]+$|\D{0,2}[\d,]+ ?([kKM]|bn|[*†]+)$|(.*\W)?\d+\.\d")
+_MEASURED = re.compile(r"[<>≤≥~≈]=? ?[-\d.,eE]+$|[^\w<>=]?[\d,]+ ?([kKM]|bn|[*†]+)$|(.*\W)?\d+\.\d")
 
 
 @dataclass

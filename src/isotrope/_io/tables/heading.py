@@ -162,7 +162,8 @@ class _Preview:
         short &= [not row.is_comment for row in rows]
         # Otherwise it may as well be a title, and the first column a feature.
         short &= not self.numeric[0] or _are_row_names(self.values[votes, 0], reach)
-        self.headers = short | (self.worded & (self.full | corner))
+        over_row_names = corner & ~found.any(axis=1) & (self.numeric.sum() == self.numeric[0])
+        self.headers = short | over_row_names | (self.worded & (self.full | corner))
 
         first = int(used.argmax())
         worded = text[votes].any(axis=0) & (~self.numeric | (np.arange(width) == first))
