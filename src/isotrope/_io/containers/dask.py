@@ -108,8 +108,10 @@ def write_in_order(
 
     Only two parts for each thread are under way at a time, so that results do not pile up.
     """
+    if len(parts := rows.split()) == 1:  # Here, its results need not be held in one piece.
+        return [produce(rows, write)]
     job = client.persist(_shared(partial(_Opener().run, partial(_produced, produce))))
-    tasks = (client.compute(job(_shared(part), 0)) for part in rows.split())
+    tasks = (client.compute(job(_shared(part), 0)) for part in parts)
     results = []
     with unchanged(rows):
         pending = deque(islice(tasks, 2 * max(1, sum(client.nthreads().values()))))
