@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends import is_sparse, is_tensor
+from isotrope._backends import backend_of, is_sparse, is_tensor
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import FLOATING_POINT, Layout
 from isotrope._base.wording import counted
@@ -12,6 +12,10 @@ from isotrope._core.rows import Rows, Wanted
 from isotrope._io.axis import along, is_flat_table
 from isotrope._io.containers.frames import is_instance, sample_rows
 from isotrope._io.recognise import as_rows, refuse_unclear_list
+
+_PROBED_VALUES = 1 << 16
+# Colour pixels whose grey value is at most 1 of 255 give fewer levels than this.
+_DARK_LEVELS = 32
 
 
 def matched(data: Any, expected: Layout) -> Rows:
@@ -42,7 +46,23 @@ def _depth_of_array(rows: Rows, expected: Layout) -> str | None:
     # An array has no narrower type than uint16 for the 10 or 12 bits of a camera.
     if rows.dtype == np.uint16 and expected.depth in ("8-bit", FLOATING_POINT):
         return "16-bit"
+    if rows.dtype.kind == "f" and expected.depth != FLOATING_POINT and _holds_fractions(rows):
+        return FLOATING_POINT
     return "8-bit" if rows.dtype == np.uint8 else None
+
+
+def _holds_fractions(rows: Rows) -> bool:
+    """Tell whether all values lie from 0 to 1, in more levels than nearly black pixels have."""
+    if rows.n_rows is None or not rows.repeatable or rows.distributed or rows.density is not None:
+        return False
+    levels = np.empty(0)
+    # Pixels on the model's scale end this at the first block that is not black.
+    for block in rows.blocks(1 + _PROBED_VALUES // max(1, rows.layout.size)):
+        values = backend_of(block.values).to_numpy(block.values)
+        if ((values < 0) | (values > 1)).any():
+            return False
+        levels = np.union1d(levels, values) if len(levels) <= _DARK_LEVELS else levels
+    return len(levels) > _DARK_LEVELS
 
 
 def batch_of_one(data: Any, expected: Layout) -> Any:

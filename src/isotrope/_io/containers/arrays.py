@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -211,7 +212,7 @@ def _from_objects(values: Array) -> Array:
 
 
 def _ragged(samples: Any) -> str:
-    sizes = [1 if np.isscalar(sample) or sample is None else len(sample) for sample in samples]
+    sizes = [operator.length_hint(sample, 1) for sample in samples]
     for row, size in enumerate(sizes):
         if size != sizes[0]:
             return f"Row {row} has {size} values, but row 0 has {sizes[0]}."
