@@ -9,7 +9,6 @@ import numpy as np
 
 from isotrope._backends import Array, backend_of, is_tensor, output_type
 from isotrope._base.layout import Completed, Layout
-from isotrope._core.device import allocate
 from isotrope._core.missing import refuse_infinite
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.rows import Block, Results, Rows, restore, rows_per_block
@@ -54,7 +53,7 @@ def imputed_blocks(preprocess: Preprocess, rows: Rows) -> Iterator[tuple[Block, 
 def _collect(preprocess: Preprocess, shape: tuple[int, ...], rows: Rows) -> Array:
     parts = [block.values for block, _ in imputed_blocks(preprocess, rows)]
     if not parts:
-        return allocate(rows, (0, *shape), output_type(rows.dtype))
+        return rows.backend.empty((0, *shape), output_type(rows.dtype))
     backend = backend_of(parts[0])
     joined = backend.concatenate(parts)
     return joined if backend.keeps_zeros else joined.reshape(-1, *shape)

@@ -17,7 +17,6 @@ from isotrope._base.layout import FLOATING_POINT, Layout
 from isotrope._base.options import Dtype
 from isotrope._base.threads import threads_for
 from isotrope._core import quantise
-from isotrope._core.device import allocate
 from isotrope._core.missing import excuse_non_finite
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.quantise import BITS, Levels, code_layout, named_type, stored_type
@@ -202,11 +201,11 @@ class Map:
         """Return the results as one array, which is `out` if that is given."""
         dtype, ends = self.output_type(rows.dtype), [0]
         if out is None and rows.n_rows is None:
-            parts = [allocate(rows, (0, self.target.size), dtype)]
+            parts = [rows.backend.empty((0, self.target.size), dtype)]
             self._run(rows, lambda block: parts.append(block.values))
             return backend_of(parts[0]).concatenate(parts).reshape(-1, *self.target.shape)
         if out is None:
-            out = allocate(rows, (rows.n_rows or 0, *self.target.shape), dtype)
+            out = rows.backend.empty((rows.n_rows or 0, *self.target.shape), dtype)
         self._check_target(out, rows.n_rows)
         self._run(rows, lambda block: ends.append(ends.pop() + len(block.values)), out)
         self._check_target(out, ends[0])

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
 from typing import Literal
 
 from isotrope._base.errors import IsotropeError
@@ -52,7 +51,7 @@ class Layout:
     dims: tuple[Dimension, ...] | None = None
     positions: tuple[int, ...] | None = None
 
-    @cached_property
+    @property
     def size(self) -> int:
         """The number of features, d."""
         return math.prod(self.shape)

@@ -9,9 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from isotrope._backends import DENSE, Array, Backend
+from isotrope._backends import Backend
 from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._core.rows import Adapter, Block, Rows
 
@@ -39,15 +37,6 @@ def backend_for(device: Any, rows: Rows) -> Backend:
             'Name one that torch can use here, such as "cuda", "cuda:1", "mps" or "cpu".',
         ) from error
     return backend_on(probe.device)
-
-
-def allocate(rows: Rows, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Return an uninitialised dense array, of the backend and on the device of the blocks."""
-    if rows.backend is DENSE:
-        return np.empty(shape, dtype)
-    from isotrope._backends.torch import host_tensor
-
-    return host_tensor(rows.backend.empty(shape, dtype))
 
 
 def moved(rows: Rows, backend: Any) -> Rows:

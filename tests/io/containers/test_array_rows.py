@@ -191,9 +191,9 @@ def test_unsaved_changes_to_a_memory_map_survive_a_scan(tmp_path, mode):
 def test_fractions_are_refused_by_a_model_of_bytes_but_dark_pixels_are_not(rng):
     patches = isotrope.patches(rng.integers(0, 256, (60, 60, 3), np.uint8), 3, gray=True)
     model, values = isotrope.fit(patches, 2), np.asarray(patches)
-    with pytest.raises(IsotropeError, match="floating-point, but .* 8-bit"):
+    with pytest.raises(IsotropeError, match=r"floating-point, but .* 8-bit"):
         model.transform(values / 255)
     dark = np.asarray(isotrope.patches(rng.integers(0, 2, (60, 60, 3), np.uint8), 3, gray=True))
     for pixels in (values, dark):
-        expected = (pixels - model.mean).reshape(-1, 9) @ model.components.reshape(2, 9).T
+        expected = (pixels.reshape(-1, 9) - model.mean) @ model.components.reshape(2, 9).T
         assert_allclose(model.transform(pixels), expected, atol=1e-3)

@@ -1,6 +1,7 @@
 import os
 from unittest.mock import patch
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 
@@ -14,6 +15,8 @@ def cluster():
     # Starting workers sets thread limits in this process's environment too.
     with (
         patch.dict(os.environ),
+        # Otherwise a worker that was killed is waited for half a minute.
+        dask.config.set({"distributed.comm.timeouts.connect": "3s"}),
         LocalCluster(n_workers=2, threads_per_worker=2, **options) as started,
     ):
         yield started
