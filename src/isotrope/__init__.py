@@ -21,17 +21,19 @@ if TYPE_CHECKING:
     from isotrope._io.read import read
     from isotrope._report import report
     from isotrope._search.recall import recall
-    from isotrope._sklearn import PCA, Whitening
+    from isotrope._sklearn import PCA, IncrementalPCA, TruncatedSVD, Whitening
 
 __all__ = [
     "PCA",
     "Accumulator",
+    "IncrementalPCA",
     "IsotropeError",
     "IsotropeWarning",
     "Model",
     "Moments",
     "Plan",
     "Rows",
+    "TruncatedSVD",
     "Whitening",
     "adequacy",
     "associations",
@@ -49,11 +51,13 @@ __all__ = [
 # Names load on first use, so that `isotrope --help` does not wait for NumPy.
 _HOMES = {
     "Accumulator": "_api.accumulator",
+    "IncrementalPCA": "_sklearn",
     "Model": "_api.model",
     "Moments": "_api.moments",
     "PCA": "_sklearn",
     "Plan": "_base.plan",
     "Rows": "_core.rows",
+    "TruncatedSVD": "_sklearn",
     "Whitening": "_sklearn",
     "adequacy": "_analysis.adequacy",
     "associations": "_analysis.associations",

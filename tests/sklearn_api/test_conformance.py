@@ -12,18 +12,18 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from isotrope import PCA, Whitening
+from isotrope import PCA, IncrementalPCA, TruncatedSVD, Whitening
 
-ESTIMATORS = [PCA(), Whitening(), Whitening(method="pca-cor", eps="1%")]
+ESTIMATORS = [PCA(), IncrementalPCA(), TruncatedSVD(), Whitening(method="pca-cor", eps="1%")]
 
 
-@estimator_checks.parametrize_with_checks(ESTIMATORS)
+@estimator_checks.parametrize_with_checks([*ESTIMATORS, Whitening()])
 def test_scikit_learns_estimator_checks_pass(estimator, check):
     check(estimator)
 
 
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
-@pytest.mark.parametrize("estimator", [PCA(), Whitening(), Whitening(method="pca")], ids=repr)
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, Whitening()], ids=repr)
 @pytest.mark.parametrize(
     "check",
     [

@@ -1,4 +1,4 @@
-"""scikit-learn's own tests of its PCA, run from the installed package on our class."""
+"""scikit-learn's own tests of its estimators, run from the installed package on our classes."""
 
 import importlib
 import inspect
@@ -8,7 +8,15 @@ import pytest
 
 import isotrope
 
-suite = importlib.import_module("sklearn.decomposition.tests.test_pca")
+SUITES = {
+    name: importlib.import_module(f"sklearn.decomposition.tests.test_{module}")
+    for name, module in [
+        ("PCA", "pca"),
+        ("IncrementalPCA", "incremental_pca"),
+        ("TruncatedSVD", "truncated_svd"),
+    ]
+}
+X_sparse = SUITES["TruncatedSVD"].X_sparse
 
 PRIVATE = "reads or tests a private name"
 WORDING = "matches the wording of a message"
@@ -27,19 +35,25 @@ EXCLUDED = {
     "test_pca_mle_array_api_compliance": ARRAY_API,
     "test_array_api_error_and_warnings_on_unsupported_params": ARRAY_API,
     "test_pca_n_components_mostly_explained_variance_ratio": TIE,
+    "test_incremental_pca_validation": WORDING,
+    "test_incremental_pca_sparse": ACCEPTED,
+    "test_incremental_pca_set_params": ACCEPTED,
+    "test_too_many_components": ACCEPTED,
 }
 
 # pytest collects their functions, with their parameters, as if they were written here.
 globals().update(
-    (name, test)
+    (f"{name}_of_{estimator}", test)
+    for estimator, suite in SUITES.items()
     for name, test in inspect.getmembers(suite, inspect.isfunction)
     if name.startswith("test_") and name not in EXCLUDED
 )
 
 
 @pytest.fixture(autouse=True)
-def our_class(monkeypatch):
-    monkeypatch.setattr(suite, "PCA", isotrope.PCA)
+def our_classes(monkeypatch):
+    for name, suite in SUITES.items():
+        monkeypatch.setattr(suite, name, getattr(isotrope, name))
 
 
 @pytest.fixture
@@ -53,4 +67,4 @@ def global_dtype(request):
 
 
 def test_every_exclusion_names_one_of_their_tests():
-    assert set(EXCLUDED) <= set(vars(suite))
+    assert set(EXCLUDED) <= {name for suite in SUITES.values() for name in vars(suite)}

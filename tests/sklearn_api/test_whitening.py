@@ -35,3 +35,16 @@ def test_missing_cells_can_be_filled(rng):
 def test_an_unknown_method_is_refused_by_its_own_name(rng, method):
     with pytest.raises(IsotropeError, match="method is"):
         Whitening(method=method).fit(gaussian(rng, 10, 2))
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_any_axis_may_hold_the_features(rng, axis, method):
+    rows = gaussian(rng, 120, 3)
+    X = np.moveaxis(rows.reshape(6, 20, 3), -1, axis)
+    whitening = getattr(Whitening(axis=axis), method)(X)
+    white = np.moveaxis(Whitening().fit_transform(rows).reshape(6, 20, 3)[:2, :7], -1, axis)
+    fewer = np.moveaxis(rows.reshape(6, 20, 3)[:2, :7], -1, axis)
+    assert_allclose(whitening.transform(fewer), white)
+    assert_allclose(whitening.inverse_transform(white), fewer)
+    assert whitening.n_features_in_ == 3

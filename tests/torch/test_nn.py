@@ -232,3 +232,29 @@ def test_unit_length_has_the_right_gradient_and_a_finite_one_at_zero(rng):
     layer(zeros).sum().backward()
     assert not layer(zeros).any()
     assert zeros.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("options", [{"whiten": "zca"}, {"n_components": 3}])
+@pytest.mark.parametrize("stored", ["last", "first", "grey", "pixels"])
+def test_a_model_of_bytes_takes_images_as_to_tensor_gives_them(rng, stored, options):
+    pixels = rng.integers(0, 256, (200, 1 if stored == "grey" else 3, 5, 4), np.uint8)
+    last = np.moveaxis(pixels, 1, -1)
+    images = {"first": pixels, "grey": pixels[:, 0]}.get(stored, last)
+    model = isotrope.fit(images, axis=-1 if stored == "pixels" else None, **options)
+    layer, x = nn.Projection(model, pixel_max=255), torch.tensor(pixels) / 255
+    expected = model.transform(images)
+    if expected.ndim == 4 and stored != "first":
+        expected = np.moveaxis(expected, -1, 1)
+    assert_allclose(layer(x), expected[:, None] if expected.ndim == 3 else expected, atol=1e-3)
+    assert_close(layer(x[0]), layer(x)[0], atol=1e-3, rtol=0)
+    if model.whiten:
+        assert_close(layer.inverse(layer(x)), x)
+    with pytest.raises(IsotropeError, match="from 0 to 1"):
+        layer(torch.tensor(pixels))
+
+
+def test_a_convolution_of_bytes_takes_images_from_0_to_1(rng):
+    image = rng.integers(0, 256, (30, 30, 3), np.uint8)
+    model = isotrope.fit(isotrope.patches([image], 3, stride=1), whiten="zca")
+    whitened = nn.conv2d(model, pixel_max=255)(torch.tensor(image).permute(2, 0, 1) / 255)
+    assert_allclose(whitened.permute(1, 2, 0), model.transform_image(image), atol=1e-4)

@@ -1,6 +1,7 @@
-"""scikit-learn estimators. They are faces over `isotrope.fit`, and expose its model as `model_`."""
+"""scikit-learn estimators. They call `isotrope.fit`, and expose its model as `model_`."""
 
-from isotrope._sklearn.pca import PCA
+from isotrope._sklearn.pca import PCA, IncrementalPCA
+from isotrope._sklearn.truncated_svd import TruncatedSVD
 from isotrope._sklearn.whitening import Whitening
 
-__all__ = ["PCA", "Whitening"]
+__all__ = ["PCA", "IncrementalPCA", "TruncatedSVD", "Whitening"]

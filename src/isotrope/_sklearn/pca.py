@@ -1,31 +1,28 @@
-"""A replacement for `sklearn.decomposition.PCA`."""
+"""Replacements for scikit-learn's `PCA` and `IncrementalPCA`."""
 
 import math
 import operator
-from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import UNUSED
 
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._backends import ROUNDOFF_64, Array, Floats, backend_of, is_sparse
+from isotrope._backends import ROUNDOFF_64, Array, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options, Whiten, check_choice
-from isotrope._core.missing import NotFiniteError
 from isotrope._core.probabilistic import Gaussian, likeliest_count, noise_variance
-from isotrope._core.rows import Block, rows_per_block
-from isotrope._core.scan import scan
-from isotrope._io.matching import matched
-from isotrope._sklearn.base import Estimator
+from isotrope._sklearn.base import BatchEstimator, as_edited, with_axes
+from isotrope._sklearn.inputs import as_numbers, checked, dense_blocks
 
 _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 
 
-class PCA(Estimator):
+class PCA(BatchEstimator):
     """Principal component analysis, with scikit-learn's interface and every variance within 0.1%.
 
     Parameters
@@ -56,23 +53,10 @@ class PCA(Estimator):
         It has one component where n_components is 0.
     """
 
-    _ANY_SHAPE = False
-    _DESCRIBED = (
-        "components_",
-        "explained_variance_",
-        "explained_variance_ratio_",
-        "singular_values_",
-        "mean_",
-        "noise_variance_",
-        "n_components_",
-        "n_samples_",
+    _DESCRIBED: ClassVar[tuple[str, ...]] = (
+        *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
+        *("mean_", "noise_variance_", "n_components_", "n_samples_"),
     )
-    _REMEDIES: ClassVar[dict[str, str]] = {
-        "missing": "Correct those cells, leave out their rows, or put a SimpleImputer first.",
-        "scale": "Lower n_components, or put a StandardScaler first.",
-        "memory": "Lower n_components, or give fewer features.",
-        "ddof": "Give weights that average 1.",
-    }
 
     def __init__(
         self,
@@ -97,13 +81,6 @@ class PCA(Estimator):
         self.power_iteration_normalizer = power_iteration_normalizer
         self.random_state = random_state
 
-    def inverse_transform(self, X: Any) -> Array:
-        """Map outputs of `transform` back to the columns of the training data."""
-        self._require_fitted()
-        if not len(self.components_) and np.shape(X)[1:] == (0,):
-            return np.tile(self.mean_, (len(X), 1))
-        return super().inverse_transform(X)
-
     def get_covariance(self) -> Array:
         """Return the (d, d) covariance of the probabilistic PCA model."""
         return self._gaussian().covariance().astype(self._dtype, copy=False)
@@ -115,19 +92,16 @@ class PCA(Estimator):
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-likelihood under the probabilistic PCA model."""
         gaussian = self._gaussian()
-        rows = matched(self._checked(X, reset=False), self.model_.layout)
-        roundoff = max(rows.unit_roundoff, self.model_.spectrum.stats.roundoff, ROUNDOFF_64)
-
-        def densities(block: Block) -> Floats:
-            values = backend_of(block.values).to_numpy(block.values)
-            if not np.isfinite(values).all():
-                raise NotFiniteError(block)
-            return gaussian.log_densities(values, roundoff)
-
-        parts: list[Floats] = []
-        with self._own_remedies():
-            scan(rows, densities, parts.append, size=rows_per_block(rows), task="Scoring")
-        return np.concatenate(parts).astype(self._result_type(rows.dtype))
+        values = as_numbers(X)
+        checked(self, X, reset=False)
+        stored = np.finfo(values.dtype).eps / 2 if values.dtype.kind == "f" else 0
+        roundoff = max(float(stored), self.model_.spectrum.stats.roundoff, ROUNDOFF_64)
+        parts = []
+        for block in dense_blocks(values):
+            if not np.isfinite(block).all():
+                self.transform(X)  # It raises the error that names the cell.
+            parts.append(gaussian.log_densities(block, roundoff))
+        return np.concatenate(parts).astype(self._result_type(values))
 
     def score(self, X: Any, y: object = None) -> float:
         """Return the mean of `score_samples(X)`."""
@@ -135,7 +109,6 @@ class PCA(Estimator):
 
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
         wanted = self._wanted()
-        is_arpack = self.svd_solver == "arpack" or (self.svd_solver == "auto" and is_sparse(data))
         if self.n_components == "mle" and sample_weight is None and not isinstance(data, Moments):
             _check_tall(*data.shape)
         whiten: Whiten | None = "pca" if self.whiten else None
@@ -143,7 +116,9 @@ class PCA(Estimator):
         if self.n_components == "mle":
             _check_tall(model.spectrum.stats.n_effective, model.n_features)
             return model.derive(likeliest_count(model.eigenvalues, model.n_samples))
-        if self.n_components is None and is_arpack:
+        if self.n_components is None and (
+            self.svd_solver == "arpack" or (self.svd_solver == "auto" and is_sparse(data))
+        ):
             return model.derive(max(model.n_components - 1, 1))
         return model
 
@@ -153,79 +128,113 @@ class PCA(Estimator):
         check_choice("svd_solver", self.svd_solver, _SVD_SOLVERS)
         if self.n_components == "mle":
             return None
-        return 1 if self._keeps_none() else self.n_components
-
-    def _keeps_none(self) -> bool:
-        return self.n_components == 0 and isinstance(self.n_components, Integral)
+        keeps_none = self.n_components == 0 and isinstance(self.n_components, Integral)
+        return 1 if keeps_none else self.n_components
 
     def _batch_options(self) -> dict[str, Any]:
         Options(self._wanted())
         return {}
 
     def _describe(self, model: Model) -> None:
-        k, dtype = 0 if self._keeps_none() else model.n_components, self._dtype
-        spectrum, n_samples = model.spectrum, model.n_samples
+        dtype, spectrum = self._dtype, model.spectrum
+        k = 0 if self.n_components == 0 else model.choice.k
         variances = spectrum.eigenvalues[:k]
+        self.n_components_, self.n_samples_ = k, model.n_samples
         self.components_ = spectrum.axes[:k].astype(dtype)
         self.explained_variance_ = variances.astype(dtype)
-        self.explained_variance_ratio_ = (variances / (model.total_variance or 1)).astype(dtype)
-        self.singular_values_ = (np.sqrt(variances) * math.sqrt(n_samples - 1)).astype(
-            dtype, copy=False
-        )
+        self.explained_variance_ratio_ = (variances / (spectrum.total_variance or 1)).astype(dtype)
+        self.singular_values_ = (np.sqrt(variances) * math.sqrt(self.n_samples_ - 1)).astype(dtype)
         self.mean_ = spectrum.stats.mean.astype(dtype)
         self.noise_variance_ = dtype.type(noise_variance(spectrum, k))
-        self.n_components_, self.n_samples_ = k, n_samples
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
-
-    def _result_type(self, stored: np.dtype[Any]) -> np.dtype[Any]:
-        return np.dtype(np.float32 if stored.char == "f" else np.float64)
-
-    def _forward(self, values: Any, model: Model) -> Array:
-        return super()._forward(values, model)[:, : len(self.components_)]
 
     def _current_model(self) -> Model:
-        """Return `model_`, changed as its user has changed the attributes: a sign flipped, say."""
         model = self.model_
         if not len(self.components_):
             return model
         fitted = model.components, model.mean, model.eigenvalues[: model.n_components]
         shown = self.components_, self.mean_, self.explained_variance_
-        axes, mean, variances = current = tuple(map(_as_edited, fitted, shown))
+        axes, mean, variances = current = tuple(map(as_edited, fitted, shown))
         if all(map(operator.is_, current, fitted)) and bool(self.whiten) == bool(model.whiten):
             return model
         gains = np.ones(len(axes))
         if self.whiten:
             spreads = np.sqrt(variances[: len(axes)])
             gains = np.divide(1, spreads, out=np.zeros(len(axes)), where=spreads > 0)
-        projection = replace(model.projection, axes=axes, mean=mean, gains=gains)
-        return replace(model, projection=projection, choice=replace(model.choice, k=len(axes)))
+        return with_axes(model, axes, mean, gains)
 
     def _gaussian(self) -> Gaussian:
         self._require_fitted()
         k, projection = len(self.components_), self._current_model().projection
         noise = float(self.noise_variance_)
-        fitted = _as_edited(self.model_.eigenvalues[:k], self.explained_variance_[:k])
+        fitted = as_edited(self.model_.eigenvalues[:k], self.explained_variance_[:k])
         # With whiten=True, scikit-learn weights each component by its variance a second time.
         variances = np.maximum(fitted - noise, 0) * (fitted if self.whiten else 1) + noise
         real = variances > 0
         return Gaussian(projection.mean, projection.axes[:k][real], variances[real], noise)
 
 
-def _as_edited(fitted: Floats, shown: Array) -> Floats:
-    """Return the exact values, unless the attribute that shows them holds others by now."""
-    shown = np.asarray(shown)
-    is_same = shown.dtype.kind == "f" and np.array_equal(
-        fitted.astype(shown.dtype, copy=False), shown
-    )
-    return fitted if is_same else shown.astype(np.float64)
+class IncrementalPCA(PCA):
+    """PCA of batches, with scikit-learn's interface. Every batch size gives the exact result.
+
+    Parameters
+    ----------
+    n_components, whiten
+        As in `PCA`.
+    copy, batch_size
+        Without effect: input is never written to, and is always read in blocks.
+
+    Attributes
+    ----------
+    var_ : (d,) array
+        Each column's variance, dividing by n. The other attributes are those of `PCA`.
+    """
+
+    _DESCRIBED = (*PCA._DESCRIBED, "var_")
+    # Metadata routing would otherwise take this argument for data.
+    __metadata_request__partial_fit: ClassVar = {"check_input": UNUSED}
+    svd_solver = "full"
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        copy: bool = True,
+        batch_size: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.copy = copy
+        self.batch_size = batch_size
+
+    def partial_fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: object = None,
+        check_input: bool = True,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Add a batch of any size, as `PCA.partial_fit` does. Input is always checked."""
+        return super().partial_fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, sample_weight: ArrayLike | None) -> Any:
+        """Fit through the moments, so that `partial_fit` can always continue."""
+        vars(self).pop("n_samples_seen_", None)
+        values = checked(self, X, reset=True, fewest_rows=2 if sample_weight is None else 1)
+        self.partial_fit(X, sample_weight=sample_weight)._adopt(self._batches.moments, None)
+        self.batch_size_ = self.batch_size or 5 * self.n_features_in_
+        return values
+
+    def _describe(self, model: Model) -> None:
+        super()._describe(model)
+        variances = model.spectrum.stats.std**2 * (1 - 1 / model.n_samples)
+        self.var_ = variances.astype(self._dtype)
 
 
 def _check_tall(n_rows: int, n_features: int) -> None:
     if n_rows < n_features:
         raise IsotropeError(
             "n_components='mle' is only supported if n_samples >= n_features, and there are "
-            f"{n_rows:,} rows of {n_features:,} features.\nGive a count, or a fraction like 0.99."
+            f"{n_rows:,} rows of {n_features:,} features.",
+            "Give a count, or a fraction like 0.99.",
         )

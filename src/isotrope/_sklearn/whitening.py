@@ -1,19 +1,33 @@
 """The five whitenings as a scikit-learn transformer."""
 
-from dataclasses import asdict
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin
 
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
-from isotrope._backends import Array
-from isotrope._base.options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
-from isotrope._sklearn.base import Estimator
+from isotrope._backends import Array, output_type
+from isotrope._base.options import (
+    WHITENINGS,
+    Missing,
+    Options,
+    Rotate,
+    Scale,
+    Solver,
+    Whiten,
+    check_choice,
+)
+from isotrope._sklearn.base import BatchEstimator
+
+_OPTIONS = (
+    *("n_components", "eps", "center", "center_rows", "scale", "ddof", "rotate", "seed"),
+    *("axis", "missing", "solver", "memory"),
+)
 
 
-class Whitening(Estimator):
+class Whitening(BatchEstimator):
     """Decorrelate the features and give them variance 1.
 
     Samples may have any shape, and ZCA keeps it. As in `Model.transform`, results are float32
@@ -24,7 +38,7 @@ class Whitening(Estimator):
     n_components : int or float, optional
         A count, or the fraction of the variance to retain; else min(n, d).
     method : {"zca", "pca", "zca-cor", "pca-cor", "cholesky"}
-    eps, center, center_rows, scale, ddof, missing, solver, memory
+    eps, center, center_rows, scale, ddof, rotate, seed, axis, missing, solver, memory
         As in `isotrope.fit`.
 
     Attributes
@@ -46,8 +60,8 @@ class Whitening(Estimator):
 
     _ANY_SHAPE = True
     _DESCRIBED = ("components_", "explained_variance_", "mean_", "scale_", "eps_", "n_components_")
-    _REMEDIES: ClassVar[dict[str, str]] = {
-        "whiten": 'Give eps above 0, like "1%", leave out redundant columns, or use method="zca".',
+    _ADVICE: ClassVar[dict[str, str]] = {
+        "whiten": 'Or use method="zca".',
         "keep": "Leave that column out.",
     }
 
@@ -59,8 +73,11 @@ class Whitening(Estimator):
         eps: float | str = "auto",
         center: bool = True,
         center_rows: bool = False,
-        scale: Scale | ArrayLike | None = None,
+        scale: Scale | bool | ArrayLike | None = None,
         ddof: float = 1,
+        rotate: Rotate | None = None,
+        seed: int = 0,
+        axis: int | None = None,
         missing: Missing = "error",
         solver: Solver = "auto",
         memory: float | str | None = None,
@@ -72,6 +89,9 @@ class Whitening(Estimator):
         self.center_rows = center_rows
         self.scale = scale
         self.ddof = ddof
+        self.rotate = rotate
+        self.seed = seed
+        self.axis = axis
         self.missing = missing
         self.solver = solver
         self.memory = memory
@@ -88,31 +108,24 @@ class Whitening(Estimator):
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
-    def _options(self) -> Options:
-        check_choice("method", self.method, WHITENINGS)
-        return Options(
-            n_components=self.n_components,
-            whiten=self.method,
-            eps=self.eps,
-            center=self.center,
-            center_rows=self.center_rows,
-            ddof=self.ddof,
-            missing=self.missing,
-            scale=self.scale if isinstance(self.scale, str | bool | None) else "given",  # type: ignore[arg-type]
-        )
-
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
-        options: dict[str, Any] = asdict(self._options()) | {"scale": self.scale, "signs": None}
-        del options["scaling"], options["rotates_back"]
-        return fit(
-            data, **options, sample_weight=sample_weight, solver=self.solver, memory=self.memory
-        )
+        check_choice("method", self.method, WHITENINGS)
+        options = {name: getattr(self, name) for name in _OPTIONS}
+        return fit(data, whiten=self.method, sample_weight=sample_weight, **options)
 
     def _batch_options(self) -> dict[str, Any]:
-        center_rows = self._options().center_rows
-        return {"center_rows": center_rows, "missing": self.missing, "memory": self.memory}
+        check_choice("method", self.method, WHITENINGS)
+        Options(self.n_components, self.method, self.eps, ddof=self.ddof)
+        return {"center_rows": self.center_rows, "missing": self.missing, "memory": self.memory}
+
+    def _result_type(self, values: Any) -> np.dtype[Any]:
+        return output_type(values.dtype)
+
+    def _current_model(self) -> Model:
+        return self.model_
 
     def _describe(self, model: Model) -> None:
         self.components_, self.n_components_ = model.components, model.n_components
         self.explained_variance_ = model.eigenvalues[: model.n_components]
         self.mean_, self.scale_, self.eps_ = model.mean, model.scale, model.eps
+        self.n_features_in_ = model.sample_shape[0]

@@ -8,7 +8,9 @@ from isotrope._base.errors import IsotropeError
 from isotrope._core.convolve import refuse_unit_length
 
 
-def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None) -> torch.nn.Conv2d:
+def conv2d(
+    model: Model, stride: int = 1, *, channels_first: bool | None = None, pixel_max: float = 1
+) -> torch.nn.Conv2d:
     """Return a model of patches as a frozen convolution over (n, channels, H, W) images.
 
     A PCA model gives one filter for each component, and an output for each whole patch. A ZCA
@@ -22,6 +24,8 @@ def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None)
     channels_first : bool, optional
         Whether a model that was fitted on a 4-D array has samples of (channels, height, width).
         Those of `isotrope.patches` are (height, width, channels).
+    pixel_max : float
+        The value of white in the model's images, for input from 0 to 1: 255 for 8 bits.
     """
     model = as_model(model, "conv2d")
     refuse_unit_length(model.options)
@@ -30,13 +34,13 @@ def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None)
     shape = model.sample_shape
     if len(shape) not in (2, 3):
         raise IsotropeError(
-            f"Only a model of patches is a convolution, and this one has samples of shape {shape}."
-            "\nFit one with fit(patches(images, 12))."
+            f"Only a model of patches is a convolution, and this one has samples of shape {shape}.",
+            "Fit one with fit(patches(images, 12)).",
         )
     if len(shape) == 3 and model.layout.kind == "array" and channels_first is None:
         raise IsotropeError(
-            f"Samples of shape {shape} could have their channels first or last.\n"
-            "Give channels_first=True or channels_first=False."
+            f"Samples of shape {shape} could have their channels first or last.",
+            "Give channels_first=True or channels_first=False.",
         )
     features = np.arange(model.n_features).reshape(shape)
     if len(shape) == 2 or not channels_first:
@@ -45,7 +49,7 @@ def conv2d(model: Model, stride: int = 1, *, channels_first: bool | None = None)
     is_zca = model.options.rotates_back
     outputs = features[:, height // 2, width // 2] if is_zca else np.arange(model.n_components)
     weights, biases = model.forward.affine.folded(outputs)
-    filters = weights.T[:, features]
+    filters = pixel_max * weights.T[:, features]
     if is_zca:
         # torch pads both sides alike, so an even filter needs a blank row and column to be centred.
         filters = np.pad(filters, ((0, 0), (0, 0), (0, 1 - height % 2), (0, 1 - width % 2)))

@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
+from isotrope._api.codes import written_type
 from isotrope._api.map import Map
-from isotrope._api.model import Model, as_model
+from isotrope._api.model import Model, check_model
 from isotrope._backends import Array, Floats
 from isotrope._backends.torch import has_float64, torch_type
-from isotrope._backends.torch_precision import full_precision, without_autocast
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
-from isotrope._core.quantise import pack, unit_length, unpack, written_type
+from isotrope._core.quantise import pack, unit_length, unpack
 from isotrope._core.rows import Wanted
-from isotrope._io.containers.arrays import as_array, is_masked
-from isotrope._io.containers.frames import frame_rows, is_frame, sample_rows
+from isotrope._io.containers.frames import frame_rows, is_frame, is_instance, sample_rows
+from isotrope._io.containers.numeric import as_array, is_masked
 from isotrope._io.matching import matched
+from isotrope.nn._operators import product
 
 # No narrower type holds this number, so it shows a cast even after a cast back.
 _CANARY = 1 / 3
@@ -44,43 +45,76 @@ class Projection(torch.nn.Module):
     dtype : {"float32", "float16", "int8", "int4", "bit"}, optional
         The type of the outputs, as in `model.transform`, whatever the module is cast to. Integers
         have no gradient, and no meaning for a row with NaN.
+    pixel_max : float, optional
+        The value of white in the model's images: 255 for 8 bits. With it, the layer takes images
+        as `ToTensor()` gives them, with values from 0 to 1 and channels first.
     """
 
     _cast_to: torch.Tensor
 
-    def __init__(self, model: Model, dtype: Dtype | None = None) -> None:
+    def __init__(
+        self, model: Model, dtype: Dtype | None = None, *, pixel_max: float | None = None
+    ) -> None:
         super().__init__()
-        model = as_model(model, "Projection")
-        fills = model.preprocess.constants("The torch layer")
-        self.there, self._no_way_back = _Map(model.encoder(dtype), fills), ""
+        check_model(model, "Projection")
+        self._pixel_max = pixel_max
+        self._channels_last = pixel_max is not None and _has_channels_last(model.layout)
+        fills = model.filling.constants("The torch layer")
+        self.there = _Map(model.encoder(dtype), fills)
+        self._no_way_back: IsotropeError | None = None
         try:
             back = model.decoder(None, dtype)
             self.back = _Map(
-                back, replace(back.preprocess, missing="error").constants("The torch layer")
+                back, replace(back.filling, missing="error").constants("The torch layer")
             )
         except IsotropeError as error:
-            self._no_way_back = str(error)
+            self._no_way_back = error.with_traceback(None)
         self.register_buffer("_cast_to", torch.empty(0, dtype=torch.float32), persistent=False)
 
     def forward(self, x: Any) -> torch.Tensor:
         """Rotate, reduce and whiten samples of shape (..., *sample_shape), or along its axis."""
-        return self._through(self.there, x)
+        if self._pixel_max is None:
+            return self._through(self.there, x)
+        if not (isinstance(x, torch.Tensor) and x.is_floating_point() and x.ndim >= 3):
+            raise IsotropeError(
+                "With pixel_max, give (..., C, H, W) tensors of floats from 0 to 1."
+            )
+        x = x.to(torch.promote_types(x.dtype, torch.float32)) * self._pixel_max
+        y = self._through(self.there, self._as_fitted(x, self.there.layout))
+        return self._as_tensors(y, self.there.target)
 
     def inverse(self, z: Any) -> torch.Tensor:
         """Map outputs back to samples, as `model.inverse_transform` does."""
         if self._no_way_back:
-            raise IsotropeError(self._no_way_back)
+            raise IsotropeError(self._no_way_back.cause, *self._no_way_back.remedies)
         if not self.back.decodes and (written := written_type(z, self.back.layout)):
             raise IsotropeError(
-                f"These are {written} codes, and this layer has no levels for them.\n"
-                f'Use Projection(model, dtype="{written}"), or convert plain numbers to floats.'
+                f"These are {written} codes, and this layer has no levels for them.",
+                f'Use Projection(model, dtype="{written}"), or convert plain numbers to floats.',
             )
-        return self._through(self.back, z)
+        if self._pixel_max is None:
+            return self._through(self.back, z)
+        x = self._through(self.back, self._as_fitted(torch.as_tensor(z), self.back.layout))
+        return self._as_tensors(x, self.back.target) / self._pixel_max
+
+    def _as_fitted(self, images: torch.Tensor, layout: Layout) -> torch.Tensor:
+        """Move the channels to where the model's images have them. Grey ones have none."""
+        if len(layout.shape) == 2:
+            return images.squeeze(-3)
+        return images.movedim(-3, -1) if self._is_last(layout) else images
+
+    def _as_tensors(self, images: torch.Tensor, layout: Layout) -> torch.Tensor:
+        if len(layout.shape) == 2:
+            return images.unsqueeze(-3)
+        return images.movedim(-1, -3) if self._is_last(layout) else images
+
+    def _is_last(self, layout: Layout) -> bool:
+        return self._channels_last and (len(layout.shape) == 3 or layout.axis is not None)
 
     def _through(self, layer: "_Map", samples: Any) -> torch.Tensor:
         by_rows = False
         if not isinstance(samples, torch.Tensor):
-            by_rows = is_frame(samples) or hasattr(samples, "dims")
+            by_rows = is_frame(samples) or is_instance(samples, "xarray", "DataArray")
             samples = torch.from_numpy(layer.array_of(samples)).to(self._cast_to.device)
         dtype = self._cast_to.dtype
         if dtype == torch.float32 and not _fits_float32(samples) and has_float64(samples.device):
@@ -89,44 +123,55 @@ class Projection(torch.nn.Module):
         return result
 
 
+def _has_channels_last(layout: Layout) -> bool:
+    """Tell where an image's channels are. A wrong answer cannot fit the shape of the input."""
+    if layout.axis is not None:
+        return layout.axis in (-1, (layout.ndim or 0) - 1)
+    if layout.kind == "array" and layout.shape == layout.shape[:1] * 3:
+        raise IsotropeError(
+            f"Samples of shape {layout.shape} could have their channels first or last.",
+            "Leave out pixel_max, and give the layer images like those of the fit.",
+        )
+    return layout.kind != "array" or layout.shape[-1] <= layout.shape[0]
+
+
 class _Map(torch.nn.Module):
     """One direction, held in float64 and rounded for float32."""
 
     def __init__(self, transform: Map, fills: Any) -> None:
         super().__init__()
-        self._source, self._target = transform.source.shape, transform.target.shape
-        self._names, self.layout = transform.source.names, transform.source
+        self.layout, self.target = transform.source, transform.target
         self.encodes, self.decodes = bool(transform.codes), bool(transform.source_codes)
         self.wide = _Steps(transform, fills, np.float64)
         self.narrow = _Steps(transform, fills, np.float32)
 
     def extra_repr(self) -> str:
-        return f"{self._source} → {self._target}"
+        return f"{self.layout.shape} → {self.target.shape}"
 
     def array_of(self, samples: Any) -> Array:
         """Return a copy that torch can take over, with named columns in the model's order."""
-        if hasattr(samples, "dims"):
+        if is_instance(samples, "xarray", "DataArray"):
             return np.array(matched(samples, self.layout))
         named = frame_rows(samples) if is_frame(samples) else sample_rows(samples)
-        if named is not None and self._names is not None:
-            ordered = np.asarray(named.with_columns(Wanted(self._names)))
+        if named is not None and self.layout.names is not None:
+            ordered = np.asarray(named.with_columns(Wanted(self.layout.names)))
             samples = ordered if is_frame(samples) else ordered[0]
         values = as_array(samples) if is_masked(samples) else np.asarray(samples)
         return values.astype(values.dtype.newbyteorder("="))
 
     def forward(self, x: torch.Tensor, dtype: torch.dtype, by_rows: bool) -> torch.Tensor:
-        layout = Layout(self._source) if by_rows else self.layout
-        at = layout.position_in(tuple(x.shape))
-        if at is None or x.is_complex():
+        layout = Layout(self.layout.shape) if by_rows else self.layout
+        start = layout.position_in(tuple(x.shape))
+        if start is None or x.is_complex():
             axes = "the last axes" if layout.axis is None else f"axis {layout.axis}"
             raise IsotropeError(
-                f"The model expects real samples of shape {self._source}, but the input has shape "
-                f"{tuple(x.shape)} and type {x.dtype}.\n"
-                f"Give {axes} the layout of the training data."
+                f"The model expects real samples of shape {layout.shape}, but the input has shape "
+                f"{tuple(x.shape)} and type {x.dtype}.",
+                f"Give {axes} the layout of the training data.",
             )
-        x = x if layout.axis is None else x.movedim(at, -1)
-        batch = x.shape[: x.ndim - len(self._source)]
-        rows = x.reshape(-1, math.prod(self._source))
+        x = x if layout.axis is None else x.movedim(start, -1)
+        batch = x.shape[: x.ndim - len(self.layout.shape)]
+        rows = x.reshape(-1, math.prod(self.layout.shape))
         if _fits_float32(x) and dtype != torch.float64 and self.narrow.is_accurate:
             result = self.narrow(rows)
         elif has_float64(x.device):
@@ -134,8 +179,8 @@ class _Map(torch.nn.Module):
         else:
             result = self.wide(rows.cpu())
             result = (result if self.encodes else result.float()).to(x.device)
-        mapped: torch.Tensor = result.reshape((*batch, *self._target))
-        mapped = mapped if layout.axis is None else mapped.movedim(-1, at)
+        mapped: torch.Tensor = result.reshape((*batch, *self.target.shape))
+        mapped = mapped if layout.axis is None else mapped.movedim(-1, start)
         return mapped if self.encodes else mapped.to(dtype)
 
 
@@ -196,9 +241,9 @@ class _Steps(torch.nn.Module):
         if self._was_cast_down():
             raise IsotropeError(
                 f"The buffers of this Projection were rounded below {self._working}, by a cast of "
-                "the buffers themselves or of a state dict, so its results would be wrong.\n"
+                "the buffers themselves or of a state dict, so its results would be wrong.",
                 "Make a new Projection(model), and leave its buffers and its state out of such "
-                "casts (in FSDP, buffer_dtype=None). Casting the module itself is safe."
+                "casts (in FSDP, buffer_dtype=None). Casting the module itself is safe.",
             )
         if self._dtype and self.grid is not None and self._decodes:
             rows = unpack(rows, self._dtype, self.grid.shape[1]) * self.grid[1] + self.grid[0]
@@ -218,9 +263,9 @@ class _Steps(torch.nn.Module):
         for _ in range(2 * self._center_rows):
             z = z - z.mean(dim=1, keepdim=True)
         z = z - self.shift
-        y = _product(z, self.first)
+        y = product(z, self.first)
         if self.second is not None:
-            y = _product(y, self.second)
+            y = product(y, self.second)
         if self.diagonal is not None:
             y = y + z * self.diagonal
         return y + self.bias
@@ -245,14 +290,14 @@ class _Steps(torch.nn.Module):
             canary = state.setdefault(
                 f"{prefix}canary", torch.tensor([self._canary], dtype=self._working)
             )
-            is_whole = all(each.dtype.itemsize >= self._working.itemsize for each in given)
+            is_whole = all(term.dtype.itemsize >= self._working.itemsize for term in given)
             is_whole = is_whole and (canary.is_meta or canary.item() == self._canary)
             kept = self._working if is_whole else torch.float16
             self.canary, state[f"{prefix}canary"] = self.canary.to(kept), canary.to(kept)
         super()._load_from_state_dict(state, prefix, *others)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """Follow a move to another device, but not a cast: `.to` and its kin all come here."""
+        """Follow a move to another device, but not a cast: `.to`, `.half` and `.cuda` come here."""
 
         def move(buffer: torch.Tensor) -> torch.Tensor:
             probe = fn(torch.empty(0, dtype=torch.float32, device=buffer.device))
@@ -263,23 +308,3 @@ class _Steps(torch.nn.Module):
 
         super()._apply(move, recurse)  # type: ignore[no-untyped-call]
         return self
-
-
-def _product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
-    compiling = torch.compiler.is_dynamo_compiling()
-    product: torch.Tensor = (_opaque_product if compiling else _exact_product)(rows, matrix)
-    return product
-
-
-def _exact_product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
-    with without_autocast(rows.device), full_precision:
-        return rows @ matrix
-
-
-# A compiled graph cannot switch TF32 off for one product, so there the product is an operator.
-_opaque_product = torch.library.custom_op("isotrope::product", _exact_product, mutates_args=())
-_opaque_product.register_fake(lambda rows, matrix: rows.new_empty(rows.shape[0], matrix.shape[1]))
-_opaque_product.register_autograd(
-    lambda ctx, gradient: (_opaque_product(gradient, ctx.saved_tensors[0].T), None),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[1]),
-)
