@@ -17,7 +17,18 @@ from isotrope import PCA, IncrementalPCA, TruncatedSVD, Whitening
 ESTIMATORS = [PCA(), IncrementalPCA(), TruncatedSVD(), Whitening(method="pca-cor", eps="1%")]
 
 
-@estimator_checks.parametrize_with_checks([*ESTIMATORS, Whitening()])
+def expected_failures(estimator):
+    if estimator.get_params().get("eps") != "auto":
+        return {}
+    reason = 'these data are wide, and a weighted row counts only once towards eps="auto"'
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@estimator_checks.parametrize_with_checks(
+    [*ESTIMATORS, Whitening(), Whitening(eps=0.01)], expected_failed_checks=expected_failures
+)
 def test_scikit_learns_estimator_checks_pass(estimator, check):
     check(estimator)
 

@@ -41,6 +41,6 @@ def test_weighted_variances_of_an_svd_survive_a_large_mean(rng):
 def test_an_svd_keeps_at_most_one_component_for_each_row(rng):
     X = gaussian(rng, 5, 20)
     assert TruncatedSVD(10).fit_transform(X).shape == (5, 5)
-    for estimator in (TruncatedSVD(21), IncrementalPCA(21)):
-        with pytest.raises(IsotropeError, match="at most 5"):
+    for estimator, most in (TruncatedSVD(21), "n_components=20"), (IncrementalPCA(21), "5"):
+        with pytest.raises(IsotropeError, match=f"at most {most}"):
             estimator.fit(X)

@@ -10,12 +10,16 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from isotrope._api.accumulator import Accumulator, accumulator_for
 from isotrope._api.model import Model
+from isotrope._api.moments import Moments
 from isotrope._backends import Array, Floats, output_type
 from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.options import Options
+from isotrope._core.given_covariance import scatter_behind
 from isotrope._core.rows import Rows
+from isotrope._core.spectrum import drop_empty
 from isotrope._io.containers.frames import in_row_order
-from isotrope._sklearn.batches import Accumulator, moments_behind
 from isotrope._sklearn.inputs import as_numbers, checked
 
 
@@ -29,14 +33,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _ANY_SHAPE: ClassVar[bool] = False
     _DESCRIBED: ClassVar[tuple[str, ...]]
     """The fitted attributes that follow from the model."""
+    _PARAMETERS: ClassVar[dict[str, str]] = {"n_components": "n_components"}
+    """The options of `isotrope.fit` that the estimator has, and its own names for them."""
     _ADVICE: ClassVar[dict[str, str]] = {
         "missing": "Correct those cells, leave out their rows, or put a SimpleImputer first.",
         "scale": "Lower n_components, or put a StandardScaler first.",
         "memory": "Lower n_components, or give fewer features.",
     }
-    """What to do in place of giving an option of `isotrope.fit` that the estimator lacks."""
+    """What to do in place of giving an option that the estimator lacks."""
 
     axis: int | None = None
+    memory: float | str | None = None
     model_: Model
     components_: Array
     n_samples_seen_: float
@@ -148,12 +155,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return result if len(self.components_) else result[:, :0]
 
     def _advise(self, error: IsotropeError) -> None:
-        """Replace the remedies that name options which this estimator does not have."""
-        own, remedies = self.get_params(), dict[str, Remedy]()
+        """Give the remedies this estimator's names, and replace those that it cannot follow."""
+        remedies = dict[str, Remedy]()
         for remedy in error.remedies:
-            lacking = [name for name in remedy.options if name not in own]
-            advice = [Remedy(self._ADVICE[name]) for name in lacking if name in self._ADVICE]
-            remedies |= {item.text: item for item in (advice[:1] if lacking else [remedy])}
+            lacking = [name for name in remedy.options if name not in self._PARAMETERS]
+            if not lacking:
+                options = {self._PARAMETERS[name]: value for name, value in remedy.options.items()}
+                remedies[remedy.text] = Remedy(remedy.text, **options)
+            elif advice := self._ADVICE.get(lacking[0]):
+                remedies[advice] = Remedy(advice)
         error.remedies = tuple(remedies.values())
 
     def _check_empty(self, features: Sequence[int]) -> None:
@@ -169,6 +179,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 class BatchEstimator(Estimator):
     """An estimator that also has `partial_fit`."""
 
+    _batches: Accumulator
+    _gathered_for: Options
+
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Add a batch of any size, giving the model that one `fit` to all the rows would give.
 
@@ -178,39 +191,63 @@ class BatchEstimator(Estimator):
         """
         record, is_first = vars(self), not self.__sklearn_is_fitted__()
         values = checked(self, X, reset=is_first)
-        if is_first or "_batches" not in record:
-            earlier = None if is_first else moments_behind(self.model_)
-            batches = Accumulator(self.axis, **self._batch_options())
-        else:
-            earlier, batches = self._earlier, self._batches
         try:
+            options, batches = self._batch_options(), record.get("_batches")
+            if is_first or batches is None or options != self._gathered_for:
+                earlier = None if is_first else self._moments_so_far(options)
+                batches = accumulator_for(options, self.axis, self.memory, earlier)
             batches.update(values, in_row_order(sample_weight, X, "sample_weight"))
         except IsotropeError as error:
             self._advise(error)
             raise
+        if is_first:
+            self._check_empty(batches.moments.empty_features)
         for name in record.keys() & {"model_", *self._DESCRIBED}:
             del record[name]
         dtype = self._result_type(values)
         self._dtype = dtype if is_first else np.promote_types(self._dtype, dtype)
-        self._earlier: Any = earlier
-        self._batches: Accumulator = batches
-        self.n_samples_seen_ = batches.n_samples + (earlier.n_samples if earlier else 0)
+        self._batches, self._gathered_for = batches, options
+        self.n_samples_seen_ = batches.n_samples
         return self
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("model_", *self._DESCRIBED) or "_batches" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        moments = self._batches.moments
         try:
-            self._adopt(self._earlier.merge(moments) if self._earlier else moments, None)
+            self._adopt(self._batches.moments, None)
         except IsotropeError as error:
             cause = f"The batches so far do not make a model. {error.cause}"
             raise NoModelError(cause, *error.remedies) from error
         return vars(self)[name]
 
     @abstractmethod
-    def _batch_options(self) -> dict[str, Any]:
-        """Check the parameters, and return those that `Accumulator` takes."""
+    def _batch_options(self) -> Options:
+        """Check the parameters, and return the options that the batches' moments must serve."""
+
+    def _moments_so_far(self, options: Options) -> Moments:
+        """Return the moments of the earlier batches, or recover those of a fit from its model."""
+        moments = self._batches.moments if "_batches" in vars(self) else _behind(self.model_)
+        if moments.center_rows != options.center_rows:
+            raise _cannot_continue("had another center_rows")
+        return moments
+
+
+def _behind(model: Model) -> Moments:
+    spectrum, options = model.spectrum, model.options
+    if not drop_empty(spectrum).has_all_axes:
+        raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")
+    if not options.center or options.scaling == "maxabs":
+        raise _cannot_continue('keeps too little with center=False or scale="maxabs"')
+    # Columns go by position here, as in scikit-learn.
+    layout = replace(model.layout, names=None)
+    return Moments(layout, options.center_rows, scatter_behind(spectrum, options))
+
+
+def _cannot_continue(reason: str) -> IsotropeError:
+    return IsotropeError(
+        f"partial_fit cannot add rows exactly to this fit, which {reason}.",
+        "Start with a new estimator, and give it the first rows through partial_fit as well.",
+    )
 
 
 def as_edited(fitted: Floats, shown: Array) -> Floats:

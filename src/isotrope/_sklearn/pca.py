@@ -20,6 +20,8 @@ from isotrope._sklearn.base import BatchEstimator, as_edited, with_axes
 from isotrope._sklearn.inputs import as_numbers, checked, dense_blocks
 
 _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+# With more rows and more features than this, a few components are far cheaper than all moments.
+_MOST_DIRECTIONS = 8192
 
 
 class PCA(BatchEstimator):
@@ -131,9 +133,8 @@ class PCA(BatchEstimator):
         keeps_none = self.n_components == 0 and isinstance(self.n_components, Integral)
         return 1 if keeps_none else self.n_components
 
-    def _batch_options(self) -> dict[str, Any]:
-        Options(self._wanted())
-        return {}
+    def _batch_options(self) -> Options:
+        return Options(self._wanted(), "pca" if self.whiten else None, eps=0.0)
 
     def _describe(self, model: Model) -> None:
         dtype, spectrum = self._dtype, model.spectrum
@@ -218,10 +219,13 @@ class IncrementalPCA(PCA):
         return super().partial_fit(X, y, sample_weight)
 
     def _fit(self, X: Any, sample_weight: ArrayLike | None) -> Any:
-        """Fit through the moments, so that `partial_fit` can always continue."""
+        """Fit through the moments, so that `partial_fit` can continue, unless they are huge."""
         vars(self).pop("n_samples_seen_", None)
         values = checked(self, X, reset=True, fewest_rows=2 if sample_weight is None else 1)
-        self.partial_fit(X, sample_weight=sample_weight)._adopt(self._batches.moments, None)
+        if min(values.shape) > _MOST_DIRECTIONS:
+            super()._fit(X, sample_weight)
+        else:
+            self.partial_fit(X, sample_weight=sample_weight)._adopt(self._batches.moments, None)
         self.batch_size_ = self.batch_size or 5 * self.n_features_in_
         return values
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._backends import Array
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import check_choice, whole_number
 from isotrope._io.containers.frames import in_row_order
 from isotrope._sklearn.base import Estimator, as_edited, with_axes
@@ -79,9 +80,13 @@ class TruncatedSVD(Estimator):
         check_choice("algorithm", self.algorithm, ("arpack", "randomized"))
         k = whole_number("n_components", self.n_components, least=1)
         n_rows, n_features = data.shape
-        # scikit-learn refuses more components than features, and keeps at most one for each row.
-        k = min(k, n_rows) if k <= n_features else k
-        return fit(data, k, center=False, ddof=0, sample_weight=sample_weight)
+        if k > n_features:
+            raise IsotropeError(
+                f"{k:,} components were asked for, but there are only {n_features:,} features.",
+                Remedy("Give at most", n_components=n_features),
+            )
+        # As in scikit-learn, there is at most one component for each row.
+        return fit(data, min(k, n_rows), center=False, ddof=0, sample_weight=sample_weight)
 
     def _describe(self, model: Model) -> None:
         self.components_ = model.components.astype(self._dtype)

@@ -21,7 +21,7 @@ from isotrope._base.options import (
 )
 from isotrope._sklearn.base import BatchEstimator
 
-_OPTIONS = (
+_SAME_NAMES = (
     *("n_components", "eps", "center", "center_rows", "scale", "ddof", "rotate", "seed"),
     *("axis", "missing", "solver", "memory"),
 )
@@ -60,10 +60,8 @@ class Whitening(BatchEstimator):
 
     _ANY_SHAPE = True
     _DESCRIBED = ("components_", "explained_variance_", "mean_", "scale_", "eps_", "n_components_")
-    _ADVICE: ClassVar[dict[str, str]] = {
-        "whiten": 'Or use method="zca".',
-        "keep": "Leave that column out.",
-    }
+    _PARAMETERS: ClassVar[dict[str, str]] = {"whiten": "method"} | {n: n for n in _SAME_NAMES}
+    _ADVICE: ClassVar[dict[str, str]] = {"keep": "Leave that column out."}
 
     def __init__(
         self,
@@ -110,13 +108,16 @@ class Whitening(BatchEstimator):
 
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
         check_choice("method", self.method, WHITENINGS)
-        options = {name: getattr(self, name) for name in _OPTIONS}
-        return fit(data, whiten=self.method, sample_weight=sample_weight, **options)
+        options = {option: getattr(self, name) for option, name in self._PARAMETERS.items()}
+        return fit(data, sample_weight=sample_weight, **options)
 
-    def _batch_options(self) -> dict[str, Any]:
+    def _batch_options(self) -> Options:
         check_choice("method", self.method, WHITENINGS)
-        Options(self.n_components, self.method, self.eps, ddof=self.ddof)
-        return {"center_rows": self.center_rows, "missing": self.missing, "memory": self.memory}
+        scale: Any = self.scale if isinstance(self.scale, str | bool | np.bool_ | None) else "given"
+        centring = self.center, self.center_rows
+        return Options(
+            self.n_components, self.method, self.eps, *centring, scale, self.ddof, self.missing
+        )
 
     def _result_type(self, values: Any) -> np.dtype[Any]:
         return output_type(values.dtype)

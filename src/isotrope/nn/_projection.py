@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from isotrope._api.codes import written_type
 from isotrope._api.map import Map
-from isotrope._api.model import Model, check_model
+from isotrope._api.model import Model, as_model
 from isotrope._backends import Array, Floats
 from isotrope._backends.torch import has_float64, torch_type
 from isotrope._base.errors import IsotropeError
@@ -20,7 +20,7 @@ from isotrope._base.options import Dtype
 from isotrope._core.quantise import pack, unit_length, unpack
 from isotrope._core.rows import Wanted
 from isotrope._io.containers.frames import frame_rows, is_frame, is_instance, sample_rows
-from isotrope._io.containers.numeric import as_array, is_masked
+from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.matching import matched
 from isotrope.nn._operators import product
 
@@ -56,16 +56,16 @@ class Projection(torch.nn.Module):
         self, model: Model, dtype: Dtype | None = None, *, pixel_max: float | None = None
     ) -> None:
         super().__init__()
-        check_model(model, "Projection")
+        model = as_model(model, "Projection")
         self._pixel_max = pixel_max
         self._channels_last = pixel_max is not None and _has_channels_last(model.layout)
-        fills = model.filling.constants("The torch layer")
+        fills = model.preprocess.constants("The torch layer")
         self.there = _Map(model.encoder(dtype), fills)
         self._no_way_back: IsotropeError | None = None
         try:
             back = model.decoder(None, dtype)
             self.back = _Map(
-                back, replace(back.filling, missing="error").constants("The torch layer")
+                back, replace(back.preprocess, missing="error").constants("The torch layer")
             )
         except IsotropeError as error:
             self._no_way_back = error.with_traceback(None)
