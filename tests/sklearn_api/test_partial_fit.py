@@ -85,3 +85,25 @@ def test_a_refused_batch_changes_nothing_and_fit_starts_afresh(rng):
             pca.partial_fit(bad)
     assert_allclose(pca.partial_fit(X[15:]).explained_variance_, reference_pca(X).eigenvalues)
     assert pca.fit(X[:5]).partial_fit(X[5:8]).n_samples_ == 8
+
+
+def test_parameters_can_change_between_batches_but_row_centring_cannot(rng):
+    X = gaussian(rng, 60, 5)
+    whitening = Whitening(2).partial_fit(X[:30]).set_params(n_components=4, scale=True)
+    expected = reference_pca(X / X.std(axis=0, ddof=1)).eigenvalues[:4]
+    assert_allclose(whitening.partial_fit(X[30:]).explained_variance_, expected)
+    with pytest.raises(IsotropeError, match="another center_rows"):
+        whitening.set_params(center_rows=True).partial_fit(X)
+
+
+def test_many_float32_batches_keep_the_accuracy_promise(rng):
+    X = (gaussian(rng, 60_000, 128, condition=1e4) + 5).astype(np.float32)
+    expected = np.linalg.eigvalsh(np.cov(X.T, dtype=np.float64))[::-1]
+    assert_allclose(fed(PCA(8), X, 500).explained_variance_, expected[:8], rtol=1e-3)
+
+
+def test_a_batch_can_be_overwritten_after_the_call(rng):
+    X, pca, batch = gaussian(rng, 30, 4), PCA(), np.empty((10, 4))
+    for batch[...] in in_blocks(X, 10):
+        pca.partial_fit(batch)
+    assert_allclose(pca.explained_variance_, reference_pca(X).eigenvalues)

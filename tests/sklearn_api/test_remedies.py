@@ -5,8 +5,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import isotrope
-from isotrope import PCA, IsotropeError, Whitening
-from tests.support import gaussian
+from isotrope import PCA, IncrementalPCA, IsotropeError, TruncatedSVD, Whitening
+from tests.support import gaussian, reference_pca
 
 
 def remedy(method, *arguments, **options):
@@ -30,10 +30,23 @@ def test_pca_offers_no_option_for_missing_cells(rng, cell):
 
 def test_remedies_name_the_estimators_own_parameters(rng):
     X = gaussian(rng, 30, 3)
-    assert "ddof" not in remedy(PCA().fit, X, sample_weight=np.full(30, 1 / 30))
     assert 'method="zca"' in remedy(Whitening(method="cholesky", eps=0).fit, X[:, [0, 1, 1]])
-    X[1:, 1], weights = np.nan, np.arange(30)
-    assert remedy(Whitening(missing="mean").fit, X, None, weights) == "Leave that column out."
-    X[0, 1] = np.nan
-    for method in (PCA().fit, PCA().partial_fit):
-        assert remedy(method, X).endswith("put a SimpleImputer first.")
+    assert 'method="pca"' in remedy(Whitening(2, method="cholesky").fit, X)
+    assert 'method="pca"' in remedy(Whitening(rotate="varimax").fit, X)
+
+
+@pytest.mark.parametrize("kind", [PCA, IncrementalPCA, Whitening])
+def test_the_remedy_for_light_weights_works(rng, kind):
+    X, weights = gaussian(rng, 30, 3), np.full(30, 1 / 30)
+    assert remedy(kind().fit, X, None, weights).endswith("weights / weights.mean().")
+    fitted = kind().fit(X, sample_weight=weights / weights.mean())
+    assert_allclose(fitted.explained_variance_, reference_pca(X).eigenvalues)
+
+
+@pytest.mark.parametrize("n_rows", [2, 30])
+def test_pca_refuses_a_column_of_nan_in_any_batch(rng, n_rows):
+    X = gaussian(rng, 30, 3)
+    pca, bad = PCA().partial_fit(X), X[:n_rows] * [1, np.nan, 1]
+    for method in (PCA().fit, TruncatedSVD().fit, PCA().partial_fit, pca.partial_fit):
+        assert remedy(method, bad).endswith("put a SimpleImputer first.")
+    assert_allclose(pca.explained_variance_, reference_pca(X).eigenvalues)

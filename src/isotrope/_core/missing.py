@@ -90,7 +90,7 @@ def missing_cells_error(
         Remedy("Or fill in the column means with", missing="mean"),
         Remedy("Or, if they stand for nothing or too little to measure, use", missing="zero"),
         Remedy("Or estimate each cell from the rest of its row with", missing="iterative"),
-        *["In Python, give that to the fit: the model remembers it."] * has_model,
+        *[Remedy("A model remembers what its fit was given as", missing=...)] * has_model,
     )
 
 

@@ -22,6 +22,13 @@ from isotrope._core.spectrum import drop_empty
 from isotrope._io.containers.frames import in_row_order
 from isotrope._sklearn.inputs import as_numbers, checked
 
+# What to do in place of giving an option of `isotrope.fit` that an estimator lacks.
+_ADVICE = {
+    "missing": "Correct those cells, leave out their rows, or put a SimpleImputer first.",
+    "scale": "Lower n_components, or put a StandardScaler first.",
+    "memory": "Lower n_components, or give fewer features.",
+}
+
 
 class NoModelError(IsotropeError, NotFittedError):  # type: ignore[misc]
     """There are no rows yet, or those that `partial_fit` was given do not make a model."""
@@ -35,12 +42,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     """The fitted attributes that follow from the model."""
     _PARAMETERS: ClassVar[dict[str, str]] = {"n_components": "n_components"}
     """The options of `isotrope.fit` that the estimator has, and its own names for them."""
-    _ADVICE: ClassVar[dict[str, str]] = {
-        "missing": "Correct those cells, leave out their rows, or put a SimpleImputer first.",
-        "scale": "Lower n_components, or put a StandardScaler first.",
-        "memory": "Lower n_components, or give fewer features.",
-    }
-    """What to do in place of giving an option that the estimator lacks."""
 
     axis: int | None = None
     memory: float | str | None = None
@@ -162,14 +163,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             if not lacking:
                 options = {self._PARAMETERS[name]: value for name, value in remedy.options.items()}
                 remedies[remedy.text] = Remedy(remedy.text, **options)
-            elif advice := self._ADVICE.get(lacking[0]):
+            elif advice := _ADVICE.get(lacking[0]):
                 remedies[advice] = Remedy(advice)
         error.remedies = tuple(remedies.values())
 
     def _check_empty(self, features: Sequence[int]) -> None:
-        """Refuse a column of NaN, as scikit-learn does, if the estimator takes no missing cells."""
-        if features and (advice := self._ADVICE.get("missing")):
-            raise IsotropeError(f"Every cell of column {features[0]} is missing (NaN).", advice)
+        """Refuse a column of NaN, as scikit-learn does."""
+        if features:
+            cause = f"Every cell of column {features[0]} is missing (NaN)."
+            raise IsotropeError(cause, _ADVICE["missing"])
 
     def _require_fitted(self) -> None:
         if "n_samples_seen_" not in vars(self):

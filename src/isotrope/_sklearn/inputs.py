@@ -8,9 +8,9 @@ from sklearn.utils.validation import check_array, validate_data
 
 from isotrope._backends import Array, backend_of, is_sparse, is_tensor
 from isotrope._base.errors import IsotropeError
+from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.containers.frames import frame_rows, is_frame
 from isotrope._io.containers.hdf5_dataset import decoded
-from isotrope._io.containers.arrays import as_array, is_masked
 
 # A frame with fewer cells is quicker to copy into one array than to read in blocks.
 _LARGE_FRAME = 1 << 22

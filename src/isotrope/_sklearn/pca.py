@@ -222,7 +222,8 @@ class IncrementalPCA(PCA):
         """Fit through the moments, so that `partial_fit` can continue, unless they are huge."""
         vars(self).pop("n_samples_seen_", None)
         values = checked(self, X, reset=True, fewest_rows=2 if sample_weight is None else 1)
-        if min(values.shape) > _MOST_DIRECTIONS:
+        has_weight = sample_weight is None or np.asarray(sample_weight).any()
+        if min(values.shape) > _MOST_DIRECTIONS or not has_weight:
             super()._fit(X, sample_weight)
         else:
             self.partial_fit(X, sample_weight=sample_weight)._adopt(self._batches.moments, None)

@@ -67,6 +67,7 @@ class TruncatedSVD(Estimator):
         """Fit to these rows and return their transform."""
         weights = in_row_order(sample_weight, X, "sample_weight")
         outputs = self._forward(self._fit(X, weights), self.model_)
+        weights = None if weights is None else np.asarray(weights)
         # The mean square less the squared mean would cancel where the mean is large.
         centred = outputs.astype(np.float64)
         centred -= np.average(centred, axis=0, weights=weights)

@@ -1,5 +1,6 @@
 """The five whitenings as a scikit-learn transformer."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,7 +62,6 @@ class Whitening(BatchEstimator):
     _ANY_SHAPE = True
     _DESCRIBED = ("components_", "explained_variance_", "mean_", "scale_", "eps_", "n_components_")
     _PARAMETERS: ClassVar[dict[str, str]] = {"whiten": "method"} | {n: n for n in _SAME_NAMES}
-    _ADVICE: ClassVar[dict[str, str]] = {"keep": "Leave that column out."}
 
     def __init__(
         self,
@@ -118,6 +118,9 @@ class Whitening(BatchEstimator):
         return Options(
             self.n_components, self.method, self.eps, *centring, scale, self.ddof, self.missing
         )
+
+    def _check_empty(self, features: Sequence[int]) -> None:
+        """As in `isotrope.fit`, a column of NaN is left out."""
 
     def _result_type(self, values: Any) -> np.dtype[Any]:
         return output_type(values.dtype)

@@ -19,8 +19,8 @@ from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
 from isotrope._core.quantise import pack, unit_length, unpack
 from isotrope._core.rows import Wanted
-from isotrope._io.containers.frames import frame_rows, is_frame, is_instance, sample_rows
 from isotrope._io.containers.arrays import as_array, is_masked
+from isotrope._io.containers.frames import frame_rows, is_frame, is_instance, sample_rows
 from isotrope._io.matching import matched
 from isotrope.nn._operators import product
 
