@@ -205,7 +205,7 @@ class BatchEstimator(Estimator):
         if is_first:
             self._check_empty(batches.moments.empty_features)
         for name in record.keys() & {"model_", *self._DESCRIBED}:
-            del record[name]
+            delattr(self, name)
         dtype = self._result_type(values)
         self._dtype = dtype if is_first else np.promote_types(self._dtype, dtype)
         self._batches, self._gathered_for = batches, options

@@ -220,7 +220,7 @@ class IncrementalPCA(PCA):
 
     def _fit(self, X: Any, sample_weight: ArrayLike | None) -> Any:
         """Fit through the moments, so that `partial_fit` can continue, unless they are huge."""
-        vars(self).pop("n_samples_seen_", None)
+        self.__dict__.pop("n_samples_seen_", None)
         values = checked(self, X, reset=True, fewest_rows=2 if sample_weight is None else 1)
         has_weight = sample_weight is None or np.asarray(sample_weight).any()
         if min(values.shape) > _MOST_DIRECTIONS or not has_weight:

@@ -94,7 +94,7 @@ class BatchWhitening(torch.nn.Module):
         if (count := rows.shape[2]) < 2:
             raise IsotropeError("Training needs more than one value per channel.", "Call eval().")
         y: Tensor
-        y, mean, covariance = _Whiten.apply(rows, float(self.eps))
+        y, mean, covariance = _Whiten.apply(rows, float(self.eps))  # type: ignore[no-untyped-call]
         self.num_batches_tracked += 1
         share = 1 / self.num_batches_tracked.to(mean) if self.momentum is None else self.momentum
         # As in BatchNorm, the running covariance divides by count − 1.
@@ -137,7 +137,7 @@ class BatchWhitening(torch.nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Keep the running averages out of a cast such as `.half()`."""
         before = dict(self.named_buffers())
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         for name, buffer in before.items():
             if (moved := getattr(self, name)).element_size() < 4:
                 setattr(self, name, buffer.to(moved.device))

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from isotrope._api.codes import written_type
 from isotrope._api.map import Map
 from isotrope._api.model import Model, as_model
 from isotrope._backends import Array, Floats
@@ -17,7 +16,7 @@ from isotrope._backends.torch import has_float64, torch_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
-from isotrope._core.quantise import pack, unit_length, unpack
+from isotrope._core.quantise import pack, unit_length, unpack, written_type
 from isotrope._core.rows import Wanted
 from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.containers.frames import frame_rows, is_frame, is_instance, sample_rows
