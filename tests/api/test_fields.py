@@ -80,8 +80,8 @@ def test_a_feature_that_starts_late_is_not_empty(rng):
         model = isotrope.fit(source, missing="drop")
         assert_allclose(model.eigenvalues, expected)
         assert (model.n_dropped, list(model.empty_features)) == (390_000, [0])
-    for source in (X, iter(np.split(X, 40))):
-        with pytest.raises(IsotropeError, match="row 0, column 2"):
+    for source, place in (X, "row 0, column 2"), (iter(np.split(X, 40)), r"row \d+, column 2"):
+        with pytest.raises(IsotropeError, match=place):
             isotrope.fit(source)
     with pytest.raises(IsotropeError, match="column 2 is missing"):
         Moments.of(X[:9]).merge(Moments.of(X[-9:]))

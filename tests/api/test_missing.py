@@ -114,7 +114,7 @@ def test_what_cannot_be_done_is_refused_with_the_reason(rng, tmp_path):
     ]:
         with pytest.raises(IsotropeError, match=reason):
             isotrope.fit(data, k, missing="iterative")
-    with pytest.raises(IsotropeError, match="cannot complete a row"):
+    with pytest.raises(IsotropeError, match="cannot estimate a row"):
         isotrope.export(isotrope.fit(X, 2, missing="iterative"), tmp_path / "m.onnx")
 
 

@@ -77,7 +77,7 @@ def test_the_cost_does_not_grow_with_the_rows(rng, d):
 
 
 def test_rows_without_their_means_are_refused(rng):
-    with pytest.raises(IsotropeError, match="Leave out center_rows"):
+    with pytest.raises(IsotropeError, match="leave out center_rows"):
         isotrope.fit(with_factors(rng, 100, 8, 2), "parallel", center_rows=True)
 
 

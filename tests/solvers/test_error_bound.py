@@ -30,7 +30,7 @@ DATA = {
         rng.normal(size=(N, D - 3)), np.repeat(0.3 * (rng.random((N, 1)) < 0.5), 3, axis=1)
     ],
     "heavy tails": lambda rng: rng.standard_cauchy((N, 1)) * gaussian(rng, N, D),
-    "pixels": photo_patches,
+    "pixels with a gain": lambda rng: photo_patches(rng) * 37.0,
     "pixels over 255": lambda rng: photo_patches(rng) / 255,
 }
 
