@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._api.arguments import open_rows
+from isotrope._api.arguments import weights_for
 from isotrope._api.moments import Moments, plan_for_summary, summary_options
 from isotrope._backends import Floats, backend_of
 from isotrope._base.errors import IsotropeError
@@ -17,7 +17,7 @@ from isotrope._core.missing import refuse_infinite
 from isotrope._core.moments import Summing
 from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._core.scatter import Scatter
-from isotrope._io.recognise import as_rows
+from isotrope._io.recognise import as_rows, rows_along
 from isotrope._solvers.accumulate import add_rows
 from isotrope._solvers.job import Job
 from isotrope._solvers.totals import OnePassTotal
@@ -59,7 +59,8 @@ class Accumulator:
 
     def update(self, batch: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Add a batch, which may be changed afterwards. One that is refused changes nothing."""
-        rows, weights = open_rows(batch, sample_weight, self._axis)
+        rows = rows_along(batch, self._axis)
+        weights = None if sample_weight is None else weights_for(batch, rows, sample_weight)
         if self._layout is not None and rows.layout != self._layout:
             rows = self._aligned(rows, self._layout)
         if not self._buffered(rows, weights):

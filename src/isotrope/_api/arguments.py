@@ -9,33 +9,13 @@ from numpy.typing import ArrayLike
 from isotrope._backends import Floats, backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._core.device import backend_for, moved
 from isotrope._core.preprocess import weight_count_error
-from isotrope._core.rows import FEATURES_ONLY, Rows, rows_per_block
+from isotrope._core.rows import Rows, rows_per_block
 from isotrope._io.containers.frames import in_row_order, is_frame, sample_rows
 from isotrope._io.matching import matched
-from isotrope._io.recognise import rows_along
-from isotrope._io.square import refuse_matrix_as_samples
 
 # Up to this many features, a d × d matrix is cheap whatever the number of rows turns out to be.
 _ALWAYS_TALL = 512
-
-
-def open_rows(
-    data: Any,
-    sample_weight: ArrayLike | None = None,
-    axis: int | str | None = None,
-    device: Any = None,
-) -> tuple[Rows, Floats | None]:
-    """Return the features of the data, on the device if one is named, and their weights."""
-    rows = rows_along(data, axis)
-    if rows.layout.names:
-        refuse_matrix_as_samples(data, rows)
-    rows, weights = rows.with_columns(FEATURES_ONLY), None
-    if sample_weight is not None:
-        sample_weight = rows.container.in_row_order(sample_weight, "sample_weight")
-        weights = _checked_weights(in_row_order(sample_weight, data, "sample_weight"), rows)
-    return rows if device is None else moved(rows, backend_for(device, rows)), weights
 
 
 def count_rows(rows: Rows, solver: str) -> int | None:
@@ -51,8 +31,10 @@ def count_rows(rows: Rows, solver: str) -> int | None:
     return count
 
 
-def _checked_weights(sample_weight: ArrayLike, rows: Rows) -> Floats:
-    """Return the weights as float64, having checked that they suit the rows."""
+def weights_for(data: Any, rows: Rows, sample_weight: ArrayLike) -> Floats:
+    """Return the weights as float64 in the order of the rows, matched by any labels they have."""
+    sample_weight = rows.container.in_row_order(sample_weight, "sample_weight")
+    sample_weight = in_row_order(sample_weight, data, "sample_weight")
     if rows.distributed:
         raise IsotropeError(
             "sample_weight cannot be used with data on a cluster.",

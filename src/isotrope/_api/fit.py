@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._api.arguments import count_rows, open_rows, scale_for
-from isotrope._api.model import Model, build_model, check_earlier_models, with_rotation
+from isotrope._api.arguments import count_rows, scale_for, weights_for
+from isotrope._api.model import Model, check_earlier_models, oriented, with_rotation
 from isotrope._api.moments import Moments
 from isotrope._api.robust import robust_weights
 from isotrope._api.saved import as_moments
@@ -29,8 +29,12 @@ from isotrope._base.options import (
 )
 from isotrope._base.plan import Plan
 from isotrope._base.progress import showing_progress
+from isotrope._core.device import on_device
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import insert_empty
+from isotrope._core.whitening import project
+from isotrope._io.recognise import rows_along
+from isotrope._io.square import refuse_matrix_as_samples
 from isotrope._io.storage.change_detection import unchanged
 from isotrope._solvers.iterative import check_iterable, solve_iteratively
 from isotrope._solvers.job import Job
@@ -147,9 +151,8 @@ def fit(
         memory=memory,
         device=device,
     )
-    reads_files = not isinstance(job.source, Scatter) and not job.source.resident
     with (
-        unchanged(job.rows) if reads_files else nullcontext(),
+        nullcontext() if job.resident else unchanged(job.rows),
         showing_progress() if progress else nullcontext(),
     ):
         n_excluded = _exclude_outliers(job) if robust else 0
@@ -196,7 +199,11 @@ def _job(
         options = with_rotation(options, rotate)
     source: Any
     if isinstance(data, np.ndarray) or (moments := as_moments(data)) is None:
-        source, weights = open_rows(data, sample_weight, axis, device)
+        source = rows_along(data, axis)
+        if source.layout.names:
+            refuse_matrix_as_samples(data, source)
+        weights = None if sample_weight is None else weights_for(data, source, sample_weight)
+        source = source if device is None else on_device(source, device)
         layout, n_rows, n_dropped = source.layout, source.n_rows, 0
         if missing is None and source.schema.missing:
             options = replace(options, missing=source.schema.missing)
@@ -232,7 +239,9 @@ def _fitted(
     spectrum, choice, used = (solve_iteratively if options.missing == "iterative" else solve)(job)
     if len(empty := job.z.scatter.empty):
         spectrum = insert_empty(spectrum, empty, options)
-    return build_model(job.layout, options, spectrum, choice, used, rotate, signs, n_excluded)
+    projection = project(spectrum, options, choice.k, choice.eps)
+    model = Model(job.layout, options, spectrum, choice, projection, used, n_excluded)
+    return model if rotate is None and signs is None else oriented(model, rotate, signs)
 
 
 def _exclude_outliers(job: Job) -> int:

@@ -183,9 +183,11 @@ class Model:
         options = with_rotation(options, rotate)
         spectrum, choice = derive(self.spectrum, self.options, options)
         signs = self if options.signs else None
-        return build_model(
-            self.layout, options, spectrum, choice, self.plan, rotate, signs, self.n_excluded
+        projection = project(spectrum, options, choice.k, choice.eps)
+        model = Model(
+            self.layout, options, spectrum, choice, projection, self.plan, self.n_excluded
         )
+        return oriented(model, rotate, signs)
 
     def loadings(self, kind: Loadings = "weights", as_frame: bool = False) -> Any:
         """Return a (d, k) table that relates each feature to each component, after `rotate`.
@@ -489,20 +491,13 @@ def as_model(given: object, user: str) -> Model:
     )
 
 
-def build_model(
-    layout: Layout,
-    options: Options,
-    spectrum: Spectrum,
-    choice: Choice,
-    plan: Plan,
-    rotate: Rotate | Model | None = None,
-    signs: Model | None = None,
-    n_excluded: int = 0,
-) -> Model:
-    """Return the model of a spectrum, given arguments that `check_earlier_models` accepted."""
+def oriented(model: Model, rotate: Rotate | Model | None, signs: Model | None) -> Model:
+    """Return a model of the principal axes with the signs and the rotation that were asked for."""
+    layout, options, choice = model.layout, model.options, model.choice
+    spectrum, projection = model.spectrum, model.projection
     if signs is not None:
         spectrum = with_axis_signs(spectrum, signs.spectrum)
-    projection = project(spectrum, options, choice.k, choice.eps)
+        projection = project(spectrum, options, choice.k, choice.eps)
     if isinstance(rotate, Model):
         check_earlier_models(layout, choice.k, rotate, None)
         projection = aligned(projection, spectrum, options, rotate.projection, bool(rotate.whiten))
@@ -513,7 +508,7 @@ def build_model(
         projection = rotated(projection, spectrum, options)
         if signs is not None and rotate != "random":
             projection = with_output_signs(projection, spectrum, signs.loadings())
-    return Model(layout, options, spectrum, choice, projection, plan, n_excluded)
+    return replace(model, spectrum=spectrum, projection=projection)
 
 
 def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:

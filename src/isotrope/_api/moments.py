@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from isotrope._api.arguments import count_rows, open_rows
+from isotrope._api.arguments import count_rows, weights_for
 from isotrope._api.file_format import moments_bytes
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError, Remedy
@@ -14,13 +14,15 @@ from isotrope._base.layout import Layout
 from isotrope._base.options import Missing, Options, whole_number
 from isotrope._base.plan import Plan
 from isotrope._base.progress import showing_progress
+from isotrope._core.device import on_device
 from isotrope._core.given_covariance import completed, scatter_of
 from isotrope._core.moments import Form
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import with_empty
 from isotrope._io.containers.frames import sample_rows
 from isotrope._io.matching import matched
-from isotrope._io.square import square_matrix
+from isotrope._io.recognise import rows_along
+from isotrope._io.square import refuse_matrix_as_samples, square_matrix
 from isotrope._io.storage.atomic import atomic_write
 from isotrope._io.storage.location import StrPath
 from isotrope._solvers.accumulate import accumulate
@@ -55,7 +57,11 @@ class Moments:
         progress: bool = False,
     ) -> "Moments":
         """Summarise any number of rows in one pass. The parameters are those of `isotrope.fit`."""
-        rows, weights = open_rows(data, sample_weight, axis, device)
+        rows = rows_along(data, axis)
+        if rows.layout.names:
+            refuse_matrix_as_samples(data, rows)
+        weights = None if sample_weight is None else weights_for(data, rows, sample_weight)
+        rows = on_device(rows, device)
         options = summary_options(center_rows, missing or rows.schema.missing)
         n_rows = rows.n_rows if weights is None else len(weights)
         n_rows = count_rows(rows, "auto") if n_rows is None else n_rows

@@ -21,7 +21,7 @@ from isotrope._cli.cluster import Cluster
 from isotrope._cli.data import Data
 from isotrope._cli.facts import omissions
 from isotrope._cli.terminal import aligned, listed, tell
-from isotrope._core.device import backend_for, moved
+from isotrope._core.device import on_device
 from isotrope._core.missing import missing_policy
 from isotrope._core.rows import Block, EditedRows, Omission, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.formats.images import WRITTEN_SUFFIXES, write_image
@@ -112,7 +112,7 @@ def _stream(
 
     watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
     watched = watched.with_missing(missing)
-    transform.stream(moved(watched, backend_for(device, rows)), write, memory)
+    transform.stream(on_device(watched, device), write, memory)
     return sum(incomplete), rows.schema.left_out
 
 

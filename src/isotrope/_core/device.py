@@ -9,7 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from isotrope._backends import Backend
 from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._core.rows import Adapter, Block, Rows
 
@@ -17,10 +16,10 @@ if TYPE_CHECKING:
     from isotrope._backends.torch import TorchBackend
 
 
-def backend_for(device: Any, rows: Rows) -> Backend:
-    """Return the backend that is to work on the rows: their own, if no device is named."""
+def on_device(rows: Rows, device: Any) -> Rows:
+    """Return the rows as blocks on a device. Without one, they stay where they lie."""
     if device is None:
-        return rows.backend
+        return rows
     if rows.distributed or rows.density is not None:
         kind = "Data on a cluster" if rows.distributed else "Sparse data"
         raise IsotropeError(f"{kind} cannot be moved to a device.", Remedy("Leave out", device=...))
@@ -36,11 +35,7 @@ def backend_for(device: Any, rows: Rows) -> Backend:
             f'The device "{device}" is not available ({str(error).splitlines()[0][:120]}).',
             'Name one that torch can use here, such as "cuda", "cuda:1", "mps" or "cpu".',
         ) from error
-    return backend_on(probe.device)
-
-
-def moved(rows: Rows, backend: Any) -> Rows:
-    """Return the rows as blocks of the backend that `backend_for` chose."""
+    backend = backend_on(probe.device)
     return rows if backend is rows.backend else _DeviceRows(rows, backend)
 
 

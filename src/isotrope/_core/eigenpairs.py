@@ -48,11 +48,11 @@ def product_error(
     pairs: Eigenpairs, noise: Floats, diagonal: Floats, steps: Floats | None, n_kept: int
 ) -> Floats:
     """Bound what a product's `noise`, and a dither of these squared steps, add to each error."""
+    squares, n_unknown = pairs.axes * pairs.axes, len(pairs.values) - len(pairs.axes)
     bounds = noise[None] if steps is None else np.array([noise, steps])
-    along_axes = np.empty((len(bounds), len(pairs.values)))
-    along_axes[:, : len(pairs.axes)] = np.einsum("ij,ij,kj->ki", pairs.axes, pairs.axes, bounds)
-    if len(pairs.axes) < len(pairs.values):
-        along_axes[:, len(pairs.axes) :] = bounds.max(axis=1, keepdims=True)
+    along_axes = bounds @ squares.T
+    if n_unknown:
+        along_axes = np.hstack([along_axes, np.tile(bounds.max(axis=1)[:, None], n_unknown)])
     # Equal columns round alike, so their large eigenvalue is as far off as a single entry.
     alike = float((noise / (diagonal + noise + _SMALLEST_ERROR)).max()) / 3
     errors: Floats = np.maximum(along_axes[0], alike * pairs.values)

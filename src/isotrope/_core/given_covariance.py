@@ -12,7 +12,7 @@ from isotrope._backends import ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options
-from isotrope._core.rounding import float64_noise
+from isotrope._core.moments import float64_noise
 from isotrope._core.scatter import Scatter, cholesky_factor
 from isotrope._core.spectrum import Spectrum, drop_empty
 

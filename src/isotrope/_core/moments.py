@@ -11,9 +11,18 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._backends import DENSE, ROUNDOFF_32, Array, Backend, Floats, backend_of, compiled
+from isotrope._backends import (
+    DENSE,
+    ROUNDOFF_32,
+    ROUNDOFF_64,
+    Array,
+    Backend,
+    Floats,
+    backend_of,
+    compiled,
+)
 from isotrope._base.plan import Precision
-from isotrope._core.rounding import float64_noise, measure_float32, measure_int16
+from isotrope._core.rounding import measure_float32, measure_int16
 from isotrope._core.scatter import Scatter
 
 Form = Literal["squares", "product", "factor"]
@@ -60,21 +69,19 @@ def block_scatter(
 
     `fill` replaces NaN in each column. `shift` is subtracted first, by default a rough mean.
     """
-    backend = backend_of(values)
+    is_host = isinstance(values, np.ndarray)
+    backend = DENSE if is_host else backend_of(values)
     if backend.keeps_zeros and how.form == "squares" and not how.center_rows:
         return _sparse_squares(backend, values, how, weights, fill)
     if shift is None:
         n_rows = values.shape[0]
-        step = max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)
-        sample = backend.to_numpy(values[::step]).astype(np.float64, copy=False)
-        sample = sample if fill is None else np.where(np.isnan(sample), fill, sample)
-        # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
-        shift = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
-        if math.isnan(shift @ shift) and not np.isfinite(sample).all():
+        sample = values[:: max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)]
+        sample = compiled.widened(sample) if is_host else backend.to_numpy(sample)
+        shift = _rough_mean(
+            sample, fill, is_whole=how.precision != "float64" or sample.itemsize == 1
+        )
+        if math.isnan(shift @ shift) and not backend.all_finite(values):
             return None
-        if how.precision != "float64" or (isinstance(values, np.ndarray) and values.itemsize == 1):
-            # A whole shift keeps whole numbers whole, so that their products are exact.
-            shift = np.where((sample == np.rint(sample)).all(axis=0), np.rint(shift), shift)
     if how.form != "factor" and compiled.takes(values):
         is_exact = values.itemsize == 1 and weights is None
         is_exact &= not (how.center_rows and (how.ranges or how.precision == "float64"))
@@ -96,6 +103,22 @@ def block_scatter(
         if how.exponents:
             scatter.exponents, scatter.n_exponents = backend.exponent_sums(values)
     return scatter
+
+
+def float64_noise(diagonal: Floats) -> Floats:
+    """Bound the rounding of a float64 product. There is room here to assume that it is biased."""
+    return 32 * ROUNDOFF_64 * (2 + math.sqrt(len(diagonal))) * diagonal
+
+
+def _rough_mean(rows: NDArray[Any], fill: Floats | None, *, is_whole: bool) -> Floats:
+    sample = rows.astype(np.float64, copy=False)
+    sample = sample if fill is None else np.where(np.isnan(sample), fill, sample)
+    # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
+    mean: Floats = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
+    # A whole shift keeps whole numbers whole, so that their products are exact.
+    return (
+        np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean) if is_whole else mean
+    )
 
 
 def _filled(backend: Backend, values: Array, fill: Floats | None) -> tuple[Array, int]:
@@ -307,12 +330,11 @@ def float32_votes(values: Any) -> Floats:
 
     If float32 cannot hold every value, all columns get −∞.
     """
-    backend, votes = backend_of(values), np.zeros(values.shape[1])
+    votes = np.zeros(values.shape[1])
     # Most tables settle this in their first row.
-    if (
-        _bits(values.data[:64] if backend.keeps_zeros else backend.to_numpy(values[0])) << 35
-    ).any():
+    if isinstance(values, np.ndarray) and (values[0].astype(float).view(np.uint64) << 35).any():
         return votes - np.inf
+    backend = backend_of(values)
     cells = values.data if backend.keeps_zeros else backend.to_numpy(values)
     if ((combined := np.bitwise_or.reduce(_bits(cells))) << np.uint64(35)).any():
         return votes - np.inf

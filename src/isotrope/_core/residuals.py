@@ -8,7 +8,7 @@ import numpy as np
 
 from isotrope._backends import DENSE, Floats
 from isotrope._base.options import Options
-from isotrope._core.sample import Sample
+from isotrope._core.scatter import Sample
 from isotrope._core.standardise import Statistics
 
 Q_LEVELS = (0.5, 0.1, 0.02)

@@ -6,6 +6,7 @@ import numpy as np
 
 from isotrope._backends import Floats
 from isotrope._base.options import Options
+from isotrope._core.eigenpairs import tie_margin
 from isotrope._core.projection import Projection
 from isotrope._core.spectrum import Spectrum
 from isotrope._core.varimax import simple_structure
@@ -24,7 +25,7 @@ def rotated(projection: Projection, spectrum: Spectrum, options: Options) -> Pro
     # Null directions stay as they are, at the end.
     if m := np.count_nonzero(spectrum.eigenvalues[:k]):
         rotation[:m, :m], inverse[:m, :m] = simple_structure(
-            projection.axes[:m], spectrum.eigenvalues[:m], options
+            projection.axes[:m], spectrum.eigenvalues[:m], options, tie_margin(spectrum.stats)
         )
     if options.whiten and options.rotate == "varimax":
         return replace(projection, rotation=rotation)

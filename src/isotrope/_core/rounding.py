@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._backends import ROUNDOFF_32, Floats
 
 USUAL_STEP, USUAL_NOISE = 3e-7, 4e-7
 """The squared step of int16, and the bound of float32, as they usually are beside a variance."""
@@ -41,11 +41,6 @@ def dither_deviations(n_features: int, n_kept: object) -> float:
     """
     order = min(n_features, 2 * n_kept + 8) if isinstance(n_kept, int) else n_features
     return 1.3 * math.sqrt(order) + 5
-
-
-def float64_noise(diagonal: Floats) -> Floats:
-    """Bound the rounding of a float64 product. There is room here to assume that it is biased."""
-    return 32 * ROUNDOFF_64 * (2 + math.sqrt(len(diagonal))) * diagonal
 
 
 def measure_float32(diagonal: Floats, checked: slice, true_squares: Floats) -> Floats:

@@ -8,19 +8,33 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._backends import DENSE, Floats, pooled_roundoff
 from isotrope._base.threads import WIDEST_THREADED, on_one_thread
-from isotrope._core.rounding import float64_noise, measured_noise
+from isotrope._core.rounding import measured_noise
 from isotrope._core.rows import NO_FEATURES
-from isotrope._core.sample import Sample, merge_samples
 
 # The fields that add up when parts merge, and those that are means over the rows.
 _SUMS = ("noise", "measured", "exponents", "n_exponents", "float32_votes")
 _MEANS = ("level", "level_square")
+
+
+class Sample(NamedTuple):
+    """A few stored rows from all over the data, for the limit of Q. They are never saved.
+
+    A row's key is as likely to be small in any block, so the `size` smallest keys are the sample.
+    """
+
+    pieces: list[NDArray[Any]]
+    keys: Floats
+    size: int
+
+    def rows(self) -> NDArray[Any]:
+        return np.concatenate(self.pieces)[np.argsort(self.keys, kind="stable")[: self.size]]
 
 
 @dataclass(eq=False)
@@ -153,14 +167,6 @@ class Scatter:
         whole.n_dropped = n_dropped
         return whole
 
-    def root(self, *, center_rows: bool) -> tuple[Floats, Floats]:
-        """Return R with RᵀR near S, and what had to be added to S's diagonal to find one."""
-        assert self.product is not None
-        added = np.zeros(len(self.origin))
-        while (root := cholesky_factor(self.product, -added, center_rows=center_rows)) is None:
-            added = 10 * added + float64_noise(np.abs(self.product.diagonal()))
-        return root, added
-
     def canonical(self) -> "Scatter":
         """Return the same scatter in a form that depends on the rows only through their moments.
 
@@ -228,13 +234,23 @@ def _pooled(parts: Sequence[Scatter]) -> Scatter:
         whole.below = ([part.below for part in parts] + (offset - means)).max(axis=0)
         whole.above = ([part.above for part in parts] + (means - offset)).max(axis=0)
     if len(samples := [part.sample for part in parts if part.sample]) == len(parts):
-        whole.sample = merge_samples(samples)
+        whole.sample = _merge_samples(samples)
     factors = [part.factor for part in parts if part.factor is not None]
     if factors or parts[0].product is not None:
         factor = np.concatenate([*factors, between])
         # A QR costs d³, so it waits until as many rows again have gathered.
         whole.factor = compress(factor) if len(factor) > max(2 * len(origin), 256) else factor
     return whole
+
+
+def _merge_samples(samples: Sequence[Sample]) -> Sample:
+    """Return the sample of all the rows together. Rows are copied only once many have gathered."""
+    pieces = [piece for sample in samples for piece in sample.pieces]
+    keys = np.concatenate([sample.keys for sample in samples])
+    merged = Sample(pieces, keys, max(sample.size for sample in samples))
+    if len(keys) <= 2 * merged.size:
+        return merged
+    return Sample([merged.rows()], np.sort(keys)[: merged.size], merged.size)
 
 
 def compress(factor: Floats) -> Floats:

@@ -98,6 +98,8 @@ class Standardised:
         The columns that are not constant. The others are null directions.
     divisors, variances : (l,) arrays
         scale · unit, and the diagonal of the covariance.
+    noise, steps : (l,) arrays
+        What bounds the rounding of the products, in the covariance's units. `steps` may be None.
     max_rank : int
         The rank that the numbers of rows and of live columns allow.
     with_exponents : callable
@@ -114,6 +116,8 @@ class Standardised:
     live: Any
     divisors: Floats
     variances: Floats
+    noise: Floats
+    steps: Floats | None
     max_rank: int
     with_exponents: Callable[[], Scatter]
     rounding_ceiling: float
@@ -144,10 +148,6 @@ class Standardised:
         return np.asarray(
             (edge * stored[self.live] / self.divisors) ** 2 + _SOLVER_FLOOR**2 * self.variances
         )
-
-    def of_scatter(self, diagonal: Floats) -> Floats:
-        """Convert a diagonal matrix from the units of the scatter to those of the covariance."""
-        return np.asarray(diagonal[self.live] / self.dof / self.divisors / self.divisors)
 
     def factor(self, root: Floats | None = None) -> Floats:
         """Return A with AᵀA = Σ, given a `root` of the scatter's product, or else F's part of Σ."""
@@ -236,6 +236,7 @@ def standardise(
         unit_rows=n_features >= _NARROWEST_EMBEDDING and _are_normalised_embeddings(scatter),
     )
     max_rank = max(0, min(scatter.n_rows - options.center, len(spread) - options.center_rows))
+    noise = scatter.noise if scatter.measured is None else scatter.total_noise()
     return Standardised(
         options,
         scatter,
@@ -245,6 +246,8 @@ def standardise(
         live,
         divisors,
         spread * spread,
+        np.zeros(len(spread)) if noise is None else noise[live] / dof / divisors / divisors,
+        None if scatter.steps is None else scatter.steps[live] / dof / divisors / divisors,
         max_rank,
         with_exponents,
         ceiling * ceiling,

@@ -19,14 +19,16 @@ from isotrope._core.eigenpairs import fix_signs
 _TOLERANCE, _MOST_STEPS = 1e-5, 1000
 # Rotating two components that are 1° from their best raises V by about this share.
 _WORTH_ROTATING = 1e-3
-# Sums and variances this close are tied: it is more than any solver's error.
+# Sums and variances this close are tied, even where the solver's error is far smaller.
 _TIED = 1e-4
 # Beyond this condition number, float32 outputs could not be inverted to 0.1%.
 _MOST_OBLIQUE = 1e4
 
 
-def simple_structure(axes: Floats, eigenvalues: Floats, options: Options) -> tuple[Floats, Floats]:
-    """Return the matrix that rotates whitened scores, and its inverse.
+def simple_structure(
+    axes: Floats, eigenvalues: Floats, options: Options, margin: float
+) -> tuple[Floats, Floats]:
+    """Return the matrix that rotates whitened scores, and its inverse. `margin` is that of ties.
 
     Without whitening, it also gives each score the variance that the score explains.
     """
@@ -38,7 +40,7 @@ def simple_structure(axes: Floats, eigenvalues: Floats, options: Options) -> tup
     transform = _rotated_in_planes(rows, _ascended(rows))
     if options.rotate == "promax":
         transform = transform @ _promax(loadings @ transform)
-    transform = transform @ _order_and_signs(loadings @ transform)
+    transform = transform @ _order_and_signs(loadings @ transform, max(margin, _TIED))
     rotation = np.linalg.inv(transform).T if options.rotate == "promax" else transform
     if options.whiten:
         return np.asarray(rotation), transform.T
@@ -64,16 +66,16 @@ def _too_oblique(**option: str) -> IsotropeError:
     )
 
 
-def _order_and_signs(loadings: Floats) -> Floats:
+def _order_and_signs(loadings: Floats, margin: float) -> Floats:
     """Return the signed permutation that puts large columns first, each with a positive sum."""
     sums, sizes = loadings.sum(axis=0), np.abs(loadings)
     # Loadings can sum to 0, as they do whenever row means are removed.
-    by_largest = np.vecdot(fix_signs(loadings.T.copy()), loadings.T)
-    signs = np.where(np.abs(sums) > _TIED * sizes.sum(axis=0), sums, by_largest)
+    by_largest = np.vecdot(fix_signs(loadings.T.copy(), margin), loadings.T)
+    signs = np.where(np.abs(sums) > margin * sizes.sum(axis=0), sums, by_largest)
     squares = (loadings**2).sum(axis=0)
     order = np.argsort(-squares)
-    ties = np.cumsum(np.append(False, squares[order[1:]] < (1 - _TIED) * squares[order[:-1]]))
-    leading_features = (sizes >= (1 - _TIED) * sizes.max(axis=0)).argmax(axis=0)
+    ties = np.cumsum(np.append(False, squares[order[1:]] < (1 - margin) * squares[order[:-1]]))
+    leading_features = (sizes >= (1 - margin) * sizes.max(axis=0)).argmax(axis=0)
     order = order[np.lexsort((leading_features[order], ties))]
     return np.diag(np.where(signs < 0, -1.0, 1.0))[:, order]
 

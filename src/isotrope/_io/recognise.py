@@ -9,7 +9,7 @@ import numpy as np
 
 from isotrope._backends import is_sparse, is_tensor
 from isotrope._base.errors import IsotropeError
-from isotrope._core.rows import Rows
+from isotrope._core.rows import FEATURES_ONLY, Rows
 from isotrope._io.axis import along
 from isotrope._io.containers.arrays import ArrayRows, is_store
 from isotrope._io.containers.frames import frame_rows, is_frame, is_instance
@@ -73,12 +73,13 @@ def rows_along(data: Any, axis: int | str | None) -> Rows:
                 "If the vector is one sample, stack it with the others.",
                 "If it is one feature of many samples, make it a column: x.reshape(-1, 1).",
             )
-        return rows
-    if isinstance(_first(data), str | os.PathLike):
+    elif isinstance(_first(data), str | os.PathLike):
         # Files may then differ in their other sizes.
-        return read(data, axis=axis) if isinstance(axis, int) else along(read(data), axis)
-    refuse_unclear_list(data, axis)
-    return along(as_rows(data), axis)
+        rows = read(data, axis=axis) if isinstance(axis, int) else along(read(data), axis)
+    else:
+        refuse_unclear_list(data, axis)
+        rows = along(as_rows(data), axis)
+    return rows.with_columns(FEATURES_ONLY) if rows.schema.carried_names else rows
 
 
 def refuse_unclear_list(data: Any, axis: int | str) -> None:

@@ -10,7 +10,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-from isotrope._api.arguments import open_rows
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
@@ -22,7 +21,7 @@ from isotrope._core.missing import missing_policy
 from isotrope._core.quantise import BITS, code_bytes
 from isotrope._core.rows import Rows
 from isotrope._io.matching import batch_of_one, matched
-from isotrope._io.recognise import as_rows
+from isotrope._io.recognise import as_rows, rows_along
 from isotrope._search.neighbours import Metric, Search, Store, shares_found
 from isotrope._search.queries import Corpus, draw
 from isotrope._search.recall_table import METHODS, Method, Recall, Setting
@@ -54,7 +53,7 @@ class Trial:
         check_choice("metric", metric, get_args(Metric))
         whole_number("neighbours", neighbours, least=1)
         whole_number("seed", seed, least=0)
-        source = open_rows(data)[0]
+        source = rows_along(data, None)
         options = Options(missing=missing or missing_policy(source, "error"))
         if not source.repeatable:
             raise IsotropeError(

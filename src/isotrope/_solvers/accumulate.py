@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from isotrope._backends import ROUNDOFF_64, backend_of
+from isotrope._backends import ROUNDOFF_64, Array, backend_of
 from isotrope._base.plan import Plan
 from isotrope._core.column_means import with_means
 from isotrope._core.missing import NotFiniteError, missing_cells_error
@@ -15,18 +15,20 @@ from isotrope._core.moments import Form, Summing, block_scatter, float32_votes
 from isotrope._core.preprocess import Preprocess, weight_count_error
 from isotrope._core.rounding import columns_to_check
 from isotrope._core.rows import Block, Rows
-from isotrope._core.sample import draw_sample
 from isotrope._core.scan import scan
-from isotrope._core.scatter import Scatter
+from isotrope._core.scatter import Sample, Scatter
 from isotrope._core.standardise import Standardised, standardise
 from isotrope._solvers.job import Job
 from isotrope._solvers.totals import OnePassTotal, Total
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_MANY_ROWS = 1 << 40
 
 
 def measure(job: Job, plan: Plan, form: Form) -> Standardised:
     """Find the moments, mainly in this form if there is a choice, and standardise them."""
     if not isinstance(scatter := job.source, Scatter):
-        if job.preprocess.fills and not len(job.preprocess.means):
+        if job.options.missing in ("mean", "iterative") and not len(job.preprocess.means):
             job.passes += 1
             job.preprocess = with_means(job.preprocess, job.rows, plan.block_rows, plan.workers)
         scatter = accumulate(job, plan, form)
@@ -57,11 +59,21 @@ def _with_exponents(job: Job, plan: Plan, scatter: Scatter) -> Scatter:
 
 def accumulate(job: Job, plan: Plan, form: Form, *, exponents: bool = False) -> Scatter:
     """Return the moments of the job's rows: the columns' "squares", a "product" or a "factor"."""
-    rows, options = job.rows, job.options
+    rows, options = job.source, job.options
+    assert not isinstance(rows, Scatter)
     how = Summing(form, plan.precision, options.center_rows, options.scaling == "maxabs", exponents)
-    new_total = Total if job.repeatable else partial(OnePassTotal, options)
     job.passes += 1
-    scatter = rows.reduce(partial(_sum_part, new_total, job.preprocess, how, plan), Scatter.merge)
+    is_one_block = job.is_viewed and job.repeatable and job.expected_rows <= plan.block_rows
+    if is_one_block and isinstance(rows.matrix, np.ndarray):
+        try:
+            with np.errstate(all="ignore"):
+                scatter = summarise_block(rows, job.preprocess, Block(rows.matrix, 0), how)
+        except NotFiniteError:
+            raise missing_cells_error(rows, None) from None
+    else:
+        new_total = Total if job.repeatable else partial(OnePassTotal, options)
+        sum_part = partial(_sum_part, new_total, job.preprocess, how, plan)
+        scatter = rows.reduce(sum_part, Scatter.merge)
     if scatter.n_dropped and options.missing != "drop":
         raise missing_cells_error(rows, None)
     if rows.n_originals:
@@ -107,7 +119,8 @@ def add_rows(total: Total, rows: Rows, preprocess: Preprocess, how: Summing, pla
 
 def summarise_block(rows: Rows, preprocess: Preprocess, block: Block, how: Summing) -> Scatter:
     """Return one block's moments. This runs on any thread."""
-    values, weights, fill = block.values, preprocess.weights_of(block), preprocess.fill
+    values, fill = block.values, preprocess.means if len(preprocess.means) else None
+    weights = None if preprocess.weights is None else preprocess.weights_of(block)
     is_whole = weights is None or weights.all()
     scatter = None
     if is_whole and not len(preprocess.empty) and preprocess.missing not in ("drop", "iterative"):
@@ -131,11 +144,30 @@ def summarise_block(rows: Rows, preprocess: Preprocess, block: Block, how: Summi
     if scatter.roundoff == ROUNDOFF_64:
         votes = float32_votes(block.values)
         scatter.float32_votes = np.delete(votes, scatter.empty) if len(scatter.empty) else votes
-    scatter.sample = draw_sample(values, block.start, block.values.shape[0], rows.n_rows)
+    scatter.sample = _draw_sample(values, block.start, block.values.shape[0], rows.n_rows)
     if fill is not None:
         piece = scatter.sample.pieces[0]
         np.copyto(piece, fill, "unsafe", np.isnan(piece))
     return scatter
+
+
+def _draw_sample(values: Array, start: int, length: int, n_rows: int | None) -> Sample:
+    """Take a block's share of the sample of `n_rows` rows. `length` counts its dropped rows too."""
+    n_kept, n_features = values.shape
+    # Enough rows for quantiles, as long as they cost little beside the pass.
+    share = (n_rows or _MANY_ROWS) // 16
+    cheap = max((1 << 17) // n_features, share, 128 * (share >= 48))
+    size = max(8, min(cheap, 2048, (1 << 20) // n_features))
+    if n_rows == n_kept <= size and isinstance(values, np.ndarray) and values.dtype.kind != "V":
+        return Sample([values.copy()], np.zeros(n_kept), size)
+    count = min(n_kept, math.ceil(size * length / (n_rows or start + length)))
+    # Steps of the golden ratio visit every row once, and fall in with no period of the data.
+    step = round(n_kept * _GOLDEN)
+    while math.gcd(step, n_kept) > 1:
+        step += 1
+    turns, phase = np.arange(count), (start + 1) * _GOLDEN % 1
+    chosen = values[(turns * step + int(phase * n_kept)) % n_kept]
+    return Sample([backend_of(chosen).to_numpy(chosen)], (turns + phase) / n_kept, size)
 
 
 def _refuse_other_empty(total: Scatter, part: Scatter, block: Block) -> None:

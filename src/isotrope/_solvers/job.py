@@ -101,11 +101,8 @@ class Job:
             is_copied = options.missing in ("drop", "iterative")
             # Wide data are read by columns, and must be whole in memory for that.
             self.resident = source.resident and (options.missing == "error" or n >= d)
-            self.is_viewed = (
-                self.resident
-                and not is_copied
-                and isinstance(source.as_stored().matrix, np.ndarray)
-            )
+            matrix = source.as_stored().matrix if source.matrix is None else source.matrix
+            self.is_viewed = self.resident and not is_copied and isinstance(matrix, np.ndarray)
             if dtype in compiled.TYPES or self.density is not None:
                 self.kernels = source.backend.kernels
             if n * d >= _FEWEST_SHARED_VALUES and not source.backend.is_parallel:

@@ -7,7 +7,8 @@ import numpy as np
 from isotrope._backends import Floats
 from isotrope._base.plan import PROMISE, Plan
 from isotrope._core.eigenpairs import null_spectrum, product_error, spectrum_of
-from isotrope._core.scatter import compress
+from isotrope._core.moments import float64_noise
+from isotrope._core.scatter import cholesky_factor, compress
 from isotrope._core.spectrum import Spectrum
 from isotrope._core.svd import factor_eigenpairs
 from isotrope._solvers.accumulate import measure
@@ -41,12 +42,14 @@ def spectrum_of_factor(job: Job, root: Floats | None = None) -> Spectrum:
     """Return the spectrum of the scatter's factor, and of a `root` of its product if it has one."""
     if not (z := job.z).max_rank:
         return null_spectrum(z)
-    scatter, noise = z.scatter, z.scatter.total_noise()
-    if root is None and scatter.product is not None:
-        root, added = scatter.root(center_rows=z.options.center_rows)
-        noise = noise + added
-    factor, noise = compress(z.factor(root)), z.of_scatter(noise)
-    steps = None if scatter.steps is None else z.of_scatter(scatter.steps)
+    noise = z.noise
+    if root is None and (product := z.scatter.product) is not None:
+        # A product that holds only the kept directions accurately need not be positive definite.
+        added, center_rows = np.zeros(len(product)), z.options.center_rows
+        while (root := cholesky_factor(product, -added, center_rows=center_rows)) is None:
+            added = 10 * added + float64_noise(np.abs(product.diagonal()))
+        noise = noise + added[z.live] / z.dof / z.divisors / z.divisors
+    factor, steps = compress(z.factor(root)), z.steps
 
     def rank_of() -> int:
         equilibrated = factor / np.sqrt(z.rounding_variances)

@@ -10,7 +10,7 @@ import numpy as np
 from isotrope._backends import DENSE, Floats
 from isotrope._base.plan import Plan, Precision
 from isotrope._core.eigenpairs import Eigenpairs, product_error, spectrum_of
-from isotrope._core.rounding import float64_noise
+from isotrope._core.moments import float64_noise
 from isotrope._core.scatter import cholesky_factor
 from isotrope._core.spectrum import Spectrum
 from isotrope._core.standardise import Standardised
@@ -73,7 +73,7 @@ def solve(job: Job, plan: Plan) -> Spectrum | None:
         if (product := z.scatter.product) is None or not len(z.divisors):
             return spectrum_of_factor(job)
         matrix, noise = _covariance(product, z)
-        steps = None if z.scatter.steps is None else z.of_scatter(z.scatter.steps)
+        steps = z.steps
         rank_of = partial(_count_real_directions, matrix, z)
         is_rough = plan.precision != "float64" or z.scatter.measured is not None
         for pairs in decompositions(matrix, job, job.count_axes, is_rough=is_rough):
@@ -101,13 +101,13 @@ def _covariance(product: Floats, z: Standardised) -> tuple[Floats, Floats]:
         # Rounding left a little along the removed direction.
         product = product - product.mean(axis=0)
         product -= product.mean(axis=1, keepdims=True)
-    matrix, noise = product / z.dof, z.of_scatter(z.scatter.total_noise())
+    matrix, noise = product / z.dof, z.noise
     if options.scaling or z.unit != 1:
         matrix /= z.divisors
         matrix /= z.divisors[:, None]
     if z.scatter.factor is not None or not options.center:
         matrix += DENSE.symmetric_product(z.factor())
-        noise += float64_noise(z.variances)
+        noise = noise + float64_noise(z.variances)
     return matrix, noise
 
 

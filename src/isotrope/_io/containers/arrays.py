@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -122,6 +123,7 @@ def is_store(data: Any) -> bool:
     return bool(getattr(data, "shape", None) and getattr(data, "__getitem__", None))
 
 
+@lru_cache(maxsize=16)  # Batches and resampling open one shape many times.
 def layout_of(shape: tuple[int, ...], what: str = "The data") -> Layout:
     """Return the layout of the samples in an array of this shape."""
     if not shape:
