@@ -15,7 +15,7 @@ from isotrope._io.formats.images import SUFFIXES, ImageRows
 from isotrope._io.formats.images.image_files import stack_of_file
 from isotrope._io.formats.images.patch_rows import BYTES_PER_DRAW, Pair, PatchRows
 from isotrope._io.formats.images.stacks import Stack, stack_of_array
-from isotrope._io.storage.change_detection import FileRows, Stamp, stamps_of
+from isotrope._io.storage.change_detection import FileRows, Fingerprint, fingerprints_of
 from isotrope._io.storage.listing import Listing, list_files
 from isotrope._io.storage.location import StrPath
 
@@ -72,14 +72,14 @@ def patches(
     seed = whole_number("seed", seed, least=0)
     cut = partial(PatchRows, size=shape, stride=step, count=count, seed=seed)
     if isinstance(images, FileRows) and isinstance(whole := images.source, ImageRows):
-        return FileRows(cut(whole.stacks, gray=gray or whole.gray), images.listing, images.stamps)
+        return FileRows(cut(whole.stacks, gray=gray or whole.gray), images.listing, images.fingerprints)
     of_array = partial(stack_of_array, gray=gray, channels_first=channels_first)
     if _is_path(images):
         images = [images]
     if hasattr(images, "__array__") or not isinstance(images, Iterable):
         return cut([of_array(images, "the array", single=False)], gray=gray)
     stacks: list[Stack] = []
-    stamps: list[Stamp] = []
+    fingerprints: list[Fingerprint] = []
     files: list[Path] = []
     passed_over: list[Path] = []
     for are_paths, run in groupby(enumerate(images), lambda item: _is_path(item[1])):
@@ -87,12 +87,12 @@ def patches(
             stacks += [of_array(array, f"images[{index}]", single=True) for index, array in run]
             continue
         listing = list_images(path for _, path in run)
-        stamps += stamps_of(listing)
+        fingerprints += fingerprints_of(listing)
         stacks += map(stack_of_file, listing.files)
         files += listing.files
         passed_over += listing.passed_over
     rows = cut(stacks, gray=gray)
-    return FileRows(rows, Listing(files, passed_over), stamps) if files else rows
+    return FileRows(rows, Listing(files, passed_over), fingerprints) if files else rows
 
 
 def list_images(paths: Iterable[StrPath]) -> Listing:

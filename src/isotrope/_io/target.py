@@ -78,7 +78,7 @@ def _paths_behind(data: Any) -> Iterator[StrPath]:
     if isinstance(data, str | os.PathLike):
         yield data
     elif isinstance(data, FileRows):
-        yield from (stamp.path for stamp in data.stamps if stamp.path.exists())
+        yield from (file.path for file in data.fingerprints if file.path.exists())
         yield from {STANDARD_STREAM}.intersection(data.listing.files)
     elif isinstance(data, list | tuple) and data and not isinstance(data[0], list | int | float):
         for item in data:

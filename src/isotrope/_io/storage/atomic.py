@@ -1,5 +1,6 @@
 """Replace a file only with a complete one of its own kind."""
 
+import errno
 import os
 import re
 import secrets
@@ -7,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import gettempdir
 from typing import BinaryIO, Literal
 
 from isotrope._base.errors import IsotropeError
@@ -55,23 +56,38 @@ def check_replaceable(path: StrPath, kind: Kind) -> None:
     if not target.exists():
         return
     if not target.is_file():
-        raise IsotropeError(f"{path} is a folder or a device. Give the name of a file to write.")
-    status = target.stat()
-    # Renaming over a file needs no right to it, and the superuser has every right.
-    if not isinstance(target, Url) and not (status.st_mode & 0o222 and os.access(target, os.W_OK)):
-        raise IsotropeError(
-            f"{path} is read-only, so it was left as it is.\n"
-            "Choose another name for the output, or make the file writable."
-        )
+        raise IsotropeError(f"{target} is a folder or a device.", "Give the name of a file to write.")
+    if not isinstance(target, Url):
+        _check_unlocked(target)
     found, (name, _, suffixes) = kind_of(target), _KINDS[kind]
     # Mere text under this kind's own suffix is a placeholder, not somebody's table.
     is_text = found == "data" and b"\0" not in first_bytes(target)
-    if found == kind or not status.st_size or (is_text and target.suffix.lower() in suffixes):
-        return
-    raise IsotropeError(
-        f"{path} holds {'something else' if found == 'data' else _KINDS[found][0]}, which would "
-        f"be lost if {name} replaced it.\nChoose another name for the output."
-    )
+    is_placeholder = not target.stat().st_size or (is_text and target.suffix.lower() in suffixes)
+    if found != kind and not is_placeholder:
+        raise IsotropeError(
+            f"{target} holds {'something else' if found == 'data' else _KINDS[found][0]}, which "
+            f"would be lost if {name} replaced it.",
+            "Choose another name for the output.",
+        )
+
+
+def _check_unlocked(file: Path) -> None:
+    # Renaming over a file needs no right to it, and the superuser has every right.
+    if not (file.stat().st_mode & 0o222 and os.access(file, os.W_OK)):
+        raise IsotropeError(
+            f"{file} is read-only, so it was left as it is.",
+            "Choose another name for the output, or make the file writable.",
+        )
+    # Neither step changes the file. Windows refuses them while a program has it open.
+    try:
+        file.open("r+b").close()
+        file.replace(file)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EBUSY, errno.ETXTBSY):
+            raise IsotropeError(
+                f"{file} is open in another program, such as Excel, so it cannot be replaced.",
+                "Close the file, or choose another name for the output.",
+            ) from error
 
 
 @contextmanager
@@ -97,8 +113,8 @@ def atomic_write(path: StrPath, kind: Kind = "data") -> Iterator[BinaryIO]:
             raise
         how = f"Set TMPDIR, now {folder}, to" if isinstance(target, Url) else "Choose"
         raise IsotropeError(
-            f"Could not write {path}: {error.strerror or error}.\n"
-            f"Nothing was replaced. {how} a folder that exists, is writable and has room."
+            f"Could not write {locate(path)}: {error.strerror or error}. Nothing was replaced.",
+            f"{how} a folder that exists, is writable and has room."
         ) from error
     finally:
         draft.unlink(missing_ok=True)
@@ -111,6 +127,8 @@ def move_into_place(draft: Path, target: Path) -> None:
         target.upload(draft)
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_file():  # It may have been opened during the work.
+            _check_unlocked(target)
         draft.replace(target)
 
 
@@ -132,6 +150,10 @@ def sync_folder(folder: Path) -> None:
 @contextmanager
 def draft_folder(parent: Path) -> Iterator[Path]:
     """Make a hidden folder for unfinished files, and remove it with whatever is left in it."""
-    place = _for_drafts(parent)
-    with TemporaryDirectory(".partial", ".isotrope-", place, ignore_cleanup_errors=True) as name:
-        yield Path(name)
+    folder = _for_drafts(parent) / f".isotrope-{secrets.token_hex(4)}.partial"
+    # On Windows, files keep the permissions of the folder that they were made in.
+    folder.mkdir(0o700 if isinstance(parent, Url) else 0o777)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

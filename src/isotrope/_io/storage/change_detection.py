@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
@@ -16,17 +16,14 @@ from isotrope._io.axis import along
 from isotrope._io.storage.atomic import first_bytes
 from isotrope._io.storage.listing import Listing
 from isotrope._io.storage.location import STANDARD_STREAM
-from isotrope._io.storage.url import Url
+from isotrope._io.storage.url import Url, refresh
 
-T = TypeVar("T")
-
-_REQUESTS_AT_ONCE = 10
 _COARSEST_CLOCK_SECONDS = 2
 _SAMPLED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Stamp:
+class Fingerprint:
     """A file's size, time and a checksum of its first `sampled` bytes, or a URL's version."""
 
     path: Path
@@ -34,24 +31,13 @@ class Stamp:
     state: tuple[Any, ...] | None
 
     @classmethod
-    def of(cls, path: Path) -> "Stamp":
-        path = path.absolute()
-        state = _state(path, 0)
+    def of(cls, path: Path) -> "Fingerprint":
+        state = _state(path := path.absolute(), 0)
         # A file this new can be written again before the file system's clock ticks.
-        if (
-            state
-            and not isinstance(path, Url)
-            and time.time() - state[1] / 1e9 < _COARSEST_CLOCK_SECONDS
-        ):
+        is_local = not isinstance(path, Url)
+        if is_local and state and time.time() - state[1] / 1e9 < _COARSEST_CLOCK_SECONDS:
             return cls(path, _SAMPLED_BYTES, _state(path, _SAMPLED_BYTES))
         return cls(path, 0, state)
-
-    def check(self) -> None:
-        if _state(self.path, self.sampled) != self.state:
-            raise IsotropeError(
-                f"{self.path} changed or was removed after it was opened.\n"
-                "Wait until nothing writes to it, then open it and start again."
-            )
 
 
 def _state(path: Path, sampled: int) -> tuple[Any, ...] | None:
@@ -65,34 +51,24 @@ def _state(path: Path, sampled: int) -> tuple[Any, ...] | None:
     return (status.st_size, status.st_mtime_ns, checksum) if stat.S_ISREG(status.st_mode) else None
 
 
-def stamps_of(listing: Listing) -> list[Stamp]:
-    """Stamp the files. This comes before any is opened, so that no change can fall in between."""
-    files = [file for file in listing.files if file != STANDARD_STREAM]
-    return _for_each(Stamp.of, files, files)
-
-
-def _for_each(action: Callable[[Any], T], items: Sequence[Any], files: Sequence[Path]) -> list[T]:
-    """Do something once for each file. Requests to a store mostly wait, so they overlap."""
-    if not (files and isinstance(files[0], Url)):
-        return [*map(action, items)]
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return [*pool.map(action, items)]
+def fingerprints_of(listing: Listing) -> list[Fingerprint]:
+    """Call this before any file is opened, so that no change can fall in between."""
+    refresh(listing.files)
+    return [Fingerprint.of(file) for file in listing.files if file != STANDARD_STREAM]
 
 
 def watched(listing: Listing, open_files: Callable[[Sequence[Path]], Rows]) -> "FileRows":
     """Open the files of a listing."""
-    stamps = stamps_of(listing)
-    return FileRows(open_files(listing.files), listing, stamps)
+    fingerprints = fingerprints_of(listing)
+    return FileRows(open_files(listing.files), listing, fingerprints)
 
 
 class FileRows(Adapter):
     """The rows of `source`, with its files checked before and after each pass."""
 
-    def __init__(self, source: Rows, listing: Listing, stamps: Sequence[Stamp]) -> None:
+    def __init__(self, source: Rows, listing: Listing, fingerprints: Sequence[Fingerprint]) -> None:
         super().__init__(source)
-        self.listing, self.stamps, self.resident = listing, stamps, source.resident
+        self.listing, self.fingerprints, self.resident = listing, fingerprints, source.resident
 
     def blocks(self, size: int) -> Iterator[Block]:
         with unchanged(self):
@@ -106,28 +82,34 @@ class FileRows(Adapter):
         return self.source.split()
 
     def split_axis(self, axis: int, rank: int) -> Rows:
-        rows = FileRows(along(self.source, axis, rank), self.listing, self.stamps)
+        rows = FileRows(along(self.source, axis, rank), self.listing, self.fingerprints)
         return rows.with_missing(self.schema.missing)
 
     def with_columns(self, wanted: Wanted) -> Rows:
         # Only a choice by name can read the files.
         with nullcontext() if wanted.names is None else unchanged(self):
-            rows = FileRows(self.source.with_columns(wanted), self.listing, self.stamps)
+            rows = FileRows(self.source.with_columns(wanted), self.listing, self.fingerprints)
         return rows.with_missing(self.schema.missing)
 
 
 @contextmanager
 def unchanged(rows: Rows) -> Iterator[None]:
     """Check any files behind the rows around some work. A change also explains any error in it."""
-
-    def check() -> None:
-        if isinstance(rows, FileRows):
-            _for_each(Stamp.check, rows.stamps, rows.listing.files)
-
-    check()
+    _check(rows)
     try:
         yield
     except Exception:
-        check()
+        _check(rows)
         raise
-    check()
+    _check(rows)
+
+
+def _check(rows: Rows) -> None:
+    fingerprints = rows.fingerprints if isinstance(rows, FileRows) else ()
+    refresh([file.path for file in fingerprints])
+    for file in fingerprints:
+        if _state(file.path, file.sampled) != file.state:
+            raise IsotropeError(
+                f"{file.path} changed or was removed after it was opened.",
+                "Wait until nothing writes to it, then open it and start again.",
+            )

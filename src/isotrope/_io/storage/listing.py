@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ _DOCUMENTATION = re.compile(
 )
 # The log that says which of a table's files hold its present rows, and the call that follows it.
 _LOGGED_TABLES = (
-    ("a Delta", "_delta_log", "deltalake.DeltaTable(folder).to_pandas()"),
+    ("a Delta", "_delta_log/*", "deltalake.DeltaTable(folder).to_pandas()"),
     ("an Iceberg", "metadata/v[0-9]*.metadata.json*", "pyiceberg"),
     ("an Iceberg", f"metadata/{'[0-9]' * 5}-*.metadata.json*", "pyiceberg"),
     ("a Hudi", ".hoodie/hoodie.properties", "Spark"),
@@ -76,13 +77,14 @@ def list_files(paths: StrPath | Iterable[StrPath], suffixes: Set[str] | None = N
             _refuse_logged_tables(found)
             others = f", only {quoted([str(file) for file in found], 3)}" if found else ""
             raise IsotropeError(
-                f"{path} holds no {'images' if suffixes else 'data files'}{others}. Check its name."
+                f"{locate(path)} holds no {'images' if suffixes else 'data files'}{others}.",
+                "Check its name.",
             )
     # A shell hands over a pattern's matches by name, so only a lone file is surely meant.
     if any(file != locate(given[0]) for file in everything):
         _refuse_logged_tables(everything)
     if not (files := each_once(_finished(data))):
-        raise IsotropeError("No data files were given. Name at least one file or folder.")
+        raise IsotropeError("No data files were given.", "Name at least one file or folder.")
     read = set(files)
     return Listing(files, [file for file in everything if file not in read])
 
@@ -90,17 +92,14 @@ def list_files(paths: StrPath | Iterable[StrPath], suffixes: Set[str] | None = N
 def find_files(given: StrPath) -> Found:
     """Return every file that one name of a file, folder or pattern leads to."""
     if not isinstance(given, str | os.PathLike) or given == "":
-        raise IsotropeError(f"{given!r:.60} is not a path. Give names of files or folders.")
+        kind = "Empty text" if isinstance(given, str) else f"A value of type {type(given).__name__}"
+        raise IsotropeError(f"{kind} is not a path.", "Give names of files or folders.")
     path = locate(given).expanduser()
     if path == STANDARD_STREAM:
         return {path: set()}
-    if path.exists() if isinstance(path, Url) else os.path.exists(path):  # noqa: PTH110 (never raises)
-        matches, fixed = [path], len(path.parts)
-    else:
-        matches = _matches(path)
-        fixed = len([*takewhile(lambda step: not glob.has_magic(step), path.parts)])
+    matches, fixed = _matches(path)
     if not matches:
-        raise IsotropeError(f"There is no file or folder {path!s:.300}. Check its name.")
+        raise IsotropeError(f"There is no file or folder {path!s:.300}.", "Check its name.")
     # As in a shell, a pattern that spells the start of a name asks for it.
     spelled = [step for step in path.parts[fixed:] if step[0] not in "*?"]
     found: Found = {}
@@ -146,10 +145,25 @@ def identity(path: Path) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
-def _matches(pattern: Path) -> list[Path]:
-    if isinstance(pattern, Url):
-        return sorted(pattern.glob(), key=lambda url: url.parts)
-    return sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207 (absolute)
+def _matches(path: Path) -> tuple[list[Path], int]:
+    """Return what a path names, and how many of its parts are no pattern.
+
+    A name that exists, such as data[1].csv, is never a pattern.
+    """
+    if path.exists() if isinstance(path, Url) else os.path.exists(path):  # noqa: PTH110 (never raises)
+        return [path], len(path.parts)
+    fixed = len([*takewhile(lambda step: not glob.has_magic(step), path.parts)])
+    if isinstance(path, Url):
+        return sorted(path.glob(), key=_order), fixed
+    existing = [len(folder.parts) for folder in path.parents if os.path.exists(folder)]  # noqa: PTH110
+    fixed = max([fixed, *existing])
+    pattern = Path(glob.escape(str(Path(*path.parts[:fixed]))), *path.parts[fixed:])
+    return sorted(map(Path, glob.glob(str(pattern), recursive=True)), key=_order), fixed  # noqa: PTH207
+
+
+def _order(path: Path) -> list[str]:
+    """Sort alike everywhere: Windows compares paths without case, and macOS splits off accents."""
+    return [unicodedata.normalize("NFC", name) for name in path.parts]
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
@@ -157,12 +171,12 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     if real in ancestors:  # A link that leads back up.
         return
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir(), key=_order)
     except OSError as error:
         if ancestors and _OF_TOOLS.fullmatch(folder.name):
             return
         raise IsotropeError(
-            f"Could not list {folder}: {error.strerror}. Check its permissions."
+            f"Could not list {folder}: {error.strerror}.", "Check its permissions."
         ) from error
     for entry in entries:
         # A hidden folder counts as one file, since .git or .venv may hold any number.
@@ -208,11 +222,13 @@ def each_once(files: list[Path]) -> list[Path]:
 
 
 def _holds(folder: Path, pattern: str) -> bool:
-    if not isinstance(folder, Url):
-        return bool(glob.glob(pattern, root_dir=folder))  # noqa: PTH207 (never raises)
+    if isinstance(folder, Url) and folder.is_web:
+        return False
+    inner, name = pattern.split("/")
     # The right to read some files is no right to list the folders above them.
-    with suppress(IsotropeError):
-        return not folder.is_web and bool((folder / pattern).glob())
+    with suppress(IsotropeError, OSError):
+        log = folder / inner
+        return log.is_dir() and any(fnmatch(file.name, name) for file in log.iterdir())
     return False
 
 
@@ -223,5 +239,5 @@ def _refuse_logged_tables(files: Iterable[Path]) -> None:
             if _holds(folder, log):
                 raise IsotropeError(
                     f"{folder} is {name} table, whose loose files include deleted and replaced "
-                    f"rows.\nRead it with {reader}, and save the result in another folder."
+                    "rows.", f"Read it with {reader}, and save the result in another folder."
                 )

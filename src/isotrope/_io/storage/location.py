@@ -12,18 +12,20 @@ from isotrope._io.storage.url import Url
 StrPath = str | os.PathLike[str]
 STANDARD_STREAM = Path("-")
 
-# One letter is a drive, not a scheme.
-_SCHEME = re.compile(r"[a-zA-Z][\w+.-]+://")
+# One letter is a drive, not a scheme. A Path that was made of a URL has lost a slash.
+_URL = re.compile(r"\s*([a-z][\w+.:-]+://|https?:[/\\])", re.IGNORECASE)
 
 
 def locate(given: StrPath) -> Path:
-    """Return a `Path`, or a `Url` that stands in for one."""
-    if isinstance(given, str) and _SCHEME.match(given):
-        scheme, _, rest = given.partition("://")
-        if scheme.lower() in ("file", "local"):
-            return Path(unquote(re.sub(r"^localhost(?=/)|^/(?=[a-zA-Z]:)", "", rest)))
-        return cast(Path, Url.parse(f"{scheme.lower()}://{rest}"))
-    return cast(Path, given) if isinstance(given, Url) else Path(given)
+    """Return a `Path`, or a `Url` that stands in for one. Either is safe to name in a message."""
+    if isinstance(given, Url):
+        return cast(Path, given)
+    if not _URL.match(text := os.fspath(given)):
+        return Path(given)
+    scheme, _, rest = text.lstrip().partition("://")
+    if scheme.lower() in ("file", "local"):
+        return Path(unquote(re.sub(r"^localhost(?=/)|^/(?=[a-zA-Z]:)", "", rest)))
+    return cast(Path, Url.parse(text.lstrip()))
 
 
 def on_disk(path: Path) -> Path:

@@ -1,38 +1,55 @@
 """Files and folders behind URLs. All use of fsspec is here, and starts with the first request."""
 
-import atexit
 import functools
 import glob
 import io
+import os
 import re
 import secrets
+import string
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
-from typing import Any, NoReturn
-from urllib.parse import unquote
+from typing import Any, NoReturn, TypeVar
+from urllib.parse import quote, unquote
 
-from isotrope._base.errors import LOGIN, IsotropeError, import_extra, without_credentials
+from isotrope._base.errors import IsotropeError, import_extra
+
+T = TypeVar("T")
+Details = dict[str, Any]
 
 _PIECES = re.compile(
-    rf"(?P<scheme>[^:]+)://(?P<login>{LOGIN})?(?P<address>.*?)(?P<query>\?[\w-]+=.*)?", re.DOTALL
+    r"""(?P<scheme>.+?):[/\\]/?
+    # A password may hold slashes, unless it looks like a port.
+    (?P<login>[^/?]*@ | [^/:?\[]*:(?!\d+[/?])[^@]*@(?:[^/?]*@)?)?
+    (?P<address>.*?)
+    (?P<query>\?[\w%.-]+=.*)?""",
+    re.DOTALL | re.VERBOSE,
 )
 _WEB = ("http", "https")
 _S3 = ("s3", "s3a")
 _BUCKETS = (*_S3, "gs", "gcs")
-# Where an upload appears whole or not at all.
-_OBJECT_STORES = (*_BUCKETS, "hf", "az", "abfs", "abfss")
-# What the stores call the facts that change with a file's content.
+_AZURE = ("az", "abfs", "abfss")
+# What the stores call the details that change with a file's content.
 _VERSIONS = ("size", "ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime", "created")
 _LEAST_READ, _MOST_AHEAD = 1 << 16, 1 << 24
 _UPLOAD_PART = 1 << 23
+_REQUESTS_AT_ONCE = 10
+_RETRIES, _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_SILENCE = 4, 0.25, 30, 60
+_BUSY = (408, 429, 500, 502, 503, 504)
+
+# The Hub limits its API calls, and each question about a file lists its folder. One listing
+# therefore answers all questions for a moment.
+_HUB_LISTINGS: dict["Url", tuple[float, dict[str, Details]]] = {}
+_HUB_LISTING_SECONDS = 2
 
 
-@dataclass(frozen=True, order=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class Url:
     """A URL with those methods of `pathlib.Path` that readers use. It prints without credentials.
 
@@ -43,13 +60,16 @@ class Url:
     address: str
     login: str = ""
     query: str = ""
-    _known: dict[str, Any] = field(default_factory=dict, compare=False, init=False)
+    _known: Details = field(default_factory=dict, compare=False, init=False)
 
     @classmethod
     def parse(cls, text: str) -> "Url":
         pieces: Any = _PIECES.fullmatch(text)
         scheme, login, address, query = (piece or "" for piece in pieces.groups())
-        if scheme not in _WEB:
+        scheme = scheme.lower()
+        if scheme in _AZURE and ":" not in login:  # container@account
+            login, address = "", login + address
+        if not scheme.endswith(_WEB):
             return cls(scheme, address.rstrip("/"), login, query)
         # Elsewhere, a question mark may be a wildcard.
         address, *rest = re.split(r"([?#])", address + query, maxsplit=1)
@@ -59,7 +79,7 @@ class Url:
         return f"{self.scheme}://{self.address}"
 
     def __fspath__(self) -> NoReturn:
-        raise IsotropeError(f"{self} is a URL, and this needs a path on this machine. Give one.")
+        raise IsotropeError(f"{self} is a URL.", "Give a path on this machine instead.")
 
     # Names
 
@@ -85,7 +105,10 @@ class Url:
 
     @property
     def parents(self) -> list["Url"]:
-        return [self.parent, *self.parent.parents] if "/" in self.address else []
+        """The folders above this one, as far as its bucket or repository."""
+        has_type = self.address.startswith(("datasets/", "spaces/", "buckets/", "models/"))
+        root = 2 + has_type if self.scheme == "hf" else 1
+        return [self.parent, *self.parent.parents] if len(self.parts) > root else []
 
     @property
     def is_web(self) -> bool:
@@ -99,82 +122,106 @@ class Url:
     # What is there
 
     def exists(self) -> bool:
-        return self._facts()["type"] is not None
+        return self._details()["type"] is not None
 
     def is_file(self) -> bool:
-        return bool(self._facts()["type"] == "file")
+        return bool(self._details()["type"] == "file")
 
     def is_dir(self) -> bool:
-        return bool(self._facts()["type"] == "directory")
+        return bool(self._details()["type"] == "directory")
 
     def stat(self) -> SimpleNamespace:
-        size = self._facts().get("size")
+        size = self._details().get("size")
         return SimpleNamespace(st_size=self.downloaded().stat().st_size if size is None else size)
 
     def identity(self) -> object:
         """Return what the spellings of one URL share, such as s3:// and s3a://."""
-        with self._store("open") as (store, path):
-            return type(store), path if self.is_web else self.address
+        host = self.address.partition("/")[0]
+        return self._request("open", lambda store, path: (type(store), host, path))
 
     def version(self) -> tuple[Any, ...]:
-        """Ask afresh for what tells this content from any other that was or will be here."""
-        self._known.clear()
-        return tuple(map(self._facts().get, _VERSIONS))
+        """Return what tells this content from any other that was or will be here."""
+        return tuple(map(self._details().get, _VERSIONS))
 
     def iterdir(self) -> list["Url"]:
-        with self._store("list") as (store, path):
+        def entries(store: Any, path: str) -> list[Url]:
             store.invalidate_cache(path)
             return self._below(path, store.ls(path, detail=True))
+
+        return self._request("list", entries)
 
     def glob(self) -> list["Url"]:
         """Return what this matches as a pattern. A web server cannot be listed."""
         if self.is_web or not glob.has_magic(self.address):
-            return [self] if self.exists() else []
+            return []
         fixed = takewhile(lambda name: not glob.has_magic(name), self.address.split("/"))
         folder = replace(self, address="/".join(fixed))
-        with folder._store("list") as (store, path):
+
+        def matches(store: Any, path: str) -> list[Url]:
             store.invalidate_cache()
             found = store.glob(path + self.address.removeprefix(folder.address), detail=True)
             return folder._below(path, found.values())
 
+        return folder._request("list", matches)
+
     def _below(self, path: str, entries: Any) -> list["Url"]:
         found = []
-        for facts in entries:
+        for details in entries:
             # An empty object whose name ends in a slash only marks a folder.
-            is_marker = facts["type"] == "file" and facts["name"].endswith("/")
-            if not is_marker and (name := facts["name"].removeprefix(path).strip("/")):
+            is_marker = details["type"] == "file" and details["name"].endswith("/")
+            if not is_marker and (name := details["name"].removeprefix(path).strip("/")):
                 found.append(self / name)
-                found[-1]._known.update(facts)
+                found[-1]._known.update(details)
         return found
 
-    def _facts(self) -> dict[str, Any]:
-        if not self._known:
-            with self._store("open") as (store, path):
-                store.invalidate_cache(path)
-                try:
-                    self._known.update(store.info(path))
-                except FileNotFoundError as error:
-                    # fsspec reports a refused password or connection as a missing file.
-                    cause = error.__cause__
-                    if self.is_web and cause and getattr(cause, "status", 0) != 404:
-                        raise cause from None
-                    self._known["type"] = None
+    def _details(self) -> Details:
+        if not self._known and self.scheme == "hf" and self.parents:
+            self._known.update(self.parent._hub_listing().get(self.name, {"type": None}))
+        elif not self._known:
+            self._known.update(self._request("open", self._ask))
         return self._known
+
+    def _hub_listing(self) -> dict[str, Details]:
+        expiry, entries = _HUB_LISTINGS.get(self, (-1.0, {}))
+        if time.monotonic() > expiry:
+            entries = {url.name: url._known for url in self.iterdir()} if self.is_dir() else {}
+            _HUB_LISTINGS[self] = time.monotonic() + _HUB_LISTING_SECONDS, entries
+        return entries
+
+    def _ask(self, store: Any, path: str) -> Details:
+        store.invalidate_cache(path)
+        try:
+            return dict(store.info(path))
+        except FileNotFoundError as error:
+            # fsspec reports a refused password or connection as a missing file.
+            cause = error.__cause__
+            if self.is_web and cause and _status(cause) != 404:
+                raise cause from None
+            return {"type": None}
 
     # Reading and writing
 
     def open(self, mode: str = "rb") -> Any:
         """Open for reading at any position. From a server that cannot do that, read a copy."""
-        with self._store("read") as (store, path):
-            file = store.open(path, mode, cache_type="none")
-            with suppress(ValueError):
-                size = file.seek(0, io.SEEK_END)
-                if self.is_web and size and not self._known.get("ranges"):
-                    file.seek(size - 1)
-                    self._known["ranges"] = self.exists() and file.read(1)
-                return io.BufferedReader(_Ranges(self, file, size))
-            file.close()
-        return self.downloaded().open(mode)
+        size = self._details().get("size")
+        if size and self.is_web and "ranges" not in self._known:
+            self._known["ranges"] = self._request("read", self._serves_ranges)
+        if size is None or not self._known.get("ranges", True):
+            return self.downloaded().open(mode)
+        return io.BufferedReader(_Ranges(self, size))
+
+    def _serves_ranges(self, store: Any, path: str) -> bool:
+        with suppress(ValueError):
+            return bool(self._read(store, path, self._known["size"] - 1, 1))
+        return False
+
+    def _read(self, store: Any, path: str, start: int, length: int) -> bytes:
+        if self.is_web or self.scheme == "hf":
+            # Without the size, these would ask for it again.
+            with store.open(path, "rb", cache_type="none", size=self.stat().st_size) as file:
+                file.seek(start)
+                return bytes(file.read(length))
+        return bytes(store.cat_file(path, start=start, end=start + length))
 
     def downloaded(self) -> Path:
         """Return a temporary copy, which lasts as long as the process."""
@@ -184,79 +231,161 @@ class Url:
         """Refuse at once what an upload would refuse only when the work is done."""
         if self.is_web:
             raise IsotropeError(
-                f"Cannot write {self}: a web address can only be read.\n"
-                "Give a path, or the URL of a store, such as s3://bucket/name."
+                f"Cannot write {self}: a web address can only be read.",
+                "Give a path, or the URL of a store, such as s3://bucket/name.",
             )
-        bucket = [self, *self.parents][-1]
-        if self.scheme in _BUCKETS and not bucket.exists():
-            raise IsotropeError(f"Cannot write {self}: there is no {bucket}. Create it first.")
+        root = [self, *self.parents][-1]
+        if self.scheme in (*_BUCKETS, "hf") and not root.exists():
+            raise IsotropeError(f"Cannot write {self}: there is no {root}.", "Create it first.")
 
     def upload(self, file: Path) -> None:
         """Put a finished file here, so that it appears whole or not at all."""
+        self._request("write", functools.partial(self._put, str(file)))
         self._known.clear()
-        with self._store("write") as (store, path):
-            if self.scheme in _OBJECT_STORES:
-                # s3fs holds ten parts in memory at a time.
-                parts = {"chunksize": _UPLOAD_PART} if self.scheme in _S3 else {}
-                store.put_file(str(file), path, **parts)
-                return
+        _HUB_LISTINGS.clear()
+
+    def _put(self, file: str, store: Any, path: str) -> None:
+        if self.scheme == "hf":
+            _put_on_hub(file, store, path)
+        elif self.scheme in (*_BUCKETS, *_AZURE):
+            # s3fs holds ten parts in memory at a time.
+            store.put_file(file, path, **{"chunksize": _UPLOAD_PART} if self.scheme in _S3 else {})
+        else:
             folder = path.rpartition("/")[0]
             draft = f"{folder}/.{secrets.token_hex(4)}.partial"
             store.makedirs(folder, exist_ok=True)
             try:
-                store.put_file(str(file), draft)
+                store.put_file(file, draft)
                 store.mv(draft, path)
             finally:
                 with suppress(OSError):
                     store.rm_file(draft)
 
-    @contextmanager
-    def _store(self, action: str) -> Iterator[tuple[Any, str]]:
-        """Yield fsspec's file system, and its name for this URL."""
-        fsspec = import_extra("fsspec", extra="remote", purpose=f"The URL {self}")
-        with self._explained(action):
-            yield fsspec.url_to_fs(f"{self.scheme}://{self.login}{self.address}{self.query}")
+    def _request(self, action: str, call: Callable[[Any, str], T]) -> T:
+        """Call with fsspec's file system and its name for this URL. A busy web server is retried.
 
-    @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
-        """Replace a library's error, whose text and causes may hold credentials."""
-        try:
-            yield
-        except (IsotropeError, MemoryError):
-            raise
-        except ImportError as error:
-            raise IsotropeError(
-                f"{self.scheme}:// URLs need a package that could not be imported ({error}).\n"
+        The other stores' clients retry by themselves.
+        """
+        fsspec = import_extra("fsspec", extra="remote", purpose=f"The URL {self}")
+        for attempt in count():
+            try:
+                whole = f"{self.scheme}://{self.login}{self.address}{self.query}"
+                return call(*_web_store(self) if self.is_web else fsspec.url_to_fs(whole))
+            except (IsotropeError, MemoryError):
+                raise
+            # Each store's client has errors of its own.
+            except Exception as error:
+                if not (self.is_web and attempt < _RETRIES and _is_transient(error)):
+                    failure = self._failure(action, error)
+                    break
+                asked = str((getattr(error, "headers", None) or {}).get("Retry-After"))
+                wait = int(asked) if asked.isdecimal() else _FIRST_WAIT * 2**attempt
+                time.sleep(min(wait, _LONGEST_WAIT))
+        # Raised out here, it keeps no link to the library's error, which may hold credentials.
+        raise failure
+
+    def _failure(self, action: str, error: Exception) -> IsotropeError:
+        if isinstance(error, ImportError):
+            return IsotropeError(
+                f"{self.scheme}:// URLs need a package that could not be imported ({error}).",
                 "For s3, gs, hf and https, install it from your clone of isotrope with: "
-                'pip install ".[remote]"'
-            ) from None
-        # Each store's client has errors of its own.
-        except Exception as error:
-            cause = f"{type(error).__name__}: {without_credentials(str(error))}"
-            words = (self.login, self.login.partition(":")[2][:-1], self.query)
-            # A password with a slash in it is taken for a bucket and a key, and quoted in part.
-            for secret in filter(None, (*words, *self.login.split("/"), *map(unquote, words))):
-                cause = cause.replace(secret, "")
-            raise IsotropeError(
-                f"Could not {action} {self} ({cause:.300}).\n"
-                "Check the URL, the connection, and the credentials that fsspec finds for it."
-            ) from None
+                'pip install ".[remote]"',
+            )
+        if self.is_web:
+            reason = getattr(error.__cause__, "strerror", None) or getattr(error, "strerror", "")
+            detail = f"HTTP status {status}" if (status := _status(error)) else reason
+        elif self.login or self.query:
+            detail = ""  # A library may quote any part of them, in any spelling.
+        else:
+            detail = re.sub(r"\w+://\S+", lambda url: str(Url.parse(url[0])), str(error))
+        return IsotropeError(
+            f"Could not {action} {self} ({detail or type(error).__name__:.300}).",
+            "Check the URL, the connection, and the credentials that fsspec finds for it.",
+        )
+
+
+def refresh(files: Sequence[object]) -> None:
+    """Ask afresh about those of the files that are URLs. Requests mostly wait, so they overlap."""
+    if not (urls := [file for file in files if isinstance(file, Url)]):
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    _HUB_LISTINGS.clear()
+    for url in urls:
+        url._known.clear()
+        if url.scheme == "hf":
+            url.exists()
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        list(pool.map(Url.exists, urls))
+
+
+def _web_store(url: Url) -> tuple[Any, str]:
+    """Return a client that honours proxies and sends a URL as it is, and the URL to send."""
+    from aiohttp import ClientTimeout
+    from fsspec.config import apply_config
+    from fsspec.implementations.http import HTTPFileSystem
+
+    settings = apply_config(HTTPFileSystem, {})
+    # The default ends even a healthy download after five minutes.
+    timeout = ClientTimeout(sock_connect=_LONGEST_SILENCE, sock_read=_LONGEST_SILENCE)
+    client = {"trust_env": True, "requote_redirect_url": False, "timeout": timeout}
+    store = HTTPFileSystem(
+        encoded=True,
+        client_kwargs=client | settings.get("client_kwargs", {}),
+        # The ranges of a compressed answer would count compressed bytes.
+        headers=settings.get("headers", {}) | {"Accept-Encoding": "identity"},
+    )
+    host, slash, path = url.address.partition("/")
+    login = url.login and quote(unquote(url.login[:-1]), safe=":") + "@"
+    rest = quote(slash + path + url.query, safe=string.punctuation)
+    return store, f"{url.scheme}://{login}{host.encode('idna').decode()}{rest}"
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(error, "status", None)
+
+
+def _is_transient(error: Exception) -> bool:
+    from aiohttp import ClientConnectionError, ClientPayloadError, ClientSSLError
+
+    is_broken = isinstance(error, ClientConnectionError | ClientPayloadError | TimeoutError)
+    return _status(error) in _BUSY or (is_broken and not isinstance(error, ClientSSLError))
+
+
+def _put_on_hub(file: str, store: Any, path: str) -> None:
+    """Upload in one call. The file system's own `put_file` commits even half a file."""
+    from huggingface_hub import HfApi
+
+    api, place = HfApi(store.endpoint, store.token), store.resolve_path(path)
+    if path.startswith("buckets/"):
+        api.batch_bucket_files(place.bucket_id, add=[(file, place.path)])
+        return
+    api.upload_file(
+        path_or_fileobj=file,
+        path_in_repo=place.path_in_repo,
+        repo_id=place.repo_id,
+        repo_type=place.repo_type,
+        revision=place.revision,
+    )
 
 
 @functools.cache
 def _download(url: Url, _version: object) -> Path:
-    with tempfile.NamedTemporaryFile(prefix="isotrope-", suffix=url.suffix, delete=False) as copy:
-        atexit.register(Path(copy.name).unlink, missing_ok=True)
-    with url._store("read") as (store, path):
-        store.get_file(path, copy.name)
-    return Path(copy.name)
+    from multiprocessing.util import Finalize
+
+    descriptor, name = tempfile.mkstemp(url.suffix, "isotrope-")
+    os.close(descriptor)
+    # Unlike atexit, this runs in the process that made the copy, and in none forked from it.
+    Finalize(None, Path(name).unlink, kwargs={"missing_ok": True}, exitpriority=0)
+    url._request("read", lambda store, path: store.get_file(path, name))
+    return Path(name)
 
 
 class _Ranges(io.RawIOBase):
     """Fetches little for a look at a header, and ever more while reads follow one another."""
 
-    def __init__(self, url: Url, file: Any, size: int) -> None:
-        self._url, self._file, self._size = url, file, size
+    def __init__(self, url: Url, size: int) -> None:
+        self._url, self._size = url, size
         self._position, self._start, self._held = 0, 0, memoryview(b"")
 
     def readable(self) -> bool:
@@ -277,20 +406,14 @@ class _Ranges(io.RawIOBase):
         offset = self._position - self._start
         if not 0 <= offset < len(self._held):
             ahead = min(4 * offset, _MOST_AHEAD) if offset == len(self._held) else 0
-            self._fetch(max(len(buffer), ahead, _LEAST_READ))
+            self._fetch(min(max(len(buffer), ahead, _LEAST_READ), self._size - self._position))
         piece = self._held[self._position - self._start :][: len(buffer)]
         buffer[: len(piece)] = piece
         self._position += len(piece)
         return len(piece)
 
-    def _fetch(self, count: int) -> None:
-        count = min(count, self._size - self._position)
-        with self._url._explained("read"):
-            self._file.seek(self._position)
-            self._start, self._held = self._position, memoryview(self._file.read(count))
-            if len(self._held) != count:
-                raise EOFError("it ends early")
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+    def _fetch(self, length: int) -> None:
+        read = functools.partial(self._url._read, start=self._position, length=length)
+        self._start, self._held = self._position, memoryview(self._url._request("read", read))
+        if len(self._held) != length:
+            raise IsotropeError(f"{self._url} ends early.", "Upload it again.")
