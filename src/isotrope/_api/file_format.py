@@ -46,7 +46,7 @@ Arrays = dict[str, Floats]
 
 def read_file(path: StrPath) -> tuple[str, tuple[Any, ...]]:
     """Return the file's kind, "model" or "moments", and the fields of that class."""
-    fields, arrays = _read(path)
+    fields, arrays = _read(path := locate(path))
     try:
         if fields["format_version"] == 1:
             _migrate_version_1(fields, arrays)

@@ -45,7 +45,7 @@ from isotrope._io.containers.frames import sample_rows
 from isotrope._io.formats.images import whole_image
 from isotrope._io.matching import batch_of_one
 from isotrope._io.recognise import as_rows
-from isotrope._io.storage.location import StrPath
+from isotrope._io.storage.location import StrPath, locate
 from isotrope._io.target import refuse_unsafe_target
 
 _UNCHANGED: Any = object()
@@ -517,7 +517,8 @@ def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:
         k = options.n_components or rotate.forward.affine.n_out
         return replace(options, rotate="model", n_components=k)
     if rotate is not None and not (isinstance(rotate, str) and rotate in ROTATIONS):
-        given = repr(rotate) if isinstance(rotate, str) else f"of type {type(rotate).__name__}"
+        is_text = isinstance(rotate, str)
+        given = f'"{locate(rotate)}"' if is_text else f"of type {type(rotate).__name__}"
         raise IsotropeError(
             f"rotate is {given}, which is not known.",
             f"Give {quoted(ROTATIONS)}, or a Model to align with.",

@@ -11,7 +11,7 @@ from isotrope._api.moments import Moments, aligned
 from isotrope._base.errors import IsotropeError
 from isotrope._io.storage.atomic import kind_of
 from isotrope._io.storage.listing import data_among, each_once, find_files, identity
-from isotrope._io.storage.location import StrPath
+from isotrope._io.storage.location import StrPath, locate
 
 _SUFFIXES = ("", ".moments", ".safetensors")
 
@@ -30,7 +30,7 @@ def load(path: StrPath) -> Model | Moments:
 
 def load_model(path: StrPath) -> Model:
     """Open a model, and refuse moments."""
-    model = load(path)
+    model = load(path := locate(path))
     if isinstance(model, Moments):
         raise IsotropeError(
             f"{path} holds moments, not a model.",

@@ -1,7 +1,6 @@
 """The errors and warnings that isotrope gives about a user's data, options and installation."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,17 +11,6 @@ _READING_OPTIONS = (
     *("columns", "keep", "rows", "transpose", "encoding", "delimiter", "decimal"),
     *("na", "skip", "header", "sheet", "key"),
 )
-# user:password@, where the password may hold slashes, unless it looks like a port.
-LOGIN = r"(?:[^\s/?]*@|[^\s/:\[]*:(?!\d+[/?])[^\s@]*@)"
-
-
-def without_credentials(text: str) -> str:
-    """Remove the user, the password and the query from every URL in a text."""
-    text = re.sub(rf"(?<=://){LOGIN}", "", text)
-    text = re.sub(r"""(?i)(https?://[^\s?]*)\?[^\s"']+""", r"\1", text)
-    # In other URLs, a question mark may be a wildcard.
-    return re.sub(r"""(://[^\s?]*)\?[\w%-]+=[^\s"']*""", r"\1", text)
-
 
 Spelling = Callable[[Mapping[str, object]], str]
 
@@ -74,7 +62,6 @@ class Message(Exception):
     def __init__(
         self, cause: str = "", *remedies: "Remedy | str", place: str | None = None
     ) -> None:
-        cause = without_credentials(cause)
         super().__init__(cause)
         self.cause, self.place = cause, place
         self.remedies = tuple(Remedy(item) if isinstance(item, str) else item for item in remedies)

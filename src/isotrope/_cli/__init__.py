@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 import click
 
-from isotrope._base.errors import IsotropeError, IsotropeWarning, Remedy, without_credentials
+from isotrope._base.errors import IsotropeError, IsotropeWarning, Remedy
 from isotrope._base.progress import showing_progress
-from isotrope._cli.terminal import explained, printable_lines, set_up_streams, tell
+from isotrope._cli.terminal import as_argument, explained, printable_lines, set_up_streams, tell
 
 # Each command's module and function, which is imported only when it is asked for, and its summary.
 _COMMANDS = {
@@ -63,6 +63,10 @@ class _Commands(click.Group):
         options["windows_expand_args"] = False
         return super().main(*args, **options)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = [*args]
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         is_terminal = sys.stderr is not None and sys.stderr.isatty()
         with _ending_cleanly(), _printing_notes(), showing_progress(is_terminal):
@@ -83,9 +87,9 @@ def _ending_cleanly() -> Iterator[None]:
         with _raising_on_signals():
             yield
     except IsotropeError as error:
-        raise click.ClickException(explained(error)) from error
+        raise click.ClickException(_redacted(explained(error))) from error
     except click.UsageError as error:
-        vars(error).update(message=without_credentials(error.message))
+        vars(error).update(message=_redacted(error.message))
         raise
     except BrokenPipeError:
         _discard_output()
@@ -100,6 +104,15 @@ def _ending_cleanly() -> Iterator[None]:
         raise click.ClickException(explained(shortage)) from error
     except KeyboardInterrupt as error:
         _stop("Interrupted.", error.number if isinstance(error, _Stopped) else signal.SIGINT)
+
+
+def _redacted(message: str) -> str:
+    """Hide the credentials of a URL that was given in the wrong place, and is quoted as a value."""
+    for word in click.get_current_context().meta["arguments"]:
+        value = word.partition("=")[2] if word.startswith("--") else word
+        if "://" in value:
+            message = message.replace(value, as_argument(value))
+    return message
 
 
 def _stop(message: str, number: int) -> NoReturn:

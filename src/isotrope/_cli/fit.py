@@ -212,7 +212,7 @@ def _open_source(data: Data, options: dict[str, Any]) -> "Rows | Moments":
     if (patch or gray) and not data.are_images():
         option = "patch" if patch else "gray"
         remedy = Remedy("Give PNG, JPEG or TIFF files, or leave out", **{option: ...})
-        raise IsotropeError(f"There is no image file in {data.paths[0]}.", remedy)
+        raise IsotropeError(f"There is no image file in {as_argument(data.paths[0])}.", remedy)
     if covariance is None and patch:
         return data.patches(patch, gray=gray, seed=options["seed"], **cutting)
     if covariance is None and gray:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from isotrope._base.errors import Message, python_spelling, without_credentials
+from isotrope._base.errors import Message, python_spelling
 from isotrope._base.wording import UNPRINTABLE, shell_word
 from isotrope._io.storage.location import locate
 from isotrope._io.storage.url import Url
@@ -32,8 +32,8 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """Like `printable`, but keep the line breaks, and leave credentials out of URLs."""
-    return "\n".join(map(printable, without_credentials(text).split("\n")))
+    """Like `printable`, but keep the line breaks."""
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def show(result: str) -> None:

@@ -81,7 +81,8 @@ def format_for(path: StrPath, format: Format | None) -> Format:
         return format
     if (suffix := locate(path).suffix.lower()) not in _SUFFIXES:
         raise IsotropeError(
-            f"The name {path} does not tell the format.\nEnd it in .onnx, .faiss or .index, or "
-            "set format (--to) to onnx, faiss, faiss-index or sentence-transformers."
+            f"The name {locate(path)} does not tell the format.",
+            "End it in .onnx, .faiss or .index, or set format (--to) to onnx, faiss, faiss-index "
+            "or sentence-transformers.",
         )
     return _SUFFIXES[suffix]

@@ -49,7 +49,7 @@ def write_dense_module(model: Model, transform: Map, path: StrPath) -> None:
         _write_folder(path, files)
     except OSError as error:
         raise IsotropeError(
-            f"Could not write {path}: {error.strerror or error}.\n"
+            f"Could not write {locate(path)}: {error.strerror or error}.\n"
             "Nothing was replaced. Choose a place that exists, is writable and has room."
         ) from error
 
@@ -58,7 +58,7 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
     target = locate(path).resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise IsotropeError(
-            f"{path} exists, and is not an empty folder. It was left as it is.\n"
+            f"{locate(path)} exists, and is not an empty folder. It was left as it is.\n"
             "Give the name of a new folder for the module."
         )
     with draft_folder(target if target.exists() else target.parent) as scratch:

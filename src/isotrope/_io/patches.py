@@ -72,7 +72,9 @@ def patches(
     seed = whole_number("seed", seed, least=0)
     cut = partial(PatchRows, size=shape, stride=step, count=count, seed=seed)
     if isinstance(images, FileRows) and isinstance(whole := images.source, ImageRows):
-        return FileRows(cut(whole.stacks, gray=gray or whole.gray), images.listing, images.fingerprints)
+        return FileRows(
+            cut(whole.stacks, gray=gray or whole.gray), images.listing, images.fingerprints
+        )
     of_array = partial(stack_of_array, gray=gray, channels_first=channels_first)
     if _is_path(images):
         images = [images]

@@ -30,8 +30,8 @@ def refuse_overwrite(output: StrPath, data: Any) -> None:
         for file in data_among(found):
             if written is not None and written == _identity(file, sys.stdin):
                 raise IsotropeError(
-                    f"The output {output} is the input {file}, which would be lost.\n"
-                    "Choose another name for the output."
+                    f"The output {target} is the input {file}, which would be lost.",
+                    "Choose another name for the output.",
                 )
         if target == STANDARD_STREAM or not folder.is_dir():
             continue
@@ -39,8 +39,9 @@ def refuse_overwrite(output: StrPath, data: Any) -> None:
         for parent in (parent for parent in real.parents if identity(parent) == identity(folder)):
             if real in data_among({**found, real: set(real.parts[len(parent.parts) :])}):
                 raise IsotropeError(
-                    f"The output {output} lies in the input folder {path}, so it would be read as "
-                    "data next time.\nChoose a place outside that folder."
+                    f"The output {target} lies in the input folder {folder}, so it would be read "
+                    "as data next time.",
+                    "Choose a place outside that folder.",
                 )
 
 
@@ -53,7 +54,7 @@ def refuse_unsafe_target(out: Array, data: Any) -> None:
     data = getattr(getattr(data, "variable", None), "_data", data)  # A DataArray's own array.
     if data is out or _overlap(out, data):
         raise IsotropeError(
-            "out overlaps the input, which is never written to. Give another array."
+            "out overlaps the input, which is never written to.", "Give another array."
         )
     if (file := _mapped_file(out)) and not isinstance(data, np.ndarray):
         refuse_overwrite(file, data)

@@ -31,8 +31,8 @@ def output_suffix(path: StrPath) -> str:
         if locate(path).name.lower().endswith(suffix):
             return suffix
     raise IsotropeError(
-        f"Cannot tell from its name how to write {path}.\n"
-        'End it in .parquet, .npy, .csv, .tsv, .csv.gz or .tsv.gz, or give "-" for standard output.'
+        f"Cannot tell from its name how to write {locate(path)}.",
+        'End it in .parquet, .npy, .csv, .tsv, .csv.gz or .tsv.gz, or give "-" to print CSV.',
     )
 
 

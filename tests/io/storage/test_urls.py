@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import traceback
@@ -23,10 +24,11 @@ from scipy.io import savemat
 import isotrope
 from isotrope import IsotropeError
 from tests.cli.running import refusal, run
-from tests.servers import HOST, LOGIN, SIGNATURE, s3_client, web_server
+from tests.servers import HOST, LOGIN, SIGNATURE, hub_server, s3_client, web_server
 from tests.support import reference_pca
 
 X = np.random.default_rng(0).integers(0, 200, (3000, 6)).astype("f4")
+HUB = "hf://datasets/lab/set"
 TABLE = pa.table({"id": range(len(X)), "embedding": list(X)})
 
 
@@ -243,6 +245,153 @@ def test_credentials_reach_no_error(tmp_path, s3):
                 said = "".join(traceback.format_exception(caught.value))
                 assert "pa55" not in said
                 assert "5ecret" not in said
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "http://{host}/private.npy?name=UTF-8%27%27a.npy&X-Amz-Signature=5ecret",
+        "http://{host}/private.npy?name='a b'&key=5ecret",
+        "http://{host}/private.npy#5ecret",
+        "http://me:my 5ecret@{host}/private.npy",
+        "HTTP://me:a/5ecret?@5ecret@{host}/private.npy",
+        " http://5ecret@{host}/private.npy",
+        "simplecache::http://me:5ecret@{host}/private.npy",
+        "memory://me:5ecret@folder/absent.npy?token=5ecret",
+    ],
+)
+def test_no_spelling_of_a_secret_reaches_a_message(tmp_path, form):
+    np.save("a.npy", X)
+    (model := isotrope.fit(X)).save("m")
+    with web_server(tmp_path) as web:
+        url = form.format(host=web.removeprefix("http://"))
+        uses = [isotrope.fit, isotrope.load, lambda url: isotrope.patches(url, 2)]
+        uses += [lambda url: isotrope.fit(X, rotate=url), lambda url: isotrope.export(model, url)]
+        uses += [lambda url: isotrope.fit([url.encode(), url])]
+        uses += [lambda url: isotrope.fit(Path(url))] * url.startswith("http://")
+        for use in uses:
+            with pytest.raises(IsotropeError) as caught:
+                use(url)
+            assert "5ecret" not in "".join(traceback.format_exception(caught.value))
+        for words in ("fit {}", "info {}", "fit a.npy -k {}", "fit a.npy --seed={}", "{}"):
+            assert "5ecret" not in refusal(words.format(f'"{url}"'))
+
+
+def test_text_that_is_no_url_of_ours_is_left_whole():
+    name = "https://site/page?id=7"
+    with pytest.raises(IsotropeError, match=r"page\?id=7"):
+        isotrope.fit(pd.DataFrame({name: [1.5, np.nan, 2], "b": [1.5, 2, 4]}))
+
+
+@pytest.mark.parametrize("compress", ["if asked", "always"])
+def test_a_server_that_compresses_gives_every_row(tmp_path, compress):
+    np.savetxt("a.csv", X, "%.3f", ",")
+    with web_server(tmp_path, compress=compress) as web:
+        assert_array_equal(isotrope.read(f"{web}/a.csv"), X)
+
+
+def test_a_busy_server_is_retried_but_not_for_ever(tmp_path):
+    np.save("a.npy", X)
+    with web_server(tmp_path, faults=(faults := [503, None, 429, "cut", None, 502])) as web:
+        assert_array_equal(isotrope.read(f"{web}/a.npy"), X)
+        assert not faults
+        for status, attempts in {503: 5, 403: 1}.items():
+            faults[:] = [status] * 50
+            with pytest.raises(IsotropeError, match=f"status {status}"):
+                isotrope.read(f"{web}/a.npy")
+            assert len(faults) == 50 - attempts
+
+
+@pytest.mark.parametrize("start", ["", "/moved"])
+def test_a_signed_url_is_sent_unchanged(tmp_path, start):
+    np.save("private ~é.npy", X)
+    target = f"/private%20%7e%C3%A9.npy?key=a%2Fb%3d%7E::c+d&{SIGNATURE}"
+    with web_server(tmp_path, log=(log := [])) as web:
+        assert_array_equal(isotrope.read(web + start + target), X)
+        assert set(log) == {start + target, target}
+        assert_array_equal(isotrope.read(f"{web}/private ~é.npy?{SIGNATURE}"), X)
+
+
+def test_a_proxy_is_used(tmp_path, monkeypatch):
+    np.save("a.npy", X)
+    with web_server(tmp_path) as proxy, web_server(tmp_path, log=(direct := [])) as web:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        assert_array_equal(isotrope.read(f"{web}/a.npy"), X)
+    assert not direct
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_tls_needs_a_trusted_certificate(tmp_path):
+    np.save("a.npy", X)
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout -"
+    names = ["-subj", "/CN=test", "-addext", f"subjectAltName=IP:{HOST}"]
+    made = subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    Path("server.pem").write_bytes(made.stdout)
+    with web_server(tmp_path, "server.pem") as web:
+        with pytest.raises(IsotropeError, match="certificate verify failed"):
+            isotrope.read(f"{web}/a.npy")
+        command = [sys.executable, "-m", "isotrope", "fit", f"{web}/a.npy", "-o", "m"]
+        subprocess.run(command, check=True, env=os.environ | {"SSL_CERT_FILE": "server.pem"})
+    assert_allclose(isotrope.load("m").eigenvalues, reference_pca(X).eigenvalues, 1e-5)
+
+
+def test_the_hub_lists_a_folder_once_for_each_check():
+    files = {
+        f"data/{row:04}.parquet": parquet(TABLE[row : row + 100]) for row in range(0, 3000, 100)
+    }
+    names = [f"{HUB}/{name}" for name in files]
+    with hub_server(files, log := []):
+        for given in (f"{HUB}/data", f"{HUB}/data/*.parquet", names):
+            log.clear()
+            rows = isotrope.read(given)
+            assert sum(path.startswith("/api/") for path in log) < 15
+            log.clear()
+            assert_array_equal(rows, X)
+            assert log.count("/api/datasets/lab/set/tree/main/data") == 2  # Before and after.
+        files["data/0000.parquet"] = parquet(TABLE[100:200])
+        with pytest.raises(IsotropeError, match=r"0000\.parquet changed"):
+            np.asarray(rows)
+
+
+def test_an_interrupted_upload_to_the_hub_keeps_the_old_file(monkeypatch):
+    class Interrupted(io.BufferedReader):
+        def read(self, size=-1):
+            if self.tell() or size < 0:
+                raise KeyboardInterrupt
+            return super().read(100)
+
+    def open_draft(name, *args, real=open, **options):
+        is_read = str(name).endswith(".partial") and "rb" in (*args, options.get("mode"))
+        return Interrupted(io.FileIO(name)) if is_read else real(name, *args, **options)
+
+    with hub_server(files := {"README.md": b"Data"}, []):
+        isotrope.fit(X).save(f"{HUB}/models/a.safetensors")
+        before = dict(files)
+        with monkeypatch.context() as interrupted, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            interrupted.setattr("builtins.open", open_draft)
+            isotrope.fit(X[:50]).save(f"{HUB}/models/a.safetensors")
+        assert files == before
+        assert isotrope.load(f"{HUB}/models/a.safetensors").n_samples == len(X)
+        with pytest.raises(IsotropeError, match="there is no hf://datasets/lab/other"):
+            isotrope.fit(X).save("hf://datasets/lab/other/a.safetensors")
+
+
+def test_two_containers_of_one_account_are_two_files():
+    import fsspec
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    class Containers(MemoryFileSystem):
+        """Names its container where a login would stand, as Azure does."""
+
+        _strip_protocol = classmethod(lambda _, path: "/" + path.split("://")[-1].lstrip("/"))
+
+    fsspec.register_implementation("containers", Containers, clobber=True)
+    urls = [f"containers://{year}@account/a.npy" for year in ("y2025", "y2026")]
+    for url, rows in zip(urls, np.split(X, 2), strict=True):
+        with fsspec.open(url, "wb") as file:
+            np.save(file, rows)
+    assert_array_equal(isotrope.read([*urls, urls[0]]), X)
 
 
 def test_other_file_systems_get_a_draft_that_is_renamed():

@@ -56,7 +56,9 @@ def check_replaceable(path: StrPath, kind: Kind) -> None:
     if not target.exists():
         return
     if not target.is_file():
-        raise IsotropeError(f"{target} is a folder or a device.", "Give the name of a file to write.")
+        raise IsotropeError(
+            f"{target} is a folder or a device.", "Give the name of a file to write."
+        )
     if not isinstance(target, Url):
         _check_unlocked(target)
     found, (name, _, suffixes) = kind_of(target), _KINDS[kind]
@@ -114,7 +116,7 @@ def atomic_write(path: StrPath, kind: Kind = "data") -> Iterator[BinaryIO]:
         how = f"Set TMPDIR, now {folder}, to" if isinstance(target, Url) else "Choose"
         raise IsotropeError(
             f"Could not write {locate(path)}: {error.strerror or error}. Nothing was replaced.",
-            f"{how} a folder that exists, is writable and has room."
+            f"{how} a folder that exists, is writable and has room.",
         ) from error
     finally:
         draft.unlink(missing_ok=True)

@@ -239,5 +239,6 @@ def _refuse_logged_tables(files: Iterable[Path]) -> None:
             if _holds(folder, log):
                 raise IsotropeError(
                     f"{folder} is {name} table, whose loose files include deleted and replaced "
-                    "rows.", f"Read it with {reader}, and save the result in another folder."
+                    "rows.",
+                    f"Read it with {reader}, and save the result in another folder.",
                 )

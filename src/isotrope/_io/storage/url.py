@@ -270,7 +270,7 @@ class Url:
         for attempt in count():
             try:
                 whole = f"{self.scheme}://{self.login}{self.address}{self.query}"
-                return call(*_web_store(self) if self.is_web else fsspec.url_to_fs(whole))
+                return call(*_web_store(fsspec, self) if self.is_web else fsspec.url_to_fs(whole))
             except (IsotropeError, MemoryError):
                 raise
             # Each store's client has errors of its own.
@@ -319,17 +319,16 @@ def refresh(files: Sequence[object]) -> None:
         list(pool.map(Url.exists, urls))
 
 
-def _web_store(url: Url) -> tuple[Any, str]:
+def _web_store(fsspec: Any, url: Url) -> tuple[Any, str]:
     """Return a client that honours proxies and sends a URL as it is, and the URL to send."""
     from aiohttp import ClientTimeout
-    from fsspec.config import apply_config
-    from fsspec.implementations.http import HTTPFileSystem
 
-    settings = apply_config(HTTPFileSystem, {})
+    file_system = fsspec.get_filesystem_class(url.scheme)
+    settings = fsspec.config.apply_config(file_system, {})
     # The default ends even a healthy download after five minutes.
     timeout = ClientTimeout(sock_connect=_LONGEST_SILENCE, sock_read=_LONGEST_SILENCE)
     client = {"trust_env": True, "requote_redirect_url": False, "timeout": timeout}
-    store = HTTPFileSystem(
+    store = file_system(
         encoded=True,
         client_kwargs=client | settings.get("client_kwargs", {}),
         # The ranges of a compressed answer would count compressed bytes.

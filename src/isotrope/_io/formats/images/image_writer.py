@@ -24,7 +24,7 @@ def write_image(path: StrPath, pixels: ArrayLike) -> None:
         `.npy` takes any number of channels.
     """
     image = np.asarray(pixels)
-    suffix = locate(path).suffix.lower()
+    suffix = (path := locate(path)).suffix.lower()
     if suffix not in _WRITERS:
         raise IsotropeError(
             f"Cannot write an image as {path}.\n"
