@@ -215,3 +215,13 @@ def test_a_mirrored_field_is_not_lined_up(rng):
     )
     with pytest.raises(isotrope.IsotropeError, match="coordinates differ"):
         isotrope.fit(field.isel(lat=slice(None, None, -1)), rotate=isotrope.fit(field, 3))
+
+
+@pytest.mark.parametrize("options", [{}, {"whiten": "cholesky"}])
+@pytest.mark.parametrize("method", ["transform", "reconstruct"])
+def test_a_dropped_row_is_missing_as_a_whole(options, method):
+    X = np.random.default_rng(0).normal(size=(200, 40))
+    X[0, -1] = np.nan
+    is_missing = np.isnan(getattr(isotrope.fit(X, missing="drop", **options), method)(X))
+    assert is_missing[0].all()
+    assert not is_missing[1:].any()

@@ -345,6 +345,27 @@ def test_apply_fills_centres_and_measures_as_numpy_does(dtype):
         np.testing.assert_allclose(out[:, -1], y**2 @ metric**2, 32 * np.finfo(dtype).eps, 1e-12)
 
 
+def test_float32_rows_lose_no_digits_to_their_own_levels():
+    for values, _, rng in random_blocks(23, 30, [np.float32]):
+        (n, d), levels = values.shape, rng.normal(0, 1e5, (len(values), 1))
+        x, out = stored_oddly(np.float32(values + levels), rng), np.empty((n, d), np.float32)
+        assert compiled.applier(np.eye(d), np.float32, center_rows=True)(x, out)
+        y = x - x.mean(axis=1, keepdims=True, dtype=float)
+        assert_within(out, y, 4 * ROUNDOFF["float32"] * np.abs(y).max() + 1e-9)
+
+
+@pytest.mark.parametrize("step", ["weights", "exponents"])
+def test_a_single_step_gives_what_it_gives_among_others(step):
+    for complete, shift, rng in random_blocks(24, 30, TYPES[:3]):
+        values = with_missing_cells(complete, rng)[0].copy()
+        values[np.isnan(compiled.widened(values))] = 0
+        given = {step: rng.integers(3, size=len(values)) if step == "weights" else True}
+        alone = compiled.moments(values, shift, "float64", **given)
+        among = compiled.moments(values, shift, "float64", ranges=True, **given)
+        for name in ("product", "sums", "squares", "exponents", "n_nonzero"):
+            np.testing.assert_allclose(getattr(alone, name), getattr(among, name), 1e-12, 1e-9)
+
+
 @pytest.mark.parametrize("is_triangular", [False, True])
 def test_a_matrix_larger_than_the_cache(is_triangular):
     rng = np.random.default_rng(19)
@@ -371,13 +392,16 @@ def test_codes_match_numpy(dtype):
         y, k = (values - shift).astype(np.float32), len(shift)
         levels = quantise.levels_for(rng.normal(size=k), rng.random(k), normalize=False)
         expected = quantise.encode(y, dtype, levels)
-        room = np.full((len(y), expected.shape[1] + 1), 7, expected.dtype)
+        n, width = expected.shape
+        room = np.full((n + 1, width + rng.integers(2)), 7, expected.dtype)
+        out = room[:n, :width]
         encode = compiled.encoder(copy_into, levels.grid(dtype), quantise.BITS[dtype], None)
-        assert encode(y, room[:, :-1])
-        assert (room[:, :-1] == expected).all()
-        assert (room[:, -1] == 7).all()
+        assert encode(y, out)
+        assert (out == expected).all()
+        out[...] = 7
+        assert (room == 7).all()
         y[-1, -1] = 65_520 if dtype == "float16" else np.nan
-        assert not encode(y, room[:, :-1])
+        assert not encode(y, out)
 
 
 def test_unit_length_at_any_scale():
@@ -387,7 +411,7 @@ def test_unit_length_at_any_scale():
         assert compiled.encoder(copy_into, np.ones((2, y.shape[1])), 32, zero)(y, out)
         is_kept = np.abs(y).max(axis=1, keepdims=True) > zero
         lengths = np.linalg.norm(y.astype(float), axis=1, keepdims=True)
-        assert_within(out, is_kept * y / np.where(is_kept, lengths, 1), 1e-7)
+        assert_within(out, is_kept * y / np.where(is_kept, lengths, 1), 4 * ROUNDOFF["float32"])
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

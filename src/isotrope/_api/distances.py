@@ -27,8 +27,8 @@ T = TypeVar("T")
 
 # A piece stays in a core's cache from its centring to its distances.
 _BLOCK_VALUES, _PIECE_VALUES, _PIECE_ROWS = 1 << 21, 1 << 17, 256
-# A Q that is this share of ‖z‖² keeps ten digits as a difference in float64, and four as a residual
-# in float32. A difference in float32 needs the larger share.
+# A Q that is this share of ‖z‖² keeps ten digits as a difference in float64. The larger share
+# keeps four in float32.
 _SAFE_SHARE, _SAFE_SHARE_32 = 1e-6, 5e-3
 # Below this, the squares that Q sums can underflow in float32.
 _SMALLEST_Q = 1e-25
@@ -54,16 +54,17 @@ class Distances:
         left = 1.0 if self._spans_all else 1 - self.variances.sum() / (model.total_variance or 1)
         is_long = rows.n_rows is None or rows.n_rows * model.n_features > _PIECE_VALUES
         self.dtype: np.dtype[np.floating] = np.dtype(np.float64)
-        if is_long and left > 10 * _SAFE_SHARE and rows.density is None:
+        fits_float32 = left > 4 * _SAFE_SHARE_32 and (self.variances > _SMALLEST_Q).all()
+        if is_long and fits_float32 and rows.density is None:
             checked = with_precision(affine, model.projection, model.spectrum, whitens=False)
             self.dtype = checked.working_type(output_type(rows.dtype))
-        self._needs_residuals = self.dtype == np.float32 and left < 4 * _SAFE_SHARE_32
-        self._working_axes = self.axes.astype(self.dtype)
         self._prepare = _standardiser(model, self.dtype, max(left, 0) * model.total_variance)
         self._columns = np.ascontiguousarray(self.axes.T)
         plain = replace(model.projection, axes=self.axes, gains=np.ones(k), rest_gain=0.0)
         forward = replace(plain, rotates_back=False, rotation=None).forward()
-        self._project = k and DENSE.applier(forward, self.dtype)
+        self._project = DENSE.applier(replace(forward, metric=1 / model.scale), self.dtype)
+        self._weights = np.c_[1 / self.variances, np.ones(k)].astype(self.dtype)
+        self._remainder = np.linalg.norm(model.projection.mean_remainder / model.scale)
 
     def scan(self, work: Callable[[Block], T], take: Callable[[T], object]) -> None:
         """Call `take(work(block))` for each block, in order."""
@@ -122,27 +123,17 @@ class Distances:
     def _of_dense(self, values: Array) -> tuple[Floats, Floats, Floats]:
         """Return T², Q, and the least Q that can be trusted."""
         backend, n_rows = backend_of(values), values.shape[0]
-        scores, (lengths, q) = np.empty((n_rows, len(self.axes)), self.dtype), np.empty((2, n_rows))
-        for start in range(0, n_rows, self._piece_rows):
-            piece = slice(start, start + self._piece_rows)
-            stored = backend.to_numpy(values[piece])
-            if self._project:
-                self._project(stored, scores[piece])
-            if self._spans_all:
-                lengths[piece] = 0
-                continue
-            z = self._prepare(stored)
-            lengths[piece] = np.vecdot(z, z)
-            if self._needs_residuals:
-                z -= scores[piece] @ self._working_axes
-                q[piece] = np.vecdot(z, z)
-        scores *= scores
-        t2, kept = (
-            scores @ np.c_[1 / self.variances, np.ones(len(self.axes))].astype(self.dtype)
-        ).T
-        is_rough = self.dtype == np.float32 and not self._needs_residuals
-        least = lengths * (_SAFE_SHARE_32 if is_rough else _SAFE_SHARE)
-        return t2.astype(np.float64), q if self._needs_residuals else lengths - kept, least
+        step = max(self._piece_rows, _PIECE_VALUES // (len(self.axes) + 1))
+        step = self._piece_rows if backend.keeps_zeros else step
+        t2, kept, lengths = sums = np.empty((3, n_rows))
+        for start in range(0, n_rows, step):
+            stored = backend.to_numpy(backend.row_range(values, start, start + step))
+            self._project(stored, out := np.empty((len(stored), len(self.axes) + 1), self.dtype))
+            lengths[start : start + step] = out[:, -1]
+            sums[:2, start : start + step] = (np.square(out, out=out)[:, :-1] @ self._weights).T
+        least = lengths * (_SAFE_SHARE_32 if self.dtype == np.float32 else _SAFE_SHARE)
+        # The lengths are taken about the mean as float64 rounds it.
+        return t2, lengths - kept, least + 1e9 * self._remainder * np.sqrt(lengths)
 
     def _of_sparse(self, values: Array) -> tuple[Floats, Floats, Floats]:
         z = backend_of(values).cast(values, np.float64) * (1 / self._model.scale)

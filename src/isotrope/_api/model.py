@@ -389,7 +389,8 @@ class Model:
 
     @cached_property
     def forward(self) -> Map:
-        linear = self._from_samples(self.projection.forward(), *self._outputs())
+        affine = self.projection.forward(is_triangular=self.whiten == "cholesky")
+        linear = self._from_samples(affine, *self._outputs())
         return linear.normalized() if self.options.normalize else linear
 
     def encoder(self, dtype: Dtype | None) -> Map:

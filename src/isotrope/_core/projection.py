@@ -42,11 +42,14 @@ class Projection:
     levels: Levels | None = None
     inverse_rotation: Floats | None = None
 
-    def forward(self) -> Affine:
+    def forward(self, *, is_triangular: bool = False) -> Affine:
         """Return the map from samples to outputs."""
         into = (self.axes * (self.gains - self.rest_gain)[:, None] / self.scale).T
         diagonal = self.rest_gain / self.scale if self.rest_gain else None
         factors = (into,) if self._out_of is None else _chain(into, self._out_of)
+        if is_triangular and len(factors) == 1 and self.gains.max() < 1e4 * self.gains.min():
+            # Exact zeros can be skipped. What is dropped grows with the square of that ratio.
+            factors = (np.triu(factors[0]),)
         if self.center_rows:
             # Rows have nothing along this direction, so a gain there would only magnify rounding.
             factors = (self.on_stored_values(factors[0]), *factors[1:])

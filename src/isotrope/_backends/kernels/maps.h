@@ -200,7 +200,7 @@ static Status NAMED(apply)(const Block *values, const Map *map, const Block *out
     Size row_bytes = values->columns * sizeof(Number), matrix_bytes = row_bytes * map->outputs;
     Size height = least(TALL, FIRST_CACHE / row_bytes + 1);
     if (matrix_bytes > 2 * SECOND_CACHE || is_by_column(values))
-        height = matrix_bytes > 10 * SECOND_CACHE && map->outputs >= 8 * TALL ? 3 * TALL : TALL;
+        height = matrix_bytes > 10 * SECOND_CACHE && map->outputs >= 8 * TALL ? TALLEST : TALL;
     height = least(round_up(height, TILE_ROWS), values->rows);
     Panel panel = NAMED(new_panel)(values, map, height, false);
     if (!panel.strips) return NO_MEMORY;

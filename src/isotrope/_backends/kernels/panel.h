@@ -6,7 +6,8 @@ enum {
     SECOND_CACHE = 200000,
     TILE_VECTORS = 3, /* across a tile of TILE_ROWS rows */
     ROW_VECTORS = 8,  /* across a tile of one row */
-    TALL = 64,        /* the most rows in a panel that is mapped */
+    TALL = 64,        /* the most rows in a panel that is mapped, */
+    TALLEST = 192,    /* unless the matrix is large */
     RUN = 256,        /* the most inputs in one sum: short sums round less, and stay in the cache */
     GROUP = 8         /* long rows that are read side by side */
 };
@@ -33,7 +34,7 @@ typedef struct {
 
 /* Not aligned_alloc: glibc cannot reuse its block for the next of that size, so memory grows. */
 static bool allocate(Panel *panel, Size height, Size bytes) {
-    Size numbers = round_up(height, PADDING);
+    Size numbers = round_up(height + 3, PADDING); /* means are found four at a time */
     if (!(panel->memory = malloc(2 * numbers * sizeof(double) + bytes + CACHE_LINE))) return false;
     panel->row_means = (double *)cache_line_from(panel->memory);
     panel->roots = panel->row_means + numbers;
@@ -145,18 +146,26 @@ INLINE void find_row_means(const Panel *panel, Type type) {
         for (Size top = 0; top < row; top += DOUBLES) means[top / DOUBLES] /= (double)values.columns;
     }
     Size whole = stride == size_of(type) ? values.columns / DOUBLES * DOUBLES : 0;
-    for (; row < panel->rows; row++) {
-        Doubles sums = {0};
-        for (Size column = 0; column < values.columns; column += DOUBLES) {
-            const char *cells = from + row * values.row_stride + column * stride;
-            Size count = values.columns - column;
-            Doubles x = column < whole ? load_adjacent(cells, type)
-                                       : load_apart(cells, type, stride, count);
-            if (fill) x = filled(x, *(const Doubles *)(fill + column));
-            x -= *(const Doubles *)(shift + column);
-            sums += column < whole ? x : masked(x, first_lanes(count));
+    for (; row < panel->rows; row += 4) { /* four sums, so that none waits for itself */
+        const char *cells[4];
+        Doubles sums[4] = {0};
+        EACH (r, 4) cells[r] = from + least(row + r, panel->rows - 1) * values.row_stride;
+        for (Size column = 0; column < whole; column += DOUBLES) {
+            EACH (r, 4) {
+                Doubles x = load_adjacent(cells[r] + column * size_of(type), type);
+                if (fill) x = filled(x, *(const Doubles *)(fill + column));
+                sums[r] += x - *(const Doubles *)(shift + column);
+            }
         }
-        panel->row_means[row] = total(sums) / values.columns;
+        for (Size column = whole; column < values.columns; column += DOUBLES) {
+            Size count = values.columns - column;
+            EACH (r, 4) {
+                Doubles x = load_apart(cells[r] + column * stride, type, stride, count);
+                if (fill) x = filled(x, *(const Doubles *)(fill + column));
+                sums[r] += masked(x - *(const Doubles *)(shift + column), first_lanes(count));
+            }
+        }
+        EACH (r, 4) panel->row_means[row + r] = total(sums[r]) / values.columns;
     }
 }
 
@@ -176,8 +185,18 @@ static void begin_panel(Panel *panel, Size height, Size steps) {
     panel->prefetch.pace = least(CACHE_LINE, (height * stride + steps - 1) / steps);
 }
 
-/* How much a loop does: each level adds to the one before. */
-typedef enum { SHIFTING, SUMMING, EVERYTHING } Work;
+/* What a loop may have to do beside the shift. It is compiled without the rest. */
+typedef enum {
+    SHIFTING = 0, SUMMING = 1, CENTRING = 2, WEIGHING = 4, FILLING = 8, RANGING = 16,
+    ADDING_EXPONENTS = 32, EVERYTHING = 63
+} Work;
+
+static Work work_of(const Panel *panel) {
+    const Preprocess *steps = &panel->preprocess;
+    return SUMMING * !!panel->statistics | CENTRING * steps->center_rows |
+           WEIGHING * !!steps->weights | FILLING * !!steps->fill | RANGING * panel->ranges |
+           ADDING_EXPONENTS * panel->exponents;
+}
 
 /* What a loop has found in one vector of columns. */
 typedef struct {
@@ -186,26 +205,26 @@ typedef struct {
 } Tally;
 
 /* Return √w y for the cells x of a row, and add them to the tally. */
-INLINE Doubles preprocessed(const Panel *panel, Doubles x, Size row, Size column, Tally *tally) {
-    const Preprocess *steps = &panel->preprocess;
-    double root = steps->weights ? panel->roots[row] : 1;
-    if (steps->weights && root == 0) return (Doubles){0};
-    if (panel->exponents)
-        tally->exponents += (((Longs)x >> 52 & 0x7ff) + (1LL << 32)) & (x != 0) & (x == x);
-    if (steps->fill) {
+INLINE Doubles preprocessed(const Panel *panel, Doubles x, Doubles shift, Size row, Size column,
+                            Tally *tally, Work work) {
+    double root = work & WEIGHING ? panel->roots[row] : 1;
+    if (root == 0) return (Doubles){0};
+    if (work & ADDING_EXPONENTS) {
+        Longs size = (Longs)x & INT64_MAX;
+        tally->exponents += (size >> 52 | 1LL << 32) & ((Doubles)size > 0);
+    }
+    if (work & FILLING) {
         tally->missing -= x != x;
-        x = filled(x, *(const Doubles *)(steps->fill + column));
+        x = filled(x, *(const Doubles *)(panel->preprocess.fill + column));
     }
-    Doubles y = x - *(const Doubles *)(steps->shift + column);
-    if (steps->center_rows) y -= panel->row_means[row];
-    if (panel->ranges)
+    Doubles y = x - shift;
+    if (work & CENTRING) y -= panel->row_means[row];
+    if (work & RANGING)
         tally->lowest = lower(y, tally->lowest), tally->highest = higher(y, tally->highest);
-    if (steps->fill) {
-        y = masked(y, x == x);
-        if (steps->weights)
-            tally->observed += masked(steps->weights[panel->first + row] - (Doubles){0}, x == x);
-    }
-    if (steps->weights) y *= root;
+    if (work & FILLING) y = masked(y, x == x);
+    if (work & FILLING && work & WEIGHING)
+        tally->observed += masked(panel->preprocess.weights[panel->first + row] - (Doubles){0}, x == x);
+    y *= root;
     tally->sums += y * root;
     return y;
 }
@@ -215,16 +234,13 @@ INLINE void add_tally(const Panel *panel, Size column, Tally tally, Work work) {
     Doubles *rows = (Doubles *)(panel->statistics + column);
     rows[SUMS * across] += tally.sums;
     *(Doubles *)(panel->squares + column) += tally.squares;
-    if (work != EVERYTHING) return;
-    if (panel->ranges) {
+    if (work & RANGING) {
         rows[LOWEST * across] = lower(tally.lowest, rows[LOWEST * across]);
         rows[HIGHEST * across] = higher(tally.highest, rows[HIGHEST * across]);
     }
-    if (panel->preprocess.fill) {
-        rows[MISSING * across] += counted(tally.missing);
-        rows[OBSERVED * across] += tally.observed;
-    }
-    if (panel->exponents) {
+    if (work & FILLING) rows[MISSING * across] += counted(tally.missing);
+    if (work & FILLING && work & WEIGHING) rows[OBSERVED * across] += tally.observed;
+    if (work & ADDING_EXPONENTS) {
         Doubles nonzero = counted(tally.exponents >> 32);
         rows[NONZERO * across] += nonzero;
         rows[EXPONENTS * across] += counted(tally.exponents & UINT32_MAX) - 1022 * nonzero;
@@ -238,6 +254,7 @@ INLINE void lay_out_part(Panel *shared, Size top, Size rows, Size start, Size st
     const Panel panel = *shared;
     const Block values = *panel.values;
     uintptr_t address = panel.prefetch.address;
+    if (work == EVERYTHING) work = work_of(shared);
     Size between = panel.in_float32 ? VECTOR_BYTES / 2 : panel.strip_bytes;
     for (Size column = start; column < stop; column += vectors * DOUBLES) {
         const char *from =
@@ -255,7 +272,7 @@ INLINE void lay_out_part(Panel *shared, Size top, Size rows, Size start, Size st
         for (Size row = 0; row < rows; row++, address += panel.prefetch.pace) {
             const char *cells = from + row * values.row_stride;
             __builtin_prefetch((const void *)address, 0, 2);
-            if (adjacent && vectors == 2 && work != SHIFTING) /* the next group, from far caches */
+            if (adjacent && vectors == 2 && work & SUMMING) /* the next group, from far caches */
                 UNROLLED for (Size part = 0; part < FLOATS * size_of(type); part += CACHE_LINE)
                     __builtin_prefetch(
                         (void *)((uintptr_t)cells + GROUP * values.row_stride + part));
@@ -265,12 +282,10 @@ INLINE void lay_out_part(Panel *shared, Size top, Size rows, Size start, Size st
                                 &values, rows - row, count, panel.rows * size_of(type));
                 Doubles x = adjacent ? load_adjacent(cells + v * DOUBLES * size_of(type), type)
                                      : squares[v][row % DOUBLES];
-                Doubles y = x - shift[v];
-                if (work == EVERYTHING)
-                    y = preprocessed(&panel, x, top + row, column + v * DOUBLES, tallies + v);
+                Doubles y = preprocessed(&panel, x, shift[v], top + row, column + v * DOUBLES,
+                                         tallies + v, work);
                 if (vectors == 1) y = masked(y, wanted);
-                if (work == SUMMING) tallies[v].sums += y;
-                if (work >= SUMMING) tallies[v].squares += y * y;
+                tallies[v].squares += y * y;
                 char *slot = to + row * VECTOR_BYTES + v * between;
                 if (panel.in_float32) *(FewFloats *)slot = to_floats(y);
                 else *(Doubles *)slot = y;
@@ -281,18 +296,23 @@ INLINE void lay_out_part(Panel *shared, Size top, Size rows, Size start, Size st
             }
         }
         if (vectors == 1) tallies[0].squares += spare;
-        if (work != SHIFTING && panel.statistics)
+        if (work & SUMMING && panel.statistics)
             EACH (v, vectors) add_tally(&panel, column + v * DOUBLES, tallies[v], work);
     }
     shared->prefetch.address = address;
 }
 
-/* Rows of float32 that are only shifted need not pass through float64. */
+/* Rows of float32 that are only shifted and centred need not pass through float64. */
 INLINE void shift_floats(Panel *shared, Size top, Size rows, Size stop) {
     const Panel panel = *shared;
     const Block values = *panel.values;
     const float *remainders = panel.split_shift + round_up(values.columns, PADDING);
     uintptr_t address = panel.prefetch.address;
+    float means[2 * TALLEST]; /* rounded, and what that left out */
+    for (Size row = 0; panel.preprocess.center_rows && row < rows; row++) {
+        means[2 * row] = panel.row_means[top + row];
+        means[2 * row + 1] = panel.row_means[top + row] - means[2 * row];
+    }
     for (Size column = 0; column < stop; column += FLOATS) {
         const char *from = values.cells + (panel.first + top) * values.row_stride + 4 * column;
         Floats *to = (Floats *)(panel.strips + column / FLOATS * panel.strip_bytes) + top;
@@ -300,7 +320,9 @@ INLINE void shift_floats(Panel *shared, Size top, Size rows, Size stop) {
         Floats remainder = *(const Floats *)(remainders + column);
         for (Size row = 0; row < rows; row++, address += panel.prefetch.pace) {
             __builtin_prefetch((const void *)address, 0, 2);
-            to[row] = (*(const Floats *)(from + row * values.row_stride) - shift) - remainder;
+            Floats x = *(const Floats *)(from + row * values.row_stride);
+            if (panel.preprocess.center_rows) x = (x - means[2 * row]) - means[2 * row + 1];
+            to[row] = (x - shift) - remainder;
         }
     }
     shared->prefetch.address = address;
@@ -308,11 +330,10 @@ INLINE void shift_floats(Panel *shared, Size top, Size rows, Size stop) {
 
 INLINE void lay_out_type(Panel *panel, Type type) {
     const Block *values = panel->values;
-    const Preprocess *steps = &panel->preprocess;
     Size start = panel->start, stop = panel->stop, paired = stop / FLOATS * FLOATS;
     Size size = size_of(type), stride = values->row_stride;
-    bool is_plain = !(steps->fill || steps->weights || steps->center_rows || panel->ranges ||
-                      panel->exponents);
+    Work work = work_of(panel);
+    bool is_rounded = type == FLOAT32 || type == FLOAT16 || type == BFLOAT16;
     /* A row's last vector may read on into the rows that follow it, but never past the block. */
     Size whole = stop / DOUBLES * DOUBLES;
     Size excess = whole < stop ? (whole + DOUBLES - stop) * size : 0;
@@ -320,24 +341,31 @@ INLINE void lay_out_type(Panel *panel, Type type) {
     Size group = stride > 4 * CACHE_LINE ? GROUP : panel->rows;
 #define PART(start, stop, adjacent, vectors, work)                                                 \
     lay_out_part(panel, top, rows, start, stop, type, adjacent, vectors, work)
+#define PAIRS(work) PART(start, paired, true, 2, work)
     for (Size top = 0; top < panel->rows; top += group) {
         Size rows = least(group, panel->rows - top);
         Size after = values->rows - (panel->first + top + rows);
         Size edge = after * stride >= excess ? stop : whole;
         if (values->column_stride != size) {
-            edge = is_plain ? paired : start;
+            edge = work <= SUMMING ? paired : start;
             PART(start, edge, false, 2, SUMMING);
-        } else if (is_plain) {
-            if (panel->statistics) PART(start, paired, true, 2, SUMMING);
-            else if (type == FLOAT32 && panel->in_float32) shift_floats(panel, top, rows, paired);
-            else PART(start, paired, true, 2, SHIFTING);
-            PART(paired, edge, true, 1, SUMMING);
         } else {
-            PART(start, paired, true, 2, EVERYTHING);
-            PART(paired, edge, true, 1, EVERYTHING);
+            /* The usual jobs get loops of their own. */
+            if (type == FLOAT32 && panel->in_float32 && !(work & ~CENTRING))
+                shift_floats(panel, top, rows, paired);
+            else if (work == SHIFTING) PAIRS(SHIFTING);
+            else if (work == SUMMING) PAIRS(SUMMING);
+            else if (work == (SUMMING | ADDING_EXPONENTS) && is_rounded)
+                PAIRS(SUMMING | ADDING_EXPONENTS);
+            else if (work == (SUMMING | CENTRING) && type <= FLOAT32) PAIRS(SUMMING | CENTRING);
+            else if (work == (SUMMING | WEIGHING) && type <= FLOAT32) PAIRS(SUMMING | WEIGHING);
+            else PAIRS(EVERYTHING);
+            if (work <= SUMMING) PART(paired, edge, true, 1, SUMMING);
+            else PART(paired, edge, true, 1, EVERYTHING);
         }
         PART(edge, stop, false, 1, EVERYTHING);
     }
+#undef PAIRS
 #undef PART
 }
 
