@@ -69,13 +69,13 @@ def test_a_folder_must_hold_one_known_format(folder, names, message):
     ("name", "options", "message"),
     [
         ("absent.npy", {}, "no file or folder absent.npy"),
-        ("a.npy", {"key": "x"}, "--key does not apply"),
-        ("a.npy", {"keep": ["x"]}, "--keep does not apply"),
-        ("a.parquet", {"skip": 0}, "--skip does not apply"),
-        ("a.parquet", {"header": False}, "--header does not apply"),
-        ("a.csv", {"sheet": 1}, "--sheet does not apply"),
-        ("a.png", {"transpose": True}, "--transpose does not apply"),
-        ("a.npy", {"missing": "zero"}, "missing is 'zero'"),
+        ("a.npy", {"key": "x"}, "does not apply.*\n.*key="),
+        ("a.npy", {"keep": ["x"]}, "does not apply.*\n.*keep="),
+        ("a.parquet", {"skip": 0}, "does not apply.*\n.*skip="),
+        ("a.parquet", {"header": False}, "does not apply.*\n.*header="),
+        ("a.csv", {"sheet": 1}, "does not apply.*\n.*sheet="),
+        ("a.png", {"transpose": True}, "does not apply.*\n.*transpose="),
+        ("a.npy", {"missing": "none"}, "missing is 'none'"),
     ],
 )
 def test_mistaken_arguments_are_refused(folder, name, options, message):

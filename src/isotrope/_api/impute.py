@@ -1,14 +1,14 @@
 """Rows with their missing cells filled. No arithmetic touches the known ones."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from isotrope._backends import Array, backend_of, is_tensor, output_type
-from isotrope._base.layout import Completed, Layout
+from isotrope._base.layout import Layout
 from isotrope._core.missing import refuse_infinite
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.rows import Block, Results, Rows, restore, rows_per_block
@@ -27,12 +27,6 @@ def impute(preprocess: Preprocess, layout: Layout, data: Any) -> Any:
     if isinstance(data, np.ndarray) and not np.ma.is_masked(data) and data.dtype.kind in "biuf":
         return result.astype(data.dtype, copy=False) if data.dtype.kind == "f" else np.array(data)
     return result.to(data.dtype) if is_tensor(data) and data.is_floating_point() else result
-
-
-def completed_layout(rows: Rows, layout: Layout) -> Completed:
-    """Return the model's layout, with the names as these rows spell them."""
-    described = {field.name: getattr(layout, field.name) for field in fields(layout)}
-    return Completed(**{**described, "names": rows.layout.names})
 
 
 def imputed_blocks(preprocess: Preprocess, rows: Rows) -> Iterator[tuple[Block, int]]:

@@ -42,7 +42,7 @@ from isotrope._core.spectrum import Spectrum
 from isotrope._core.standardise import column_variances
 from isotrope._core.whitening import project
 from isotrope._io.containers.frames import sample_rows
-from isotrope._io.formats.images import whole_image
+from isotrope._io.formats.images.files import map_images
 from isotrope._io.matching import batch_of_one
 from isotrope._io.recognise import as_rows
 from isotrope._io.storage.location import StrPath, locate
@@ -137,7 +137,7 @@ class Model:
 
         return impute(self.preprocess, self.layout, X)
 
-    def transform_image(self, image: StrPath | Array) -> Array:
+    def transform_image(self, image: StrPath | Array | list[StrPath | Array]) -> Any:
         """Whiten a whole image of any size with a ZCA model of patches.
 
         Each pixel becomes the centre pixel of the whitened patch around it, and the image is
@@ -146,13 +146,14 @@ class Model:
         Parameters
         ----------
         image : path, or (H, W) or (H, W, channels) array
+            A list of images gives a list, and an array with one more axis in front an array.
             It is made grey for a model of grey patches, and the other way round. Another bit
             depth than the model's is refused.
         """
         check_convolvable(self.layout, self.options)
         self.preprocess.refuse_empty("A convolution")
-        whitened = convolve(whole_image(image, self.layout), self.forward.affine, self.layout)
-        return whitened[..., 0] if len(self.layout.shape) == 2 else whitened
+        whiten = partial(convolve, forward=self.forward.affine, layout=self.layout)
+        return map_images(whiten, image, self.layout)
 
     def derive(
         self,

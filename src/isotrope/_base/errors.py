@@ -35,6 +35,8 @@ class Remedy:
 
 def python_spelling(options: Mapping[str, object]) -> str:
     """Write options as keyword arguments. Those for reading belong to `isotrope.read`."""
+    if "patch" in options:
+        return f"isotrope.patches(..., {options['patch']})"
     arguments = ", ".join(f"{name}={_literal(value)}" for name, value in options.items())
     is_reading = any(name in _READING_OPTIONS for name in options)
     return f"isotrope.read(..., {arguments})" if is_reading else arguments

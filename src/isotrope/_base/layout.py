@@ -99,10 +99,6 @@ class Layout:
             )
 
 
-class Completed(Layout):
-    """The layout of results that are the samples again. Tables put those in their own columns."""
-
-
 def align(expected: Sequence[str], found: Sequence[str], source: str = "The data") -> list[int]:
     """Return the position in `found` of each of the `expected` names.
 

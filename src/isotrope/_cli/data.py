@@ -71,17 +71,17 @@ class Data:
 
     def are_images(self) -> bool:
         """Whether there is an image among the files."""
-        from isotrope._io.formats.images import SUFFIXES
+        from isotrope._io.formats.images.files import IMAGE_SUFFIXES
 
-        return any(file.suffix.lower() in SUFFIXES for file in self.listing.files)
+        return any(file.suffix.lower() in IMAGE_SUFFIXES for file in self.listing.files)
 
     def images(self, *, gray: bool) -> "Rows":
         """Open image files as one sample each."""
-        from isotrope._io.formats.images import ImageRows
-        from isotrope._io.storage.change_detection import watched
+        from isotrope._io.formats.images.files import ImageRows
+        from isotrope._io.storage.change_detection import open_unchanged
 
         self.refuse_options("images", but="missing")
-        rows = watched(self.listing, functools.partial(ImageRows, gray=gray))
+        rows = open_unchanged(self.listing, functools.partial(ImageRows, gray=gray))
         return rows.with_missing(self.options.get("missing"))
 
     def patches(self, size: int | tuple[int, int], **cutting: Any) -> "Rows":

@@ -122,6 +122,12 @@ _SOURCE_OPTIONS = together(
         **_POSITIVE,
         help="The step between patches.  [default: their width, or 1 with --count]",
     ),
+    click.option(
+        "--channels-first/--no-channels-first",
+        default=None,
+        help="Whether a file of images, such as .npy, has the shape (n, C, H, W), as in PyTorch.  "
+        "[default: the channels are the axis of length 1, 3 or 4]",
+    ),
     click.option("--gray", is_flag=True, help="Convert colour images to grey."),
     click.option(
         "--covariance",
@@ -203,13 +209,16 @@ def moments(data: Data, output: Path, cluster: Cluster | None, **options: Any) -
 
 def _open_source(data: Data, options: dict[str, Any]) -> "Rows | Moments":
     """Open DATA as rows, patches or moments. The options that decide that leave `options`."""
+    from isotrope._io.formats.registry import ARRAY_SUFFIXES
+
     patch, gray, covariance = map(options.pop, ("patch", "gray", "covariance"))
-    cutting = {name: value for name in ("count", "stride") if (value := options.pop(name))}
+    names = ("count", "stride", "channels_first")
+    cutting = {name: value for name in names if (value := options.pop(name)) is not None}
     if cutting and patch is None:
-        raise click.UsageError(
-            f"--{next(iter(cutting))} applies to patches. Give their size too: --patch 12."
-        )
-    if (patch or gray) and not data.are_images():
+        flag = next(iter(cutting)).replace("_", "-")
+        raise click.UsageError(f"--{flag} applies to patches. Give their size too: --patch 12.")
+    are_arrays = all(file.suffix.lower() in ARRAY_SUFFIXES for file in data.listing.files)
+    if (patch or gray) and not (data.are_images() or (patch and are_arrays)):
         option = "patch" if patch else "gray"
         remedy = Remedy("Give PNG, JPEG or TIFF files, or leave out", **{option: ...})
         raise IsotropeError(f"There is no image file in {as_argument(data.paths[0])}.", remedy)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from isotrope._api.impute import completed_layout, imputed_blocks
+from isotrope._api.impute import imputed_blocks
 from isotrope._api.map import Map
 from isotrope._api.model import Model
 from isotrope._backends import backend_of, output_type
@@ -24,9 +24,8 @@ from isotrope._cli.terminal import aligned, listed, tell
 from isotrope._core.device import on_device
 from isotrope._core.missing import missing_policy
 from isotrope._core.rows import Block, EditedRows, Omission, Rows, Schema, Wanted, rows_per_block
-from isotrope._io.formats.images import WRITTEN_SUFFIXES, write_image
-from isotrope._io.formats.images.image_files import stack_of_file
-from isotrope._io.formats.images.stacks import common_format
+from isotrope._io.formats.images.files import WRITTEN_SUFFIXES, stack_of_file, write_image
+from isotrope._io.formats.images.pixels import common_format
 from isotrope._io.matching import matched
 from isotrope._io.patches import list_images
 from isotrope._io.storage.atomic import (
@@ -143,8 +142,10 @@ def write_imputed(model: Model, rows: Rows, output: Path) -> None:
             write(block)
             n_filled += count
 
-    layout, dtype = completed_layout(rows, model.layout), output_type(rows.dtype)
-    written = write_rows(output, _with_final_types(rows), layout, dtype, produce, rows.n_rows)
+    layout, dtype = replace(model.layout, names=rows.layout.names), output_type(rows.dtype)
+    written = write_rows(
+        output, _with_final_types(rows), layout, dtype, produce, rows.n_rows, completes=True
+    )
     _tell_written(rows, output, written, layout, rows.schema.left_out)
     tell(f"Filled {counted(n_filled, 'missing cell')}.")
 

@@ -20,11 +20,11 @@ from isotrope._base.wording import counted
 from isotrope._core.rows import Rows
 from isotrope._io.axis import along
 from isotrope._io.containers.frames import frame_rows
-from isotrope._io.formats import images
+from isotrope._io.formats.images.files import ImageRows
 from isotrope._io.formats.registry import IMAGES, Format, format_of
 from isotrope._io.parts import NoRowsError, column_names
 from isotrope._io.shards import ShardRows
-from isotrope._io.storage.change_detection import watched
+from isotrope._io.storage.change_detection import open_unchanged
 from isotrope._io.storage.listing import list_files
 from isotrope._io.storage.location import StrPath, below_common_folder
 
@@ -113,9 +113,8 @@ def read(
     )
     if (in_memory := frame_rows(paths, options)) is not None:
         return along(in_memory, axis).with_missing(missing)
-    return watched(list_files(paths), partial(_open, options=options, axis=axis)).with_missing(
-        missing
-    )
+    files = open_unchanged(list_files(paths), partial(_open, options=options, axis=axis))
+    return files.with_missing(missing)
 
 
 def _line_ranges(given: str) -> tuple[tuple[int, int], ...]:
@@ -154,7 +153,7 @@ def _open(files: Sequence[Path], options: ReadOptions, axis: int | None) -> Rows
             )
     kind.check(options, files[0])
     if kind is IMAGES:
-        return along(images.ImageRows(files), axis)
+        return along(ImageRows(files), axis)
     if len(files) == 1:
         return along(kind.open(files[0], options), axis)
     return ShardRows((file, along(rows, axis)) for file, rows in _shards(files, kind, options))

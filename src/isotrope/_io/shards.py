@@ -92,11 +92,11 @@ class ShardRows(Rows):
 
     def split(self) -> Sequence[Rows]:
         pieces = [copy.copy(self) for _ in self.parts]
-        for at, (piece, part) in enumerate(zip(pieces, self.parts, strict=True)):
+        for index, (piece, part) in enumerate(zip(pieces, self.parts, strict=True)):
             # Each keeps the types of the whole.
-            piece.paths, piece.parts = (self.paths[at],), (part,)
+            piece.paths, piece.parts = (self.paths[index],), (part,)
             piece.schema = replace(self.schema, tallies=part.schema.tallies)
-            piece._partitions = [self._partitions[at]]
+            piece._partitions = [self._partitions[index]]
             piece.n_rows, piece._counts = part.n_rows, [part.n_rows]
         return pieces
 
@@ -119,8 +119,8 @@ class ShardRows(Rows):
                 values = block.values
                 if values.dtype != self.dtype:
                     # An integer type would not hold the NaN of a missing cell.
-                    wide = np.promote_types(values.dtype, self.dtype)
-                    values = backend_of(values).cast(values, wide)
+                    common = np.promote_types(values.dtype, self.dtype)
+                    values = backend_of(values).cast(values, common)
                 count += values.shape[0]
                 carried = block.carried.cast(schema) if schema else block.carried
                 yield Block(

@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope._backends import backend_of
 from isotrope._base.errors import IsotropeError
-from isotrope._base.layout import Completed, Layout
+from isotrope._base.layout import Layout
 from isotrope._core.rows import Block, Schema
 from isotrope._core.sample_grid import Grid
 from isotrope._io.formats import npy
@@ -43,15 +43,17 @@ def write_rows(
     dtype: np.dtype[Any],
     produce: Callable[[Write], None],
     n_rows: int | None = None,
+    completes: bool = False,
 ) -> int:
     """Write the blocks that `produce` passes to its argument, and return the number of rows.
 
     The blocks come in order and are not changed afterwards. Their values are samples of `layout`
     for rows of `schema`, whose carried columns go before them in every format but .npy.
-    That one keeps the layout of the source's array, which can need `n_rows`.
+    That one keeps the layout of the source's array, which can need `n_rows`. Values that
+    `completes` marks are the samples again, which a table puts back into their own columns.
     """
     count = 0
-    with _writer(path, schema, layout, np.dtype(dtype), n_rows) as append:
+    with _writer(path, schema, layout, np.dtype(dtype), n_rows, completes) as append:
 
         def write(block: Block) -> None:
             nonlocal count
@@ -67,7 +69,12 @@ def write_rows(
 
 @contextmanager
 def _writer(
-    path: StrPath, schema: Schema, layout: Layout, dtype: np.dtype[Any], n_rows: int | None
+    path: StrPath,
+    schema: Schema,
+    layout: Layout,
+    dtype: np.dtype[Any],
+    n_rows: int | None,
+    completes: bool,
 ) -> Iterator[Callable[[Any, Any], None]]:
     suffix = output_suffix(path)
     with ExitStack() as stack:
@@ -93,7 +100,7 @@ def _writer(
 
             delimiter = "\t" if suffix.startswith(".tsv") else ","
             append = stack.enter_context(text_writer.writer(file, delimiter))
-        if isinstance(layout, Completed) and schema.column_types:
+        if completes and schema.column_types:
             yield lambda values, carried: append(completed_table(values, carried, layout, schema))
         else:
             yield lambda values, carried: append(result_table(values, carried, layout, vector))

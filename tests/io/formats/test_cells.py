@@ -1,7 +1,10 @@
 """tests/data/cells.h5ad holds made-up counts. anndata 0.12 wrote it, after scanpy 1.11's PCA."""
 
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -175,3 +178,17 @@ def test_other_versions_of_anndata_name_their_genes(form):
             )
         file["var"].attrs["_index"] = "symbol"
     assert isotrope.fit("cells.h5ad", 2).feature_names == GENES
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_workers_share_a_sorted_matrix(rng):
+    matrix = sparse.random_array((300, 20), density=0.3, format="csc", rng=rng)
+    code = f"""
+import multiprocessing, numpy as np, isotrope
+expected = np.asarray(rows := isotrope.read({str(save(matrix))!r}))
+def is_right(_):
+    return all((b.values == expected[b.start : b.start + 10]).all() for b in rows.blocks(10))
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    assert all(pool.map(is_right, range(200), 10))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -96,6 +96,42 @@ def test_cells_that_netcdf_never_wrote_are_missing(fill, expected):
     assert_array_equal(np.asarray(isotrope.read("x.nc"))[11], expected)
 
 
+@pytest.mark.parametrize(("dtype", "fill"), [("u2", 65535), ("u4", 2**32 - 1), ("u8", 2**64 - 2)])
+def test_the_largest_unsigned_values_are_missing_only_in_netcdf(dtype, fill):
+    with h5py.File("x.nc", "w") as file:
+        file.create_dataset("x", X.shape, dtype, fillvalue=fill)[:11] = X[:11]
+    assert_array_equal(np.asarray(isotrope.read("x.nc"))[11], np.array(fill, dtype))
+    with h5py.File("x.nc", "a") as file:
+        file.attrs["_NCProperties"] = "version=2"
+    assert_array_equal(isotrope.read("x.nc"), np.vstack([X[:11], np.full(5, np.nan)]))
+
+
+@pytest.mark.parametrize("key", ["none", "one", "virtual", "sparse"])
+def test_a_tiny_file_that_claims_a_trillion_rows_is_refused(key):
+    shape = (10**12, 5)
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("none", shape, "f4", chunks=X.shape)
+        file.create_dataset("one", shape, "f4", chunks=X.shape)[:12] = X
+        layout = h5py.VirtualLayout(shape, "i8")
+        layout[:12] = h5py.VirtualSource(save(X, "a.h5"), "x", X.shape)
+        file.create_virtual_dataset("virtual", layout)
+        group = add_sparse(file, "sparse", sparse.csc_array(X))
+        group.attrs.update({"encoding-type": "csc_matrix", "shape": shape})
+    with pytest.raises(IsotropeError, match=r"claims the shape \(1000000000000, 5\)"):
+        isotrope.read("x.h5", key=key)
+
+
+def test_a_large_virtual_dataset_that_can_grow_is_opened():
+    shape, unlimited = (10**5, 3000), h5py.h5s.UNLIMITED
+    with h5py.File("a.h5", "w") as file:
+        source = file.create_dataset("x", shape, "u1", maxshape=(None, 3000), chunks=(10**3, 3000))
+        source[0] = 1
+        layout = h5py.VirtualLayout(shape, "u1", maxshape=(None, 3000))
+        layout[:unlimited] = h5py.VirtualSource(source)[:unlimited]
+        file.create_virtual_dataset("virtual", layout)
+    assert isotrope.read("a.h5", key="virtual").shape == shape
+
+
 @pytest.mark.parametrize("scale", [[1.0, 2.0], "large", np.nan])
 def test_a_scale_that_is_not_one_number_is_refused(scale):
     with pytest.raises(IsotropeError, match="scale_factor"):
@@ -171,9 +207,3 @@ def test_octaves_matrices_keep_their_orientation():
         file["x/value"] = X.T
         file["x"].attrs["OCTAVE_NEW_FORMAT"] = 1
     assert_array_equal(isotrope.read("x.h5"), X)
-
-
-def test_netcdf_3_is_told_from_damage(tmp_path):
-    (tmp_path / "x.nc").write_bytes(b"CDF\1" + bytes(28))
-    with pytest.raises(IsotropeError, match="nccopy"):
-        isotrope.read("x.nc")

@@ -1,10 +1,11 @@
+import gzip
 import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope
 from isotrope import IsotropeError
@@ -54,6 +55,29 @@ def test_benchmark_files_are_read_unless_cut_short(name, code):
             isotrope.read(name)
 
 
+@pytest.mark.parametrize(
+    ("name", "code", "dtype"),
+    [
+        ("train-images-idx3-ubyte", 8, "u1"),
+        ("train-images-idx3-ubyte.gz", 8, "u1"),
+        ("t10k-images.idx3-ubyte", 8, "u1"),
+        ("a.idx", 11, ">i2"),
+        ("a.idx.gz", 13, ">f4"),
+    ],
+)
+def test_idx_files_are_read_unless_cut_short(name, code, dtype):
+    images = X[:, :6].reshape(50, 2, 3)
+    whole = struct.pack(">xxBB3I", code, 3, *images.shape) + images.astype(dtype).tobytes()
+    pack = gzip.compress if name.endswith(".gz") else bytes
+    Path(name).write_bytes(pack(whole))
+    assert_array_equal(isotrope.read(name), images)
+    assert_allclose(isotrope.fit(name).mean.ravel(), X[:, :6].mean(axis=0), rtol=1e-6)
+    for damaged in (pack(whole[:-1]), pack(whole)[:-1], pack(b"1,2\n3,4\n")):
+        Path(name).write_bytes(damaged)
+        with pytest.raises(IsotropeError, match="cut short"):
+            isotrope.read(name)
+
+
 def test_ragged_vectors_are_named_even_if_their_lengths_add_up():
     save_vecs("a.fvecs", [*X[:20], X[20, :6], [*X[21], 1], *X[22:]], "f")
     with pytest.raises(IsotropeError, match="row 20: the vector has 6 values, not 7"):
@@ -75,7 +99,7 @@ def test_a_tensor_is_chosen_by_shape_or_by_key(dtype):
     assert_array_equal(in_blocks("a.safetensors", transpose=True), X.T)
     safetensors.numpy.save_file({**tensors, "other": X + 1}, "a.safetensors")
     assert_array_equal(in_blocks("a.safetensors", key="other"), X + 1)
-    with pytest.raises(IsotropeError, match="--key"):
+    with pytest.raises(IsotropeError, match="key="):
         isotrope.read("a.safetensors")
     Path("a.safetensors").write_bytes(Path("a.safetensors").read_bytes()[:-1])
     with pytest.raises(IsotropeError, match="cut short"):

@@ -1,7 +1,9 @@
 import os
+import shutil
 import stat
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -12,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope
 from isotrope import IsotropeError
+from isotrope._io.storage.atomic import draft_folder
 from tests.cli.running import refusal, run, snapshot
 
 X = np.random.default_rng(0).normal(size=(30, 3))
@@ -100,3 +103,35 @@ def test_the_folder_is_synced_once_the_file_is_in_place(model, monkeypatch):
     monkeypatch.setattr(os, "fsync", record)
     model.save("new")
     assert synced == [(False, False), (True, True)]
+
+
+@contextmanager
+def held_open(name):
+    """Hold a file as its system can: Windows locks one that is open, and Linux one that runs."""
+    if sys.platform == "win32":
+        Path(name).write_text("a,b")
+        with Path(name).open("rb"):
+            yield
+    elif sys.platform == "linux":
+        shutil.copy(shutil.which("bash"), name)
+        with subprocess.Popen([f"./{name}"], stdin=subprocess.PIPE):
+            yield
+    else:
+        pytest.skip("this system locks no files")
+
+
+def test_an_output_that_is_held_open_is_found_before_the_work(model):
+    np.save("bad.npy", np.full((5, 3), np.inf))
+    with held_open("out.csv"):
+        assert "Close the file" in refusal("transform m bad.npy -o out.csv")
+        with pytest.raises(IsotropeError, match="Close the file"):
+            model.save("out.csv")
+    run("transform m a.csv -o out.csv")
+
+
+def test_a_folder_of_results_is_made_with_ordinary_permissions(model):
+    Path("plain").mkdir()
+    isotrope.export(model, "dense", "sentence-transformers")
+    with draft_folder(Path()) as drafts:
+        assert drafts.stat().st_mode == Path("dense").stat().st_mode == Path("plain").stat().st_mode
+    assert not drafts.exists()

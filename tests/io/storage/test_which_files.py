@@ -198,12 +198,46 @@ def test_the_pattern_offered_for_mixed_formats_reaches_every_subfolder():
 def test_a_remedy_is_spelled_for_its_caller():
     save("a.other")
     assert "Python" not in refusal("fit a.other -o m")
-    with pytest.raises(IsotropeError, match=r"isotrope\.read \(delimiter=\)"):
+    with pytest.raises(IsotropeError, match=r"isotrope\.read\(\.\.\., delimiter="):
         isotrope.fit("a.other")
     assert_allclose(isotrope.fit(isotrope.read("a.other", delimiter=",")).mean, X.mean(0))
     save("a.png")
     save("b.png", values=X + 1)
     run("fit a.png b.png -o m")
     save("b.png", values=X[:3])
-    assert "has no --patch" in refusal("transform m a.png b.png -o z.npy")
-    assert "has no --patch" not in refusal("fit a.png b.png -o m")
+    assert "--patch 12 (in isotrope fit)" in refusal("transform m a.png b.png -o z.npy")
+    assert "with --patch 12." in refusal("fit a.png b.png -o m")
+
+
+def test_a_pattern_passes_over_old_shards_beside_it():
+    save("s/a.parquet", "s/b/c.parquet", "s/_old/a.parquet")
+    assert facts(run("fit 's/**/*.parquet'"))["Rows"] == "8"
+
+
+def test_a_name_that_exists_is_no_pattern():
+    save("data[1].csv", "run[2]/a.csv", "run[2]/b.csv")
+    save("data1.csv", "run2/a.csv", "out1.csv", values=X + 1)
+    assert_array_equal(isotrope.read("data[1].csv"), X)
+    assert_array_equal(isotrope.read("run[2]/*.csv"), np.vstack([X, X]))
+    assert_array_equal(isotrope.read("data[12].csv"), X + 1)
+    run("fit data[1].csv -o m")
+    assert_allclose(isotrope.load("m").mean, X.mean(axis=0))
+    run("transform m data1.csv -o out[1].csv")
+    assert_array_equal(isotrope.read("out1.csv"), X + 1)
+    assert "is the input" in refusal("transform m data[1].csv -o data[1].csv")
+
+
+def test_files_come_in_one_order_on_every_system():
+    # Capitals come first, and the accent that macOS splits off does not move "é" before "f".
+    names = ["d/B.npy", "d/a/z.npy", "d/a.npy", "d/f.npy", "d/e\u0301.npy"]
+    for place, name in enumerate(names):
+        save(name, values=X + place)
+    for paths in ("d", "d/**/*.npy"):
+        assert_array_equal(np.asarray(isotrope.read(paths))[::4, 0], X[0, 0] + np.arange(5))
+
+
+def test_loaded_rows_outlive_their_file():
+    save("a.npy")
+    loaded = np.asarray(isotrope.read("a.npy"))
+    save("a.npy", values=X + 1)
+    assert_array_equal(loaded, X)

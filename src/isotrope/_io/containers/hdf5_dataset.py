@@ -3,7 +3,7 @@
 value = stored · scale_factor + add_offset, or NaN where stored is a _FillValue or missing_value.
 """
 
-import os
+import math
 import sys
 from contextlib import nullcontext, suppress
 from importlib import import_module
@@ -17,6 +17,9 @@ from isotrope._base.errors import IsotropeError
 
 # What netCDF leaves in cells that were never written, where a variable names no _FillValue.
 _NETCDF_FILLS = (9.969209968386869e36, -32767, -2147483647, -9223372036854775806)
+# Other writers fill with these too, where the largest value may be a measurement.
+_UNSIGNED_NETCDF_FILLS = {2: 65535, 4: 4294967295, 8: 18446744073709551614}
+_LARGE_CLAIM, _LEAST_WRITTEN = 1 << 28, 1e-3
 _PLUGINS = {307: "bzip2", 32001: "Blosc", 32004: "LZ4", 32008: "bitshuffle", 32015: "Zstandard"}
 
 
@@ -75,7 +78,10 @@ class DecodedDataset:
 def _markers(dataset: Any, stored: np.dtype[Any]) -> list[Any]:
     """Return the stored values that mean "missing"."""
     given = [dataset.attrs[key] for key in ("_FillValue", "missing_value") if key in dataset.attrs]
-    if "_FillValue" not in dataset.attrs and np.asarray(dataset.fillvalue).item() in _NETCDF_FILLS:
+    fill = np.asarray(dataset.fillvalue).item()
+    is_netcdf = "DIMENSION_LIST" in dataset.attrs or "_NCProperties" in dataset.file.attrs
+    is_unsigned_fill = is_netcdf and fill == _UNSIGNED_NETCDF_FILLS.get(stored.itemsize)
+    if "_FillValue" not in dataset.attrs and (fill in _NETCDF_FILLS or is_unsigned_fill):
         given.append(dataset.fillvalue)
     markers = []
     for marker in (marker for attribute in given for marker in np.ravel(attribute)):
@@ -98,8 +104,8 @@ def _coefficient(dataset: Any, name: str, default: float) -> float:
         if np.isfinite(number := float(np.asarray(given).item())):
             return number
     raise IsotropeError(
-        f"{_place(dataset)} has the {name} {given!s:.60}, which is not one finite number.\n"
-        "Unpack the values yourself, and save them without scale_factor and add_offset."
+        f"{_place(dataset)} has the {name} {given!s:.60}, which is not one finite number.",
+        "Unpack the values yourself, and save them without scale_factor and add_offset.",
     )
 
 
@@ -117,18 +123,42 @@ def check_readable(dataset: Any) -> None:
                 _check_source(dataset, file_name.replace("%%", "%"), key.replace("%%", "%"))
     elif dataset.size and not dataset.id.get_storage_size():
         raise IsotropeError(
-            f"{_place(dataset)} claims the shape {dataset.shape}, but nothing was written to it.\n"
-            "Write the file again, or choose another dataset."
+            f"{_place(dataset)} claims the shape {dataset.shape}, but nothing was written to it.",
+            "Write the file again, or choose another dataset.",
         )
+    if (dataset.size or 0) > _LARGE_CLAIM:
+        check_claim(_place(dataset), dataset.shape, dataset.size, _count_written(dataset))
     for index in range(properties.get_nfilters()):
         code, _, _, name = properties.get_filter(index)
         _load_filter(dataset, code, _PLUGINS.get(code) or name.decode(errors="replace")[:40])
 
 
+def _count_written(dataset: Any) -> int:
+    # A virtual dataset that can grow ends where its sources do.
+    if dataset.is_virtual and None not in dataset.maxshape:
+        properties = dataset.id.get_create_plist()
+        parts = map(properties.get_virtual_vspace, range(properties.get_virtual_count()))
+        return sum(part.get_select_npoints() for part in parts)
+    if dataset.chunks:
+        return int(dataset.id.get_num_chunks() * math.prod(dataset.chunks))
+    return int(dataset.size)
+
+
+def check_claim(name: str, shape: tuple[int, ...], claimed: int, written: int) -> None:
+    """Refuse a vast array that is almost all unwritten, which would take hours to read."""
+    if claimed > _LARGE_CLAIM and written < _LEAST_WRITTEN * claimed:
+        raise IsotropeError(
+            f"{name} claims the shape {shape}, but at most {written:,} values were written to it.",
+            "Copy the part that was written to a new file.",
+        )
+
+
 def _check_source(dataset: Any, file_name: str, key: str) -> None:
+    """Refuse a source that is neither beside the virtual dataset nor where its name says."""
     import h5py
 
-    for path in _places_to_look(dataset, Path(file_name)):
+    name, folder = Path(file_name), Path(dataset.file.filename).resolve().parent
+    for path in (folder / name, folder / name.name if name.is_absolute() else name):
         if file_name == "." or path.is_file():
             with nullcontext(dataset.file) if file_name == "." else h5py.File(path, "r") as file:
                 if isinstance(source := file.get(key), h5py.Dataset):
@@ -136,20 +166,9 @@ def _check_source(dataset: Any, file_name: str, key: str) -> None:
             break
     raise IsotropeError(
         f'{_place(dataset)} is virtual, and its source, "{key}" in '
-        f"{'the same file' if file_name == '.' else file_name}, is gone.\n"
-        "Put the source back, or write the virtual dataset again without it."
+        f"{'the same file' if file_name == '.' else file_name}, is gone.",
+        "Put the source beside this file, or write the virtual dataset again without it.",
     )
-
-
-def _places_to_look(dataset: Any, source: Path) -> list[Path]:
-    """List the paths that HDF5 tries for a source, in its order."""
-    own = Path(dataset.file.filename)
-    prefix = os.fsdecode(dataset.id.get_access_plist().get_virtual_prefix())
-    prefixes = [*os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep), prefix]
-    folders = [*map(Path, filter(None, prefixes)), own.parent, Path(), own.resolve().parent]
-    if source.is_absolute():
-        return [source, *(folder / source.name for folder in folders)]
-    return [folder / source for folder in folders]
 
 
 def _load_filter(dataset: Any, code: int, name: str) -> None:
@@ -161,8 +180,9 @@ def _load_filter(dataset: Any, code: int, name: str) -> None:
     if not filter_avail(code):
         raise IsotropeError(
             f"{_place(dataset)} is compressed with HDF5 filter {code}{name and f' ({name})'}, "
-            "whose plugin is not installed.\nGet the usual ones with: pip install hdf5plugin. "
-            "For another, set HDF5_PLUGIN_PATH to its folder."
+            "whose plugin is not installed.",
+            "Get the usual ones with: pip install hdf5plugin",
+            "For another, set HDF5_PLUGIN_PATH to its folder.",
         )
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from isotrope._backends import Array
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
@@ -30,8 +30,8 @@ def anndata_rows(data: Any, options: ReadOptions) -> Rows:
     matrix = owner.X if is_main else data.layers.get(layer)
     if matrix is None:
         raise IsotropeError(
-            f'The AnnData has no matrix "{key}".\n'
-            f"Choose among {quoted(['X', *data.layers])} with isotrope.read(data, key=...)."
+            f'The AnnData has no matrix "{key}".',
+            Remedy(f"Choose among {quoted(['X', *data.layers])} with", key=...),
         )
     rows: Rows
     if hasattr(matrix, "group"):
@@ -94,16 +94,20 @@ class CellRows(Adapter):
 
     def _choose(self, positions: list[int]) -> None:
         if not positions:
-            raise IsotropeError(f"columns (--columns) names none of the genes of {self._name}.")
+            raise IsotropeError(
+                f"No gene of {self._name} is chosen.", Remedy("Name some with", columns=...)
+            )
         self._chosen, self.resident = positions, False
-        self.layout = Layout((len(positions),), tuple(self._genes[at] for at in positions))
+        self.layout = Layout((len(positions),), tuple(self._genes[index] for index in positions))
 
     def _blocks(self, size: int) -> Iterator[Block]:
         if self._chosen is None:
             return self.source.blocks(size)
         # A block of all genes may be many times as large as the one that was planned.
         whole = self.source.blocks(max(1, size * self.layout.size // self.source.layout.size))
-        return coalesce((Block(as_array(it.values[:, self._chosen]), 0) for it in whole), size)
+        return coalesce(
+            (Block(as_array(block.values[:, self._chosen]), 0) for block in whole), size
+        )
 
 
 def _named(cells: Any) -> Any:

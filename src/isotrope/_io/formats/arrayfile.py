@@ -11,11 +11,12 @@ from zipfile import ZipExtFile
 import numpy as np
 
 from isotrope._backends import Array, is_sparse
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Schema
 from isotrope._core.sample_grid import Box
-from isotrope._io.containers.arrays import ArrayRows, layout_of, real_type
+from isotrope._io.containers.arrays import ArrayRows, check_sparse, layout_of, real_type
+from isotrope._io.formats.parse_errors import REPLACE_IT
 
 _SLAB_BYTES = 1 << 25
 
@@ -26,8 +27,6 @@ class ArrayFile(Rows):
     `opener` is picklable, and its context gives anything that `ArrayRows` takes.
     """
 
-    path: Path
-
     def __init__(
         self, path: Path, opener: Callable[[], AbstractContextManager[Any]], key: str | None = None
     ) -> None:
@@ -37,12 +36,8 @@ class ArrayFile(Rows):
             self.layout = layout_of(array.shape, str(path))
             rows = ArrayRows(array)
         self.n_rows, self.dtype, self.density = rows.n_rows, rows.dtype, rows.density
-        self.resident, self._roundoff = rows.resident, rows.unit_roundoff
+        self.resident, self.packing_roundoff = rows.resident, rows.unit_roundoff
         self._loaded = rows if rows.resident else None
-
-    @property
-    def unit_roundoff(self) -> float:
-        return self._roundoff
 
     def blocks(self, size: int) -> Iterator[Block]:
         with self._open() as rows:
@@ -71,7 +66,7 @@ class ArrayFile(Rows):
             return
         with self._opener() as array:
             if tuple(array.shape) != self.shape:
-                raise IsotropeError(f"{self.path} changed while it was in use. Start again.")
+                raise IsotropeError(f"{self.path} changed while it was in use.", "Start again.")
             yield ArrayRows(array)
 
 
@@ -87,12 +82,10 @@ class FlatArray:
         if claimed != held:
             raise IsotropeError(
                 f"{name}: the header claims {claimed:,} bytes, for shape {shape}, "
-                f"but {held:,} follow it.\n"
-                + (
-                    "The file is cut short. Write or download it again."
-                    if held < claimed
-                    else "If several arrays were saved into it, save each to a file of its own."
-                )
+                f"but {held:,} follow it.",
+                f"The file is cut short. {REPLACE_IT}"
+                if held < claimed
+                else "If several arrays were saved into it, save each to a file of its own.",
             )
 
     def __getitem__(self, index: slice | Box) -> Array:
@@ -118,8 +111,8 @@ def run_starts(shape: tuple[int, ...], box: Box) -> list[int]:
     ranges = _ranges(shape, box)
     if not all(ranges):
         return [0]
-    cut = max((at for at, each in enumerate(ranges) if len(each) != shape[at]), default=0)
-    corners = np.ix_(*ranges[:cut], *(each[:1] for each in ranges[cut:]))
+    cut = max((axis for axis, part in enumerate(ranges) if len(part) != shape[axis]), default=0)
+    corners = np.ix_(*ranges[:cut], *(part[:1] for part in ranges[cut:]))
     return list(np.ravel(np.ravel_multi_index(corners, shape)).tolist())
 
 
@@ -161,27 +154,20 @@ class StoredSamples:
 
 def orient(values: Array, transpose: bool) -> Array:
     """Return an array with its samples first. `transpose` says that they are last."""
+    if is_sparse(values):
+        try:
+            check_sparse(values)
+        except IsotropeError as error:  # `parsing` then reports the file as damaged.
+            raise ValueError(error.cause) from error
     if not transpose or values.ndim < 2:
         return values
     return values.T if is_sparse(values) else np.moveaxis(values, -1, 0)
 
 
-def checked_sparse(matrix: Any) -> Any:
-    """Return a sparse matrix from a file, if its indices stay within bounds.
-
-    SciPy's compiled routines trust them.
-    """
-    if hasattr(matrix, "indptr"):
-        matrix.check_format(full_check=True)
-        if (np.diff(matrix.indptr) < 0).any():
-            raise ValueError("the index pointers decrease")
-    return matrix
-
-
 def choose_key(path: Path, shapes: Mapping[str, tuple[int, ...]], key: str | None) -> str:
     """Return `key` if it names one of the file's numeric arrays, or else its only matrix."""
     if not shapes:
-        raise IsotropeError(f"{path} holds no array of real numbers. Save the data as one.")
+        raise IsotropeError(f"{path} holds no array of real numbers.", "Save the data as one.")
     if key is not None and key in shapes:
         return key
     matrices = [name for name, shape in shapes.items() if sum(n > 1 for n in shape) > 1]
@@ -189,12 +175,13 @@ def choose_key(path: Path, shapes: Mapping[str, tuple[int, ...]], key: str | Non
         return next(iter(matrices or shapes))
     if key is None and not matrices:
         raise IsotropeError(
-            f"{path} holds no matrix, only the vectors {quoted(list(shapes), most=20)}.\n"
-            "If they are the features, save them as the columns of one array or table."
+            f"{path} holds no matrix, only the vectors {quoted(list(shapes), most=20)}.",
+            "If they are the features, save them as the columns of one array or table.",
         )
     cause = "holds several arrays" if key is None else f'has no array of numbers named "{key}"'
     names = sorted(matrices or shapes, key=lambda name: -math.prod(shapes[name]))
     raise IsotropeError(
-        f"{path} {cause}. Choose among {quoted(names, most=20)} with --key, "
-        f'such as --key "{names[0]}" for the one of shape {shapes[names[0]]}.'
+        f"{path} {cause}.",
+        f"Choose among {quoted(names, most=20)}.",
+        Remedy(f"For the one of shape {shapes[names[0]]}, give", key=names[0]),
     )

@@ -1,8 +1,7 @@
 """HDF5 files, netCDF-4 and AnnData among them. Datasets are read slice by slice."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.containers.hdf5_dataset import check_readable, decoded
@@ -18,14 +17,8 @@ from isotrope._io.formats.arrayfile import ArrayFile, StoredSamples, choose_key
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.storage.url import Url
 
-_Runs = tuple[list[int], list[int]]
-
 _SPARSE_MEMBERS = ("data", "indices", "indptr")
 _OF_CELLS = re.compile(r"X|raw/X|(layers|obsm)/[^/]+")
-_OLDER_FORMATS = {
-    b"CDF": "netCDF-3 file. Convert it with: nccopy -k nc4 OLD NEW",
-    b"\x0e\x03\x13\x01": "HDF4 file. Convert it with: h4toh5 OLD NEW",
-}
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
@@ -47,9 +40,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         if holds_cells and not options.transpose:
             return _with_names(rows, path, file, key, options)
     if options.columns is not None:
-        raise IsotropeError(
-            f'--columns does not apply to {path}: "{key}" has no genes. Leave it out.'
-        )
+        raise IsotropeError(f'"{key}" in {path} has no genes.', Remedy("Leave out", columns=...))
     return rows
 
 
@@ -57,17 +48,21 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 def open_file(path: Path, suffix: str, **settings: Any) -> Iterator[Any]:
     """Open an HDF5 file, which other formats use as their container too."""
     h5py = import_extra("h5py", extra="hdf5", purpose=f"Reading {path}")
-    with parsing(path, suffix), path.open("rb") as raw:
-        start = raw.read(4)
-        for signature, advice in _OLDER_FORMATS.items():
-            if start.startswith(signature):
-                raise IsotropeError(f"{path} is not HDF5 or netCDF-4, but an older {advice}")
-        with h5py.File(raw if isinstance(path, Url) else path, "r", **settings) as file:
-            yield file
+    with (
+        parsing(path, suffix),
+        path.open("rb") as raw,
+        h5py.File(raw if isinstance(path, Url) else path, "r", **settings) as file,
+    ):
+        yield file
+
+
+def is_group(item: object) -> bool:
+    """Tell a group of an HDF5 file from a dataset."""
+    return isinstance(item, Mapping)
 
 
 def _is_sparse(item: Any) -> bool:
-    return hasattr(item, "keys") and all(name in item for name in _SPARSE_MEMBERS)
+    return is_group(item) and all(name in item for name in _SPARSE_MEMBERS)
 
 
 def _shape(item: Any) -> tuple[int, ...] | None:
@@ -86,8 +81,8 @@ def _shapes(file: Any, path: Path) -> dict[str, tuple[int, ...]]:
         # pandas spreads a table over one dataset for each type, so any one would lack columns.
         if "pandas_type" in item.attrs:
             raise IsotropeError(
-                f"{path} holds a table in pandas' own layout.\n"
-                "Load it with pandas.read_hdf, and pass the frame or save it with to_parquet."
+                f"{path} holds a table in pandas' own layout.",
+                "Load it with pandas.read_hdf, and pass the frame or save it with to_parquet.",
             )
         if (shape := _shape(item)) is not None and not _is_sparse(item.parent):
             shapes[name] = shape
@@ -117,65 +112,18 @@ def _sparse_rows(path: Path, file: Any, key: str, transpose: bool) -> Rows:
         form, shape = "csr", shape[::-1]
     if "csr" not in form and "csc" not in form:
         raise IsotropeError(
-            f'{path}: "{key}" is a sparse matrix that does not say whether it is CSR or CSC.\n'
-            "Load it yourself, and save it with scipy.sparse.save_npz."
+            f'{path}: "{key}" is a sparse matrix that does not say whether it is CSR or CSC.',
+            "Load it yourself, and save it with scipy.sparse.save_npz.",
         )
     shape, by_rows = shape[:: -1 if transpose else 1], ("csr" in form) != transpose
-    # Listing the chunks takes a tenth as long as reading them, so it is not done for each pass.
-    runs = {name: it for name in _SPARSE_MEMBERS if (it := _runs(group[name], file))}
-    return CompressedRows(str(path), partial(_group, path, key, runs), shape, key, by_rows=by_rows)
+    return CompressedRows(str(path), partial(_group, path, key), shape, key, by_rows=by_rows)
 
 
 @contextmanager
-def _group(path: Path, key: str, runs: dict[str, _Runs]) -> Iterator[Any]:
+def _group(path: Path, key: str) -> Iterator[Any]:
     # Each chunk is read once, so HDF5's cache would only add a copy.
-    with open_file(path, ".h5", rdcc_nbytes=0) as file, path.open("rb") as raw:
-        vectors = {name: file[key][name] for name in _SPARSE_MEMBERS}
-        yield vectors | {name: _Chunks(vectors[name], raw, runs[name]) for name in runs}
-
-
-def _runs(vector: Any, file: Any) -> _Runs | None:
-    """Return the bounds and origins of a vector's runs, if its chunks lie in `file` as they are."""
-    from h5py import h5t
-
-    is_plain = (
-        vector.ndim == 1
-        and vector.chunks
-        and vector.file == file
-        and not (file.userblock_size or vector.id.get_create_plist().get_nfilters())
-        and vector.id.get_type() == h5t.py_create(vector.dtype)
-        and vector.id.get_num_chunks() == -(-len(vector) // vector.chunks[0])
-    )
-    if not is_plain or not hasattr(vector.id, "chunk_iter"):
-        return None
-    chunks: list[tuple[int, int]] = []
-    vector.id.chunk_iter(lambda it: chunks.append((it.chunk_offset[0], it.byte_offset)))
-    firsts, offsets = np.array(sorted(chunks), np.int64).reshape(-1, 2).T
-    # Chunks that follow each other in the file have one origin, and take one read.
-    origins = offsets - firsts * vector.dtype.itemsize
-    is_new = np.diff(origins, prepend=origins[:1] - 1) != 0
-    return [*firsts[is_new].tolist(), len(vector)], origins[is_new].tolist()
-
-
-class _Chunks:
-    """A vector that is read from the file's own bytes, in half the time that HDF5 takes."""
-
-    def __init__(self, vector: Any, raw: Any, runs: _Runs) -> None:
-        self.shape, self.dtype, self._raw = vector.shape, vector.dtype, raw
-        self._bounds, self._origins = runs
-
-    def __getitem__(self, part: slice) -> Any:
-        wanted = range(self.shape[0])[part]
-        values, start = np.empty(len(wanted), self.dtype), wanted.start
-        while start < wanted.stop:
-            run = bisect_right(self._bounds, start)
-            stop = min(wanted.stop, self._bounds[run])
-            piece = values[start - wanted.start : stop - wanted.start]
-            self._raw.seek(self._origins[run - 1] + start * self.dtype.itemsize)
-            if self._raw.readinto(piece.view(np.uint8)) != piece.nbytes:
-                raise EOFError("the data end early")
-            start = stop
-        return values
+    with open_file(path, ".h5", rdcc_nbytes=0) as file:
+        yield file[key]
 
 
 def _with_names(rows: Rows, path: Path, file: Any, key: str, options: ReadOptions) -> Rows:
@@ -198,14 +146,14 @@ def _cell_names(path: Path, count: int | None) -> Iterator[Any]:
 
 def _index(table: Any, count: int | None) -> Any:
     """Return the labels of obs or var as what can be sliced, if it has `count` of them."""
-    if not hasattr(table, "keys"):  # Before version 0.7, AnnData wrote records.
+    if not is_group(table):  # Before version 0.7, AnnData wrote records.
         if table is None or "index" not in (table.dtype.names or ()) or len(table) != count:
             return None
         return np.char.decode(table["index"].astype(bytes), "utf-8")
     labels = table.get(table.attrs.get("_index", "_index"))
-    if hasattr(labels, "keys") and "codes" in labels:
+    if is_group(labels) and "codes" in labels:
         return _index_text(labels["categories"])[:][labels["codes"][:]]
-    labels = labels.get("values") if hasattr(labels, "keys") else labels
+    labels = labels.get("values") if is_group(labels) else labels
     return None if labels is None or labels.shape != (count,) else _index_text(labels)
 
 

@@ -127,7 +127,7 @@ class JsonRows(ArrowRows):
     def _bad_line(self, number: int, line: str, cause: str) -> IsotropeError:
         is_other = number == 1 and not line.lstrip().startswith(("{", "["))
         if is_other and (mistake := mistaken_format(self._path, line.encode(), ".jsonl")):
-            return IsotropeError(mistake)
+            return mistake
         return IsotropeError(
             f"{self._path}, line {number} is not one whole row of JSON ({cause}).",
             "If the file was cut short, write or download it again.",

@@ -15,7 +15,6 @@ from isotrope._io.formats import hdf5
 from isotrope._io.formats.arrayfile import (
     ArrayFile,
     StoredSamples,
-    checked_sparse,
     choose_key,
     orient,
 )
@@ -41,11 +40,11 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 @contextmanager
 def _loaded(path: Path, key: str, kind: str, transpose: bool) -> Iterator[Any]:
     with parsing(path, ".mat"), path.open("rb") as file:
-        values = checked_sparse(io.loadmat(file, variable_names=[key], spmatrix=False)[key])
-        # MATLAB stores whole numbers in the narrowest type that holds them.
+        values = orient(io.loadmat(file, variable_names=[key], spmatrix=False)[key], transpose)
+        # MATLAB stores whole numbers in the smallest type that holds them.
         if values.dtype.kind in "iu" and kind != "logical":
             values = values.astype("double" if kind == "sparse" else kind, copy=False)
-        yield orient(values, transpose)
+        yield values
 
 
 def _variables_in_hdf5(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
@@ -54,7 +53,7 @@ def _variables_in_hdf5(path: Path) -> list[tuple[str, tuple[int, ...], str]]:
         for name, item in file.items():
             if "MATLAB_sparse" in item.attrs:
                 variables.append((name, _sparse_shape(item), "sparse"))
-            elif hasattr(item, "shape") and not item.attrs.get("MATLAB_empty"):
+            elif not hdf5.is_group(item) and not item.attrs.get("MATLAB_empty"):
                 kind = item.attrs.get("MATLAB_class", "")
                 kind = kind.decode() if isinstance(kind, bytes) else kind
                 variables.append((name, item.shape[::-1], kind))
@@ -75,4 +74,4 @@ def _from_hdf5(path: Path, key: str, transpose: bool) -> Iterator[Any]:
             yield orient(sparse.csc_array(_sparse_shape(item)), transpose)
         else:
             arrays = tuple(item[name][:] for name in ("data", "ir", "jc"))
-            yield orient(checked_sparse(sparse.csc_array(arrays, _sparse_shape(item))), transpose)
+            yield orient(sparse.csc_array(arrays, _sparse_shape(item)), transpose)

@@ -1,6 +1,7 @@
 """NumPy's .npy files, and .npz archives of them or of a matrix from `scipy.sparse.save_npz`.
 
-Plain reads keep memory flat, where a scanned map would stay resident.
+Plain reads keep memory flat, where a memory map would stay resident, and would crash the process if
+its file were rewritten.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,41 +15,26 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from isotrope._backends import Array
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._core.sample_grid import Grid
-from isotrope._io.containers.arrays import ArrayRows
 from isotrope._io.formats.arrayfile import (
     ArrayFile,
     FlatArray,
     StoredSamples,
-    checked_sparse,
     choose_key,
     orient,
     run_starts,
 )
 from isotrope._io.formats.parse_errors import parsing
-from isotrope._io.storage.url import Url
 
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 
 
 def open_npy(path: Path, options: ReadOptions) -> Rows:
     """Open a .npy file."""
-    return _NpyRows(path, options.transpose)
-
-
-class _NpyRows(ArrayFile):
-    def __init__(self, path: Path, transpose: bool) -> None:
-        super().__init__(path, partial(_samples, path, transpose))
-        self._transpose = transpose
-
-    def load(self) -> Array:
-        if isinstance(self.path, Url):
-            return super().load()
-        with parsing(self.path, ".npy"):
-            return ArrayRows(orient(np.load(self.path, mmap_mode="r"), self._transpose)).load()
+    return ArrayFile(path, partial(_samples, path, options.transpose))
 
 
 @contextmanager
@@ -73,8 +59,8 @@ class _NpyData(FlatArray):
         super().__init__(file, shape[::-1] if self.fortran else shape, dtype)
         if self.dtype.hasobject:
             raise IsotropeError(
-                f"{name} holds pickled Python objects, and loading those can run any code.\n"
-                "If you trust it, load it yourself and save it as an array of numbers."
+                f"{name} holds pickled Python objects, and loading those can run any code.",
+                "If you trust it, load it yourself and save it as an array of numbers.",
             )
         if min(shape, default=0) < 0:
             raise ValueError(f"its header gives the shape {shape}")
@@ -119,7 +105,7 @@ def open_npz(path: Path, options: ReadOptions) -> Rows:
             key = choose_key(path, _shapes(archive, options.key), options.key)
             return ArrayFile(path, partial(_dense, path, key, options.transpose), key)
     if options.key is not None:
-        raise IsotropeError(f"{path} holds a single sparse matrix. Leave out --key.")
+        raise IsotropeError(f"{path} holds a single sparse matrix.", Remedy("Leave out", key=...))
     return ArrayFile(path, partial(_sparse, path, options.transpose))
 
 
@@ -156,4 +142,4 @@ def _sparse(path: Path, transpose: bool) -> Iterator[Any]:
     from scipy import sparse
 
     with parsing(path, ".npz"), path.open("rb") as file:
-        yield orient(checked_sparse(sparse.load_npz(file)), transpose)
+        yield orient(sparse.load_npz(file), transpose)

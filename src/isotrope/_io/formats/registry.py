@@ -1,15 +1,16 @@
 """The file formats, their suffixes, and the reading options that each takes."""
 
+import re
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from pkgutil import resolve_name
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
-from isotrope._io.formats import images
+from isotrope._io.formats.images.files import IMAGE_SUFFIXES
 from isotrope._io.formats.parse_errors import mistaken_format
 from isotrope._io.storage.atomic import first_bytes
 
@@ -26,24 +27,26 @@ class Format:
     title: str
     opener: str
     suffixes: tuple[str, ...]
-    options: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    may_be_gzipped: bool = False
 
     def check(self, options: ReadOptions, path: Path) -> None:
         """Refuse an option that would have no effect."""
         for field in fields(options):
             if field.name not in self.options and getattr(options, field.name) != field.default:
-                usable = ", ".join(f"--{name}" for name in self.options) or "no reading options"
                 raise IsotropeError(
-                    f"--{field.name} does not apply to {path}. Leave it out.\n"
-                    f"{self.title} files take {usable}."
+                    f"An option for reading does not apply to {self.title} files, such as {path}.",
+                    Remedy("Leave out", **{field.name: ...}),
                 )
 
     def open(self, path: Path, options: ReadOptions) -> Rows:
         """Open one file."""
         open_rows = resolve_name(f"isotrope._io.formats.{self.opener}")
-        turned = options.transpose and "keep" in self.options
-        rows: Rows = open_rows(path, replace(options, transpose=False) if turned else options)
-        if not turned:
+        is_transposed = options.transpose and "keep" in self.options
+        rows: Rows = open_rows(
+            path, replace(options, transpose=False) if is_transposed else options
+        )
+        if not is_transposed:
             return rows
         from isotrope._io.tables.transposed import TransposedRows
 
@@ -51,22 +54,25 @@ class Format:
 
 
 TEXT = Format(
-    "Text",
+    "text",
     "text_reader:open_rows",
-    ("", ".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc", ".vec"),
+    (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".asc", ".vec", ""),
     (*_SHEET, "encoding", "delimiter"),
 )
 # Images have no opener for one file: each is a sample, so they are opened together.
-IMAGES = Format("Image", "", tuple(sorted(images.SUFFIXES)), ())
+IMAGES = Format("image", "", tuple(sorted(IMAGE_SUFFIXES)))
 PARQUET = Format("Parquet", "parquet:open_rows", (".parquet", ".pq", ".parq"), _TABLE)
-JSON_LINES = Format(
-    "JSON Lines", "json_lines:JsonRows", (".jsonl", ".ndjson"), (*_TABLE, "encoding")
-)
 _FORMATS = (
     TEXT,
     IMAGES,
     PARQUET,
-    JSON_LINES,
+    Format(
+        "JSON Lines",
+        "json_lines:JsonRows",
+        (".jsonl", ".ndjson"),
+        (*_TABLE, "encoding"),
+        may_be_gzipped=True,
+    ),
     Format("Arrow", "arrow:open_rows", (".arrow", ".arrows", ".feather", ".ipc"), _TABLE),
     Format(
         "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
@@ -76,8 +82,9 @@ _FORMATS = (
     Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
     Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),
     # Each is a format of its own, so that a benchmark's neighbours are never taken for its vectors.
-    *(Format(it, "vecs:open_vecs", (it,), ()) for it in (".fvecs", ".bvecs", ".ivecs")),
-    *(Format(it, "vecs:open_bin", (it,), ()) for it in (".fbin", ".f16bin", ".u8bin", ".i8bin")),
+    *(Format(name, "vecs:open_vecs", (name,)) for name in (".fvecs", ".bvecs", ".ivecs")),
+    *(Format(name, "vecs:open_bin", (name,)) for name in (".fbin", ".f16bin", ".u8bin", ".i8bin")),
+    Format("idx", "vecs:open_idx", (".idx",), may_be_gzipped=True),
     Format("MATLAB", "matlab:open_rows", (".mat",), ("transpose", "key")),
     Format(
         "HDF5",
@@ -87,6 +94,7 @@ _FORMATS = (
     ),
 )
 _BY_SUFFIX = {suffix: kind for kind in _FORMATS for suffix in kind.suffixes}
+ARRAY_SUFFIXES = {suffix for suffix, kind in _BY_SUFFIX.items() if "key" in kind.options} | {".npy"}
 
 
 def format_of(path: Path, options: ReadOptions) -> Format:
@@ -96,26 +104,27 @@ def format_of(path: Path, options: ReadOptions) -> Format:
     """
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    kind = _BY_SUFFIX.get(suffix)
-    if kind in (None, TEXT) or suffix == ".xls":
+    if re.search(r"[-._]idx\d(-\w+)?(\.gz)?$", name):  # As in train-images-idx3-ubyte.
+        suffix = ".idx"
+    kind = _BY_SUFFIX.get(suffix, TEXT)
+    if kind is TEXT or suffix == ".xls":
         head = _unpacked_start(path)
         if mistake := mistaken_format(path, b"" if options.skip else head, suffix):
-            raise IsotropeError(mistake)
-        if kind is None and options.delimiter is None:
+            raise mistake
+        if suffix not in _BY_SUFFIX and options.delimiter is None:
+            usual = ", ".join(known.suffixes[0] for known in _FORMATS if known is not IMAGES)
             raise IsotropeError(
-                f"{path} has no suffix that isotrope reads: .parquet, .csv, .tsv, .txt, .xlsx, "
-                ".jsonl, .arrow, .feather, .npy, .npz, .safetensors, .fvecs, .fbin, .mat, .h5 "
-                "or an image's.\nIf it is a plain table in text, with a row "
-                "for each sample, give --delimiter. If it holds other data, convert them to one "
-                "of these formats. If it is no data, name the data files alone."
+                f"{path} has no suffix that isotrope reads, such as {usual} or an image's.",
+                Remedy("If it is a table in text, with a row for each sample, give", delimiter=...),
+                "If it holds other data, convert them. Otherwise name the data files alone.",
             )
         # Instruments and web sites give text this suffix, so that Excel opens it.
         if suffix != ".xls" or not head.startswith(_WORKBOOK_STARTS):
             return TEXT
     # Spark writes part-0.gz.parquet, and some tools part-0.parquet.gz, for inner compression.
-    if name.endswith(".gz") and kind is not JSON_LINES and not name.endswith(".parquet.gz"):
-        raise IsotropeError(f"{path} is gzipped, which only text files can be. Unpack it first.")
-    return _BY_SUFFIX[suffix]
+    if name.endswith(".gz") and not kind.may_be_gzipped and not name.endswith(".parquet.gz"):
+        raise IsotropeError(f"{path} is gzipped.", "Unpack it first.")
+    return kind
 
 
 def _unpacked_start(path: Path) -> bytes:

@@ -33,7 +33,7 @@ _TYPES = {"BOOL": "?", "BF16": "<u2"} | {
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the tensor that `options.key` names, or the file's only matrix."""
     if (kind := kind_of(path)) in ("model", "moments"):
-        raise IsotropeError(f"{path} is an isotrope {kind} file, not rows. Give the data.")
+        raise IsotropeError(f"{path} is an isotrope {kind} file, not rows.", "Give the data.")
     with parsing(path, ".safetensors"), path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         if length > _LONGEST_HEADER:
@@ -41,15 +41,15 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         tensors = json.loads(file.read(length))
         tensors.pop("__metadata__", None)
         key = choose_key(
-            path, {name: tuple(it["shape"]) for name, it in tensors.items()}, options.key
+            path, {name: tuple(tensor["shape"]) for name, tensor in tensors.items()}, options.key
         )
-        claimed = file.tell() + max(it["data_offsets"][1] for it in tensors.values())
+        claimed = file.tell() + max(tensor["data_offsets"][1] for tensor in tensors.values())
         if claimed != path.stat().st_size:
             raise ValueError(f"its header claims a file of {claimed:,} bytes")
         if tensors[key]["dtype"] not in _TYPES:
             raise IsotropeError(
-                f'{path}: "{key}" has the type {tensors[key]["dtype"]}, which is not read.\n'
-                "Save it as float32, float16 or bfloat16."
+                f'{path}: "{key}" has the type {tensors[key]["dtype"]}, which is not read.',
+                "Save it as float32, float16 or bfloat16.",
             )
     opener = partial(_samples, path, 8 + length, tensors[key], options.transpose)
     return ArrayFile(path, opener, key)

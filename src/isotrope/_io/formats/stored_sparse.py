@@ -1,5 +1,6 @@
 """A CSR or CSC matrix whose three arrays stay on disk, and are read a block of rows at a time."""
 
+import os
 import tempfile
 import threading
 import weakref
@@ -15,6 +16,8 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._core.rows import Block, Rows, Schema
 from isotrope._io.containers.arrays import as_array, layout_of, real_type
+from isotrope._io.containers.hdf5_dataset import check_claim
+from isotrope._io.formats.parse_errors import REPLACE_IT
 
 _PIECE_VALUES = 1 << 21
 
@@ -39,6 +42,7 @@ class CompressedRows(Rows):
                 raise _damaged(name)
             if (n_stored := int(pointers[-1:][0])) > stored["data"].shape[0]:
                 raise _damaged(name)
+        check_claim(name, shape, shape[0], n_stored)
         self.density = n_stored / max(1, shape[0] * shape[1])
         self._sorted = None if by_rows else _SortedByRow(name, opener, shape, self.dtype)
 
@@ -80,8 +84,7 @@ def _read_range(name: str, members: list[Any], start: int, stop: int, width: int
 
 def _damaged(name: str) -> IsotropeError:
     return IsotropeError(
-        f"{name} is damaged: the indices of its sparse matrix do not fit its shape.\n"
-        "Write or download it again."
+        f"{name} is damaged: the indices of its sparse matrix do not fit its shape.", REPLACE_IT
     )
 
 
@@ -91,13 +94,14 @@ class _SortedByRow:
     def __init__(self, name: str, opener: Opener, shape: tuple[int, ...], dtype: Any) -> None:
         self._name, self._opener, self._shape, self._dtype = name, opener, shape, dtype
         self._arrays: dict[str, Any] | None = None
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _SortedByRow, (self._name, self._opener, self._shape, self._dtype)
 
     def arrays(self) -> dict[str, Any]:
-        with self._lock:
+        # A forked process may have inherited a lock that is held.
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._arrays is None:
                 self._arrays = self._sort()
         return self._arrays
@@ -121,8 +125,8 @@ class _SortedByRow:
         ends = pointers[bands[:-1]]
         for first, piece in self._columns():
             by_row = piece.T.tocsr()
-            at_rows = np.arange(n_rows, dtype=index).repeat(np.diff(by_row.indptr))
-            cells = by_row.data, at_rows, by_row.indices.astype(index) + first
+            row_indices = np.arange(n_rows, dtype=index).repeat(np.diff(by_row.indptr))
+            cells = by_row.data, row_indices, by_row.indices.astype(index) + first
             for band, (start, stop) in enumerate(pairwise(by_row.indptr[bands])):
                 for file, values in zip(files, cells, strict=True):
                     file.write(ends[band], values[start:stop])
@@ -145,7 +149,7 @@ class _Scratch:
     """A vector in a temporary file that has no name, and goes with this object."""
 
     def __init__(self, dtype: Any) -> None:
-        self._dtype, self._lock = np.dtype(dtype), threading.Lock()
+        self._dtype = np.dtype(dtype)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
 
@@ -156,13 +160,13 @@ class _Scratch:
             self._file.flush()
         except OSError as error:
             raise IsotropeError(
-                f"Could not sort a CSC matrix by row in {tempfile.gettempdir()}: {error.strerror}."
-                "\nSet TMPDIR to a folder with more room, or save the matrix as CSR."
+                f"Could not sort a CSC matrix by row in {tempfile.gettempdir()}: {error.strerror}.",
+                "Set TMPDIR to a folder with more room, or save the matrix as CSR.",
             ) from error
 
     def __getitem__(self, part: slice) -> Array:
-        values = np.empty(part.stop - part.start, self._dtype)
-        with self._lock:
-            self._file.seek(int(part.start) * self._dtype.itemsize)
-            self._file.readinto(values.view(np.uint8).data)
-        return values
+        count, offset = int(part.stop - part.start), int(part.start) * self._dtype.itemsize
+        if not count:
+            return np.empty(0, self._dtype)
+        # A map does without the file's position, which threads and forked processes share.
+        return np.array(np.memmap(self._file, self._dtype, "r", offset, (count,)))

@@ -1,9 +1,12 @@
-"""The files of nearest-neighbour benchmarks, which are little-endian.
+"""The binary files of benchmark data sets.
 
 In .fvecs, .bvecs and .ivecs, each vector follows its length. In .fbin and its like, all of them
-follow their number and their length.
+follow their number and their length. Both are little-endian. MNIST's idx files are big-endian,
+and start with their type and shape.
 """
 
+import gzip
+import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +21,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.formats.arrayfile import ArrayFile, FlatArray
-from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.formats.parse_errors import REPLACE_IT, parsing
 
 _TYPES = {
     ".fvecs": "<f4",
@@ -29,6 +32,7 @@ _TYPES = {
     ".u8bin": "u1",
     ".i8bin": "i1",
 }
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def open_vecs(path: Path, _options: ReadOptions) -> Rows:
@@ -39,6 +43,27 @@ def open_vecs(path: Path, _options: ReadOptions) -> Rows:
 def open_bin(path: Path, _options: ReadOptions) -> Rows:
     """Open a file in which the vectors follow their shape."""
     return ArrayFile(path, partial(_bin, path, path.suffix.lower()))
+
+
+def open_idx(path: Path, _options: ReadOptions) -> Rows:
+    """Open an idx file. One that is gzipped is loaded whole."""
+    return ArrayFile(path, partial(_idx, path))
+
+
+@contextmanager
+def _idx(path: Path) -> Iterator[Any]:
+    is_gzipped = path.suffix.lower() == ".gz"
+    with parsing(path, "idx"), path.open("rb") as stored:
+        file = io.BytesIO(gzip.decompress(stored.read())) if is_gzipped else stored
+        length = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        code, n_axes = divmod(int.from_bytes(file.read(4), "big"), 256)
+        if code not in _IDX_TYPES:
+            raise ValueError("it does not start with the code of a type")
+        shape = struct.unpack(f">{n_axes}I", file.read(4 * n_axes))
+        array = FlatArray(file, shape, np.dtype(_IDX_TYPES[code]))
+        array.check_length(length, str(path), shape)
+        yield array[:] if is_gzipped else array
 
 
 @contextmanager
@@ -69,8 +94,8 @@ class _Vectors:
         if spare:
             raise IsotropeError(
                 f"{path} has {spare:,} bytes left over after {count:,} vectors of {length:,} "
-                "values.\nIt is cut short, or its vectors differ in length. Write or download it "
-                "again."
+                "values, so it is cut short, or its vectors differ in length.",
+                REPLACE_IT,
             )
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
@@ -80,7 +105,7 @@ class _Vectors:
         if (wrong := np.flatnonzero(lengths != self.shape[1])).size:
             raise IsotropeError(
                 f"{self._path}, row {(rows.start or 0) + wrong[0]}: the vector has "
-                f"{lengths[wrong[0]]} values, not {self.shape[1]} as in the first row.\n"
-                "Write the file again with vectors of one length."
+                f"{lengths[wrong[0]]} values, not {self.shape[1]} as in the first row.",
+                "Write the file again with vectors of one length.",
             )
         return np.ascontiguousarray(records[:, 4:]).view(self.dtype)[:, columns]

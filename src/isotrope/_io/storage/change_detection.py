@@ -57,8 +57,8 @@ def fingerprints_of(listing: Listing) -> list[Fingerprint]:
     return [Fingerprint.of(file) for file in listing.files if file != STANDARD_STREAM]
 
 
-def watched(listing: Listing, open_files: Callable[[Sequence[Path]], Rows]) -> "FileRows":
-    """Open the files of a listing."""
+def open_unchanged(listing: Listing, open_files: Callable[[Sequence[Path]], Rows]) -> "FileRows":
+    """Open the files of a listing, as rows that refuse to be read once a file has changed."""
     fingerprints = fingerprints_of(listing)
     return FileRows(open_files(listing.files), listing, fingerprints)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
-from isotrope._io.formats import images
+from isotrope._io.formats.images.files import IMAGE_SUFFIXES
 from isotrope._io.formats.registry import PARQUET
 from isotrope._io.storage.atomic import kind_of
 from isotrope._io.storage.location import STANDARD_STREAM, StrPath, below_common_folder, locate
@@ -187,7 +187,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
 def _is_private(file: Path, names: Set[str]) -> bool:
     """Whether a name starts with "_", other than a partition's, _year=2024, or a photograph's."""
     private = {name for name in names if name[0] == "_" and "=" not in name}
-    return bool(private) and (private != {file.name} or file.suffix.lower() not in images.SUFFIXES)
+    return bool(private) and (private != {file.name} or file.suffix.lower() not in IMAGE_SUFFIXES)
 
 
 def _is_parquet(file: Path) -> bool:

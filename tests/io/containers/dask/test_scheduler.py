@@ -12,7 +12,7 @@ from PIL import Image
 import isotrope
 from isotrope._cli import cluster as connecting
 from isotrope._io.containers.dask import SpreadRows, write_in_order
-from isotrope._io.formats.images import image_rows
+from isotrope._io.formats.images import files as image_files
 from tests.cli.running import read_csv, refusal, run, write_csv
 from tests.support import gaussian, reference_pca
 
@@ -83,7 +83,7 @@ def test_missing_cells_in_text_are_named_or_counted(rng, on_cluster):
 
 
 def test_images_are_spread_in_groups(rng, on_cluster, monkeypatch):
-    monkeypatch.setattr(image_rows, "_FILES_PER_PART", 3)
+    monkeypatch.setattr(image_files, "_FILES_PER_PART", 3)
     images = rng.integers(0, 256, (8, 2, 2), np.uint8)
     names = [f"{index // 3}/{index}.png" for index in range(8)]
     for name, image in zip(names, images, strict=True):

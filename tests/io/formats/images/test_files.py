@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 import isotrope
 from isotrope import IsotropeError
-from isotrope._io.formats.images import ImageRows
+from isotrope._io.formats.images.files import ImageRows
 
 
 def read_image(path, gray=False):

@@ -7,7 +7,7 @@ from PIL import Image
 
 import isotrope
 from isotrope import IsotropeError
-from isotrope._io.formats.images import ImageRows
+from isotrope._io.formats.images.files import ImageRows
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_a_grey_file_among_colour_ones_is_read_as_colour(save, photos):
 def test_the_file_of_another_size_is_named(save, photos, odd):
     images = list(photos)
     images[odd] = images[odd][:4]
-    with pytest.raises(IsotropeError, match=rf"(?s){odd}\.png is 8 wide and 4 high, but.*--patch"):
+    with pytest.raises(IsotropeError, match=rf"(?s){odd}\.png is 8 wide and 4 high, but.*isotrope\.patches"):
         isotrope.read(save(images))
 
 
@@ -67,3 +67,13 @@ def test_a_file_that_changes_after_opening_is_refused(save, photos):
     save([photos[0, :1]])
     with pytest.raises(IsotropeError, match=r"0\.png: its size or depth changed"):
         np.asarray(rows)
+
+
+def test_three_full_hd_photographs_are_fitted(tmp_path, rng):
+    for index in range(3):
+        coarse = Image.fromarray(rng.integers(0, 256, (9, 16, 3), "u1"))
+        coarse.resize((1920, 1080)).save(tmp_path / f"{index}.jpg")
+    pixels = np.asarray(isotrope.read(tmp_path), float).reshape(3, -1)
+    pixels -= pixels.mean(axis=0)
+    expected = np.linalg.eigvalsh(pixels @ pixels.T / 2)[-1]
+    assert isotrope.fit(tmp_path, 1).eigenvalues[0] == pytest.approx(expected, 1e-4)

@@ -11,6 +11,7 @@ from scipy.stats import chisquare
 
 import isotrope
 from isotrope import IsotropeError, patches
+from tests.cli.running import refusal, run
 
 pairs = st.tuples(st.integers(1, 5), st.integers(1, 5))
 
@@ -189,3 +190,26 @@ def test_a_folder_passes_over_labels_but_not_unreadable_photos(tmp_path):
     (tmp_path / "b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.raises(IsotropeError, match=r"b\.HEIC: it is not a PNG"):
         patches(tmp_path, 2)
+
+
+def test_a_file_of_images_is_cut_from_the_command_line(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    images = rng.random((5, 8, 4, 3))
+    np.save("a.npy", images.transpose(0, 3, 1, 2))
+    run("fit a.npy --patch 2 --channels-first -o m")
+    assert_allclose(isotrope.load("m").mean.ravel(), sliced(images, (2, 2), (2, 2)).mean(0).ravel())
+    run("fit a.npy --patch 2 --no-channels-first -o m")
+    assert isotrope.load("m").n_features == 16
+    assert "--patch" in refusal("fit a.npy --channels-first")
+
+
+@pytest.mark.parametrize("shape", [(4, 9, 8), (4, 9, 8, 3)])
+def test_several_images_are_whitened_one_by_one(rng, shape):
+    images = rng.integers(0, 256, shape, "u1")
+    model = isotrope.fit(patches(images, 3, stride=1), whiten="zca")
+    whitened = model.transform_image(images)
+    assert whitened.shape == shape
+    assert_allclose(whitened[2, 1, 1], model.transform(images[2, :3, :3])[1, 1], atol=1e-4)
+    first, second = model.transform_image([images[0], images[1, :5]])
+    assert_array_equal(first, whitened[0])
+    assert_array_equal(second, model.transform_image(images[1, :5]))

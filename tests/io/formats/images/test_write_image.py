@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from isotrope import IsotropeError, read
-from isotrope._io.formats.images import write_image
+from isotrope._io.formats.images.files import write_image
 
 
 def read_image(path):
@@ -49,7 +49,6 @@ def test_flat_images_show_what_little_they_hold(tmp_path):
     [
         ("a.jpg", np.ones((4, 4)), r"\.npy or \.tif"),
         ("a.tif", np.ones((4, 4, 5)), "shape"),
-        ("a.tif", np.ones((4, 4), complex), "complex"),
         ("a.png", np.full((4, 4), np.nan), "NaN"),
     ],
 )

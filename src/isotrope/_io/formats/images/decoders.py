@@ -1,5 +1,6 @@
 """Decode image files: TIFF with tifffile, and the others with Pillow, where it keeps the depth."""
 
+import math
 import os
 import struct
 from collections.abc import Callable
@@ -14,11 +15,12 @@ from PIL import ExifTags, Image, ImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, PREDICTOR
 
 from isotrope._base.errors import import_extra
-from isotrope._io.formats.images.pixels import Pixels, full_scale, over_white, upright
+from isotrope._io.formats.images.pixels import MAX_PIXELS, Pixels, full_scale, over_white, upright
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "PPM")
 _PNG_GREY, _PNG_GREY_AND_ALPHA = 0, 4
+_PNG_TAIL_BYTES = 1 << 17
 
 # How many samples make one colour in each of TIFF's colour models.
 _SAMPLES = {
@@ -45,7 +47,7 @@ class Header:
     Attributes
     ----------
     size : (height, width)
-        As stored, before any turning.
+        As stored, before the orientation is applied.
     channels : {1, 3}
     dtype : numpy.dtype
     bits : int
@@ -87,7 +89,7 @@ def _codecs(file: BinaryIO, kind: str) -> Any:
 
 def _pillow_header(file: BinaryIO, image: ImageFile.ImageFile) -> Header:
     channels = 1 if Image.getmodebase(image.mode) == "L" else 3
-    bits = 32 if image.mode == "F" else 8
+    bits, size = 32 if image.mode == "F" else 8, (image.height, image.width)
     decode: Callable[[], Pixels] = partial(_decode_with_pillow, image, channels)
     if image.format == "PNG":
         file.seek(24)
@@ -99,13 +101,15 @@ def _pillow_header(file: BinaryIO, image: ImageFile.ImageFile) -> Header:
         if (bits > 8 and colour_type != _PNG_GREY) or (stored_bits != 8 and has_transparent_grey):
             codecs = _codecs(file, f"a {stored_bits}-bit PNG with colour or transparency")
             decode = partial(_decode_png, file, codecs)
-        image.info.update(_png_exif(file))
+        # EXIF data may follow the pixels, where Pillow finds them only by decoding the image.
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES))
+        if b"eXIf" in file.read() and "exif" not in image.info and math.prod(size) <= MAX_PIXELS:
+            image.load()
     elif image.format == "PPM" and (stored_bits := _netpbm_bits(image)) > 8:
         bits, decode = stored_bits, partial(_decode_deep_netpbm, file, image, channels)
     dtype = np.dtype("f4" if image.mode == "F" else "u2" if bits > 8 else "u1")
     # The further frames of a phone's MPO are previews, depth maps and gain maps.
     more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-    size = (image.height, image.width)
     return Header(size, channels, dtype, bits, _orientation(image), more_frames, decode)
 
 
@@ -115,19 +119,6 @@ def _orientation(image: Image.Image) -> int:
         # The base method, because the one for PNG decodes the whole image.
         return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     return 1
-
-
-def _png_exif(file: BinaryIO) -> dict[str, bytes]:
-    """Step over a PNG's chunks to its EXIF data, which may come after the pixels."""
-    file.seek(8)
-    while len(start := file.read(8)) == 8:
-        length, kind = struct.unpack(">I4s", start)
-        if kind == b"IEND":
-            return {}
-        if kind == b"eXIf":
-            return {"exif": file.read(length)}
-        file.seek(length + 4, os.SEEK_CUR)
-    raise ValueError("it is truncated")
 
 
 def _decode_with_pillow(image: Image.Image, channels: int) -> Pixels:
@@ -166,7 +157,7 @@ def _decode_deep_netpbm(file: BinaryIO, image: ImageFile.ImageFile, channels: in
 def _tiff_header(file: BinaryIO) -> Header:
     """Describe the first image that is not a thumbnail or a level of a pyramid."""
     tiff = tifffile.TiffFile(file)
-    pages = (each.aspage() for each in tiff.pages if not each.aspage().is_reduced)
+    pages = (frame.aspage() for frame in tiff.pages if not frame.aspage().is_reduced)
     if (page := next(pages, None)) is None:
         raise ValueError("it is truncated, or holds no full-size image")
     # A decoder may fill what is lacking with black.
