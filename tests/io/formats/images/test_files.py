@@ -168,7 +168,7 @@ for name in {names}:
     try:
         print(numpy.asarray(isotrope.read(name)).sum())
     except isotrope.IsotropeError as error:
-        print(repr(error))
+        print(repr(str(error)))
 """
     lines = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     for name, line in zip(names, lines.splitlines(), strict=True):

@@ -53,7 +53,9 @@ def test_a_grey_file_among_colour_ones_is_read_as_colour(save, photos):
 def test_the_file_of_another_size_is_named(save, photos, odd):
     images = list(photos)
     images[odd] = images[odd][:4]
-    with pytest.raises(IsotropeError, match=rf"(?s){odd}\.png is 8 wide and 4 high, but.*isotrope\.patches"):
+    with pytest.raises(
+        IsotropeError, match=rf"(?s){odd}\.png is 8 wide and 4 high, but.*isotrope\.patches"
+    ):
         isotrope.read(save(images))
 
 
