@@ -1,9 +1,12 @@
+import os
 import subprocess
 import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -85,3 +88,80 @@ def test_threads_that_overlap_each_get_their_limits_back(library):
     # faiss brings a BLAS that keeps a limit for each thread. It counts only if it is loaded first.
     pytest.importorskip(library)
     subprocess.run([sys.executable, "-c", f"import {library}{OVERLAP}"], check=True)
+
+
+def python(code, **variables):
+    """Return what a program prints, with two threads unless `variables` say otherwise."""
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"} | variables
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip() or done.stderr
+
+
+@pytest.mark.parametrize("before", ["pass", "fit()"])
+def test_a_thread_can_fit_after_the_main_one_has_ended(before):
+    code = f"""
+        import threading, numpy as np, isotrope
+        X = np.random.default_rng(0).standard_normal((40_000, 128), "f4")
+        fit = lambda: isotrope.fit(X, 8).transform(X).shape
+        {before}
+        threading.Thread(target=lambda: (threading.main_thread().join(), print(fit()))).start()"""
+    assert python(code) == "(40000, 8)"
+
+
+def test_overlapping_users_of_scipy_restore_its_limit():
+    code = """
+        from threadpoolctl import threadpool_info
+        from isotrope._base.threads import allowed_threads, scipy_threads
+        allowed_threads()
+        import scipy.linalg
+        limits = lambda: [pool["num_threads"] for pool in threadpool_info()]
+        before, first, last = limits(), scipy_threads(serial=True), scipy_threads(serial=True)
+        first.__enter__(), last.__enter__(), first.__exit__(None, None, None)
+        assert set(limits()) <= {1}
+        last.__exit__(None, None, None)
+        print(limits() == before)"""
+    assert python(code) == "True"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+def test_a_child_inherits_no_lock_or_limit_of_another_thread():
+    code = """
+        import os, signal, threading
+        from threadpoolctl import threadpool_info
+        from isotrope._base.threads import cached_property, fork_safe_lock, on_one_core
+        limits = lambda: [pool["num_threads"] for pool in threadpool_info()]
+        before, lock, entered, parent = limits(), fork_safe_lock(), threading.Event(), os.getpid()
+
+        class Slow:
+            @cached_property
+            def value(self):
+                with lock, on_one_core():
+                    entered.set()
+                    threading.Event().wait(60 if os.getpid() == parent else 0)
+                return limits()
+
+        threading.Thread(target=lambda: Slow().value, daemon=True).start()
+        entered.wait()
+        if not os.fork():
+            signal.alarm(30)
+            print(Slow().value == before, flush=True)
+            os._exit(0)
+        os.wait()"""
+    assert python(code) == "True"
+
+
+@pytest.mark.parametrize(("limit", "threads"), [("2", 2), ("1", 1)])
+def test_passes_use_the_cores_where_blas_is_invisible(limit, threads):
+    if psutil.cpu_count() < 2:
+        pytest.skip("there is one core")
+    code = f"""
+        import threading, threadpoolctl
+        threadpoolctl.ThreadpoolController._load_libraries = lambda self: None  # As on a Mac.
+        from isotrope._base.threads import allowed_threads, for_each
+        together, used = threading.Barrier({threads}, timeout=30), set()
+        work = lambda _: (together.wait(), threading.get_ident())[1]
+        for_each(range(8), work, used.add, allowed_threads())
+        print(len(used), threadpoolctl.threadpool_info())"""
+    assert python(code, VECLIB_MAXIMUM_THREADS=limit) == f"{threads} []"

@@ -5,15 +5,16 @@ around each product run in parallel too. Taking results in order makes sums repe
 """
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from concurrent import futures
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
 from threadpoolctl import ThreadpoolController
@@ -27,81 +28,134 @@ WIDEST_THREADED = 12_000
 """Threaded OpenBLAS can crash in a symmetric product or a Cholesky factor that is much wider."""
 
 
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Python 3.11's holds one lock for a whole class, which a fork can leave locked."""
+
+        def __init__(self, compute):
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+def fork_safe_lock() -> threading.Lock:
+    """Return a lock for a module to keep, which a child process never inherits locked."""
+    lock = threading.Lock()
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: lock.locked() and lock.release())
+    return lock
+
+
 @cache
-def _blas() -> Any:
+def _numpy_blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
 @cache
-def _blas_limited(*, by_thread: bool) -> Any:
+def _scipy_blas() -> Any:
+    """Return the libraries that were loaded since: SciPy's own, unless it was imported first."""
+    earlier = {blas.filepath for blas in _numpy_blas().lib_controllers}
+    loaded = ThreadpoolController().select(user_api="blas")
+    others = [blas.filepath for blas in loaded.lib_controllers if blas.filepath not in earlier]
+    return loaded.select(filepath=others)
+
+
+@cache
+def _select(libraries: Callable[[], Any], *, by_thread: bool) -> Any:
     """MKL, and an OpenBLAS built on OpenMP such as faiss's, keep a limit for each thread."""
     paths = [
         blas.filepath
-        for blas in _blas().lib_controllers
+        for blas in libraries().lib_controllers
         if by_thread == (blas.internal_api == "mkl" or _is_openblas_on_openmp(blas))
     ]
-    return _blas().select(filepath=paths)
+    return libraries().select(filepath=paths)
 
 
 def _is_openblas_on_openmp(blas: Any) -> bool:
     return bool(blas.internal_api == "openblas" and blas.threading_layer == "openmp")
 
 
-def _give_up_control() -> None:
-    """Let another thread restore the limit.
-
-    A thread that sets OpenBLAS's limit through threadpoolctl is the only one that can change it,
-    until it leaves a `with` block. Calls from the others silently do nothing.
-    """
-    with _blas_limited(by_thread=False).limit(limits=None):
-        pass
-
-
-def _limit_this_thread() -> None:
-    _ONE_CORE.set(True)  # Work that waited for its own pool would never end.
-    _blas_limited(by_thread=True).limit(limits=1)
+def _usable_cores() -> int:
+    """Return the caller's limit where no BLAS can be asked for it, as with Apple's Accelerate."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"):
+        limit = os.environ.get(name, "").partition(",")[0].strip()
+        if limit.isdecimal() and int(limit):
+            return min(int(limit), cores)
+    return cores
 
 
 class _BlasLimit:
-    """Where BLAS's thread count is global, overlapping users must share one saved value."""
+    """Where BLAS's thread count is global, the lowest request holds until the last user leaves."""
 
-    def __init__(self) -> None:
+    def __init__(self, libraries: Callable[[], Any]) -> None:
+        self._libraries = libraries
         self._lock = threading.Lock()
-        self._users = 0
+        self._requests: list[tuple[int, int]] = []  # A thread's identifier, and its limit.
+        self._applied: int | None = None
         self._allowed = 1
-        self._restore = ExitStack()
+        self._original: list[int] = []
+        if sys.platform != "win32":
+            # A fork waits for the lock, since threadpoolctl takes locks of its own under it.
+            os.register_at_fork(
+                before=self._lock.acquire,
+                after_in_parent=self._lock.release,
+                after_in_child=self._forget_other_threads,
+            )
 
     def allowed(self) -> int:
+        """Return the caller's own limit, whatever has been requested here."""
         with self._lock:
-            return self._allowed if self._users else self._current()
+            return self._current() if self._applied is None else self._allowed
 
     @contextmanager
-    def one_thread(self) -> Iterator[None]:
+    def at_most(self, threads: int) -> Iterator[None]:
+        request = threading.get_ident(), threads
         with self._lock:
-            if not self._users:
-                self._allowed = self._current()
-                self._restore.callback(_give_up_control)
-                shared = _blas_limited(by_thread=False).limit(limits=1)
-                self._restore.callback(shared.restore_original_limits)
-                _give_up_control()
-            self._users += 1
-        own = _blas_limited(by_thread=True)
+            own = _select(self._libraries, by_thread=True)
+            self._requests.append(request)
+            self._apply()
         try:
-            with own.limit(limits=1) if own else nullcontext():
+            with own.limit(limits=threads) if own else nullcontext():
                 yield
         finally:
             with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._restore.close()
+                self._requests.remove(request)
+                self._apply()
 
-    @staticmethod
-    def _current() -> int:
-        # A BLAS that cannot be limited, such as Apple's Accelerate, keeps its own threading.
-        return int(min((blas.num_threads for blas in _blas().lib_controllers), default=1))
+    def _apply(self) -> None:
+        lowest = min((threads for _, threads in self._requests), default=None)
+        if lowest == self._applied:
+            return
+        shared = _select(self._libraries, by_thread=False)
+        if self._applied is None:
+            self._allowed = self._current()
+            self._original = [blas.num_threads for blas in shared.lib_controllers]
+        self._applied = lowest
+        for blas, original in zip(shared.lib_controllers, self._original, strict=True):
+            blas.set_num_threads(min(lowest or original, original))
+        # threadpoolctl lets only the thread that set OpenBLAS's limit change it again, until that
+        # thread leaves a `with` block. Calls from the others silently do nothing.
+        with shared.select(filepath=[]).limit(limits=None):
+            pass
+
+    def _current(self) -> int:
+        counts = [blas.num_threads for blas in self._libraries().lib_controllers]
+        return int(min(counts)) if counts else _usable_cores()
+
+    def _forget_other_threads(self) -> None:
+        self._requests = [item for item in self._requests if item[0] == threading.get_ident()]
+        self._apply()
+        self._lock.release()
 
 
-_LIMIT = _BlasLimit()
+_LIMIT, _SCIPY_LIMIT = _BlasLimit(_numpy_blas), _BlasLimit(_scipy_blas)
 _ONE_CORE = ContextVar("one_core", default=False)
 
 
@@ -120,32 +174,24 @@ def threads_for(cost: float | None, *, has_kernels: bool = False) -> int:
     return 1 if cost is not None and cost < shortest else allowed_threads()
 
 
-@cache
-def _scipy_blas() -> Any:
-    import scipy.linalg  # noqa: F401  (which loads it)
-
-    ours = {blas.filepath for blas in _blas().lib_controllers}
-    loaded = ThreadpoolController().select(user_api="blas")
-    others = [blas.filepath for blas in loaded.lib_controllers if blas.filepath not in ours]
-    return loaded.select(filepath=others)
-
-
 @contextmanager
 def scipy_threads(*, serial: bool = False) -> Iterator[None]:
     """Hold SciPy's BLAS to one thread, or to the caller's limit, which it may have missed."""
+    import scipy.linalg  # noqa: F401  (which loads it)
+
     limit = 1 if serial else allowed_threads()
-    with sharing_cores(2 if serial else 1), _scipy_blas().limit(limits=limit):
+    with sharing_cores(2 if serial else 1), _SCIPY_LIMIT.at_most(limit):
         yield
 
 
 def sharing_cores(workers: int) -> AbstractContextManager[None]:
     """Keep BLAS to one thread between passes too: its idle threads spin, and starve the workers."""
-    return _LIMIT.one_thread() if workers > 1 else nullcontext()
+    return _LIMIT.at_most(1) if workers > 1 else nullcontext()
 
 
 def on_one_thread(function: Callable[..., R], *arguments: Any) -> R:
     """Call a function while BLAS is held to one thread."""
-    with _LIMIT.one_thread():
+    with _LIMIT.at_most(1):
         return function(*arguments)
 
 
@@ -154,7 +200,7 @@ def on_one_core() -> Iterator[None]:
     """Keep this thread's work to one core, because a scheduler runs other tasks on the others."""
     token = _ONE_CORE.set(True)
     try:
-        with _LIMIT.one_thread():
+        with _LIMIT.at_most(1):
             yield
     finally:
         _ONE_CORE.reset(token)
@@ -176,9 +222,9 @@ def for_each(
         for item in items:
             take(work(item))
         return
-    pending: deque[Future[R]] = deque()
+    pending: deque[futures.Future[R]] = deque()
     pool = _pool(workers)
-    with _LIMIT.one_thread():
+    with _LIMIT.at_most(1):
         try:
             for item in items:
                 pending.append(pool.submit(work, item))
@@ -187,14 +233,49 @@ def for_each(
             while pending:
                 take(pending.popleft().result())
         finally:
-            wait([each for each in pending if not each.cancel()])
+            futures.wait([future for future in pending if not future.cancel()])
+
+
+class Pool:
+    """Worker threads. Once the main thread has ended, Python has none, and the caller works."""
+
+    def __init__(self, workers: int, initializer: Callable[[], object] | None = None) -> None:
+        try:
+            self._executor = futures.ThreadPoolExecutor(workers, "isotrope", initializer)
+        except RuntimeError:  # From then on, the executor cannot even be imported.
+            self._is_open = False
+        else:
+            self._is_open = True
+
+    def submit(self, work: Callable[..., R], *arguments: Any) -> futures.Future[R]:
+        try:
+            if self._is_open:
+                return self._executor.submit(work, *arguments)
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+        done: futures.Future[R] = futures.Future()
+        done.set_result(work(*arguments))
+        return done
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        if self._is_open:
+            self._executor.shutdown(cancel_futures=True)
+
+
+def _limit_this_thread() -> None:
+    _ONE_CORE.set(True)  # Work that waited for its own pool would never end.
+    _select(_numpy_blas, by_thread=True).limit(limits=1)
 
 
 @lru_cache(maxsize=2)
-def _pool(workers: int) -> ThreadPoolExecutor:
+def _pool(workers: int) -> Pool:
     """Starting threads takes as long as a short pass, so they are kept, asleep."""
-    return ThreadPoolExecutor(workers, "isotrope", _limit_this_thread)
+    return Pool(workers, _limit_this_thread)
 
 
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
     os.register_at_fork(after_in_child=_pool.cache_clear)

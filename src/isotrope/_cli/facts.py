@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from isotrope._base.wording import counted
-from isotrope._cli.terminal import aligned, command_spelling, listed, printable
+from isotrope._cli.terminal import aligned, fit_spelling, listed, printable
 
 if TYPE_CHECKING:
     from isotrope import Model, Moments, Rows
@@ -23,12 +23,12 @@ def describe(
     from isotrope._io.storage.change_detection import FileRows
 
     if isinstance(saved, Model):
-        summary = summarise(saved, spell=command_spelling)
+        summary = summarise(saved, spell=fit_spelling)
         facts = dict(summary.facts)
     else:
         empty = list(saved.empty_features)
         facts = data_facts(
-            saved.layout, saved.n_samples, saved.scatter.n_dropped, empty, command_spelling
+            saved.layout, saved.n_samples, saved.scatter.columns.n_dropped, empty, fit_spelling
         )
         facts["Row means"] = "removed" if saved.center_rows else "kept"
     about = {} if isinstance(saved, Model) or data else {"Kind": "moments, for isotrope fit"}

@@ -95,6 +95,11 @@ def explained(message: Message) -> str:
     return printable_lines(message.render(command_spelling))
 
 
+def fit_spelling(options: Mapping[str, object]) -> str:
+    """Write options as `isotrope fit` takes them."""
+    return _spelled(options, _options_of("fit"))
+
+
 def command_spelling(options: Mapping[str, object]) -> str:
     """Write options as the running command takes them, or else as `isotrope fit` or Python does."""
     running = click.get_current_context().find_root().invoked_subcommand or ""
