@@ -6,8 +6,11 @@ KERNELS := src/isotrope/_backends/kernels
 C_FILES := $(wildcard $(KERNELS)/*.[ch])
 # Installing compiles the kernels, if there is a compiler.
 PROJECT := pyproject.toml setup.py $(C_FILES)
+TOOLS ?= $(VENV)-wheels
+PLATFORMS ?= win_amd64 macosx_11_0_x86_64 macosx_11_0_arm64 manylinux_2_17_x86_64 \
+	manylinux_2_17_aarch64
 
-.PHONY: demo test test-anndata test-kernels test-lowest bench
+.PHONY: demo test test-anndata test-kernels test-lowest test-python test-windows wheels bench
 
 demo: $(VENV)/.plain
 	$(BIN)/isotrope demo
@@ -44,6 +47,33 @@ $(CHECKED)/%.o: $(KERNELS)/%.c $(filter %.h,$(C_FILES)) | $(BIN)/python
 # The tests, with each dependency but torch and fsspec at the lowest version that is allowed.
 test-lowest: $(LOWEST)/.dev
 	$(LOWEST)/bin/pytest $(TESTS)
+
+# The tests that need no server or framework, on another Python: make test-python PYTHON=python3.13
+test-python:
+	$(PYTHON) -m venv --clear build/python
+	build/python/bin/python -m pip install --quiet "pip>=25.1"
+	build/python/bin/python -m pip install --quiet --no-compile --editable . --group portable-tests
+	OPENBLAS_THREAD_TIMEOUT=12 build/python/bin/pytest -q --numprocesses=2 --dist=loadfile $(TESTS)
+
+# The same tests on the Windows wheel, under wine.
+test-windows: export PATH := $(abspath $(TOOLS))/bin:$(PATH)
+test-windows: wheel-win_amd64
+	.ci/wine -m pip install --quiet --force-reinstall --no-deps --no-index dist/*-win_amd64.whl
+	.ci/wine -c "import isotrope._backends._kernels"
+	OPENBLAS_THREAD_TIMEOUT=12 .ci/wine -m pytest -q --numprocesses=2 --dist=loadfile $(TESTS)
+
+# A wheel with kernels for each system, in dist/. Each is built from a fresh source archive.
+wheels: $(addprefix wheel-,$(PLATFORMS))
+
+wheel-%: $(TOOLS)/.tools
+	rm -f dist/*-$*.whl
+	ISOTROPE_PLATFORM=$* $(TOOLS)/bin/python -m build --no-isolation
+
+$(TOOLS)/.tools: pyproject.toml
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/python -m pip install --quiet "pip>=25.1"
+	$(TOOLS)/bin/python -m pip install --quiet --group wheels
+	@touch $@
 
 # For some rows only: make bench ROWS="embeddings patches"
 bench: $(VENV)/.bench

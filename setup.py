@@ -1,28 +1,103 @@
-"""The compiled kernels. Without a C compiler the package installs all the same, on NumPy alone."""
+"""The compiled kernels. Without a C compiler the package installs all the same, on NumPy alone.
 
+Microsoft's compiler lacks the vector extensions that the kernels are written in, so on Windows
+they are built by the Clang in the ziglang package. It also builds them for other systems, when
+ISOTROPE_PLATFORM names a key of TARGETS, as `make wheels` does.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 SOURCES = Path("src/isotrope/_backends/kernels")
+HEADERS = Path(sysconfig.get_path("include"))
+FLAGS = ["-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-fast-math"]
+# Each wheel's platform tag, and Zig's name for that system.
+TARGETS = {
+    "win_amd64": "x86_64-windows-gnu",
+    "macosx_11_0_x86_64": "x86_64-macos.11.0",
+    "macosx_11_0_arm64": "aarch64-macos.11.0",
+    "manylinux_2_17_x86_64": "x86_64-linux-gnu.2.17",
+    "manylinux_2_17_aarch64": "aarch64-linux-gnu.2.17",
+}
+REQUESTED = os.environ.get("ISOTROPE_PLATFORM")
+PLATFORM = REQUESTED or sysconfig.get_platform().replace("-", "_")
+IS_WINDOWS = PLATFORM == "win_amd64"
 
-setup(
-    ext_modules=[
-        Extension(
-            "isotrope._backends._kernels",
-            sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
-            depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
-            extra_compile_args=[
-                "-O2",
-                "-g0",
-                "-Wall",
-                "-Wextra",
-                "-fvisibility=hidden",
-                "-fno-fast-math",
-            ],
-            py_limited_api=True,
-            optional=True,
-        )
-    ],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
-)
+
+class BuildWithZig(build_ext):
+    def run(self):
+        self.compiler = "unix"  # It is never called, but setuptools must not look for Microsoft's.
+        super().run()
+
+    def get_ext_filename(self, fullname):
+        return str(Path(*fullname.split("."))) + (".pyd" if IS_WINDOWS else ".abi3.so")
+
+    def build_extension(self, ext):
+        output = Path(self.get_ext_fullpath(ext.name))
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory() as name:
+            scratch = Path(name)
+            headers = portable_headers(scratch) if REQUESTED else HEADERS
+            flags = ["-target", TARGETS[PLATFORM], "-shared", "-s", f"-I{headers}", *FLAGS]
+            if IS_WINDOWS:
+                flags.append(import_library(scratch))
+            elif PLATFORM.startswith("macosx"):
+                flags.append("-Wl,-undefined,dynamic_lookup")
+            zig("cc", *ext.sources, *flags, "-o", scratch / output.name)
+            shutil.copy(scratch / output.name, output)
+
+
+def zig(*arguments):
+    if subprocess.run([sys.executable, "-m", "ziglang", *arguments]).returncode:
+        raise CompileError(f"zig {arguments[0]} failed")
+
+
+def portable_headers(scratch):
+    """Copy Python's headers, with the little that the stable ABI needs to know of the target."""
+    settings = {"SIZEOF_VOID_P": 8, "SIZEOF_SIZE_T": 8, "SIZEOF_INT": 4, "SIZEOF_LONG_LONG": 8}
+    settings |= {"SIZEOF_LONG": 4 if IS_WINDOWS else 8, "HAVE_SSIZE_T": 1, "HAVE_WCHAR_H": 1}
+    if IS_WINDOWS:
+        settings |= {"MS_WINDOWS": 1, "Py_ENABLE_SHARED": 1, "HAVE_DECLSPEC_DLL": 1}
+    lines = [f"#define {name} {value}\n" for name, value in settings.items()]
+    folder = shutil.copytree(HEADERS, scratch / "include")
+    (folder / "pyconfig.h").write_text("".join(["#include <sys/types.h>\n", *lines]))
+    return folder
+
+
+def import_library(scratch):
+    """Tell the linker that Python's functions and objects are in python3.dll."""
+    text = "".join(path.read_text("utf-8") for path in HEADERS.glob("*.h"))
+    names = sorted(set(re.findall(r"\b_?Py\w+", text)))
+    exports, library = scratch / "python3.def", scratch / "python3.lib"
+    exports.write_text("\n".join(["LIBRARY python3.dll", "EXPORTS", *names, ""]))
+    zig("dlltool", "-m", "i386:x86-64", "-d", exports, "-l", library)
+    return library
+
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    setup()  # Free-threaded Python has no stable ABI to build for.
+else:
+    setup(
+        ext_modules=[
+            Extension(
+                "isotrope._backends._kernels",
+                sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
+                depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
+                extra_compile_args=FLAGS,
+                py_limited_api=True,
+                optional=not REQUESTED,
+            )
+        ],
+        cmdclass={"build_ext": BuildWithZig} if REQUESTED or IS_WINDOWS else {},
+        options={"bdist_wheel": {"py_limited_api": "cp311", "plat_name": REQUESTED}},
+    )

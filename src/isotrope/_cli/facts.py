@@ -28,7 +28,7 @@ def describe(
     else:
         empty = list(saved.empty_features)
         facts = data_facts(
-            saved.layout, saved.n_samples, saved.scatter.columns.n_dropped, empty, fit_spelling
+            saved.layout, saved.n_samples, saved.scatter.n_dropped, empty, fit_spelling
         )
         facts["Row means"] = "removed" if saved.center_rows else "kept"
     about = {} if isinstance(saved, Model) or data else {"Kind": "moments, for isotrope fit"}
