@@ -65,8 +65,9 @@ def zig(*arguments):
 def portable_headers(scratch):
     """Copy Python's headers, with the little that the stable ABI needs to know of the target."""
     settings = {"SIZEOF_VOID_P": 8, "SIZEOF_SIZE_T": 8, "SIZEOF_INT": 4, "SIZEOF_LONG_LONG": 8}
-    settings |= {"SIZEOF_LONG": 4 if IS_WINDOWS else 8, "HAVE_SSIZE_T": 1, "HAVE_WCHAR_H": 1}
+    settings |= {"SIZEOF_LONG": 8, "SIZEOF_WCHAR_T": 4, "HAVE_SSIZE_T": 1, "HAVE_WCHAR_H": 1}
     if IS_WINDOWS:
+        settings |= {"SIZEOF_LONG": 4, "SIZEOF_WCHAR_T": 2}
         settings |= {"MS_WINDOWS": 1, "Py_ENABLE_SHARED": 1, "HAVE_DECLSPEC_DLL": 1}
     lines = [f"#define {name} {value}\n" for name, value in settings.items()]
     folder = shutil.copytree(HEADERS, scratch / "include")

@@ -8,7 +8,6 @@ Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -16,6 +15,7 @@ from scipy import special
 from isotrope._api.model import Model
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.plan import PROMISE
+from isotrope._base.threads import cached_property
 from isotrope._core.completion import Completion
 from isotrope._core.held_out import Draws, draw_held_out
 from isotrope._core.probabilistic import completion_of

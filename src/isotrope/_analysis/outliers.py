@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from isotrope._api.distances import Distances
 from isotrope._api.model import Model, as_model
 from isotrope._backends import Array, Floats
 from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.threads import cached_property
 from isotrope._base.wording import counted
 from isotrope._core.rows import Block, Rows
 from isotrope._io.matching import batch_of_one, matched

@@ -1,7 +1,7 @@
 """A fitted model: a spectrum, the projection that the options make of it, and the names."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,7 @@ from isotrope._base.options import (
     whole_number,
 )
 from isotrope._base.plan import Plan
+from isotrope._base.threads import cached_property
 from isotrope._base.wording import counted, describe_bytes, quoted
 from isotrope._core.components import Choice
 from isotrope._core.convolve import check_convolvable, convolve

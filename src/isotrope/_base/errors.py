@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Self
 
+from isotrope._base.wording import printable_lines
+
 # `fit` takes none of these, so a message must say which function does.
 _READING_OPTIONS = (
     *("columns", "keep", "rows", "transpose", "encoding", "delimiter", "decimal"),
@@ -76,7 +78,7 @@ class Message(Exception):
     def render(self, spell: Spelling) -> str:
         """Return the message, with the options as one interface spells them."""
         first = f"{self.place}: {self.cause}" if self.place else self.cause
-        return "\n".join([first, *(remedy.render(spell) for remedy in self.remedies)])
+        return printable_lines("\n".join([first, *(item.render(spell) for item in self.remedies)]))
 
     def __str__(self) -> str:
         return self.render(python_spelling)

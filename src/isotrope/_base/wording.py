@@ -11,6 +11,16 @@ from collections.abc import Sequence
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def printable(text: str) -> str:
+    """Return text on one line, with whatever a terminal would obey written as an escape."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, but keep the line breaks."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def counted(count: float, noun: str) -> str:
     """Write "1 row" or "2,000 rows"."""
     return f"{count:,.12g} {noun}{'' if count == 1 else 's'}"
@@ -31,7 +41,7 @@ def describe_bytes(size: float) -> str:
 
 def quoted(names: Sequence[str], most: int = 8) -> str:
     """List names for a message, cut short where there are many."""
-    shown = ", ".join(f'"{name[:60]}"' for name in names[:most])
+    shown = ", ".join(f'"{printable(name[:60])}"' for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 

@@ -14,7 +14,8 @@ import click
 
 from isotrope._base.errors import IsotropeError, IsotropeWarning, Remedy
 from isotrope._base.progress import showing_progress
-from isotrope._cli.terminal import as_argument, explained, printable_lines, set_up_streams, tell
+from isotrope._base.wording import printable_lines
+from isotrope._cli.terminal import as_argument, explained, set_up_streams, tell
 
 # Each command's module and function, which is imported only when it is asked for, and its summary.
 _COMMANDS = {

@@ -6,10 +6,11 @@ import click
 
 import isotrope
 from isotrope._base.options import LOADINGS, Loadings
+from isotrope._base.wording import printable
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.facts import describe
 from isotrope._cli.shared_options import ROWS_OUTPUT, model_argument, rows_output_option
-from isotrope._cli.terminal import printable, show, show_json, tell
+from isotrope._cli.terminal import show, show_json, tell
 from isotrope._io.storage.location import STANDARD_STREAM
 
 _JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print every number as JSON.")

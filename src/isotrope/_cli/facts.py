@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from isotrope._base.wording import counted
-from isotrope._cli.terminal import aligned, fit_spelling, listed, printable
+from isotrope._base.wording import counted, printable
+from isotrope._cli.terminal import aligned, fit_spelling, listed
 
 if TYPE_CHECKING:
     from isotrope import Model, Moments, Rows

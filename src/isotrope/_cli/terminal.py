@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from isotrope._base.errors import Message, python_spelling
-from isotrope._base.wording import UNPRINTABLE, shell_word
+from isotrope._base.wording import printable, printable_lines, shell_word
 from isotrope._io.storage.location import locate
 from isotrope._io.storage.url import Url
 
@@ -24,16 +24,6 @@ def set_up_streams() -> None:
         if isinstance(stream, io.TextIOWrapper):
             is_settled = stream.isatty() or os.environ.get("PYTHONIOENCODING")
             stream.reconfigure(encoding=None if is_settled else "utf-8", errors="backslashreplace")
-
-
-def printable(text: str) -> str:
-    """Return text on one line, with whatever a terminal would obey written as an escape."""
-    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def printable_lines(text: str) -> str:
-    """Like `printable`, but keep the line breaks."""
-    return "\n".join(map(printable, text.split("\n")))
 
 
 def show(result: str) -> None:
@@ -92,7 +82,7 @@ def command_line(words: Sequence[str], **options: object) -> str:
 
 def explained(message: Message) -> str:
     """Return an error or a warning, with the options as the running command takes them."""
-    return printable_lines(message.render(command_spelling))
+    return message.render(command_spelling)
 
 
 def fit_spelling(options: Mapping[str, object]) -> str:

@@ -5,11 +5,13 @@ of its own, so that neither copy waits for the arithmetic.
 """
 
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from isotrope._base.errors import IsotropeError, Remedy, import_extra
+from isotrope._base.threads import Pool
 from isotrope._core.rows import Adapter, Block, Rows
 
 if TYPE_CHECKING:
@@ -57,7 +59,7 @@ class _DeviceRows(Adapter):
                 return replace(block, values=self.backend.workable(values))
 
         # The source is read on this thread, as a caller's generator may depend on that.
-        with ThreadPoolExecutor(1, "isotrope-upload") as thread:
+        with closing(Pool(1)) as thread:
             ahead = None
             for block in self.source.blocks(size):
                 due, ahead = ahead, (block, thread.submit(uploader.send, block.values))

@@ -1,13 +1,13 @@
 """The principal axes of some data, Σ = U Λ Uᵀ, with a bound on each eigenvalue's error."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._backends import Floats
 from isotrope._base.options import Options
+from isotrope._base.threads import cached_property
 from isotrope._core.residuals import NO_RESIDUALS, Residuals
 from isotrope._core.rows import NO_FEATURES
 from isotrope._core.standardise import Statistics

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
 from isotrope._base.options import Options, check_shape
+from isotrope._base.threads import cached_property
 from isotrope._core.completion import Completion
 from isotrope._core.rows import NO_FEATURES
 from isotrope._core.scatter import Scatter

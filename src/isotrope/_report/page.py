@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-import threading
 import warnings
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -15,6 +14,7 @@ from matplotlib.figure import Figure
 
 from isotrope._api.model import Model
 from isotrope._api.words import shown
+from isotrope._base.threads import fork_safe_lock
 from isotrope._report.canvas import Hover
 from isotrope._report.findings import row_findings
 from isotrope._report.scatters import Pair
@@ -27,7 +27,7 @@ from isotrope._report.tables import Table
 _SVG_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "isotrope"}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _CSS_PIXELS_PER_INCH = 96
-_SETTINGS_LOCK = threading.Lock()
+_SETTINGS_LOCK = fork_safe_lock()
 
 
 @dataclass(frozen=True)

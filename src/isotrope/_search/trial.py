@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import product
 from numbers import Number
 from typing import Any, get_args
@@ -16,6 +15,7 @@ from isotrope._api.moments import Moments
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Dtype, Missing, Options, check_choice, whole_number
+from isotrope._base.threads import cached_property
 from isotrope._core.column_means import complete_rows
 from isotrope._core.missing import missing_policy
 from isotrope._core.quantise import BITS, code_bytes

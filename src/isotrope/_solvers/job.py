@@ -1,7 +1,6 @@
 """`Job`: the data and the options of a fit, its limits, and what has been found so far."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from isotrope._base.layout import Layout
 from isotrope._base.memory import free_memory
 from isotrope._base.options import Options, is_small_job, parse_memory
 from isotrope._base.plan import PROMISE, Plan, Precision
-from isotrope._base.threads import threads_for
+from isotrope._base.threads import cached_property, threads_for
 from isotrope._core.components import Choice, choose, count_wanted
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.rows import Rows

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zipfile import ZipExtFile
@@ -12,6 +11,7 @@ import numpy as np
 
 from isotrope._backends import Array, is_sparse
 from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.threads import cached_property
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Schema
 from isotrope._core.sample_grid import Box

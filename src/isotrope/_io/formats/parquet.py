@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
-from isotrope._base.threads import allowed_threads
+from isotrope._base.threads import Pool, allowed_threads
 from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.parts import cell_bytes, join_tables
@@ -189,7 +189,7 @@ class _RowGroups:
         self._writer: Any = None
         self._tables: list[Any] = []
         self._bytes = 0
-        self._encoder = ThreadPoolExecutor(1, "isotrope")
+        self._encoder = Pool(1)
         self._writing: Future[None] | None = None
 
     def add(self, table: Any) -> None:
@@ -222,7 +222,7 @@ class _RowGroups:
             self._writing.result()
 
     def close(self) -> None:
-        self._encoder.shutdown()
+        self._encoder.close()
         if self._writer is not None:
             self._writer.close()
 

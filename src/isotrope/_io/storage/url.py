@@ -10,7 +10,7 @@ import string
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from pathlib import Path, PurePosixPath
@@ -308,15 +308,16 @@ def refresh(files: Sequence[object]) -> None:
     """Ask afresh about those of the files that are URLs. Requests mostly wait, so they overlap."""
     if not (urls := [file for file in files if isinstance(file, Url)]):
         return
-    from concurrent.futures import ThreadPoolExecutor
+    from isotrope._base.threads import Pool  # It loads NumPy.
 
     _HUB_LISTINGS.clear()
     for url in urls:
         url._known.clear()
         if url.scheme == "hf":
             url.exists()
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        list(pool.map(Url.exists, urls))
+    with closing(Pool(_REQUESTS_AT_ONCE)) as pool:
+        for answer in [pool.submit(url.exists) for url in urls]:
+            answer.result()
 
 
 def _web_store(fsspec: Any, url: Url) -> tuple[Any, str]:

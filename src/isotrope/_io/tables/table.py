@@ -5,7 +5,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from isotrope._backends import output_type
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
+from isotrope._base.threads import cached_property
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._io.parts import coalesce
