@@ -48,7 +48,7 @@ def fork_safe_lock() -> threading.Lock:
     """Return a lock for a module to keep, which a child process never inherits locked."""
     lock = threading.Lock()
     if sys.platform != "win32":
-        os.register_at_fork(after_in_child=lambda: lock.locked() and lock.release())
+        os.register_at_fork(after_in_child=lambda: lock.release() if lock.locked() else None)
     return lock
 
 
