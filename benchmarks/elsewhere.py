@@ -42,7 +42,7 @@ def on_cluster(library, folder):
 
     futures = client.map(chunk, range(0, N, CHUNK))
     X = da.concatenate(
-        [da.from_delayed(each, (CHUNK, D), np.float32) for each in futures]
+        [da.from_delayed(future, (CHUNK, D), np.float32) for future in futures]
     ).persist()
     wait(X)
     eigenvalues(X[: 2 * CHUNK : 10])  # The workers import their libraries.

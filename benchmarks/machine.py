@@ -10,7 +10,7 @@ AVX512_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 
 def _blas_libraries():
-    return [each for each in threadpool_info() if each["user_api"] == "blas"]
+    return [library for library in threadpool_info() if library["user_api"] == "blas"]
 
 
 def share_blas_kernel():
@@ -26,13 +26,15 @@ def share_blas_kernel():
 @cache
 def blas_kernel():
     """The kernel of each BLAS that is loaded. NumPy, SciPy and faiss bring one each."""
-    kernels = {each.get("architecture") or each["internal_api"] for each in _blas_libraries()}
+    kernels = {
+        library.get("architecture") or library["internal_api"] for library in _blas_libraries()
+    }
     return "+".join(sorted(kernels)) or "unknown"
 
 
 @cache
 def blas_threads():
-    return max((each["num_threads"] for each in _blas_libraries()), default=1)
+    return max((library["num_threads"] for library in _blas_libraries()), default=1)
 
 
 def blas_uses_avx512():
