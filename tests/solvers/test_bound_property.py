@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import isotrope
 from tests.support import gaussian
@@ -80,3 +81,44 @@ def test_the_bound_covers_the_error(first):
     for seed in range(first, first + 50):
         error, bound = error_and_bound(seed)
         assert error <= bound <= 1e-3, seed
+
+
+def one_hot(rng, n, d):
+    shares = 1 / np.arange(1, d + 1) ** rng.uniform(0, 2.2)
+    columns = rng.choice(d, n, p=shares / shares.sum())
+    return sparse.csr_array((np.ones(n), columns, np.arange(n + 1)), (n, d))
+
+
+def counts(rng, n, d):
+    return sum(one_hot(rng, n, d) for _ in range(6))
+
+
+def tenths(rng, n, d):
+    return 0.1 * counts(rng, n, d)
+
+
+@pytest.mark.parametrize("make", [one_hot, counts, tenths])
+@pytest.mark.parametrize(
+    ("n", "d", "k", "is_dense"),
+    [
+        (400_000, 900, 1, False),
+        (150_000, 500, 5, False),
+        (4000, 640, 0.9, True),
+        (30_000, 99, 9, True),
+    ],
+)
+def test_the_bound_covers_the_error_on_indicators_and_counts(rng, make, n, d, k, is_dense):
+    X = make(rng, n, d).astype(np.float32)
+    exact, mean = X.astype(float), X.astype(float).mean(axis=0)
+    covariance = ((exact.T @ exact).toarray() - n * np.outer(mean, mean)) / (n - 1)
+    model = isotrope.fit(X.toarray() if is_dense else X, k)
+    expected = np.linalg.eigvalsh(covariance)[::-1][: model.n_components]
+    error = np.abs(model.eigenvalues[: model.n_components] / expected - 1).max()
+    assert error <= model.error_bound <= 1e-3
+
+
+def test_the_bound_covers_an_eigensolver_in_float32_on_equal_entries(rng):
+    X = np.eye(1280, dtype=np.float16)[rng.permutation(4159) % 1280]
+    model = isotrope.fit(X, 0.9, scale="std")
+    expected = np.linalg.eigvalsh(np.corrcoef(X.T.astype(float)))[::-1][: model.n_components]
+    assert np.abs(model.eigenvalues[: len(expected)] / expected - 1).max() <= model.error_bound

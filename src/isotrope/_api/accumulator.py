@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,7 +57,7 @@ class Accumulator:
         self._layout: Layout | None = None
         self._buffer: _Buffer | None = None
 
-    def update(self, batch: Any, sample_weight: ArrayLike | None = None) -> Self:
+    def update(self, batch: Any, sample_weight: ArrayLike | None = None) -> None:
         """Add a batch, which may be changed afterwards. One that is refused changes nothing."""
         rows = rows_along(batch, self._axis)
         weights = None if sample_weight is None else weights_for(batch, rows, sample_weight)
@@ -67,7 +67,6 @@ class Accumulator:
             self._flush()
             self._add(rows, weights)
         self._layout = self._layout or rows.layout
-        return self
 
     @property
     def moments(self) -> Moments:
