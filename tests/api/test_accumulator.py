@@ -105,7 +105,8 @@ def test_missing_cells_are_dropped_or_taken_as_zeros(rng, missing):
 def test_a_copy_goes_its_own_way_and_a_pickle_holds_no_row(rng):
     X = gaussian(rng, 60, 4)
     accumulator = accumulated([X[:30]])
-    assert X[3].tobytes() not in (content := pickle.dumps(accumulator))
+    content = pickle.dumps(accumulator)
+    assert X[3].tobytes() not in content
     for other in copy.deepcopy(accumulator), pickle.loads(content):
         other.update(X[30:])
         assert_allclose(other.moments.covariance, np.cov(X.T))

@@ -20,10 +20,9 @@ from isotrope._core.scatter import Scatter
 from isotrope._io.recognise import as_rows, rows_along
 from isotrope._solvers.accumulate import add_rows
 from isotrope._solvers.job import Job
-from isotrope._solvers.totals import OnePassTotal
+from isotrope._solvers.totals import OnePassTotal, one_pass_block_rows
 
-# Each block costs some d² besides its rows, so the buffer holds a few times d of them if it can.
-_BUFFER_VALUES, _MOST_BUFFER_VALUES, _MOST_BUFFER_ROWS = 1 << 22, 1 << 26, 1 << 16
+_MOST_BUFFER_VALUES = 1 << 26
 
 
 class Accumulator:
@@ -114,7 +113,7 @@ class Accumulator:
     def _buffered(self, rows: Rows, weights: Floats | None) -> bool:
         """Copy a small batch into the buffer, if nothing in it can be refused later."""
         d, n_rows = rows.layout.size, rows.n_rows
-        capacity = min(max(_BUFFER_VALUES // d, 3 * d), _MOST_BUFFER_VALUES // d, _MOST_BUFFER_ROWS)
+        capacity = min(2 * one_pass_block_rows(d), _MOST_BUFFER_VALUES // d)
         has_empty = any(len(part.empty) for part in self._total.parts)
         if not n_rows or 2 * n_rows > capacity or not rows.resident or rows.density or has_empty:
             return False
@@ -127,7 +126,9 @@ class Accumulator:
         if self._buffer is None or self._buffer.kind != kind:
             self._flush()
             self._buffer = _Buffer(rows, capacity)
-        if self._buffer.n_rows + n_rows > capacity:
+        # The first rows go sooner, because they show which precision the later ones need.
+        is_first = not self._total.parts and self._buffer.n_rows >= max(4096, 2 * d)
+        if is_first or self._buffer.n_rows + n_rows > capacity:
             self._flush()
         self._buffer.append(values, weights)
         return True

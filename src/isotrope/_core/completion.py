@@ -1,8 +1,9 @@
 """The likeliest values of a row's missing cells, given its other cells and a model.
 
 Under probabilistic PCA, a row with scores t and residual r has −2 log p = Σ tᵢ² / λᵢ + ‖r‖² / σ².
-Conjugate gradients minimise that over the missing cells, for many rows at once. The minimum is
-where those cells equal their own reconstruction with each score shrunk by 1 − σ² / λᵢ.
+At its minimum over the missing cells, they equal their own reconstruction with each score shrunk by
+1 − σ² / λᵢ. For a few components, that is a k × k system for each row. Conjugate gradients do the
+general case, for many rows at once.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,8 @@ import numpy as np
 from isotrope._backends import Array, Floats
 
 _CONVERGED = 1e-24
+# The systems cost k² for each cell, and are as ill-conditioned as λ₁ / σ².
+_MOST_DIRECT_COMPONENTS, _LEAST_DIRECT_NOISE = 24, 1e-6
 # The steps go over their rows many times, so those should stay in a core's cache.
 _PIECE_VALUES, _PIECE_ROWS = 1 << 15, 64
 
@@ -36,6 +39,10 @@ class Completion:
         return np.concatenate([[], *(self._cells(values[at], missing[at]) for at in pieces)])
 
     def _cells(self, values: Array, missing: Array) -> Floats:
+        is_few = 0 < len(self.axes) <= _MOST_DIRECT_COMPONENTS and not self.center_rows
+        if is_few and self.noise > _LEAST_DIRECT_NOISE * self.variances[0]:
+            return self._regressed(values, missing)
+
         def level_of(rows: Floats) -> Floats | float:
             if not self.center_rows:
                 return 0.0
@@ -49,6 +56,17 @@ class Completion:
         found = self.scale * _likeliest(start, missing, self.axes, self.variances, self.noise, ones)
         # The known cells have moved only with their row's mean, which this takes back.
         return np.asarray((found + (level - level_of(found)) + self.mean)[missing])
+
+    def _regressed(self, values: Array, missing: Array) -> Floats:
+        """With W = Uᵀ √(Λ − σ²) over the known cells, the scores are (WᵀW + σ²I)⁻¹ Wᵀz."""
+        loadings = self.axes.T * np.sqrt(np.maximum(self.variances - self.noise, 0))
+        d, k = loadings.shape
+        outer = (loadings[:, :, None] * loadings[:, None]).reshape(d, -1)
+        systems = ((~missing).astype(float) @ outer).reshape(-1, k, k) + self.noise * np.eye(k)
+        centred = values - self.mean
+        centred[missing] = 0
+        scores = np.linalg.solve(systems, (centred @ (loadings / self.scale[:, None]))[..., None])
+        return np.asarray((scores[..., 0] @ (loadings.T * self.scale) + self.mean)[missing])
 
 
 def _likeliest(

@@ -138,12 +138,11 @@ class Preprocess:
                 continue
             piece = backend.to_numpy(backend.row_range(values, start, start + step))
             piece = np.delete(piece, self.empty, axis=1) if len(self.empty) else piece
-            # Sparse rows need not list their cells in the order of the features.
-            order = np.argsort(
-                at_rows[first:stop] * values.shape[1] + at_features[first:stop], kind="stable"
-            )
+            order: Any = slice(None)
+            if backend.keeps_zeros:  # Sparse rows need not list their cells in order.
+                order = np.lexsort((at_features[first:stop], at_rows[first:stop]))
             with np.errstate(all="ignore"):
-                cells[first + order] = self.complete(piece, np.isnan(piece))
+                cells[first:stop][order] = self.complete(piece, np.isnan(piece))
         return cells
 
     def constants(self, user: str) -> Floats | None:

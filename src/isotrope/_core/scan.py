@@ -1,10 +1,11 @@
 """One threaded pass over a source."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import TypeVar
 
 from isotrope._base.progress import progress_bar
-from isotrope._base.threads import allowed_threads, for_each
+from isotrope._base.threads import allowed_threads, for_each, sharing_cores
 from isotrope._core.missing import NotFiniteError, find_missing, missing_cells_error
 from isotrope._core.rows import Block, Rows
 
@@ -21,10 +22,12 @@ def scan(
     size: int,
     task: str,
     workers: int | None = None,
+    first_alone: bool = False,
 ) -> None:
     """Call `take(work(block))` for each block of `size` rows, in order.
 
-    By default there are as many workers as the caller allows.
+    By default there are as many workers as the caller allows. With `first_alone`, they start only
+    once the first block has been taken.
     """
 
     def guarded_work(block: Block) -> tuple[R, int]:
@@ -43,7 +46,10 @@ def scan(
                 take(guarded_work(block)[0])
             return
         with progress_bar(task, rows.n_rows, "rows") as advance:
-            for_each(rows.blocks(size), guarded_work, counted_take, workers)
+            blocks = iter(rows.blocks(size))
+            with sharing_cores(workers if first_alone else 1):
+                for_each(islice(blocks, first_alone), guarded_work, counted_take, 1)
+            for_each(blocks, guarded_work, counted_take, workers)
     except NotFiniteError as error:
         if (cell := error.cell) is None:
             at_rows, at_features = find_missing(rows, error.block)

@@ -93,7 +93,7 @@ def _sum_part(
 def add_rows(total: Total, rows: Rows, preprocess: Preprocess, how: Summing, plan: Plan) -> None:
     """Add each block to the total, in one pass."""
     n_blocks, n_read = -(-(rows.n_rows or 32 * plan.block_rows) // plan.block_rows), 0
-    total.start(rows, plan)
+    first_alone = total.start(rows, plan)
 
     def summarise(block: Block, summing: Summing) -> Scatter:
         checked = columns_to_check(rows.layout.size, block.start // plan.block_rows, n_blocks)
@@ -112,7 +112,15 @@ def add_rows(total: Total, rows: Rows, preprocess: Preprocess, how: Summing, pla
         total.add(part, block, summing, summarise)
 
     task = "Measuring" if how.form == "squares" else "Fitting"
-    scan(rows.as_stored(), work, take, size=plan.block_rows, workers=plan.workers, task=task)
+    scan(
+        rows.as_stored(),
+        work,
+        take,
+        size=plan.block_rows,
+        workers=plan.workers,
+        task=task,
+        first_alone=first_alone,
+    )
     if preprocess.weights is not None and n_read < len(preprocess.weights):
         raise weight_count_error(preprocess.weights, f"{n_read:,}")
 

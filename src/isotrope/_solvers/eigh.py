@@ -60,7 +60,7 @@ def decompositions(
         elif _lanczos_cost(job, size) < _tridiagonal_cost(job, size):
             assert isinstance(k, int)
             yield _leading(matrix, min(k, size), job.tolerance)
-        if not job.resident and size <= _WHOLE_FOR_FILES:
+        if job.repeatable and not job.resident and size <= _WHOLE_FOR_FILES:
             yield eigh(matrix)
             return
         if job.is_float32 and (is_rough or keeps_few):

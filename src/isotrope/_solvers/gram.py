@@ -36,7 +36,9 @@ def plans(job: Job) -> list[Plan]:
     n_axes = k if isinstance(k, int) else job.width
     loaded = 0 if job.resident else 2 * n * d * job.itemsize * (job.density or 1)
     needs = 48 * n * n + 16 * n_axes * d + int(loaded), 16 * n * (n + _PANEL_COLUMNS), 8 * d
-    block_rows, reason = max(FEWEST_ROWS, (1 << 21) // d), "there are fewer rows than features"
+    # A kernel copies nothing, so its blocks can be long enough to repay their cost of order d.
+    fewest = 256 if job.kernels and job.is_viewed else FEWEST_ROWS
+    block_rows, reason = max(fewest, (1 << 21) // d), "there are fewer rows than features"
     # Whitening the remaining subspace, and removing row means, need more than float32 gives.
     needs_float64 = k is None or k == job.width or job.options.center_rows
     precisions: list[Precision] = ["float64"] if needs_float64 else job.floats

@@ -106,6 +106,7 @@ class Job:
                 self.kernels = source.backend.kernels
             if n * d >= _FEWEST_SHARED_VALUES and not source.backend.is_parallel:
                 is_quick = n_rows is not None and source.resident and self.density is None
+                is_quick &= options.missing != "iterative"
                 cost = n * d * (self.width + _COST_OF_A_VALUE) if is_quick else None
                 self.threads = threads_for(cost, has_kernels=self.kernels is not None)
         self.full_spectrum = is_small and self.fits(64 * d * self.width)

@@ -19,7 +19,7 @@ from isotrope._solvers.condition_estimate import can_estimate, looks_promising
 from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
 from isotrope._solvers.job import Job
 from isotrope._solvers.qr import spectrum_of_factor
-from isotrope._solvers.totals import NARROWEST
+from isotrope._solvers.totals import NARROWEST, one_pass_block_rows
 
 # Below this width, float32 products of float64 values gain nothing.
 _NARROWEST_FOR_FLOAT64_VALUES = 128
@@ -33,9 +33,11 @@ def plans(job: Job) -> list[Plan]:
     d, n, found = job.n_features, job.expected_rows, []
     # Narrow blocks are long, to spread the cost of handling each, but leave work to share.
     block_rows = max(4096, (1 << 19) // d, min((1 << 22) // d, n // 16), min(3 * d // 2, 8192))
-    if job.n_rows is None:
+    if not job.repeatable:
+        block_rows = one_pass_block_rows(d)
+    elif job.n_rows is None:
         block_rows -= block_rows % 4096  # The usual batches of a stream then need no cutting.
-    elif job.kernels and job.is_viewed and job.repeatable:
+    elif job.kernels and job.is_viewed:
         # A kernel copies nothing, so its blocks are as long as still keeps every thread busy.
         block_rows = min(-(-n // job.threads), max(2 * block_rows, 32_768, 8 * d))
     precisions: list[Precision] = ["float64"] if job.full_spectrum else _precisions(job)

@@ -40,14 +40,21 @@ _WAITING_VALUES = 1 << 18
 _HEADROOM, _REVIEW_GROWTH = 4, 3
 
 
+def one_pass_block_rows(n_features: int) -> int:
+    """Return rows enough to repay the checks on each block, in a size that usual batches fill."""
+    wanted = max(min((1 << 22) // n_features, 8192), (1 << 19) // n_features, 4096)
+    return max(wanted - wanted % 4096, min(3 * n_features // 2, 8192))
+
+
 class Total:
     """The total of rows that can be read again, in whatever precision the plan has."""
 
     def __init__(self) -> None:
         self.parts: list[Scatter] = []
 
-    def start(self, rows: Rows, plan: Plan) -> None:
-        """Begin a pass over further rows."""
+    def start(self, rows: Rows, plan: Plan) -> bool:
+        """Begin a pass, and tell whether its first block decides how the others are summed."""
+        return False
 
     def summing(self, block: Block, how: Summing) -> Summing:
         """Return how to sum a block. This runs on any thread, ahead of `add`."""
@@ -76,7 +83,7 @@ class OnePassTotal(Total):
         self._n_read, self._next_review = 0, 0
         self._levels = [(0, _FLOAT64)]
 
-    def start(self, rows: Rows, plan: Plan) -> None:
+    def start(self, rows: Rows, plan: Plan) -> bool:
         self._first_row, self._max_rows = self._n_read, plan.max_rows
         self._is_float32 = rows.dtype.itemsize <= (4 if rows.dtype.kind == "f" else 2)
         self._has_kernels, self._arithmetic = plan.kernels is not None, rows.backend.arithmetic
@@ -84,6 +91,8 @@ class OnePassTotal(Total):
         # Workers run ahead. A new level starts beyond their reach, so that results repeat exactly.
         self._lag = 2 * plan.workers * plan.block_rows if plan.workers > 1 else 0
         self._levels = [(0, self._levels[-1][1])]
+        self._first_alone = self._is_float32 and not self.parts and plan.solver != "qr"
+        return self._first_alone
 
     def summing(self, block: Block, how: Summing) -> Summing:
         level = next(level for start, level in self._levels[::-1] if start <= block.start)
@@ -107,11 +116,12 @@ class OnePassTotal(Total):
                     break
             self.parts, end = [whole], block.start + block.values.shape[0]
             self._n_read = self._first_row + end
+            start = end if self._first_alone and not block.start else end + self._lag
             if level > first:
-                self._levels = [*self._levels[-64:], (end + self._lag, level)]
+                self._levels = [*self._levels[-64:], (start, level)]
             elif self._n_read >= self._next_review and whole.n_rows:
                 self._next_review = _REVIEW_GROWTH * self._n_read
-                self._levels = [*self._levels[-64:], (end + self._lag, self._cheapest(whole))]
+                self._levels = [*self._levels[-64:], (start, self._cheapest(whole))]
         if self._max_rows is not None and whole.n_rows > self._max_rows:
             raise IsotropeError(
                 f"Only {self._max_rows:,} rows of {len(whole.origin):,} features fit in memory "
