@@ -113,7 +113,7 @@ def test_a_key_chooses_among_matrices(tmp_path, name, save):
     save(tmp_path / name, train=X, test=X[:3])
     opened = partial(read, tmp_path / name)
     assert_array_equal(opened(key="test"), X[:3])
-    with pytest.raises(IsotropeError, match=r'several arrays.*"train", "test".\n.*key='):
+    with pytest.raises(IsotropeError, match=r'(?s)several arrays.*"train", "test".\n.*key='):
         opened()
     with pytest.raises(IsotropeError, match='named "valid"'):
         opened(key="valid")
