@@ -98,7 +98,7 @@ def moments_pay(n_columns: int, precision: Precision) -> bool:
 
 def apply_pays(n_inputs: int, n_outputs: int) -> bool:
     """Tell whether the dense `applier` and `normal_product` beat a subtraction and BLAS."""
-    return VARIANT is not None and 0 < min(n_inputs, n_outputs) <= _WIDEST
+    return VARIANT is not None and n_inputs <= _WIDEST and 0 < n_outputs <= _WIDEST
 
 
 def sparse_pays(n_inputs: int, n_outputs: int) -> bool:

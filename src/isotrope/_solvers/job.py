@@ -102,7 +102,8 @@ class Job:
             self.resident = source.resident and (options.missing == "error" or n >= d)
             matrix = source.as_stored().matrix if source.matrix is None else source.matrix
             self.is_viewed = self.resident and not is_copied and isinstance(matrix, np.ndarray)
-            if dtype in compiled.TYPES or self.density is not None:
+            is_taken = dtype in compiled.TYPES and compiled.moments_pay(d, "exact")
+            if is_taken or self.density is not None:
                 self.kernels = source.backend.kernels
             if n * d >= _FEWEST_SHARED_VALUES and not source.backend.is_parallel:
                 is_quick = n_rows is not None and source.resident and self.density is None
