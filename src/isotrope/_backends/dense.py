@@ -12,8 +12,12 @@ from isotrope._backends.affine import Affine, Applier
 from isotrope._backends.compiled import Apply, widened
 from isotrope._base.threads import WIDEST_THREADED, on_one_thread
 
-Array: TypeAlias = Any
-"""A NumPy array, a CSR array or a tensor."""
+Sparse: TypeAlias = Any
+"""A CSR array. SciPy ships no types."""
+
+Array: TypeAlias = NDArray[Any] | Sparse
+"""A NumPy array, a CSR array or a tensor. Code that takes any of them is checked against NumPy's
+interface, and leaves to a `Backend` whatever the three do not share."""
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -222,7 +226,7 @@ def _with_each_row(operation: np.ufunc, values: Array, row: Array, out: Array) -
     if is_large and len(row) < _LONG_ROW and values.flags.c_contiguous and out.flags.c_contiguous:
         count = -(-_LONG_ROW // len(row))
         whole, long_row = len(values) - len(values) % count, row[None].repeat(count, 0).ravel()
-        joined, target = (each[:whole].reshape(-1, len(long_row)) for each in (values, out))
+        joined, target = (rows[:whole].reshape(-1, len(long_row)) for rows in (values, out))
         operation(joined, long_row, out=target, dtype=dtype, casting="unsafe")
         values, out = values[whole:], out[whole:]
     operation(values, row, out=out, dtype=dtype, casting="unsafe")

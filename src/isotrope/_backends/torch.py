@@ -7,7 +7,7 @@ the steps that need it move there and all others stay.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +16,10 @@ from numpy.typing import DTypeLike, NDArray
 from isotrope._backends import DENSE, output_type
 from isotrope._backends.dense import Array, Backend, Floats
 from isotrope._backends.torch_precision import full_precision, without_autocast
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
+
+Values: TypeAlias = Any
+"""A tensor, or a NumPy array in place of float64 that the device cannot hold."""
 
 # The rounding of a product grows with the length of its sums, so long ones are made in stretches.
 _STRETCH = 4096
@@ -88,8 +91,8 @@ class TorchBackend(Backend):
                 yield
         except torch.cuda.OutOfMemoryError as error:
             raise IsotropeError(
-                f"The device {self.device} ran out of memory.\n"
-                "Free some, or set memory (--memory) to what it has left."
+                f"The device {self.device} ran out of memory.",
+                Remedy("Free some, or give what it has left as", memory=...),
             ) from error
 
     def to_numpy(self, values: Array) -> NDArray[Any]:
@@ -123,7 +126,7 @@ class TorchBackend(Backend):
         common = np.result_type(*map(numpy_type, types))
         return torch.cat([host_tensor(self.cast(tensor, common)) for tensor in tensors])
 
-    def cast(self, values: Array, dtype: DTypeLike) -> Array:
+    def cast(self, values: Values, dtype: DTypeLike) -> Array:
         if not self.holds(dtype):
             return super().cast(self.to_numpy(values), dtype)
         return values.to(torch_type(dtype))
@@ -136,19 +139,19 @@ class TorchBackend(Backend):
     def is_wide_integer(self, values: Array) -> bool:
         return bool(values.dtype == torch.int64)
 
-    def _subtract(self, values: Array, shift: NDArray[Any], spare: Array) -> Array:
+    def _subtract(self, values: Values, shift: NDArray[Any], spare: Array) -> Array:
         lifted = self.from_numpy(shift)
         if values.dtype in (lifted.dtype, torch.float64):
             return (values - lifted).to(lifted.dtype)
         return values.to(lifted.dtype).sub_(lifted)
 
-    def product(self, left: Array, right: Array, out: Array) -> None:
+    def product(self, left: Values, right: Values, out: Array) -> None:
         if isinstance(out, torch.Tensor):
             torch.matmul(left, right, out=out)
         else:
             super().product(left, right, out)
 
-    def symmetric_product(self, values: Array) -> NDArray[Any]:
+    def symmetric_product(self, values: Values) -> NDArray[Any]:
         n_rows, n_columns = values.shape
         stretch = max(_STRETCH, n_columns)
         whole = n_rows - n_rows % stretch if n_rows >= 2 * stretch else 0
@@ -164,7 +167,7 @@ class TorchBackend(Backend):
     def triangular_factor(self, values: Array) -> Floats:
         return self.to_numpy(torch.linalg.qr(values, mode="r").R)
 
-    def column_range(self, values: Array) -> tuple[Floats, Floats]:
+    def column_range(self, values: Values) -> tuple[Floats, Floats]:
         low, high = self.to_numpy(torch.stack(values.aminmax(dim=0))).astype(np.float64)
         return low, high
 
@@ -184,7 +187,7 @@ class TorchBackend(Backend):
         # NaN and infinity both reach the extremes, which take one pass and no temporary array.
         return bool(torch.stack(values.aminmax()).isfinite().all())
 
-    def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
+    def find(self, values: Values, test: Callable[[Array], Array]) -> tuple[Array, Array]:
         if self.all_finite(values):
             return np.empty(0, int), np.empty(0, int)
         # Only the rows that hold something to find go to the host.
@@ -192,7 +195,7 @@ class TorchBackend(Backend):
         at_rows, at_columns = super().find(values[suspects], test)
         return suspects[at_rows], at_columns
 
-    def with_cells(self, values: Array, at_rows: Array, at_columns: Array, cells: Array) -> Array:
+    def with_cells(self, values: Values, at_rows: Array, at_columns: Array, cells: Array) -> Array:
         dtype = np.promote_types(numpy_type(values.dtype), cells.dtype)
         if not self.holds(dtype):
             return super().with_cells(self.to_numpy(values), at_rows, at_columns, cells)
@@ -200,12 +203,12 @@ class TorchBackend(Backend):
         edited[at_rows, at_columns] = self.from_numpy(cells.astype(dtype))
         return edited
 
-    def column_squares(self, values: Array) -> Floats:
+    def column_squares(self, values: Values) -> Floats:
         if not self._has_float64:
             return super().column_squares(self.to_numpy(values))
         return self.to_numpy(values.to(torch.float64, copy=True).square_().sum(0))
 
-    def flat_view(self, target: Array, dtype: DTypeLike) -> Array | None:
+    def flat_view(self, target: Values, dtype: DTypeLike) -> Array | None:
         direct = (
             isinstance(target, torch.Tensor)
             and self.holds(dtype)
@@ -236,7 +239,7 @@ class Uploader:
             pinned = torch.empty_like(source, pin_memory=True).copy_(source)
             return pinned.to(self._device, non_blocking=True), self._stream.record_event()
 
-    def receive(self, values: Array, arrival: Any) -> Array:
+    def receive(self, values: Values, arrival: Any) -> Array:
         """Return what `send` returned as a block that the current stream may use."""
         if arrival is not None:
             current = torch.cuda.current_stream(self._device)

@@ -55,10 +55,10 @@ full_precision = _FullPrecision()
 def _highest_precision() -> Iterator[None]:
     """Since 2.9, torch has a switch per back end beside the overall one, and they must agree."""
     switches = [
-        getattr(each, "matmul", None) for each in (torch.backends.cuda, torch.backends.mkldnn)
+        getattr(backend, "matmul", None) for backend in (torch.backends.cuda, torch.backends.mkldnn)
     ]
     saved: list[tuple[Any, str]] = [
-        (each, value) for each in switches if (value := getattr(each, "fp32_precision", None))
+        (switch, value) for switch in switches if (value := getattr(switch, "fp32_precision", None))
     ]
     # The overall switch cannot even be read while the others contradict it.
     for switch, _ in saved:

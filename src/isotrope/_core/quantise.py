@@ -54,7 +54,7 @@ def levels_for(means: Floats, spreads: Floats, *, normalize: bool) -> Levels:
     return Levels((min(limit, 1.0) if normalize else limit) / 127, means - reach, reach / 8)
 
 
-def unit_length(values: Array, zero: Any = 0.0) -> Array:
+def unit_length(values: Any, zero: Any = 0.0) -> Any:
     """Return each row over its length, or zeros where no value is larger than `zero`."""
     sizes = abs(values)
     peaks = sizes.detach().amax(1, keepdim=True) if is_tensor(values) else sizes.max(1)[:, None]
@@ -174,7 +174,7 @@ def decode(codes: Array, dtype: Dtype, levels: Levels) -> Array:
     return values * step + start
 
 
-def pack(steps: Array, dtype: Dtype) -> Array:
+def pack(steps: Array, dtype: Dtype) -> Any:
     """Return the codes of outputs that are counted in steps from the start of their grid."""
     if dtype == "int8":
         steps = steps.round().clip(-127, 127)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,7 @@ def joined_grid(grids: Sequence[Grid | None]) -> Grid | None:
     return grids[0] if grids[0] is None or len(set(grids)) == 1 else Grid(grids[0].axis, None)
 
 
-def _moved(values: Array, source: int, target: int, count: int) -> Array:
+def _moved(values: Any, source: int, target: int, count: int) -> Array:
     if is_sparse(values):
         return values.T
     axes = tuple(range(source, source + count)), tuple(range(target, target + count))

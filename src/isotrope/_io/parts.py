@@ -53,7 +53,7 @@ def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
     for block in part.blocks(size):
         values, carried = block.values, block.carried
         if whole.density is None and is_sparse(values):
-            values = values.toarray()
+            values = backend_of(values).to_numpy(values)
         elif whole.density is not None and not is_sparse(values):
             from scipy import sparse
 

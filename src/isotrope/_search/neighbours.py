@@ -97,7 +97,8 @@ class _Scorer:
         """Return a (queries, rows) array. A zero row has cosine 0 with every query."""
         if self._centre is None:
             return self.queries @ rows.T
-        extended, is_zero = np.empty((len(rows), rows.shape[1] + 1), self.queries.dtype), 0
+        extended = np.empty((len(rows), rows.shape[1] + 1), self.queries.dtype)
+        is_zero: Array | int = 0
         placed = extended[:, :-1]
         if self._cosine:
             lengths, is_zero = _lengths(rows)

@@ -58,7 +58,7 @@ def as_numbers(X: Any, fewest_rows: int = 1, *, any_shape: bool = False) -> Arra
     )
 
 
-def dense_blocks(values: Array) -> Iterator[Array]:
+def dense_blocks(values: Any) -> Iterator[Array]:
     """Yield the rows of an array or a sparse matrix, as arrays of a bounded size."""
     size = max(_BLOCK_CELLS // values.shape[1], 1)
     rows = values.tocsr() if is_sparse(values) else values

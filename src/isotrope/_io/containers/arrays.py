@@ -71,7 +71,7 @@ class ArrayRows(Rows):
         # Our own stores know their type, which a missing cell in the first row does not change.
         self.dtype = real_type(sample.dtype if self.packing_roundoff is None else store.dtype)
         if is_sparse(sample):
-            head = as_array(store[:_ROWS_FOR_DENSITY])
+            head: Any = as_array(store[:_ROWS_FOR_DENSITY])
             self.density = head.nnz / (head.shape[0] * head.shape[1] or 1)
         chunks = getattr(store, "chunks", None)
         if isinstance(chunks, tuple) and isinstance(chunks[0], int):
@@ -86,7 +86,7 @@ class ArrayRows(Rows):
     def load(self) -> Array:
         if self.matrix is not None:
             return self.matrix
-        return self._convert(self._values[:]).reshape(self.n_rows, self.layout.size)
+        return self._convert(self._values[:]).reshape(self.n_rows or 0, self.layout.size)
 
     def slicer(self) -> AbstractContextManager[Callable[[Box], Array]]:
         return nullcontext(self._box)

@@ -65,7 +65,7 @@ class _TensorRows(ArrayRows):
             self.packing_roundoff = torch.finfo(tensor.dtype).eps / 2
 
     def as_stored(self) -> Rows:
-        tensor = self._values
+        tensor: Any = self._values
         if self.backend is not DENSE or tensor.dtype != torch.bfloat16:
             return self
         bits = tensor.view(torch.int16).numpy().view(BFLOAT16)
