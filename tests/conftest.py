@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,10 @@ from tests.servers import seaweedfs_server
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+# `make test` has these frameworks. `make test-windows` and `make test-python` do without them.
+_NEEDS = {"torch": "torch", "io/containers/dask": "dask", "io/storage/test_urls.py": "distributed"}
+collect_ignore = [path for path, package in _NEEDS.items() if not find_spec(package)]
 
 
 @pytest.fixture

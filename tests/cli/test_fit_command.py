@@ -154,3 +154,29 @@ def test_control_characters_in_names_stay_off_the_terminal(rng):
     fitted = run("fit t.csv -o model", color=True)
     assert facts(fitted)["Columns used"] == r"a\x1b[2J, b\x9b\u202e, c"
     assert r"b\x9b\u202e" in refusal("fit t.csv -o model --columns other")
+
+
+def test_whiten_and_scale_alone_mean_pca_and_std(rng):
+    np.save("x.npy", X := rng.normal(size=(50, 3)) * [1, 10, 100])
+    run("fit x.npy --scale --whiten -o model")
+    expected = isotrope.fit(X, scale="std", whiten="pca").transform(X)
+    assert np.allclose(isotrope.load("model").transform(X), expected)
+
+
+@pytest.mark.parametrize("option", ["rotate", "signs"])
+def test_an_earlier_model_may_be_a_url(rng, option):
+    np.save("x.npy", X := rng.normal(size=(50, 4)))
+    (earlier := isotrope.fit(X + rng.normal(size=X.shape), 2)).save("old")
+    run(f"fit x.npy -k 2 -o new --{option} '{Path('old').resolve().as_uri()}'")
+    expected = isotrope.fit(X, 2, **{option: earlier}).transform(X)
+    assert np.allclose(isotrope.load("new").transform(X), expected)
+
+
+def test_a_remedy_is_spelled_for_the_command_line_and_works():
+    Path("t.csv").write_text("a,b\n1,2\n3,\n4,4\n0,1\n")
+    message = refusal("fit t.csv")
+    assert "missing=" not in message
+    assert "--missing drop" in message
+    run("fit t.csv --missing drop")
+    run("fit t.csv --missing zero -o model")
+    assert isotrope.load("model").mean.tolist() == [2, 1.75]

@@ -16,7 +16,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and te
 
 ISOTROPE = [sys.executable, "-m", "isotrope"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-COMMANDS = "demo fit transform inverse info report outliers recall moments export"
+COMMANDS = "demo fit transform inverse impute info adequacy report outliers recall moments export"
 
 
 @pytest.fixture
@@ -50,6 +50,27 @@ def test_a_table_on_standard_input_is_summarised_on_a_latin_1_terminal():
     )
     assert b"\xe9, \\u9ad8" in done.stdout
     assert done.stderr.strip() == b"Wrote model"
+
+
+def test_a_pipe_gets_utf_8_whatever_the_code_page():
+    Path("t.csv").write_text("λ,高\n1,2\n3,5\n4,4\n", "utf-8")
+    # Windows gives a pipe its legacy code page. Elsewhere, these settings do the same.
+    legacy = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "PYTHONIOENCODING": ""}
+    shown = subprocess.check_output([*ISOTROPE, "fit", "t.csv"], env=os.environ | legacy)
+    assert "λ, 高" in shown.decode()
+
+
+def test_a_pattern_of_columns_is_not_matched_against_files():
+    Path("nm_spectra.csv").write_text("nm_1,nm_2,other\n1,2,7\n3,5,1\n4,4,2\n")
+    # click expands arguments only where os.name is "nt", so it alone is told that.
+    script = """
+import os, types, click.core
+from isotrope._cli import main
+click.core.os = types.SimpleNamespace(**vars(os) | {"name": "nt"})
+main()
+"""
+    words = ["fit", "nm_spectra.csv", "--columns", "nm_*"]
+    assert b" nm_1, nm_2" in subprocess.check_output([sys.executable, "-c", script, *words])
 
 
 @posix_only

@@ -30,7 +30,7 @@ _COMMANDS = {
     "adequacy": ("analysis:adequacy", "Test whether data suit a PCA (KMO and Bartlett's test)."),
     "associations": ("analysis:associations", "Relate components to groups and other columns."),
     "outliers": ("analysis:outliers", "Score each row by how badly the model fits it."),
-    "report": ("report:command", "Write a web page of findings and plots about a model."),
+    "report": ("analysis:report", "Write a web page of findings and plots about a model."),
     "drift": ("drift:command", "Check whether a model still fits new data."),
     "recall": ("recall:command", "Measure how many nearest neighbours smaller vectors keep."),
     "shrink": ("shrink:command", "Shrink embeddings to a number of bytes, or to a recall."),

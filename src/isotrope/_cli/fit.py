@@ -9,11 +9,9 @@ import click
 import isotrope
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS
-from isotrope._cli.cluster import Cluster, placement_options, spread
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.facts import describe
-from isotrope._cli.shared_options import memory_option, output_option, together
-from isotrope._cli.terminal import as_argument, show, tell
+from isotrope._cli.shared_options import memory_option, output_option, placement_options, together
+from isotrope._cli.terminal import as_argument, describe, show, tell
 from isotrope._io.storage.location import locate
 
 if TYPE_CHECKING:
@@ -156,7 +154,7 @@ Examples:
 )
 @_FIT_OPTIONS
 @_SOURCE_OPTIONS
-def fit(data: Data, output: Path | None, cluster: Cluster | None, **options: Any) -> None:
+def fit(data: Data, output: Path | None, cluster: Any, **options: Any) -> None:
     """Fit a PCA or whitening model to DATA, and print a summary.
 
     DATA is files, folders or patterns of one format, such as CSV, Excel, Parquet, .npy, HDF5,
@@ -167,7 +165,7 @@ def fit(data: Data, output: Path | None, cluster: Cluster | None, **options: Any
         raise click.UsageError("--eps applies to whitening. Choose one too: --whiten pca.")
     source = _open_source(data, options)
     given = {name: value for name, value in options.items() if value is not None}
-    model = isotrope.fit(spread(source, cluster), missing=data.options.get("missing"), **given)
+    model = isotrope.fit(_spread(source, cluster), missing=data.options.get("missing"), **given)
     if output is not None:
         model.save(output)
     show(describe(model, source, data))
@@ -184,7 +182,7 @@ Examples:
 @output_option("The moments file to write.", "PART", kind="moments", folder=False)
 @_CENTER_ROWS
 @_SOURCE_OPTIONS
-def moments(data: Data, output: Path, cluster: Cluster | None, **options: Any) -> None:
+def moments(data: Data, output: Path, cluster: Any, **options: Any) -> None:
     """Save the row count, mean and covariance of DATA, in a file that does not grow with the rows.
 
     `isotrope fit` takes any number of these files in place of the data, and gives the same model.
@@ -194,7 +192,7 @@ def moments(data: Data, output: Path, cluster: Cluster | None, **options: Any) -
     source = _open_source(data, options)
     del options["seed"]
     if not isinstance(source, isotrope.Moments):
-        summed = isotrope.Moments.of(spread(source, cluster), **options)
+        summed = isotrope.Moments.of(_spread(source, cluster), **options)
     elif options["center_rows"] and not source.center_rows:
         raise IsotropeError(
             "These moments were made with each row's mean left in.",
@@ -205,6 +203,15 @@ def moments(data: Data, output: Path, cluster: Cluster | None, **options: Any) -
     summed.save(output)
     show(describe(summed, source, data))
     tell(f"Wrote {output}")
+
+
+def _spread(source: "Rows | Moments", cluster: Any) -> Any:
+    """Return rows for the workers of `cluster` to read, if there is one. Moments stay here."""
+    if cluster is None or isinstance(source, isotrope.Moments):
+        return source
+    from isotrope._io.containers.dask import SpreadRows
+
+    return SpreadRows(source)
 
 
 def _open_source(data: Data, options: dict[str, Any]) -> "Rows | Moments":

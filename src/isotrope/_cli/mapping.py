@@ -1,10 +1,10 @@
-"""Write what a model makes of DATA: mapped rows, filled rows, or whole whitened images."""
+"""Write what a model makes of DATA: mapped rows, or rows with missing values filled in."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,38 +12,23 @@ from isotrope._api.impute import imputed_blocks
 from isotrope._api.map import Map
 from isotrope._api.model import Model
 from isotrope._backends import backend_of, output_type
-from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Missing
-from isotrope._base.progress import progress_bar
 from isotrope._base.wording import counted
-from isotrope._cli.cluster import Cluster
-from isotrope._cli.data import Data
-from isotrope._cli.facts import omissions
-from isotrope._cli.terminal import aligned, listed, tell
+from isotrope._cli.terminal import aligned, listed, omissions, tell
 from isotrope._core.device import on_device
 from isotrope._core.missing import missing_policy
 from isotrope._core.rows import Block, EditedRows, Omission, Rows, Schema, Wanted, rows_per_block
-from isotrope._io.formats.images.files import WRITTEN_SUFFIXES, stack_of_file, write_image
-from isotrope._io.formats.images.pixels import common_format
 from isotrope._io.matching import matched
-from isotrope._io.patches import list_images
-from isotrope._io.storage.atomic import (
-    check_replaceable,
-    draft_folder,
-    move_into_place,
-    sync_folder,
-)
-from isotrope._io.storage.listing import identity
-from isotrope._io.storage.location import STANDARD_STREAM, below_common_folder, locate
+from isotrope._io.storage.location import STANDARD_STREAM
 from isotrope._io.tables.results import output_names
-from isotrope._io.target import refuse_overwrite
 from isotrope._io.write import Write, output_suffix, write_rows
 
-_IMAGE_SUFFIXES = {"npy": (".npy",), "tiff": (".tif", ".tiff"), "png": (".png",)}
 _FATES = {
     "drop": "written as missing",
     "mean": "filled in with the fitted means",
+    "zero": "filled in with zeros",
     "iterative": "completed from the other cells",
 }
 
@@ -55,7 +40,7 @@ def write_mapped(
     remembered: Missing,
     memory: int | None,
     device: str | None = None,
-    cluster: Cluster | None = None,
+    cluster: Any = None,
 ) -> None:
     """Write the results for `rows`, and say what was written."""
     rows = matched(_with_unnamed_features(rows, transform.source), transform.source)
@@ -64,7 +49,11 @@ def write_mapped(
     stream = partial(_stream, transform, missing, memory, device)
 
     def produce(write: Write) -> None:
-        reports.extend(cluster.relay(stream, rows, write) if cluster else [stream(rows, write)])
+        if cluster is None:
+            return reports.append(stream(rows, write))
+        from isotrope._io.containers.dask import write_in_order
+
+        return reports.extend(write_in_order(cluster, stream, rows, write))
 
     dtype = transform.output_type(rows.dtype)
     written = write_rows(output, rows.schema, transform.target, dtype, produce, rows.n_rows)
@@ -168,79 +157,3 @@ def _not_whole(rows: Rows) -> set[int]:
     for block in rows.blocks(rows_per_block(rows)) if rows.repeatable else ():
         found |= (block.values != block.values.round()).any(axis=0)  # True of NaN too.
     return set(np.flatnonzero(found).tolist())
-
-
-def whiten_images(model: Model, data: Data, output: Path, image_format: str | None) -> None:
-    """Write every image, or none. An output without a suffix is a folder."""
-    data.refuse_options("whole images")
-    files = list_images(data.paths).files
-    # One filter cannot suit values on two scales.
-    common_format([stack_of_file(file) for file in files], gray=False)
-    if output != STANDARD_STREAM and (output.is_dir() or not output.suffix):
-        names = _relative_names(files, data.paths, _IMAGE_SUFFIXES[image_format or "npy"][0])
-        _check_folder(output, names, data.paths)
-        _write_folder(model, names, output)
-    else:
-        _check_file(output, len(files), image_format)
-        write_image(output, model.transform_image(files[0]))
-    tell(f"Wrote {counted(len(files), 'whitened image')} to {output}")
-
-
-def _check_file(output: Path, count: int, image_format: str | None) -> None:
-    if count > 1:
-        raise IsotropeError(
-            f"{count:,} whole images cannot be written to the one file {output}.",
-            Remedy("Name a folder, without a suffix, and choose the files' type with", format=...),
-        )
-    if output.suffix.lower() not in WRITTEN_SUFFIXES:
-        raise IsotropeError(
-            f"A whole image cannot be written to {output}.",
-            "End the name in .npy or .tif for the values, or in .png for a picture to view.",
-        )
-    if image_format and output.suffix.lower() not in _IMAGE_SUFFIXES[image_format]:
-        remedy = Remedy("Change its suffix, or leave out", format=...)
-        raise IsotropeError(f"{output} is not the name of a {image_format} file.", remedy)
-
-
-def _relative_names(files: Sequence[Path], given: Sequence[str], suffix: str) -> dict[Path, Path]:
-    """Map each output's path within its folder to its input."""
-    inside = [folder / "file" for folder in map(locate, given) if folder.is_dir()]
-    taken: dict[str, tuple[Path, Path]] = {}
-    for file, names in zip(files, below_common_folder([*files, *inside]), strict=False):
-        name = Path(*names).with_suffix(suffix)
-        # Many file systems take names that differ only in case or in Unicode form as one.
-        key = unicodedata.normalize("NFC", str(name)).casefold()
-        if key in taken:
-            raise IsotropeError(
-                f"{taken[key][1]} and {file} would both be written as {name}.",
-                "Rename one of them, or leave it out.",
-            )
-        taken[key] = name, file
-    return dict(taken.values())
-
-
-def _check_folder(folder: Path, names: dict[Path, Path], given: Sequence[str]) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise IsotropeError(f"{folder} is a file, not a folder.", "Choose another name.")
-    inputs = {identity(file): file for file in names.values()}
-    for target in (folder / name for name in names):
-        refuse_overwrite(target, inputs.get(identity(target)))
-        check_replaceable(target, "data")
-    refuse_overwrite(folder / next(iter(names)), given)
-
-
-def _write_folder(model: Model, names: dict[Path, Path], folder: Path) -> None:
-    """Write into a hidden folder first, since damage may show only when an image is decoded."""
-    place = folder if folder.is_dir() else folder.parent
-    with (
-        draft_folder(place) as drafts,
-        progress_bar("Whitening", len(names), "images") as advance,
-    ):
-        for name, file in names.items():
-            (drafts / name).parent.mkdir(parents=True, exist_ok=True)
-            write_image(drafts / name, model.transform_image(file))
-            advance(1)
-        for name in names:
-            move_into_place(drafts / name, folder / name)
-    for changed in {place, *(folder / parent for name in names for parent in name.parents)}:
-        sync_folder(changed)

@@ -10,8 +10,7 @@ import pyarrow as pa
 from isotrope._analysis.outliers import Column, Monitor, Scored
 from isotrope._base.layout import Layout
 from isotrope._base.wording import counted
-from isotrope._cli.facts import omissions
-from isotrope._cli.terminal import aligned, listed, tabulated
+from isotrope._cli.terminal import aligned, listed, omissions, tabulated
 from isotrope._core.rows import Block, Rows, Schema
 from isotrope._io.tables.results import names_beside, to_arrow
 from isotrope._io.write import Write, output_suffix, write_rows

@@ -1,4 +1,4 @@
-"""MODEL, `-o`, `--memory` and `--dtype`, which several commands share."""
+"""The arguments and options that several commands share, apart from DATA's."""
 
 import functools
 import os
@@ -51,6 +51,29 @@ memory_option = click.option(
     "--memory", metavar="SIZE", callback=_bytes, help="Limit the memory used, as in 500MB or 2GB."
 )
 dtype_option = functools.partial(click.option, "--dtype", type=click.Choice(DTYPES))
+
+
+def placement_options(callback: Callback) -> Callback:
+    """Add `--device`, and `--scheduler`, which is passed as `cluster`: a Dask client or None."""
+
+    @click.option("--device", metavar="NAME", help="Compute on this torch device, such as cuda.")
+    @click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Spread the files over a Dask cluster whose workers can read the same paths or URLs.",
+    )
+    @functools.wraps(callback)
+    def placed(paths: tuple[str, ...], scheduler: str | None, **arguments: Any) -> None:
+        if scheduler is None:
+            return callback(paths=paths, cluster=None, **arguments)
+        if arguments.get("device") is not None:
+            raise click.UsageError("--device cannot be used with --scheduler. Give one of them.")
+        from isotrope._io.storage.cluster import connected
+
+        with connected(scheduler, paths) as (client, shared):
+            return callback(paths=shared, cluster=client, **arguments)
+
+    return placed
 
 
 def output_option(

@@ -4,15 +4,23 @@ import csv
 import io
 import os
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from isotrope._base.errors import Message, python_spelling
-from isotrope._base.wording import printable, printable_lines, shell_word
+from isotrope._base.wording import counted, printable, printable_lines, shell_word
 from isotrope._io.storage.location import locate
 from isotrope._io.storage.url import Url
+
+if TYPE_CHECKING:
+    from isotrope import Model, Moments, Rows
+    from isotrope._cli.data import Data
+    from isotrope._core.rows import Omission
 
 _LISTED_WHOLE = 20
 _LONGEST_NAME = 80
@@ -85,11 +93,6 @@ def explained(message: Message) -> str:
     return message.render(command_spelling)
 
 
-def fit_spelling(options: Mapping[str, object]) -> str:
-    """Write options as `isotrope fit` takes them."""
-    return _spelled(options, _options_of("fit"))
-
-
 def command_spelling(options: Mapping[str, object]) -> str:
     """Write options as the running command takes them, or else as `isotrope fit` or Python does."""
     running = click.get_current_context().find_root().invoked_subcommand or ""
@@ -135,3 +138,62 @@ def _csv_line(items: Sequence[object]) -> str:
     line = io.StringIO()
     csv.writer(line, quoting=csv.QUOTE_ALL if is_spaced else csv.QUOTE_MINIMAL).writerow(items)
     return line.getvalue().removesuffix("\r\n")
+
+
+def describe(
+    saved: "Model | Moments", source: "Rows | Moments | None" = None, data: "Data | None" = None
+) -> str:
+    """Return the summary, and say how `data` were read as the `source` that it was made of."""
+    from isotrope import Model, Rows
+    from isotrope._api.summary import data_facts, summarise
+    from isotrope._io.storage.change_detection import FileRows
+
+    spell = partial(_spelled, known=_options_of("fit"))
+    if isinstance(saved, Model):
+        summary = summarise(saved, spell=spell)
+        facts = dict(summary.facts)
+    else:
+        empty = list(saved.empty_features)
+        facts = data_facts(saved.layout, saved.n_samples, saved.scatter.n_dropped, empty, spell)
+        facts["Row means"] = "removed" if saved.center_rows else "kept"
+    about = {} if isinstance(saved, Model) or data else {"Kind": "moments, for isotrope fit"}
+    if data is not None:
+        listing = source.listing if isinstance(source, FileRows) else data.listing
+        others = [str(file) for file in listing.passed_over]
+        names = f": {listed(others)}" if others else ""
+        about["Files"] = f"{len(listing.files):,} read, {len(others):,} passed over{names}"
+        if data.options.get("transpose"):
+            facts["Samples"] = "Columns were taken as samples, as --transpose asks."
+    about |= {name: facts.pop(name) for name in ("Rows", "Samples", "Features") if name in facts}
+    if saved.layout.names:
+        about["Columns used"] = listed(saved.layout.names)
+    facts = about | (_read_facts(source) if isinstance(source, Rows) else {}) | facts
+    return str(replace(summary, facts=facts)) if isinstance(saved, Model) else aligned(facts)
+
+
+def _read_facts(rows: "Rows") -> dict[str, str]:
+    facts, schema = {}, rows.schema
+    if schema.feature_columns:
+        facts["Columns used"] = listed(schema.feature_columns)
+    elif schema.vector_name is not None:
+        facts["Columns used"] = f"{listed([schema.vector_name])} (vectors)"
+    if schema.is_table:
+        facts["Columns carried"] = listed(rows.carried_names) or "none"
+    if schema.key is not None:
+        facts["Array"] = listed([schema.key])
+    return facts | omissions(schema.left_out)
+
+
+def omissions(left_out: Sequence["Omission"]) -> dict[str, str]:
+    """Count the rows of each kind that a reader left out, and quote the first."""
+    counts: Counter[str] = Counter()
+    first: dict[str, Omission] = {}
+    for omission in left_out:
+        counts[omission.kind] += omission.count
+        first.setdefault(omission.kind, omission)
+    return {
+        f"{kind.capitalize()} left out": f"{counted(counts[kind], 'row')}"
+        f"{', the first' if counts[kind] > 1 else ''} at {omission.place}"
+        + (f': "{printable(omission.text)}"' if omission.text else "")
+        for kind, omission in first.items()
+    }

@@ -1,12 +1,13 @@
 """`isotrope transform`, `inverse` and `impute`. Their work is in `mapping`, which loads NumPy."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Dtype
-from isotrope._cli.cluster import Cluster, placement_options
+from isotrope._base.wording import counted
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import (
     ROWS_OUTPUT,
@@ -14,6 +15,7 @@ from isotrope._cli.shared_options import (
     memory_option,
     model_argument,
     output_option,
+    placement_options,
     rows_output_option,
 )
 from isotrope._cli.terminal import tell
@@ -52,7 +54,7 @@ def transform(
     dtype: Dtype | None,
     memory: int | None,
     device: str | None,
-    cluster: Cluster | None,
+    cluster: Any,
 ) -> None:
     """Reduce or whiten DATA with MODEL. DATA may be larger than memory.
 
@@ -63,7 +65,7 @@ def transform(
     each image into a grid, and writes one row for each patch.
     """
     from isotrope._api.saved import load_model
-    from isotrope._cli.mapping import whiten_images, write_mapped
+    from isotrope._cli.mapping import write_mapped
     from isotrope._io.write import output_suffix
 
     model = load_model(model_path)
@@ -75,7 +77,11 @@ def transform(
             )
         if dtype is not None:
             raise click.UsageError("--dtype applies to rows. For whole images, use --format.")
-        whiten_images(model, data, output, image_format)
+        from isotrope._io.formats.images.folder import write_images
+
+        data.refuse_options("whole images")
+        count = write_images(data.paths, model.transform_image, output, image_format)
+        tell(f"Wrote {counted(count, 'whitened image')} to {output}")
         return
     if image_format:
         raise click.UsageError(

@@ -6,7 +6,6 @@ import pandas as pd
 import polars as pl
 import psutil
 import pytest
-import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -159,7 +158,7 @@ def test_duplicate_sparse_entries_are_summed_in_a_copy():
 def test_chunked_stores_are_read_by_slices(tmp_path, chunks):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         dataset = file.create_dataset("x", data=X, chunks=chunks)
-        for store in (dataset, zarr.array(X, chunks=chunks)):
+        for store in (dataset, pytest.importorskip("zarr").array(X, chunks=chunks)):
             assert not as_rows(store).resident
             assert_array_equal(scan(store), X)
             assert_array_equal(np.asarray(as_rows(store)), X)

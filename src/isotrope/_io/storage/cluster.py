@@ -1,83 +1,29 @@
-"""`--scheduler` and `--device`: where a command's arithmetic runs."""
+"""Connect to a Dask cluster, and check that its workers can read the same files."""
 
-import functools
 import glob
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import click
+from typing import Any
 
 from isotrope._base.errors import IsotropeError, Remedy, import_extra
-from isotrope._cli.shared_options import Callback
+from isotrope._io.storage.listing import list_files
 from isotrope._io.storage.location import locate
 from isotrope._io.storage.url import Url
 
-if TYPE_CHECKING:
-    from isotrope._core.rows import Rows
-    from isotrope._io.write import Write
-
-T = TypeVar("T")
-
 _PATIENCE_SECONDS = 5
 
-_scheduler_option = click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Share the files out over a Dask cluster, whose workers can read the same paths or URLs.",
-)
-_device_option = click.option(
-    "--device", metavar="NAME", help="Do the arithmetic on this torch device, such as cuda."
-)
 
-
-@dataclass(frozen=True)
-class Cluster:
-    """A connection to workers that all see the files of DATA."""
-
-    client: Any
-
-    def relay(
-        self, produce: Callable[["Rows", "Write"], T], rows: "Rows", write: "Write"
-    ) -> list[T]:
-        """Run `produce` on the workers, and `write` its blocks here."""
-        from isotrope._io.containers.dask import write_in_order
-
-        return write_in_order(self.client, produce, rows, write)
-
-
-def spread(source: Any, cluster: Cluster | None) -> Any:
-    """Return rows for the workers of `cluster` to read, if there is one. Moments stay here."""
-    from isotrope._core.rows import Rows
-
-    if cluster is None or not isinstance(source, Rows):
-        return source
-    from isotrope._io.containers.dask import SpreadRows
-
-    return SpreadRows(source)
-
-
-def placement_options(callback: Callback) -> Callback:
-    """Add `--device`, and `--scheduler`, which is passed as `cluster`: a `Cluster` or None."""
-
-    @functools.wraps(callback)
-    def connected(paths: tuple[str, ...], scheduler: str | None, **arguments: Any) -> None:
-        if scheduler is None:
-            return callback(paths=paths, cluster=None, **arguments)
-        if arguments.get("device") is not None:
-            raise click.UsageError("--device cannot be used with --scheduler. Give one of them.")
-        sizes = _files_to_share(paths)
-        with _client(scheduler) as client:
-            _check_workers(client, sizes)
-            paths = tuple(map(_absolute, paths))
-            return callback(paths=paths, cluster=Cluster(client), **arguments)
-
-    return _device_option(_scheduler_option(connected))
+@contextmanager
+def connected(address: str, paths: tuple[str, ...]) -> Iterator[tuple[Any, tuple[str, ...]]]:
+    """Yield a client, and the paths as its workers must be given them."""
+    sizes = _files_to_share(paths)
+    with _client(address) as client:
+        _check_workers(client, sizes)
+        yield client, tuple(map(_absolute, paths))
 
 
 def _absolute(given: str) -> str:
@@ -90,8 +36,6 @@ def _absolute(given: str) -> str:
 
 def _files_to_share(paths: tuple[str, ...]) -> list[tuple[Path, int]]:
     """Return each file's absolute path and size."""
-    from isotrope._io.storage.listing import list_files
-
     files = list_files(paths).files
     for file in files:
         if not file.is_file():
