@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import isotrope
-from isotrope._cli import cluster as connecting
 from isotrope._io.containers.dask import SpreadRows, write_in_order
 from isotrope._io.formats.images import files as image_files
+from isotrope._io.storage import cluster as connecting
 from tests.cli.running import read_csv, refusal, run, write_csv
 from tests.support import gaussian, reference_pca
 
