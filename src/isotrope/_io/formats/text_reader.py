@@ -47,7 +47,7 @@ class TextRows(SheetRows):
     ) -> None:
         self._file, self._parser = file, parser
         self.cache = Cache(CACHE_BYTES if file.size < CACHE_BYTES else 0)
-        super().__init__(file.name, heading, replace(options, delimiter=parser.delimiter))
+        super().__init__(file.name, heading, options)
 
     def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
         # Each piece has a cost for every column.
@@ -94,6 +94,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         raise NoRowsError(f"{source.name} is empty{below}.", "Check that the export finished.")
     if parser.delimiter == " " and parser.quoting:
         records = [_without_lone_marker(record) for record in records]
+    options = replace(options, delimiter=parser.delimiter)
     try:
         heading = find_heading(records, options, f"{source.name}, line")
         if heading.names:

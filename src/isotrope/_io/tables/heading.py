@@ -26,6 +26,7 @@ from isotrope._io.tables.roles import is_label
 from isotrope._io.tables.vectors import WRITTEN
 
 COMMENT = r"^\s*(#|%|//)"
+_DIGIT = re.compile(r"\d")
 _CAPTION = re.compile(r"(?i).*([:：]|\((labels|codes)\))$")
 _AXIS = re.compile(
     r"(?i)wave[ _]?(length|number)|raman shift|m/z|2[ -]?(theta|θ)|.*[(\[][kmgt]?(ev|hz)"
@@ -109,7 +110,7 @@ class Heading:
 def usual_width(records: Sequence[Record]) -> int:
     """Return the most common number of cells in rows that may be samples, the later on a tie."""
     rows = [row for row in records if not row.is_comment] or records
-    rows = [row for row in rows if any(re.search(r"\d", cell) for cell in row.cells)] or rows
+    rows = [row for row in rows if any(map(_DIGIT.search, row.cells))] or rows
     return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
 
 
@@ -171,9 +172,7 @@ class _Preview:
         self.labels = cells[column::width]
         self._usual = [label for label, vote in zip(self.labels, votes, strict=True) if vote]
         self.has_colons, self._has_axes = self._most(_CAPTION), self._most(_AXIS)
-        self.is_numbered = (
-            self._most(re.compile(r"\d")) and not (self.values[:, column] % 1 > 0).any()
-        )
+        self.is_numbered = self._most(_DIGIT) and not (self.values[:, column] % 1 > 0).any()
 
     def _most(self, pattern: re.Pattern[str]) -> bool:
         return 2 * sum(map(bool, map(pattern.match, self._usual))) > len(self._usual)

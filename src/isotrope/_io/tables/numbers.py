@@ -28,6 +28,7 @@ _FORMATTED = re.compile(
     rf"([-+(]?)\s*({SYMBOL})?\s*([-+(]?)([0-9.,](?:[0-9.,]|['’\s](?=\d))*)([eE][-+]?\d+|[dD][-+]\d+)?"
     rf"([-)]?)\s*(?:({SYMBOL})|([A-Za-zµμ°℃][A-Za-z/²³]{{0,7}}))?(\)?)"
 )
+_INFINITIES = {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _GROUPED = re.compile(r"(\d+|[1-9]\d{0,2}([,'’\s]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+")
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -83,11 +84,10 @@ def parse_numbers(cells: Any, marks: str = ".,", *, with_units: bool = False) ->
 def read_number(cell: str, marks: str = ".,", with_units: bool = False) -> tuple[float | None, str]:
     """Return a cell's value and its unit. The value is NaN if missing, and None for other text."""
     cell = cell.strip()
-    if cell.lower() in MISSING_WORDS:
+    if (word := cell.lower()) in MISSING_WORDS:
         return math.nan, ""
-    found = _FORMATTED.fullmatch(cell.replace("−", "-").replace("–", "-"))
-    if not found:
-        return float(cell) if re.fullmatch(r"(?ai)[-+]?inf(inity)?", cell) else None, ""
+    if not (found := _FORMATTED.fullmatch(cell.replace("−", "-").replace("–", "-"))):
+        return float(word) if word in _INFINITIES else None, ""
     first, before, second, digits, exponent, third, after, letters, last = found.groups("")
     sign, unit = _SIGNS.get(first + second + third + last), before or after or letters
     if not sign or (letters and not with_units):
