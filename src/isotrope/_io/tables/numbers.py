@@ -25,12 +25,15 @@ PLAIN = r"^[-+]?(\d+[{0}]?\d*|[{0}]\d+)([eE][-+]?\d+)?$"
 AMBIGUOUS = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$"
 SYMBOL = r"[A-Z]{0,2}[$¢-¥֏؋৲৳฿៛₠-⃀﷼＄￠￡￥￦]|%"
 _FORMATTED = re.compile(
-    rf"([-+(]?)\s*({SYMBOL})?\s*([-+(]?)([0-9.,](?:[0-9.,]|['’\s](?=\d))*)([eE][-+]?\d+|[dD][-+]\d+)?"
+    rf"([-+(]?)\s*({SYMBOL})?\s*([-+(]?)([0-9.,]+(?:['’\s]\d[0-9.,]*)*)([eE][-+]?\d+|[dD][-+]\d+)?"
     rf"([-)]?)\s*(?:({SYMBOL})|([A-Za-zµμ°℃][A-Za-z/²³]{{0,7}}))?(\)?)"
 )
 _INFINITIES = {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
-_GROUPED = re.compile(r"(\d+|[1-9]\d{0,2}([,'’\s]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+")
+_SEPARATOR = re.compile(r"['’\s]")
+_GROUPED = re.compile(
+    r"(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:['’\s]\d{3})+)|\d+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+"
+)
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _TEXT_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
@@ -95,7 +98,8 @@ def read_number(cell: str, marks: str = ".,", with_units: bool = False) -> tuple
     for mark in marks:
         number = digits if mark == "." else digits.translate(_SWAP_MARKS)
         if _GROUPED.fullmatch(number):
-            value = sign * float(re.sub(r"[^\d.]", "", number) + f"e{exponent[1:] or 0}")
+            number = number.replace(",", "") if "," in number else _SEPARATOR.sub("", number)
+            value = sign * float(f"{number}e{exponent[1:]}" if exponent else number)
             return value / 100 if unit == "%" else value, unit
     return None, ""
 
