@@ -107,8 +107,8 @@ def test_a_column_may_be_named_like_a_number(name):
 @pytest.mark.parametrize(("name", "top", "end"), [("v.txt", "", "\n"), ("v.vec", "20 12\n", " \n")])
 def test_word_vectors_have_no_quotes_comments_or_totals(name, top, end):
     words = ["#", '"new', "%", ",", 'york"', '"', "total", "//", *"abcdefghijk", "source:"]
-    [block] = read(save(top + lines(X, words, " ").replace("\n", end), name)).blocks(99)
-    assert_array_equal(block.values, X)
+    [block] = read(save(top + lines(X - 20, words, " ").replace("\n", end), name)).blocks(99)
+    assert_array_equal(block.values, X - 20)
     assert block.carried[0].to_pylist() == words
 
 
@@ -158,6 +158,7 @@ def test_nines_within_reach_of_their_column_are_values(cells):
     [
         ["1.7B", "664M", "239.35M"],
         ["12K", "3M"],
+        ["1.2M"] * 19 + ["950"],
         ["~4", "~7"],
         ["USD 1.50", "USD 2.25"],
         ["4*", "7**"],
@@ -240,3 +241,40 @@ def test_objects_with_keys_of_their_own_are_carried_as_text():
     [block] = read(save("\n".join(map(json.dumps, records)), "t.jsonl")).blocks(1000)
     assert_array_equal(block.values, np.tile(X, (50, 1)))
     assert block.carried["weights"][999].as_py() == '{"w999": 1}'
+
+
+def test_tables_between_spaces_are_not_taken_for_word_vectors():
+    assert_array_equal(read(save("7 1\n3 5\n4 2\n")), [[7, 1], [3, 5], [4, 2]])
+    text = lines([range(2001, 2013)], ["land"], " ") + lines(X - 20, "abcdefghijklmnopqrst", " ")
+    assert_array_equal(read(save(text)), X - 20)
+
+
+def test_a_sample_that_equals_a_short_header_of_numbers_stays():
+    values = [[2, 0, 1], [0, 1, 2], [1, 1, 0]]
+    pd.DataFrame(values).to_csv("t.csv", index=False)
+    assert_array_equal(read("t.csv", header=True), values)
+
+
+@pytest.mark.parametrize("late", ["1,5", "7 kg", "x"])
+def test_a_late_cell_that_is_no_plain_number_is_named(late):
+    path = save("a\tb\n" + "1.5\t2.25\n2.5\t0.5\n" * 400 + f"4\t{late}\n")
+    with pytest.raises(IsotropeError, match=f'line 802, column "b": "{late}"'):
+        isotrope.fit(path)
+
+
+def test_a_late_cell_in_another_notation_is_read():
+    path = save("a\tb\n" + "1.5\t2.25\n2.5\t0.5\n" * 400 + "−4\t1,000.5\nn.d.\t(3)\n")
+    assert_array_equal(np.asarray(read(path))[-2:], [[-4, 1000.5], [np.nan, -3]])
+
+
+def test_lines_with_fields_of_their_own_are_not_spread_into_a_table():
+    records = [{"a": at % 7, "b": at % 5, f"w{at}": "x"} for at in range(2100)]
+    path = save("\n".join(map(json.dumps, records)), "t.jsonl")
+    with pytest.raises(IsotropeError, match=r"(?s)2,102 fields.*columns="):
+        isotrope.fit(path)
+    assert_allclose(isotrope.fit(read(path, columns=["a", "b"])).mean, [3, 2])
+
+
+def test_dashes_and_values_below_a_limit_can_be_zeros():
+    path = save("a,b,c\n-,-,-\n1,2,3\n4,<2,1\n3,2,-\n")
+    assert_allclose(isotrope.fit(read(path, na="<*", missing="zero")).mean, [2, 1, 1])

@@ -14,7 +14,7 @@ from isotrope._core.missing import incomplete_features
 from isotrope._core.rows import FEATURES_ONLY, Container, Results, Rows
 from isotrope._io.tables.results import completed_column, names_beside, output_names, result_table
 from isotrope._io.tables.roles import unique_names
-from isotrope._io.tables.typed import Table, TypedRows
+from isotrope._io.tables.table import Table, TypedRows
 
 
 def arrow_rows(frame: Any, options: ReadOptions) -> Rows:

@@ -18,7 +18,7 @@ from isotrope._io.containers.arrow_frames import Frame
 from isotrope._io.containers.frames import plain_numbers
 from isotrope._io.tables.results import names_beside, output_names, to_arrow
 from isotrope._io.tables.roles import is_label, unique_names
-from isotrope._io.tables.typed import Table, TypedRows
+from isotrope._io.tables.table import Table, TypedRows
 
 _TEXT_BYTES, _HEAD_ROWS = 1 << 23, 100
 _LONG_INTEGER = np.float64(2**53)

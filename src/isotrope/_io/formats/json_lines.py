@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._base.threads import allowed_threads
 from isotrope._io.formats.parse_errors import mistaken_format, parsing
@@ -27,6 +27,8 @@ from isotrope._io.tables.table import CACHE_BYTES, ArrowRows, Cache
 _FIRST_PIECE, _PIECE_BYTES, _BLOCK_BYTES = 1 << 18, 1 << 23, 1 << 19
 _EXACT_IN_FLOAT = 2**53
 _MOST_KEYS = 500
+# A table has a cell for every field of every line, whether or not the line has that field.
+_FEW_CELLS, _CELLS_PER_BYTE = 1 << 22, 20
 
 Record = dict[str, Any]
 
@@ -35,6 +37,7 @@ class JsonRows(ArrowRows):
     """The rows of a file, plain or gzipped."""
 
     stores_types = True
+    _size = 0
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path, self._text = path, Source(path, options.encoding)
@@ -49,6 +52,12 @@ class JsonRows(ArrowRows):
         return f"record {row + 1}"
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        if len(positions) * (self.n_rows or 0) > max(_FEW_CELLS, _CELLS_PER_BYTE * self._size):
+            raise IsotropeError(
+                f"{self._path} has {len(self._schema):,} fields, but each line has only a few.",
+                "Put the keys that vary from line to line into one object.",
+                Remedy("Or, to fit the file, name the features with", columns=...),
+            )
         schema = pa.schema([self._schema.field(at) for at in positions])
         as_text = self._as_text.intersection(schema.names)
         if self.cache.tables:
@@ -80,6 +89,7 @@ class JsonRows(ArrowRows):
             # Most pieces fit the types so far. Others are inferred, unless their keys are sparse.
             is_dense = kinds and None not in kinds.values() and len(kinds) * n_lines < len(piece)
             table = _parsed(piece, pa.schema(kinds), "error") if is_dense else None
+            self._size += len(piece)
             if table is None and _count_keys(piece) * piece.count(b"{") < 2 * len(piece):
                 table = _parsed(piece)
             if table is not None:

@@ -18,7 +18,7 @@ from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.parts import cell_bytes, join_tables
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.typed import Table, stored_rows
+from isotrope._io.tables.table import Table, stored_rows
 
 # Pages that are larger than the buffer skip it, and so are copied once instead of twice.
 _COLUMN_BUFFER, _URL_COLUMN_BUFFER = 1 << 16, 1 << 20

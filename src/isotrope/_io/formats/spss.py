@@ -11,7 +11,7 @@ from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.storage.location import on_disk
-from isotrope._io.tables.typed import Table, TypedRows
+from isotrope._io.tables.table import Table, TypedRows
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:

@@ -18,7 +18,7 @@ from isotrope._io.formats.text_parser import Parser
 from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_wide
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.parts import NoRowsError
-from isotrope._io.tables.doubts import AS_COVARIANCE
+from isotrope._io.tables.doubts import AS_COVARIANCE, runs_one_way
 from isotrope._io.tables.heading import Heading, Record, find_heading, usual_width
 from isotrope._io.tables.numbers import matches, parse_numbers
 from isotrope._io.tables.sheet import Chunk, SheetRows
@@ -76,11 +76,11 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     delimiter = options.delimiter and _named_delimiter(options.delimiter)
     if above and (declared := re.fullmatch(r'"?sep=(.)"?\s*', above[0], re.IGNORECASE)):
         delimiter, above[0] = delimiter or _named_delimiter(declared[1]), "\n"
-    if delimiter in (None, " ") and not options.header and (words := _word_vectors(lines)):
+    if delimiter in (None, " ") and (words := _word_vectors(lines)):
         parser = Parser(source.name, " ", padded=True, quoting=False)
-        if len(lines[-1].split()) > _SHORTEST_EMBEDDING or words == 2:
+        if not (options.rows or options.header) and (words == 2 or _is_embedding(lines)):
             # No word is a caption, a comment or a total.
-            options = replace(options, rows=options.rows or ((start + words, LAST_LINE),))
+            options = replace(options, rows=((start + words, LAST_LINE),))
     else:
         parser = _choose_parser(above[: start - skip][-1:] + lines, delimiter, source.name)
     records = (
@@ -130,15 +130,18 @@ def _word_vectors(lines: Sequence[str]) -> int:
     """
     counts = re.fullmatch(r"\d+ (\d+)\s*", lines[0]) if lines else None
     rows = [line for line in lines[bool(counts) :] if line.strip()]
-    if not rows or not all(map(_WORD_VECTOR.fullmatch, rows[:20])):
-        return 0
     lengths = {line.rstrip().count(" ") for line in rows[:20]}
-    words = [line.partition(" ")[0] for line in rows]
-    others = sum(bool(re.search(r'\d|^".*"$', word)) for word in words)
-    is_even = (
-        lengths == {int(counts[1])} if counts else len(lengths) == 1 and 2 * others < len(words)
-    )
-    return is_even * (1 + bool(counts))
+    if len(lengths) != 1 or (counts and lengths != {int(counts[1])}):
+        return 0
+    others = sum(bool(re.match(r'[-+.]*\d|"\S*" ', line)) for line in rows)
+    are_words = 2 * others < len(rows) and all(map(_WORD_VECTOR.fullmatch, rows[:20]))
+    return are_words * (1 + bool(counts))
+
+
+def _is_embedding(lines: Sequence[str]) -> bool:
+    """Whether lines of a word and numbers are long and signed, and the first is not an axis."""
+    first = parse_numbers(pa.array(lines[0].split()[1:], pa.string())).values
+    return len(first) >= _SHORTEST_EMBEDDING and " -" in "".join(lines) and not runs_one_way(first)
 
 
 def _without_lone_marker(record: Record) -> Record:

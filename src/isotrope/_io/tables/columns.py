@@ -102,10 +102,10 @@ def describe_columns(
         )
         for kind in types
     ]
-    others = [at for at, column in enumerate(columns) if column.verdict == Verdict.TEXT]
+    others = [at for at in sorted(candidates) if columns[at].verdict == Verdict.TEXT]
     texts = [at for at in others if is_text(types[at])]
-    nested = [at for at in others if at in candidates and "list<" in str(types[at])]
-    wide = [at for at, column in enumerate(columns) if column.whole and types[at].bit_width == 64]
+    nested = [at for at in others if "list<" in str(types[at])]
+    wide = [at for at in candidates if columns[at].whole and types[at].bit_width == 64]
     labels = named_as_labels(names) & candidates if options.columns is None else set()
     # Only the cells of a type that can hold fractions need a look.
     unsure = [at for at in labels if is_number(types[at]) and not columns[at].whole]
@@ -115,7 +115,7 @@ def describe_columns(
     if texts:
         _describe_text(columns, {at: samples[at] for at in texts}, starts, options)
     for at in (*texts, *nested):
-        if at in candidates and columns[at].verdict == Verdict.TEXT:
+        if columns[at].verdict == Verdict.TEXT:
             columns[at].buried = buried_length(samples[at])
     for at in wide:
         _describe_integers(columns[at], samples[at])
@@ -211,7 +211,9 @@ def _common_unit(units: Any, n_cells: int) -> str | None:
     Of several true units it is the first, so that a cell with another one is refused.
     """
     is_unit = len(set(units)) == 1 or all(map(_KNOWN_UNIT.fullmatch, set(units)))
-    return units[0] if is_unit and len(units) > 0.9 * n_cells else None
+    # Beside 1.2M, a plain 950 is not in millions.
+    least = n_cells if {*units} & {"k", "K", "M", "B"} else 0.9 * n_cells
+    return units[0] if is_unit and len(units) >= max(least, 1) else None
 
 
 def _describe_words(column: Column, words: Any, first_row: int, n_numbers: int) -> None:

@@ -335,8 +335,10 @@ def _annotates(preview: _Preview, row: int, header: int, data: int) -> bool:
     if any(map(preview.has_caption, range(row, data))):
         return True
     if not preview.worded[row]:
-        # A label such as "m" belongs to a sample with no values.
-        return not preview.labels[row].isalnum() and all(map(_UNIT.fullmatch, record.words))
+        # A label such as "m" belongs to a sample with no values, and so may dashes alone.
+        is_dashes = preview.numeric.all() and set(record.words) == {"-"}
+        is_sample = is_dashes or preview.labels[row].isalnum()
+        return not is_sample and all(map(_UNIT.fullmatch, record.words))
     labels = preview.filled[row + 1 :].any(axis=0) & ~preview.numeric
     if labels.any():
         lesser = not preview.filled[row, labels].any()

@@ -68,7 +68,7 @@ class SheetRows(ArrowRows):
         # Copies of these rows share what has been found.
         self._total_lines: list[Any] = []
         self._left_out: LeftOut = {}
-        self._warned: set[str] = set()
+        self._warned = {"titles", "units"} if options.rows and options.rows[0][0] else set()
         self._leave(self._left_out, "titles", heading.titles)
         self._leave(self._left_out, "units", heading.units)
         self.schema = Schema(tallies=(self._left_out,))
@@ -239,10 +239,16 @@ class SheetRows(ArrowRows):
         if not record.words:
             # The blank cell of a single column is a missing value.
             return "blanks" if self.heading.width > 1 or not record.cells else None
-        if record.words in self._repeats:
+        is_numeric = self._is_numeric(record)
+        if is_numeric and self.options.rows:
+            return None
+        # A sample may well equal a short header of numbers, such as 0,1,2.
+        is_chance = is_numeric and len(self.heading.numeric) == len(record.words) <= _PROBES
+        if record.words in self._repeats and not is_chance:
             return "headers"
         # In a row of the table's width, #1 and # 12 are labels.
-        is_marked = re.match(rf"{COMMENT}(\s|$)", record.cells[0]) and not self._is_numeric(record)
+        is_label = is_numeric and 0 not in self.heading.numeric
+        is_marked = re.match(rf"{COMMENT}(\s|$)", record.cells[0]) and not is_label
         return "comments" if is_marked or (is_ragged and record.is_comment) else None
 
     def _is_numeric(self, record: Record) -> bool:
@@ -275,11 +281,7 @@ class SheetRows(ArrowRows):
         for record in records:
             place = f"{self.source}, {self.line_word} {record.line}"
             first = Omission(kind, 0, place, " ".join(record.words)[:_QUOTED_CHARACTERS])
-            if (
-                kind not in self._warned
-                and kind != "headers"
-                and (kind == "totals" or self._is_numeric(record))
-            ):
+            if kind not in self._warned and (kind == "totals" or self._is_numeric(record)):
                 self._warned.add(kind)
                 shown = UNPRINTABLE.sub("?", first.text)
                 cause = f'{place} was left out, as one of the table\'s {kind}: "{shown}".'
