@@ -11,7 +11,7 @@ from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows, Wanted
-from isotrope._io.containers.frames import is_frame
+from isotrope._io.containers.frames import is_frame, is_instance
 from isotrope._io.formats.registry import format_of
 from isotrope._io.read import read
 from isotrope._io.recognise import as_rows
@@ -42,14 +42,14 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
             f"A covariance matrix is square, and these numbers have shape {matrix.shape}.",
             "If they are samples, fit them as they are.",
             Remedy(
-                "Otherwise remove any means and deviations beside them, and any title with",
+                "Otherwise remove any means beside them, and any title with",
                 skip=...,
             ),
         )
     size = len(matrix)
     if names and labels and sorted(names) == sorted(labels):
         matrix = matrix[np.argsort(labels)[np.argsort(np.argsort(names))]]
-    elif labels and names in (None, tuple(str(at + 1) for at in range(size))):
+    elif labels and names in (None, tuple(str(index + 1) for index in range(size))):
         # Papers name the rows, and number the columns.
         names = labels
     if names and len(set(names)) < size:
@@ -98,7 +98,9 @@ def _with_labels(data: Any, rows: Rows) -> tuple[Array, Names, Names]:
 def _labels(data: Any, rows: Rows, most: int) -> Names:
     """Return the names of the first rows: a frame's index, or else a carried column."""
     # A range only counts the rows.
-    if is_frame(data) and hasattr(data, "index") and not hasattr(data.index, "step"):
+    if is_instance(data, "pandas", "DataFrame") and not is_instance(
+        data.index, "pandas", "RangeIndex"
+    ):
         cells = data.index[:most]
     elif rows.carried_names and (block := next(rows.blocks(most), None)):
         # Parquet keeps the index of a frame in its last column.

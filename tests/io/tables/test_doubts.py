@@ -278,3 +278,9 @@ def test_lines_with_fields_of_their_own_are_not_spread_into_a_table():
 def test_dashes_and_values_below_a_limit_can_be_zeros():
     path = save("a,b,c\n-,-,-\n1,2,3\n4,<2,1\n3,2,-\n")
     assert_allclose(isotrope.fit(read(path, na="<*", missing="zero")).mean, [2, 1, 1])
+
+
+@pytest.mark.parametrize("first", ["NA,NA,NA", "NA,5,3"])
+def test_a_first_sample_with_missing_values_stays(first):
+    rows = read(save(f"a,b,c\n{first}\n7,2.5,3.5\n4,1.5,0.5\n4,0.5,1.5\n"))
+    assert np.shape(np.asarray(rows)) == (4, 3)

@@ -84,7 +84,7 @@ def all_records(path: Path, options: ReadOptions) -> list[Record]:
     """Return the cells of every row of that sheet, from its first column that holds any."""
     _, text, numbers = _open_sheet(path, options)
     cells = _spelled(text, numbers, options.decimal or ".")
-    blank = next((at for at, column in enumerate(text) if matches(column, ".").any()), 0)
+    blank = next((index for index, column in enumerate(text) if matches(column, ".").any()), 0)
     return _records(cells.select(range(blank, len(text))), (options.skip or 0) + 1, len(cells))
 
 
@@ -160,13 +160,15 @@ def _spelled(text: list[Any], numbers: list[Any], decimal: str) -> Any:
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 1e19))
         digits = pc.replace_substring(values.cast(pa.string()), ".", decimal)
         columns.append(pc.if_else(whole.fill_null(True), cells, digits.cast(cells.type)))
-    return pa.table(columns, names=[str(at) for at in range(len(columns))])
+    return pa.table(columns, names=[str(index) for index in range(len(columns))])
 
 
 def _typed_decimal(source: str, text: list[Any], numbers: list[Any], heading: Heading) -> str:
     """Return the decimal mark of the numbers that are stored as text."""
     start = heading.first_line - 1
-    typed = [pc.if_else(numbers[at].is_null(), text[at], "")[start:] for at in heading.numeric]
+    typed = [
+        pc.if_else(numbers[index].is_null(), text[index], "")[start:] for index in heading.numeric
+    ]
     marked = [matches(cells, "[.,]") for cells in typed]
     cells = join_text([column.filter(mask) for column, mask in zip(typed, marked, strict=True)])
     found = parse_numbers(cells).found
@@ -187,30 +189,18 @@ def _check_size(path: Path) -> None:
     if not zipfile.is_zipfile(on_disk(path)):
         return
     with zipfile.ZipFile(on_disk(path)) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        if size > MAX_UNPACKED_BYTES:
-            raise IsotropeError(
-                f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit for a workbook is "
-                f"{MAX_UNPACKED_BYTES >> 30} GiB.",
-                _REMEDY,
-            )
+        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
+            cause = f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is 1 GiB."
+            raise IsotropeError(cause, _REMEDY)
         for name in archive.namelist():
             with archive.open(name) as member:
-                head = member.read(4096)
+                cells, corner = _span(_DECLARED, head := member.read(4096))
                 # Formatting alone inflates the declared range, so a large one is measured.
-                if _span(_DECLARED, head)[0] > MAX_CELLS:
-                    _check_values(path, head + member.read())
-
-
-def _check_values(path: Path, sheet: bytes) -> None:
-    cells, corner = _span(_FILLED, sheet)
-    if cells > MAX_CELLS:
-        raise IsotropeError(
-            f"{path} has a sheet whose values reach to {corner}, and the limit is {MAX_CELLS:,} "
-            "cells.",
-            "Delete any stray cell far from the table.",
-            _REMEDY,
-        )
+                if cells > MAX_CELLS:
+                    cells, corner = _span(_FILLED, head + member.read())
+            if cells > MAX_CELLS:
+                cause = f"{path} has values as far as {corner}, past {MAX_CELLS:,} cells."
+                raise IsotropeError(cause, "Delete any stray cell far from the table.", _REMEDY)
 
 
 def _span(pattern: re.Pattern[bytes], xml: bytes) -> tuple[int, str]:

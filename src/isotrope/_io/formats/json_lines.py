@@ -58,7 +58,7 @@ class JsonRows(ArrowRows):
                 "Put the keys that vary from line to line into one object.",
                 Remedy("Or, to fit the file, name the features with", columns=...),
             )
-        schema = pa.schema([self._schema.field(at) for at in positions])
+        schema = pa.schema([self._schema.field(index) for index in positions])
         as_text = self._as_text.intersection(schema.names)
         if self.cache.tables:
             for table in self.cache.tables:
@@ -128,7 +128,7 @@ class JsonRows(ArrowRows):
                 record = json.loads(line)
             except json.JSONDecodeError as error:
                 raise self._bad_line(number, line, f"{error.msg}, column {error.colno}") from None
-            if isinstance(record, list) and not any(isinstance(it, dict) for it in record):
+            if isinstance(record, list) and not any(isinstance(cell, dict) for cell in record):
                 record = {"vector": record}
             if not isinstance(record, dict):
                 raise self._bad_line(number, line, "it is neither an object nor a vector")

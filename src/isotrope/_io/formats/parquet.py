@@ -77,9 +77,9 @@ def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
     schema = file.schema_arrow
     names = schema.names
     # Columns can be chosen by name only.
-    chosen = [names[at] for at in positions] if len(set(names)) == len(names) else None
+    chosen = [names[index] for index in positions] if len(set(names)) == len(names) else None
     kinds = schema.types
-    varies = not all(pa.types.is_primitive(kinds[at]) for at in positions)
+    varies = not all(pa.types.is_primitive(kinds[index]) for index in positions)
     # Text that repeats is stored once, so only a decoded batch tells how large the rows are.
     fitting, done = _FIRST_ROWS if varies else size, 0
     for group in range(file.num_row_groups):
@@ -108,14 +108,18 @@ def _stored_bytes(group: Any, names: Sequence[str] | None) -> int:
     prefixes = tuple(f"{name}." for name in names)
     parts = map(group.column, range(group.num_columns))
     sizes = (
-        it.total_uncompressed_size for it in parts if f"{it.path_in_schema}.".startswith(prefixes)
+        part.total_uncompressed_size
+        for part in parts
+        if f"{part.path_in_schema}.".startswith(prefixes)
     )
     return int(1 + sum(sizes))
 
 
 def _in_strips(file: Any, group: int, size: int, names: list[str]) -> Iterator[Any]:
     """Yield the rows of a row group whose columns would not fit in memory if all were open."""
-    strips = [names[at : at + _COLUMNS_AT_ONCE] for at in range(0, len(names), _COLUMNS_AT_ONCE)]
+    strips = [
+        names[index : index + _COLUMNS_AT_ONCE] for index in range(0, len(names), _COLUMNS_AT_ONCE)
+    ]
 
     def tables(columns: list[str]) -> Iterator[Any]:
         # pyarrow cuts a batch short where a dictionary changes, and strips have to stay in step.

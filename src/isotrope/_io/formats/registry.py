@@ -77,7 +77,7 @@ _FORMATS = (
     Format(
         "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
     ),
-    Format("SPSS and Stata", "spss:open_rows", (".sav", ".zsav", ".dta"), (*_TABLE, "encoding")),
+    Format("SPSS and Stata", "spss:SpssRows", (".sav", ".zsav", ".dta"), (*_TABLE, "encoding")),
     Format(".npy", "npy:open_npy", (".npy",), ("transpose",)),
     Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
     Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),

@@ -27,7 +27,9 @@ def read_matrix(path: Path, kind: Format, options: ReadOptions) -> tuple[Floats,
     for row, record in zip(cells, records, strict=True):
         row[: record.extent] = [cell.strip() for cell in record.cells[: record.extent]]
     # Stars mark significance.
-    bare = without_markers(pa.array([it.rstrip("*") for it in cells.flat], pa.string()), options.na)
+    bare = without_markers(
+        pa.array([cell.rstrip("*") for cell in cells.flat], pa.string()), options.na
+    )
     readings = [parse_numbers(bare, mark) for mark in options.decimal or ".,"]
     parsed = max(readings, key=lambda reading: reading.found.sum())
     found, is_text = parsed.found.reshape(cells.shape), parsed.text.reshape(cells.shape)
@@ -39,7 +41,7 @@ def read_matrix(path: Path, kind: Format, options: ReadOptions) -> tuple[Floats,
         raise IsotropeError(
             f"{path} holds no numbers.", Remedy("Check", delimiter=..., decimal=...)
         )
-    width = max(records[at].extent for at in body)
+    width = max(records[index].extent for index in body)
     first = int(is_text[body, 0].any() or not found[body[0], 0] or len(body) == width - 1)
     header = body.pop(0) if len(body) == width - first + 1 else body[0] - 1
     if len(words := np.argwhere(is_text[body, first:width])):
@@ -49,9 +51,9 @@ def read_matrix(path: Path, kind: Format, options: ReadOptions) -> tuple[Floats,
             Remedy("Correct the cell or, if it stands for an empty one, give it as", na=...),
         )
     matrix = values[body, first:width]
-    if [records[at].extent for at in body] == list(range(width, first, -1)):
+    if [records[index].extent for index in body] == list(range(width, first, -1)):
         # An upper triangle between spaces has lost its indents.
-        matrix = np.array([np.roll(row, at) for at, row in enumerate(matrix)])
+        matrix = np.array([np.roll(row, index) for index, row in enumerate(matrix)])
     names = records[header].words[first - width :] if header >= 0 else ()
     labels = tuple(cells[body, 0]) if first else None
     return matrix, names if len(names) == width - first else None, labels

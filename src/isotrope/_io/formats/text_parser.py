@@ -128,7 +128,7 @@ class Parser:
         tidy = self._unpadded(piece) if self.padded else piece
         if heading.fields < heading.width or (has_quotes and len(tidy) != len(piece)):
             return None
-        names = [str(at) for at in range(heading.fields)]
+        names = [str(index) for index in range(heading.fields)]
         block = max(_BLOCK_BYTES, len(names) << 10)
         reading = pyarrow.csv.ReadOptions(
             column_names=names,
@@ -145,8 +145,8 @@ class Parser:
             kinds = [pa.string(), pa.float64(), pa.null()]
             converting = pyarrow.csv.ConvertOptions(
                 column_types={
-                    name: kinds[at in numeric if at < heading.width else 2]
-                    for at, name in enumerate(names)
+                    name: kinds[index in numeric if index < heading.width else 2]
+                    for index, name in enumerate(names)
                 },
                 null_values=_NULLS,
                 decimal_point=heading.decimal or ".",
@@ -175,13 +175,13 @@ class Parser:
 def _chunk_of(records: list[Record], width: int, is_last: bool) -> Chunk:
     cells = pa.array([cell for row in records for cell in row.padded(width)], pa.string())
     by_column = cells.take(np.arange(len(cells)).reshape(-1, width).T.ravel())
-    columns = [by_column.slice(at * len(records), len(records)) for at in range(width)]
+    columns = [by_column.slice(index * len(records), len(records)) for index in range(width)]
     ragged = [
-        at
-        for at, row in enumerate(records)
+        index
+        for index, row in enumerate(records)
         if len(row.cells) != width and not row.extent <= width < len(row.cells)
     ]
-    table = pa.table(columns, [str(at) for at in range(width)])
+    table = pa.table(columns, [str(index) for index in range(width)])
     return Chunk(
         table, np.array([row.line for row in records], int), records.__getitem__, ragged, is_last
     )

@@ -118,7 +118,7 @@ def all_records(path: Path, options: ReadOptions) -> list[Record]:
     source, skip = Source(path, options.encoding), options.skip or 0
     sample, later = _sample(source, skip)
     lines = [line for line in sample if line.strip()]
-    usual = (it for it in _DELIMITERS if 2 * sum(it in line for line in lines) >= len(lines))
+    usual = (mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines))
     delimiter = _named_delimiter(options.delimiter or next(usual, " "))
     return list(_parser(lines, delimiter, source.name).records(chain(sample, later), skip + 1))
 
@@ -206,7 +206,8 @@ def _choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Pa
         trials.pop()
     most = max(trial.digits for trial in trials)
     ranks = [
-        (it.has_header, 2 * it.digits >= most, it.fits, it.digits, it.width > 1) for it in trials
+        (trial.has_header, 2 * trial.digits >= most, trial.fits, trial.digits, trial.width > 1)
+        for trial in trials
     ]
     return parsers[ranks.index(max(ranks))]
 
@@ -238,10 +239,10 @@ def _trial(parser: Parser, lines: Sequence[str]) -> _Trial:
     if not rows:
         return _Trial()
     width = usual_width(rows)
-    regular = [at for at, row in enumerate(rows) if len(row.cells) == width]
+    regular = [index for index, row in enumerate(rows) if len(row.cells) == width]
     # Some columns say as much as all, but each delimiter must be judged on the same scale.
     shown = min(width, 50)
-    cells = pa.array([cell for at in regular for cell in rows[at].cells[:shown]], pa.string())
+    cells = pa.array([cell for index in regular for cell in rows[index].cells[:shown]], pa.string())
     found = parse_numbers(cells).found
     digits = sum(map("".join(cells.filter(found).to_pylist()).count, "0123456789"))
     if not digits:

@@ -102,33 +102,35 @@ def describe_columns(
         )
         for kind in types
     ]
-    others = [at for at in sorted(candidates) if columns[at].verdict == Verdict.TEXT]
-    texts = [at for at in others if is_text(types[at])]
-    nested = [at for at in others if "list<" in str(types[at])]
-    wide = [at for at in candidates if columns[at].whole and types[at].bit_width == 64]
+    others = [index for index in sorted(candidates) if columns[index].verdict == Verdict.TEXT]
+    texts = [index for index in others if is_text(types[index])]
+    nested = [index for index in others if "list<" in str(types[index])]
+    wide = [index for index in candidates if columns[index].whole and types[index].bit_width == 64]
     labels = named_as_labels(names) & candidates if options.columns is None else set()
     # Only the cells of a type that can hold fractions need a look.
-    unsure = [at for at in labels if is_number(types[at]) and not columns[at].whole]
+    unsure = [index for index in labels if is_number(types[index]) and not columns[index].whole]
     leading = _leading(columns, candidates - labels) if find_index else []
     wanted = sorted({*texts, *wide, *leading, *nested, *unsure})
     starts, samples = _first_cells(wanted, candidates - labels, select, options.na)
     if texts:
-        _describe_text(columns, {at: samples[at] for at in texts}, starts, options)
-    for at in (*texts, *nested):
-        if columns[at].verdict == Verdict.TEXT:
-            columns[at].buried = buried_length(samples[at])
-    for at in wide:
-        _describe_integers(columns[at], samples[at])
-    for at in labels | (set(range(len(columns))) - candidates):
-        may_measure = at in labels and at in samples and columns[at].verdict == Verdict.QUANTITY
-        if not (may_measure and _has_fractions(columns[at].numbers(samples[at]))):
-            columns[at].verdict = Verdict.LABEL
+        _describe_text(columns, {index: samples[index] for index in texts}, starts, options)
+    for index in (*texts, *nested):
+        if columns[index].verdict == Verdict.TEXT:
+            columns[index].buried = buried_length(samples[index])
+    for index in wide:
+        _describe_integers(columns[index], samples[index])
+    for index in labels | (set(range(len(columns))) - candidates):
+        may_measure = (
+            index in labels and index in samples and columns[index].verdict == Verdict.QUANTITY
+        )
+        if not (may_measure and _has_fractions(columns[index].numbers(samples[index]))):
+            columns[index].verdict = Verdict.LABEL
     if find_index:
         leading = _leading(columns, candidates)
-        values = [columns[at].numbers(samples[at]) for at in leading]
-        verdicts = judge_leading([names[at] for at in leading], values)
-        for at, verdict in zip(leading, verdicts, strict=False):
-            columns[at].verdict = verdict
+        values = [columns[index].numbers(samples[index]) for index in leading]
+        verdicts = judge_leading([names[index] for index in leading], values)
+        for index, verdict in zip(leading, verdicts, strict=False):
+            columns[index].verdict = verdict
     return columns
 
 
@@ -148,8 +150,8 @@ def _has_fractions(values: Any) -> bool:
 
 
 def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
-    numeric = [at for at, column in enumerate(columns) if column.verdict == Verdict.QUANTITY]
-    return [at for at in numeric if at in candidates][:_MOST_LEADING]
+    numeric = [index for index, column in enumerate(columns) if column.verdict == Verdict.QUANTITY]
+    return [index for index in numeric if index in candidates][:_MOST_LEADING]
 
 
 def _describe_text(
@@ -184,24 +186,24 @@ def _describe_text(
     usual = columns[0].decimal or table_decimal(
         cells.filter(parsed.found & (is_numeric[owner] | lettered)), options.delimiter
     )
-    for index, (at, sample) in enumerate(samples.items()):
-        column, own = columns[at], slice(ends[index] - sizes[index], ends[index])
-        column.decimal = options.decimal or {1: ".", -1: ",", 0: usual}[np.sign(votes[index])]
-        column.whole = bool(are_whole[index])
-        if is_numeric[index]:
+    for slot, (index, sample) in enumerate(samples.items()):
+        column, own = columns[index], slice(ends[slot] - sizes[slot], ends[slot])
+        column.decimal = options.decimal or {1: ".", -1: ",", 0: usual}[np.sign(votes[slot])]
+        column.whole = bool(are_whole[slot])
+        if is_numeric[slot]:
             column.unit = next(filter(None, units[own][~lettered[own]]), None)
         else:
-            column.unit = _common_unit(units[own][lettered[own]], numbers[index] + words[index])
+            column.unit = _common_unit(units[own][lettered[own]], numbers[slot] + words[slot])
             column.length = written_length(sample)
-        if are_codes[index]:
+        if are_codes[slot]:
             column.verdict = Verdict.LABEL
-        elif is_numeric[index] or column.unit:
+        elif is_numeric[slot] or column.unit:
             column.verdict = Verdict.QUANTITY
         elif len(rows := np.flatnonzero((parsed.text | lettered)[own])):
             _describe_words(
-                column, cells[own].take(rows), starts[at] + int(rows[0]), numbers[index]
+                column, cells[own].take(rows), starts[index] + int(rows[0]), numbers[slot]
             )
-        if are_long[index]:
+        if are_long[slot]:
             _describe_integers(column, sample)
 
 
@@ -252,15 +254,15 @@ def _first_cells(
     size = min(max(_SAMPLE_CELLS // max(1, len(wanted)), 20), 5000)
     start, unseen = 0, set(wanted)
     for batch in filter(len, select(max(size, 1000), wanted)) if wanted else ():
-        for at, cells in zip(wanted, batch.columns, strict=True):
-            if at not in unseen:
+        for index, cells in zip(wanted, batch.columns, strict=True):
+            if index not in unseen:
                 continue
             is_marked = markers and is_text(cells.type)
             sample = without_markers(join_text([cells]), markers) if is_marked else cells
             # A sample that begins at the column's first value says the most.
             first = int(_empty_cells(sample).argmin()) if _begins_empty(sample) else 0
-            starts[at], samples[at] = start + first, sample[first : first + size]
-        unseen = {at for at in unseen if at in pursued and _begins_empty(samples[at])}
+            starts[index], samples[index] = start + first, sample[first : first + size]
+        unseen = {index for index in unseen if index in pursued and _begins_empty(samples[index])}
         start += batch.num_rows
         if not unseen:
             break

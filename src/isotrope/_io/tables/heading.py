@@ -21,7 +21,13 @@ from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import runs_one_way
-from isotrope._io.tables.numbers import matches, parse_numbers, table_decimal, without_markers
+from isotrope._io.tables.numbers import (
+    MISSING_WORDS,
+    matches,
+    parse_numbers,
+    table_decimal,
+    without_markers,
+)
 from isotrope._io.tables.roles import is_label
 from isotrope._io.tables.vectors import WRITTEN
 
@@ -53,7 +59,7 @@ class Record(NamedTuple):
     def extent(self) -> int:
         """How many cells there are up to the last one that is not blank."""
         cells = self.cells
-        return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+        return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -186,15 +192,15 @@ class _Preview:
             return bool(runs_one_way(values))
         if re.fullmatch(r"(?i)time|(time[ _])?period|years?", label) and len(values) > 1:
             return _are_years(values)
-        if not self.is_numbered or re.search(r"\d", label) or self.width < 3:
+        if not self.is_numbered or _DIGIT.search(label) or self.width < 3:
             return False
+        is_word, among_numbers = label.lower() not in MISSING_WORDS, self.numeric[self.label_column]
         if not len(values):
-            return (bool(label) and not self.words[row, self.label_column]) or bool(
-                self.words[row].sum() > 1
-            )
-        is_label = label or not self.numeric[self.label_column]
+            # One word alone in a column of numbers is rather a mistake.
+            return bool(self.words[row].sum() > 1 or (is_word and not among_numbers))
         below = self.values[row + 1 :, self.numbers[row]]
-        return bool(is_label and len(values) > 1 and values.any() and _are_codes(values, below))
+        are_codes = len(values) > 1 and values.any() and _are_codes(values, below)
+        return bool(are_codes and (is_word or not among_numbers))
 
     def first_sample(self, *, captions: bool) -> int:
         """Return the first row of numbers that is too full to be a title, and has no caption."""
@@ -227,9 +233,14 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
         start, header = top, header if header is not None and header < top else None
     elif header is None:
         usable = np.flatnonzero(preview.full | (preview.fits & preview.numbers.any(axis=1)))
-        skipped = (at for at in usable[usable < data].tolist() if not rows[at].is_comment)
+        skipped = (index for index in usable[usable < data].tolist() if not rows[index].is_comment)
         start = next(
-            (at for at in skipped if options.header is False or not preview.has_caption(at)), data
+            (
+                index
+                for index in skipped
+                if options.header is False or not preview.has_caption(index)
+            ),
+            data,
         )
     else:
         start = header + 1
@@ -280,11 +291,11 @@ def _find_header(preview: _Preview, data: int, options: ReadOptions, where: str)
         return 0
     # A lone value after a caption is a setting of an instrument, not a row of names.
     if preview.width == 2 and preview.numeric.all():
-        candidates = [at for at in candidates if not _has_colon(rows[at])]
+        candidates = [index for index in candidates if not _has_colon(rows[index])]
     header = [_best_header(preview, candidates, options, where)] if candidates else []
     numbered = np.flatnonzero((preview.full & (preview.numbers.sum(axis=1) > 1))[:data]).tolist()
-    if header := header + [at for at in numbered if preview.has_caption(at)]:
-        return max(header, key=lambda at: _variety(rows[at]))
+    if header := header + [index for index in numbered if preview.has_caption(index)]:
+        return max(header, key=lambda index: _variety(rows[index]))
     above = rows[data - 1]
     adjacent = data > 0 and above.line + 1 == rows[data].line and not above.is_comment
     is_ragged = adjacent and not (preview.fits[data - 1] or _has_colon(above)) and above.extent > 1
@@ -310,12 +321,12 @@ def _find_header(preview: _Preview, data: int, options: ReadOptions, where: str)
 
 def _best_header(preview: _Preview, candidates: list[int], options: ReadOptions, where: str) -> int:
     rows = preview.rows
-    candidates = [at for at in candidates if not _has_colon(rows[at])] or candidates
-    first, *later = [at for at in candidates if not rows[at].is_comment] or candidates[-1:]
-    later = [at for at in later if not any(map(_BOUND.match, rows[at].words))]
-    candidates = [first, *(at for at in later if not _are_units(rows, at))]
-    most = max(_variety(rows[at]) for at in candidates)
-    *rivals, header = [at for at in candidates if _variety(rows[at]) == most]
+    candidates = [index for index in candidates if not _has_colon(rows[index])] or candidates
+    first, *later = [index for index in candidates if not rows[index].is_comment] or candidates[-1:]
+    later = [index for index in later if not any(map(_BOUND.match, rows[index].words))]
+    candidates = [first, *(index for index in later if not _are_units(rows, index))]
+    most = max(_variety(rows[index]) for index in candidates)
+    *rivals, header = [index for index in candidates if _variety(rows[index]) == most]
     may_be_data = preview.numeric.sum() <= 2 and not (options.rows or preview.has_caption(header))
     if rivals and may_be_data and rows[rivals[-1]].line + 1 == rows[header].line:
         cell = rows[header].cells[preview.numeric.argmax()]
@@ -347,9 +358,9 @@ def _annotates(preview: _Preview, row: int, header: int, data: int) -> bool:
     return lesser or record.is_comment or _are_units(preview.rows, row)
 
 
-def _are_units(rows: Sequence[Record], at: int) -> bool:
-    words = rows[at].words
-    adjacent = rows[at].line == rows[at - 1].line + 1
+def _are_units(rows: Sequence[Record], index: int) -> bool:
+    words = rows[index].words
+    adjacent = rows[index].line == rows[index - 1].line + 1
     return adjacent and 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words)
 
 
@@ -366,10 +377,10 @@ def _names(rows: Sequence[Record], width: int) -> tuple[str, ...]:
     header, *others = rows
     names = [cell.strip() for cell in header.cells[: max(width, header.extent)]]
     names = [""] * (width - len(names)) + names
-    first = next((at for at, name in enumerate(names) if name), 0)
+    first = next((index for index, name in enumerate(names) if name), 0)
     for row in others:
-        for at, cell in enumerate(row.padded(len(names))[first:], first):
-            names[at] = names[at] or cell.strip()
+        for index, cell in enumerate(row.padded(len(names))[first:], first):
+            names[index] = names[index] or cell.strip()
     return tuple(names)
 
 

@@ -95,7 +95,7 @@ def _date_parts(columns: Sequence[Any]) -> int:
         count = len(order)
         if len(columns) < count or len({len(part) for part in columns[:count]}) > 1:
             break
-        parts = [columns[at] for at in order]
+        parts = [columns[index] for index in order]
         if not all(map(_within, parts, (1800, 1, 1), (2100, 12, 31))):
             continue
         dates = np.polyval(parts, 100)

@@ -73,13 +73,14 @@ def completed_table(values: Array, carried: Any, layout: Layout, schema: Schema)
     else:
         cells, renamed = {schema.vector_name: values.reshape(-1, *layout.shape)}, {}
     columns = {
-        name: completed_column(it, kinds[name], keeps_integers=True) for name, it in cells.items()
+        name: completed_column(part, kinds[name], keeps_integers=True)
+        for name, part in cells.items()
     }
     if carried is not None:
         for name, given in zip(carried.column_names, carried.columns, strict=True):
             columns[name] = _as_written(columns[name], given) if name in columns else given
     order = [name for name in dict.fromkeys([*kinds, *columns]) if name in columns]
-    return pa.table([columns[name] for name in order], [renamed.get(it, it) for it in order])
+    return pa.table([columns[name] for name in order], [renamed.get(name, name) for name in order])
 
 
 def _as_written(numbers: Any, given: Any) -> Any:

@@ -35,8 +35,8 @@ class Verdict(IntEnum):
 def default_features(verdicts: Sequence[Verdict]) -> list[int]:
     """Return the positions of the quantities, or else those of the long integers."""
     usable = (Verdict.FEW, Verdict.EVEN, Verdict.DOUBT, Verdict.QUANTITY, Verdict.AFFIXED)
-    return [at for at, it in enumerate(verdicts) if it in usable] or [
-        at for at, it in enumerate(verdicts) if it == Verdict.LONG
+    return [index for index, verdict in enumerate(verdicts) if verdict in usable] or [
+        index for index, verdict in enumerate(verdicts) if verdict == Verdict.LONG
     ]
 
 
@@ -49,10 +49,13 @@ def named_as_labels(names: Sequence[str]) -> set[int]:
     """Return the positions of such columns. After a named one, a blank is only a merged cell."""
     blank = re.compile(r"\s*|(?i:unnamed: ?[1-9]\d*)").fullmatch
     first = next(
-        (at for at, name in enumerate(names) if name and not name.startswith("Unnamed")), len(names)
+        (index for index, name in enumerate(names) if name and not name.startswith("Unnamed")),
+        len(names),
     )
     return {
-        at for at, name in enumerate(names) if is_label(name) and (at < first or not blank(name))
+        index
+        for index, name in enumerate(names)
+        if is_label(name) and (index < first or not blank(name))
     }
 
 
@@ -92,20 +95,20 @@ def choose_columns(
         plain = [item for item, group in zip(items, groups, strict=True) if not group]
         named = align(plain, names, source)
         singles = iter(named)
-        return [at for group in groups for at in group or [next(singles)]], set(named)
+        return [index for group in groups for index in group or [next(singles)]], set(named)
 
     kept, kept_by_name = expanded(list(dict.fromkeys(keep)))
     if columns is None:
         return None, set(kept)
     chosen, named = expanded(columns)
-    if both := [names[at] for at in sorted(named & kept_by_name)]:
+    if both := [names[index] for index in sorted(named & kept_by_name)]:
         raise IsotropeError(
             f"the features and the columns to keep both name {quoted(both)}.",
             "A column is either a feature or carried. Remove it from one of the two.",
             place=source,
         )
     carried = set(kept) - named
-    return [at for at in dict.fromkeys(chosen) if at not in carried], carried
+    return [index for index in dict.fromkeys(chosen) if index not in carried], carried
 
 
 def _group(
@@ -129,6 +132,6 @@ def _group(
     attempts = [(names, item), (list(map(loosely, names)), loosely(item))]
     for (spelled, pattern), bracket in product(attempts, ("[[]", "[")):
         wanted = pattern.replace("[", bracket)
-        if found := [at for at, name in enumerate(spelled) if fnmatchcase(name, wanted)]:
+        if found := [index for index, name in enumerate(spelled) if fnmatchcase(name, wanted)]:
             return found
     return []

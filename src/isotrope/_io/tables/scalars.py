@@ -48,24 +48,28 @@ class ScalarReader:
     def matrix(self, batch: Any, start: int) -> Any:
         """Return the values of a record batch of the features, which begins at row `start`."""
         if self.dtype.kind != "f":
-            return np.array([self._integers(cells, start, at) for at, cells in enumerate(batch)]).T
+            return np.array(
+                [self._integers(cells, start, index) for index, cells in enumerate(batch)]
+            ).T
         kinds, own = batch.schema.types, pa.from_numpy_dtype(self.dtype).id
         # Arrow copies the columns that have the right type, because there may be thousands.
-        ready = [at for at, kind in enumerate(kinds) if kind.id == own and self.dtype.itemsize > 2]
+        ready = [
+            index for index, kind in enumerate(kinds) if kind.id == own and self.dtype.itemsize > 2
+        ]
         if len(ready) == len(kinds):
             return blank_markers(_tensor(batch), self.markers)
         values = np.empty(batch.shape, self.dtype, order="F")
         if ready:
             values[:, ready] = blank_markers(_tensor(batch.select(ready)), self.markers)
         notations: dict[tuple[str | None, bool], list[int]] = {}
-        for at in sorted(set(range(len(kinds))).difference(ready)):
-            if is_text(kinds[at]):
-                column = self.columns[at]
-                notations.setdefault((column.decimal, bool(column.unit)), []).append(at)
+        for index in sorted(set(range(len(kinds))).difference(ready)):
+            if is_text(kinds[index]):
+                column = self.columns[index]
+                notations.setdefault((column.decimal, bool(column.unit)), []).append(index)
             else:
-                is_float = pa.types.is_floating(kinds[at])
-                numbers = np.asarray(batch[at]) if is_float else floats(batch[at])
-                values[:, at] = blank_markers(numbers, self.markers)
+                is_float = pa.types.is_floating(kinds[index])
+                numbers = np.asarray(batch[index]) if is_float else floats(batch[index])
+                values[:, index] = blank_markers(numbers, self.markers)
         for notation, group in notations.items():
             values[:, group] = self._parsed(batch, group, start, *notation).T
         return values
@@ -82,20 +86,22 @@ class ScalarReader:
             values, wrong = np.where(true | false, true, values), wrong & ~true & ~false
         wrong = (wrong if decimal else wrong | matches(cells, AMBIGUOUS)).reshape(len(group), -1)
         if numbers.units is not None:
-            for at, units, flags in zip(
+            for index, units, flags in zip(
                 group, numbers.units.reshape(wrong.shape), wrong, strict=True
             ):
-                if first := self.columns[at].unit or next(filter(None, units), None):
-                    flags |= (units != "") & (units != self._units.setdefault(at, first))
+                if first := self.columns[index].unit or next(filter(None, units), None):
+                    flags |= (units != "") & (units != self._units.setdefault(index, first))
         if wrong.any():
             row, member = np.argwhere(wrong.T)[0].tolist()
-            at = group[member]
-            problem = explain(batch[at][row].as_py(), self.columns[at], self._units.get(at))
+            index = group[member]
+            problem = explain(
+                batch[index][row].as_py(), self.columns[index], self._units.get(index)
+            )
             is_heading = wrong[:, row].sum() > max(1, len(self.columns) / 2)
-            raise self.refusal(start + row, at, *problem, whole_row=is_heading)
+            raise self.refusal(start + row, index, *problem, whole_row=is_heading)
         return blank_markers(values, self.markers).reshape(wrong.shape)
 
-    def _integers(self, cells: Any, start: int, at: int) -> Any:
+    def _integers(self, cells: Any, start: int, index: int) -> Any:
         if is_text(cells.type) or self.markers:
             text = without_markers(cells.cast(pa.large_string()), self.markers)
             cells = pc.utf8_trim(pc.if_else(is_missing(text), None, text), "+ \t")
@@ -103,13 +109,13 @@ class ScalarReader:
         if cells.null_count:
             row = start + pc.index(cells.is_null(), True).as_py()
             raise self.refusal(
-                row, at, f"the cell is missing, which {self.dtype} cannot mark.", remedy
+                row, index, f"the cell is missing, which {self.dtype} cannot mark.", remedy
             )
         try:
             return cells.cast(pa.from_numpy_dtype(self.dtype)).to_numpy()
         except pa.ArrowInvalid as error:
             cause = f"this or a later cell is no {self.dtype} ({error})."
-            raise self.refusal(start, at, cause, remedy) from error
+            raise self.refusal(start, index, cause, remedy) from error
 
 
 def _tensor(batch: Any) -> Any:

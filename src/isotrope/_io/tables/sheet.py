@@ -72,26 +72,28 @@ class SheetRows(ArrowRows):
         self._leave(self._left_out, "titles", heading.titles)
         self._leave(self._left_out, "units", heading.units)
         self.schema = Schema(tallies=(self._left_out,))
-        names = heading.names or [str(at + 1) for at in range(heading.width)]
+        names = heading.names or [str(index + 1) for index in range(heading.width)]
         self._plain = heading.plain - named_as_labels(names)
         self.carried_positions = []
         kinds = (pa.string(), pa.float64())
-        schema = pa.schema([(name, kinds[at in self._plain]) for at, name in enumerate(names)])
+        schema = pa.schema(
+            [(name, kinds[index in self._plain]) for index, name in enumerate(names)]
+        )
         super().__init__(source, schema, options, named=heading.names is not None)
 
     @abstractmethod
     def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
         """Yield the rows from the first sample on, as text. Columns in `typed` may be float64."""
 
-    def unit(self, at: int) -> str | None:
+    def unit(self, index: int) -> str | None:
         stated = []
         for row in self.heading.units:
-            cell = "".join(row.cells[at : at + 1]).strip()
+            cell = "".join(row.cells[index : index + 1]).strip()
             # Codes and descriptions stand there too, and may differ from file to file.
             is_unit = re.match(r"(?i)(units?|multiplier|currency)\b", row.words[0])
             if is_unit or re.fullmatch(r"\D{1,8}[23]?", cell):
                 stated.append(cell.strip("()[]-"))
-        return super().unit(at) or " ".join(filter(None, stated)) or None
+        return super().unit(index) or " ".join(filter(None, stated)) or None
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
         for table, _ in self._samples():
@@ -109,10 +111,10 @@ class SheetRows(ArrowRows):
         return int(lines[min(row, len(lines) - 1)])
 
     def cell_error(
-        self, row: int, at: int, problem: Sequence[Any], *, whole_row: bool
+        self, row: int, index: int, problem: Sequence[Any], *, whole_row: bool
     ) -> IsotropeError:
         if not whole_row or row >= _FIRST_ROWS or " is not a number" not in problem[0]:
-            return super().cell_error(row, at, problem, whole_row=whole_row)
+            return super().cell_error(row, index, problem, whole_row=whole_row)
         return IsotropeError(
             f"this is a row of words among the first rows of numbers, and {problem[0]}",
             Remedy("If the samples start below it, give", rows=f"{self._line(row) + 1}:"),
@@ -181,7 +183,9 @@ class SheetRows(ArrowRows):
             return
         if not self._total_lines:
             tables = (_filtered(part, self._sift(part, None)) for part in self.chunks(typed))
-            self._total_lines.append(find_totals((it for it in tables if len(it[1])), self.heading))
+            self._total_lines.append(
+                find_totals((part for part in tables if len(part[1])), self.heading)
+            )
         totals = np.compress(np.isin(chunk.lines[rows], self._total_lines[0]), rows)
         self._leave(found, "totals", [chunk.record(row) for row in totals])
         keep[totals] = False
@@ -225,8 +229,8 @@ class SheetRows(ArrowRows):
         """Narrow down which rows may be blank, comments or headers, without a loop over them."""
         words = pa.array(["", None, *(word for row in self._repeats for word in row[:_PROBES])])
         suspect = np.ones(len(table), bool)
-        for at in range(min(_PROBES, table.num_columns)):
-            if is_text((cells := table[at]).type):
+        for index in range(min(_PROBES, table.num_columns)):
+            if is_text((cells := table[index]).type):
                 suspect &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells), words), bool)
             else:
                 numbers = pa.array(parse_numbers(words).values, from_pandas=True)
@@ -256,7 +260,7 @@ class SheetRows(ArrowRows):
         columns = self.heading.numeric[:100]
         if not record.extent <= self.heading.width <= len(record.cells):
             return False
-        values = np.array([read_number(record.cells[at])[0] for at in columns], float)
+        values = np.array([read_number(record.cells[index])[0] for index in columns], float)
         return bool(2 * np.isfinite(values).sum() >= max(1, len(columns)))
 
     def _is_remark(self, record: Record, is_ragged: bool, apart: bool) -> bool:

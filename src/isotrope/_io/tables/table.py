@@ -98,9 +98,9 @@ class ArrowRows(Rows):
         """Name a row as its owner would find it."""
         return f"row {row}"
 
-    def unit(self, at: int) -> str | None:
+    def unit(self, index: int) -> str | None:
         """Return the unit or the currency that a column shows, if any."""
-        return self._columns[at].unit
+        return self._columns[index].unit
 
     def place(self, row: int, feature: int) -> str:
         if self.schema.vector_name is None:
@@ -130,10 +130,12 @@ class ArrowRows(Rows):
 
     def _with_width(self, count: int) -> Self:
         doubtful = (Verdict.EVEN, Verdict.DOUBT, Verdict.INDEX)
-        index = [at for at, verdict in enumerate(self._verdicts) if verdict in doubtful]
-        others = sorted(set(self._features).difference(index))
-        spare = len(index) + len(others) - count
-        return self._with(sorted(index[spare:] + others)) if 0 <= spare <= len(index) > 0 else self
+        leading = [index for index, verdict in enumerate(self._verdicts) if verdict in doubtful]
+        others = sorted(set(self._features).difference(leading))
+        spare = len(leading) + len(others) - count
+        return (
+            self._with(sorted(leading[spare:] + others)) if 0 <= spare <= len(leading) > 0 else self
+        )
 
     def for_transposing(self) -> Self:
         """Return the rows as a table whose samples are columns, where a short axis is likely."""
@@ -167,10 +169,16 @@ class ArrowRows(Rows):
         )
 
     def _choose(self) -> list[int]:
-        others = [at for at in sorted(self._candidates) if not is_number(self._types[at])]
-        elements = {at: it for at in others if (it := element_type(self._types[at])) is not None}
+        others = [index for index in sorted(self._candidates) if not is_number(self._types[index])]
+        elements = {
+            index: kind
+            for index in others
+            if (kind := element_type(self._types[index])) is not None
+        }
         # Beside an embedding, lists of integers are tokens or tags.
-        vectors = [at for at, dtype in elements.items() if dtype.kind == "f"] or list(elements)
+        vectors = [index for index, dtype in elements.items() if dtype.kind == "f"] or list(
+            elements
+        )
         if not vectors:
             verdicts = [column.verdict for column in self._columns]
             scalars = default_features(verdicts)
@@ -178,7 +186,7 @@ class ArrowRows(Rows):
                 self._verdicts = verdicts
                 return scalars
         if len(vectors) > 1:
-            names = [self.names[at] for at in vectors]
+            names = [self.names[index] for index in vectors]
             raise IsotropeError(
                 f"{self.source} has several columns of vectors: {quoted(names)}.",
                 Remedy("Choose one with", columns=names[:1]),
@@ -188,10 +196,10 @@ class ArrowRows(Rows):
     def _written_vectors(self, free: Sequence[int], n_scalars: int) -> list[int]:
         """Find vectors in text. A pair among measurements is an interval or a place on a map."""
         shortest = 3 if n_scalars > 1 else 2
-        lengths = {at: self._columns[at].length or 0 for at in free}
-        found = [at for at in free if lengths[at] >= shortest]
+        lengths = {index: self._columns[index].length or 0 for index in free}
+        found = [index for index in free if lengths[index] >= shortest]
         # So is any list that is shorter than the row around it, such as a box or a colour.
-        return found if any(lengths[at] >= min(n_scalars, 5) for at in found) else []
+        return found if any(lengths[index] >= min(n_scalars, 5) for index in found) else []
 
     def _with(self, features: Sequence[int], verdicts: Sequence[Verdict] = ()) -> Self:
         rows = copy.copy(self)
@@ -208,7 +216,7 @@ class ArrowRows(Rows):
             raise self._no_features()
         self._features = features
         self._carry(sorted(set(range(len(self.names))).difference(features)))
-        names = tuple(self.names[at] for at in features)
+        names = tuple(self.names[index] for index in features)
         element = element_type(self._types[features[0]])
         if len(features) == 1 and (
             element is not None or self._columns[features[0]].length is not None
@@ -223,26 +231,26 @@ class ArrowRows(Rows):
         numbers = None if self._named else names
         self.schema = replace(self.schema, vector_name=None, feature_columns=numbers)
         self.layout = Layout((len(names),), names if self._named else None)
-        kinds = {self._types[at].id: at for at in features}
+        kinds = {self._types[index].id: index for index in features}
         self.dtype = np.result_type(*map(self._stored_dtype, kinds.values()))
-        columns = [self._columns[at] for at in features]
+        columns = [self._columns[index] for index in features]
         if any(column.long for column in columns) and all(column.whole for column in columns):
             self.dtype = np.dtype(np.uint64 if set(kinds) == {pa.uint64().id} else np.int64)
 
-    def _stored_dtype(self, at: int) -> np.dtype[Any]:
+    def _stored_dtype(self, index: int) -> np.dtype[Any]:
         """Return the type of a feature's values, which is floating because any cell may be null."""
-        kind = self._types[at]
+        kind = self._types[index]
         if pa.types.is_floating(kind):
             return np.dtype(f"f{kind.byte_width}")
         if pa.types.is_boolean(kind) or (pa.types.is_integer(kind) and kind.byte_width <= 2):
             return np.dtype(np.float32)
         if is_number(kind) or is_text(kind) or pa.types.is_null(kind):
             return np.dtype(np.float64)
-        raise self._column_error(at, f"holds {kind}, not numbers.", "Convert it to numbers.")
+        raise self._column_error(index, f"holds {kind}, not numbers.", "Convert it to numbers.")
 
     def _carry(self, positions: list[int]) -> None:
         self.carried_positions = positions
-        fields = [(self.names[at], self._types[at]) for at in positions]
+        fields = [(self.names[index], self._types[index]) for index in positions]
         self.schema = replace(
             self.schema,
             is_table=True,
@@ -257,20 +265,20 @@ class ArrowRows(Rows):
     def _batches(self, size: int, read: Sequence[int]) -> Iterator[tuple[Any, int, Any]]:
         """Yield batches of the columns to `read`, their first rows, and their carried columns."""
         wanted = sorted({*read, *self.carried_positions})
-        index = {at: place for place, at in enumerate(wanted)}
+        places = {index: place for place, index in enumerate(wanted)}
         start = 0
         for batch in filter(len, self.select(size, wanted)):
-            carried = [batch[index[at]] for at in self.carried_positions]
+            carried = [batch[places[index]] for index in self.carried_positions]
             table = pa.table(carried, names=self.carried_names) if carried else None
-            yield batch.select([index[at] for at in read]), start, table
+            yield batch.select([places[index] for index in read]), start, table
             start += len(batch)
 
     def _scalars(self, size: int) -> Iterator[Block]:
         # Columns that began with a few words may yet turn out to hold numbers.
-        texts = (at for at, verdict in enumerate(self._verdicts) if verdict == Verdict.TEXT)
-        watched = [at for at in texts if self._columns[at].words]
+        texts = (index for index, verdict in enumerate(self._verdicts) if verdict == Verdict.TEXT)
+        watched = [index for index in texts if self._columns[index].words]
         read, count = [*self._features, *watched], len(self._features)
-        columns = [self._columns[at] for at in read]
+        columns = [self._columns[index] for index in read]
 
         def refusal(
             row: int, feature: int, *problem: Any, whole_row: bool = False
@@ -322,17 +330,17 @@ class ArrowRows(Rows):
             )
 
     def cell_error(
-        self, row: int, at: int, problem: Sequence[Any], *, whole_row: bool
+        self, row: int, index: int, problem: Sequence[Any], *, whole_row: bool
     ) -> IsotropeError:
         """Return the error for a cell, and maybe most of its row, from a cause and its remedies."""
-        return IsotropeError(*problem, *self._leave_out(at), place=self._cell(row, at))
+        return IsotropeError(*problem, *self._leave_out(index), place=self._cell(row, index))
 
     def _refuse_buried_vectors(self, n_scalars: int) -> None:
         """Keep the few numbers beside an embedding from being fitted in its place."""
-        for at in range(len(self._verdicts)):
-            if (length := self._columns[at].buried) > n_scalars:
+        for index in range(len(self._verdicts)):
+            if (length := self._columns[index].buried) > n_scalars:
                 raise self._column_error(
-                    at,
+                    index,
                     f"holds vectors of {length:,} values, but inside other values or with their "
                     "numbers in quotes.",
                     "Put them in a column of their own, as lists of numbers.",
@@ -346,7 +354,7 @@ class ArrowRows(Rows):
                 Remedy("If it is a feature, name all the features with", columns=...),
             )
         if self.dtype.kind == "f" and (
-            long := [at for at in self._features if self._columns[at].long]
+            long := [index for index in self._features if self._columns[index].long]
         ):
             raise self._column_error(
                 long[0],
@@ -364,15 +372,15 @@ class ArrowRows(Rows):
             *remedies,
         )
 
-    def _column_error(self, at: int, cause: str, remedy: Remedy | str) -> IsotropeError:
-        subject = f'{self.source}, column "{self.names[at]}"'
-        return IsotropeError(f"{subject} {cause}", remedy, *self._leave_out(at))
+    def _column_error(self, index: int, cause: str, remedy: Remedy | str) -> IsotropeError:
+        subject = f'{self.source}, column "{self.names[index]}"'
+        return IsotropeError(f"{subject} {cause}", remedy, *self._leave_out(index))
 
-    def _leave_out(self, at: int) -> list[Remedy]:
+    def _leave_out(self, index: int) -> list[Remedy]:
         """Offer the way to do without a column, of which there is none if a model needs it."""
         if self.options.columns is not None:
             return [Remedy("Or leave the column out of", columns=...)]
-        keep = Remedy("Or carry the column through unchanged with", keep=[self.names[at]])
+        keep = Remedy("Or carry the column through unchanged with", keep=[self.names[index]])
         return [keep] if self._verdicts else []
 
     def _cell(self, row: int, column: int) -> str:
@@ -417,7 +425,11 @@ def stored_rows(table: Table, options: ReadOptions) -> TypedRows:
         for column in pandas.get("columns", ())
         if str(column.get("numpy_type")).startswith("period")
     ]
-    kept = [it for it in labels if it in table.schema.names and it not in (options.columns or ())]
+    kept = [
+        name
+        for name in labels
+        if name in table.schema.names and name not in (options.columns or ())
+    ]
     return TypedRows(table, replace(options, keep=[*options.keep, *kept]))
 
 
@@ -437,12 +449,12 @@ def reconciled(parts: Sequence[Rows]) -> list[Rows]:
         tables = [table._judged([verdicts[name] for name in table.names]) for table in tables]
     units: dict[str, tuple[str, str]] = {}
     for table in tables:
-        for at in table._features:
-            if unit := table.unit(at):
-                first, source = units.setdefault(table.names[at], (unit, table.source))
+        for index in table._features:
+            if unit := table.unit(index):
+                first, source = units.setdefault(table.names[index], (unit, table.source))
                 if unit != first:
                     cause = f"is in {unit}, but in {first} in {source}."
-                    raise table._column_error(at, cause, "Convert it to one unit.")
+                    raise table._column_error(index, cause, "Convert it to one unit.")
     return list(tables)
 
 

@@ -28,13 +28,13 @@ _NESTING = 50
 def total_labels(table: Any, heading: Heading) -> dict[int, str]:
     """Return the rows that may be totals, with their labels."""
     labels = {}
-    for at in sorted({*range(min(_PROBES, heading.width)), heading.label_column}):
-        if not is_text(table[at].type) or (
-            at in heading.numeric[2:] and at != heading.label_column
+    for index in sorted({*range(min(_PROBES, heading.width)), heading.label_column}):
+        if not is_text(table[index].type) or (
+            index in heading.numeric[2:] and index != heading.label_column
         ):
             continue
-        cells, pattern = table[at], TOTAL
-        if at == heading.label_column:
+        cells, pattern = table[index], TOTAL
+        if index == heading.label_column:
             pattern += ("" if heading.has_colons else f"|{COLON}") + r"|^\D+$" * heading.is_numbered
         for row in np.flatnonzero(matches(cells, pattern)).tolist():
             if len(label := cells[row].as_py()) <= _LONGEST_LABEL:
@@ -44,7 +44,7 @@ def total_labels(table: Any, heading: Heading) -> dict[int, str]:
 
 def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
     """Return the lines of the totals, given the rows and their lines. Some row has such a label."""
-    columns = [at for at in heading.numeric if at != heading.label_column][:_PROBES]
+    columns = [index for index in heading.numeric if index != heading.label_column][:_PROBES]
     lines, labels, stated, above = [], [], [], []
     # For each column: the sum and the count of the other rows so far.
     running = np.zeros((1, 2, len(columns)))
@@ -52,8 +52,8 @@ def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
         labelled = total_labels(table, heading)
         rows = sorted(labelled)
         values = np.empty((len(table), len(columns)))
-        for probe, at in enumerate(columns):
-            cells = table[at].combine_chunks()
+        for probe, index in enumerate(columns):
+            cells = table[index].combine_chunks()
             marks = ",." if heading.decimal == "," else ".,"
             values[:, probe] = (
                 parse_numbers(cells, marks).values if is_text(cells.type) else floats(cells)

@@ -69,7 +69,7 @@ class TransposedRows(Rows):
         chosen = align(names, self.layout.names, f"{self._name}, transposed,")
         rows = copy.copy(self)
         rows._values, rows._order = self._values[:, chosen], self._order[chosen]
-        rows.layout = Layout((len(chosen),), tuple(self.layout.names[at] for at in chosen))
+        rows.layout = Layout((len(chosen),), tuple(self.layout.names[index] for index in chosen))
         return rows
 
 

@@ -71,7 +71,9 @@ def written_length(sample: Any) -> int | None:
 def buried_length(sample: Any) -> int:
     """Return the length of vectors that lie inside objects or are lists of quoted numbers, or 0."""
     found = [_LONG_LIST.search(str(cell)) for cell in sample.drop_null()[:10].to_pylist()]
-    lists = [it[0] for it in found if it and ("." in it[0] or _BYTES.fullmatch(it[0]))]
+    lists = [
+        match[0] for match in found if match and ("." in match[0] or _BYTES.fullmatch(match[0]))
+    ]
     lengths = {text.count(",") + 1 for text in lists}
     return lengths.pop() if len(lengths) == 1 and 2 * len(lists) > len(found) else 0
 
@@ -90,9 +92,9 @@ def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate
     numbers = parse_numbers(without_markers(words, markers), ".")
     empty = is_missing(cells)
     if numbers.text.any():
-        at = int(numbers.text.argmax())
-        row = start + pc.list_parent_indices(lists)[at].as_py()
-        raise IsotropeError(f'"{words[at]!s:.60}" is not a number.', _REMEDY, place=locate(row))
+        index = int(numbers.text.argmax())
+        row = start + pc.list_parent_indices(lists)[index].as_py()
+        raise IsotropeError(f'"{words[index]!s:.60}" is not a number.', _REMEDY, place=locate(row))
     if (cut := matches(cells, r"^\s*[\[{]") & ~matches(cells, r"[\]}]\s*$")).any():
         row = start + int(cut.argmax())
         raise IsotropeError("the vector has no closing bracket.", _REMEDY, place=locate(row))
@@ -152,10 +154,10 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
         # Flattening skips null cells and ignores lengths, which would misalign the rows.
         found = _to_numpy(cells.value_lengths())
         if (found != length).any():
-            at = int(np.argmax(found != length))
-            wrong = f"has {found[at]:.0f} values, not {length} as in the first row"
-            cause = "is null" if np.isnan(found[at]) else wrong
-            row = start + at // (len(cells) // count)
+            index = int(np.argmax(found != length))
+            wrong = f"has {found[index]:.0f} values, not {length} as in the first row"
+            cause = "is null" if np.isnan(found[index]) else wrong
+            row = start + index // (len(cells) // count)
             raise IsotropeError(f"the vector {cause}.", _REMEDY, place=locate(row))
         cells = cells.flatten()
     if dtype is not None and not pa.types.is_floating(cells.type):
