@@ -126,7 +126,7 @@ def describe_columns(
         if not (may_measure and _has_fractions(columns[index].numbers(samples[index]))):
             columns[index].verdict = Verdict.LABEL
     if find_index:
-        leading = _leading(columns, candidates)
+        leading = [index for index in _leading(columns, candidates) if index in samples]
         values = [columns[index].numbers(samples[index]) for index in leading]
         verdicts = judge_leading([names[index] for index in leading], values)
         for index, verdict in zip(leading, verdicts, strict=False):

@@ -292,7 +292,7 @@ def _find_header(preview: _Preview, data: int, options: ReadOptions, where: str)
     # A lone value after a caption is a setting of an instrument, not a row of names.
     if preview.width == 2 and preview.numeric.all():
         candidates = [index for index in candidates if not _has_colon(rows[index])]
-    header = [_best_header(preview, candidates, options, where)] if candidates else []
+    header = [_best_header(preview, candidates, options)] if candidates else []
     numbered = np.flatnonzero((preview.full & (preview.numbers.sum(axis=1) > 1))[:data]).tolist()
     if header := header + [index for index in numbered if preview.has_caption(index)]:
         return max(header, key=lambda index: _variety(rows[index]))
@@ -319,7 +319,7 @@ def _find_header(preview: _Preview, data: int, options: ReadOptions, where: str)
     return None if verdict is False else data
 
 
-def _best_header(preview: _Preview, candidates: list[int], options: ReadOptions, where: str) -> int:
+def _best_header(preview: _Preview, candidates: list[int], options: ReadOptions) -> int:
     rows = preview.rows
     candidates = [index for index in candidates if not _has_colon(rows[index])] or candidates
     first, *later = [index for index in candidates if not rows[index].is_comment] or candidates[-1:]
@@ -327,15 +327,10 @@ def _best_header(preview: _Preview, candidates: list[int], options: ReadOptions,
     candidates = [first, *(index for index in later if not _are_units(rows, index))]
     most = max(_variety(rows[index]) for index in candidates)
     *rivals, header = [index for index in candidates if _variety(rows[index]) == most]
-    may_be_data = preview.numeric.sum() <= 2 and not (options.rows or preview.has_caption(header))
-    if rivals and may_be_data and rows[rivals[-1]].line + 1 == rows[header].line:
-        cell = rows[header].cells[preview.numeric.argmax()]
-        raise IsotropeError(
-            f'"{cell[:60]}" is either a column\'s name or a cell that is not a number.',
-            Remedy("Correct the cell or, if this is the header, give", skip=rows[header].line - 1),
-            place=f"{where} {rows[header].line}",
-        )
-    return header
+    # In a narrow table, the later row may be a sample. It stays, and is named if it is not one.
+    may_be_sample = preview.numeric.sum() <= 2 and not (options.rows or preview.has_caption(header))
+    is_adjacent = rivals and rows[rivals[-1]].line + 1 == rows[header].line
+    return rivals[-1] if may_be_sample and is_adjacent else header
 
 
 def _annotates(preview: _Preview, row: int, header: int, data: int) -> bool:

@@ -97,7 +97,7 @@ class ScalarReader:
             problem = explain(
                 batch[index][row].as_py(), self.columns[index], self._units.get(index)
             )
-            is_heading = wrong[:, row].sum() > max(1, len(self.columns) / 2)
+            is_heading = wrong[:, row].sum() > len(self.columns) / 2
             raise self.refusal(start + row, index, *problem, whole_row=is_heading)
         return blank_markers(values, self.markers).reshape(wrong.shape)
 

@@ -113,7 +113,11 @@ class SheetRows(ArrowRows):
     def cell_error(
         self, row: int, index: int, problem: Sequence[Any], *, whole_row: bool
     ) -> IsotropeError:
-        if not whole_row or row >= _FIRST_ROWS or " is not a number" not in problem[0]:
+        if (
+            not whole_row
+            or row >= (_FIRST_ROWS if self.layout.size > 1 else 1)
+            or " is not a number" not in problem[0]
+        ):
             return super().cell_error(row, index, problem, whole_row=whole_row)
         return IsotropeError(
             f"this is a row of words among the first rows of numbers, and {problem[0]}",
