@@ -62,7 +62,7 @@ def as_rows(data: Any) -> Rows:
     )
 
 
-def rows_along(data: Any, axis: int | str | None) -> Rows:
+def rows_along(data: Any, axis: int | str | None, *, carried: bool = False) -> Rows:
     """Return the samples to fit, whose features lie along `axis` if that is given."""
     if axis is None:
         rows = as_rows(data)
@@ -79,7 +79,7 @@ def rows_along(data: Any, axis: int | str | None) -> Rows:
     else:
         refuse_unclear_list(data, axis)
         rows = along(as_rows(data), axis)
-    return rows.with_columns(FEATURES_ONLY) if rows.schema.carried_names else rows
+    return rows.with_columns(FEATURES_ONLY) if rows.carried_names and not carried else rows
 
 
 def refuse_unclear_list(data: Any, axis: int | str) -> None:
