@@ -71,6 +71,7 @@ def main():
     for d in (3, 8, 16):
         jobs[f"Moments of {d} float64 columns"] = partial(sweep, d, "float64", "product")
         jobs[f"Moments of {d} float32 columns"] = partial(sweep, d, "float32", "product")
+    for d in (3, 8):
         jobs[f"Transform of {d} columns to 2"] = partial(mapping, rng.random((20_000, d), "f"), 2)
         jobs[f"Transform of {d} columns to {d}"] = partial(mapping, rng.random((20_000, d), "f"), d)
     jobs["Variances of 400 float32 columns"] = partial(sweep, 400, "float32", "squares")

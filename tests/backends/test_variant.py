@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,16 @@ def imported_afresh(monkeypatch, setting):
 def test_the_environment_holds_the_kernels_to_a_variant(monkeypatch, setting):
     expected = setting if setting in compiled.AVAILABLE else None
     assert imported_afresh(monkeypatch, setting)["VARIANT"] == expected
+
+
+@pytest.mark.parametrize("setting", ["", "neon"])
+def test_on_arm_wide_products_are_left_to_blas_unless_neon_is_asked_for(monkeypatch, setting):
+    only_neon = SimpleNamespace(variants=lambda: {"neon": 16})
+    monkeypatch.setitem(sys.modules, "isotrope._backends._kernels", only_neon)
+    module = imported_afresh(monkeypatch, setting)
+    assert module["sparse_pays"](5000, 32)
+    assert module["moments_pay"](8, "float64")
+    assert module["moments_pay"](400, "float32") == module["apply_pays"](400, 32) == bool(setting)
 
 
 def test_a_misspelt_variant_is_refused(monkeypatch):

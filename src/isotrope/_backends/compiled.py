@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from isotrope._base.errors import IsotropeError
+
 Floats = NDArray[np.float64]
 Apply = Callable[[Any, Any], bool]
 """`apply(values, out)` writes the results of a block, and tells whether all are finite."""
@@ -43,8 +45,8 @@ AVAILABLE: dict[str, int] = _kernels.variants() if _kernels else {}
 
 def _chosen(wanted: str) -> str | None:
     if wanted not in ("", "none", "avx512", "avx2", "neon"):
-        raise ValueError(
-            f'ISOTROPE_KERNELS is "{wanted}". Set it to none, avx512, avx2 or neon, or unset it.'
+        raise IsotropeError(
+            f'ISOTROPE_KERNELS is "{wanted}".', "Set it to none, avx512, avx2 or neon, or unset it."
         )
     if wanted:
         return wanted if wanted in AVAILABLE else None
@@ -53,8 +55,8 @@ def _chosen(wanted: str) -> str | None:
 
 _WANTED = os.environ.get("ISOTROPE_KERNELS", "").strip().lower()
 VARIANT = _chosen(_WANTED)
-# NEON has not been timed against BLAS. Unless it is asked for, it gets no product of more columns
-# than this, where the passes around BLAS are no longer most of the work.
+# NEON has not been timed against BLAS. Unless it is asked for, it gets only dense products so narrow
+# that it needs fewer instructions than NumPy (benchmarks/arm): this many columns, or half for a map.
 _WIDEST = 16 if VARIANT == "neon" and not _WANTED else 1 << 28
 
 
@@ -98,7 +100,7 @@ def moments_pay(n_columns: int, precision: Precision) -> bool:
 
 def apply_pays(n_inputs: int, n_outputs: int) -> bool:
     """Tell whether the dense `applier` and `normal_product` beat a subtraction and BLAS."""
-    return VARIANT is not None and n_inputs <= _WIDEST and 0 < n_outputs <= _WIDEST
+    return VARIANT is not None and n_outputs > 0 and 2 * max(n_inputs, n_outputs) <= _WIDEST
 
 
 def sparse_pays(n_inputs: int, n_outputs: int) -> bool:

@@ -6,12 +6,13 @@ overlapping users share one saved setting, and the last to leave restores it.
 
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
+
+from isotrope._base.threads import fork_safe_lock
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
@@ -23,15 +24,15 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
 
 class _FullPrecision:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._users = 0
         self._restore = ExitStack()
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._forget_other_threads)
 
     def _forget_other_threads(self) -> None:
-        """They do not exist after a fork, so they would never leave, nor release the lock."""
-        self._lock, self._users = threading.Lock(), 0
+        """They do not exist after a fork, so they would never leave."""
+        self._users = 0
         self._restore.close()
 
     def __enter__(self) -> None:
