@@ -55,8 +55,8 @@ def _chosen(wanted: str) -> str | None:
 
 _WANTED = os.environ.get("ISOTROPE_KERNELS", "").strip().lower()
 VARIANT = _chosen(_WANTED)
-# NEON has not been timed against BLAS. Unless it is asked for, it gets only dense products so narrow
-# that it needs fewer instructions than NumPy (benchmarks/arm): this many columns, or half for a map.
+# NEON has not been timed against BLAS. Unless it is asked for, it gets only the dense products in
+# which it saves instructions (benchmarks/arm): of this many columns, or half as many in a map.
 _WIDEST = 16 if VARIANT == "neon" and not _WANTED else 1 << 28
 
 

@@ -14,7 +14,7 @@ from isotrope._backends.affine import Affine
 from isotrope._backends.compiled import Apply
 from isotrope._backends.dense import NUMPY, Array, Backend, Floats
 from isotrope._backends.sparse import SparseBackend
-from isotrope._base.threads import allowed_threads
+from isotrope._base.threads import allowed_threads, threads_for
 
 _THREADED_BLAS_COST = 1 << 23
 # Beyond this, the vectors and their float64 product are too far from the core for short panels.
@@ -59,11 +59,12 @@ class NativeBackend(Backend):
         return lambda values, out: (kernel if values.dtype in types else fallback)(values, out)
 
     def for_one_block(self, n_rows: int, affine: Affine) -> Backend | None:
-        backend = super().for_one_block(n_rows, affine)
+        backend, cost = super().for_one_block(n_rows, affine), n_rows * affine.cost
         # The kernels use one core, and BLAS's threads start sooner than ours.
-        is_long = n_rows * affine.cost >= _THREADED_BLAS_COST and affine.n_out >= 32
-        is_plain = affine.fill is None and not affine.center_rows
-        return NUMPY if backend and is_long and is_plain and allowed_threads() > 1 else backend
+        suits_blas = affine.n_out >= 32 and affine.fill is None and not affine.center_rows
+        if backend and suits_blas and cost >= _THREADED_BLAS_COST and allowed_threads() > 1:
+            return NUMPY
+        return backend if threads_for(cost, has_kernels=True) == 1 else None
 
     def normal_product(self, vectors: Array, shift: Floats) -> Callable[[Array, Any], Any]:
         if not compiled.apply_pays(*vectors.shape) or vectors.size > _LARGEST_NORMAL_PRODUCT:
