@@ -118,8 +118,9 @@ def test_it_compiles_into_one_graph(rng, is_training):
     x = correlated(rng, 8, 4, 3).float()
     layer, other = (BatchWhitening(4, momentum=None, affine=True).train(is_training) for _ in "ab")
     compiled = torch.compile(other, fullgraph=True, backend="aot_eager")
-    with torch.autocast("cpu", torch.bfloat16):
-        assert_close(output_and_gradient(compiled, x), output_and_gradient(layer, x))
+    # As torch advises, the backward pass is outside autocast.
+    mixed = map(torch.autocast("cpu", torch.bfloat16), (compiled, layer))
+    assert_close(*(output_and_gradient(forward, x) for forward in mixed))
     assert_close(other.state_dict(), layer.state_dict())
 
 

@@ -217,7 +217,7 @@ def test_the_layer_gives_the_same_outputs_and_decodes_them(rng, dtype, normalize
     codes, expected = layer(torch.from_numpy(X)), model.transform(X, dtype=dtype)
     np.testing.assert_allclose(codes.numpy(), expected, atol=1e-12, strict=True)
     if normalize or dtype == "bit":
-        with pytest.raises(isotrope.IsotropeError, match="cannot be inverted"):
+        with pytest.raises(isotrope.IsotropeError, match=r"cannot be (inverted|mapped back)"):
             layer.inverse(codes)
     else:
         restored = model.inverse_transform(expected)

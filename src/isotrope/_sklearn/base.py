@@ -104,9 +104,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _describe(self, model: Model) -> None:
         """Set the fitted attributes."""
 
-    @abstractmethod
     def _current_model(self) -> Model:
         """Return `model_`, changed as its user has changed the attributes: a sign flipped, say."""
+        return self.model_
 
     @property
     def _n_features_out(self) -> int:

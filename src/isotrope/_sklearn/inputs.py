@@ -1,12 +1,12 @@
 """Take input by scikit-learn's rules: every column is a feature, and names go by position."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
-from isotrope._backends import Array, backend_of, is_sparse, is_tensor
+from isotrope._backends import Array, backend_of, is_tensor
 from isotrope._base.errors import IsotropeError
 from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.containers.frames import frame_rows, is_frame
@@ -14,7 +14,6 @@ from isotrope._io.containers.hdf5_dataset import decoded
 
 # A frame with fewer cells is quicker to copy into one array than to read in blocks.
 _LARGE_FRAME = 1 << 22
-_BLOCK_CELLS = 1 << 18
 
 
 def checked(estimator: Any, X: Any, *, reset: bool, fewest_rows: int = 1) -> Any:
@@ -26,10 +25,9 @@ def checked(estimator: Any, X: Any, *, reset: bool, fewest_rows: int = 1) -> Any
         if set(map(type, names)) == {str} and len(set(names)) == len(names):
             values = X.to_numpy()
     is_plain = type(values) is np.ndarray and values.ndim == 2 and values.dtype.kind in "fiub"
-    if not (is_plain := is_plain and values.size and len(values) >= fewest_rows):
-        values = _large_frame_rows(X)
-        if values is None:
-            values = as_numbers(X, fewest_rows, any_shape=estimator._ANY_SHAPE)
+    is_plain = is_plain and values.size > 0 and len(values) >= fewest_rows
+    if not is_plain:
+        values = _large_frame_rows(X) or as_numbers(X, fewest_rows, any_shape=estimator._ANY_SHAPE)
     if estimator.axis is not None and (values.ndim, estimator.axis) not in ((2, 1), (2, -1)):
         return values  # Axis 1 may count samples, so only the model can check the shape.
     if is_plain and reset:
@@ -56,15 +54,6 @@ def as_numbers(X: Any, fewest_rows: int = 1, *, any_shape: bool = False) -> Arra
         allow_nd=any_shape,
         ensure_min_samples=fewest_rows,
     )
-
-
-def dense_blocks(values: Any) -> Iterator[Array]:
-    """Yield the rows of an array or a sparse matrix, as arrays of a bounded size."""
-    size = max(_BLOCK_CELLS // values.shape[1], 1)
-    rows = values.tocsr() if is_sparse(values) else values
-    for start in range(0, rows.shape[0], size):
-        block = rows[start : start + size]
-        yield block.toarray() if is_sparse(block) else block
 
 
 def _large_frame_rows(frame: Any) -> Any:

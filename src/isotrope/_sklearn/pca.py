@@ -16,12 +16,14 @@ from isotrope._backends import ROUNDOFF_64, Array, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options, Whiten, check_choice
 from isotrope._core.probabilistic import Gaussian, likeliest_count, noise_variance
+from isotrope._io.recognise import as_rows
 from isotrope._sklearn.base import BatchEstimator, as_edited, with_axes
-from isotrope._sklearn.inputs import as_numbers, checked, dense_blocks
+from isotrope._sklearn.inputs import checked
 
 _SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 # With more rows and more features than this, a few components are far cheaper than all moments.
 _MOST_DIRECTIONS = 8192
+_BLOCK_CELLS = 1 << 18
 
 
 class PCA(BatchEstimator):
@@ -94,12 +96,12 @@ class PCA(BatchEstimator):
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-likelihood under the probabilistic PCA model."""
         gaussian = self._gaussian()
-        values = as_numbers(X)
-        checked(self, X, reset=False)
+        values = as_rows(checked(self, X, reset=False))
         stored = np.finfo(values.dtype).eps / 2 if values.dtype.kind == "f" else 0
         roundoff = max(float(stored), self.model_.spectrum.stats.roundoff, ROUNDOFF_64)
         parts = []
-        for block in dense_blocks(values):
+        for rows in values.blocks(max(_BLOCK_CELLS // self.n_features_in_, 1)):
+            block = rows.values.toarray() if is_sparse(rows.values) else rows.values
             if not np.isfinite(block).all():
                 self.transform(X)  # It raises the error that names the cell.
             parts.append(gaussian.log_densities(block, roundoff))

@@ -10,16 +10,7 @@ from sklearn.base import OneToOneFeatureMixin
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._backends import Array, output_type
-from isotrope._base.options import (
-    WHITENINGS,
-    Missing,
-    Options,
-    Rotate,
-    Scale,
-    Solver,
-    Whiten,
-    check_choice,
-)
+from isotrope._base.options import WHITENINGS, Missing, Options, Rotate, Scale, Solver, Whiten, check_choice
 from isotrope._sklearn.base import BatchEstimator
 
 _SAME_NAMES = (
@@ -124,9 +115,6 @@ class Whitening(BatchEstimator):
 
     def _result_type(self, values: Any) -> np.dtype[Any]:
         return output_type(values.dtype)
-
-    def _current_model(self) -> Model:
-        return self.model_
 
     def _describe(self, model: Model) -> None:
         self.components_, self.n_components_ = model.components, model.n_components

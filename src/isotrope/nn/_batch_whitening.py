@@ -7,6 +7,8 @@ For the m centred columns X of each group of channels, Y = W X, where
 The derivative of `eigh` divides by λᵢ − λⱼ. That of W does not, so for a gradient G of Y,
 
     ∂/∂X = W (G − mean G) − U (K + Kᵀ) Uᵀ X / m,    Kᵢⱼ = (Uᵀ G Xᵀ U)ᵢⱼ / (sᵢ sⱼ (sᵢ + sⱼ)).
+
+Y is also X (Xᵀ X / m + εI)^−½, so a batch smaller than the group uses the same formulas for Xᵀ.
 """
 
 import math
@@ -26,8 +28,8 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import whole_number
 from isotrope.nn._operators import operator, product
 
-# Beyond this ratio of s, float32 no longer gives the smallest one to about 0.1%.
-_FLOAT32_CONDITION = 200
+# Below this share of the matrix's norm, float32 no longer gives λ + ε to about 0.1%.
+_FLOAT32_RESOLUTION = 2e-5
 
 
 class BatchWhitening(torch.nn.Module):
@@ -69,7 +71,7 @@ class BatchWhitening(torch.nn.Module):
             raise IsotropeError(f"groups is {groups}. It must divide the {num_features} channels.")
         if not (0 <= eps < math.inf and 0 <= (momentum or 0) <= 1):
             raise IsotropeError("eps must be 0 or more, and momentum from 0 to 1, or None.")
-        self.eps, self.momentum, self.groups, self.affine = eps, momentum, groups, affine
+        self.eps, self.momentum, self.groups, self.affine = float(eps), momentum, groups, affine
         self.weight = torch.nn.Parameter(torch.ones(num_features)) if affine else None
         self.bias = torch.nn.Parameter(torch.zeros(num_features)) if affine else None
         self.register_buffer("running_mean", torch.zeros(num_features))
@@ -82,31 +84,32 @@ class BatchWhitening(torch.nn.Module):
                 f"The input has shape {tuple(x.shape)} and type {x.dtype}.",
                 f"Give floating-point values of shape (N, {self.num_features}, ...).",
             )
-        rows = x.transpose(0, 1).reshape(*self.running_covariance.shape[:2], -1)
-        rows = rows.to(torch.promote_types(x.dtype, torch.float32))
-        y = self._by_batch(rows) if self.training else self._by_running_averages(rows)
-        y = y.flatten(0, 1)
+        values = x.to(torch.promote_types(x.dtype, torch.float32))
+        y = self._by_batch(values) if self.training else self._by_running_averages(values)
         if self.weight is not None and self.bias is not None:
-            y = y * self.weight[:, None] + self.bias[:, None]
-        return torch.empty_like(x).copy_(y.view(x.transpose(0, 1).shape).transpose(0, 1))
+            shape = (-1,) + (1,) * (x.ndim - 2)
+            y = y * self.weight.view(shape) + self.bias.view(shape)
+        return y.to(x.dtype)
 
-    def _by_batch(self, rows: Tensor) -> Tensor:
-        if (count := rows.shape[2]) < 2:
+    def _by_batch(self, x: Tensor) -> Tensor:
+        if (count := x.numel() // self.num_features) < 2:
             raise IsotropeError("Training needs more than one value per channel.", "Call eval().")
         y: Tensor
-        y, mean, covariance = _Whiten.apply(rows, float(self.eps))  # type: ignore[no-untyped-call]
-        self.num_batches_tracked += 1
-        share = 1 / self.num_batches_tracked.to(mean) if self.momentum is None else self.momentum
+        y, mean, covariance = _Whiten.apply(x, self.groups, self.eps)  # type: ignore[no-untyped-call]
+        self.num_batches_tracked.add_(1)
+        share: Any = self.momentum
+        share = 1 / self.num_batches_tracked.to(self.running_mean) if share is None else share
         # As in BatchNorm, the running covariance divides by count − 1.
         unbiased = covariance * (count / (count - 1))
         for running, batch in ((self.running_mean, mean), (self.running_covariance, unbiased)):
-            running.add_(share * (batch.view_as(running) - running))
+            running.lerp_(batch.to(running.dtype), share)
         return y
 
-    def _by_running_averages(self, rows: Tensor) -> Tensor:
-        centred = rows - self.running_mean.view(self.groups, -1, 1).to(rows.dtype)
-        matrix = inverse_root(self.running_covariance, float(self.eps))
-        return product(centred.mT, matrix.to(rows.dtype)).mT
+    def _by_running_averages(self, x: Tensor) -> Tensor:
+        centred = x.movedim(1, -1) - self.running_mean.to(x.dtype)
+        rows = centred.reshape(-1, *self.running_covariance.shape[:2]).transpose(0, 1)
+        y = product(rows, inverse_root(self.running_covariance, self.eps).to(x.dtype))
+        return torch.empty_like(x).copy_(y.transpose(0, 1).reshape(centred.shape).movedim(-1, 1))
 
     def to_model(self, ndim: int = 4) -> Model:
         """Return the `Model` that maps inputs of `ndim` axes as this layer does in evaluation."""
@@ -152,69 +155,90 @@ def _decompose(covariance: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     return axes, (eigenvalues.clamp(min=0) + eps).sqrt()
 
 
-def _widest(values: Tensor) -> torch.dtype:
-    return torch.float64 if has_float64(values.device) else torch.float32
-
-
-def _suits_float32(spreads: Tensor) -> bool:
-    return bool((spreads[:, -1] <= _FLOAT32_CONDITION * spreads[:, 0]).all())
+def _widened(values: Tensor) -> Tensor:
+    return values.double() if has_float64(values.device) else values
 
 
 def _inverse_root(covariance: Tensor, eps: float) -> Tensor:
-    axes, spreads = _decompose(covariance.to(_widest(covariance)), eps)
-    return axes / spreads[:, None] @ axes.mT
+    axes, spreads = _decompose(_widened(covariance), eps)
+    return (axes / spreads[:, None] @ axes.mT).to(covariance.dtype)
 
 
-def _whiten(rows: Tensor, eps: float) -> list[Tensor]:
-    """Return Y, and the mean, covariance, U, s and W in the widest type."""
-    (_, size, count), widest = rows.shape, _widest(rows)
-    for dtype in (rows.dtype, widest) if count > size else (widest,):
-        mean = rows.mean(dim=2, keepdim=True, dtype=dtype)
-        centred = rows - mean
-        covariance = (centred @ centred.mT).div_(count)
-        axes, spreads = _decompose(covariance, eps)
-        if dtype == widest or _suits_float32(spreads):
-            break
+def _centred(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """Return X of each group, or Xᵀ for a small batch, and the channels' means."""
+    by_channel = x.reshape(*x.shape[:2], -1).transpose(0, 1)
+    mean = by_channel.mean(dim=(1, 2), keepdim=True)
+    centred = torch.sub(by_channel, mean, out=x.new_empty(by_channel.shape))
+    centred = centred.view(groups, x.shape[1] // groups, -1)
+    return centred.mT if _is_small(x, groups) else centred, mean.view(-1)
+
+
+def _is_small(x: Tensor, groups: int) -> bool:
+    return x.numel() // x.shape[1] <= x.shape[1] // groups
+
+
+def _laid_out_as(x: Tensor, matrices: Tensor) -> Tensor:
+    matrices = matrices.mT if _is_small(x, len(matrices)) else matrices
+    return matrices.reshape(x.transpose(0, 1).shape).transpose(0, 1)
+
+
+def _whiten(x: Tensor, groups: int, eps: float) -> list[Tensor]:
+    """Return Y, the mean and the covariance, and then X, U, s and W for the backward pass."""
+    (centred, mean), count = _centred(x, groups), x.numel() // x.shape[1]
+    inner = covariance = (centred @ centred.mT).div_(count)
+    rows, lift = centred, None
+    if _is_small(x, groups):
+        # Centring made (1, …, 1) a null vector. Its eigenvalue has no effect on Y, so raise it.
+        covariance, lift = (centred.mT @ centred).div_(count), inner.amax((1, 2), True) / count
+        inner += lift
+    if x.dtype == torch.float32 and not _is_resolved(inner, eps):
+        rows = _widened(centred)
+        inner = (rows @ rows.mT).div_(count).add_(0 if lift is None else lift)
+    axes, spreads = _decompose(inner, eps)
     matrix = axes / spreads[:, None] @ axes.mT
-    statistics = (
-        term.to(widest).contiguous() for term in (mean, covariance, axes, spreads, matrix)
-    )
-    return [(matrix @ centred).to(rows.dtype), *statistics]
+    y = torch.empty_like(x).copy_(_laid_out_as(x, matrix @ rows))
+    axes, spreads, matrix = (term.to(x.dtype) for term in (axes.contiguous(), spreads, matrix))
+    return [y, mean, covariance, centred, axes, spreads, matrix]
 
 
-def _whiten_shapes(rows: Tensor, eps: float) -> list[Tensor]:
-    groups, size, _ = rows.shape
-    ends = [(1,), (size,), (size,), (), (size,)]
-    statistics = (rows.new_empty(groups, size, *end, dtype=_widest(rows)) for end in ends)
-    return [rows.new_empty(rows.shape), *statistics]
+def _is_resolved(matrix: Tensor, eps: float) -> bool:
+    """Tell whether float32 resolves every λ + ε, at a small part of the cost of `eigh`."""
+    shifted = matrix.clone()
+    floor = _FLOAT32_RESOLUTION * torch.linalg.vector_norm(matrix, dim=(1, 2))[:, None]
+    shifted.diagonal(dim1=1, dim2=2).add_(eps - floor)
+    return not torch.linalg.cholesky_ex(shifted).info.any()
 
 
-def _gradient(of_y: Tensor, rows: Tensor, statistics: list[Tensor]) -> Tensor:
-    dtype = rows.dtype if _suits_float32(statistics[3]) else _widest(rows)
-    of_y, mean, _, axes, spreads, matrix = (term.to(dtype) for term in (of_y, *statistics))
-    centred, of_y = rows - mean, of_y - of_y.mean(dim=2, keepdim=True)
-    left, right = spreads[:, :, None], spreads[:, None]
-    inner = axes.mT @ (of_y @ centred.mT) @ axes
-    inner = (inner + inner.mT) / (left * right * (left + right))
-    of_x = (matrix @ of_y).baddbmm_(axes @ inner @ axes.mT, centred, alpha=-1 / rows.shape[2])
-    return of_x.to(rows.dtype)
+def _whiten_shapes(x: Tensor, groups: int, eps: float) -> list[Tensor]:
+    (centred, mean), size = _centred(x, groups), x.shape[1] // groups
+    side = centred.shape[1]
+    shapes = (size, size), (side, side), (side,), (side, side)
+    covariance, *others = (x.new_empty(groups, *shape) for shape in shapes)
+    return [torch.empty_like(x), mean, covariance, centred, *others]
 
 
-inverse_root = operator(_inverse_root, lambda C, eps: C.new_empty(C.shape, dtype=_widest(C)))
+def _gradient(of_y: Tensor, centred: Tensor, axes: Tensor, s: Tensor, matrix: Tensor) -> Tensor:
+    count, left, right = of_y.numel() // of_y.shape[1], s[:, :, None], s[:, None]
+    given = _centred(of_y, len(axes))[0]
+    inner = axes.mT @ (given @ centred.mT) @ axes
+    inner = (inner + inner.mT).div_(left * right * (left + right))
+    return (matrix @ given).baddbmm_(axes @ inner @ axes.mT, centred, alpha=-1 / count)
+
+
+inverse_root = operator(_inverse_root, lambda covariance, _: covariance.new_empty(covariance.shape))
 whiten = operator(_whiten, _whiten_shapes)
-gradient = operator(_gradient, lambda of_y, rows, statistics: rows.new_empty(rows.shape))
+gradient = operator(_gradient, lambda of_y, centred, *_: centred.new_empty(centred.shape))
 
 
 class _Whiten(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, eps: float) -> tuple[Tensor, ...]:
-        y, *statistics = whiten(rows, eps)
-        ctx.save_for_backward(rows, *statistics)
-        ctx.mark_non_differentiable(*statistics[:2])
-        return y, *statistics[:2]
+    def forward(ctx: Any, x: Tensor, groups: int, eps: float) -> tuple[Tensor, ...]:
+        y, mean, covariance, *saved = whiten(x, groups, eps)
+        ctx.save_for_backward(*saved)
+        ctx.mark_non_differentiable(mean, covariance)
+        return y, mean, covariance
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, of_y: Tensor, *_: Tensor) -> tuple[Tensor, None]:
-        rows, *statistics = ctx.saved_tensors
-        return gradient(of_y, rows, statistics), None
+    def backward(ctx: Any, of_y: Tensor, *_: Tensor) -> tuple[Tensor, None, None]:
+        return _laid_out_as(of_y, gradient(of_y, *ctx.saved_tensors)), None, None

@@ -17,13 +17,12 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
 from isotrope._core.quantise import pack, unit_length, unpack, written_type
-from isotrope._core.rows import Wanted
 from isotrope._io.containers.arrays import as_array, is_masked
-from isotrope._io.containers.frames import frame_rows, is_frame, is_instance, sample_rows
+from isotrope._io.containers.frames import is_frame, is_instance, sample_rows
 from isotrope._io.matching import matched
 from isotrope.nn._operators import product
 
-# No narrower type holds this number, so it shows a cast even after a cast back.
+# No smaller type holds this number, so it shows a cast even after a cast back.
 _CANARY = 1 / 3
 
 
@@ -79,8 +78,7 @@ class Projection(torch.nn.Module):
                 "With pixel_max, give (..., C, H, W) tensors of floats from 0 to 1."
             )
         x = x.to(torch.promote_types(x.dtype, torch.float32)) * self._pixel_max
-        y = self._through(self.there, self._as_fitted(x, self.there.layout))
-        return self._as_tensors(y, self.there.target)
+        return self._on_images(self.there, x)
 
     def inverse(self, z: Any) -> torch.Tensor:
         """Map outputs back to samples, as `model.inverse_transform` does."""
@@ -93,33 +91,33 @@ class Projection(torch.nn.Module):
             )
         if self._pixel_max is None:
             return self._through(self.back, z)
-        x = self._through(self.back, self._as_fitted(torch.as_tensor(z), self.back.layout))
-        return self._as_tensors(x, self.back.target) / self._pixel_max
+        return self._on_images(self.back, torch.as_tensor(z)) / self._pixel_max
 
-    def _as_fitted(self, images: torch.Tensor, layout: Layout) -> torch.Tensor:
-        """Move the channels to where the model's images have them. Grey ones have none."""
-        if len(layout.shape) == 2:
-            return images.squeeze(-3)
-        return images.movedim(-3, -1) if self._is_last(layout) else images
-
-    def _as_tensors(self, images: torch.Tensor, layout: Layout) -> torch.Tensor:
-        if len(layout.shape) == 2:
-            return images.unsqueeze(-3)
-        return images.movedim(-1, -3) if self._is_last(layout) else images
-
-    def _is_last(self, layout: Layout) -> bool:
-        return self._channels_last and (len(layout.shape) == 3 or layout.axis is not None)
+    def _on_images(self, layer: "_Map", images: torch.Tensor) -> torch.Tensor:
+        """Move the channels to where the model's images have them, and back. Grey has none."""
+        rank, rank_out = len(layer.layout.shape), len(layer.target.shape)
+        has_axis, moves = layer.layout.axis is not None, self._channels_last
+        if moves and (rank == 3 or has_axis):
+            images = images.movedim(-3, -1)
+        result = self._through(layer, images.squeeze(-3) if rank == 2 else images)
+        if moves and (rank_out == 3 or has_axis):
+            return result.movedim(-1, -3)
+        return result.unsqueeze(-3) if rank_out == 2 else result
 
     def _through(self, layer: "_Map", samples: Any) -> torch.Tensor:
         by_rows = False
         if not isinstance(samples, torch.Tensor):
-            by_rows = is_frame(samples) or is_instance(samples, "xarray", "DataArray")
+            by_rows = _has_labels(samples)
             samples = torch.from_numpy(layer.array_of(samples)).to(self._cast_to.device)
         dtype = self._cast_to.dtype
         if dtype == torch.float32 and not _fits_float32(samples) and has_float64(samples.device):
             dtype = torch.float64
         result: torch.Tensor = layer(samples, dtype, by_rows)
         return result
+
+
+def _has_labels(samples: Any) -> bool:
+    return is_frame(samples) or is_instance(samples, "xarray", "DataArray")
 
 
 def _has_channels_last(layout: Layout) -> bool:
@@ -149,12 +147,10 @@ class _Map(torch.nn.Module):
 
     def array_of(self, samples: Any) -> Array:
         """Return a copy that torch can take over, with named columns in the model's order."""
-        if is_instance(samples, "xarray", "DataArray"):
-            return np.array(matched(samples, self.layout))
-        named = frame_rows(samples) if is_frame(samples) else sample_rows(samples)
-        if named is not None and self.layout.names is not None:
-            ordered = np.asarray(named.with_columns(Wanted(self.layout.names)))
-            samples = ordered if is_frame(samples) else ordered[0]
+        is_series = sample_rows(samples) is not None
+        if _has_labels(samples) or (is_series and self.layout.names):
+            rows = np.array(matched(samples, self.layout))
+            return rows[0] if is_series else rows
         values = as_array(samples) if is_masked(samples) else np.asarray(samples)
         return values.astype(values.dtype.newbyteorder("="))
 
