@@ -16,6 +16,7 @@ from benchmarks import data
 
 OUR_FIT, OUR_ARRAY, OUR_TRANSFORM = "our fit of one array", "our plain array", "our plain transform"
 SCIKIT_LEARN, NUMPY = "scikit-learn", "NumPy in float32"
+PLAIN_EIGH = "autograd through `eigh`"
 
 
 @dataclass(frozen=True)
@@ -296,6 +297,34 @@ def whole_image(size, _):
 
     shape = f"{height:,} × {width:,} × 3, patches of {side} × {side}"
     return Contest(shape, partial(model.transform_image, image), by_torch)
+
+
+@job("batch-whitening-512", "`BatchWhitening`, 512 channels", PLAIN_EIGH, 1, channels=512, side=8)
+@job("batch-whitening-64", "`BatchWhitening`, 64 channels", PLAIN_EIGH, 1, channels=64, side=32)
+def batch_whitening(size, _, channels, side):
+    """A forward and a backward pass over correlated activations that have been through a ReLU."""
+    import torch
+
+    shape = size.pick((256, channels), (32, channels, side, side))
+    torch.manual_seed(0)
+    mixing, direction = torch.randn(channels, channels) / channels**0.5, torch.randn(shape)
+    x = (torch.randn(shape).movedim(1, -1) @ mixing).movedim(-1, 1).contiguous().relu()
+    layer = isotrope.nn.BatchWhitening(channels)
+
+    def by_eigh(x):
+        rows = x.transpose(0, 1).flatten(1)
+        rows = rows - rows.mean(dim=1, keepdim=True)
+        eigenvalues, axes = torch.linalg.eigh(rows @ rows.T / rows.shape[1])
+        white = axes * (eigenvalues + layer.eps).rsqrt() @ axes.T @ rows
+        return white.view(x.transpose(0, 1).shape).transpose(0, 1)
+
+    def both_passes(forward):
+        y = forward(x.requires_grad_())
+        torch.autograd.grad(y, x, direction)
+        return y.detach()
+
+    described = " × ".join(map(str, shape))
+    return Contest(described, partial(both_passes, layer), partial(both_passes, by_eigh))
 
 
 # Other shapes

@@ -32,7 +32,6 @@ def test_remedies_name_the_estimators_own_parameters(rng):
     X = gaussian(rng, 30, 3)
     assert 'method="zca"' in remedy(Whitening(method="cholesky", eps=0).fit, X[:, [0, 1, 1]])
     assert 'method="pca"' in remedy(Whitening(2, method="cholesky").fit, X)
-    assert 'method="pca"' in remedy(Whitening(rotate="varimax").fit, X)
 
 
 @pytest.mark.parametrize("kind", [PCA, IncrementalPCA, Whitening])

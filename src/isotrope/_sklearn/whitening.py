@@ -10,12 +10,12 @@ from sklearn.base import OneToOneFeatureMixin
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._backends import Array, output_type
-from isotrope._base.options import WHITENINGS, Missing, Options, Rotate, Scale, Solver, Whiten, check_choice
+from isotrope._base.options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
 from isotrope._sklearn.base import BatchEstimator
 
 _SAME_NAMES = (
-    *("n_components", "eps", "center", "center_rows", "scale", "ddof", "rotate", "seed"),
-    *("axis", "missing", "solver", "memory"),
+    *("n_components", "eps", "center", "center_rows", "scale", "ddof", "axis"),
+    *("missing", "solver", "memory"),
 )
 
 
@@ -30,7 +30,7 @@ class Whitening(BatchEstimator):
     n_components : int or float, optional
         A count, or the fraction of the variance to retain; else min(n, d).
     method : {"zca", "pca", "zca-cor", "pca-cor", "cholesky"}
-    eps, center, center_rows, scale, ddof, rotate, seed, axis, missing, solver, memory
+    eps, center, center_rows, scale, ddof, axis, missing, solver, memory
         As in `isotrope.fit`.
 
     Attributes
@@ -64,8 +64,6 @@ class Whitening(BatchEstimator):
         center_rows: bool = False,
         scale: Scale | bool | ArrayLike | None = None,
         ddof: float = 1,
-        rotate: Rotate | None = None,
-        seed: int = 0,
         axis: int | None = None,
         missing: Missing = "error",
         solver: Solver = "auto",
@@ -78,8 +76,6 @@ class Whitening(BatchEstimator):
         self.center_rows = center_rows
         self.scale = scale
         self.ddof = ddof
-        self.rotate = rotate
-        self.seed = seed
         self.axis = axis
         self.missing = missing
         self.solver = solver
