@@ -5,9 +5,9 @@ scikit-learn ships (Alpaydin and Kaynak, UCI Machine Learning Repository, CC BY 
 gets the learning rate that suits it best, since whitening changes the scale of the gradients.
 """
 
-import math
 import statistics
 import time
+from itertools import takewhile
 from typing import NamedTuple
 
 import torch
@@ -20,24 +20,26 @@ import isotrope
 from isotrope.nn import BatchWhitening
 
 WIDTH, BATCH, SEEDS = 64, 128, range(5)
-TARGET_LOSS, CHECK_EVERY, MOST_STEPS = 0.05, 5, 500
+TARGET_LOSS, CHECK_EVERY, MOST_STEPS = 0.05, 5, 300
 RATES = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
 SETTINGS = [
     ("Raw, from 0 to 1", "None"),
     ("Standardised", "None"),
     ("ZCA", "None"),
     ("Standardised", "`BatchNorm1d`"),
-    ("Standardised", "`BatchWhitening`"),
+    ("Standardised", "`BatchWhitening`, 16 groups"),
+    ("Standardised", "`BatchWhitening`, 1 group"),
 ]
 LAYERS = {
     "None": nn.Identity,
     "`BatchNorm1d`": lambda: nn.BatchNorm1d(WIDTH),
-    "`BatchWhitening`": lambda: BatchWhitening(WIDTH, affine=True),
+    "`BatchWhitening`, 16 groups": lambda: BatchWhitening(WIDTH, groups=16, affine=True),
+    "`BatchWhitening`, 1 group": lambda: BatchWhitening(WIDTH, affine=True),
 }
 
 
 class Run(NamedTuple):
-    steps: float
+    steps: int
     seconds: float
     accuracy: float
 
@@ -55,7 +57,7 @@ def prepared(kind, train, test):
 
 
 def trained(images, labels, layer, rate, seed):
-    """Train by SGD with momentum until the loss on the whole training set reaches the target."""
+    """Train by SGD with momentum until the training set's loss, in evaluation, reaches the target."""
     torch.manual_seed(seed)
     network = nn.Sequential(
         *(nn.Linear(images[0].shape[1], WIDTH), layer(), nn.ReLU()),
@@ -79,7 +81,17 @@ def trained(images, labels, layer, rate, seed):
                 return Run(steps, seconds, is_right.float().mean().item())
         if not loss.isfinite():
             break
-    return Run(math.inf, math.inf, math.nan)
+    return None
+
+
+def best_rate(images, labels, layer):
+    """Return the rate with the fewest steps of those that work for every seed, and its runs."""
+    by_rate = {}
+    for rate in RATES:
+        runs = list(takewhile(bool, (trained(images, labels, layer, rate, seed) for seed in SEEDS)))
+        if len(runs) == len(SEEDS):
+            by_rate[rate] = runs
+    return min(by_rate.items(), key=lambda item: median(item[1], "steps"), default=(None, []))
 
 
 def median(runs, field):
@@ -94,14 +106,12 @@ def main():
     print("| Input | Layer | Learning rate | Steps (range) | Time | Test accuracy |")
     print("|---|---|--:|--:|--:|--:|")
     for kind, name in SETTINGS:
-        images = prepared(kind, train, test)
-        by_rate = {
-            rate: [trained(images, labels, LAYERS[name], rate, seed) for seed in SEEDS]
-            for rate in RATES
-        }
-        rate, runs = min(by_rate.items(), key=lambda item: median(item[1], "steps"))
+        rate, runs = best_rate(prepared(kind, train, test), labels, LAYERS[name])
+        if not runs:
+            print(f"| {kind} | {name} | | Not within {MOST_STEPS} | | |", flush=True)
+            continue
         steps = sorted(run.steps for run in runs)
-        accuracy = statistics.mean(run.accuracy for run in runs if run.steps < math.inf)
+        accuracy = statistics.mean(run.accuracy for run in runs)
         print(
             f"| {kind} | {name} | {rate:g} | {median(runs, 'steps'):g} ({steps[0]:g} to "
             f"{steps[-1]:g}) | {1000 * median(runs, 'seconds'):.0f} ms | {accuracy:.1%} |",

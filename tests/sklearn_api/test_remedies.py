@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -49,3 +51,13 @@ def test_pca_refuses_a_column_of_nan_in_any_batch(rng, n_rows):
     for method in (PCA().fit, TruncatedSVD().fit, PCA().partial_fit, pca.partial_fit):
         assert remedy(method, bad).endswith("put a SimpleImputer first.")
     assert_allclose(pca.explained_variance_, reference_pca(X).eigenvalues)
+
+
+def test_partial_fit_offers_only_what_batches_allow(rng):
+    X = gaussian(rng, 30, 3)
+    X[4, 1] = np.nan
+    offered = re.findall(r'missing="(\w+)"', remedy(Whitening().partial_fit, X))
+    assert offered == ["drop", "zero"]
+    for missing in offered:
+        expected = Whitening(missing=missing).fit(X).mean_
+        assert_allclose(Whitening(missing=missing).partial_fit(X).mean_, expected)

@@ -40,7 +40,7 @@ def output_and_gradient(layer, x):
     return y.detach(), torch.autograd.grad(y, x, direction)[0]
 
 
-@pytest.mark.parametrize("shape", [(30, 6), (5, 6, 7), (4, 6, 3, 5)])
+@pytest.mark.parametrize("shape", [(30, 6), (5, 6, 7), (4, 6, 3, 5), (3, 6), (2, 6, 2)])
 @pytest.mark.parametrize("groups", [1, 2])
 def test_training_follows_the_formula(rng, device, shape, groups):
     x = correlated(rng, *shape)
@@ -113,9 +113,11 @@ def test_evaluation_uses_the_saved_averages_and_leaves_them(rng):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 @pytest.mark.filterwarnings("ignore:Guards may run slower on Python 3.13.0")
-@pytest.mark.parametrize("is_training", [True, False])
-def test_it_compiles_into_one_graph(rng, is_training):
-    x = correlated(rng, 8, 4, 3).float()
+@pytest.mark.parametrize(
+    ("is_training", "shape"), [(True, (8, 4, 3)), (True, (3, 4)), (False, (8, 4, 3))]
+)
+def test_it_compiles_into_one_graph(rng, is_training, shape):
+    x = correlated(rng, *shape).float()
     layer, other = (BatchWhitening(4, momentum=None, affine=True).train(is_training) for _ in "ab")
     compiled = torch.compile(other, fullgraph=True, backend="aot_eager")
     # As torch advises, the backward pass is outside autocast.

@@ -112,7 +112,10 @@ class BatchWhitening(torch.nn.Module):
         return torch.empty_like(x).copy_(y.transpose(0, 1).reshape(centred.shape).movedim(-1, 1))
 
     def to_model(self, ndim: int = 4) -> Model:
-        """Return the `Model` that maps inputs of `ndim` axes as this layer does in evaluation."""
+        """Return the `Model` that maps inputs of `ndim` axes as this layer does in evaluation.
+
+        It describes the map alone: its count of rows is nominal.
+        """
         axes, spreads = _decompose(self.running_covariance.cpu().double(), self.eps)
         root = torch.block_diag(*(axes * spreads[:, None] @ axes.mT)).numpy()
         mean = self.running_mean.cpu().double().numpy()
