@@ -57,7 +57,7 @@ def prepared(kind, train, test):
 
 
 def trained(images, labels, layer, rate, seed):
-    """Train by SGD with momentum until the training set's loss, in evaluation, reaches the target."""
+    """Train until the loss on the whole training set, in evaluation mode, reaches the target."""
     torch.manual_seed(seed)
     network = nn.Sequential(
         *(nn.Linear(images[0].shape[1], WIDTH), layer(), nn.ReLU()),

@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._backends import ROUNDOFF_64, Array, is_sparse
+from isotrope._backends import ROUNDOFF_64, Array, backend_of, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options, Whiten, check_choice
 from isotrope._core.probabilistic import Gaussian, likeliest_count, noise_variance
@@ -101,7 +101,7 @@ class PCA(BatchEstimator):
         roundoff = max(float(stored), self.model_.spectrum.stats.roundoff, ROUNDOFF_64)
         parts = []
         for rows in values.blocks(max(_BLOCK_CELLS // self.n_features_in_, 1)):
-            block = rows.values.toarray() if is_sparse(rows.values) else rows.values
+            block = backend_of(rows.values).to_numpy(rows.values)
             if not np.isfinite(block).all():
                 self.transform(X)  # It raises the error that names the cell.
             parts.append(gaussian.log_densities(block, roundoff))
