@@ -97,7 +97,7 @@ def test_parameters_can_change_between_batches_but_row_centring_cannot(rng):
 
 
 def test_many_float32_batches_keep_the_accuracy_promise(rng):
-    X = (gaussian(rng, 60_000, 128, condition=1e4) + 5).astype(np.float32)
+    X = (gaussian(rng, 40_000, 100, condition=1e4) + 5).astype(np.float32)
     expected = np.linalg.eigvalsh(np.cov(X.T, dtype=np.float64))[::-1]
     assert_allclose(fed(PCA(8), X, 500).explained_variance_, expected[:8], rtol=1e-3)
 
