@@ -1,6 +1,6 @@
 /* A plugin for qemu-user that counts the guest's instructions. Each call of getppid writes the
- * count so far to file descriptor 9. Debian ships no header for plugins, so these are declared here.
- */
+ * count so far to file descriptor 9. Debian ships no header for plugins, so the functions
+ * are declared here. */
 #include <stdint.h>
 #include <stdio.h>
 

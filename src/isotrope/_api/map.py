@@ -150,14 +150,15 @@ class Map:
     def _call_for(self, data: Any) -> tuple[Any, ...]:
         """Prepare the map of an array that is one block, which needs no reader and no threads."""
         batch = data.shape[: data.ndim - len(self.source.shape)]
-        n_rows, affine = math.prod(batch), self.affine
+        n_rows = math.prod(batch)
         # `matched` checks pixels whose type does not show that they have the model's depth.
         depth = "8-bit" if data.dtype == np.uint8 else FLOATING_POINT * (data.dtype.kind == "f")
         is_taken = data.dtype in TYPES and self.source.depth in (None, depth)
         is_batch = len(batch) < 2 and self.source.position_in(data.shape) == len(batch)
         if not (n_rows and is_taken and is_batch) or len(self.blank) or len(self.preprocess.empty):
             return ()
-        if (backend := DENSE.for_one_block(n_rows, affine)) is None:
+        is_tiny = data.size * self.target.size <= _PIECE_VALUES
+        if (backend := DENSE if is_tiny else DENSE.for_one_block(n_rows, self.affine)) is None:
             return ()
         is_flat = data.ndim == 2 and len(batch) == len(self.target.shape) == 1
         if len(self._calls) > _MOST_REMEMBERED:

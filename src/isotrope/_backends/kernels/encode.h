@@ -25,8 +25,8 @@ INLINE void find_scales(const Encoding *job, float *rows, Size count, double *sc
         Floats last = (Floats)((Ints)y[whole] & in_last), squares = last * last;
         for (Size v = 0; v < whole; v++) squares += y[v] * y[v];
         double sum = sum_of_32(squares);
-        bool is_ordinary = sum > shortest && sum < 1e30;
-        scales[row] = is_ordinary ? sum : normalise_in_float64(rows + row * width, columns, job->zero);
+        if (sum > shortest && sum < 1e30) scales[row] = sum;
+        else scales[row] = normalise_in_float64(rows + row * width, columns, job->zero);
     }
     for (Size row = 0; row < count; row += DOUBLES)
         *(Doubles *)(scales + row) = 1 / root(*(Doubles *)(scales + row));

@@ -3,7 +3,7 @@
 /* Copy a float64 matrix to the zeros of a map. */
 static void NAMED(pack)(const Block *matrix, const Map *map) {
     Size inputs = map->inputs, strips = round_up(map->outputs, LANES) / LANES;
-    Size per_input = map->layout == IN_STRIPS ? LANES : map->layout == BY_INPUT ? strips * LANES : 1;
+    Size per_input = map->layout == BY_OUTPUT ? 1 : LANES * (map->layout == BY_INPUT ? strips : 1);
     Size per_lane = map->layout == BY_OUTPUT ? round_up(inputs, PADDING) : 1;
     Size per_strip = LANES * (map->layout == IN_STRIPS ? inputs : per_lane);
     for (Size top = 0; top < inputs; top += TALL) {
@@ -47,7 +47,8 @@ INLINE Bits NAMED(map_tile)(const Panel *panel, const Map *map, const Block *out
         .depth = least(RUN, remaining),
     };
     Vector tile[TILE_ROWS * TILE_VECTORS];
-    Vector *waiting = (Vector *)panel->waiting + strip * round_up(panel->rows, rows) + row * vectors;
+    Size place = strip * round_up(panel->rows, rows) + row * vectors;
+    Vector *waiting = (Vector *)panel->waiting + place;
     /* Tall panels serve a matrix far from the core. Each tile fetches some of the next strips. */
     if (panel->rows > TALL)
         for (Size line = row * RUN / panel->rows; line < (row + rows) * RUN / panel->rows; line++)

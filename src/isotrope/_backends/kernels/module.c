@@ -213,7 +213,8 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
     Type type = is_float32 ? FLOAT32 : FLOAT64;
     Size width = round_up(inputs, PADDING), height = round_up(outputs, PADDING);
-    Size padded = round_up(outputs, layout == BY_OUTPUT ? 2 : variant->vector_bytes / size_of(type));
+    Size lanes = variant->vector_bytes / size_of(type);
+    Size padded = round_up(outputs, layout == BY_OUTPUT ? 2 : lanes);
     Size bytes = (4 * width + 2 * height) * sizeof(double) + width * padded * size_of(type);
     Map *map = calloc(sizeof(Map) + CACHE_LINE + bytes, 1);
     if (!map) return finish(&call, NO_MEMORY);

@@ -134,7 +134,8 @@ static Status moments(const Moments *job) {
     const Block *values = &job->values;
     bool integers = job->precision == IN_INT16 || job->precision == EXACTLY;
     Size columns = values->columns, width = round_up(columns, PADDING);
-    Size height = integers ? INTEGER_ROWS : !job->product && !is_by_column(values) ? 8 : columns <= 128 ? 64 : 128;
+    Size height = integers ? INTEGER_ROWS : columns <= 128 ? 64 : 128;
+    if (!job->product && !is_by_column(values)) height = GROUP;
     height = least(height, round_up(values->rows, 2));
     Panel panel = {.values = values, .preprocess = job->preprocess, .stop = columns};
     panel.in_float32 = job->precision != IN_FLOAT64;

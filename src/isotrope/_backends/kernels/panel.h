@@ -143,7 +143,7 @@ INLINE void find_row_means(const Panel *panel, Type type) {
                 means[top / DOUBLES] += x - shift[column];
             }
         }
-        for (Size top = 0; top < row; top += DOUBLES) means[top / DOUBLES] /= (double)values.columns;
+        for (Size v = 0; v < row / DOUBLES; v++) means[v] /= (double)values.columns;
     }
     Size whole = stride == size_of(type) ? values.columns / DOUBLES * DOUBLES : 0;
     for (; row < panel->rows; row += 4) { /* four sums, so that none waits for itself */
