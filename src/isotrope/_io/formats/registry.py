@@ -16,6 +16,7 @@ from isotrope._io.storage.atomic import first_bytes
 
 _TABLE = ("columns", "keep", "transpose", "na", "decimal")
 _SHEET = (*_TABLE, "rows", "skip", "header")
+_BENCHMARKS = (".fvecs", ".bvecs", ".ivecs", ".fbin", ".f16bin", ".u8bin", ".i8bin")
 # A workbook is a compound file, a zip archive, or bare records from the earliest Excels.
 _WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4", b"\t\x08")
 
@@ -82,9 +83,8 @@ _FORMATS = (
     Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
     Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),
     # Each is a format of its own, so that a benchmark's neighbours are never taken for its vectors.
-    *(Format(name, "vecs:open_vecs", (name,)) for name in (".fvecs", ".bvecs", ".ivecs")),
-    *(Format(name, "vecs:open_bin", (name,)) for name in (".fbin", ".f16bin", ".u8bin", ".i8bin")),
-    Format("idx", "vecs:open_idx", (".idx",), may_be_gzipped=True),
+    *(Format(name, "vecs:open_rows", (name,)) for name in _BENCHMARKS),
+    Format("idx", "vecs:open_rows", (".idx",), may_be_gzipped=True),
     Format("MATLAB", "matlab:open_rows", (".mat",), ("transpose", "key")),
     Format(
         "HDF5",
@@ -104,7 +104,7 @@ def format_of(path: Path, options: ReadOptions) -> Format:
     """
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    if re.search(r"[-._]idx\d(-\w+)?(\.gz)?$", name):  # As in train-images-idx3-ubyte.
+    if re.search(r"([-._]idx\d-\w+|\.idx\d)(\.gz)?$", name):  # As in train-images-idx3-ubyte.
         suffix = ".idx"
     kind = _BY_SUFFIX.get(suffix, TEXT)
     if kind is TEXT or suffix == ".xls":

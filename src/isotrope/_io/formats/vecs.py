@@ -35,50 +35,35 @@ _TYPES = {
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
-def open_vecs(path: Path, _options: ReadOptions) -> Rows:
-    """Open a file in which each vector follows its length."""
-    return ArrayFile(path, partial(_vecs, path, path.suffix.lower()))
-
-
-def open_bin(path: Path, _options: ReadOptions) -> Rows:
-    """Open a file in which the vectors follow their shape."""
-    return ArrayFile(path, partial(_bin, path, path.suffix.lower()))
-
-
-def open_idx(path: Path, _options: ReadOptions) -> Rows:
-    """Open an idx file. One that is gzipped is loaded whole."""
-    return ArrayFile(path, partial(_idx, path))
+def open_rows(path: Path, _options: ReadOptions) -> Rows:
+    """Open a file in any of these formats. An idx file that is gzipped is loaded whole."""
+    return ArrayFile(path, partial(_samples, path))
 
 
 @contextmanager
-def _idx(path: Path) -> Iterator[Any]:
-    is_gzipped = path.suffix.lower() == ".gz"
-    with parsing(path, "idx"), path.open("rb") as stored:
-        file = io.BytesIO(gzip.decompress(stored.read())) if is_gzipped else stored
-        length = file.seek(0, io.SEEK_END)
-        file.seek(0)
+def _samples(path: Path) -> Iterator[Any]:
+    suffix = path.suffix.lower()
+    with parsing(path, suffix if suffix in _TYPES else "idx"), path.open("rb") as file:
+        if suffix.endswith("vecs"):
+            yield _Vectors(file, path, np.dtype(_TYPES[suffix]))
+        elif suffix == ".gz":
+            content = gzip.decompress(file.read())
+            yield _after_header(io.BytesIO(content), len(content), path)[:]
+        else:
+            yield _after_header(file, path.stat().st_size, path)
+
+
+def _after_header(file: Any, length: int, path: Path) -> FlatArray:
+    if dtype := _TYPES.get(path.suffix.lower()):
+        shape = struct.unpack("<II", file.read(8))
+    else:
         code, n_axes = divmod(int.from_bytes(file.read(4), "big"), 256)
-        if code not in _IDX_TYPES:
+        if (dtype := _IDX_TYPES.get(code)) is None:
             raise ValueError("it does not start with the code of a type")
         shape = struct.unpack(f">{n_axes}I", file.read(4 * n_axes))
-        array = FlatArray(file, shape, np.dtype(_IDX_TYPES[code]))
-        array.check_length(length, str(path), shape)
-        yield array[:] if is_gzipped else array
-
-
-@contextmanager
-def _bin(path: Path, suffix: str) -> Iterator[FlatArray]:
-    with parsing(path, suffix), path.open("rb") as file:
-        shape = struct.unpack("<II", file.read(8))
-        array = FlatArray(file, shape, np.dtype(_TYPES[suffix]))
-        array.check_length(path.stat().st_size, str(path), shape)
-        yield array
-
-
-@contextmanager
-def _vecs(path: Path, suffix: str) -> Iterator["_Vectors"]:
-    with parsing(path, suffix), path.open("rb") as file:
-        yield _Vectors(file, path, np.dtype(_TYPES[suffix]))
+    array = FlatArray(file, shape, np.dtype(dtype))
+    array.check_length(length, str(path), shape)
+    return array
 
 
 class _Vectors:
