@@ -28,7 +28,7 @@ SIGNATURE = "X-Signature=5ecret"
 def free_ports(count):
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [it.getsockname()[1] for it in sockets]
+        return [bound.getsockname()[1] for bound in sockets]
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def seaweedfs_server(folder):
     identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     names = [
-        f"{it}.port{rpc}" for it in ("s3", "master", "volume", "filer") for rpc in ("", ".grpc")
+        f"{part}.port{rpc}" for part in ("s3", "master", "volume", "filer") for rpc in ("", ".grpc")
     ]
     ports = free_ports(len(names))
     command = [
@@ -87,7 +87,9 @@ def s3_client(endpoint):
 
 
 def _without_accounts():
-    return {name: it for name, it in os.environ.items() if not name.startswith(("AWS_", "FSSPEC_"))}
+    return {
+        name: os.environ[name] for name in os.environ if not name.startswith(("AWS_", "FSSPEC_"))
+    }
 
 
 def _wait_for(server, port, log):

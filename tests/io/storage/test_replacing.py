@@ -4,6 +4,7 @@ import stat
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
@@ -22,10 +23,8 @@ COMMANDS = {
     "model": "fit a.csv",
     "moments": "moments a.csv",
     "page": "report m",
-    "onnx": "export m --to onnx",
-    "faiss": "export m --to faiss",
     "table": "transform m a.csv",
-}
+} | {extra: f"export m --to {extra}" for extra in ("onnx", "faiss") if find_spec(extra)}
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +49,7 @@ def test_a_file_is_replaced_only_by_its_own_kind(kind):
 
 
 def test_python_keeps_the_same_rules(model):
+    pytest.importorskip("faiss")
     safetensors.numpy.save_file({"weight": X}, "model.safetensors")
     Path("index.faiss").write_bytes(b"IxF2\3\0\0\0")
     before = snapshot()
@@ -66,7 +66,8 @@ def test_python_keeps_the_same_rules(model):
 
 
 def test_an_input_is_known_under_another_guise(model):
-    Path("a.html").symlink_to("a.csv")
+    # On Windows, only some users may make symbolic links.
+    (os.link if sys.platform == "win32" else os.symlink)("a.csv", "a.html")
     for data in (isotrope.read("a.csv"), [isotrope.read("*.csv")]):
         with pytest.raises(IsotropeError, match="is the input"):
             isotrope.report(model, "a.html", data)
@@ -94,6 +95,7 @@ def test_an_input_is_known_behind_a_standard_stream(words):
     assert snapshot() == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot sync a folder")
 def test_the_folder_is_synced_once_the_file_is_in_place(model, monkeypatch):
     synced = []
 

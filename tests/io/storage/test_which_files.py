@@ -61,7 +61,8 @@ def test_private_names_among_parquet_are_skipped_as_pyarrow_skips_them():
     expected = pyarrow.dataset.dataset(Path("_u").absolute()).count_rows() / len(X)
     assert [tables_in(path) for path in ("_u", "_u/*", "_u/**/*.parquet")] == [expected] * 3
     assert tables_in("_u/_staging") == tables_in("_u/_b*") == 1
-    assert facts(run("fit _u -o m"))["Files"].startswith("2 read, 6 passed over: _u/_SUCCESS")
+    said = facts(run("fit _u -o m"))["Files"]
+    assert said.startswith(f"2 read, 6 passed over: {Path('_u/_SUCCESS')}")
     from_a_shell = "_u/_SUCCESS _u/_staging _u/_temporary _u/a.parquet _u/b"
     assert facts(run(f"fit {from_a_shell} -o m"))["Rows"] == "8"
 
@@ -78,7 +79,8 @@ def test_photographs_and_partitions_may_start_with_an_underscore():
     assert (isotrope.read("p").n_rows, tables_in("t")) == (2, 2)
     save("p/labels.parquet")
     assert isotrope.patches(["p", "p/*.jpg"], 3).n_rows == 2
-    assert facts(run("fit p --patch 2 -o m"))["Files"] == "2 read, 1 passed over: p/labels.parquet"
+    said = facts(run("fit p --patch 2 -o m"))["Files"]
+    assert said == f"2 read, 1 passed over: {Path('p/labels.parquet')}"
 
 
 def test_a_file_counts_once_under_its_real_name():
