@@ -58,7 +58,8 @@ test-python:
 # The same tests on the Windows wheel, under wine.
 test-windows: export PATH := $(abspath $(TOOLS))/bin:$(PATH)
 test-windows: wheel-win_amd64
-	.ci/wine -m pip install --quiet --force-reinstall --no-deps --no-index dist/*-win_amd64.whl
+	.ci/wine -m pip install --quiet --force-reinstall --no-deps --no-index --no-warn-script-location \
+		dist/*-win_amd64.whl
 	.ci/wine -c "import isotrope._backends._kernels"
 	OPENBLAS_THREAD_TIMEOUT=12 .ci/wine -m pytest -q --numprocesses=2 --dist=loadfile $(TESTS)
 
