@@ -26,7 +26,7 @@ jobs:
       - run: python -m pip install "pip>=25.1"
       - run: python -m pip install . --group portable-tests
       # Installing forgives a failed compilation, and the tests of the kernels are then skipped.
-      - run: python -c "import isotrope._backends._kernels"
+      - run: python -c "from isotrope._backends import _kernels; assert _kernels.variants()"
       - run: python -m pytest --numprocesses=2 --dist=loadfile
 
   wheels:
@@ -65,5 +65,5 @@ jobs:
       # The index is left out, so that only our own wheel can be chosen. Its dependencies follow.
       - run: python -m pip install --no-index --no-deps --find-links dist isotrope
       - run: python -m pip install isotrope --group portable-tests
-      - run: python -c "import isotrope._backends._kernels"
+      - run: python -c "from isotrope._backends import _kernels; assert _kernels.variants()"
       - run: python -m pytest tests/backends tests/api tests/cli

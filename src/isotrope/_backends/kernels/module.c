@@ -18,11 +18,16 @@ static int n_variants;
 static void find_variants(void) {
     n_variants = 0;
 #ifdef HAS_X86
-    unsigned a, b, c = 0, d;
+    /* Not __builtin_cpu_supports, which finds nothing in a library that Zig has linked. */
+    unsigned a, b, c = 0, d, b7 = 0, c7 = 0, saved = 0;
     __get_cpuid(1, &a, &b, &c, &d);
-    bool has_avx2 = __builtin_cpu_supports("avx2") && (c & bit_FMA) && (c & bit_F16C);
-    if (has_avx2 && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+    __get_cpuid_count(7, 0, &a, &b7, &c7, &d);
+    /* The registers that the operating system saves when it switches threads. */
+    if (c & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    const unsigned ymm = 0x06, zmm = 0xE0, basic = bit_AVX | bit_FMA | bit_F16C;
+    const unsigned wide = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
+    bool has_avx2 = (saved & ymm) == ymm && (c & basic) == basic && (b7 & bit_AVX2);
+    if (has_avx2 && (saved & zmm) == zmm && (b7 & wide) == wide && (c7 & bit_AVX512VNNI))
         variants[n_variants++] = &avx512;
     if (has_avx2) variants[n_variants++] = &avx2;
 #endif
