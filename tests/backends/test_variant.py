@@ -41,3 +41,11 @@ def test_without_the_extension_every_job_is_left_to_numpy(monkeypatch):
     module = imported_afresh(monkeypatch, "")
     assert module["VARIANT"] is None
     assert not module["takes"](np.ones((3, 2)))
+
+
+def test_the_variants_are_those_that_numpy_finds_the_instructions_for():
+    kernels = pytest.importorskip("isotrope._backends._kernels")
+    has = np._core._multiarray_umath.__cpu_features__
+    assert ("avx2" in kernels.variants()) == (has["AVX2"] and has["FMA3"] and has["F16C"])
+    if sys.platform != "darwin":  # It hides the AVX-512 registers from a thread until their use.
+        assert ("avx512" in kernels.variants()) == (has["AVX512_SKX"] and has["AVX512VNNI"])
