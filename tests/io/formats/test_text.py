@@ -274,15 +274,15 @@ def test_a_place_is_the_line_in_the_file(read):
     assert rows.place(1, 1).endswith('t[1].csv, line 8, column "sun"')
 
 
-LONG = 150_000
-PADDING = "p" * 30
+LONG = 50_000
+PADDING = "p" * 90
 
 
 def test_a_long_file_streams_in_full_blocks(read, rng):
     values = rng.integers(0, 99, (LONG, 2))
     text = "".join(f'{a},{b},"{PADDING}\n{at}"\n' for at, (a, b) in enumerate(values.tolist()))
-    blocks = list(read("x,y,note\n" + text).blocks(40_000))
-    assert [block.start for block in blocks] == [0, 40_000, 80_000, 120_000]
+    blocks = list(read("x,y,note\n" + text).blocks(15_000))
+    assert [block.start for block in blocks] == [0, 15_000, 30_000, 45_000]
     assert_array_equal(np.concatenate([block.values for block in blocks]), values)
     assert blocks[-1].carried["note"][-1].as_py() == f"{PADDING}\n{LONG - 1}"
 
@@ -296,7 +296,7 @@ def test_what_comes_late_in_a_long_file_is_not_missed(read):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_after_megabytes(read, encoding):
-    content = "n,x\n" + f"{PADDING * 30},1\n" * 5000 + "München,2\n"
+    content = "n,x\n" + f"{PADDING * 10},1\n" * 5000 + "München,2\n"
     assert carried(read(content.encode(encoding)))["n"][-1] == "München"
 
 

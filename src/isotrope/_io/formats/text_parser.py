@@ -129,7 +129,7 @@ class Parser:
         if heading.fields < heading.width or (has_quotes and len(tidy) != len(piece)):
             return None
         names = [str(index) for index in range(heading.fields)]
-        block = max(_BLOCK_BYTES, len(names) << 10)
+        block = max(_BLOCK_BYTES, len(names) << 10, len(tidy) // (3 * allowed_threads()) + 1)
         reading = pyarrow.csv.ReadOptions(
             column_names=names,
             block_size=block,

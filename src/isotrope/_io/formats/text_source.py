@@ -83,16 +83,18 @@ class Source:
     def _decoded(self, first: int, size: int) -> Iterator[tuple[bytes, bool]]:
         decoder, is_last = None, False
         with _explained(self.name), _open_bytes(self._path) as file:
-            following = b""
+            following = file.read(first)
             while not is_last:
-                data, following = following + file.read(first), file.read(_SHORTEST_PIECE)
+                first = min(2 * first, size)
+                data, following = following, file.read(first)
                 # The last piece is never a short one, so that it holds all of a footer.
-                if is_last := len(following) < _SHORTEST_PIECE:
+                if is_last := len(following) < min(first, _SHORTEST_PIECE):
                     data += following
-                first = min(4 * first, size)
                 # ASCII reads alike in every encoding, so it says nothing about which one this is.
                 if self._encoding is None and not data.isascii():
-                    self._encoding = _encoding_of(data, b"" if is_last else following)
+                    self._encoding = _encoding_of(
+                        data, b"" if is_last else following[:_SHORTEST_PIECE]
+                    )
                 if self._encoding is not None:
                     decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
                     data = decoder.decode(data, is_last).encode()
@@ -102,7 +104,10 @@ class Source:
 def count_lines(piece: bytes) -> int:
     """Count the line ends of any kind."""
     codes = np.frombuffer(piece, np.uint8)
-    count = np.count_nonzero(codes == 10)
+    # Short stretches keep the comparison in the cache.
+    count = sum(
+        np.count_nonzero(part == 10) for part in np.array_split(codes, 1 + (len(codes) >> 18))
+    )
     if b"\r" in piece:
         count += np.count_nonzero((codes[:-1] == 13) & (codes[1:] != 10)) + piece.endswith(b"\r")
     return int(count)

@@ -33,7 +33,8 @@ class CodeSearch:
         """Take in the next rows."""
         codes = _CODES.astype(np.promote_types(values.dtype, np.float32))
         low, high = np.fmin.reduce(values).astype(float), np.fmax.reduce(values).astype(float)
-        for feature in np.flatnonzero(np.isin(low, codes) | np.isin(high, codes)).tolist():
+        has_code = np.isin([low, high], codes).any(axis=0)
+        for feature in np.flatnonzero(has_code).tolist():
             rest = values[:, feature].astype(float)
             # A column may have several codes, each beyond the next.
             for extreme in (np.fmin, np.fmax):

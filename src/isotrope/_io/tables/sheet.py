@@ -17,7 +17,7 @@ from isotrope._base.wording import UNPRINTABLE, counted
 from isotrope._core.rows import Block, Omission, Schema
 from isotrope._io.tables.doubts import END_SAMPLES, count_unlike
 from isotrope._io.tables.heading import COMMENT, Heading, Record
-from isotrope._io.tables.numbers import Mask, is_text, matches, parse_numbers, read_number
+from isotrope._io.tables.numbers import Mask, floats, is_text, matches, parse_numbers, read_number
 from isotrope._io.tables.roles import named_as_labels
 from isotrope._io.tables.table import ArrowRows
 from isotrope._io.tables.totals import COLON, TOTAL, find_totals, total_labels
@@ -232,13 +232,13 @@ class SheetRows(ArrowRows):
     def _suspects(self, table: Any) -> Mask:
         """Narrow down which rows may be blank, comments or headers, without a loop over them."""
         words = pa.array(["", None, *(word for row in self._repeats for word in row[:_PROBES])])
-        suspect = np.ones(len(table), bool)
+        suspect, numbers = np.ones(len(table), bool), parse_numbers(words).values
         for index in range(min(_PROBES, table.num_columns)):
             if is_text((cells := table[index]).type):
                 suspect &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells), words), bool)
             else:
-                numbers = pa.array(parse_numbers(words).values, from_pandas=True)
-                suspect &= np.asarray(pc.is_in(cells, numbers), bool)
+                values = floats(cells)
+                suspect &= np.isnan(values) | np.isin(values, numbers[~np.isnan(numbers)])
             if not suspect.any():
                 break
         return suspect | matches(table[0], COMMENT) if is_text(table[0].type) else suspect
