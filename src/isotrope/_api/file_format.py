@@ -1,7 +1,7 @@
 """Model and moments files, field by field. docs/model-format.md is the specification.
 
-Every name in a file is spelled out here, so that renaming a class or an attribute cannot change
-the format. Fields and arrays that a reader does not know are ignored.
+Every name in a file is spelled out here, so that renaming an attribute cannot silently change the
+format. Fields and arrays that a reader does not know are ignored.
 """
 
 import hashlib
@@ -20,6 +20,7 @@ from isotrope._base.options import Options
 from isotrope._base.plan import Plan
 from isotrope._core.completion import Completion
 from isotrope._core.components import Choice
+from isotrope._core.product_quantisation import Codebooks
 from isotrope._core.projection import Projection
 from isotrope._core.quantise import Levels
 from isotrope._core.residuals import NO_RESIDUALS, Residuals
@@ -43,6 +44,26 @@ _LENGTH_BYTES = 8
 Fields = dict[str, Any]
 Arrays = dict[str, Floats]
 
+# What is saved under the name of its attribute. A file that lacks one gives its default.
+_OPTIONS = (
+    *("n_components", "whiten", "eps", "center", "center_rows", "scale", "ddof", "missing"),
+    *("rotate", "normalize", "seed", "robust", "signs", "pq_bytes"),
+)
+_PLAN = (
+    *("solver", "precision", "passes", "memory", "reason", "block_rows", "workers", "max_rows"),
+    *("max_basis", "max_vectors", "kernels"),
+)
+_STATISTICS = (
+    *("n_samples", "n_effective", "n_independent", "n_dropped", "n_filled", "level_spread"),
+    *("roundoff", "unit_rows", "converged"),
+)
+_COLUMN_STATISTICS = ("mean", "mean_remainder", "scale", "std", "column_means")
+_SCATTER = ("n_rows", "weight", "level", "level_square", "roundoff", "n_dropped")
+_SCATTER_ARRAYS = (
+    *("product", "noise", "steps", "origin", "offset", "squares", "below", "above"),
+    *("exponents", "n_exponents", "float32_votes"),
+)
+
 
 def read_file(path: StrPath) -> tuple[str, tuple[Any, ...]]:
     """Return the file's kind, "model" or "moments", and the fields of that class."""
@@ -59,126 +80,55 @@ def read_file(path: StrPath) -> tuple[str, tuple[Any, ...]]:
 
 def model_bytes(model: "Model") -> bytes:
     """Save a model."""
-    options, spectrum, projection, plan = (
-        model.options,
-        model.spectrum,
-        model.projection,
-        model.plan,
-    )
-    stats = spectrum.stats
+    spectrum, projection, levels = model.spectrum, model.projection, model.levels
+    stats, tail, residuals = spectrum.stats, spectrum.tail, spectrum.residuals
     fields = {
         "kind": "model",
         "layout": _layout_fields(model.layout),
-        "options": {
-            "n_components": options.n_components,
-            "whiten": options.whiten,
-            "eps": options.eps,
-            "center": options.center,
-            "center_rows": options.center_rows,
-            "scale": options.scale,
-            "ddof": options.ddof,
-            "missing": options.missing,
-            "rotate": options.rotate,
-            "normalize": options.normalize,
-            "seed": options.seed,
-            "robust": options.robust,
-            "signs": options.signs,
-        },
-        "plan": {
-            "solver": plan.solver,
-            "precision": plan.precision,
-            "passes": plan.passes,
-            "memory": plan.memory,
-            "reason": plan.reason,
-            "block_rows": plan.block_rows,
-            "workers": plan.workers,
-            "max_rows": plan.max_rows,
-            "max_basis": plan.max_basis,
-            "max_vectors": plan.max_vectors,
-            "kernels": plan.kernels,
-        },
+        "options": _attributes(model.options, _OPTIONS),
+        "plan": _attributes(model.plan, _PLAN),
         "n_components": model.choice.k,
         "eps": model.choice.eps,
         "error_bound": model.choice.error,
         "rest_gain": projection.rest_gain,
-        "int8_step": model.levels.int8_step,
+        "agreement": projection.agreement,
+        "int8_step": levels.int8_step,
         "total_variance": spectrum.total_variance,
-        "rest_norm": spectrum.tail.norm,
-        "q_rows": spectrum.residuals.n_rows,
-        "n_samples": stats.n_samples,
-        "n_effective": stats.n_effective,
-        "n_independent": stats.n_independent,
-        "n_dropped": stats.n_dropped,
-        "n_filled": stats.n_filled,
+        "rest_norm": tail.norm,
+        "q_rows": residuals.n_rows,
         "n_excluded": model.n_excluded,
-        "level_spread": stats.level_spread,
-        "roundoff": stats.roundoff,
-        "unit_rows": stats.unit_rows,
-        "converged": stats.converged,
+        **_attributes(stats, _STATISTICS),
     }
     arrays = {
         # Cholesky extends the axes of wide data to a full basis.
         "axes": max(spectrum.axes, projection.axes, key=len),
         "eigenvalues": spectrum.eigenvalues,
         "errors": spectrum.errors,
-        "estimates": spectrum.tail.first if len(spectrum.tail.first) else None,
-        "q_quantiles": spectrum.residuals.quantiles if len(spectrum.residuals.quantiles) else None,
+        "estimates": tail.first if len(tail.first) else None,
+        "q_quantiles": residuals.quantiles if len(residuals.quantiles) else None,
         "rounding_only": spectrum.rounding_only if len(spectrum.rounding_only) else None,
         "gains": projection.gains,
         "rotation": projection.rotation,
         "inverse_rotation": projection.inverse_rotation,
-        "int4_start": model.levels.int4_start,
-        "int4_step": model.levels.int4_step,
-        "mean": stats.mean,
-        "mean_remainder": stats.mean_remainder,
-        "scale": stats.scale,
-        "std": stats.std,
-        "column_means": stats.column_means,
+        "int4_start": levels.int4_start,
+        "int4_step": levels.int4_step,
+        "empty_features": stats.empty if len(stats.empty) else None,
+        **_attributes(stats, _COLUMN_STATISTICS),
     }
-    arrays["empty_features"] = stats.empty if len(stats.empty) else None
-    if (completion := stats.completion) is not None:
-        fields["completion_noise"] = completion.noise
-        arrays |= {
-            "completion_mean": completion.mean,
-            "completion_scale": completion.scale,
-            "completion_axes": completion.axes,
-            "completion_variances": completion.variances,
-        }
+    if levels.codebooks is not None:
+        arrays |= _attributes(levels.codebooks, ("groups", "codewords", "weights"), "pq_")
+    if stats.completion is not None:
+        fields["completion_noise"] = stats.completion.noise
+        names = ("mean", "scale", "axes", "variances")
+        arrays |= _attributes(stats.completion, names, "completion_")
     return _content(fields, arrays)
 
 
 def _model(fields: Fields, arrays: Arrays) -> tuple[Any, ...]:
     """Return a saved model. Its map is read, not worked out again."""
-    asked, planned, layout = fields["options"], fields["plan"], _layout(fields["layout"])
-    options = Options(
-        n_components=asked["n_components"],
-        whiten=asked["whiten"],
-        eps=asked["eps"],
-        center=asked["center"],
-        center_rows=asked["center_rows"],
-        scale=asked["scale"],
-        ddof=asked["ddof"],
-        missing=asked["missing"],
-        rotate=asked["rotate"],
-        normalize=asked["normalize"],
-        seed=asked["seed"],
-        robust=asked.get("robust", False),
-        signs=asked.get("signs", False),
-    )
-    plan = Plan(
-        solver=planned["solver"],
-        precision=planned["precision"],
-        passes=planned["passes"],
-        memory=planned["memory"],
-        reason=planned["reason"],
-        block_rows=planned["block_rows"],
-        workers=planned["workers"],
-        max_rows=planned["max_rows"],
-        max_basis=planned["max_basis"],
-        max_vectors=planned["max_vectors"],
-        kernels=planned.get("kernels"),
-    )
-    empty, completion = arrays.get("empty_features", NO_FEATURES).astype(np.intp), None
+    options, layout = Options(**_among(fields["options"], _OPTIONS)), _layout(fields["layout"])
+    empty = arrays.get("empty_features", NO_FEATURES).astype(np.intp)
+    completion = levels = codebooks = None
     if "completion_noise" in fields:
         completion = Completion(
             mean=arrays["completion_mean"],
@@ -191,22 +141,10 @@ def _model(fields: Fields, arrays: Arrays) -> tuple[Any, ...]:
     stats = Statistics(
         n_features=layout.size - len(empty),
         width=min(fields["n_effective"], layout.size - len(empty)),
-        n_samples=fields["n_samples"],
-        n_effective=fields["n_effective"],
-        n_independent=fields["n_independent"],
-        n_dropped=fields["n_dropped"],
-        n_filled=fields["n_filled"],
-        mean=arrays["mean"],
-        scale=arrays["scale"],
-        mean_remainder=arrays["mean_remainder"],
-        std=arrays["std"],
-        column_means=arrays["column_means"],
-        level_spread=fields["level_spread"],
-        roundoff=fields["roundoff"],
-        unit_rows=fields["unit_rows"],
         empty=empty,
         completion=completion,
-        converged=fields.get("converged", True),
+        **_among(fields, _STATISTICS),
+        **_among(arrays, _COLUMN_STATISTICS),
     )
     spectrum = Spectrum(
         stats=stats,
@@ -218,9 +156,11 @@ def _model(fields: Fields, arrays: Arrays) -> tuple[Any, ...]:
         residuals=Residuals(fields["q_rows"], arrays.get("q_quantiles", NO_RESIDUALS.quantiles)),
         rounding_only=arrays.get("rounding_only", NO_FEATURES).astype(np.intp),
     )
-    levels = None
+    if options.pq_bytes:
+        groups = arrays["pq_groups"].astype(np.intp)
+        codebooks = Codebooks(groups, arrays["pq_codewords"], arrays["pq_weights"])
     if "int8_step" in fields:
-        levels = Levels(fields["int8_step"], arrays["int4_start"], arrays["int4_step"])
+        levels = Levels(fields["int8_step"], arrays["int4_start"], arrays["int4_step"], codebooks)
     projection = Projection(
         mean=stats.mean,
         mean_remainder=stats.mean_remainder,
@@ -234,8 +174,10 @@ def _model(fields: Fields, arrays: Arrays) -> tuple[Any, ...]:
         empty=empty,
         levels=levels,
         inverse_rotation=arrays.get("inverse_rotation"),
+        agreement=fields.get("agreement"),
     )
     choice = Choice(fields["n_components"], fields["eps"], fields["error_bound"])
+    plan = Plan(**_among(fields["plan"], _PLAN))
     return layout, options, spectrum, choice, projection, plan, fields.get("n_excluded", 0)
 
 
@@ -247,58 +189,36 @@ def moments_bytes(moments: "Moments") -> bytes:
         "layout": _layout_fields(moments.layout),
         "center_rows": moments.center_rows,
         "missing": moments.missing,
-        "n_rows": scatter.n_rows,
         "n_independent": scatter.n_rows - scatter.n_copies,
-        "weight": scatter.weight,
-        "level": scatter.level,
-        "level_square": scatter.level_square,
-        "roundoff": scatter.roundoff,
-        "n_dropped": scatter.n_dropped,
+        **_attributes(scatter, _SCATTER),
     }
     arrays = {
-        "product": scatter.product,
-        "noise": scatter.noise,
-        "steps": scatter.steps,
         "factor": np.empty((0, len(scatter.origin))) if scatter.factor is None else scatter.factor,
-        "origin": scatter.origin,
-        "offset": scatter.offset,
-        "squares": scatter.squares,
-        "varies": scatter.varies.astype(np.float64),
-        "below": scatter.below,
-        "above": scatter.above,
-        "exponents": scatter.exponents,
-        "n_exponents": scatter.n_exponents,
-        "float32_votes": scatter.float32_votes,
+        "varies": scatter.varies,
         "empty_features": scatter.empty if len(scatter.empty) else None,
+        **_attributes(scatter, _SCATTER_ARRAYS),
     }
     return _content(fields, arrays)
 
 
 def _moments(fields: Fields, arrays: Arrays) -> tuple[Any, ...]:
     scatter = Scatter(
-        n_rows=fields["n_rows"],
         n_copies=fields["n_rows"] - fields["n_independent"],
-        weight=fields["weight"],
-        origin=arrays["origin"],
-        offset=arrays["offset"],
-        squares=arrays["squares"],
         varies=arrays["varies"] > 0,
-        below=arrays.get("below"),
-        above=arrays.get("above"),
-        exponents=arrays.get("exponents"),
-        n_exponents=arrays.get("n_exponents"),
-        float32_votes=arrays.get("float32_votes"),
-        product=arrays.get("product"),
         factor=arrays["factor"] if len(arrays["factor"]) or "product" not in arrays else None,
-        noise=arrays["noise"],
-        steps=arrays.get("steps"),
         empty=arrays.get("empty_features", NO_FEATURES).astype(np.intp),
-        level=fields["level"],
-        level_square=fields["level_square"],
-        roundoff=fields["roundoff"],
-        n_dropped=fields["n_dropped"],
+        **_among(fields, _SCATTER),
+        **_among(arrays, _SCATTER_ARRAYS),
     )
     return _layout(fields["layout"]), fields["center_rows"], scatter, fields.get("missing", "error")
+
+
+def _attributes(value: object, names: tuple[str, ...], prefix: str = "") -> Fields:
+    return {prefix + name: getattr(value, name) for name in names}
+
+
+def _among(saved: Fields, names: tuple[str, ...]) -> Fields:
+    return {name: saved[name] for name in names if name in saved}
 
 
 def _layout_fields(layout: Layout) -> Fields:
@@ -339,7 +259,6 @@ def _migrate_version_1(fields: Fields, arrays: Arrays) -> None:
             "unit_rows": False,
             "q_rows": 0,
         }
-        fields["options"] |= {"rotate": None, "normalize": False, "seed": 0}
         arrays["mean_remainder"] = np.zeros(len(arrays["mean"]))
         return
     fields["n_independent"] = fields["n_rows"]
@@ -367,11 +286,13 @@ def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Floats]]:
         with locate(path).open("rb") as file:
             content = file.read() if kind_of(path) in ("model", "moments") else b""
     except OSError as error:
-        raise IsotropeError(f"Could not read {path}: {error.strerror}. Check the path.") from error
+        raise IsotropeError(
+            f"Could not read {path}: {error.strerror}.", "Check the path."
+        ) from error
     if not content:
         raise IsotropeError(
-            f"{path} is not an isotrope model or moments file, or its start is damaged.\n"
-            "Give the file that a fitted model or its moments were saved to."
+            f"{path} is not an isotrope model or moments file, or its start is damaged.",
+            "Give the file that a fitted model or its moments were saved to.",
         )
     try:
         length = int.from_bytes(content[:_LENGTH_BYTES], "little")
@@ -384,19 +305,20 @@ def _read(path: StrPath) -> tuple[dict[str, Any], dict[str, Floats]]:
     if newer:
         raise IsotropeError(
             f"{path} has format version {fields['format_version']}, which is newer than this "
-            f"release of isotrope reads ({FORMAT_VERSION}).\nUpgrade isotrope."
+            f"release of isotrope reads ({FORMAT_VERSION}).",
+            "Upgrade isotrope.",
         )
     if not intact:
         raise IsotropeError(
-            f"{path} is damaged or incomplete: its contents do not match its checksum.\n"
-            "Copy it again from its source, or fit again."
+            f"{path} is damaged or incomplete: its contents do not match its checksum.",
+            "Copy it again from its source, or fit again.",
         )
     return fields, safetensors.numpy.load(content)
 
 
 def _checksum(content: bytes, stated: str) -> str:
-    at, view = content.index(stated.encode()), memoryview(content)
-    digest = hashlib.sha256(view[:at])
+    start, view = content.index(stated.encode()), memoryview(content)
+    digest = hashlib.sha256(view[:start])
     digest.update(_BLANK_CHECKSUM.encode())
-    digest.update(view[at + len(_BLANK_CHECKSUM) :])
+    digest.update(view[start + len(_BLANK_CHECKSUM) :])
     return digest.hexdigest()

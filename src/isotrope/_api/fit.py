@@ -54,6 +54,7 @@ def fit(
     signs: Model | None = None,
     robust: bool = False,
     normalize: bool = False,
+    pq_bytes: int | None = None,
     seed: int = 0,
     axis: int | str | None = None,
     sample_weight: ArrayLike | None = None,
@@ -103,6 +104,9 @@ def fit(
         whole `n_components`, and reads the data a few dozen times.
     normalize : bool
         Give each output row unit length. A row of zeros stays one.
+    pq_bytes : int, optional
+        Add codebooks, so that `transform(X, dtype="pq")` gives product-quantised codes of this
+        many bytes, or of one for each output if that is fewer. They suit unrotated outputs.
     seed : int
         The seed of whatever is random.
     axis : int or str, optional
@@ -142,6 +146,7 @@ def fit(
         signs=signs,
         robust=robust,
         normalize=normalize,
+        pq_bytes=pq_bytes,
         seed=seed,
         axis=axis,
         sample_weight=sample_weight,

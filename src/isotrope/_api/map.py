@@ -64,7 +64,7 @@ class Map:
     def encoded(self, dtype: Dtype, levels: Levels) -> "Map":
         """Return the map with outputs of this type."""
         if (encoder := self._made.get(dtype := named_type(dtype))) is None:
-            target = code_layout(self.target, dtype)
+            target = code_layout(self.target, dtype, levels)
             encoder = self._made[dtype] = replace(self, target=target, codes=(dtype, levels))
         return encoder
 
@@ -77,7 +77,7 @@ class Map:
             )
         if BITS[dtype] > 8:
             return self
-        source = code_layout(self.source, dtype)
+        source = code_layout(self.source, dtype, levels)
         preprocess = replace(self.preprocess, empty=NO_FEATURES)  # Codes hold no NaN.
         return replace(self, source=source, preprocess=preprocess, source_codes=(dtype, levels))
 

@@ -36,7 +36,7 @@ from isotrope._core.loadings import Scores
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.probabilistic import complete_by
 from isotrope._core.projection import Projection, with_precision
-from isotrope._core.quantise import Levels, levels_for, written_type
+from isotrope._core.quantise import BITS, Levels, decode, levels_for, named_type, written_type
 from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
 from isotrope._core.rows import NO_FEATURES
 from isotrope._core.spectrum import Spectrum
@@ -94,9 +94,10 @@ class Model:
             Named columns are matched by name.
         out : array, optional
             Where to write the result; a memory map, for example.
-        dtype : {"float32", "float16", "int8", "int4", "bit"}, optional
+        dtype : {"float32", "float16", "int8", "int4", "bit", "pq"}, optional
             "int8" has one scale, so dot products of codes rank as those of outputs do. "int4" and
             "bit" are packed into uint8 as faiss packs them. `levels` has the scales.
+            "pq" needs a model that was fitted with `pq_bytes`.
 
         Returns
         -------
@@ -111,15 +112,28 @@ class Model:
     ) -> Any:
         """Map outputs of `transform` back to samples, without the row means that were removed.
 
-        int8 and int4 are decoded. `dtype` says which Z is, where it has lost its type and names.
-        Bits and outputs of unit length are refused.
+        int8, int4 and pq are decoded. `dtype` says which Z is, if it has lost its type and names.
+        Bits and floats of unit length are refused. Other codes of unit length get a typical length.
         """
         is_array = isinstance(Z, np.ndarray) or is_tensor(Z)
-        if not is_array and batch_of_one(Z, self.decoder(None, dtype).source) is None:
+        if not is_array and batch_of_one(Z, self._backward_from(dtype).source) is None:
             if out is not None:
                 refuse_unsafe_target(out, Z)
             Z = sample_rows(Z) or as_rows(Z)
         return self.decoder(Z, dtype)(Z, out)
+
+    def decode(self, codes: Any, dtype: Dtype) -> Array:
+        """Return the (n, k) outputs that an array of codes stands for. Bits give 1 and −1.
+
+        These are the rows that a search compares with `transform(query)`.
+        """
+        codes, dtype = codes if is_tensor(codes) else np.asarray(codes), named_type(dtype)
+        if codes.ndim != 2 or codes.shape[1] != self.encoder(dtype).target.size:
+            raise IsotropeError(
+                f"The codes have the shape {tuple(codes.shape)}, which this model does not give.",
+                f"Give rows of {self.encoder(dtype).target.size:,} values, as transform writes.",
+            )
+        return decode(codes, dtype, self.levels)
 
     def reconstruct(self, X: Any, out: Array | None = None) -> Any:
         """Return what the kept components keep of X, with each row's own mean restored.
@@ -164,6 +178,7 @@ class Model:
         eps: float | str = _UNCHANGED,
         rotate: "Rotate | Model | None" = _UNCHANGED,
         normalize: bool = _UNCHANGED,
+        pq_bytes: int | None = _UNCHANGED,
         seed: int = _UNCHANGED,
     ) -> "Model":
         """Return the model that `fit` would give with these options changed, reading no data.
@@ -176,7 +191,7 @@ class Model:
             If the stored spectrum is too short or too coarse for that model.
         """
         changes: dict[str, Any] = {"n_components": n_components, "whiten": whiten, "eps": eps}
-        changes |= {"normalize": normalize, "seed": seed, "rotate": None}
+        changes |= {"normalize": normalize, "pq_bytes": pq_bytes, "seed": seed, "rotate": None}
         if rotate is _UNCHANGED:
             rotate = self if self.options.rotate == "model" else self.options.rotate
         if whiten == "cholesky" and n_components is _UNCHANGED:
@@ -374,12 +389,12 @@ class Model:
 
     @cached_property
     def levels(self) -> Levels:
-        """What integer outputs stand for: `int8_step`, `int4_start` and `int4_step`."""
+        """What integer outputs stand for: `int8_step`, `int4_start`, `int4_step`, `codebooks`."""
         levels = self.projection.levels or levels_for(
-            *self.projection.output_moments(self.spectrum, self.options),
-            normalize=self.options.normalize,
+            *self.projection.output_moments(self.spectrum, self.options), self.options
         )
-        return Levels(levels.int8_step, _read_only(levels.int4_start), _read_only(levels.int4_step))
+        start, step = _read_only(levels.int4_start), _read_only(levels.int4_step)
+        return replace(levels, int4_start=start, int4_step=step)
 
     @cached_property
     def preprocess(self) -> Preprocess:
@@ -405,18 +420,27 @@ class Model:
 
     @cached_property
     def backward(self) -> Map:
+        projection = self.projection
         if self.options.normalize:
+            length = np.linalg.norm(projection.output_moments(self.spectrum, self.options)) or 1
+            gains, rest_gain = projection.gains / length, float(projection.rest_gain / length)
+            projection = replace(projection, gains=gains, rest_gain=rest_gain)
+        source, empty = self._outputs()
+        preprocess = Preprocess(self.options.missing, np.zeros(source.size), empty=empty)
+        return Map(projection.inverse(), source, self.layout, preprocess, self.empty_features)
+
+    def decoder(self, outputs: Any, dtype: Dtype | None) -> Map:
+        """Return `backward` for outputs of this type, or else of the type that they show."""
+        dtype = dtype or written_type(outputs, self.backward.source, self.options.pq_bytes)
+        # Integer codes are approximate anyway, so a typical length will do for them.
+        if self.options.normalize and (dtype is None or BITS[named_type(dtype)] > 8):
             raise IsotropeError(
                 "Normalised outputs cannot be inverted, because their lengths were discarded.",
                 Remedy("Reconstruct the samples instead, or fit a model without", normalize=True),
             )
-        (source, empty), affine = self._outputs(), self.projection.inverse()
-        preprocess = Preprocess(self.options.missing, np.zeros(source.size), empty=empty)
-        return Map(affine, source, self.layout, preprocess, self.empty_features)
+        return self._backward_from(dtype)
 
-    def decoder(self, outputs: Any, dtype: Dtype | None) -> Map:
-        """Return `backward` for outputs of this type, or else of the type that they show."""
-        dtype = dtype or written_type(outputs, self.backward.source)
+    def _backward_from(self, dtype: Dtype | None) -> Map:
         return self.backward if dtype is None else self.backward.decoding(dtype, self.levels)
 
     def __repr__(self) -> str:
@@ -507,11 +531,12 @@ def oriented(model: Model, rotate: Rotate | Model | None, signs: Model | None) -
         # Old and new codes can be compared only if they share their levels.
         if _share_units(rotate, options, projection):
             projection = replace(projection, levels=rotate.levels)
+            options = replace(options, pq_bytes=rotate.options.pq_bytes)
     elif rotate is not None:
         projection = rotated(projection, spectrum, options)
         if signs is not None and rotate != "random":
             projection = with_output_signs(projection, spectrum, signs.loadings())
-    return replace(model, spectrum=spectrum, projection=projection)
+    return replace(model, options=options, spectrum=spectrum, projection=projection)
 
 
 def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:
@@ -557,7 +582,8 @@ def _share_units(old: Model, options: Options, new: Projection) -> bool:
     units = attrgetter("whiten", "eps", "center", "center_rows", "scaling", "normalize")
     ratios = np.delete(old.scale / new.scale, np.union1d(old.empty_features, new.empty))
     is_scaled_alike = options.scaling != "given" or np.allclose(ratios, 1)
-    return units(old.options) == units(options) and is_scaled_alike
+    is_coded_alike = options.pq_bytes in (None, old.options.pq_bytes)
+    return units(old.options) == units(options) and is_scaled_alike and is_coded_alike
 
 
 def _read_only(array: Floats) -> Floats:

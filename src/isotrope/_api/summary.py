@@ -13,7 +13,7 @@ from isotrope._base.errors import Remedy, Spelling, python_spelling
 from isotrope._base.layout import Layout
 from isotrope._base.options import Loadings
 from isotrope._base.plan import PROMISE
-from isotrope._base.wording import counted, quoted
+from isotrope._base.wording import counted, percent, quoted
 
 if TYPE_CHECKING:
     from isotrope._api.model import Model
@@ -194,6 +194,7 @@ def _first(count: int, total: int, noun: str) -> str:
 
 def _facts(model: "Model", spell: Spelling) -> dict[str, str]:
     options, retained = model.options, model.variance_retained
+    agreement = model.projection.agreement
     rotations = {
         "random": f"rotated at random (seed {options.seed})",
         "model": "aligned with a model",
@@ -211,7 +212,12 @@ def _facts(model: "Model", spell: Spelling) -> dict[str, str]:
             options.rotate and rotations.get(options.rotate, f"rotated by {options.rotate}"),
             options.signs and "signs aligned with a model",
             options.normalize and "unit length",
+            bool(options.pq_bytes)
+            and f"pq codes of {counted(len(model.levels.pq.groups), 'byte')}",
         ),
+        "Agreement": ""
+        if agreement is None
+        else f"{percent(agreement)} of the outputs' variance is along the earlier model's axes",
         "Solver": f"{model.plan.solver}, in {model.plan.precision}",
     }
     return {name: value for name, value in facts.items() if value}

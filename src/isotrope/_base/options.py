@@ -13,7 +13,7 @@ Whiten = Literal["pca", "zca", "pca-cor", "zca-cor", "cholesky"]
 Scale = Literal["std", "maxabs", "given"]
 Missing = Literal["error", "drop", "mean", "zero", "iterative"]
 Rotate = Literal["random", "varimax", "promax", "model"]
-Dtype = Literal["float32", "float16", "int8", "int4", "bit"]
+Dtype = Literal["float32", "float16", "int8", "int4", "bit", "pq"]
 Solver = Literal["auto", "scatter", "qr", "gram", "krylov"]
 Loadings = Literal["weights", "correlations", "pattern", "contributions", "cos2"]
 Components = float | Literal["parallel"] | None
@@ -50,6 +50,7 @@ class Options:
     seed: int = 0
     robust: bool = False
     signs: bool = False
+    pq_bytes: int | None = None
     scaling: Scale | None = field(init=False, repr=False, compare=False)
     """The scaling in effect: the correlation forms standardise whatever `scale` says."""
     rotates_back: bool = field(init=False, repr=False, compare=False)
@@ -71,6 +72,8 @@ class Options:
             )
         if type(self.seed) is not int or self.seed < 0:
             values["seed"] = whole_number("seed", self.seed, least=0)
+        if self.pq_bytes is not None:
+            values["pq_bytes"] = whole_number("pq_bytes", self.pq_bytes, least=1)
         if not (isinstance(self.ddof, int | float | Real) and 0 <= float(self.ddof) < math.inf):
             raise IsotropeError(f"ddof is {self.ddof!r}.", "Use 1 to divide by n − 1, or 0 for n.")
         # Plain Python values, so that NumPy scalars can be saved too.

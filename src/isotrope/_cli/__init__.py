@@ -31,10 +31,10 @@ _COMMANDS = {
     "associations": ("analysis:associations", "Relate components to groups and other columns."),
     "outliers": ("analysis:outliers", "Score each row by how badly the model fits it."),
     "report": ("analysis:report", "Write a web page of findings and plots about a model."),
-    "drift": ("drift:command", "Check whether a model still fits new data."),
-    "recall": ("recall:command", "Measure how many nearest neighbours smaller vectors keep."),
-    "shrink": ("shrink:command", "Shrink embeddings to a number of bytes, or to a recall."),
-    "export": ("export:command", "Convert a model for ONNX, faiss or sentence-transformers."),
+    "drift": ("search:drift", "Check whether a model still fits new data."),
+    "recall": ("search:recall", "Measure how many nearest neighbours smaller vectors keep."),
+    "shrink": ("search:shrink", "Shrink embeddings to a number of bytes, or to a recall."),
+    "export": ("search:export", "Convert a model for ONNX, faiss or sentence-transformers."),
 }
 
 # A shell reports a command that a signal ended as 128 plus the signal's number.

@@ -102,6 +102,7 @@ _FIT_OPTIONS = together(
     ),
     click.option("--robust", is_flag=True, help="Leave out rows that lie far from the majority."),
     click.option("--normalize", is_flag=True, help="Scale each output row to length 1."),
+    click.option("--pq-bytes", **_POSITIVE, help="Add codebooks for --dtype pq codes of N bytes."),
     click.option(
         "--solver",
         type=click.Choice(SOLVERS),

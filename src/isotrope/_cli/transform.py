@@ -40,7 +40,7 @@ Examples:
     help="The format of whole images in a folder. PNG is rescaled for viewing.  [default: npy]",
 )
 @dtype_option(
-    help="The type of the outputs. int4 and bit are packed into bytes.  [default: float32, or "
+    help="The type of the outputs. int4, bit and pq are packed into bytes.  [default: float32, or "
     "float64 if DATA needs it]"
 )
 @memory_option
@@ -115,8 +115,8 @@ def inverse(
     """Map DATA, which `isotrope transform` wrote, back to the features of MODEL.
 
     The result lacks the components that MODEL did not keep, and each row's own mean if it was
-    fitted with --center-rows. int8 and int4 are decoded. Bits and normalised outputs cannot be
-    mapped back, because their lengths were discarded.
+    fitted with --center-rows. int8, int4 and pq are decoded, to a typical length if MODEL
+    normalises. Bits and normalised floats cannot be mapped back.
     """
     from isotrope._api.saved import load_model
     from isotrope._cli.mapping import write_mapped

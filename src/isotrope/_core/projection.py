@@ -27,6 +27,7 @@ class Projection:
 
     `inverse_rotation` is None where `rotation` is orthogonal.
     `levels` are those of a file or of an earlier model. Without any, they follow from the spectrum.
+    `agreement` is the share of the outputs' variance along the axes of the model they align with.
     """
 
     mean: Floats
@@ -41,6 +42,7 @@ class Projection:
     empty: Array
     levels: Levels | None = None
     inverse_rotation: Floats | None = None
+    agreement: float | None = None
 
     def forward(self, *, is_triangular: bool = False) -> Affine:
         """Return the map from samples to outputs."""

@@ -37,6 +37,10 @@ def aligned(
     projection: Projection, spectrum: Spectrum, options: Options, earlier: Projection, whiten: bool
 ) -> Projection:
     """Rotate the outputs to match those of an earlier projection, which may `whiten`."""
+    scores = replace(projection, rotates_back=False, rotation=None)
+    variances = scores.output_moments(spectrum, options)[1] ** 2
+    shared = variances @ ((projection.axes @ earlier.axes.T) ** 2).sum(axis=1)
+    projection = replace(projection, agreement=min(float(shared / (variances.sum() or 1)), 1.0))
     rotation, inverse = earlier.rotation, earlier.inverse_rotation
     if rotation is None or inverse is None or whiten != bool(options.whiten):
         return replace(projection, rotation=_procrustes(projection, spectrum, options, earlier))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model, as_model
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Dtype, check_choice
 from isotrope._export.faiss import write_index, write_transform
 from isotrope._export.linear import write_dense_module
@@ -16,7 +16,7 @@ __all__ = ["Format", "export", "format_for"]
 
 Format = Literal["onnx", "faiss", "faiss-index", "sentence-transformers"]
 
-_WRITERS: dict[Format, Callable[[Model, Map, StrPath], None]] = {
+_WRITERS: dict[Format, Callable[[Model, Map, StrPath], object]] = {
     "onnx": write_onnx,
     "faiss": write_transform,
     "faiss-index": write_index,
@@ -46,13 +46,13 @@ def export(
     Parameters
     ----------
     model : Model
-        For an estimator, its `model_`.
+        Or a fitted estimator.
     path : path
         A file, or for sentence-transformers a folder that is new or empty.
     format : {"onnx", "faiss", "faiss-index", "sentence-transformers"}, optional
         "faiss" is one linear transform, and "faiss-index" an empty index behind every step. It can
         be left out where `path` ends in .onnx, in .faiss or .vt, or in .index.
-    dtype : {"float32", "float16", "int8", "int4", "bit"}, optional
+    dtype : {"float32", "float16", "int8", "int4", "bit", "pq"}, optional
         As in `Model.transform`: what ONNX outputs, or what the faiss index stores.
     metric : {"dot", "euclidean"}, optional
         How the faiss index compares outputs other than bits. By default, by dot product if they
@@ -71,7 +71,7 @@ def export(
     elif format == "faiss-index":
         write_index(model, transform, path, metric)
     else:
-        raise IsotropeError('metric (--metric) applies to the format "faiss-index". Leave it out.')
+        raise IsotropeError("Only a faiss index has a metric.", Remedy("Leave out", metric=...))
 
 
 def format_for(path: StrPath, format: Format | None) -> Format:
@@ -82,7 +82,9 @@ def format_for(path: StrPath, format: Format | None) -> Format:
     if (suffix := locate(path).suffix.lower()) not in _SUFFIXES:
         raise IsotropeError(
             f"The name {locate(path)} does not tell the format.",
-            "End it in .onnx, .faiss or .index, or set format (--to) to onnx, faiss, faiss-index "
-            "or sentence-transformers.",
+            Remedy(
+                f"End it in .onnx, .faiss or .index, or choose {', '.join(_WRITERS)} with",
+                format=...,
+            ),
         )
     return _SUFFIXES[suffix]

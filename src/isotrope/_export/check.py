@@ -1,7 +1,7 @@
 """How far a model's affine part strays in float32, measured on rows like its training data.
 
 The rows are Gaussian, with the mean and the row means that the fit saw, and a wider covariance.
-Unit length divides an error and the spread alike, so it needs no rehearsal of its own.
+Unit length divides an error and the spread alike, so it needs no check of its own.
 """
 
 import math
@@ -25,8 +25,8 @@ _DEVIATIONS = 6.5
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 1024, 1 << 20
 
 
-class Rehearsal:
-    """Made-up rows, and the model's exact outputs for them.
+class ExportCheck:
+    """Simulated rows, and the model's exact outputs for them.
 
     Attributes
     ----------
@@ -77,7 +77,7 @@ def _applied(affine: Affine, rows: Floats, working: DTypeLike) -> Floats:
 
 
 def _float32_holds(model: Model, rows: Floats) -> bool:
-    """Tell whether the training data were narrow floats, or integers that float32 holds."""
+    """Tell whether the training data were float32 or coarser, or integers that float32 holds."""
     roundoff = model.spectrum.stats.roundoff
     return roundoff >= ROUNDOFF_32 or (roundoff == 0 and np.abs(rows).max() < 2**22)
 

@@ -8,20 +8,21 @@ from numpy.typing import NDArray
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.wording import describe_bytes
-from isotrope._export.check import TOLERANCE, Rehearsal
+from isotrope._export.check import TOLERANCE, ExportCheck
 from isotrope._io.storage.atomic import atomic_write, draft_folder, move_into_place, sync_folder
 from isotrope._io.storage.location import StrPath, locate
 from isotrope._io.storage.url import Url
 
 _MOST_WEIGHTS = 1 << 28
-_MODULES = "sentence_transformers.base.modules"
+# Newer releases have moved these classes, and still open them under their first names.
+_MODULES = "sentence_transformers.models"
 
 
 def write_dense_module(model: Model, transform: Map, path: StrPath) -> None:
     """Write a folder of modules. It holds plain files, so this needs no torch."""
-    remedy = "Leave out dtype (--dtype), or give the encoder's outputs to model.transform."
+    remedy = Remedy("Give the encoder's outputs to model.transform, or leave out", dtype=...)
     refuse_codes(transform, "A sentence-transformers module", remedy)
     matrix, bias = matrix_and_bias(model, "sentence-transformers")
     config = {
@@ -41,16 +42,16 @@ def write_dense_module(model: Model, transform: Map, path: StrPath) -> None:
         places = {"Dense": "0_Dense", "Normalize": "1_Normalize"}
         files = {f"0_Dense/{name}": content for name, content in files.items()}
     modules = [
-        {"idx": at, "name": str(at), "path": place, "type": f"{_MODULES}.{kind}"}
-        for at, (kind, place) in enumerate(places.items())
+        {"idx": index, "name": str(index), "path": place, "type": f"{_MODULES}.{kind}"}
+        for index, (kind, place) in enumerate(places.items())
     ]
     files["modules.json"] = json.dumps(modules, indent=2).encode()
     try:
         _write_folder(path, files)
     except OSError as error:
         raise IsotropeError(
-            f"Could not write {locate(path)}: {error.strerror or error}.\n"
-            "Nothing was replaced. Choose a place that exists, is writable and has room."
+            f"Could not write {locate(path)}: {error.strerror or error}. Nothing was replaced.",
+            "Choose a place that exists, is writable and has room.",
         ) from error
 
 
@@ -58,8 +59,8 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
     target = locate(path).resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise IsotropeError(
-            f"{locate(path)} exists, and is not an empty folder. It was left as it is.\n"
-            "Give the name of a new folder for the module."
+            f"{locate(path)} exists, and is not an empty folder. It was left as it is.",
+            "Give the name of a new folder for the module.",
         )
     with draft_folder(target if target.exists() else target.parent) as scratch:
         draft = scratch / "module"
@@ -76,10 +77,10 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
     sync_folder(scratch.parent)
 
 
-def refuse_codes(transform: Map, target: str, remedy: str) -> None:
+def refuse_codes(transform: Map, target: str, remedy: Remedy) -> None:
     """Refuse any type of output but float32."""
     if transform.codes and transform.codes[0] != "float32":
-        raise IsotropeError(f"{target} gives float32, not {transform.codes[0]}.\n{remedy}")
+        raise IsotropeError(f"{target} gives float32, not {transform.codes[0]}.", remedy)
 
 
 def matrix_and_bias(
@@ -90,21 +91,22 @@ def matrix_and_bias(
     model.preprocess.refuse_empty(target)
     if model.preprocess.constants(target) is not None:
         raise IsotropeError(
-            f'{target} cannot fill in missing cells, as this model does (missing="mean").\n'
-            "Export to ONNX, which can, or fill the cells yourself and fit again without it."
+            f"{target} cannot fill in missing cells, as this model does.",
+            "Export to ONNX, which can, or fill the cells yourself and fit again without it.",
         )
     if (n_weights := affine.n_in * affine.n_out) > _MOST_WEIGHTS:
         raise IsotropeError(
             f"{target} needs this model as one {affine.n_out:,} × {affine.n_in:,} matrix of "
             f"{describe_bytes(4 * n_weights)}, and the limit is "
-            f"{describe_bytes(4 * _MOST_WEIGHTS)}.\nExport to ONNX, which keeps ZCA in its two "
-            'factors, or fit again with fewer components and whiten="pca".'
+            f"{describe_bytes(4 * _MOST_WEIGHTS)}.",
+            "Export to ONNX, which keeps ZCA in its two factors.",
+            Remedy("Or fit again with fewer components and", whiten="pca"),
         )
     weights, bias = affine.folded(np.arange(affine.n_out))
     if shift is not None:
         with np.errstate(all="ignore"):
             bias += shift @ weights
-    if (error := Rehearsal(model).error_of_matrix(weights, bias, shift)) > TOLERANCE:
+    if (error := ExportCheck(model).error_of_matrix(weights, bias, shift)) > TOLERANCE:
         raise _inaccurate(model, target, error, folded=shift is None)
     return np.ascontiguousarray(weights.T, np.float32), bias.astype(np.float32)
 
@@ -131,6 +133,6 @@ def _inaccurate(model: Model, target: str, error: float, *, folded: bool) -> Iso
     if np.isfinite(error):
         cause += f" (errors could reach {error:.1e}, and the limit is {TOLERANCE:.0e})"
     return IsotropeError(
-        f"{target} computes in float32, which cannot hold this model: {cause}.\n"
-        f"Export to ONNX, which can compute in float64, or {remedy}."
+        f"{target} computes in float32, which cannot hold this model: {cause}.",
+        f"Export to ONNX, which can compute in float64, or {remedy}.",
     )

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from isotrope._api.map import Map
 from isotrope._api.model import Model
 from isotrope._backends.affine import Affine
-from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype
 from isotrope._base.wording import describe_bytes
 from isotrope._core.quantise import BITS, Levels, code_bytes
-from isotrope._export.check import TOLERANCE, Rehearsal
+from isotrope._export.check import TOLERANCE, ExportCheck
 from isotrope._io.storage.atomic import atomic_write
 from isotrope._io.storage.location import StrPath
 
@@ -27,6 +27,10 @@ _MOST_BYTES = 2_000_000_000
 
 def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
     onnx = import_extra("onnx", extra="onnx", purpose="Exporting to ONNX")
+    if transform.codes and transform.codes[0] == "pq":
+        raise IsotropeError(
+            "An ONNX graph cannot give pq codes.", Remedy("Use", format="faiss-index")
+        )
     means = model.preprocess.constants("An ONNX graph")
     affine = replace(transform.affine, shift_can_fold=False)
     _check_size(affine, np.float32)
@@ -60,23 +64,23 @@ def _declared_shape(layout: Layout) -> list[int | str]:
     """Return the shape of a batch, with a name for each size that is free."""
     if layout.axis is None or layout.ndim is None:
         return ["batch", *layout.shape]
-    shape: list[int | str] = [f"axis{at}" if at else "batch" for at in range(layout.ndim)]
+    shape: list[int | str] = [f"axis{axis}" if axis else "batch" for axis in range(layout.ndim)]
     shape[layout.axis] = layout.size
     return shape
 
 
 def _features_last(layout: Layout) -> list[int]:
     shape = _declared_shape(layout)
-    return sorted(range(len(shape)), key=lambda at: isinstance(shape[at], int))
+    return sorted(range(len(shape)), key=lambda axis: isinstance(shape[axis], int))
 
 
 def _types(model: Model, affine: Affine) -> tuple[DTypeLike, DTypeLike]:
     """Return the type of the input and output, and the type to compute in."""
-    rehearsal = Rehearsal(model)
+    check = ExportCheck(model)
     # float64 is there to be had, so float32 must leave room for large outputs and for outliers.
-    if rehearsal.error_of(affine) * max(rehearsal.spread, 1) <= TOLERANCE / 4:
+    if check.error_of(affine) * max(check.spread, 1) <= TOLERANCE / 4:
         return np.float32, np.float32
-    return np.float32 if rehearsal.input_error() <= TOLERANCE else np.float64, np.float64
+    return np.float32 if check.input_error() <= TOLERANCE else np.float64, np.float64
 
 
 def _check_size(affine: Affine, working: DTypeLike) -> None:
@@ -84,7 +88,8 @@ def _check_size(affine: Affine, working: DTypeLike) -> None:
     if size > _MOST_BYTES:
         raise IsotropeError(
             f"This model needs {describe_bytes(size)} in ONNX, where a file holds at most "
-            f"{describe_bytes(_MOST_BYTES)}.\nFit again with fewer components."
+            f"{describe_bytes(_MOST_BYTES)}.",
+            "Fit again with fewer components.",
         )
 
 

@@ -28,6 +28,8 @@ Search = Literal[Metric, "hamming"]
 Candidates = tuple[Array, Array, Array]
 """Some queries' positions, their best scores in a block, and the same rows' original scores."""
 
+RESCORED = 4
+
 _BLOCK_VALUES = 1 << 19
 # float32 will do where, for most queries, its rounding is far below the span of the best scores.
 _SPANNED, _RESOLUTION, _MOST_QUERIES = 10, 1e-3, 0.9
@@ -35,11 +37,15 @@ _SPANNED, _RESOLUTION, _MOST_QUERIES = 10, 1e-3, 0.9
 
 @dataclass(frozen=True)
 class Store:
-    """A model's outputs in one type, or else as `transform` gives them, and what ranks them."""
+    """A model's outputs in one type, or else as `transform` gives them, and what ranks them.
+
+    Queries are encoded as the rows are, unless the store takes `float_queries`.
+    """
 
     model: Model
     dtype: Dtype | None
     search: Search
+    float_queries: bool = False
 
 
 def shares_found(
@@ -47,19 +53,21 @@ def shares_found(
 ) -> list[Floats]:
     """Return the share of its `count` neighbours that each query finds, in each store.
 
-    A row that ties with the last true neighbour counts as found. A store whose type cannot hold
-    the outputs finds nothing.
+    Each result has two rows: as the store ranks, and with its best `RESCORED` × `count` rows ranked
+    again by their original vectors. A row that ties with the last true neighbour counts as found.
+    A store whose type cannot hold the outputs finds nothing.
     """
     for working in dict.fromkeys([output_type(corpus.dtype), np.dtype(np.float64)]):
         with np.errstate(all="ignore"):
             original = _Scorer(queries.astype(working), metric)
-            indexes = [_Index(store, queries.astype(working), count) for store in stores]
+            indexes = [_Index(store, queries.astype(working), RESCORED * count) for store in stores]
             best = _search(corpus, original, indexes, max(count, _SPANNED), working)
             rounding = original.rounding(best[:, count - 1])
             if np.mean(rounding < _RESOLUTION * (best[:, 0] - best[:, -1])) >= _MOST_QUERIES:
                 break
     needed = (best[:, count - 1] - rounding)[:, None]
-    return [np.mean(each.best.true_scores >= needed, axis=1) * each.holds for each in indexes]
+    hits = (np.cumsum(index.best.true_scores >= needed, axis=1) * index.holds for index in indexes)
+    return [np.minimum(counts[:, [count - 1, -1]].T / count, 1) for counts in hits]
 
 
 def _search(
@@ -108,7 +116,7 @@ class _Scorer:
         return self.queries @ extended.T
 
     def rounding(self, scores: Floats) -> Floats:
-        """Return how far rounding can part a tie, at one score for each query."""
+        """Return how far rounding can separate a tie, at one score for each query."""
         placed = self.queries if self._centre is None else self.queries[:, :-1]
         squares = np.vecdot(placed, placed)
         terms = squares + np.abs(scores) + self._cosine * np.sqrt(squares)
@@ -124,11 +132,11 @@ def _lengths(rows: Array) -> tuple[Array, Array]:
 
 
 class _Index:
-    """A store under search. Queries are encoded as rows are, but for int4 they stay floats."""
+    """A store under search."""
 
     def __init__(self, store: Store, queries: Array, count: int) -> None:
         self._model, self._dtype, self.holds = store.model, store.dtype, True
-        encoded = self._stored(queries, None if store.dtype == "int4" else store.dtype)
+        encoded = self._stored(queries, None if store.float_queries else store.dtype)
         self._scorer, self.best = _Scorer(encoded, store.search), _Best(len(queries), count)
 
     def scores(self, values: Array) -> Array:
@@ -142,7 +150,7 @@ class _Index:
             # The rows are finite, so a result has overflowed.
             self.holds = False
             return np.zeros((len(values), model.n_components), values.dtype)
-        if dtype in ("int4", "bit"):
+        if dtype in ("int8", "int4", "bit", "pq"):
             codes = decode(codes, dtype, model.levels)
         return codes.astype(values.dtype, copy=False)
 

@@ -41,14 +41,18 @@ def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
             low = reservoir.candidates(keys)
             keys[low[~values[low].any(axis=1)]] = np.nan
         reservoir.offer(
-            keys, lambda at: {"at": n_rows + at, "values": values[at].astype(dtype, copy=False)}
+            keys,
+            lambda chosen: {
+                "positions": n_rows + chosen,
+                "values": values[chosen].astype(dtype, copy=False),
+            },
         )
         n_rows += len(values)
 
     scan(rows, checked, take, size=rows_per_block(rows), task="Drawing queries")
     if not (held := reservoir.columns()):
         return Drawn(np.empty(0, np.intp), np.empty((0, rows.layout.size), dtype), n_rows)
-    return Drawn(held["at"], held["values"], n_rows)
+    return Drawn(held["positions"], held["values"], n_rows)
 
 
 class Corpus(Rows):

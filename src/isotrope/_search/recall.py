@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import DTYPES, Dtype, Missing, whole_number
 from isotrope._base.progress import showing_progress
+from isotrope._base.wording import counted
 from isotrope._core.quantise import code_bytes, named_type
 from isotrope._search.neighbours import Metric
 from isotrope._search.recall_table import Recall
-from isotrope._search.trial import Trial
+from isotrope._search.trial import Shape, Trial
 
 _DEFAULT_DIMS, _DEFAULT_BUDGETS = 8, 5
 
@@ -49,7 +50,7 @@ def recall(
     bytes : int or iterable of int, optional
         Budgets for one vector. By default, the five largest powers of two up to d and 512.
     dtypes : str or iterable of str, optional
-        Any of "float32", "float16", "int8", "int4" and "bit"; by default all.
+        Any of "float32", "float16", "int8", "int4", "bit" and "pq"; by default all but "pq".
     queries : int, or a source of rows, optional
         How many rows to hold out, up to a fifth of them; by default 1,000. Or your own queries, of
         which up to 1,000 are drawn.
@@ -68,20 +69,24 @@ def recall(
         `result.best(64)` and `result.smallest(0.95)` pick a setting, with `options` for `fit`, a
         `dtype` for `transform` and its `recall`. `result[128, "centred"]` is one figure.
     """
-    budgets = sorted({whole_number("bytes", each, least=1) for each in _listed("bytes", bytes)})
-    types = [named_type(each) for each in _listed("dtypes", dtypes)]
+    budgets = sorted({whole_number("bytes", size, least=1) for size in _listed("bytes", bytes)})
+    types = [named_type(dtype) for dtype in _listed("dtypes", dtypes)]
     by_dimension, by_bytes = not (budgets or types), bool(budgets or types) or dims is None
-    types = types or list(DTYPES)
+    types = types or [dtype for dtype in DTYPES if dtype != "pq"]
     with showing_progress(progress):
         trial = Trial(data, queries, metric, neighbours, seed, memory, missing)
         wanted = [] if dims is None else _checked_dims(dims, trial)
-        shapes: set[tuple[int, Dtype]] = set()
+        shapes: set[Shape] = set()
         if by_bytes and wanted:
-            budgets = budgets or sorted({code_bytes(*each) for each in product(types, wanted)})
-            shapes = {(k, t) for k, t in product(wanted, types) if code_bytes(t, k) <= budgets[-1]}
+            budgets = budgets or sorted({code_bytes(*pair) for pair in product(types, wanted)})
+            shapes = {
+                (dim, dtype, min(code_bytes(dtype, dim), budget))
+                for dim, dtype, budget in product(wanted, types, budgets)
+                if dtype == "pq" or code_bytes(dtype, dim) <= budget
+            }
         elif by_bytes:
             budgets = budgets or _default_budgets(trial.n_features)
-            shapes = trial.preprocess(budgets, types)
+            shapes = trial.shapes(budgets, types)
         if by_bytes and not shapes:
             raise too_few_bytes(budgets[-1], types)
         settings = trial.by_dimension(wanted or _default_dims(trial)) if by_dimension else []
@@ -90,8 +95,8 @@ def recall(
 
 def too_few_bytes(budget: int, dtypes: Sequence[Dtype]) -> IsotropeError:
     return IsotropeError(
-        f"No vector of {' or '.join(dtypes)} fits in bytes (--bytes) of {budget:,}.\n"
-        "Give more bytes, or a narrower type."
+        f"No vector of {' or '.join(dtypes)} fits in {counted(budget, 'byte')}.",
+        Remedy("Choose a smaller type, or raise", bytes=...),
     )
 
 
@@ -100,7 +105,7 @@ def _listed(name: str, given: Any) -> list[Any]:
         return []
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not listed:
-        raise IsotropeError(f"{name} (--{name}) is empty. Give at least one, or leave it out.")
+        raise IsotropeError(f"{name} is empty.", "Give at least one, or leave it out.")
     return listed
 
 
@@ -118,12 +123,13 @@ def _checked_dims(dims: int | Iterable[int], trial: Trial) -> list[int]:
     listed, d = np.atleast_1d(list(dims) if isinstance(dims, Iterable) else dims), trial.n_features
     if listed.dtype.kind not in "iu" or listed.min() < 1 or listed.max() > d:
         raise IsotropeError(
-            f"dims (--dims) is {listed.tolist()}, but the vectors have {d:,} dimensions.\n"
-            f"Give whole numbers from 1 to {d:,}."
+            f"dims is {listed.tolist()}, but the vectors have {d:,} dimensions.",
+            f"Give whole numbers from 1 to {d:,}.",
         )
     if listed.max() > (size := trial.n_corpus):
         raise IsotropeError(
             f"The {size:,} rows besides the queries span at most {size:,} dimensions, not "
-            f"{listed.max():,}.\nGive more rows, or smaller dims (--dims)."
+            f"{listed.max():,}.",
+            Remedy("Give more rows, or lower", dims=...),
         )
     return sorted(set(listed.ravel().tolist()))

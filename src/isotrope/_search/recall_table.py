@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import DTYPES, Dtype
-from isotrope._search.neighbours import Metric, Search
+from isotrope._search.neighbours import RESCORED, Metric, Search
 
 Method = Literal["uncentred", "centred", "whitened"]
 
@@ -24,6 +24,8 @@ class Setting:
     """One way to store the vectors, its mean recall, and that mean's standard error.
 
     `search` is what ranks the stored vectors: "cosine", "dot", "euclidean" or "hamming".
+    `rescored_recall` is what remains if four times as many rows are fetched, and ranked again by
+    their full vectors. `float_query_recall` is what bits give when the query is left in floats.
     """
 
     dim: int
@@ -35,11 +37,15 @@ class Setting:
     normalize: bool = False
     recall: float = 0.0
     standard_error: float = 0.0
+    rescored_recall: float = 0.0
+    float_query_recall: float | None = None
 
     @property
     def options(self) -> dict[str, Any]:
         """The arguments that make `isotrope.fit` fit this setting."""
         steps = {name: value for name in ("rotate", "normalize") if (value := getattr(self, name))}
+        if self.dtype == "pq":
+            steps["pq_bytes"] = self.bytes
         return {"n_components": self.dim, **METHODS[self.method], **steps}
 
     def __str__(self) -> str:
@@ -80,7 +86,7 @@ class Recall:
         return tuple(dict.fromkeys(setting.dim for setting in self.settings))
 
     def __getitem__(self, key: tuple[int, Method]) -> float:
-        return {(each.dim, each.method): each.recall for each in self.settings}[key]
+        return {(setting.dim, setting.method): setting.recall for setting in self.settings}[key]
 
     def best(self, bytes: int) -> Setting:
         """Return the setting with the highest recall among those of at most this many bytes."""
@@ -88,15 +94,16 @@ class Recall:
         if not (fitting := [setting for setting in measured if setting.bytes <= bytes]):
             raise IsotropeError(
                 f"The smallest setting that was measured takes {measured[0].bytes:,} bytes, not "
-                f"{bytes}.\nMeasure that budget with recall(data, bytes={bytes})."
+                f"{bytes}.",
+                Remedy("Measure the recall again with", bytes=bytes),
             )
         return max(fitting, key=lambda setting: (setting.recall, -setting.bytes))
 
     def smallest(self, target: float) -> Setting | None:
         """Return the best of the smallest `settings`, or else `encodings`, that reach `target`."""
         if not 0 < target <= 1:
-            raise IsotropeError(f"target is {target!r}. Give a recall up to 1, like 0.95.")
-        reaching = [each for each in self.settings or self.encodings if each.recall >= target]
+            raise IsotropeError(f"target is {target!r}.", "Give a recall up to 1, like 0.95.")
+        reaching = [tried for tried in self.settings or self.encodings if tried.recall >= target]
         return min(reaching, key=lambda setting: (setting.bytes, -setting.recall), default=None)
 
     @property
@@ -126,15 +133,27 @@ class Recall:
     def _by_dimension(self) -> str:
         lines = ["dimension" + "".join(f"{method:>11}" for method in METHODS)]
         for dim in self.dims:
-            lines.append(f"{dim:>9}" + "".join(f"{self[dim, each]:>11.3f}" for each in METHODS))
+            lines.append(f"{dim:>9}" + "".join(f"{self[dim, method]:>11.3f}" for method in METHODS))
         return "\n".join(lines)
 
     def _by_bytes(self) -> str:
-        dtypes = [dtype for dtype in DTYPES if any(each.dtype == dtype for each in self.encodings)]
-        lines = [f"{'bytes':>9}" + "".join(f"{dtype:>9}" for dtype in dtypes) + "  best"]
+        measured = {setting.dtype for setting in self.encodings}
+        columns = [*(dtype for dtype in DTYPES if dtype in measured), "rescored"]
+        columns[-1:-1] = ["bit*"] * ("bit" in measured)
+        lines = ["".join(f"{name:>9}" for name in ["bytes", *columns]) + "  best"]
         for budget in self.budgets:
-            fitting = sorted(self.encodings, key=lambda setting: setting.recall)
-            cells = {each.dtype: f"{each.recall:.3f}" for each in fitting if each.bytes <= budget}
-            row = "".join(f"{cells.get(dtype, ''):>9}" for dtype in dtypes)
+            cells: dict[str, str] = {}
+            for setting in sorted(self.encodings, key=lambda setting: setting.recall):
+                if setting.bytes <= budget:
+                    cells[setting.dtype] = f"{setting.recall:.3f}"
+                    cells["rescored"] = f"{setting.rescored_recall:.3f}"
+                    if setting.float_query_recall is not None:
+                        cells["bit*"] = f"{setting.float_query_recall:.3f}"
+            row = "".join(f"{cells.get(name, ''):>9}" for name in columns)
             lines.append(f"{budget:>9}{row}  {self.best(budget) if cells else ''}")
+        lines += ["bit* is the same bits, searched with a float query."] * ("bit" in measured)
+        fetched = RESCORED * self.neighbours
+        lines += [
+            f"rescored is the best setting, with its top {fetched} ranked by the full vectors."
+        ]
         return "\n".join(lines)

@@ -13,11 +13,12 @@ from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._backends import Array
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Dtype, Missing, Options, check_choice, whole_number
 from isotrope._base.threads import cached_property
 from isotrope._core.column_means import complete_rows
 from isotrope._core.missing import missing_policy
+from isotrope._core.product_quantisation import WIDEST_GROUP
 from isotrope._core.quantise import BITS, code_bytes
 from isotrope._core.rows import Rows
 from isotrope._io.matching import batch_of_one, matched
@@ -25,6 +26,9 @@ from isotrope._io.recognise import as_rows, rows_along
 from isotrope._search.neighbours import Metric, Search, Store, shares_found
 from isotrope._search.queries import Corpus, draw
 from isotrope._search.recall_table import METHODS, Method, Recall, Setting
+
+Shape = tuple[int, Dtype, int]
+"""A dimension, a type, and the bytes that they take."""
 
 MOST_QUERIES = 1000
 # Queries take at most one row in this many, so that the corpus still stands for the data.
@@ -36,7 +40,8 @@ class Trial:
     """Queries, the corpus that they search, and a sample of it. `recall` describes the arguments.
 
     The sample has queries of its own, so that choosing on it cannot flatter the held-out ones.
-    Models are fitted to the corpus, or to `most_fitted` rows of a larger one.
+    Models are fitted to the corpus, or to `most_fitted` rows of a larger one. With
+    `float_queries`, no type is searched with encoded queries, as in an exported faiss index.
     """
 
     def __init__(
@@ -49,6 +54,7 @@ class Trial:
         memory: float | str | None,
         missing: Missing | None = None,
         most_fitted: int | None = None,
+        float_queries: bool = False,
     ) -> None:
         check_choice("metric", metric, get_args(Metric))
         whole_number("neighbours", neighbours, least=1)
@@ -57,16 +63,16 @@ class Trial:
         options = Options(missing=missing or missing_policy(source, "error"))
         if not source.repeatable:
             raise IsotropeError(
-                "Recall reads the rows three times, and these can be read only once.\n"
-                "Save them to a file first, or pass an array."
+                "Recall reads the rows three times, and these can be read only once.",
+                "Save them to a file first, or pass an array.",
             )
         if options.missing == "iterative":
             raise IsotropeError(
-                'Recall cannot fill in missing cells with missing="iterative" (--missing).\n'
-                'Use "mean" or "drop", or measure the output of isotrope impute.'
+                "Recall cannot estimate missing cells iteratively.",
+                Remedy("Measure the output of isotrope impute, or use", missing="mean"),
             )
         self._metric, self._neighbours, self._seed = metric, neighbours, seed
-        self._missing, self._memory = options.missing, memory
+        self._missing, self._memory, self._float_queries = options.missing, memory, float_queries
         self._fitted: dict[bool, Model] = {}
         if queries is None or isinstance(queries, Number):
             most = MOST_QUERIES if queries is None else whole_number("queries", queries, least=1)
@@ -97,24 +103,25 @@ class Trial:
             rows = complete_rows(rows, missing_policy(rows, self._missing))
             drawn = draw(rows, MOST_QUERIES, self._seed, skip_zeros=self._metric == "cosine")
         except IsotropeError as error:
-            raise IsotropeError(f"The queries (--queries) cannot be used. {error}") from error
+            raise error.within("The queries cannot be used") from error
         if not len(drawn.values):
-            raise IsotropeError("The queries (--queries) are empty, or all zero. Check them.")
+            raise IsotropeError("The queries are empty, or all zero.", "Check them.")
         return drawn.values
 
     def by_dimension(self, dims: Sequence[int]) -> list[Setting]:
         """Return each method at each dimension, in floats, searched by the metric itself."""
         return [Setting(k, way, "float32", 4 * k, self._metric) for k in dims for way in METHODS]
 
-    def preprocess(self, budgets: Sequence[int], dtypes: Sequence[Dtype]) -> set[tuple[int, Dtype]]:
+    def shapes(self, budgets: Sequence[int], dtypes: Sequence[Dtype]) -> set[Shape]:
         """Return each type with the most dimensions that each budget of bytes holds."""
-        shapes = {
-            (min(8 * size // BITS[dtype], self.widest), dtype)
-            for size, dtype in product(budgets, dtypes)
-        }
-        return {(dim, dtype) for dim, dtype in shapes if dim}
+        shapes = set()
+        for budget, dtype in product(budgets, dtypes):
+            most = WIDEST_GROUP * budget if dtype == "pq" else 8 * budget // BITS[dtype]
+            if dim := min(most, self.widest):
+                shapes.add((dim, dtype, min(code_bytes(dtype, dim), budget)))
+        return shapes
 
-    def shortlist(self, shapes: Iterable[tuple[int, Dtype]]) -> list[Setting]:
+    def shortlist(self, shapes: Iterable[Shape]) -> list[Setting]:
         """For each dimension and type, return the variant that does best on the sample."""
         count = min(self._neighbours, self._sample.n_rows or 1)
         return [
@@ -125,20 +132,24 @@ class Trial:
             for shape in sorted(shapes, reverse=True)
         ]
 
-    def _variants(self, dim: int, dtype: Dtype) -> list[Setting]:
+    def _variants(self, dim: int, dtype: Dtype, size: int) -> list[Setting]:
         """Rotation changes nothing for floats, nor does unit length for bits.
 
         Distances lose nothing by centring, and an export takes an uncentred model for dot products.
+        The codewords of pq hold the mean already, and are made for the principal axes.
         """
         search: Search = "euclidean" if self._metric == "euclidean" else "dot"
-        size, is_bit = code_bytes(dtype, dim), dtype == "bit"
         methods: list[Method] = ["uncentred", "centred"]
-        if search == "euclidean" and not is_bit:
+        if is_bit := dtype == "bit":
+            search = "dot" if self._float_queries else "hamming"
+        elif search == "euclidean":
             methods.remove("uncentred")
+        elif dtype == "pq":
+            methods.remove("centred")
         return [
-            Setting(dim, method, dtype, size, "hamming" if is_bit else search, rotate, normalize)
+            Setting(dim, method, dtype, size, search, rotate, normalize)
             for method in methods
-            for rotate in ((None,) if "float" in dtype else ("random", None))
+            for rotate in (("random", None) if dtype in ("int8", "int4", "bit") else (None,))
             for normalize in ((False,) if is_bit else (False, True))
         ]
 
@@ -147,7 +158,13 @@ class Trial:
     ) -> Recall:
         """Search the whole corpus with all of these, in one pass."""
         encodings = sorted(encodings, key=lambda setting: (setting.bytes, -BITS[setting.dtype]))
-        found = self._scored(settings, encodings, self._corpus, self._queries, self._neighbours)
+        bits = [replace(bit, search="dot") for bit in encodings if bit.search == "hamming"]
+        found = self._scored(
+            settings, encodings + bits, self._corpus, self._queries, self._neighbours
+        )
+        for index in reversed(range(len(found) - len(bits))):
+            if found[index].search == "hamming":
+                found[index] = replace(found[index], float_query_recall=found.pop().recall)
         return Recall(
             tuple(found[: len(settings)]),
             tuple(found[len(settings) :]),
@@ -173,8 +190,12 @@ class Trial:
     ) -> list[Setting]:
         settings = [*plain, *encoded]
         widest = max(setting.dim for setting in settings)
-        stores = [Store(self._model(each, widest), None, each.search) for each in plain]
-        stores += [Store(self._model(each, widest), each.dtype, each.search) for each in encoded]
+        stores = [Store(self._model(setting, widest), None, setting.search) for setting in plain]
+        for setting in encoded:
+            # These codes have no dot product of their own.
+            is_decoded = setting.dtype in ("int4", "bit", "pq") and setting.search != "hamming"
+            model, floats = self._model(setting, widest), self._float_queries or is_decoded
+            stores.append(Store(model, setting.dtype, setting.search, floats))
         found = shares_found(corpus, queries, stores, self._metric, count)
         return [
             replace(
@@ -182,8 +203,9 @@ class Trial:
                 # Rounding in the sum must not put a recall of exactly 0.95 below a target of 0.95.
                 recall=round(float(shares.mean()), 12),
                 standard_error=round(float(shares.std()) / math.sqrt(max(len(shares) - 1, 1)), 12),
+                rescored_recall=round(float(rescored.mean()), 12),
             )
-            for setting, shares in zip(settings, found, strict=True)
+            for setting, (shares, rescored) in zip(settings, found, strict=True)
         ]
 
     def _model(self, setting: Setting, widest: int) -> Model:
@@ -198,7 +220,10 @@ def _check_corpus(n_corpus: int, n_drawn: int, neighbours: int) -> None:
     if n_corpus <= neighbours:
         raise IsotropeError(
             f"Recall of {neighbours:,} neighbours needs more rows than that to search, and there "
-            f"are {n_corpus:,} besides the queries.\nGive more rows, or lower --neighbours."
+            f"are {n_corpus:,} besides the queries.",
+            Remedy("Give more rows, or ask for fewer with", neighbours=...),
         )
     if not n_drawn:
-        raise IsotropeError("Every row is zero, so none has a cosine with another. Check the data.")
+        raise IsotropeError(
+            "Every row is zero, so none has a cosine with another.", "Check the data."
+        )

@@ -55,6 +55,8 @@ class Projection(torch.nn.Module):
     ) -> None:
         super().__init__()
         model = as_model(model, "Projection")
+        if dtype == "pq":
+            raise IsotropeError("The torch layer cannot give pq codes.", "Use model.transform.")
         self._pixel_max = pixel_max
         self._channels_last = pixel_max is not None and _has_channels_last(model.layout)
         fills = model.preprocess.constants("The torch layer")
