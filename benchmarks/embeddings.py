@@ -8,9 +8,17 @@ Run `python -m nltk.downloader reuters` and unzip it, or give --nltk-data.
 FOLDER keeps the embeddings and faiss's results between runs.
 """
 
+import argparse
+import html
+import json
 import re
+import time
+from pathlib import Path
 
 import numpy as np
+
+from benchmarks import machine
+from benchmarks.commands import python
 
 N_SENTENCES, N_QUERIES, NEIGHBOURS = 5500, 1000, 10
 BUDGETS = (16, 32, 64, 128)
@@ -48,3 +56,141 @@ def embedded(encoder, options):
             vectors = model.encode([prefix + line for line in lines], normalize_embeddings=True)
             np.save(folder / f"{name}.npy", vectors)
     return folder
+
+
+def shrunk(rows, n_bytes):
+    """Run the command on a file of rows, and return its index's path and its peak memory."""
+    index, model = rows.with_name("index.faiss"), rows.with_name("model.safetensors")
+    arguments = ["shrink", rows, "--bytes", n_bytes, "-o", index, "--model", model]
+    return index, python("-m", "isotrope", *arguments)
+
+
+def peer_index(faiss, name, d, n_bytes):
+    """Return an untrained index whose codes take at most this many bytes."""
+    descriptions = {
+        "PQ": [f"PQ{n_bytes}np"],
+        "OPQ": [f"OPQ{n_bytes},PQ{n_bytes}np"],
+        # Its codes hold a few floats too, so the widest PCA that fits is searched for.
+        "RaBitQ": [
+            f"PCAR{k},RaBitQ{bits}"
+            for bits in ("2", "")
+            for k in range(d, 0, -8)
+            if k == d or not bits
+        ],
+    }[name]
+    indexes = (faiss.index_factory(d, text, faiss.METRIC_L2) for text in descriptions)
+    return next(index for index in indexes if index.sa_code_size() <= n_bytes)
+
+
+def recalls(folder, n_bytes):
+    """Return each method's recall. Every one is trained on the rows that it searches."""
+    import faiss
+
+    rows, queries = np.load(folder / "rows.npy"), np.load(folder / "queries.npy")
+    true = np.argsort(-queries @ rows.T, axis=1)[:, :NEIGHBOURS]
+
+    def recall_of(index, asked=queries):
+        found = index.search(asked, NEIGHBOURS)[1]
+        return float((found[:, :, None] == true[:, None]).any(axis=2).mean())
+
+    def filled(index, added=rows):
+        index.train(added)
+        index.add(added)
+        return index
+
+    if not (saved := folder / f"faiss-{n_bytes}.json").exists():
+        peers = {}
+        for name in ("PQ", "OPQ", "RaBitQ"):
+            index = filled(peer_index(faiss, name, rows.shape[1], n_bytes))
+            peers[name] = recall_of(index)
+        cut = faiss.index_factory(n_bytes, "L2norm,SQ8", faiss.METRIC_INNER_PRODUCT)
+        peers["Truncation"] = recall_of(filled(cut, rows[:, :n_bytes]), queries[:, :n_bytes])
+        saved.write_text(json.dumps(peers))
+    index = faiss.read_index(str(shrunk(folder / "rows.npy", n_bytes)[0]))
+    ours = {"isotrope": recall_of(index)}
+    index.reset()
+    index.add(rows)
+    return ours | {"isotrope, added by faiss": recall_of(index)} | json.loads(saved.read_text())
+
+
+def compare_recall(options):
+    tables = {}
+    for encoder in ENCODERS:
+        folder = embedded(encoder, options)
+        results = [recalls(folder, n_bytes) for n_bytes in BUDGETS]
+        tables[folder.name] = {name: [found[name] for found in results] for name in results[0]}
+        print(f"{folder.name}: recall@{NEIGHBOURS} at {BUDGETS} bytes")
+        for name, values in tables[folder.name].items():
+            print(f"| {name} | {' | '.join(f'{value:.3f}' for value in values)} |", flush=True)
+    if options.plot:
+        plot(tables, options.plot)
+
+
+def plot(tables, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    for axes, (encoder, table) in zip(
+        figure.subplots(1, 2, sharey=True), tables.items(), strict=True
+    ):
+        for (name, values), marker in zip(table.items(), "o.s^Dv", strict=True):
+            axes.plot(
+                BUDGETS, values, marker=marker, label=name, lw=2.5 if name == "isotrope" else 1
+            )
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(BUDGETS, map(str, BUDGETS))
+        axes.set(title=encoder, xlabel="Bytes for one vector", ylim=(0, 1))
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_ylabel(f"Recall@{NEIGHBOURS}")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def compare_speed(options):
+    """Time the whole command beside faiss's training and `add`, which start from rows in memory."""
+    path, d, n_bytes = options.data / f"gaussian-{options.rows}.npy", 768, 64
+    if not path.exists():
+        rng = np.random.default_rng(0)
+        rotation = np.linalg.qr(rng.standard_normal((d, d))).Q
+        mixing = (rotation / np.sqrt(np.arange(10, d + 10))[:, None]).astype(np.float32)
+        options.data.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (options.rows, d)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for start in range(0, options.rows, 10_000):
+                block = rng.standard_normal((min(10_000, options.rows - start), d), np.float32)
+                block = block @ mixing + np.float32(0.02)
+                file.write(block / np.linalg.norm(block, axis=1, keepdims=True))
+    if options.only != "faiss":
+        start = time.perf_counter()
+        peak = shrunk(path, n_bytes)[1]
+        print(
+            f"isotrope shrink: {time.perf_counter() - start:.1f} s, {peak / 1e6:.0f} MB", flush=True
+        )
+    if options.only != "isotrope":
+        import faiss
+
+        rows, index = np.load(path), peer_index(faiss, "OPQ", d, n_bytes)
+        faiss.downcast_VectorTransform(index.chain.at(0)).niter = options.opq_iterations
+        for step in (index.train, index.add):
+            start = time.perf_counter()
+            step(rows)
+            print(f"faiss OPQ, {step.__name__}: {time.perf_counter() - start:.1f} s", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("task", choices=["recall", "speed"])
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--nltk-data", type=Path, default=Path.home() / "nltk_data")
+    parser.add_argument("--plot", type=Path)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--opq-iterations", type=int, default=50, help="faiss's default is 50")
+    parser.add_argument("--only", choices=["isotrope", "faiss"])
+    options = parser.parse_args()
+    machine.share_blas_kernel()
+    (compare_recall if options.task == "recall" else compare_speed)(options)
+
+
+if __name__ == "__main__":
+    main()

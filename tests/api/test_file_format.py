@@ -64,7 +64,47 @@ def test_a_version_2_model_opens_whole():
     assert model.transform(ROWS, dtype="int4").ravel().tolist() == [74, 107, 200, 56, 115, 186, 131]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+def test_a_version_3_model_opens_whole(tmp_path):
+    model = isotrope.load(DATA / "model-v3.safetensors")
+    assert (model.options.rotate, model.options.pq_bytes) == ("promax", 1)
+    expected = reference_pca(ROWS, scale="std")
+    kept = expected.standardised @ expected.components[:2].T @ expected.components[:2]
+    restored = model.inverse_transform(model.transform(ROWS))
+    assert_allclose((restored - model.mean) / model.scale, kept, atol=1e-12)
+    model.save(tmp_path / "again")
+    for opened in (model, isotrope.load(tmp_path / "again")):
+        codes = opened.transform(ROWS, dtype="pq")
+        assert codes.ravel().tolist() == [192, 108, 136, 220, 219, 150, 98]
+        assert_allclose(opened.decode(codes, "pq"), model.transform(ROWS), atol=0.25)
+
+
+def test_the_specification_alone_decodes_and_checks_pq_codes(rng, tmp_path):
+    X = gaussian(rng, 200, 11) + 1
+    model = isotrope.fit(X, center=False, pq_bytes=3)
+    model.save(tmp_path / "model")
+    arrays, codes, y = (
+        load_file(tmp_path / "model"),
+        model.transform(X, dtype="pq"),
+        model.transform(X),
+    )
+
+    def decoded(codes):
+        outputs = np.zeros((len(codes), 12))
+        for byte, group in enumerate(arrays["pq_groups"].astype(int)):
+            outputs[:, group] = arrays["pq_codewords"][byte, codes[:, byte]]
+        return outputs[:, :11]
+
+    def loss(codes):
+        errors = y - decoded(codes)
+        return errors**2 @ arrays["pq_weights"] + np.vecdot(errors, y) ** 2 / np.vecdot(y, y)
+
+    assert_allclose(model.decode(codes, "pq"), decoded(codes), rtol=1e-6)
+    # The last byte was chosen last, so no other word improves on it.
+    others = [loss(np.c_[codes[:, :2], np.full(200, word)]) for word in range(256)]
+    assert_allclose(loss(codes), np.min(others, axis=0), rtol=1e-3)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_saved_moments_open_whole(version):
     moments = isotrope.load(DATA / f"moments-v{version}.safetensors")
     assert moments.feature_names == list("abc")
@@ -102,7 +142,7 @@ def test_the_specification_alone_gives_the_codes(rng, tmp_path, dtype, normalize
         assert_allclose(each.transform(3 * X, dtype=dtype), expected, atol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize("name", ["model-v1", "moments-v1"])
+@pytest.mark.parametrize("name", ["model-v1", "moments-v1", "model-v3", "moments-v3"])
 def test_the_specification_names_everything_in_a_file(name, tmp_path):
     isotrope.load(DATA / f"{name}.safetensors").save(tmp_path / name)
     text = SPECIFICATION.read_text("utf-8")

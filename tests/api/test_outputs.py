@@ -169,7 +169,7 @@ def named(X, names):
         (lambda m, X: m.transform(X * 1e6, dtype=np.float16), "too large for its type"),
         (lambda m, X: m.transform(X, np.empty((400, 9)), "int8"), "writable int8"),
         (lambda m, X: m.inverse_transform(m.transform(X, dtype="bit")), "only the signs"),
-        (lambda m, X: m.derive(2).inverse_transform(np.ones((3, 1), "u1")), "int4 or bits"),
+        (lambda m, X: m.derive(2).inverse_transform(np.ones((3, 1), "u1")), "int4 or bit"),
         (lambda m, X: m.derive(normalize=True).inverse_transform(X[:, :9]), "Normalised outputs"),
         (lambda m, X: m.derive(rotate="model"), "not known"),
         (lambda m, X: m.derive(rotate=np.eye(9)), "not known"),

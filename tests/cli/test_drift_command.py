@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import isotrope
-from tests.cli.running import refusal, run, write_csv
-from tests.support import gaussian
+from tests.cli.running import facts, refusal, run, write_csv
+from tests.support import gaussian, overlap, searched
 
 
 def drift(model, X):
@@ -48,7 +48,7 @@ def test_new_rows_of_the_same_kind_still_fit(rng, n_rows):
     assert (moved["variance_fell"], moved["mean_moved"], moved["fits"]) == (False, True, False)
 
 
-def test_columns_are_matched_by_name_and_gaps_follow_the_option(table):
+def test_columns_are_matched_by_name_and_missing_values_follow_the_option(table):
     run("fit table.csv -o m -k 2")
     write_csv("new.csv", ["c", "b", "a"], [*table[:, ::-1].tolist(), [1, "", 2]])
     assert "--missing drop" in refusal("drift m new.csv")
@@ -66,20 +66,90 @@ def test_a_feature_that_the_model_leaves_out_plays_no_part(rng):
     assert found["mean_shift"] == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.parametrize("options", [{}, {"whiten": "pca"}, {"center": False}], ids=str)
+@pytest.mark.parametrize("factor", [1e-3, 0.4, 2.54, 1e3])
+def test_a_change_of_units_is_drift(rng, options, factor):
+    X = gaussian(rng, 2000, 20)
+    found = drift(isotrope.fit(X[1000:], 8, **options), factor * X[:1000])
+    assert (found["spread_changed"], found["unrelated"], found["fits"]) == (True, False, False)
+    assert found["spread"] == pytest.approx(factor * np.sqrt(X[:1000].var(axis=0, ddof=1).sum()))
+    assert "units have changed" in run("drift m new.npy").stdout
+
+
+def test_a_change_in_one_feature_s_unit_is_named(rng):
+    X = gaussian(rng, 2000, 20)
+    model = isotrope.fit(X[1000:], scale="std")
+    assert not drift(model, X[:1000] / np.where(np.arange(20) == 7, 100, 1))["fits"]
+    assert "column 7 is on another scale" in run("drift m new.npy").stdout
+
+
+def test_rare_counts_and_uncorrelated_features_are_no_drift(rng):
+    X = np.c_[rng.standard_normal((3000, 30)), rng.poisson(0.002, (3000, 5)), np.full(3000, 0.1)]
+    X[0, 30] = 40
+    assert drift(isotrope.fit(X[1000:]), X[:1000])["fits"]
+
+
+def printed_refit():
+    run(run("drift m new.npy").stdout.splitlines()[-1].removeprefix("  isotrope "))
+    return isotrope.load("refitted.safetensors")
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"center": False, "normalize": True, "rotate": "random"},
         {"whiten": "pca", "eps": "10%", "scale": "std", "center_rows": True},
-        {"whiten": "pca-cor"},
+        {"center": False, "center_rows": True, "ddof": 0},
+        {"whiten": "zca-cor", "missing": "mean"},
+        {"whiten": "cholesky", "scale": np.arange(1, 13)},
     ],
     ids=str,
 )
-def test_the_printed_refit_gives_the_old_outputs_on_the_old_rows(rng, options):
-    X = gaussian(rng, 500, 12) + 1
-    model = isotrope.fit(X, 4, **options)
-    drift(model, 3 * X + rng.random(12))
-    line = run("drift m new.npy").stdout.splitlines()[-1].removeprefix("  isotrope ")
-    np.save("old.npy", X)
-    run(line.replace("DATA", "old.npy"))
-    np.testing.assert_allclose(isotrope.load("NEW").transform(X), model.transform(X), atol=1e-8)
+def test_the_printed_refit_is_the_fit_of_the_old_and_the_new_rows(rng, options):
+    X = gaussian(rng, 800, 12) + 1
+    old, new = X[:500], X[500:] + rng.random(12)
+    model = isotrope.fit(old, **options)
+    drift(model, new)
+    aligned = {} if model.whiten in ("zca-cor", "cholesky") else {"rotate": model}
+    expected = isotrope.fit(np.r_[old, new], **options | aligned)
+    np.testing.assert_allclose(printed_refit().transform(X), expected.transform(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"center": False, "pq_bytes": 8}], ids=str)
+def test_the_printed_refit_of_a_few_axes_keeps_an_old_index(rng, options):
+    X = gaussian(rng, 3000, 96) + 0.05
+    old, queries, new = X[:2000], X[2000:2200], X[2200:] + gaussian(rng, 800, 96) / 2 + 0.1
+    model, dtype = isotrope.fit(old, 24, **options), "pq" if options else "int8"
+    stored = model.decode(model.transform(old, dtype=dtype), dtype)
+    assert not drift(model, new)["fits"]
+    refitted, exact = printed_refit(), isotrope.fit(np.r_[old, new], rotate=model, **options)
+    assert refitted.n_samples == 2800
+    np.testing.assert_allclose(refitted.eigenvalues[:24], exact.eigenvalues[:24], rtol=0.04)
+    np.testing.assert_array_equal(refitted.decode(model.transform(old, dtype=dtype), dtype), stored)
+    true = searched(old, queries, "float32")
+    found, best, of_new_rows_alone = (
+        overlap(searched(stored, fitted.transform(queries), "float32"), true)
+        for fitted in (refitted, exact, isotrope.fit(new, rotate=model, **options))
+    )
+    assert found == pytest.approx(best, abs=0.015)
+    assert found > of_new_rows_alone + 0.1
+
+
+@pytest.mark.parametrize("options", [{"n_components": 12}, {"center": False}], ids=str)
+def test_vectors_from_another_encoder_get_no_refit(rng, options):
+    found = drift(isotrope.fit(gaussian(rng, 900, 64), **options), gaussian(rng, 900, 64))
+    assert (found["unrelated"], found["fits"]) == (True, False)
+    assert "isotrope " not in run("drift m new.npy").stdout
+    assert "another encoder" in refusal("drift m new.npy -o refitted")
+
+
+def test_an_aligned_model_says_how_well_the_two_agree(rng):
+    X, Y = gaussian(rng, 500, 30), gaussian(rng, 500, 30)
+    old = isotrope.fit(X, 5)
+    old.save("m")
+    np.save("new.npy", Y)
+    new = isotrope.fit(Y, 5)
+    kept = new.reconstruct(Y) - new.mean
+    share = (kept @ old.components.T).var(axis=0).sum() / kept.var(axis=0).sum()
+    assert facts(run("fit new.npy -o n --rotate m"))["Agreement"].startswith(f"{share:.1%}")
+    assert facts(run("info n"))["Agreement"].startswith(f"{share:.1%}")

@@ -29,7 +29,7 @@ def test_rotate_and_normalize(X):
     assert_allclose(isotrope.load("new").transform(X), old.transform(X), atol=1e-3)
     assert json.loads(run("info new --json").stdout)["rotate"] == "model"
     assert "or an existing file" in refusal("fit v.parquet -o new --rotate randm")
-    assert "unit length" in refusal("inverse new v.parquet -o back.npy")
+    assert "Normalised outputs" in refusal("inverse new v.parquet -o back.npy")
     run("report new v.parquet -o report.html")
     run("export new -o new.index --dtype int4 --metric dot")
 

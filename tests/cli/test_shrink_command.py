@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,11 @@ def vectors(rng):
     pq.write_table(pa.table({"id": ids, "embedding": list(X[300:])}), "v.parquet")
     np.save("queries.npy", X[:300])
     return X[300:], X[:300]
+
+
+def commands(shown):
+    start = "  isotrope "
+    return [line.removeprefix(start) for line in shown.splitlines() if line.startswith(start)]
 
 
 def recall_of_output(corpus, queries, dtype):
@@ -103,8 +109,8 @@ def test_a_model_that_cannot_be_written_leaves_the_old_rows_with_the_old_model(v
 def test_rows_that_cannot_be_encoded_leave_both_old_files(vectors):
     run(f"{SHRINK} --bytes 4")
     vectors[0][-1, 0] = np.nan
-    np.save("gap.npy", vectors[0])
-    line = "shrink gap.npy -o small.parquet --model m --bytes 8 --missing drop"
+    np.save("holed.npy", vectors[0])
+    line = "shrink holed.npy -o small.parquet --model m --bytes 8 --missing drop"
     assert "Row 999 has a missing cell" in refusal(line)
 
 
@@ -116,7 +122,7 @@ def test_the_printed_export_gives_the_printed_recall(vectors, rng, metric):
     options = f"--bytes 16 --dtype int4 --metric {metric} --queries queries.npy"
     shown = run(f"shrink long.npy -o small.npy --model m {options}").stdout
     printed = float(shown.split("Recall@10")[1].split()[0])
-    (line,) = [it.removeprefix("  isotrope ") for it in shown.splitlines() if " export " in it]
+    (line,) = [line for line in commands(shown) if line.startswith("export")]
     exact = faiss.IndexFlatIP(64) if metric == "dot" else faiss.IndexFlatL2(64)
     exact.add(corpus)
     for export in (line, line.partition(" --metric")[0]):
@@ -129,3 +135,85 @@ def test_the_printed_export_gives_the_printed_recall(vectors, rng, metric):
 
 def test_the_summary_names_the_column_that_was_shrunk(vectors):
     assert facts(run(f"{SHRINK} --bytes 4 --queries 50 --dtype bit"))["Columns used"] == "embedding"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int4", "bit", "pq"])
+def test_an_index_holds_our_codes_and_gives_the_printed_recalls(vectors, dtype):
+    faiss, (corpus, queries) = pytest.importorskip("faiss"), vectors
+    line = f"shrink v.parquet -o i.faiss --model m --bytes 8 --dtype {dtype} --queries queries.npy"
+    shown, index = run(line), faiss.read_index("i.faiss")
+    true, found = searched(corpus, queries, "float32"), index.search(queries, 40)[1]
+    printed = [float(facts(shown)[name][:5]) for name in ("Recall@10", "Rescored")]
+    assert printed == pytest.approx([overlap(found[:, :10], true), overlap(true, found)], abs=0.003)
+    np.save("rows.npy", corpus)
+    run(*commands(shown.stdout))
+    stored = faiss.vector_to_array(faiss.downcast_index(index.index).codes)
+    assert (stored ^ 128 if dtype == "int8" else stored).tobytes() == np.load("codes.npy").tobytes()
+    names = {
+        "faiss": faiss,
+        "isotrope": isotrope,
+        "queries": queries,
+        "codes": np.load("codes.npy"),
+    }
+    numbers, decoded = (eval(code, names) for code in re.findall(r"  (\w+\..*)", shown.stdout)[-2:])
+    scores = isotrope.load("m").transform(queries) @ decoded.T
+    assert overlap(numbers[1], np.argsort(-scores)[:, :10]) > 0.99
+    index.reset()
+    index.add(corpus)
+    assert overlap(index.search(queries, 10)[1], true) == pytest.approx(printed[0], abs=0.04)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean"])
+def test_pq_is_chosen_for_an_index_and_beats_faiss_s_own(rng, metric):
+    faiss = pytest.importorskip("faiss")
+    X = ((gaussian(rng, 3300, 48) + 0.1) * rng.lognormal(0, 0.2, (3300, 1))).astype(np.float32)
+    np.save("rows.npy", X[300:])
+    shown = run(f"shrink rows.npy -o i.faiss --model m --bytes 12 --metric {metric} --json")
+    assert json.loads(shown.stdout)["dtype"] == "pq"
+    rows, kind = unit(X[300:]) if metric == "cosine" else X[300:], int(metric == "euclidean")
+    peer = faiss.IndexPQ(48, 12, 8, kind)
+    peer.pq.cp.niter = 8
+    peer.train(rows)
+    peer.add(rows)
+    true = faiss.knn(X[:300], rows, 10, kind)[1]
+    ours, theirs = (index.search(X[:300], 10)[1] for index in (faiss.read_index("i.faiss"), peer))
+    assert overlap(ours, true) > overlap(theirs, true)
+    run("transform m rows.npy -o codes.parquet --dtype pq")
+    run("inverse m codes.parquet -o back.npy")
+    assert np.vecdot(unit(np.load("back.npy")), unit(X[300:])).mean() > 0.95
+
+
+def test_a_much_better_type_is_named_with_a_command_that_gets_it(vectors):
+    pytest.importorskip("faiss")
+    shown = run(f"{SHRINK} --bytes 16 --queries queries.npy --columns embedding")
+    promised = dict(re.findall(r"(\w+) would raise the recall to about ([\d.]+)", shown.stdout))
+    assert list(promised) == ["int4", "pq"]
+    assert "Real questions" not in shown.stdout
+    for line, expected in zip(commands(shown.stdout), promised.values(), strict=False):
+        better = float(facts(run(line))["Recall@10"][:5])
+        assert better == pytest.approx(float(expected), abs=0.02)
+    assert "Real questions" in run(f"{SHRINK} --bytes 16 --dtype int8").stdout
+
+
+def test_the_printed_export_of_bits_gives_the_recall_of_float_queries(vectors):
+    faiss, (corpus, queries) = pytest.importorskip("faiss"), vectors
+    shown = run(f"{SHRINK} --bytes 8 --dtype bit --queries queries.npy")
+    run(commands(shown.stdout)[0])
+    index = faiss.read_index("empty.index")
+    index.add(corpus)
+    found = overlap(index.search(queries, 10)[1], searched(corpus, queries, "float32"))
+    assert found == pytest.approx(float(facts(shown)["Float queries"][:5]), abs=0.003)
+    assert found > float(facts(shown)["Recall@10"][:5]) + 0.05
+
+
+def test_the_printed_way_to_decode_normalised_int4_gives_the_printed_recall(vectors, rng):
+    corpus, queries = vectors
+    np.save("long.npy", corpus * rng.lognormal(size=(1000, 1)).astype(np.float32))
+    shown = run(
+        "shrink long.npy -o small.npy --model m --bytes 16 --dtype int4 --queries queries.npy"
+    )
+    assert "unit length" in facts(shown)["Vectors"]
+    names = {"isotrope": isotrope, "codes": np.load("small.npy"), "query": queries}
+    rows, asked = (eval(code, names) for code in re.findall(r"isotrope\.load.*", shown.stdout))
+    found = overlap(searched(rows, asked, "float32"), searched(corpus, queries, "float32"))
+    assert found == pytest.approx(float(facts(shown)["Recall@10"][:5]), abs=0.002)

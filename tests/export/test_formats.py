@@ -174,5 +174,5 @@ def test_a_missing_parent_folder_is_named(model, format):
 def test_other_formats_and_other_objects_are_refused(X, model):
     with pytest.raises(IsotropeError, match="format is 'coreml'"):
         isotrope.export(model, "out", "coreml")
-    with pytest.raises(IsotropeError, match="not a value of type Moments"):
+    with pytest.raises(IsotropeError, match="this Moments is neither"):
         isotrope.export(isotrope.Moments.of(X), "out.onnx")

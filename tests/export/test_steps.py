@@ -1,4 +1,4 @@
-"""Unit length and narrow types in each runtime."""
+"""Unit length and quantised types in each runtime."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope
 from isotrope import IsotropeError
-from tests.export.runtimes import applied
+from tests.export.runtimes import FORMATS, applied, error_of_export
 from tests.support import gaussian
 
 faiss = pytest.importorskip("faiss")
@@ -124,10 +124,36 @@ def test_sentence_transformers_loads_every_step(model, X, tmp_path, normalize):
         ("faiss", {}, "unit length.\n.*faiss-index"),
         ("faiss", {"dtype": "int8"}, "not int8"),
         ("sentence-transformers", {"dtype": "bit"}, "not bit"),
-        ("onnx", {"metric": "dot"}, "applies to"),
+        ("onnx", {"metric": "dot"}, "Only a faiss index"),
     ],
 )
 def test_a_format_without_a_step_refuses(model, tmp_path, format, options, message):
     with pytest.raises(IsotropeError, match=message):
         isotrope.export(model, tmp_path / "exported", format, **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("rotate", ["varimax", "promax"])
+@pytest.mark.parametrize("whiten", [None, "pca"])
+def test_rotated_models_export(X, tmp_path, format, rotate, whiten):
+    model = isotrope.fit(X, 5, rotate=rotate, whiten=whiten, scale="std")
+    assert error_of_export(model, X, format, tmp_path) < 1e-4
+
+
+def test_zeros_fill_missing_cells_in_onnx_and_the_other_formats_refuse(X, tmp_path):
+    X[::7, 3] = np.nan
+    model = isotrope.fit(X, 5, missing="zero")
+    isotrope.export(model, tmp_path / "model.onnx")
+    expected = isotrope.fit(np.nan_to_num(X), 5).transform(np.nan_to_num(X))
+    assert_allclose(applied("onnx", tmp_path / "model.onnx", X), expected, atol=1e-4)
+    for format in ("faiss", "faiss-index", "sentence-transformers"):
+        with pytest.raises(IsotropeError, match="cannot fill in"):
+            isotrope.export(model, tmp_path / "other", format)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_faiss_finds_our_bits_in_any_unit(X, tmp_path, unit):
+    model = isotrope.fit(unit * X, 13)
+    codes = index_of(model, tmp_path, dtype="bit").sa_encode(unit * X)
+    assert_same_codes(codes, model.transform(unit * X, dtype="bit"))

@@ -169,10 +169,10 @@ def shrink(
     facts["Vectors"] = str(best)
     facts["Bytes"] = f"{best.bytes:,} a vector, from {rows.layout.size * rows.dtype.itemsize:,}"
     show(aligned(facts | _recall_facts(best, result, is_index)))
-    if len(result.encodings) > 1 or not len(result.queries):
-        show(result.caveat)
     if len(result.queries):
-        show("Real questions can score lower than held-out rows. Measure yours with --queries.")
+        show("\nReal questions can score lower than held-out rows. Measure yours with --queries.")
+    if len(result.encodings) > 1 or not len(result.queries):
+        show("\n" * (not len(result.queries)) + result.caveat)
     for dtype, gain in gains.items():
         name = "better.faiss" if dtype == "pq" else f"better{output.suffix}"
         words = [

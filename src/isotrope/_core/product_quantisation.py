@@ -109,6 +109,8 @@ def _gaussian_codewords(variances: tuple[float, ...], seed: int) -> Floats:
     """Return the k-means of a Gaussian, in units of its spreads. Each round has fresh draws."""
     sizes, rng = np.array(variances, np.float32), np.random.default_rng(seed)
     words = rng.standard_normal((_CODEWORDS, len(sizes)), np.float32)
+    # In w dimensions, the best words have (w + 2) / w times the variance of what they encode.
+    words *= np.sqrt(1 + 2 * (sizes @ sizes) / sizes.sum() ** 2)
     counts = np.ones(_CODEWORDS)
     for number in range(_ROUNDS):
         draws = rng.standard_normal((_DRAWS, len(sizes)), np.float32)
