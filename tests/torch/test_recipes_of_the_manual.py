@@ -40,7 +40,8 @@ def test_the_first_layer_whitens_images_from_0_to_1(made):
 
 def test_the_network_learns_and_its_layer_is_saved(made):
     network, images = made["network"], made["images"]
-    assert (network(images).argmax(dim=1) == made["labels"]).float().mean() > 0.8
+    is_right = network(images).argmax(dim=1) == made["labels"]
+    assert min(is_right[made["labels"] == label].float().mean() for label in (0, 1)) > 0.7
     inputs = network[0](images[:9]).detach()
     saved = isotrope.load(made["folder"] / "layer.safetensors")
     assert_allclose(saved.transform(inputs), made["layer"](inputs).detach(), atol=1e-3)

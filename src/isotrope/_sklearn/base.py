@@ -198,13 +198,16 @@ class BatchEstimator(Estimator):
         try:
             options, batches = self._batch_options(), record.get("_batches")
             if is_first or batches is None or options != self._gathered_for:
-                earlier = None if is_first else self._moments_so_far(options)
+                earlier = None if is_first else batches.moments if batches else _behind(self.model_)
+                if earlier and earlier.center_rows != options.center_rows:
+                    raise _cannot_continue("had another center_rows")
                 batches = accumulator_for(options, self.axis, self.memory, earlier)
             batches.update(values, in_row_order(sample_weight, X, "sample_weight"))
         except IsotropeError as error:
             self._advise(error, without=("mean", "iterative"))  # They need all the rows at once.
             raise
-        if is_first:
+        # Later batches cannot bring a new empty column, and such a column shows in the first row.
+        if is_first and (not isinstance(values, np.ndarray) or np.isnan(values[0]).any()):
             self._check_empty(batches.moments.empty_features)
         for name in record.keys() & {"model_", *self._DESCRIBED}:
             delattr(self, name)
@@ -228,15 +231,9 @@ class BatchEstimator(Estimator):
     def _batch_options(self) -> Options:
         """Check the parameters, and return the options that the batches' moments must serve."""
 
-    def _moments_so_far(self, options: Options) -> Moments:
-        """Return the moments of the earlier batches, or recover those of a fit from its model."""
-        moments = self._batches.moments if "_batches" in vars(self) else _behind(self.model_)
-        if moments.center_rows != options.center_rows:
-            raise _cannot_continue("had another center_rows")
-        return moments
-
 
 def _behind(model: Model) -> Moments:
+    """Recover the moments of a fit's rows from its model."""
     spectrum, options = model.spectrum, model.options
     if not drop_empty(spectrum).has_all_axes:
         raise _cannot_continue(f"computed only {len(spectrum.axes):,} components")

@@ -11,7 +11,6 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
-from isotrope._api.moments import Moments
 from isotrope._backends import ROUNDOFF_64, Array, backend_of, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Options, Whiten, check_choice
@@ -112,13 +111,15 @@ class PCA(BatchEstimator):
         return float(self.score_samples(X).mean(dtype=np.float64))
 
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
-        wanted = self._wanted()
-        if self.n_components == "mle" and sample_weight is None and not isinstance(data, Moments):
-            _check_tall(*data.shape)
         whiten: Whiten | None = "pca" if self.whiten else None
-        model = fit(data, wanted, whiten=whiten, eps=0.0, sample_weight=sample_weight)
+        model = fit(data, self._wanted(), whiten=whiten, eps=0.0, sample_weight=sample_weight)
         if self.n_components == "mle":
-            _check_tall(model.spectrum.stats.n_effective, model.n_features)
+            if (n_rows := model.spectrum.stats.n_effective) < model.n_features:
+                raise IsotropeError(
+                    "n_components='mle' is only supported if n_samples >= n_features, and there "
+                    f"are {n_rows:,} rows of {model.n_features:,} features.",
+                    "Give a count, or a fraction like 0.99.",
+                )
             return model.derive(likeliest_count(model.eigenvalues, model.n_samples))
         if self.n_components is None and (
             self.svd_solver == "arpack" or (self.svd_solver == "auto" and is_sparse(data))
@@ -236,12 +237,3 @@ class IncrementalPCA(PCA):
         super()._describe(model)
         variances = model.spectrum.stats.std**2 * (1 - 1 / model.n_samples)
         self.var_ = variances.astype(self._dtype)
-
-
-def _check_tall(n_rows: int, n_features: int) -> None:
-    if n_rows < n_features:
-        raise IsotropeError(
-            "n_components='mle' is only supported if n_samples >= n_features, and there are "
-            f"{n_rows:,} rows of {n_features:,} features.",
-            "Give a count, or a fraction like 0.99.",
-        )

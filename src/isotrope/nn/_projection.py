@@ -141,6 +141,7 @@ class _Map(torch.nn.Module):
         super().__init__()
         self.layout, self.target = transform.source, transform.target
         self.encodes, self.decodes = bool(transform.codes), bool(transform.source_codes)
+        # Saved state dicts use these two names, for float64 and float32.
         self.wide = _Steps(transform, fills, np.float64)
         self.narrow = _Steps(transform, fills, np.float32)
 
