@@ -1,8 +1,8 @@
 """Count the steps that a small network needs to reach a given loss, with and without whitening.
 
 Run it with `python -m benchmarks.training`. The images are the 1,797 handwritten digits that
-scikit-learn ships (Alpaydin and Kaynak, UCI Machine Learning Repository, CC BY 4.0). Each setting
-gets the learning rate that suits it best, since whitening changes the scale of the gradients.
+scikit-learn ships (E. Alpaydin, UCI Machine Learning Repository). Each setting gets the learning
+rate that suits it best, since whitening changes the scale of the gradients.
 """
 
 import statistics
