@@ -19,8 +19,7 @@ from isotrope._base.threads import cached_property
 from isotrope._core.completion import Completion
 from isotrope._core.held_out import Draws, draw_held_out
 from isotrope._core.probabilistic import completion_of
-from isotrope._core.residuals import Q_LEVELS
-from isotrope._core.spectrum import Spectrum
+from isotrope._core.spectrum import Q_LEVELS, Spectrum
 
 # The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
 _RAREST = 1e-3

@@ -127,8 +127,9 @@ class Accumulator:
             self._flush()
             self._buffer = _Buffer(rows, capacity)
         # The first rows go sooner, because they show which precision the later ones need.
-        is_first = not self._total.parts and self._buffer.n_rows >= max(4096, 2 * d)
-        if is_first or self._buffer.n_rows + n_rows > capacity:
+        n_summed = sum(part.n_rows for part in self._total.parts)
+        is_due = self._buffer.n_rows >= max(4096, 2 * d, 2 * n_summed)
+        if is_due or self._buffer.n_rows + n_rows > capacity:
             self._flush()
         self._buffer.append(values, weights)
         return True
@@ -148,7 +149,7 @@ class Accumulator:
             rows, rows.layout, self._options, n_rows, weights, memory=self._memory, one_pass=True
         )
         plan, form = plan_for_summary(job)
-        how = Summing(form, plan.precision, self._options.center_rows, ranges=True)
+        how = Summing(form, plan.precision, self._options.center_rows, self._total.needs_ranges)
         total = copy.copy(self._total)
         add_rows(total, rows, job.preprocess, how, plan)
         self._total = total

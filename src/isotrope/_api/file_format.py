@@ -23,10 +23,9 @@ from isotrope._core.components import Choice
 from isotrope._core.product_quantisation import Codebooks
 from isotrope._core.projection import Projection
 from isotrope._core.quantise import Levels
-from isotrope._core.residuals import NO_RESIDUALS, Residuals
 from isotrope._core.rows import NO_FEATURES
 from isotrope._core.scatter import Scatter
-from isotrope._core.spectrum import NO_TAIL, Spectrum, Tail
+from isotrope._core.spectrum import NO_RESIDUALS, NO_TAIL, Residuals, Spectrum, Tail
 from isotrope._core.standardise import Statistics
 from isotrope._io.storage.atomic import kind_of
 from isotrope._io.storage.location import StrPath, locate

@@ -10,10 +10,17 @@ import numpy as np
 from isotrope._backends import ROUNDOFF_64, Floats
 from isotrope._base.options import Components, is_small_job
 from isotrope._base.plan import PROMISE
-from isotrope._core.residuals import FEWEST_SAMPLED, NO_RESIDUALS, Residuals, residual_quantiles
 from isotrope._core.rounding import dither_deviations
 from isotrope._core.rows import NO_FEATURES
-from isotrope._core.spectrum import NO_TAIL, Spectrum, Tail
+from isotrope._core.spectrum import (
+    FEWEST_SAMPLED,
+    NO_RESIDUALS,
+    NO_TAIL,
+    Residuals,
+    Spectrum,
+    Tail,
+    residual_quantiles,
+)
 from isotrope._core.standardise import Standardised, Statistics
 
 # Loadings this close count as tied: in a small job, and in a large one of float64 or other values.

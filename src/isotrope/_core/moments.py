@@ -330,13 +330,15 @@ def float32_votes(values: Any) -> Floats:
 
     If float32 cannot hold every value, all columns get −∞.
     """
+    # Most tables settle this in their first cell.
+    if isinstance(values, np.ndarray) and math.frexp(values.item(0))[0] * 2**24 % 1 > 0:
+        return np.full(values.shape[1], -np.inf)
     votes = np.zeros(values.shape[1])
-    # Most tables settle this in their first row.
-    if isinstance(values, np.ndarray) and (values[0].astype(float).view(np.uint64) << 35).any():
-        return votes - np.inf
     backend = backend_of(values)
     cells = values.data if backend.keeps_zeros else backend.to_numpy(values)
-    if ((combined := np.bitwise_or.reduce(_bits(cells))) << np.uint64(35)).any():
+    if (_bits(cells[:8]) << 35).any() or (
+        (combined := np.bitwise_or.reduce(_bits(cells))) << np.uint64(35)
+    ).any():
         return votes - np.inf
     if backend.keeps_zeros:
         votes[values.indices[_are_rounded(cells)]] = 1

@@ -1,17 +1,21 @@
 """The principal axes of some data, Σ = U Λ Uᵀ, with a bound on each eigenvalue's error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._backends import Floats
+from isotrope._backends import DENSE, Floats
 from isotrope._base.options import Options
 from isotrope._base.threads import cached_property
-from isotrope._core.residuals import NO_RESIDUALS, Residuals
 from isotrope._core.rows import NO_FEATURES
+from isotrope._core.scatter import Sample
 from isotrope._core.standardise import Statistics
 
+Q_LEVELS = (0.5, 0.1, 0.02)
+FEWEST_SAMPLED = 100
 # What an empty feature has in each array of the statistics.
 _NEUTRAL = {"mean": 0.0, "scale": 1.0, "mean_remainder": 0.0, "std": 0.0, "column_means": 0.0}
 
@@ -28,6 +32,40 @@ class Tail:
 
 
 NO_TAIL = Tail(np.empty(0), 0.0)
+
+
+@dataclass(eq=False)
+class Residuals:
+    """Quantiles of Q = ‖z‖² − ‖Uₖᵀz‖² over `n_rows` sampled rows, measured when first needed."""
+
+    n_rows: int
+    _quantiles: Floats | Callable[[], Floats]
+
+    @property
+    def quantiles(self) -> Floats:
+        """Row k − 1 holds the Q of k components that the shares `Q_LEVELS` of the rows exceed."""
+        if callable(measure := self._quantiles):
+            self._quantiles = measure = measure()
+        return measure
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Residuals, (self.n_rows, self.quantiles)
+
+
+NO_RESIDUALS = Residuals(0, np.empty((0, len(Q_LEVELS))))
+
+
+def residual_quantiles(sample: Sample, stats: Statistics, options: Options, axes: Floats) -> Floats:
+    """Return the quantiles for as many components as leave a Q that can be measured."""
+    rows = DENSE.shifted(sample.rows(), options.center * stats.column_means) - stats.mean_remainder
+    if options.center_rows:
+        rows -= rows.mean(axis=1, keepdims=True)
+    rows /= stats.scale
+    lengths = np.vecdot(rows, rows)
+    q = np.sort(lengths - np.cumsum((axes @ rows.T) ** 2, axis=0))
+    quantiles = q[:, [int(len(rows) * (1 - level)) for level in Q_LEVELS]]
+    # Where Q cancels, or most rows have none, its spread says nothing.
+    return np.asarray(quantiles[quantiles[:, 0] > 1e-10 * lengths.mean()])
 
 
 @dataclass(frozen=True, eq=False)

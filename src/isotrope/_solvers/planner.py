@@ -21,7 +21,6 @@ from isotrope._core.eigenpairs import (
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
 from isotrope._solvers import gram, krylov, qr, scatter
-from isotrope._solvers.covariance_operator import CovarianceOperator
 from isotrope._solvers.job import Job
 
 _PROBES = 8
@@ -158,7 +157,7 @@ def _with_nulls_confirmed(spectrum: Spectrum, job: Job, plan: Plan) -> Spectrum:
     # Gram has no axes for lost directions. A few random ones would show their variance.
     count = min(len(values), max(len(spectrum.axes), found + _PROBES))
     axes = complete_basis(spectrum.axes[:count, z.live], count)
-    measured = CovarianceOperator(job, plan).variances(axes[found:])
+    measured = krylov.CovarianceOperator(job, plan).variances(axes[found:])
     if (measured > np.minimum(along(axes[found:], z.rounding_variances), safe_null_level(z))).any():
         return spectrum
     values[found:], errors[found:] = 0, 0

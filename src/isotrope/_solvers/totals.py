@@ -78,7 +78,7 @@ class OnePassTotal(Total):
 
     def __init__(self, options: Options) -> None:
         super().__init__()
-        self._options = options
+        self._options, self.needs_ranges = options, options.scaling == "maxabs"
         self._floor: Floats = np.zeros(0)
         self._n_read, self._next_review = 0, 0
         self._levels = [(0, _FLOAT64)]
