@@ -155,12 +155,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise
         return result if len(self.components_) else result[:, :0]
 
-    def _advise(self, error: IsotropeError, without: tuple[str, ...] = ()) -> None:
+    def _advise(self, error: IsotropeError) -> None:
         """Give the remedies this estimator's names, and replace those that it cannot follow."""
         remedies = dict[str, Remedy]()
         for remedy in error.remedies:
-            if remedy.options.get("missing") in without:
-                continue
             lacking = [name for name in remedy.options if name not in self._PARAMETERS]
             if not lacking:
                 options = {self._PARAMETERS[name]: value for name, value in remedy.options.items()}
@@ -204,7 +202,7 @@ class BatchEstimator(Estimator):
                 batches = accumulator_for(options, self.axis, self.memory, earlier)
             batches.update(values, in_row_order(sample_weight, X, "sample_weight"))
         except IsotropeError as error:
-            self._advise(error, without=("mean", "iterative"))  # They need all the rows at once.
+            self._advise(error)
             raise
         # Later batches cannot bring a new empty column, and such a column shows in the first row.
         if is_first and (not isinstance(values, np.ndarray) or np.isnan(values[0]).any()):

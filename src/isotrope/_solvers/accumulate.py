@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from isotrope._backends import ROUNDOFF_64, Array, backend_of
+from isotrope._base.errors import IsotropeError
 from isotrope._base.plan import Plan
 from isotrope._core.column_means import with_means
 from isotrope._core.missing import NotFiniteError, missing_cells_error
@@ -21,6 +22,8 @@ from isotrope._core.standardise import Standardised, standardise
 from isotrope._solvers.job import Job
 from isotrope._solvers.totals import OnePassTotal, Total
 
+# These ways of filling cells read the rows more than once.
+_REREADING = ("mean", "iterative")
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MANY_ROWS = 1 << 40
 
@@ -28,7 +31,7 @@ _MANY_ROWS = 1 << 40
 def measure(job: Job, plan: Plan, form: Form) -> Standardised:
     """Find the moments, mainly in this form if there is a choice, and standardise them."""
     if not isinstance(scatter := job.source, Scatter):
-        if job.options.missing in ("mean", "iterative") and not len(job.preprocess.means):
+        if job.options.missing in _REREADING and not len(job.preprocess.means):
             job.passes += 1
             job.preprocess = with_means(job.preprocess, job.rows, plan.block_rows, plan.workers)
         scatter = accumulate(job, plan, form)
@@ -112,15 +115,24 @@ def add_rows(total: Total, rows: Rows, preprocess: Preprocess, how: Summing, pla
         total.add(part, block, summing, summarise)
 
     task = "Measuring" if how.form == "squares" else "Fitting"
-    scan(
-        rows.as_stored(),
-        work,
-        take,
-        size=plan.block_rows,
-        workers=plan.workers,
-        task=task,
-        first_alone=first_alone,
-    )
+    try:
+        scan(
+            rows.as_stored(),
+            work,
+            take,
+            size=plan.block_rows,
+            workers=plan.workers,
+            task=task,
+            first_alone=first_alone,
+        )
+    except IsotropeError as error:
+        if isinstance(total, OnePassTotal):
+            error.remedies = tuple(
+                remedy
+                for remedy in error.remedies
+                if remedy.options.get("missing") not in _REREADING
+            )
+        raise
     if preprocess.weights is not None and n_read < len(preprocess.weights):
         raise weight_count_error(preprocess.weights, f"{n_read:,}")
 
