@@ -61,7 +61,7 @@ def product_error(
     if n_unknown:
         along_axes = np.hstack([along_axes, np.tile(bounds.max(axis=1)[:, None], n_unknown)])
     # Equal columns round alike, so their large eigenvalue is as far off as a single entry.
-    alike = float((noise / (diagonal + noise + _SMALLEST_ERROR)).max()) / 3
+    alike = np.maximum.reduce(noise / (diagonal + noise + _SMALLEST_ERROR)) / 3
     errors: Floats = np.maximum(along_axes[0], alike * pairs.values)
     if steps is not None:
         deviations = np.sqrt(np.maximum(pairs.values, 0) * along_axes[1])
@@ -163,12 +163,11 @@ def fix_signs(axes: Floats, margin: float = _TIED) -> Floats:
     Axes in C order are changed in place, since they can be larger than the data.
     """
     axes = np.ascontiguousarray(axes)
-    highest, lowest = axes.max(axis=1), -axes.min(axis=1)
-    largest = np.maximum(highest, lowest) * (1 - margin)
-    for row in (lowest >= largest).nonzero()[0].tolist():
-        axis = axes[row]
-        if highest[row] < largest[row] or axis[(np.abs(axis) >= largest[row]).argmax()] < 0:
-            axis *= -1
+    step = max(1, (1 << 15) // axes.shape[1])
+    for start in range(0, len(axes), step):
+        sizes = np.abs(some := axes[start : start + step])
+        first = (sizes >= np.maximum.reduce(sizes, 1, keepdims=True) * (1 - margin)).argmax(axis=1)
+        some *= np.copysign(1.0, some[np.arange(len(some)), first, None])
     return axes
 
 

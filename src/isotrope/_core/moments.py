@@ -151,7 +151,7 @@ def _by_kernel(
     if swept is None or not swept.finite:
         return None
     varies = swept.squares > _TINY_SQUARES[8]
-    if values.itemsize == 8 and not varies.all():
+    if values.itemsize == 8 and np.count_nonzero(varies) < len(varies):
         quiet = values[:, ~varies]
         if swept.squares[~varies].any() or not (quiet == quiet[0]).all():
             return None

@@ -70,7 +70,7 @@ class Projection:
 
     def _from_samples(self, factors: tuple[Floats, ...], diagonal: Floats | None) -> Affine:
         affine = Affine(self.mean, factors, diagonal, None, self.center_rows)
-        if self.mean_remainder.any():
+        if np.count_nonzero(self.mean_remainder):
             return replace(affine, bias=-affine.linear(self.mean_remainder))
         return affine
 

@@ -199,5 +199,7 @@ class Job:
         choice = choose(spectrum, self.options)
         is_resolved = choice.error <= self.tolerance
         if is_resolved and self.full_spectrum:
-            is_resolved = bool(np.all(spectrum.errors <= self.tolerance * spectrum.eigenvalues))
+            is_resolved = not np.count_nonzero(
+                spectrum.errors > self.tolerance * spectrum.eigenvalues
+            )
         return choice, is_resolved

@@ -87,7 +87,7 @@ def solve(job: Job, plan: Plan) -> Spectrum | None:
             pairs = Eigenpairs(pairs.values, own + from_products, pairs.axes, pairs.tail)
             spectrum = spectrum_of(pairs, z, rank_of)
             to_blame = own > np.maximum(job.tolerance / 4 * pairs.values, from_products / 4)
-            if not to_blame[: z.max_rank].any() or job.judge(spectrum)[1]:
+            if not np.count_nonzero(to_blame[: z.max_rank]) or job.judge(spectrum)[1]:
                 return spectrum
         # The eigensolver falls short of the products, as it does on columns in different units.
         if not job.repeatable:
