@@ -272,14 +272,14 @@ def normal_product(
 def sparse_normal_product(
     vectors: NDArray[Any], shift: Floats
 ) -> Callable[[Any, Floats | None], tuple[Floats, Floats]]:
-    """Do as `normal_product` does, but give Σ w xᵀs and Σ w s, which keeps x sparse."""
-    packed, (d, k) = _packed_for_sparse(vectors, vectors.dtype, -shift @ vectors), vectors.shape
-    width = _round_up(k, _lanes(vectors.dtype))
+    """Do as `normal_product` does, but give Σ w xᵀs and Σ w s, in the type of the vectors."""
+    matrix, dtype, (d, k) = np.asarray(vectors, np.float64), vectors.dtype, vectors.shape
+    packed, width = _packed_for_sparse(matrix, dtype, -shift @ matrix), _round_up(k, _lanes(dtype))
 
     def product_of(values: Any, weights: Floats | None) -> tuple[Floats, Floats]:
-        totals = _aligned((d + 1) * width, np.zeros).reshape(d + 1, width)
-        _kernels.multiply(packed, _csr(values), totals, _float64(weights))
-        return totals[:d, :k], totals[d, :k]
+        product = _aligned((d + 1) * width, np.zeros, dtype).reshape(d + 1, width)
+        _kernels.multiply(packed, _csr(values), product, _float64(weights))
+        return product[:d, :k], product[d, :k]
 
     return product_of
 
@@ -326,8 +326,8 @@ def _round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
-def _aligned(count: int, make: Callable[[int], Floats] = np.empty) -> Floats:
+def _aligned(count: int, make: Any = np.empty, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Return an array that starts on a cache line, so that no vector straddles two."""
-    room = make(count + _CACHE_LINE // 8)
-    start = -room.ctypes.data % _CACHE_LINE // 8
+    room: NDArray[Any] = make(count + _PADDING, dtype)
+    start = -room.ctypes.data % _CACHE_LINE // room.itemsize
     return room[start : start + count]

@@ -103,7 +103,7 @@ typedef struct Variant {
     void (*pack[2])(const Block *matrix, const Map *);
     Status (*apply[2])(const Block *, const Map *, const Block *out);
     Status (*normal_product[2])(const Block *, const Map *, double *product);
-    Status (*sparse[2])(const SparseBlock *, const Map *, const Block *out, double *product);
+    Status (*sparse[2])(const SparseBlock *, const Map *, const Block *out, void *product);
 } Variant;
 
 #if defined(__x86_64__)

@@ -14,6 +14,11 @@ static void NAMED(pack)(const Block *matrix, const Map *map) {
                                    strip * LANES * matrix->column_stride;
                 Number *to = (Number *)map->matrix + strip * per_strip + input * per_input;
                 bool is_used = false;
+                if (lanes == LANES && per_lane == 1 && matrix->column_stride == sizeof(double)) {
+                    EACH (lane, LANES) to[lane] = ((const LooseDouble *)from)[lane];
+                    if (any((Bits)(*(Vector *)to != 0))) map->depths[strip] = input + 1;
+                    continue;
+                }
                 for (Size lane = 0; lane < lanes; lane++, from += matrix->column_stride)
                     is_used |= (to[lane * per_lane] = *(const LooseDouble *)from) != 0;
                 if (is_used) map->depths[strip] = input + 1;

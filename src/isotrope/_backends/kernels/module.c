@@ -255,12 +255,12 @@ static PyObject *multiply(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!is_sparse) values = block_of(&call, rows, 0);
     require(&call, values.columns == map.inputs,
             "The block must have a column for each row of the matrix.");
-    double *product = NULL;
+    void *product = NULL;
     if (weights) {
         Size lanes = map.variant->vector_bytes / size_of(map.type);
         Size count = is_sparse ? (map.inputs + 1) * round_up(map.outputs, lanes)
                                : round_up(map.outputs, 8) * round_up(map.inputs, PADDING);
-        product = numbers_of(&call, result, PyBUF_WRITABLE, FLOAT64, count);
+        product = numbers_of(&call, result, PyBUF_WRITABLE, is_sparse ? map.type : FLOAT64, count);
         map.preprocess.weights = doubles_of(&call, weights, values.rows);
     } else {
         out = output_of(&call, result, map.type, values.rows, map.outputs + (map.metric != NULL));

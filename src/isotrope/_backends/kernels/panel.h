@@ -222,8 +222,10 @@ INLINE Doubles preprocessed(const Panel *panel, Doubles x, Doubles shift, Size r
     if (work & RANGING)
         tally->lowest = lower(y, tally->lowest), tally->highest = higher(y, tally->highest);
     if (work & FILLING) y = masked(y, x == x);
-    if (work & FILLING && work & WEIGHING)
-        tally->observed += masked(panel->preprocess.weights[panel->first + row] - (Doubles){0}, x == x);
+    if (work & FILLING && work & WEIGHING) {
+        double weight = panel->preprocess.weights[panel->first + row];
+        tally->observed += masked(weight - (Doubles){0}, x == x);
+    }
     y *= root;
     tally->sums += y * root;
     return y;

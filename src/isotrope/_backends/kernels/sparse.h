@@ -67,7 +67,11 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
             if (column >= columns) return BAD_INDEX;
             Vector x = NAMED(copies_at)(&values, place), *to = product + column * strips + strip;
             EACH (v, vectors) to[v] = NAMED(add_product)(to[v], x, s[v]);
-            if (sizeof(Number) == 8 || ++terms[column] % NAMED(SHORT_SUM)) continue;
+            if (sizeof(Number) == 8 || __builtin_expect(++terms[column] % NAMED(SHORT_SUM), 1))
+                continue;
+            if (terms[column] == NAMED(SHORT_SUM))
+                memset(totals + column * strips * LANES, 0, strips * LANES * sizeof(double));
+            terms[column] = NAMED(SHORT_SUM); /* which also marks the column as moved */
             EACH (v, vectors) {
                 NAMED(add_widened)(totals + (column * strips + strip + v) * LANES, to[v]);
                 to[v] = (Vector){0};
@@ -77,20 +81,25 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
     return any(faults) ? NOT_FINITE : DONE;
 }
 
-/* Write s to `out`, or else add Σ w valuesᵀ s to `totals`, and Σ w s to one more row of it. */
+/* Write s to `out`, or else Σ w valuesᵀ s to the zeros of `result`, and Σ w s to one more row. */
 static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Block *out,
-                            double *totals) {
-    Size strips = round_up(map->outputs, LANES) / LANES, count = values->columns * strips;
-    Vector *product = (Vector *)totals;
-    char *memory = NULL;
-    if (totals && sizeof(Number) == 4) {
-        if (!(memory = calloc(values->columns + CACHE_LINE + count * VECTOR_BYTES, 1)))
+                            void *result) {
+    Size strips = round_up(map->outputs, LANES) / LANES, rows = values->columns + 1;
+    Vector *product = result;
+    double *totals = result;
+    uint8_t *terms = NULL;
+    if (result && sizeof(Number) == 4) {
+        /* Only the pages of frequent columns are ever touched. */
+        if (!(terms = malloc(rows + CACHE_LINE + rows * strips * 2 * VECTOR_BYTES)))
             return NO_MEMORY;
-        product = (Vector *)cache_line_from(memory + values->columns);
+        memset(terms, 0, rows);
+        totals = (double *)cache_line_from((char *)terms + rows);
+        memset(totals + values->columns * strips * LANES, 0, strips * LANES * sizeof(double));
+        terms[values->columns] = NAMED(SHORT_SUM);
     }
     Status worst = DONE;
 #define STRIPS(vectors)                                                                            \
-    NAMED(sparse_strips)(*values, map, out, totals, product, (uint8_t *)memory, strip, vectors)
+    NAMED(sparse_strips)(*values, map, out, totals, product, terms, strip, vectors)
     for (Size strip = 0, vectors; strip < strips; strip += vectors) {
         vectors = strips - strip >= 8 ? 8 : least(4, strips - strip);
         Status status = vectors == 8   ? STRIPS(8)
@@ -101,7 +110,11 @@ static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Blo
         if (status > worst) worst = status;
     }
 #undef STRIPS
-    for (Size v = 0; memory && v < count; v++) NAMED(add_widened)(totals + v * LANES, product[v]);
-    free(memory);
+    for (Size row = 0; terms && row < rows; row++) {
+        if (terms[row] < NAMED(SHORT_SUM)) continue;
+        for (Size i = row * strips * LANES; i < (row + 1) * strips * LANES; i++)
+            ((Number *)result)[i] += totals[i];
+    }
+    free(terms);
     return worst;
 }
