@@ -52,7 +52,7 @@ def sweep(d, dtype, form):
 
 def encoding(dtype, k):
     outputs = rng.standard_normal((1000, k), np.float32)
-    levels = quantise.levels_for(np.zeros(k), np.ones(k), normalize=True)
+    levels = quantise.Levels(0.003, np.full(k, -0.24), np.full(k, 0.03))
 
     def copy(values, out):
         out[...] = values

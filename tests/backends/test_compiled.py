@@ -386,11 +386,11 @@ def copy_into(values, out):
     out[...] = values
 
 
-@pytest.mark.parametrize("dtype", list(quantise.BITS))
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int4", "bit"])
 def test_codes_match_numpy(dtype):
     for values, shift, rng in random_blocks(20, 40, [np.float32]):
         y, k = (values - shift).astype(np.float32), len(shift)
-        levels = quantise.levels_for(rng.normal(size=k), rng.random(k), normalize=False)
+        levels = quantise.Levels(0.04, rng.normal(size=k), rng.random(k) + 0.01)
         expected = quantise.encode(y, dtype, levels)
         n, width = expected.shape
         room = np.full((n + 1, width + rng.integers(2)), 7, expected.dtype)
