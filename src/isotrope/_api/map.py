@@ -260,7 +260,9 @@ class Map:
         size = max(_FEWEST_ROWS, min(max(_BLOCK_VALUES // widths, usual), affordable))
         if memory is None:
             size = max(size, rows.backend.block_values // widths)
-        piece = min(size, max(_PIECE_ROWS, _PIECE_VALUES // widths)) if is_plain else size
+        # BLAS packs a large matrix again for each piece, so those pieces are longer.
+        piece = max(_PIECE_ROWS, _PIECE_VALUES // widths, min(self.affine.n_in, self.affine.n_out))
+        piece = min(size, piece) if is_plain else size
         if rows.resident and out is not None and not self._needs_edit:
             # These blocks are views, so long ones cost no memory and spare the threads' handling.
             size *= max(1, min(_LONGEST_VIEW, len(out) // (16 * workers * size)))

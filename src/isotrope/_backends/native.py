@@ -17,6 +17,8 @@ from isotrope._backends.sparse import SparseBackend
 from isotrope._base.threads import allowed_threads, threads_for
 
 _THREADED_BLAS_COST = 1 << 23
+# BLAS is faster with a larger matrix, unless it is a triangle, whose zeros the kernel skips.
+_LARGEST_DENSE_MAP = 1 << 21
 # Beyond this, the vectors and their float64 product are too far from the core for short panels.
 _LARGEST_NORMAL_PRODUCT = 1 << 20
 
@@ -42,6 +44,8 @@ class NativeBackend(Backend):
 
     def applier(self, affine: Affine, output: DTypeLike) -> Apply:
         if not (_is_one_product(affine, output) and compiled.apply_pays(*affine.factors[0].shape)):
+            return super().applier(affine, output)
+        if affine.factors[0].size > _LARGEST_DENSE_MAP and affine.factors[0][-1, 0]:
             return super().applier(affine, output)
         if affine.center_rows and affine.shift is not None:
             # The kernel centres the rows after their shift, which removes the shift's mean too.
