@@ -61,7 +61,7 @@ test-windows: wheel-win_amd64
 	.ci/wine -m pip install --quiet --force-reinstall --no-deps --no-index --no-warn-script-location \
 		dist/*-win_amd64.whl
 	.ci/wine -c "from isotrope._backends import _kernels; assert _kernels.variants()"
-	OPENBLAS_THREAD_TIMEOUT=12 .ci/wine -m pytest -q --numprocesses=2 --dist=loadfile $(TESTS)
+	OPENBLAS_THREAD_TIMEOUT=12 .ci/wine -m pytest -q $(TESTS)
 
 # A wheel with kernels for each system, in dist/. Each is built from a fresh source archive.
 wheels: $(addprefix wheel-,$(PLATFORMS))
