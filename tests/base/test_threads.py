@@ -25,6 +25,8 @@ def X(rng):
 
 
 def test_the_callers_limit_is_respected():
+    if sys.platform == "darwin" and not blas_threads():
+        pytest.skip("threadpoolctl cannot see Accelerate")
     used = set()
     with threadpool_limits(1):
         for_each(range(20), lambda _: threading.get_ident(), used.add, workers=8)

@@ -17,7 +17,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController, register
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,6 +50,16 @@ def fork_safe_lock() -> threading.Lock:
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=lambda: lock.release() if lock.locked() else None)
     return lock
+
+
+class _WindowsOpenBlas(OpenBLASController):  # type: ignore[misc]
+    """NumPy 2.6 for Windows gives its BLAS a file name that threadpoolctl 3.8 does not know."""
+
+    filename_prefixes = ("scipy_openblas",)
+
+
+if sys.platform == "win32":
+    register(_WindowsOpenBlas)
 
 
 @cache
