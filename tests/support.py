@@ -1,8 +1,18 @@
 """Data with a known spectrum, and a float64 reference that shares no code with the package."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
+
+
+def symlink(link, target):
+    """Make a symbolic link, or skip the test. Windows lets only some users make one."""
+    with suppress(OSError):
+        link.symlink_to(target, target_is_directory=(link.parent / target).is_dir())
+    if not link.is_symlink():
+        pytest.skip("symbolic links cannot be made here")
 
 
 def gaussian(rng, n, d, condition=100.0, dtype=np.float64):

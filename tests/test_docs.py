@@ -17,6 +17,16 @@ from isotrope._cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FRAMEWORKS = [
+    "torch",
+    "dask",
+    "distributed",
+    "xarray",
+    "faiss",
+    "onnxruntime",
+    "sentence_transformers",
+    "mne",
+]
 
 
 def examples(page):
@@ -37,6 +47,11 @@ def test_the_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, c
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     namespace = {}
+    if sys.platform == "win32" and "```sh" in page.read_text("utf-8"):
+        pytest.skip("the page's commands are written for bash")
+    for package in re.findall(r"^(?:import|from) (\w+)", page.read_text("utf-8"), re.M):
+        if package in FRAMEWORKS:
+            pytest.importorskip(package)
     for language, code, shown in examples(page):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)

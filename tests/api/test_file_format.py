@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import isotrope
 from isotrope import IsotropeError
-from tests.support import covariance, gaussian, reference_pca
+from tests.support import covariance, gaussian, reference_pca, symlink
 
 DATA = Path(__file__).parents[1] / "data"
 SPECIFICATION = Path(__file__).parents[2] / "docs" / "model-format.md"
@@ -185,10 +185,11 @@ def test_other_files_are_refused(tmp_path):
 
 def test_saving_writes_through_a_link_and_keeps_permissions(saved, tmp_path):
     saved.chmod(0o640)
-    (tmp_path / "link").symlink_to(saved)
+    mode = saved.stat().st_mode
+    symlink(tmp_path / "link", saved)
     isotrope.fit(ROWS).save(tmp_path / "link")
     assert isotrope.load(saved).n_samples == 7
-    assert saved.stat().st_mode & 0o777 == 0o640
+    assert saved.stat().st_mode == mode
     assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "model"]
 
 

@@ -1,6 +1,6 @@
 import csv
 import json
-import shutil
+import os
 import subprocess
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def test_the_printed_command_fits_the_chosen_setting(vectors):
     assert model.options == isotrope.fit(vectors, **choice.options).options
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.skipif(os.name != "posix", reason="needs bash")
 def test_a_shell_reads_the_printed_command_as_it_was_given(vectors):
     name, names = "it's $HOME *.txt", ["mass, kg", "`b`", "c"]
     with Path(name).open("w", newline="") as file:

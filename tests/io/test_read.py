@@ -13,6 +13,7 @@ from isotrope import IsotropeError, fit, read
 from isotrope._core.rows import Wanted
 from isotrope._io.recognise import as_rows
 from isotrope._io.storage.listing import list_files
+from tests.support import symlink
 
 X = np.arange(600.0).reshape(300, 2)
 
@@ -37,7 +38,7 @@ def test_folders_are_listed_in_order_without_their_clutter(folder):
     data = ["_first.npy", "a/z.npy", "b.NPY", "c/d/e.npy", "unknown.bin"]
     clutter = ["_SUCCESS", "README.txt", "b.crc", ".cache/x.npy", "_metadata", "m.safetensors"]
     touch(folder, *reversed(data), *clutter)
-    (folder / "c" / "up").symlink_to(folder)
+    symlink(folder / "c" / "up", folder)
     assert [path.as_posix() for path in list_files(".").files] == data
 
 

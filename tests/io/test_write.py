@@ -14,6 +14,7 @@ from isotrope._base.layout import Layout
 from isotrope._io.recognise import as_rows
 from isotrope._io.target import refuse_overwrite
 from isotrope._io.write import write_rows
+from tests.support import symlink
 
 X = np.arange(24, dtype=np.float32).reshape(6, 4) / 7
 SCORES = Layout((4,), ("pc1", "pc2", "pc3", "pc4"))
@@ -113,6 +114,7 @@ write_rows(path, rows.schema, rows.layout, rows.dtype, produce)
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals and a limit on file size")
 @pytest.mark.parametrize("name", ["x.npy", "x.parquet", "x.csv.gz"])
 @pytest.mark.parametrize("mishap", ["SIGKILL", "SIGINT", "full"])
 def test_a_mishap_leaves_the_old_file_whole(tmp_path, name, mishap):
@@ -134,9 +136,9 @@ def shards(tmp_path, monkeypatch):
     (tmp_path / "in").mkdir()
     for name in ("in/a.npy", "in/model.safetensors"):
         (tmp_path / name).touch()
-    (tmp_path / "soft.npy").symlink_to("in/a.npy")
+    symlink(tmp_path / "soft.npy", "in/a.npy")
     (tmp_path / "hard.npy").hardlink_to("in/a.npy")
-    (tmp_path / "alias").symlink_to("in")
+    symlink(tmp_path / "alias", "in")
 
 
 @pytest.mark.usefixtures("shards")

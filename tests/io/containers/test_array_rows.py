@@ -168,6 +168,7 @@ def test_a_polars_series_of_vectors_is_samples():
     assert_array_equal(scan(pl.Series(X)), X)
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux counts the resident pages of a map")
 @pytest.mark.parametrize("wrap", [lambda mapped: mapped, np.asarray])
 def test_scanning_a_memory_map_leaves_it_on_disk(tmp_path, wrap):
     np.save(tmp_path / "x.npy", np.ones((32_768, 512), np.float32))

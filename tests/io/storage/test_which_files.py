@@ -14,6 +14,7 @@ from scipy import io, sparse
 import isotrope
 from isotrope import IsotropeError
 from tests.cli.running import facts, refusal, run
+from tests.support import symlink
 
 X = np.array([[1.5, 2, 9], [4, 0.5, 3], [2.5, 7, 1], [8, 3, 6.5]])
 
@@ -85,7 +86,7 @@ def test_photographs_and_partitions_may_start_with_an_underscore():
 
 def test_a_file_counts_once_under_its_real_name():
     save("d/t.parquet/y=1/a.parquet", "d/t.parquet/y=2/a.parquet")
-    Path("d/t.parquet/latest").symlink_to("y=2")
+    symlink(Path("d/t.parquet/latest"), "y=2")
     Path("d/t.parquet/y=1/b.parquet").hardlink_to("d/t.parquet/y=1/a.parquet")
     for paths in ("d", "d/**", "d/**/*.parquet", ["d", "d/t.parquet/y=1", Path("d").absolute()]):
         (block,) = isotrope.read(paths).blocks(100)
@@ -97,7 +98,7 @@ def test_moments_in_a_folder_count_once_whatever_their_suffix():
     for name in ("a.moments", "b.safetensors"):
         isotrope.Moments.of(X).save(f"d/{name}")
     isotrope.fit(X).save("d/model.safetensors")
-    Path("d/latest.moments").symlink_to("a.moments")
+    symlink(Path("d/latest.moments"), "a.moments")
     assert isotrope.fit("d").n_samples == isotrope.fit("d/*").n_samples == 8
     assert facts(run("fit d -o m"))["Rows"] == "8"
 
