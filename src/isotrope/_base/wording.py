@@ -56,10 +56,10 @@ def shell_word(word: str) -> str:
 
 
 def _cmd_word(word: str) -> str:
-    if word.count("%") > 1:  # %NAME% is expanded even between quotes.
-        return "^%".join(map(_cmd_word, word.split("%")))
-    if re.fullmatch(r"[\w%+=:./\\-]+", word):
+    if re.fullmatch(r"[\w+=:./\\-]+%?", word):
         return word
     # A program takes backslashes before a quote as escapes. A doubled quote, unlike an escaped
     # one, leaves cmd.exe knowing which characters are quoted.
-    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""') + '"'
+    parts = (re.sub(r'(\\+)(?="|\Z)', r"\1\1", part).replace('"', '""') for part in word.split("%"))
+    # %NAME% is expanded even between quotes, but %"NAME"% names no variable.
+    return "%".join(f'"{part}"' for part in parts)
