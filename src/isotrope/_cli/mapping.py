@@ -19,7 +19,7 @@ from isotrope._base.wording import counted
 from isotrope._cli.terminal import aligned, listed, omissions, tell
 from isotrope._core.device import on_device
 from isotrope._core.missing import missing_policy
-from isotrope._core.rows import Block, EditedRows, Omission, Rows, Schema, Wanted, rows_per_block
+from isotrope._core.rows import Block, Omission, Rows, Schema, Wanted, edited, rows_per_block
 from isotrope._io.matching import matched
 from isotrope._io.storage.location import STANDARD_STREAM
 from isotrope._io.tables.results import output_names
@@ -98,7 +98,7 @@ def _stream(
         incomplete.append(len(np.unique(in_row[~np.isin(in_feature, transform.preprocess.empty)])))
         return block
 
-    watched = rows if missing == "error" else EditedRows(rows, count_incomplete)
+    watched = rows if missing == "error" else edited(rows, count_incomplete)
     watched = watched.with_missing(missing)
     transform.stream(on_device(watched, device), write, memory)
     return sum(incomplete), rows.schema.left_out

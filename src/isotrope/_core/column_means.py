@@ -11,7 +11,7 @@ from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Missing
 from isotrope._core.missing import refuse_infinite
 from isotrope._core.preprocess import Preprocess
-from isotrope._core.rows import Block, EditedRows, Rows, rows_per_block
+from isotrope._core.rows import Block, Rows, edited, rows_per_block
 from isotrope._core.scan import scan
 
 
@@ -19,7 +19,7 @@ def complete_rows(rows: Rows, missing: Missing) -> Rows:
     """Return the rows with their missing cells filled or dropped. Blocks may then be empty."""
     if missing == "drop":
         prepare = Preprocess(missing).for_fit
-        return EditedRows(rows, lambda _, block: Block(prepare(rows, block).values, block.start))
+        return edited(rows, lambda _, block: Block(prepare(rows, block).values, block.start))
     if missing in ("mean", "zero"):
         return with_means(Preprocess(missing), rows, rows_per_block(rows)).applied(rows)
     return rows

@@ -5,14 +5,15 @@ of its own, so that neither copy waits for the arithmetic.
 """
 
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
 from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._base.threads import Pool
-from isotrope._core.rows import Adapter, Block, Rows
+from isotrope._core.rows import Block, DerivedRows, Rows
 
 if TYPE_CHECKING:
     from isotrope._backends.torch import TorchBackend
@@ -38,32 +39,20 @@ def on_device(rows: Rows, device: Any) -> Rows:
             'Name one that torch can use here, such as "cuda", "cuda:1", "mps" or "cpu".',
         ) from error
     backend = backend_on(probe.device)
-    return rows if backend is rows.backend else _DeviceRows(rows, backend)
+    if backend is rows.backend:
+        return rows
+    return DerivedRows(rows, partial(_uploaded, rows, backend)).described(backend=backend)
 
 
-class _DeviceRows(Adapter):
-    backend: "TorchBackend"
+def _uploaded(rows: Rows, backend: "TorchBackend", size: int) -> Iterator[Block]:
+    from isotrope._backends.torch import Uploader
 
-    def __init__(self, source: Rows, backend: "TorchBackend") -> None:
-        super().__init__(source)
-        self.backend = backend
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        from isotrope._backends.torch import Uploader
-
-        uploader = Uploader(self.backend)
-
-        def arrived(block: Block, sent: Future[Any]) -> Block:
-            with self.backend.arithmetic():
-                values = uploader.receive(*sent.result())
-                return replace(block, values=self.backend.workable(values))
-
-        # The source is read on this thread, as a caller's generator may depend on that.
-        with closing(Pool(1)) as thread:
-            ahead = None
-            for block in self.source.blocks(size):
-                due, ahead = ahead, (block, thread.submit(uploader.send, block.values))
-                if due is not None:
-                    yield arrived(*due)
-            if ahead is not None:
-                yield arrived(*ahead)
+    uploader = Uploader(backend)
+    # The source is read on this thread, as a caller's generator may depend on that.
+    with closing(Pool(1)) as thread:
+        sent = ((block, thread.submit(uploader.send, block.values)) for block in rows.blocks(size))
+        # Each block is handed on only once the next one is under way.
+        for (block, copy), _ in pairwise(chain[Any](sent, [None])):
+            with backend.arithmetic():
+                values = backend.workable(uploader.receive(*copy.result()))
+            yield replace(block, values=values)

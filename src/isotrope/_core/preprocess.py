@@ -11,7 +11,7 @@ from isotrope._backends import Array, Floats, backend_of, is_sparse
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import Missing
 from isotrope._core.missing import find_missing, missing_policy
-from isotrope._core.rows import NO_FEATURES, Block, EditedRows, Rows
+from isotrope._core.rows import NO_FEATURES, Block, Rows, edited
 
 _DENSE_VALUES = 1 << 20
 _NO_MEANS = np.empty(0)
@@ -71,7 +71,7 @@ class Preprocess:
 
     def applied(self, rows: Rows) -> Rows:
         """Return the rows as a model uses them."""
-        return EditedRows(rows, self) if self.fills or len(self.empty) else rows
+        return edited(rows, self) if self.fills or len(self.empty) else rows
 
     def weights_of(self, block: Block) -> Floats | None:
         if self.weights is None:

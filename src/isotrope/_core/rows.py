@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -154,6 +153,9 @@ class Container:
     name = ""
     index: Any = None
 
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+
     def with_columns(self, rows: "Rows", wanted: Wanted) -> "Rows":
         """Return the rows with the features that `wanted` names, where they have labels."""
         return rows
@@ -200,12 +202,10 @@ class Rows(ABC):
         The share of stored values where blocks are sparse.
     matrix : (n, d) array or None
         The features, where they lie in memory and need no copy.
-    packing_roundoff : float or None
+    packing_roundoff : float
         The rounding of values that are stored more coarsely than `dtype`.
     schema : Schema
     container : Container
-    path : Path or None
-        The file of an array, for messages.
     """
 
     layout: Layout
@@ -218,10 +218,9 @@ class Rows(ABC):
     backend: Backend = DENSE
     density: float | None = None
     matrix: Array | None = None
-    packing_roundoff: float | None = None
+    packing_roundoff: float = 0.0
     schema: Schema = Schema()
     container: Container = Container()
-    path: Path | None = None
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Block]:
@@ -238,7 +237,7 @@ class Rows(ABC):
     @property
     def unit_roundoff(self) -> float:
         """The largest relative error of storing a number in this source; 0 for integers."""
-        return max(_ROUNDOFF.get(self.dtype.char, 0.0), self.packing_roundoff or 0.0)
+        return max(_ROUNDOFF.get(self.dtype.char, 0.0), self.packing_roundoff)
 
     @property
     def carried_names(self) -> tuple[str, ...]:
@@ -299,15 +298,19 @@ class Rows(ABC):
         return np.array(values, dtype=dtype, copy=copy)
 
 
-class Adapter(Rows):
-    """Rows that are described as `source` is. A subclass changes how its blocks are read."""
+class DerivedRows(Rows):
+    """Rows that are described as `source` is, and whose blocks come from `read(size)`."""
 
-    def __init__(self, source: Rows) -> None:
-        self.source, self.container = source, source.container.unlabelled()
+    def __init__(self, source: Rows, read: Callable[[int], Iterator[Block]] | None = None) -> None:
+        self.source, self._read = source, read or source.blocks
         self.layout, self.dtype, self.schema = source.layout, source.dtype, source.schema
         self.n_rows, self.n_originals = source.n_rows, source.n_originals
         self.repeatable, self.distributed = source.repeatable, source.distributed
         self.backend, self.density = source.backend, source.density
+        self.container = source.container.unlabelled()
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        return self._read(size)
 
     @property
     def unit_roundoff(self) -> float:
@@ -317,15 +320,9 @@ class Adapter(Rows):
         return self.source.place(row, feature)
 
 
-class EditedRows(Adapter):
-    """A source whose blocks pass through `edit(source, block)`."""
-
-    def __init__(self, source: Rows, edit: Callable[[Rows, Block], Block]) -> None:
-        super().__init__(source)
-        self._edit = edit
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        return (self._edit(self.source, block) for block in self.source.blocks(size))
+def edited(rows: Rows, edit: Callable[[Rows, Block], Block]) -> Rows:
+    """Return rows whose blocks pass through `edit(rows, block)`."""
+    return DerivedRows(rows, lambda size: (edit(rows, block) for block in rows.blocks(size)))
 
 
 def rows_per_block(rows: Rows) -> int:

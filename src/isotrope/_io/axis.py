@@ -11,7 +11,7 @@ import numpy as np
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
-from isotrope._core.rows import Adapter, Block, Rows
+from isotrope._core.rows import Block, DerivedRows, Rows
 from isotrope._core.sample_grid import Grid
 from isotrope._io.containers.arrays import ArrayRows
 from isotrope._io.parts import coalesce
@@ -77,7 +77,7 @@ def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
     return layout, Grid(first, (shape[:first] + shape[first + rank :])[1:])
 
 
-class _AxisRows(Adapter):
+class _AxisRows(DerivedRows):
     """A source that has a `slicer` is read in boxes, and any other by its own rows."""
 
     def __init__(self, source: Rows, layout: Layout, grid: Grid) -> None:
@@ -112,8 +112,7 @@ class _AxisRows(Adapter):
     def place(self, row: int, feature: int) -> str:
         index = list(np.unravel_index(row, self._grid.counts(row + 1)))
         index[self._grid.axis : self._grid.axis] = np.unravel_index(feature, self.layout.shape)
-        file = f"{self.source.path}, " if self.source.path else ""
-        return f"{file}index {list(map(int, index))}"
+        return f"{self.source.container.name}, index {list(map(int, index))}".lstrip(", ")
 
     def _boxes(self, size: int) -> Iterator[Block]:
         start, n_rows = 0, self.n_rows or 0

@@ -13,6 +13,7 @@ from isotrope._core.rows import FEATURES_ONLY, Rows
 from isotrope._io.axis import along
 from isotrope._io.containers.arrays import ArrayRows, is_store
 from isotrope._io.containers.frames import frame_rows, is_frame, is_instance
+from isotrope._io.containers.hdf5_dataset import decoded
 from isotrope._io.containers.stream import StreamRows
 from isotrope._io.read import read
 
@@ -52,8 +53,8 @@ def as_rows(data: Any) -> Rows:
             "An xarray Dataset holds several variables.",
             "Give one of them, as in dataset[name], or stack them with dataset.to_dataarray().",
         )
-    if isinstance(data, list | tuple | range) or _is_array_like(data):
-        return ArrayRows(data)
+    if isinstance(data, list | tuple | range) or hasattr(data, "__array__") or is_store(data):
+        return ArrayRows(decoded(data))
     if isinstance(data, Iterable) and not isinstance(data, Mapping | Set | bytes):
         return _from_iterable(data)
     raise IsotropeError(
@@ -105,11 +106,6 @@ def _from_iterable(items: Iterable[Any]) -> Rows:
     return StreamRows(chain(head, items), as_rows)
 
 
-def _is_array_like(data: object) -> bool:
-    """Tell whether another library's object converts to an array, or can be sliced like one."""
-    return hasattr(data, "__array__") or is_store(data)
-
-
 def _holds_blocks(items: Sequence[Any]) -> bool:
     """Tell a list of blocks from a list of samples, which NumPy can stack."""
     first = _first(items)
@@ -117,8 +113,6 @@ def _holds_blocks(items: Sequence[Any]) -> bool:
         return True
     if len(getattr(first, "shape", ())) < 2:
         return False
-    # Stacking would ignore their labels.
-    is_labelled = is_instance(first, "anndata", "AnnData") or is_instance(
-        first, "xarray", "DataArray"
-    )
-    return is_labelled or any(getattr(item, "shape", None) != first.shape for item in items)
+    if is_instance(first, "anndata", "AnnData") or is_instance(first, "xarray", "DataArray"):
+        return True  # Stacking would ignore their labels.
+    return any(getattr(item, "shape", None) != first.shape for item in items)

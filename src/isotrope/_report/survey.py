@@ -19,7 +19,7 @@ from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError
 from isotrope._base.plan import PROMISE
 from isotrope._core.reservoir import Columns, Reservoir
-from isotrope._core.rows import Block, EditedRows, Rows
+from isotrope._core.rows import Block, Rows, edited
 from isotrope._io.matching import matched
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
@@ -227,7 +227,7 @@ def _carrying_values(rows: Rows, model: Model) -> Rows:
     def carrying(source: Rows, block: Block) -> Block:
         return replace(block, carried=preprocess(source, block))
 
-    return EditedRows(rows, carrying)
+    return edited(rows, carrying)
 
 
 def _dense(block: Block, at: NDArray[np.intp]) -> Floats:

@@ -4,6 +4,7 @@ import math
 import mmap
 import operator
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from decimal import Decimal
@@ -18,11 +19,10 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._core.rows import Block, Rows
 from isotrope._core.sample_grid import Box
-from isotrope._io.containers.hdf5_dataset import decoded
 from isotrope._io.parts import coalesce
 
 _ROWS_FOR_DENSITY = 256
-_LARGEST_READ = 1 << 27
+_USUAL_READ, _LARGEST_READ = 1 << 25, 1 << 27
 # The operating system maps up to a huge page around each address that is touched.
 _FAULT_REACH = 1 << 21
 
@@ -34,19 +34,50 @@ _NOT_REAL = {
 }
 
 
+class Store(ABC):
+    """A C-order array outside memory, which is sliced like any other.
+
+    Attributes
+    ----------
+    dtype : numpy.dtype
+        A slice of integers that has a missing cell comes as floats all the same.
+    packing_roundoff : float
+        The rounding of values that are stored more coarsely than `dtype`.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    packing_roundoff = 0.0
+
+    @abstractmethod
+    def read(self, box: Box) -> Array:
+        """Return the values in a box, which has a slice for every axis."""
+
+    def chunk_length(self, axis: int) -> int:
+        """Return how much of an axis should be read at once."""
+        # Along any but the first, a slice takes many separate reads, so those should be long.
+        n_bytes = max(1, math.prod(self.shape) * self.dtype.itemsize)
+        return self.shape[axis] * _USUAL_READ // n_bytes if axis else 1
+
+    def __getitem__(self, index: slice | Box) -> Array:
+        box = index if isinstance(index, tuple) else (index,)
+        return self.read(box + (slice(None),) * (len(self.shape) - len(box)))
+
+
 class ArrayRows(Rows):
     """The rows of an array, a memory map, a sparse matrix, or a store such as HDF5 or Zarr."""
 
+    _values: Any
     _chunk_rows = 1
     _map: mmap.mmap | None = None
 
     def __init__(self, data: Any) -> None:
-        if type(data) is not np.ndarray and is_store(data):
-            self._open_store(decoded(data))
+        is_plain = type(data) is np.ndarray and data.dtype.kind != "O"
+        if not is_plain and is_store(data):
+            self._open_store(data)
             return
         # Other masked arrays are converted a block at a time, which cannot round them.
-        is_lazy = type(data) is not np.ndarray and is_masked(data) and not _may_round(data.dtype)
-        is_plain = type(data) is np.ndarray and data.dtype.kind != "O"
+        is_lazy = not is_plain and is_masked(data) and not _may_round(data.dtype)
         self._values = values = data if is_plain or is_lazy else as_array(data)
         stored = real_type(values.dtype)
         self.dtype = output_type(stored) if is_lazy else stored
@@ -57,50 +88,50 @@ class ArrayRows(Rows):
         if mapped is not None and mapped.mode != "c" and sys.platform != "win32":
             self._map = mapped.base
         if not isinstance(values, np.ndarray):
-            self.density = values.nnz / max(1, values.shape[0] * values.shape[1])
-            self.matrix = values
+            self.matrix, self.density = values, _density(values)
         elif self.resident and not is_lazy and stored == values.dtype:
             self.matrix = values if values.ndim == 2 else flat_view(values)
 
     def _open_store(self, store: Any) -> None:
-        sample = as_array(store[:1])
-        # A column of vectors calls itself 1-D.
-        self.layout = layout_of((store.shape[0], *(sample.shape[1:] or store.shape[1:])))
         self._values, self.n_rows = store, store.shape[0]
-        self.packing_roundoff = getattr(store, "unit_roundoff", None)
-        # Our own stores know their type, which a missing cell in the first row does not change.
-        self.dtype = real_type(sample.dtype if self.packing_roundoff is None else store.dtype)
-        if is_sparse(sample):
-            head: Any = as_array(store[:_ROWS_FOR_DENSITY])
-            self.density = head.nnz / (head.shape[0] * head.shape[1] or 1)
-        chunks = getattr(store, "chunks", None)
-        if isinstance(chunks, tuple) and isinstance(chunks[0], int):
-            row_bytes = max(1, sample.size * sample.dtype.itemsize)
-            self._chunk_rows = max(1, min(chunks[0], _LARGEST_READ // row_bytes))
+        like: Any = store
+        if isinstance(store, Store):
+            self.packing_roundoff, chunk_rows = store.packing_roundoff, store.chunk_length(0)
+        else:
+            like, chunks = as_array(store[:1]), getattr(store, "chunks", None)
+            chunk_rows = chunks[0] if isinstance(chunks, tuple) and type(chunks[0]) is int else 1
+            if is_sparse(like):
+                self.density = _density(as_array(store[:_ROWS_FOR_DENSITY]))
+        self.dtype = real_type(like.dtype)
+        # A column of vectors calls itself 1-D.
+        self.layout = layout_of((self.n_rows, *(like.shape[1:] or store.shape[1:])))
+        most = _LARGEST_READ // (self.layout.size * self.dtype.itemsize)
+        self._chunk_rows = max(1, min(chunk_rows, most))
 
     def blocks(self, size: int) -> Iterator[Block]:
+        if (matrix := self.matrix) is not None:
+            cut, n_rows = backend_of(matrix).row_range, matrix.shape[0]
+            starts = range(0, n_rows, size)
+            return (Block(cut(matrix, start, min(start + size, n_rows)), start) for start in starts)
         # Reading part of a compressed chunk costs as much as reading all of it.
         step = size + -size % self._chunk_rows
-        return self._blocks(size) if step == size else coalesce(self._blocks(step), size)
+        return self._slices(size) if step == size else coalesce(self._slices(step), size)
 
     def load(self) -> Array:
         if self.matrix is not None:
             return self.matrix
-        return self._convert(self._values[:]).reshape(self.n_rows or 0, self.layout.size)
+        with self.slicer() as read:
+            return read((slice(None),)).reshape(self.n_rows or 0, self.layout.size)
 
     def slicer(self) -> AbstractContextManager[Callable[[Box], Array]]:
         return nullcontext(self._box)
 
-    def _blocks(self, size: int) -> Iterator[Block]:
-        matrix, n_rows = self.matrix, self.n_rows or 0
-        for start in range(0, n_rows, size):
-            stop = min(start + size, n_rows)
-            if matrix is None:
-                yield Block(self._box((slice(start, stop),)).reshape(-1, self.layout.size), start)
-            elif self.density is None:
-                yield Block(matrix[start:stop], start)
-            else:
-                yield Block(backend_of(matrix).row_range(matrix, start, stop), start)
+    def _slices(self, size: int) -> Iterator[Block]:
+        n_rows = self.n_rows or 0
+        with self.slicer() as read:
+            for start in range(0, n_rows, size):
+                values = read((slice(start, min(start + size, n_rows)),))
+                yield Block(values.reshape(-1, self.layout.size), start)
 
     def _box(self, index: Box) -> Array:
         # Some stores can be sliced by row only.
@@ -108,12 +139,12 @@ class ArrayRows(Rows):
         if self._map is not None:
             values, view = values.copy(order="K"), values
             _release(self._map, view)
-        return self._convert(values)
-
-    def _convert(self, values: Any) -> Array:
-        """Return a slice of the values in a type that blocks can have."""
         values = as_array(values)
         return values.astype(real_type(values.dtype), copy=False)
+
+
+def _density(matrix: Any) -> float:
+    return float(matrix.nnz / max(1, math.prod(matrix.shape)))
 
 
 def is_store(data: Any) -> bool:

@@ -14,6 +14,8 @@ import numpy as np
 
 from isotrope._backends import Array, output_type
 from isotrope._base.errors import IsotropeError
+from isotrope._core.sample_grid import Box
+from isotrope._io.containers.arrays import Store
 
 # What netCDF leaves in cells that were never written, where a variable names no _FillValue.
 _NETCDF_FILLS = (9.969209968386869e36, -32767, -2147483647, -9223372036854775806)
@@ -29,20 +31,12 @@ def decoded(data: Any) -> Any:
     return DecodedDataset(data) if is_dataset and data.dtype.kind in "biuf" else data
 
 
-class DecodedDataset:
-    """A dataset whose slices come unpacked, with NaN in their missing cells.
-
-    Attributes
-    ----------
-    dtype : numpy.dtype
-        A slice of integers that has a missing cell comes as floats all the same.
-    unit_roundoff : float
-        The rounding of packing, relative to the largest value that can be packed.
-    """
+class DecodedDataset(Store):
+    """A dataset whose slices come unpacked, with NaN in their missing cells."""
 
     def __init__(self, dataset: Any) -> None:
         check_readable(dataset)
-        self._dataset, self.shape, self.chunks = dataset, dataset.shape, dataset.chunks
+        self._dataset, self.shape = dataset, dataset.shape
         # netCDF's classic types are all signed, so this attribute stands in for the others.
         says_unsigned = np.asarray(dataset.attrs.get("_Unsigned", "")).astype(str)
         is_unsigned = dataset.dtype.kind == "i" and "true" in np.char.lower(says_unsigned)
@@ -53,14 +47,17 @@ class DecodedDataset:
         self._is_packed = (self._scale, self._offset) != (1, 0)
         # In float32, adding the offset would round the values a second time.
         self.dtype = np.dtype(np.float64) if self._is_packed else stored.newbyteorder("=")
-        self.unit_roundoff = 0.0
         if stored.kind in "iu" and self._scale not in (0, 1):
-            self.unit_roundoff = 0.5 / (np.iinfo(stored).max + abs(self._offset / self._scale))
+            # Half a step, relative to the largest value that can be packed.
+            self.packing_roundoff = 0.5 / (np.iinfo(stored).max + abs(self._offset / self._scale))
         elif stored.kind == "f" and not self._offset:
-            self.unit_roundoff = float(np.finfo(stored).eps) / 2
+            self.packing_roundoff = float(np.finfo(stored).eps) / 2
 
-    def __getitem__(self, index: Any) -> Array:
-        stored = np.asarray(self._dataset[index], self._dataset.dtype).view(self._stored)
+    def chunk_length(self, axis: int) -> int:
+        return int(chunks[axis]) if (chunks := self._dataset.chunks) else super().chunk_length(axis)
+
+    def read(self, box: Box) -> Array:
+        stored = np.asarray(self._dataset[box], self._dataset.dtype).view(self._stored)
         values = stored
         if self._is_packed:
             values = stored.astype(np.float64)
@@ -72,7 +69,7 @@ class DecodedDataset:
         return values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[...], dtype)
+        return np.asarray(self[()], dtype)
 
 
 def _markers(dataset: Any, stored: np.dtype[Any]) -> list[Any]:

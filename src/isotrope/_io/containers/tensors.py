@@ -20,6 +20,7 @@ from isotrope._backends.torch import backend_on, host_tensor, numpy_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Container, Results, Rows
+from isotrope._core.sample_grid import Box
 from isotrope._io.containers.arrays import ArrayRows, flat_view, layout_of
 from isotrope._io.containers.stream import StreamRows
 
@@ -65,13 +66,13 @@ class _TensorRows(ArrayRows):
             self.packing_roundoff = torch.finfo(tensor.dtype).eps / 2
 
     def as_stored(self) -> Rows:
-        tensor: Any = self._values
-        if self.backend is not DENSE or tensor.dtype != torch.bfloat16:
+        if self.backend is not DENSE or self._values.dtype != torch.bfloat16:
             return self
-        bits = tensor.view(torch.int16).numpy().view(BFLOAT16)
+        bits = self._values.view(torch.int16).numpy().view(BFLOAT16)
         return self.described(matrix=flat_view(bits))
 
-    def _convert(self, values: Any) -> Array:
+    def _box(self, index: Box) -> Array:
+        values = self._values[index]
         return values.float().numpy() if self.backend is DENSE else self.backend.workable(values)
 
 

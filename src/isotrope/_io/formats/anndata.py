@@ -12,9 +12,11 @@ from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Adapter, Block, Rows, Wanted
+from isotrope._core.rows import Block, DerivedRows, Rows, Wanted
 from isotrope._io.containers.arrays import ArrayRows, as_array
-from isotrope._io.formats.stored_sparse import CompressedRows, Opener
+from isotrope._io.containers.hdf5_dataset import decoded
+from isotrope._io.formats.arrayfile import Opener
+from isotrope._io.formats.stored_sparse import CompressedRows
 from isotrope._io.parts import coalesce
 from isotrope._io.tables.roles import choose_columns, unique_names
 
@@ -38,12 +40,12 @@ def anndata_rows(data: Any, options: ReadOptions) -> Rows:
         opener, by_rows = partial(nullcontext, matrix.group), matrix.format == "csr"
         rows = CompressedRows("The AnnData", opener, matrix.shape, key, by_rows=by_rows)
     else:
-        rows = ArrayRows(matrix)
+        rows = ArrayRows(decoded(matrix))
     cells = partial(nullcontext, data.obs_names)
     return CellRows(rows, "The AnnData", list(owner.var_names), cells, options)
 
 
-class CellRows(Adapter):
+class CellRows(DerivedRows):
     """The rows of a matrix of cells by genes. The context of `cells` can be sliced for names."""
 
     _chosen: list[int] | None = None
@@ -79,12 +81,11 @@ class CellRows(Adapter):
     def blocks(self, size: int) -> Iterator[Block]:
         with self._cells() if self._cells and self.carried_names else nullcontext() as cells:
             for block in self._blocks(size):
-                stop = block.start + block.values.shape[0]
-                yield (
-                    block
-                    if cells is None
-                    else replace(block, carried=_named(cells[block.start : stop]))
-                )
+                if cells is None:
+                    yield block
+                else:
+                    names = cells[block.start : block.start + block.values.shape[0]]
+                    yield replace(block, carried=_named(names))
 
     def load(self) -> Array:
         return self.source.load() if self._chosen is None else super().load()
@@ -105,9 +106,8 @@ class CellRows(Adapter):
             return self.source.blocks(size)
         # A block of all genes may be many times as large as the one that was planned.
         whole = self.source.blocks(max(1, size * self.layout.size // self.source.layout.size))
-        return coalesce(
-            (Block(as_array(block.values[:, self._chosen]), 0) for block in whole), size
-        )
+        chosen = (Block(as_array(block.values[:, self._chosen]), 0) for block in whole)
+        return coalesce(chosen, size)
 
 
 def _named(cells: Any) -> Any:

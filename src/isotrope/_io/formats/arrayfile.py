@@ -1,77 +1,65 @@
 """What the formats that hold whole arrays share, such as .npy, safetensors and HDF5."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
-from zipfile import ZipExtFile
 
 import numpy as np
 
 from isotrope._backends import Array, is_sparse
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.threads import cached_property
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Block, Rows, Schema
+from isotrope._core.rows import Container, Schema
 from isotrope._core.sample_grid import Box
-from isotrope._io.containers.arrays import ArrayRows, check_sparse, layout_of, real_type
-from isotrope._io.formats.parse_errors import REPLACE_IT
+from isotrope._io.containers.arrays import ArrayRows, Store, check_sparse, layout_of, real_type
+from isotrope._io.formats.parse_errors import REPLACE_IT, parsing
 
-_SLAB_BYTES = 1 << 25
+Opener = Callable[[], AbstractContextManager[Any]]
 
 
-class ArrayFile(Rows):
-    """An array in a file, which is open only during a pass.
+@contextmanager
+def binary_file(path: Path, suffix: str = "") -> Iterator[Any]:
+    """Open a file, and report any failure to parse it as damage."""
+    with parsing(path, suffix or path.suffix.lower()), path.open("rb") as file:
+        yield file
 
-    `opener` is picklable, and its context gives anything that `ArrayRows` takes.
-    """
 
-    def __init__(
-        self, path: Path, opener: Callable[[], AbstractContextManager[Any]], key: str | None = None
-    ) -> None:
-        self.path, self._opener, self.schema = path, opener, Schema(key=key)
-        with opener() as array:
+def opener(path: Path, select: Callable[[Any], Any], open_file: Any = binary_file) -> Opener:
+    """Return a picklable function that opens a file, in whose context `select(file)` is given."""
+    return partial(_selected, path, select, open_file)
+
+
+@contextmanager
+def _selected(path: Path, select: Callable[[Any], Any], open_file: Any) -> Iterator[Any]:
+    with open_file(path) as file:
+        yield select(file)
+
+
+class ArrayFile(ArrayRows):
+    """An array in a file, which is open only during a pass."""
+
+    def __init__(self, path: Path, open_array: Opener, key: str | None = None) -> None:
+        self._open, self.container, self.schema = open_array, Container(str(path)), Schema(key=key)
+        with open_array() as array:
             real_type(array.dtype, str(path))
-            self.layout = layout_of(array.shape, str(path))
-            rows = ArrayRows(array)
-        self.n_rows, self.dtype, self.density = rows.n_rows, rows.dtype, rows.density
-        self.resident, self.packing_roundoff = rows.resident, rows.unit_roundoff
-        self._loaded = rows if rows.resident else None
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        with self._open() as rows:
-            yield from rows.blocks(size)
-
-    def load(self) -> Array:
-        with self._open() as rows:
-            return rows.load()
+            layout_of(array.shape, str(path))
+            super().__init__(array)
 
     @contextmanager
     def slicer(self) -> Iterator[Callable[[Box], Array]]:
-        with self._open() as rows, rows.slicer() as read:
-            yield read
-
-    def place(self, row: int, feature: int) -> str:
-        return f"{self.path}, {super().place(row, feature)}"
+        with nullcontext(self._values) if self.resident else self._open() as array:
+            yield ArrayRows(array)._box
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out an array that had to be loaded whole. A copy loads it for each pass."""
-        return {**self.__dict__, "_loaded": None, "resident": False}
-
-    @contextmanager
-    def _open(self) -> Iterator[ArrayRows]:
-        if self._loaded is not None:
-            yield self._loaded
-            return
-        with self._opener() as array:
-            if tuple(array.shape) != self.shape:
-                raise IsotropeError(f"{self.path} changed while it was in use.", "Start again.")
-            yield ArrayRows(array)
+        return vars(self) | {"_values": None, "matrix": None, "resident": False}
 
 
-class FlatArray:
-    """A C-order array whose values start at the present position of an open file."""
+class FlatArray(Store):
+    """An array whose values start at the present position of an open file."""
 
     def __init__(self, file: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._file, self._origin, self.shape, self.dtype = file, file.tell(), shape, dtype
@@ -88,22 +76,14 @@ class FlatArray:
                 else "If several arrays were saved into it, save each to a file of its own.",
             )
 
-    def __getitem__(self, index: slice | Box) -> Array:
-        box = _whole_box(index, self.shape)
+    def read(self, box: Box) -> Array:
         starts = run_starts(self.shape, box)
-        # An archive can only be read forwards, so what is spread over it loads whole.
-        if len(starts) > 1 and isinstance(self._file, ZipExtFile):
-            return self._loaded[box]
         values = np.empty(list(map(len, _ranges(self.shape, box))), self.dtype)
         for start, run in zip(starts, values.reshape(len(starts), -1), strict=True):
             self._file.seek(self._origin + start * self.dtype.itemsize)
             if self._file.readinto(run.view(np.uint8)) != run.nbytes:
                 raise EOFError("the data end early")
         return values
-
-    @cached_property
-    def _loaded(self) -> Array:
-        return self[:]
 
 
 def run_starts(shape: tuple[int, ...], box: Box) -> list[int]:
@@ -120,48 +100,38 @@ def _ranges(shape: tuple[int, ...], box: Box) -> list[range]:
     return [range(size)[part] for size, part in zip(shape, box, strict=True)]
 
 
-def _whole_box(index: slice | Box, shape: tuple[int, ...]) -> Box:
-    box = index if isinstance(index, tuple) else (index,)
-    return box + (slice(None),) * (len(shape) - len(box))
+class _Transposed(Store):
+    """A store with its axes in another order."""
+
+    def __init__(self, store: Store, axes: Iterable[int]) -> None:
+        self._store, self._axes = store, list(axes)
+        self.shape = tuple(store.shape[axis] for axis in self._axes)
+        self.dtype, self.packing_roundoff = store.dtype, store.packing_roundoff
+
+    def chunk_length(self, axis: int) -> int:
+        return self._store.chunk_length(self._axes[axis])
+
+    def read(self, box: Box) -> Array:
+        stored_box = tuple(box[axis] for axis in np.argsort(self._axes))
+        return self._store.read(stored_box).transpose(self._axes)
 
 
-class StoredSamples:
-    """The samples of a C-order array on disk that can be read in boxes.
+def orient(array: Any, transpose: bool, *, fortran: bool = False) -> Any:
+    """Return an array or a store with its samples first.
 
-    `fortran` says that the axes are stored in reverse, and `transpose` that samples lie along
+    `fortran` says that the axes are stored in reverse, and `transpose` that the samples lie along
     the last axis of the array that was saved.
     """
-
-    def __init__(self, stored: Any, *, fortran: bool, transpose: bool) -> None:
-        self._stored, self._fortran, self._transpose = stored, fortran, transpose
-        self._axis = 0 if fortran == transpose else -1
-        saved = stored.shape[::-1] if fortran else stored.shape
-        self.shape = (*saved[-1:], *saved[:-1]) if transpose else saved
-        self.dtype, self.unit_roundoff = stored.dtype, getattr(stored, "unit_roundoff", 0.0)
-        if getattr(stored, "chunks", None):
-            self.chunks = (stored.chunks[self._axis],)
-        elif self._axis:
-            # Each feature then takes a read of its own, so those reads should be long.
-            sample_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-            self.chunks = (_SLAB_BYTES // max(1, sample_bytes),)
-
-    def __getitem__(self, index: slice | Box) -> Array:
-        box = _whole_box(index, self.shape)
-        box = (*box[1:], box[0]) if self._transpose else box
-        values = self._stored[box[::-1] if self._fortran else box]
-        return orient(values.T if self._fortran else values, self._transpose)
-
-
-def orient(values: Array, transpose: bool) -> Array:
-    """Return an array with its samples first. `transpose` says that they are last."""
-    if is_sparse(values):
+    if is_sparse(array):
         try:
-            check_sparse(values)
+            check_sparse(array)
         except IsotropeError as error:  # `parsing` then reports the file as damaged.
             raise ValueError(error.cause) from error
-    if not transpose or values.ndim < 2:
-        return values
-    return values.T if is_sparse(values) else np.moveaxis(values, -1, 0)
+    axes = list(range(len(array.shape)))[:: -1 if fortran else 1]
+    axes = axes[-1:] + axes[:-1] if transpose else axes
+    if axes == sorted(axes):
+        return array
+    return _Transposed(array, axes) if isinstance(array, Store) else array.transpose(tuple(axes))
 
 
 def choose_key(path: Path, shapes: Mapping[str, tuple[int, ...]], key: str | None) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,7 @@ from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.containers.hdf5_dataset import check_readable, decoded
-from isotrope._io.formats.arrayfile import ArrayFile, StoredSamples, choose_key
-from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.formats.arrayfile import ArrayFile, binary_file, choose_key, opener, orient
 from isotrope._io.storage.url import Url
 
 _SPARSE_MEMBERS = ("data", "indices", "indptr")
@@ -24,7 +24,7 @@ _OF_CELLS = re.compile(r"X|raw/X|(layers|obsm)/[^/]+")
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the array that `options.key` names, AnnData's X, or the file's only matrix."""
     key = None if options.key is None else options.key.strip("/")
-    with open_file(path, ".h5") as file:
+    with open_file(path) as file:
         is_anndata = "obs" in file and "var" in file
         if is_anndata and key is None and "X" in file:
             key = "X"
@@ -35,7 +35,8 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         if _is_sparse(file[key]):
             rows = _sparse_rows(path, file, key, options.transpose)
         else:
-            rows = ArrayFile(path, partial(_samples, path, key, options.transpose), key)
+            select = partial(_samples, key, options.transpose)
+            rows = ArrayFile(path, opener(path, select, open_file), key)
         holds_cells = is_anndata and _OF_CELLS.fullmatch(key) and len(rows.shape) == 2
         if holds_cells and not options.transpose:
             return _with_names(rows, path, file, key, options)
@@ -45,12 +46,11 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 
 
 @contextmanager
-def open_file(path: Path, suffix: str, **settings: Any) -> Iterator[Any]:
+def open_file(path: Path, **settings: Any) -> Iterator[Any]:
     """Open an HDF5 file, which other formats use as their container too."""
     h5py = import_extra("h5py", extra="hdf5", purpose=f"Reading {path}")
     with (
-        parsing(path, suffix),
-        path.open("rb") as raw,
+        binary_file(path, ".mat" if path.suffix.lower() == ".mat" else ".h5") as raw,
         h5py.File(raw if isinstance(path, Url) else path, "r", **settings) as file,
     ):
         yield file
@@ -91,11 +91,9 @@ def _shapes(file: Any, path: Path) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-@contextmanager
-def _samples(path: Path, key: str, transpose: bool) -> Iterator[Any]:
-    with open_file(path, ".h5") as file:
-        from_octave = "OCTAVE_NEW_FORMAT" in file[key].parent.attrs
-        yield StoredSamples(decoded(file[key]), fortran=from_octave, transpose=transpose)
+def _samples(key: str, transpose: bool, file: Any) -> Any:
+    from_octave = "OCTAVE_NEW_FORMAT" in file[key].parent.attrs
+    return orient(decoded(file[key]), transpose, fortran=from_octave)
 
 
 def _sparse_rows(path: Path, file: Any, key: str, transpose: bool) -> Rows:
@@ -116,37 +114,26 @@ def _sparse_rows(path: Path, file: Any, key: str, transpose: bool) -> Rows:
             "Load it yourself, and save it with scipy.sparse.save_npz.",
         )
     shape, by_rows = shape[:: -1 if transpose else 1], ("csr" in form) != transpose
-    return CompressedRows(str(path), partial(_group, path, key), shape, key, by_rows=by_rows)
-
-
-@contextmanager
-def _group(path: Path, key: str) -> Iterator[Any]:
     # Each chunk is read once, so HDF5's cache would only add a copy.
-    with open_file(path, ".h5", rdcc_nbytes=0) as file:
-        yield file[key]
+    open_group = opener(path, itemgetter(key), partial(open_file, rdcc_nbytes=0))
+    return CompressedRows(str(path), open_group, shape, key, by_rows=by_rows)
 
 
 def _with_names(rows: Rows, path: Path, file: Any, key: str, options: ReadOptions) -> Rows:
     """Give a matrix of AnnData the names of its cells, and of its genes if it has any."""
     from isotrope._io.formats.anndata import CellRows
 
-    cells = _index(file["obs"], rows.n_rows)
     genes = None
     if not key.startswith("obsm/"):
-        genes = _index(file.get("raw/var" if key == "raw/X" else "var"), rows.layout.size)
-    names = None if cells is None else partial(_cell_names, path, rows.n_rows)
+        genes = _index("raw/var" if key == "raw/X" else "var", rows.layout.size, file)
+    cells = partial(_index, "obs", rows.n_rows)
+    names = None if cells(file) is None else opener(path, cells, open_file)
     return CellRows(rows, str(path), None if genes is None else list(genes[:]), names, options)
 
 
-@contextmanager
-def _cell_names(path: Path, count: int | None) -> Iterator[Any]:
-    with open_file(path, ".h5") as file:
-        yield _index(file["obs"], count)
-
-
-def _index(table: Any, count: int | None) -> Any:
+def _index(key: str, count: int | None, file: Any) -> Any:
     """Return the labels of obs or var as what can be sliced, if it has `count` of them."""
-    if not is_group(table):  # Before version 0.7, AnnData wrote records.
+    if not is_group(table := file.get(key)):  # Before version 0.7, AnnData wrote records.
         if table is None or "index" not in (table.dtype.names or ()) or len(table) != count:
             return None
         return np.char.decode(table["index"].astype(bytes), "utf-8")

@@ -17,31 +17,30 @@ from numpy.lib import format as npy_format
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
+from isotrope._base.threads import cached_property
 from isotrope._core.rows import Rows
-from isotrope._core.sample_grid import Grid
+from isotrope._core.sample_grid import Box, Grid
 from isotrope._io.formats.arrayfile import (
     ArrayFile,
     FlatArray,
-    StoredSamples,
+    binary_file,
     choose_key,
+    opener,
     orient,
     run_starts,
 )
-from isotrope._io.formats.parse_errors import parsing
 
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 
 
 def open_npy(path: Path, options: ReadOptions) -> Rows:
     """Open a .npy file."""
-    return ArrayFile(path, partial(_samples, path, options.transpose))
+    return ArrayFile(path, opener(path, partial(_samples, path, options.transpose)))
 
 
-@contextmanager
-def _samples(path: Path, transpose: bool) -> Iterator[StoredSamples]:
-    with parsing(path, ".npy"), path.open("rb") as file:
-        stored = _NpyData(file, path.stat().st_size, str(path))
-        yield StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
+def _samples(path: Path, transpose: bool, file: Any) -> Any:
+    stored = _NpyData(file, path.stat().st_size, str(path))
+    return orient(stored, transpose, fortran=stored.fortran)
 
 
 def _read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -100,13 +99,13 @@ def writer(
 
 def open_npz(path: Path, options: ReadOptions) -> Rows:
     """Open the array that `options.key` names, or the archive's only matrix."""
-    with parsing(path, ".npz"), path.open("rb") as file, ZipFile(file) as archive:
+    with binary_file(path) as file, ZipFile(file) as archive:
         if not _SPARSE_MEMBERS.issubset(archive.namelist()):
             key = choose_key(path, _shapes(archive, options.key), options.key)
-            return ArrayFile(path, partial(_dense, path, key, options.transpose), key)
+            return ArrayFile(path, opener(path, partial(_dense, path, key, options.transpose)), key)
     if options.key is not None:
         raise IsotropeError(f"{path} holds a single sparse matrix.", Remedy("Leave out", key=...))
-    return ArrayFile(path, partial(_sparse, path, options.transpose))
+    return ArrayFile(path, opener(path, partial(_sparse, options.transpose)))
 
 
 def _shapes(archive: ZipFile, key: str | None) -> dict[str, tuple[int, ...]]:
@@ -123,23 +122,26 @@ def _shapes(archive: ZipFile, key: str | None) -> dict[str, tuple[int, ...]]:
     }
 
 
-@contextmanager
-def _dense(path: Path, key: str, transpose: bool) -> Iterator[Any]:
-    with (
-        parsing(path, ".npz"),
-        path.open("rb") as file,
-        ZipFile(file) as archive,
-        archive.open(f"{key}.npy") as member,
-    ):
-        stored = _NpyData(member, archive.getinfo(member.name).file_size, f'{path}, array "{key}"')
-        samples = StoredSamples(stored, fortran=stored.fortran, transpose=transpose)
-        # Samples that are spread over the archive load whole, and then stay for further passes.
-        yield samples if stored.fortran == transpose or not stored.shape else samples[:]
+class _Member(_NpyData):
+    """An archive can only be read forwards, so what is spread over it loads whole."""
+
+    def read(self, box: Box) -> Array:
+        return self._whole[box] if len(run_starts(self.shape, box)) > 1 else super().read(box)
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self[()]
 
 
-@contextmanager
-def _sparse(path: Path, transpose: bool) -> Iterator[Any]:
+def _dense(path: Path, key: str, transpose: bool, file: Any) -> Any:
+    archive, name = ZipFile(file), f"{key}.npy"
+    stored = _Member(archive.open(name), archive.getinfo(name).file_size, f'{path}, array "{key}"')
+    # Samples that have to be loaded whole then stay for further passes.
+    values = stored if stored.fortran == transpose or not stored.shape else stored[:]
+    return orient(values, transpose, fortran=stored.fortran)
+
+
+def _sparse(transpose: bool, file: Any) -> Any:
     from scipy import sparse
 
-    with parsing(path, ".npz"), path.open("rb") as file:
-        yield orient(sparse.load_npz(file), transpose)
+    return orient(sparse.load_npz(file), transpose)

@@ -4,9 +4,9 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,14 @@ from scipy import sparse
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
-from isotrope._core.rows import Block, Rows, Schema
+from isotrope._core.rows import Block, Container, Rows, Schema
 from isotrope._io.containers.arrays import as_array, layout_of, real_type
 from isotrope._io.containers.hdf5_dataset import check_claim
+from isotrope._io.formats.arrayfile import Opener
 from isotrope._io.formats.parse_errors import REPLACE_IT
 
 _PIECE_VALUES = 1 << 21
-
-Opener = Callable[[], AbstractContextManager[Any]]
+_members = itemgetter("data", "indices", "indptr")
 
 
 class CompressedRows(Rows):
@@ -33,7 +33,7 @@ class CompressedRows(Rows):
     def __init__(
         self, name: str, opener: Opener, shape: tuple[int, ...], key: str, *, by_rows: bool
     ) -> None:
-        self._name, self._opener, self.schema = name, opener, Schema(key=key)
+        self.container, self._opener, self.schema = Container(name), opener, Schema(key=key)
         self.n_rows, self.layout = shape[0], layout_of(shape, name)
         self._shape, self._is_canonical = shape, False
         with opener() as stored:
@@ -47,13 +47,13 @@ class CompressedRows(Rows):
         self._sorted = None if by_rows else _SortedByRow(name, opener, shape, self.dtype)
 
     def blocks(self, size: int) -> Iterator[Block]:
-        n_rows, width = self._shape
+        name, (n_rows, width) = self.container.name, self._shape
         is_canonical = True
         with self._opener() as opened:
             stored = opened if self._sorted is None else self._sorted.arrays()
-            members = [stored[name] for name in ("data", "indices", "indptr")]
+            members = _members(stored)
             for start in range(0, n_rows, size):
-                rows = _read_range(self._name, members, start, min(start + size, n_rows), width)
+                rows = _read_range(name, members, start, min(start + size, n_rows), width)
                 # This scan takes half as long as the reading, so one whole pass settles it.
                 if self._is_canonical:
                     rows.has_canonical_format = True
@@ -61,11 +61,8 @@ class CompressedRows(Rows):
                 yield Block(rows if rows.has_canonical_format else as_array(rows), start)
         self._is_canonical = is_canonical
 
-    def place(self, row: int, feature: int) -> str:
-        return f"{self._name}, {super().place(row, feature)}"
 
-
-def _read_range(name: str, members: list[Any], start: int, stop: int, width: int) -> Any:
+def _read_range(name: str, members: Any, start: int, stop: int, width: int) -> Any:
     """Read compressed rows, and check what SciPy's compiled routines take on trust."""
     data, indices, indptr = members
     pointers = indptr[start : stop + 1].astype(np.int64)
@@ -109,7 +106,7 @@ class _SortedByRow:
     def _columns(self) -> Iterator[tuple[int, Any]]:
         """Yield runs of columns, transposed, with the position of the first."""
         with self._opener() as stored:
-            members = [stored[name] for name in ("data", "indices", "indptr")]
+            members = _members(stored)
             for start, stop in pairwise(_cuts(members[2][:])):
                 yield start, _read_range(self._name, members, start, stop, self._shape[0])
 

@@ -8,8 +8,6 @@ and start with their type and shape.
 import gzip
 import io
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +18,10 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
-from isotrope._io.formats.arrayfile import ArrayFile, FlatArray
-from isotrope._io.formats.parse_errors import REPLACE_IT, parsing
+from isotrope._core.sample_grid import Box
+from isotrope._io.containers.arrays import Store
+from isotrope._io.formats.arrayfile import ArrayFile, FlatArray, binary_file, opener
+from isotrope._io.formats.parse_errors import REPLACE_IT
 
 _TYPES = {
     ".fvecs": "<f4",
@@ -37,20 +37,18 @@ _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 def open_rows(path: Path, _options: ReadOptions) -> Rows:
     """Open a file in any of these formats. An idx file that is gzipped is loaded whole."""
-    return ArrayFile(path, partial(_samples, path))
+    open_file = binary_file if path.suffix.lower() in _TYPES else partial(binary_file, suffix="idx")
+    return ArrayFile(path, opener(path, partial(_samples, path), open_file))
 
 
-@contextmanager
-def _samples(path: Path) -> Iterator[Any]:
+def _samples(path: Path, file: Any) -> Any:
     suffix = path.suffix.lower()
-    with parsing(path, suffix if suffix in _TYPES else "idx"), path.open("rb") as file:
-        if suffix.endswith("vecs"):
-            yield _Vectors(file, path, np.dtype(_TYPES[suffix]))
-        elif suffix == ".gz":
-            content = gzip.decompress(file.read())
-            yield _after_header(io.BytesIO(content), len(content), path)[:]
-        else:
-            yield _after_header(file, path.stat().st_size, path)
+    if suffix.endswith("vecs"):
+        return _Vectors(file, path, np.dtype(_TYPES[suffix]))
+    if suffix == ".gz":
+        content = gzip.decompress(file.read())
+        return _after_header(io.BytesIO(content), len(content), path)[:]
+    return _after_header(file, path.stat().st_size, path)
 
 
 def _after_header(file: Any, length: int, path: Path) -> FlatArray:
@@ -66,7 +64,7 @@ def _after_header(file: Any, length: int, path: Path) -> FlatArray:
     return array
 
 
-class _Vectors:
+class _Vectors(Store):
     def __init__(self, file: Any, path: Path, dtype: np.dtype[Any]) -> None:
         (length,) = struct.unpack("<i", file.read(4))
         row_bytes = 4 + length * dtype.itemsize
@@ -83,8 +81,8 @@ class _Vectors:
                 REPLACE_IT,
             )
 
-    def __getitem__(self, index: slice | tuple[slice, ...]) -> Array:
-        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+    def read(self, box: Box) -> Array:
+        rows, columns = box
         records = self._bytes[rows]
         lengths = records[:, :4].view("<i4")[:, 0]
         if (wrong := np.flatnonzero(lengths != self.shape[1])).size:

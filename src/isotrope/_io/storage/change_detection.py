@@ -11,7 +11,7 @@ from typing import Any
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
-from isotrope._core.rows import Adapter, Block, Rows, Wanted
+from isotrope._core.rows import Block, DerivedRows, Rows, Wanted
 from isotrope._io.axis import along
 from isotrope._io.storage.atomic import first_bytes
 from isotrope._io.storage.listing import Listing
@@ -63,7 +63,7 @@ def open_unchanged(listing: Listing, open_files: Callable[[Sequence[Path]], Rows
     return FileRows(open_files(listing.files), listing, fingerprints)
 
 
-class FileRows(Adapter):
+class FileRows(DerivedRows):
     """The rows of `source`, with its files checked before and after each pass."""
 
     def __init__(self, source: Rows, listing: Listing, fingerprints: Sequence[Fingerprint]) -> None:
