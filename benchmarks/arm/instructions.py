@@ -35,7 +35,7 @@ def count(call):
 
 def mapping(rows, k):
     d, out = rows.shape[1], np.empty((rows.shape[0], k), np.float32)
-    affine = Affine(rng.random(d), (rng.random((d, k)),), None, None, shift_can_fold=True)
+    affine = Affine(rng.random(d), (rng.random((d, k)),), None, None, suits_float32=lambda _: True)
     return partial(backend_of(rows).applier(affine, out.dtype), rows, out)
 
 

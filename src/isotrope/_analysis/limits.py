@@ -8,6 +8,7 @@ Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit
 
 import math
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import special
@@ -25,6 +26,20 @@ from isotrope._core.spectrum import Q_LEVELS, Spectrum
 _RAREST = 1e-3
 # The F limit stands while it flags α to within this share of α.
 _CLOSE_ENOUGH = 0.1
+
+# A monitor that scores each batch as it comes would spend most of its time on the limits.
+_LATEST: WeakKeyDictionary[Model, tuple[object, tuple[float, float]]] = WeakKeyDictionary()
+
+
+def control_limits(
+    model: Model, alpha: float, training: bool, roundoff: float
+) -> tuple[float, float]:
+    """Return the limits of T² and Q, for rows that are stored with this unit roundoff."""
+    question, latest = (alpha, training, roundoff), _LATEST.get(model)
+    if latest is None or latest[0] != question:
+        limits = Limits(model, alpha, training)
+        latest = _LATEST[model] = question, (limits.t2(), limits.q(roundoff))
+    return latest[1]
 
 
 def live_components(model: Model) -> int:

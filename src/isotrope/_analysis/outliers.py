@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._analysis.limits import Limits
+from isotrope._analysis.limits import control_limits
 from isotrope._api.distances import Distances
 from isotrope._api.model import Model, as_model
 from isotrope._backends import Array, Floats
@@ -138,8 +138,8 @@ class Monitor:
                 f"alpha is {alpha!r}, and must lie between 0 and 1.",
                 Remedy("Give the share of ordinary rows to flag, such as", alpha=0.05),
             )
-        limits = Limits(model, float(alpha), training)
-        self.t2_limit, self.q_limit = limits.t2(), limits.q(rows.unit_roundoff)
+        limits = control_limits(model, float(alpha), training, rows.unit_roundoff)
+        self.t2_limit, self.q_limit = limits
         self._distances, self._names = Distances(model, rows), model.layout.names
         self._axes = self._distances.axes.astype(self._distances.dtype)
 
@@ -182,10 +182,11 @@ class Monitor:
 
 def _largest(contributions: Array) -> Array:
     """Return each row's top columns, with −1 in place of those that are not worth naming."""
-    every_row = np.arange(len(contributions))
-    ranked, sizes = np.empty((_TOP_COLUMNS, len(every_row)), int), []
+    n_rows, width = contributions.shape
+    cells, row_starts = contributions.ravel(), np.arange(0, n_rows * width, width)
+    ranked, sizes = np.empty((_TOP_COLUMNS, n_rows), int), []
     for best in ranked:
-        contributions.argmax(axis=1, out=best)
-        sizes.append(contributions[every_row, best])
-        contributions[every_row, best] = -np.inf
+        positions = row_starts + cells.reshape(n_rows, width).argmax(axis=1, out=best)
+        sizes.append(cells[positions])
+        cells[positions] = -np.inf
     return np.where(sizes >= _WORTH_NAMING * sizes[0], ranked, -1).T

@@ -10,6 +10,7 @@ cancels, or which have missing cells, are measured again in float64 from the res
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from isotrope._backends import DENSE, Array, Floats, backend_of, output_type
 from isotrope._base.options import Missing
 from isotrope._core.missing import excuse_non_finite
 from isotrope._core.probabilistic import completion_of
-from isotrope._core.projection import with_precision
+from isotrope._core.projection import suits_float32
 from isotrope._core.rows import Block, Rows
 from isotrope._core.scan import scan
 
@@ -48,23 +49,22 @@ class Distances:
         self._model, self._preprocess = model, preprocess
         self._rows = replace(preprocess, missing="error").applied(rows)
         self._spans_all = k == model.n_features
-        affine = model.projection.standardising()
-        self._standardise = DENSE.applier(affine, np.dtype(np.float64))
+        projection = replace(model.projection, axes=self.axes, gains=np.ones(k), rest_gain=0.0)
+        forward = replace(projection, rotates_back=False, rotation=None).forward()
+        forward = replace(forward, metric=1 / model.scale)
 
         left = 1.0 if self._spans_all else 1 - self.variances.sum() / (model.total_variance or 1)
         is_long = rows.n_rows is None or rows.n_rows * model.n_features > _PIECE_VALUES
         self.dtype: np.dtype[np.floating] = np.dtype(np.float64)
         fits_float32 = left > 4 * _SAFE_SHARE_32 and (self.variances > _SMALLEST_Q).all()
-        if is_long and fits_float32 and rows.density is None:
-            checked = with_precision(affine, model.projection, model.spectrum, whitens=False)
-            self.dtype = checked.working_type(output_type(rows.dtype))
-        self._prepare = _standardiser(model, self.dtype, max(left, 0) * model.total_variance)
+        is_dense = rows.density is None
+        if is_long and fits_float32 and is_dense and suits_float32(projection, model.spectrum):
+            self.dtype = forward.working_type(output_type(rows.dtype))
+        self._project = DENSE.applier(forward, self.dtype)
+        self._standardise = cache(partial(DENSE.applier, projection.standardising()))
         self._columns = np.ascontiguousarray(self.axes.T)
-        plain = replace(model.projection, axes=self.axes, gains=np.ones(k), rest_gain=0.0)
-        forward = replace(plain, rotates_back=False, rotation=None).forward()
-        self._project = DENSE.applier(replace(forward, metric=1 / model.scale), self.dtype)
-        self._weights = np.c_[1 / self.variances, np.ones(k)].astype(self.dtype)
-        self._remainder = np.linalg.norm(model.projection.mean_remainder / model.scale)
+        self._weights = np.array([1 / self.variances, np.ones(k)], self.dtype)
+        self._remainder = np.linalg.norm(projection.mean_remainder / model.scale)
 
     def scan(self, work: Callable[[Block], T], take: Callable[[T], object]) -> None:
         """Call `take(work(block))` for each block, in order."""
@@ -77,10 +77,14 @@ class Distances:
         values, n_filled = block.values, 0
         is_sparse = backend_of(values).keeps_zeros and not self._model.options.center_rows
         t2, q, least = self._of_sparse(values) if is_sparse else self._of_dense(values)
-        doubtful = ~np.isfinite(t2 + q) | (q <= least + _SMALLEST_Q)
+        is_sound = np.isfinite(t2 + q)
         if self._spans_all:
-            doubtful, q = ~np.isfinite(t2 + q), 0 * q
-        for chosen in self.in_pieces(np.flatnonzero(doubtful)):
+            q *= 0
+        else:
+            is_sound &= q > least
+        if is_sound.all():
+            return t2, q, 0
+        for chosen in self.in_pieces(np.flatnonzero(~is_sound)):
             z, filled = self.standardised(values, chosen, exact=True)
             scores = z @ self._columns
             residuals = 0 * z if self._spans_all else z - scores @ self.axes
@@ -109,10 +113,8 @@ class Distances:
             missing[is_blank] = False
             values = self._preprocess.filled(values)
             values[is_blank] = np.nan
-        if not exact:
-            return self._prepare(values), missing
-        z = np.empty(values.shape)
-        self._standardise(values, z)
+        z = np.empty(values.shape, np.float64 if exact else self.dtype)
+        self._standardise(z.dtype)(values, z)
         return z, missing
 
     @property
@@ -125,15 +127,16 @@ class Distances:
         backend, n_rows = backend_of(values), values.shape[0]
         step = max(self._piece_rows, _PIECE_VALUES // (len(self.axes) + 1))
         step = self._piece_rows if backend.keeps_zeros else step
-        t2, kept, lengths = sums = np.empty((3, n_rows))
+        t2, kept, lengths = sums = np.empty((3, n_rows), self.dtype)
         for start in range(0, n_rows, step):
             stored = backend.to_numpy(backend.row_range(values, start, start + step))
             self._project(stored, out := np.empty((len(stored), len(self.axes) + 1), self.dtype))
             lengths[start : start + step] = out[:, -1]
-            sums[:2, start : start + step] = (np.square(out, out=out)[:, :-1] @ self._weights).T
+            sums[:2, start : start + step] = self._weights @ np.square(out, out=out).T[:-1]
         least = lengths * (_SAFE_SHARE_32 if self.dtype == np.float32 else _SAFE_SHARE)
         # The lengths are taken about the mean as float64 rounds it.
-        return t2, lengths - kept, least + 1e9 * self._remainder * np.sqrt(lengths)
+        least += _SMALLEST_Q + float(1e9 * self._remainder) * np.sqrt(lengths)
+        return t2.astype(np.float64), np.subtract(lengths, kept, dtype=np.float64), least
 
     def _of_sparse(self, values: Array) -> tuple[Floats, Floats, Floats]:
         z = backend_of(values).cast(values, np.float64) * (1 / self._model.scale)
@@ -141,25 +144,4 @@ class Distances:
         scores = z @ self._columns - self.axes @ centre
         terms = (z * z).sum(axis=1) + centre @ centre
         q = terms - 2 * (z @ centre) - np.vecdot(scores, scores)
-        return np.vecdot(scores, scores / self.variances), q, _SAFE_SHARE * terms
-
-
-def _standardiser(
-    model: Model, dtype: np.dtype[np.floating], least: float
-) -> Callable[[Array], Array]:
-    """Return the function that gives z for dense rows, accurately beside a variance of `least`."""
-    shift, factors = model.mean.astype(dtype), (1 / model.scale).astype(dtype)
-    remainder = model.mean - shift + model.projection.mean_remainder
-    is_rounded = np.linalg.norm(remainder / model.scale) > 32 * np.finfo(dtype).eps * least**0.5
-    apply = DENSE.applier(model.projection.standardising(), dtype)
-
-    def standardise(values: Array) -> Array:
-        if model.options.center_rows:
-            apply(values, z := np.empty(values.shape, dtype))
-            return z
-        z = DENSE.shifted(values, shift)
-        if is_rounded:
-            z -= remainder.astype(dtype)
-        return np.multiply(z, factors, out=z) if model.options.scaling else z
-
-    return standardise
+        return np.vecdot(scores, scores / self.variances), q, _SAFE_SHARE * terms + _SMALLEST_Q

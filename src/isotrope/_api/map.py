@@ -32,7 +32,7 @@ _PIECE_VALUES, _PIECE_ROWS = 1 << 18, 576
 _DEFAULT_MEMORY, _MOST_REMEMBERED = 1 << 28, 256
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Map:
     """A map from samples of one layout to another: `affine`, then unit length, then `codes`.
 
@@ -55,11 +55,6 @@ class Map:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made": {}, "_calls": {}}
-
-    def normalized(self) -> "Map":
-        """Return the map with outputs of unit length."""
-        # A folded shift leaves rounding that unit length would magnify in short rows.
-        return replace(self, affine=replace(self.affine, shift_can_fold=False), normalize=True)
 
     def encoded(self, dtype: Dtype, levels: Levels) -> "Map":
         """Return the map with outputs of this type."""

@@ -10,7 +10,6 @@ import numpy as np
 from isotrope._api.map import Map
 from isotrope._api.summary import Summary, summarise
 from isotrope._backends import Array, Floats, is_tensor
-from isotrope._backends.affine import Affine
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.memory import free_memory
@@ -35,7 +34,7 @@ from isotrope._core.derive import derive
 from isotrope._core.loadings import Scores
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.probabilistic import complete_by
-from isotrope._core.projection import Projection, with_precision
+from isotrope._core.projection import Check, Projection, suits_float32
 from isotrope._core.quantise import BITS, Levels, decode, levels_for, named_type, written_type
 from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
 from isotrope._core.rows import NO_FEATURES
@@ -406,9 +405,10 @@ class Model:
 
     @cached_property
     def forward(self) -> Map:
-        affine = self.projection.forward(is_triangular=self.whiten == "cholesky")
-        linear = self._from_samples(affine, *self._outputs())
-        return linear.normalized() if self.options.normalize else linear
+        options, (target, blank) = self.options, self._outputs()
+        check = self._float32_check(options.normalize)
+        affine = self.projection.forward(check, is_triangular=options.whiten == "cholesky")
+        return Map(affine, self.layout, target, self.preprocess, blank, options.normalize)
 
     def encoder(self, dtype: Dtype | None) -> Map:
         """Return `forward` with outputs of this type."""
@@ -416,7 +416,8 @@ class Model:
 
     @cached_property
     def round_trip(self) -> Map:
-        return self._from_samples(self.projection.round_trip(), self.layout, self.empty_features)
+        affine = self.projection.round_trip(self._float32_check(normalizes=False))
+        return Map(affine, self.layout, self.layout, self.preprocess, self.empty_features)
 
     @cached_property
     def backward(self) -> Map:
@@ -492,20 +493,21 @@ class Model:
         if self.options.whiten == "cholesky":
             dims = layout.dims if len(layout.shape) == 1 else None
             return replace(layout, shape=(layout.size,), kind="array", depth=None, dims=dims), empty
-        names = component_names(self.choice.k)
-        dims = (Dimension("component", names),)
-        named = Layout((len(names),), names, axis=layout.axis, ndim=layout.ndim, dims=dims)
-        return named, NO_FEATURES
+        return component_layout(self.choice.k, layout.axis, layout.ndim), NO_FEATURES
 
-    def _from_samples(self, affine: Affine, target: Layout, blank: Array) -> Map:
+    def _float32_check(self, normalizes: bool) -> Check:
         whitens = bool(self.options.whiten)
-        affine = with_precision(affine, self.projection, self.spectrum, whitens=whitens)
-        return Map(affine, self.layout, target, self.preprocess, blank)
+        return partial(suits_float32, self.projection, self.spectrum, whitens, normalizes)
+
+
+def component_names(k: int) -> tuple[str, ...]:
+    return tuple(f"pc{i + 1}" for i in range(k))
 
 
 @lru_cache(maxsize=16)
-def component_names(k: int) -> tuple[str, ...]:
-    return tuple(f"pc{i + 1}" for i in range(k))
+def component_layout(k: int, axis: int | None, ndim: int | None) -> Layout:
+    names = component_names(k)
+    return Layout((k,), names, axis=axis, ndim=ndim, dims=(Dimension("component", names),))
 
 
 def as_model(given: object, user: str) -> Model:

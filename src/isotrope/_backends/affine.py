@@ -8,6 +8,7 @@ y = z @ factors[0] @ factors[1] + z ∘ diagonal + bias  (+ mean(x) if restore_r
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -21,16 +22,20 @@ if TYPE_CHECKING:
 _FLOAT32_RANGE = 1e30
 
 
+def unless_folded(is_folded: bool) -> bool:
+    """Trust float32 for any map whose shift comes off before the product."""
+    return not is_folded
+
+
 @dataclass(frozen=True, eq=False)
 class Affine:
     """The terms of the formula above, in float64. A term that is None or empty is left out.
 
     Attributes
     ----------
-    float32_is_enough : truth value
-        Whether arithmetic in float32 keeps the accuracy promise on data like the training data.
-    shift_can_fold : truth value
-        Whether it still does with the shift moved into the bias, which saves a pass over x.
+    suits_float32 : callable
+        Tells whether float32 keeps the accuracy promise on data like the training data. Its
+        argument says whether the shift is folded into the bias, which saves a pass over x.
     metric : (n_in,) array or None
         If it is given, an applier writes ‖z ∘ metric‖² after the outputs.
     """
@@ -41,8 +46,7 @@ class Affine:
     bias: Floats | None
     center_rows: bool = False
     restore_rows: bool = False
-    float32_is_enough: object = True
-    shift_can_fold: object = False
+    suits_float32: Callable[[bool], bool] = unless_folded
     fill: Floats | None = None
     metric: Floats | None = None
 
@@ -76,7 +80,7 @@ class Affine:
     def output_at_shift(self, given: DTypeLike) -> float:
         """Bound the outputs of the row nearest to the shift in a type, which count as zeros."""
         with np.errstate(all="ignore"):
-            bias = replace(self, shift_can_fold=False).rounded_for(given).bias
+            bias = self.rounded_for(given).bias
         return 0.0 if bias is None else 1.001 * float(np.nan_to_num(abs(bias).max(), posinf=0))
 
     def folded(self, outputs: Array) -> tuple[Floats, Floats]:
@@ -91,23 +95,26 @@ class Affine:
             weights -= weights.mean(axis=0)
         return weights, biases
 
-    def working_type(self, output: DTypeLike) -> np.dtype[np.floating]:
+    def working_type(self, output: DTypeLike, is_folded: bool = False) -> np.dtype[np.floating]:
         """Return the type to compute in, for results of type `output`."""
-        if output == np.float32 and self.float32_is_enough:
+        if output == np.float32 and self.suits_float32(is_folded):
             terms = (self.shift, *self.factors, self.diagonal, self.bias, self.metric)
-            sizes = [
-                max(term.max(), -term.min()) for term in terms if term is not None and term.size
-            ]
-            if all(size == 0 or 1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes):
+            if all(term is None or _is_in_range(term) for term in terms):
                 return np.dtype(np.float32)
         return np.dtype(np.float64)
 
     def rounded_for(self, working: DTypeLike) -> Affine:
         """Return the same map with a shift that `working` holds exactly."""
-        is_used_once = self.diagonal is None and self.metric is None
-        if self.shift is None or (is_used_once and self.shift_can_fold):
-            return self.with_shift(None)
+        if self.shift is None:
+            return self
         return self.with_shift(self.shift.astype(working).astype(np.float64))
+
+
+def _is_in_range(term: Floats) -> bool:
+    sizes = np.abs(term).ravel("K")
+    # On a small array, argmax takes a fraction of the time of max.
+    largest = sizes.item(sizes.argmax()) if term.size else 0
+    return largest == 0 or 1 / _FLOAT32_RANGE < largest < _FLOAT32_RANGE
 
 
 class Applier:
@@ -115,11 +122,12 @@ class Applier:
 
     def __init__(self, affine: Affine, backend: Backend, output: DTypeLike) -> None:
         self._backend = backend
-        if backend.keeps_zeros and affine.diagonal is None and not affine.center_rows:
-            # Shifting would make the rows dense. float64 has room for the cancellation instead.
-            affine = replace(affine, float32_is_enough=affine.shift_can_fold, shift_can_fold=True)
-        self._type = working = affine.working_type(output)
-        shift, affine = affine.shift, affine.rounded_for(working)
+        can_fold = affine.diagonal is None and affine.metric is None and not affine.center_rows
+        # A shift would make sparse rows dense. float64 has room for the cancellation instead.
+        is_folded = can_fold and (backend.keeps_zeros or affine.suits_float32(True))
+        self._type = working = affine.working_type(output, is_folded)
+        shift = affine.shift
+        affine = affine.with_shift(None) if is_folded else affine.rounded_for(working)
         self._fill, self._metric = affine.fill, self._lift(affine.metric)
         # The bias makes up for a rounded shift in the outputs, but not in the length.
         lost = None if shift is None or affine.shift is None else shift - affine.shift
@@ -151,10 +159,11 @@ class Applier:
         if self._factors:
             inner = z if len(self._factors) == 1 else z @ self._factors[0]
             self._backend.product(inner, self._factors[-1], result)
-        else:
-            result[...] = 0
-        if self._diagonal is not None:
+        if self._diagonal is not None and self._factors:
             result += z * self._diagonal
+        elif self._diagonal is not None:
+            z *= self._diagonal
+            result[...] = z
         if self._bias is not None:
             self._backend.add_to_rows(result, self._bias)
         if self._restore_rows:

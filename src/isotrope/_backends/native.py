@@ -23,9 +23,9 @@ _LARGEST_DENSE_MAP = 1 << 21
 _LARGEST_NORMAL_PRODUCT = 1 << 20
 
 
-def _is_one_product(affine: Affine, output: DTypeLike) -> bool:
+def _is_one_product(affine: Affine, output: DTypeLike, is_folded: bool = False) -> bool:
     is_plain = len(affine.factors) == 1 and affine.diagonal is None and not affine.restore_rows
-    return is_plain and affine.working_type(output) == output
+    return is_plain and affine.working_type(output, is_folded) == output
 
 
 def _on_demand(make: Callable[..., Callable[..., Any]], *arguments: Any) -> Callable[..., Any]:
@@ -94,9 +94,9 @@ class NativeSparseBackend(SparseBackend):
     kernels = compiled.VARIANT
 
     def applier(self, affine: Affine, output: DTypeLike) -> Apply:
-        is_plain = _is_one_product(affine, output) and not affine.center_rows
-        can_fold = affine.metric is None and (output == np.float64 or affine.shift_can_fold)
-        if not (is_plain and can_fold and compiled.sparse_pays(*affine.factors[0].shape)):
+        can_fold = affine.metric is None and not affine.center_rows
+        is_plain = can_fold and _is_one_product(affine, output, is_folded=True)
+        if not (is_plain and compiled.sparse_pays(*affine.factors[0].shape)):
             return super().applier(affine, output)
         kernel = compiled.sparse_applier(affine.factors[0], output, affine.with_shift(None).bias)
         fallback = _on_demand(super().applier, affine, output)

@@ -57,7 +57,7 @@ def draw_held_out(kept: Floats, rest: Floats, dof: int) -> Draws:
     return _draw(kept.tobytes(), rest.tobytes(), dof)
 
 
-# A monitor that scores each small batch as it comes would spend nearly all of its time here.
+# The limits of one model ask for the same draws at several levels.
 @lru_cache(maxsize=4)
 def _draw(kept_bytes: bytes, rest_bytes: bytes, dof: int) -> Draws:
     kept, rest = np.frombuffer(kept_bytes), np.frombuffer(rest_bytes)

@@ -7,18 +7,21 @@ With z = (x − mean) / scale and c = z Uᵀ, the output is
     (c ∘ gains) rotation                      Cholesky, or PCA and then `rotate`
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from isotrope._backends import ROUNDOFF_32, Array, Floats
-from isotrope._backends.affine import Affine
+from isotrope._backends.affine import Affine, unless_folded
 from isotrope._base.options import Options
 from isotrope._core.quantise import Levels
 from isotrope._core.spectrum import Spectrum, with_empty
+
+Check = Callable[[bool], bool]
+
+_BUDGET, _FOLDING_BUDGET = 1e-4, 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +47,10 @@ class Projection:
     inverse_rotation: Floats | None = None
     agreement: float | None = None
 
-    def forward(self, *, is_triangular: bool = False) -> Affine:
-        """Return the map from samples to outputs."""
-        into = (self.axes * (self.gains - self.rest_gain)[:, None] / self.scale).T
+    def forward(self, check: Check = unless_folded, *, is_triangular: bool = False) -> Affine:
+        """Return the map from samples to outputs. `check` becomes its `suits_float32`."""
+        gains = self.gains - self.rest_gain if self.rest_gain else self.gains
+        into = (self.axes / self.scale).T * gains
         diagonal = self.rest_gain / self.scale if self.rest_gain else None
         factors = (into,) if self._out_of is None else _chain(into, self._out_of)
         if is_triangular and len(factors) == 1 and self.gains.max() < 1e4 * self.gains.min():
@@ -55,7 +59,7 @@ class Projection:
         if self.center_rows:
             # Rows have nothing along this direction, so a gain there would only magnify rounding.
             factors = (self.on_stored_values(factors[0]), *factors[1:])
-        return self._from_samples(factors, diagonal)
+        return self._from_samples(factors, diagonal, check)
 
     def on_stored_values(self, weights: Floats) -> Floats:
         """Return (d, m) weights that ignore the empty features, and row means that are removed."""
@@ -66,13 +70,15 @@ class Projection:
 
     def standardising(self) -> Affine:
         """Return the map from samples to z."""
-        return self._from_samples((), 1 / self.scale)
+        return self._from_samples((), 1 / self.scale, unless_folded)
 
-    def _from_samples(self, factors: tuple[Floats, ...], diagonal: Floats | None) -> Affine:
-        affine = Affine(self.mean, factors, diagonal, None, self.center_rows)
+    def _from_samples(
+        self, factors: tuple[Floats, ...], diagonal: Floats | None, check: Check
+    ) -> Affine:
+        bias = None
         if np.count_nonzero(self.mean_remainder):
-            return replace(affine, bias=-affine.linear(self.mean_remainder))
-        return affine
+            bias = -Affine(None, factors, diagonal, None).linear(self.mean_remainder)
+        return Affine(self.mean, factors, diagonal, bias, self.center_rows, False, check)
 
     def inverse(self) -> Affine:
         """Return the map from outputs to samples. What had gain 0 comes back as the mean."""
@@ -83,7 +89,7 @@ class Projection:
         factors = (back,) if self.undo_rotation is None else _chain(self.undo_rotation, back)
         return Affine(None, factors, diagonal, self.mean)
 
-    def round_trip(self) -> Affine:
+    def round_trip(self, check: Check) -> Affine:
         """Return the map there and back, which also restores each row's own mean."""
         kept = self.axes[self.gains > 0]
         if self.rest_gain or len(kept) == len(self.mean):
@@ -91,7 +97,8 @@ class Projection:
         else:
             factors = _chain((kept / self.scale).T, kept * self.scale)
         diagonal = None if factors else np.ones(len(self.mean))
-        return Affine(self.mean, factors, diagonal, self.mean, self.center_rows, self.center_rows)
+        centres = self.center_rows
+        return Affine(self.mean, factors, diagonal, self.mean, centres, centres, check)
 
     def output_moments(self, spectrum: Spectrum, options: Options) -> tuple[Floats, Floats]:
         """Return the mean and the standard deviation of each output, over the fitted rows."""
@@ -124,56 +131,32 @@ def _chain(first: Floats, second: Floats) -> tuple[Floats, ...]:
     return (first @ second,) if n_in * n_out <= k * (n_in + n_out) else (first, second)
 
 
-_BUDGET = 1e-4
-_FOLDING_BUDGET = 1e-5
-
-
-def with_precision(
-    affine: Affine, projection: Projection, spectrum: Spectrum, *, whitens: bool
-) -> Affine:
-    """Mark a map from samples with the shortcuts that keep the accuracy promise."""
-    known: list[bool] = []
-    find = partial(_shortcuts, projection, spectrum, whitens)
-    enough, can_fold = _Shortcut(find, known, 0), _Shortcut(find, known, 1)
-    return replace(affine, float32_is_enough=enough, shift_can_fold=can_fold)
-
-
-@dataclass(eq=False)
-class _Shortcut:
-    """A truth value that is worked out when it is asked, which a float64 transform never does."""
-
-    find: Callable[[], list[bool]]
-    known: list[bool]
-    index: int
-
-    def __bool__(self) -> bool:
-        self.known[:] = self.known or self.find()
-        return self.known[self.index]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return bool, (bool(self),)
-
-
-def _shortcuts(projection: Projection, spectrum: Spectrum, whitens: bool) -> list[bool]:
-    """Tell whether float32 is enough, and whether it still is with the shift in the bias.
+@np.errstate(all="ignore")
+def suits_float32(
+    projection: Projection,
+    spectrum: Spectrum,
+    whitens: bool = False,
+    normalizes: bool = False,
+    is_folded: bool = False,
+) -> bool:
+    """Tell whether float32 keeps the accuracy promise, with the shift in the bias if `is_folded`.
 
     Output i sums terms of size spread_j · W_ji, and each is rounded relative to its own size.
     Against an output of standard deviation √(λᵢ + ε), rounding is therefore magnified by
     ‖spread ∘ uᵢ‖ / √(λᵢ + ε).
     """
-    stats, axes, gains = spectrum.stats, projection.axes, projection.gains
-    with np.errstate(all="ignore"):
-        if not whitens:
-            variances = spectrum.eigenvalues[: len(axes)]
-            gains = np.divide(1, np.sqrt(variances), out=np.zeros(len(axes)), where=variances > 0)
-        centre = stats.column_means.mean() if projection.center_rows else stats.mean
-        # The squared size of each column's values, as they are stored and after the shift.
-        sizes = np.hypot(stats.std, (stats.column_means, stats.column_means - centre))
-        squares = (sizes / stats.scale) ** 2
-        magnified = squares @ (axes * axes).T * gains * gains
-        overall = magnified.sum(axis=1)
-        if projection.rest_gain:
-            overall += projection.rest_gain**2 * squares.sum(axis=1)
-        unshifted, shifted = ROUNDOFF_32 * (np.sqrt(overall) + 8 * np.sqrt(magnified.max(axis=1)))
-    can_fold = not projection.center_rows and bool(unshifted <= _FOLDING_BUDGET)
-    return [can_fold or bool(shifted <= _BUDGET), can_fold]
+    if is_folded and normalizes:
+        return False  # Unit length would magnify what is left of the shift in short rows.
+    stats, axes = spectrum.stats, projection.axes
+    centre = stats.column_means.mean() if projection.center_rows else stats.mean
+    offsets = stats.column_means if is_folded else stats.column_means - centre
+    squares = np.square(np.hypot(stats.std, offsets) / stats.scale)
+    spreads = np.sqrt(np.square(axes).dot(squares))
+    if whitens:
+        magnified = (spreads * projection.gains).tolist()
+    else:
+        k = np.count_nonzero(spectrum.eigenvalues[: len(axes)])
+        magnified = (spreads[:k] / np.sqrt(spectrum.eigenvalues[:k])).tolist()
+    rest = projection.rest_gain * math.sqrt(squares.sum()) if projection.rest_gain else 0
+    error = math.hypot(*magnified, rest) + 8 * max(magnified, default=0)
+    return bool(ROUNDOFF_32 * error <= (_FOLDING_BUDGET if is_folded else _BUDGET))

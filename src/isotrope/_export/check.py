@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from isotrope._api.model import Model
 from isotrope._backends import DENSE, ROUNDOFF_32, Array, Floats
-from isotrope._backends.affine import Affine
+from isotrope._backends.affine import Affine, unless_folded
 
 TOLERANCE = 1e-4
 """The largest error of an export, in units of the largest output's spread."""
@@ -44,7 +44,7 @@ class ExportCheck:
 
     def error_of(self, affine: Affine) -> float:
         """Estimate the largest relative error of `affine`, with float32 input and arithmetic."""
-        affine = replace(affine, float32_is_enough=True)
+        affine = replace(affine, suits_float32=unless_folded)
         if affine.working_type(np.float32) != np.float32:
             return math.inf
         return self._error(lambda rows: _applied(affine, rows, np.float32))
@@ -72,7 +72,7 @@ class ExportCheck:
 
 def _applied(affine: Affine, rows: Floats, working: DTypeLike) -> Floats:
     outputs = np.empty((len(rows), affine.n_out), working)
-    DENSE.applier(replace(affine, shift_can_fold=False), working)(rows, outputs)
+    DENSE.applier(replace(affine, suits_float32=unless_folded), working)(rows, outputs)
     return outputs
 
 

@@ -1,7 +1,6 @@
 """An ONNX graph that follows the formula of `Affine` term by term, and the steps after it."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ def write_onnx(model: Model, transform: Map, path: StrPath) -> None:
             "An ONNX graph cannot give pq codes.", Remedy("Use", format="faiss-index")
         )
     means = model.preprocess.constants("An ONNX graph")
-    affine = replace(transform.affine, shift_can_fold=False)
+    affine = transform.affine
     _check_size(affine, np.float32)
     outer, working = _types(model, affine)
     _check_size(affine, working)

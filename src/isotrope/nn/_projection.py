@@ -217,7 +217,7 @@ class _Steps(torch.nn.Module):
         self._working, self._canary = torch_type(working), float(np.array(_CANARY, working))
         # A shift beyond float32's range overflows quietly, as that layer is then not used.
         with np.errstate(all="ignore"):
-            affine = replace(affine, shift_can_fold=False).rounded_for(working)
+            affine = affine.rounded_for(working)
         terms = {
             "shift": np.zeros(affine.n_in) if affine.shift is None else affine.shift,
             "first": affine.factors[0],
