@@ -40,7 +40,7 @@ class ShardRows(Rows):
         self._partitions = _find_partitions(self.paths, column_names(filled[0][1]))
         parts = [rows for _, rows in filled]
         if parts[0].schema.is_table:
-            from isotrope._io.tables.table import reconciled
+            from isotrope._io.tables.rows import reconciled
 
             parts = reconciled(parts)
         self._adopt(parts)

@@ -9,16 +9,12 @@ from isotrope import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Wanted
 from isotrope._io.tables.roles import is_label, unique_names
-from isotrope._io.tables.table import ArrowRows
+from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.table import MemoryTable
 
 
-class TableRows(ArrowRows):
-    def __init__(self, cells, **options):
-        self.table = pa.table(cells)
-        super().__init__("t", self.table.schema, ReadOptions(**options))
-
-    def select(self, size, positions):
-        return iter(self.table.select(positions).to_batches(size))
+def rows_of(cells, **options):
+    return TableRows(MemoryTable("t", pa.table(cells)), ReadOptions(**options))
 
 
 COLUMNS = {"id": [1, 2], "rain": [1.5, None], "town": ["a", "b"], "sun": ["3", "4.5"]}
@@ -43,7 +39,7 @@ def test_repeated_names_become_distinct():
 
 def test_numbers_are_features_however_they_are_stored():
     more = {"ok": [True, False], "fee": [Decimal("0.5"), None], "tweet": [2**60 + 1, 2**60]}
-    rows = TableRows(COLUMNS | more)
+    rows = rows_of(COLUMNS | more)
     assert rows.layout.names == ("rain", "sun", "ok", "fee")
     assert rows.carried_names == ("id", "town", "tweet")
     assert_array_equal(np.asarray(rows), [[1.5, 3, 1, 0.5], [np.nan, 4.5, 0, np.nan]])
@@ -53,17 +49,17 @@ def test_numbers_are_features_however_they_are_stored():
     ("other", "dtype"), [("float32", "f4"), ("int16", "f4"), ("int32", "f8"), ("string", "f8")]
 )
 def test_features_share_the_narrowest_type_that_holds_them(other, dtype):
-    rows = TableRows({"a": pa.array([1.5], "float32"), "b": pa.array([2]).cast(other)})
+    rows = rows_of({"a": pa.array([1.5], "float32"), "b": pa.array([2]).cast(other)})
     assert rows.dtype == np.asarray(rows).dtype == dtype
 
 
 def test_options_override_the_roles():
-    assert TableRows(COLUMNS, columns=["sun", "ID"]).layout.names == ("sun", "id")
-    assert TableRows(COLUMNS, keep=["rain"]).carried_names == ("id", "rain", "town")
+    assert rows_of(COLUMNS, columns=["sun", "ID"]).layout.names == ("sun", "id")
+    assert rows_of(COLUMNS, keep=["rain"]).carried_names == ("id", "rain", "town")
 
 
 def test_features_are_matched_by_name_and_the_rest_carried():
-    rows = TableRows(COLUMNS)
+    rows = rows_of(COLUMNS)
     matched = rows.with_columns(Wanted(["sun", "id"]))
     assert_array_equal(np.asarray(matched), [[3, 1], [4.5, 2]])
     assert matched.carried_names == ("rain", "town")
@@ -86,4 +82,4 @@ def test_features_are_matched_by_name_and_the_rest_carried():
 )
 def test_a_mistake_is_explained(columns, options, message):
     with pytest.raises(IsotropeError, match=message):
-        np.asarray(TableRows(columns, **options))
+        np.asarray(rows_of(columns, **options))

@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -14,14 +14,15 @@ from isotrope._core.missing import incomplete_features
 from isotrope._core.rows import FEATURES_ONLY, Container, Results, Rows
 from isotrope._io.tables.results import completed_column, names_beside, output_names, result_table
 from isotrope._io.tables.roles import unique_names
-from isotrope._io.tables.table import Table, TypedRows
+from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.table import MemoryTable
 
 
 def arrow_rows(frame: Any, options: ReadOptions) -> Rows:
     """Return the rows of an Arrow table or record batch, or of a Polars frame."""
     is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
-    table = _ArrowTable(frame) if is_arrow else _PolarsTable(frame)
-    return TypedRows(table, options).described(container=table)
+    table = _ArrowFrame("The table", frame) if is_arrow else _PolarsFrame(frame)
+    return TableRows(table, options).described(container=table)
 
 
 class Frame(Container):
@@ -50,45 +51,38 @@ class Frame(Container):
         """Return the table itself, with new cells in the `columns` at these positions."""
 
 
-class _ArrowTable(Table, Frame):
-    name = "The table"
+class _ArrowFrame(MemoryTable, Frame):
+    in_file = False
 
-    def __init__(self, table: Any) -> None:
-        self._table, self.schema, self.n_rows = table, table.schema, table.num_rows
+    def __init__(self, name: str, table: Any) -> None:
+        super().__init__(name, table)
         self.names = unique_names(table.schema.names)
 
-    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
-        chosen = self._table.select(positions)
-        for start in range(0, chosen.num_rows, size):
-            part = chosen.slice(start, size)
-            yield from part.to_batches() if isinstance(part, pa.Table) else [part]
-
     def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
-        table = result_table(values, self._table.select(carried), layout, vector)
-        if isinstance(self._table, pa.Table):
+        table = result_table(values, self.table.select(carried), layout, vector)
+        if isinstance(self.table, pa.Table):
             return table
         return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
 
     def completed(self, columns: Mapping[int, Array]) -> Any:
         # pandas would go by its notes, and turn the filled columns back into integers.
         has_types = all(pa.types.is_floating(self.schema.types[position]) for position in columns)
-        table = self._table if has_types else self._table.replace_schema_metadata()
+        table = self.table if has_types else self.table.replace_schema_metadata()
         for position, cells in columns.items():
             column = completed_column(cells, table.field(position).type)
             table = table.set_column(position, table.field(position).with_type(column.type), column)
         return table
 
 
-class _PolarsTable(_ArrowTable):
-    name = "The frame"
-
+class _PolarsFrame(_ArrowFrame):
     def __init__(self, frame: Any) -> None:
         self._polars = sys.modules["polars"]
         self._lazy = isinstance(frame, self._polars.LazyFrame)
         self._frame = frame.collect() if self._lazy else frame
         # Arrow has no 128-bit integers. As text they stay exact, and are still read as numbers.
         huge = [name for name, kind in self._frame.schema.items() if str(kind).endswith("Int128")]
-        super().__init__(self._frame.cast(dict.fromkeys(huge, self._polars.String)).to_arrow())
+        table = self._frame.cast(dict.fromkeys(huge, self._polars.String)).to_arrow()
+        super().__init__("The frame", table)
 
     def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
         outputs = self._polars.DataFrame(result_table(values, None, layout, vector))

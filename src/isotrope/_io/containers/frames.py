@@ -1,19 +1,13 @@
 """Recognise data frames, without importing their libraries."""
 
 import sys
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 
-# A frame with fewer cells is quicker to copy into one array than to read in blocks.
-_LARGE_FRAME = 1 << 22
 _FRAME_TYPES = {
     "pandas": ("DataFrame",),
     "polars": ("DataFrame", "LazyFrame"),
@@ -72,32 +66,6 @@ def sample_rows(data: Any) -> Rows | None:
     from isotrope._io.containers.pandas_frames import series_as_sample
 
     return series_as_sample(data)
-
-
-def plain_numbers(frame: Any) -> Any:
-    """Return a pandas frame of plain numbers as an array, or if it is large as a store of rows.
-
-    The array is a view where pandas holds the columns in one piece. Other frames give None.
-    """
-    types = set(frame.dtypes.tolist())
-    if not types or not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types):
-        return None
-    dtype = np.result_type(*types)
-    if frame.size > _LARGE_FRAME:
-        is_one_piece = np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
-        if not is_one_piece:
-            return _Columns([column.to_numpy() for _, column in frame.items()], dtype)
-    return frame.to_numpy(dtype)
-
-
-class _Columns:
-    """Separate columns, of which a slice of rows is copied into a column-major matrix."""
-
-    def __init__(self, columns: Sequence[Array], dtype: np.dtype[Any]) -> None:
-        self._columns, self.dtype, self.shape = columns, dtype, (len(columns[0]), len(columns))
-
-    def __getitem__(self, rows: slice) -> Array:
-        return np.array([column[rows] for column in self._columns], self.dtype).T
 
 
 def in_row_order(values: Any, data: Any, name: str) -> Any:

@@ -12,25 +12,28 @@ import pyarrow as pa
 from isotrope._backends import Array
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
+from isotrope._base.threads import cached_property
 from isotrope._core.rows import Rows, Schema, Wanted
 from isotrope._io.containers.arrays import ArrayRows, real_type
 from isotrope._io.containers.arrow_frames import Frame
-from isotrope._io.containers.frames import plain_numbers
 from isotrope._io.tables.results import names_beside, output_names, to_arrow
 from isotrope._io.tables.roles import is_label, unique_names
-from isotrope._io.tables.table import Table, TypedRows
+from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.table import Table
 
-_TEXT_BYTES, _HEAD_ROWS = 1 << 23, 100
+# A frame with fewer cells is quicker to copy into one array than to read in blocks.
+_LARGE_FRAME = 1 << 22
+_STRING_ROWS, _HEAD_ROWS = 2000, 100
 _LONG_INTEGER = np.float64(2**53)
-_NAME, _NO_OPTIONS = "The frame", ReadOptions()
+_NO_OPTIONS = ReadOptions()
 
 
 def pandas_rows(data: Any, options: ReadOptions) -> Rows:
     """Return the rows of a frame, or of a Series that holds one number or vector per sample."""
     if isinstance(data, pd.DataFrame):
-        return _rows(_PandasFrame(data), options)
+        return _PandasFrame(data).rows(options)
     if _holds_vectors(data):
-        return _rows(_PandasFrame(data.to_frame(), np.s_[:, 0]), options)
+        return _PandasFrame(data.to_frame(), np.s_[:, 0]).rows(options)
     return ArrayRows(data.to_numpy(na_value=np.nan) if data.hasnans else data.to_numpy())
 
 
@@ -38,112 +41,92 @@ def series_as_sample(series: Any) -> Rows | None:
     """Return a Series as a frame of one row, unless it is a column of vectors."""
     if _holds_vectors(series):
         return None
-    return _rows(_PandasFrame(series.to_frame(series.name).T.infer_objects(), 0), _NO_OPTIONS)
+    return _PandasFrame(series.to_frame(series.name).T.infer_objects(), 0).rows(_NO_OPTIONS)
 
 
-def _rows(container: "_PandasFrame", options: ReadOptions) -> Rows:
-    """Open a frame as an array if every column is plainly a feature, and else as a table."""
-    if options == _NO_OPTIONS and not any(map(is_label, container.names)):
-        values = plain_numbers(container.frame)
-        # Integers as large as these may be ids or times.
-        if values is not None and not (np.abs(values[:_HEAD_ROWS]) >= _LONG_INTEGER).any():
-            return _number_rows(container, values, Layout(values.shape[1:], container.names), None)
-    return _TableRows(container, options)
+class _PandasFrame(Table, Frame):
+    """A frame, which takes results back. `part` picks the Series that it was made from, if any."""
 
-
-def _number_rows(container: "_PandasFrame", values: Any, layout: Layout, missing: Any) -> Rows:
-    schema = Schema(is_table=True, missing=missing)
-    return ArrayRows(values).described(
-        container=container, layout=layout, schema=schema, resident=True
-    )
-
-
-class _TableRows(TypedRows):
-    """A frame with columns to carry, or to convert."""
-
-    container: "_PandasFrame"
-
-    def __init__(self, container: "_PandasFrame", options: ReadOptions) -> None:
-        super().__init__(_PandasTable(container.frame), options)
-        self.container = container
-
-    def with_columns(self, wanted: Wanted) -> Any:
-        frame = self.container.frame
-        if wanted.names is not None and set(wanted.names).isdisjoint(self.names):
-            is_unlabelled = frame.columns.equals(pd.RangeIndex(len(self.names)))
-            wanted = replace(wanted, names=None) if is_unlabelled else wanted
-        rows = super().with_columns(wanted)
-        if wanted.carried or self.options.na or rows.schema.vector_name is not None:
-            return rows
-        if (values := plain_numbers(frame.iloc[:, list(rows._features)])) is None:
-            return rows
-        rows._refuse_doubtful_columns()
-        return _number_rows(self.container, values, rows.layout, self.schema.missing)
-
-
-class _PandasTable(Table):
-    """A frame's columns, which are converted to Arrow as far as they are asked for."""
-
+    name = "The frame"
     n_rows: int
-    name = _NAME
-
-    def __init__(self, frame: Any) -> None:
-        self._frame, self.n_rows = frame, len(frame)
-        names, dtypes = [str(label) for label in frame.columns], frame.dtypes.tolist()
-        owners = dict(zip(dtypes, names, strict=True))
-        plain = {dtype: _plain_type(dtype, name) for dtype, name in owners.items()}
-        self._plain = [plain[dtype] for dtype in dtypes]
-        # Python's strings are copied into Arrow, so that is left until their rows are asked for.
-        self._strings, self._converted, kinds = {}, {}, []
-        for position, dtype in enumerate(self._plain):
-            if dtype is not None:
-                kinds.append(pa.from_numpy_dtype(dtype))
-            elif _holds_strings(column := frame.iloc[:, position]):
-                self._strings[position] = column
-                kinds.append(pa.string())
-            else:
-                self._converted[position] = _converted(column)
-                kinds.append(self._converted[position].type)
-        self.schema = pa.schema(zip(names, kinds, strict=True))
-
-    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
-        step = 1 + self.n_rows // 100
-        samples = [self._strings[index].iloc[::step] for index in self._strings.keys() & positions]
-        row_bytes = sum(max(map(len, sample.dropna()), default=0) for sample in samples)
-        size = min(size, 1 + _TEXT_BYTES // row_bytes) if row_bytes else size
-        columns = [self._column(position) for position in positions]
-        for start in range(0, self.n_rows, size):
-            cells = [_as_arrow(column[start : start + size]) for column in columns]
-            yield from pa.table(cells, list(map(str, positions))).to_batches()
-
-    def _column(self, position: int) -> Any:
-        if position in self._converted:
-            return self._converted[position]
-        return self._frame.iloc[:, position].to_numpy(self._plain[position])
-
-
-def _as_arrow(cells: Any) -> Any:
-    if not isinstance(cells, np.ndarray):
-        return cells
-    if cells.dtype == object:
-        return pa.array(cells, pa.string(), from_pandas=True)
-    return to_arrow(np.ascontiguousarray(cells))
-
-
-class _PandasFrame(Frame):
-    """A frame that takes results back. `part` picks the Series that it was made from, if any."""
-
-    name = _NAME
+    in_file, resident = False, True
 
     def __init__(self, frame: Any, part: Any = None) -> None:
-        self.frame, self._part, self.index = frame, part, frame.index
+        self.frame, self._part, self.index, self.n_rows = frame, part, frame.index, len(frame)
         self.names = unique_names(list(map(str, frame.columns.tolist())))
+        self._dtypes = frame.dtypes.tolist()
+
+    def rows(self, options: ReadOptions) -> Rows:
+        """Open the frame as an array if every column is plainly a feature, and else as a table."""
+        if options == _NO_OPTIONS and not any(map(is_label, self.names)):
+            values = self.numbers(range(len(self.names)))
+            # Integers as large as these may be ids or times.
+            if values is not None and not (np.abs(values[:_HEAD_ROWS]) >= _LONG_INTEGER).any():
+                return self.array_rows(values, Layout(values.shape[1:], self.names))
+        return _FrameRows(self, options).described(container=self)
+
+    def numbers(self, positions: Sequence[int]) -> Any:
+        """Return columns of plain numbers as an array or a store of rows, and others as None."""
+        types = {self._dtypes[position] for position in positions}
+        if not types or not all(
+            isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types
+        ):
+            return None
+        frame, dtype = self.frame, np.result_type(*types)
+        if list(positions) != list(range(len(self.names))):
+            frame = frame.take(positions, axis=1)
+        is_large = frame.size > _LARGE_FRAME
+        if is_large and not np.may_share_memory(
+            frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy()
+        ):
+            return _Columns([column.to_numpy() for _, column in frame.items()], dtype)
+        return frame.to_numpy(dtype)
+
+    def array_rows(self, values: Any, layout: Layout) -> Rows:
+        return ArrayRows(values).described(
+            container=self, layout=layout, schema=Schema(is_table=True), resident=True
+        )
 
     def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
         if wanted.names is None or tuple(wanted.names) == rows.layout.names:
             return rows
-        table: Rows = _TableRows(self, _NO_OPTIONS).with_missing(rows.schema.missing)
-        return table.with_columns(wanted)
+        table = _FrameRows(self, _NO_OPTIONS).described(container=self)
+        return table.with_missing(rows.schema.missing).with_columns(wanted)
+
+    @cached_property
+    def _plain(self) -> list[Any]:
+        """The native NumPy type of each column of plain numbers, and None for the others."""
+        owners = dict(zip(self._dtypes, self.names, strict=True))
+        plain = {dtype: _plain_type(dtype, name) for dtype, name in owners.items()}
+        return [plain[dtype] for dtype in self._dtypes]
+
+    @cached_property
+    def _others(self) -> dict[int, Any]:
+        others = (position for position, dtype in enumerate(self._plain) if dtype is None)
+        return {position: _converted(self.frame.iloc[:, position]) for position in others}
+
+    @cached_property
+    def schema(self) -> Any:
+        kinds = [
+            _as_arrow(self._others[position][:0]).type
+            if dtype is None
+            else pa.from_numpy_dtype(dtype)
+            for position, dtype in enumerate(self._plain)
+        ]
+        return pa.schema(zip(self.names, kinds, strict=True))
+
+    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
+        columns = [
+            self._others[position]
+            if position in self._others
+            else self.frame.iloc[:, position].to_numpy(self._plain[position])
+            for position in positions
+        ]
+        if any(isinstance(self._others.get(position), np.ndarray) for position in positions):
+            size = min(size, _STRING_ROWS)
+        for start in range(0, self.n_rows, size):
+            cells = [_as_arrow(column[start : start + size]) for column in columns]
+            yield from pa.table(cells, list(map(str, positions))).to_batches()
 
     def result(self, values: Array, layout: Layout, vector: str | None, carried: list[int]) -> Any:
         if vector is None:
@@ -173,16 +156,50 @@ class _PandasFrame(Frame):
         return frame if self._part is None else frame.iloc[self._part]
 
 
+class _FrameRows(TableRows):
+    """A frame with columns to carry, or to convert."""
+
+    table: _PandasFrame
+
+    def with_columns(self, wanted: Wanted) -> Any:
+        if wanted.names is not None and set(wanted.names).isdisjoint(self.names):
+            is_unlabelled = self.table.frame.columns.equals(pd.RangeIndex(len(self.names)))
+            wanted = replace(wanted, names=None) if is_unlabelled else wanted
+        rows = super().with_columns(wanted)
+        if (
+            wanted.carried
+            or self.options.na
+            or (values := self.table.numbers(rows.features)) is None
+        ):
+            return rows
+        rows.refuse_doubtful_columns()
+        return self.table.array_rows(values, rows.layout).with_missing(self.schema.missing)
+
+
+class _Columns:
+    """Separate columns, of which a slice of rows is copied into a column-major matrix."""
+
+    def __init__(self, columns: Sequence[Array], dtype: np.dtype[Any]) -> None:
+        self._columns, self.dtype, self.shape = columns, dtype, (len(columns[0]), len(columns))
+
+    def __getitem__(self, rows: slice) -> Array:
+        return np.array([column[rows] for column in self._columns], self.dtype).T
+
+
+def _as_arrow(cells: Any) -> Any:
+    if not isinstance(cells, np.ndarray):
+        return cells
+    if cells.dtype == object:
+        return pa.array(cells, pa.string(), from_pandas=True)
+    return to_arrow(np.ascontiguousarray(cells))
+
+
 def _plain_type(dtype: Any, name: str) -> Any:
     """Return the native NumPy type of a column of plain numbers, and None for any other."""
     stored = dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype
     if not isinstance(stored, np.dtype) or stored.kind not in "biufc":
         return None
     return real_type(stored, f'The frame\'s column "{name}"')
-
-
-def _holds_strings(column: Any) -> bool:
-    return bool(column.dtype == object and pd.api.types.infer_dtype(column) == "string")
 
 
 def _holds_vectors(column: Any) -> bool:
@@ -192,10 +209,11 @@ def _holds_vectors(column: Any) -> bool:
 
 
 def _converted(column: Any) -> Any:
-    try:
+    """Return a column in Arrow. Python's strings would be copied, so they wait to be selected."""
+    if column.dtype == object and pd.api.types.infer_dtype(column) == "string":
+        return column.to_numpy()
+    with suppress(pa.ArrowException, OverflowError, TypeError):
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        pass
     if _holds_vectors(column):  # Of several types, or with more than one axis.
         with suppress(pa.ArrowException, ValueError):
             lists = column.map(lambda cell: np.asarray(cell).tolist(), na_action="ignore")

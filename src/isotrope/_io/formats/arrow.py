@@ -13,7 +13,8 @@ from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.table import Table, stored_rows
+from isotrope._io.tables.rows import stored_rows
+from isotrope._io.tables.table import Table
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -24,8 +25,6 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 
 
 class _ArrowTable(Table):
-    resident = False
-
     def __init__(self, path: Path) -> None:
         self._path, self.name = path, str(path)
         with self._open(None) as (schema, batches):

@@ -18,8 +18,9 @@ from isotrope._base.wording import quoted
 from isotrope._core.rows import Rows
 from isotrope._io.storage.location import on_disk
 from isotrope._io.tables.heading import Heading, Record, find_heading
-from isotrope._io.tables.numbers import AMBIGUOUS, decimal_votes, join_text, matches, parse_numbers
-from isotrope._io.tables.sheet import Chunk, SheetRows
+from isotrope._io.tables.numbers import AMBIGUOUS, decimal_mark, join_text, matches, parse_numbers
+from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.sheet import Chunk, Sheet
 
 _SAMPLE_CELLS = 100_000
 MAX_UNPACKED_BYTES = 1 << 30
@@ -29,8 +30,8 @@ _FILLED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*><(?:v|f|is)\b')
 _REMEDY = "Save the table as CSV, which is read at any size. Show all its digits first."
 
 
-class ExcelRows(SheetRows):
-    """The rows of a sheet, held in memory as text."""
+class _WorkbookSheet(Sheet):
+    """The cells of a sheet, held in memory as text."""
 
     line_word = "row"
     resident = True
@@ -68,9 +69,9 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     decimal = options.decimal or _typed_decimal(source, text, numbers, heading)
     if decimal != ".":
         cells = _spelled(text, numbers, decimal)
-    return ExcelRows(
-        source, cells, replace(heading, decimal=decimal), replace(options, decimal=decimal)
-    )
+    options = replace(options, decimal=decimal)
+    sheet = _WorkbookSheet(source, cells, replace(heading, decimal=decimal), options)
+    return TableRows(sheet, options)
 
 
 def _records(cells: Any, line: int, count: int) -> list[Record]:
@@ -166,22 +167,21 @@ def _spelled(text: list[Any], numbers: list[Any], decimal: str) -> Any:
 def _typed_decimal(source: str, text: list[Any], numbers: list[Any], heading: Heading) -> str:
     """Return the decimal mark of the numbers that are stored as text."""
     start = heading.first_line - 1
-    typed = [
-        pc.if_else(numbers[index].is_null(), text[index], "")[start:] for index in heading.numeric
-    ]
-    marked = [matches(cells, "[.,]") for cells in typed]
-    cells = join_text([column.filter(mask) for column, mask in zip(typed, marked, strict=True)])
-    found = parse_numbers(cells).found
-    votes = decimal_votes(cells)[found].sum()
-    if not votes and len(doubtful := np.flatnonzero(found & matches(cells, AMBIGUOUS))):
-        row = heading.first_line + np.argwhere(marked)[doubtful[0], 1]
-        raise IsotropeError(
-            f'"{cells[doubtful[0]]}" is stored as text, and its mark could stand for '
-            "decimals or thousands.",
-            Remedy("Name the decimal mark with", decimal=...),
-            place=f"{source}, row {row}",
-        )
-    return "," if votes < 0 else "."
+    typed: list[tuple[int, str]] = []
+    for index in heading.numeric:
+        cells = pc.if_else(numbers[index].is_null(), text[index], "")[start:]
+        if len(rows := np.flatnonzero(matches(cells, "[.,]"))):
+            rows = rows[parse_numbers(cells.take(rows)).found][:1000]
+            typed += zip(rows + heading.first_line, cells.take(rows).to_pylist(), strict=True)
+    mark = decimal_mark(cell for _, cell in typed)
+    for row, cell in () if mark else typed:
+        if re.match(AMBIGUOUS, cell):
+            raise IsotropeError(
+                f'"{cell}" is stored as text, and its mark could stand for decimals or thousands.',
+                Remedy("Name the decimal mark with", decimal=...),
+                place=f"{source}, row {row}",
+            )
+    return mark or "."
 
 
 def _check_size(path: Path) -> None:

@@ -22,7 +22,8 @@ from isotrope._base.threads import allowed_threads
 from isotrope._io.formats.parse_errors import mistaken_format, parsing
 from isotrope._io.formats.text_source import Source, count_lines
 from isotrope._io.parts import NoRowsError
-from isotrope._io.tables.table import CACHE_BYTES, ArrowRows, Cache
+from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.table import CACHE_BYTES, Table, cache, cached
 
 _FIRST_PIECE, _PIECE_BYTES, _BLOCK_BYTES = 1 << 18, 1 << 23, 1 << 19
 _EXACT_IN_FLOAT = 2**53
@@ -33,91 +34,99 @@ _FEW_CELLS, _CELLS_PER_BYTE = 1 << 22, 20
 Record = dict[str, Any]
 
 
-class JsonRows(ArrowRows):
-    """The rows of a file, plain or gzipped."""
+def open_rows(path: Path, options: ReadOptions) -> TableRows:
+    """Open a file, plain or gzipped."""
+    return TableRows(_JsonTable(path, options.encoding), options)
 
-    stores_types = True
-    _size = 0
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path, self._text = path, Source(path, options.encoding)
-        self.cache = Cache(CACHE_BYTES if self._text.size < 2 * CACHE_BYTES else 0)
+class _JsonTable(Table):
+    n_rows: int
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self._path, self.name, self._text = path, str(path), Source(path, encoding)
+        self.n_rows = self._size = 0
         with parsing(path, ".jsonl"):
-            self.n_rows, self._schema, self._as_text = self._survey()
+            self._survey()
         if not self.n_rows:
             raise NoRowsError(f"{path} is empty.", "Write or download it again.")
-        super().__init__(str(path), self._schema, options)
 
     def locate(self, row: int) -> str:
         return f"record {row + 1}"
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
-        if len(positions) * (self.n_rows or 0) > max(_FEW_CELLS, _CELLS_PER_BYTE * self._size):
+        if len(positions) * self.n_rows > max(_FEW_CELLS, _CELLS_PER_BYTE * self._size):
             raise IsotropeError(
-                f"{self._path} has {len(self._schema):,} fields, but each line has only a few.",
+                f"{self._path} has {len(self.schema):,} fields, but each line has only a few.",
                 "Put the keys that vary from line to line into one object.",
                 Remedy("Or, to fit the file, name the features with", columns=...),
             )
-        schema = pa.schema([self._schema.field(index) for index in positions])
-        as_text = self._as_text.intersection(schema.names)
-        if self.cache.tables:
-            for table in self.cache.tables:
-                yield from table.select(positions).to_batches(size)
-            return
+        schema = pa.schema([self.schema.field(index) for index in positions])
         with parsing(self._path, ".jsonl"):
-            for line, _, piece in self._pieces():
-                table = None if as_text else _parsed(piece, schema, "ignore")
-                if table is None:
-                    table = _parse(_lines(self._records(piece, line), as_text), schema, "ignore")
-                yield from table.to_batches(size)
+            tables = cached(self) or (self._table(*piece, schema) for piece in self._pieces())
+            for table in tables:
+                yield from table.select(schema.names).to_batches(size)
 
-    def _pieces(self) -> Iterator[tuple[int, int, bytes]]:
-        """Yield the number of the first of some whole lines, their count, and the lines."""
+    def _table(self, lines: range, piece: bytes, schema: Any) -> Any:
+        as_text = self._as_text.intersection(schema.names)
+        if not as_text and (table := _parsed(piece, schema, "ignore")) is not None:
+            return table
+        records = list(self._records(piece, lines.start))
+        if (table := _parsed(_lines(records, as_text), schema, "ignore")) is not None:
+            return table
+        # The survey does not look inside vectors. As text, their bad cell can be named.
+        vectors = _vector_fields(schema)
+        schema = pa.schema(
+            {field.name: field.type for field in schema} | dict.fromkeys(vectors, pa.string())
+        )
+        return _parse(_lines(records, as_text.union(vectors)), schema, "ignore")
+
+    def _pieces(self) -> Iterator[tuple[range, bytes]]:
+        """Yield the numbers of some whole lines, and the lines."""
         line = 1
         for piece, _ in self._text.pieces(min(_FIRST_PIECE, _PIECE_BYTES), _PIECE_BYTES, 0):
             count = count_lines(piece)
             if not piece.isspace():
-                yield line, count, piece
+                yield range(line, line + count), piece
             line += count
 
-    def _survey(self) -> tuple[int, Any, set[str]]:
-        """Return the number of rows, their schema, and the fields that are turned into text."""
-        count, size, long = 0, 0.0, set()
-        tables: list[Any] = []
+    def _survey(self) -> None:
+        """Count the rows, and find their schema and the fields that are turned into text."""
+        long, tables, is_small = set(), [], self._text.size <= CACHE_BYTES
         kinds: dict[str, Any] = {}
-        for line, n_lines, piece in self._pieces():
-            # Most pieces fit the types so far. Others are inferred, unless their keys are sparse.
-            is_dense = kinds and None not in kinds.values() and len(kinds) * n_lines < len(piece)
-            table = _parsed(piece, pa.schema(kinds), "error") if is_dense else None
+        for lines, piece in self._pieces():
             self._size += len(piece)
+            known = pa.schema({} if None in kinds.values() else kinds)
+            # Most pieces fit the types so far. Others are inferred, unless their keys are sparse.
+            table = None
+            if known and len(known) * len(lines) < len(piece):
+                table = _parsed(piece if is_small else _emptied(piece, known), known, "error")
             if table is None and _count_keys(piece) * piece.count(b"{") < 2 * len(piece):
                 table = _parsed(piece)
-            if table is not None:
-                count, columns = (
-                    count + len(table),
-                    dict(zip(table.column_names, table.columns, strict=True)),
-                )
+            if table is None:
+                records = list(self._records(piece, lines.start))
+                count, columns = len(records), _columns_apart(records)
             else:
-                records = list(self._records(piece, line))
-                count, columns = count + len(records), _columns_apart(records)
-            size += math.inf if table is None else table.get_total_buffer_size()
-            tables = [*tables, table] if size <= self.cache.limit else []
+                count, columns = len(table), {name: table[name] for name in table.column_names}
+            self.n_rows += count
+            tables.append(table)
+            is_small = is_small and table is not None
+            is_small = (
+                is_small and sum(part.get_total_buffer_size() for part in tables) <= CACHE_BYTES
+            )
+            tables = tables if is_small else []
             for name, cells in columns.items():
                 kinds[name] = _common(kinds.get(name, pa.null()), cells)
                 if kinds[name] is not None and _has_long_numbers(cells):
                     long.add(name)
-        as_text = {
+        self._as_text = {
             name
             for name, kind in kinds.items()
             # Floats would round long ids, and Parquet cannot hold an object without fields.
             if kind is None or (name in long and "double" in str(kind)) or "struct<>" in str(kind)
         }
-        schema = pa.schema(
-            {name: pa.string() if name in as_text else kind for name, kind in kinds.items()}
-        )
-        if all(table.schema == schema for table in tables):
-            self.cache.tables = tables
-        return count, schema, as_text
+        self.schema = pa.schema(kinds | dict.fromkeys(self._as_text, pa.string()))
+        if is_small and all(table.schema == self.schema for table in tables):
+            cache(self, tables)
 
     def _records(self, piece: bytes, first: int) -> Iterator[Record]:
         """Parse lines one by one, which is slow, but takes any mixture and can name a bad line."""
@@ -170,6 +179,18 @@ def _parsed(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
         return _parse(lines, schema, others)
     except pa.ArrowInvalid:
         return None
+
+
+def _vector_fields(schema: Any) -> list[str]:
+    return [field.name for field in schema if field.type == pa.list_(pa.float64())]
+
+
+def _emptied(lines: bytes, schema: Any) -> bytes:
+    """Empty the known vectors, whose numbers take most of the time to parse."""
+    for name in _vector_fields(schema):
+        key = json.dumps(name, ensure_ascii=False).encode()
+        lines = re.sub(rb"(%b: ?\[)-?\d[^\]]*" % re.escape(key), rb"\1", lines)
+    return lines
 
 
 def _count_keys(lines: bytes) -> int:

@@ -2,8 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,7 +17,8 @@ from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.parts import cell_bytes, join_tables
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.table import Table, stored_rows
+from isotrope._io.tables.rows import stored_rows
+from isotrope._io.tables.table import Table
 
 # Pages that are larger than the buffer skip it, and so are copied once instead of twice.
 _COLUMN_BUFFER, _URL_COLUMN_BUFFER = 1 << 16, 1 << 20
@@ -39,8 +39,6 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 
 
 class _ParquetTable(Table):
-    resident = False
-
     def __init__(self, path: Path) -> None:
         self._path, self.name = path, str(path)
         with self._open(1) as file:
@@ -148,102 +146,87 @@ def _side_by_side(tables: Sequence[Any]) -> Any:
 def _zip_on_disk(strips: Iterable[Iterable[Any]]) -> Iterator[Any]:
     """Yield the strips' tables side by side, having held only one strip open at a time."""
     with tempfile.TemporaryFile(prefix="isotrope-") as file:
-        places = [[_store(file, table) for table in strip] for strip in strips]
-        for row in zip(*places, strict=True):
-            yield _side_by_side([_fetch(file, *place) for place in row])
 
+        def store(table: Any) -> int:
+            start = file.tell()
+            try:
+                with pa.ipc.new_stream(file, table.schema) as stream:
+                    stream.write(table)
+                file.flush()
+            except OSError as error:
+                raise IsotropeError(
+                    f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.",
+                    "A large row group with many columns is unpacked there. Set TMPDIR to a folder "
+                    "with room, or save the file in smaller row groups.",
+                ) from error
+            return start
 
-def _store(file: BinaryIO, table: Any) -> tuple[int, int]:
-    start = file.tell()
-    try:
-        with pa.ipc.new_stream(file, table.schema) as stream:
-            stream.write(table)
-        file.flush()
-    except OSError as error:
-        raise IsotropeError(
-            f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.",
-            "A large row group with many columns is unpacked there. Set TMPDIR to a folder with "
-            "room, or save the file in smaller row groups.",
-        ) from error
-    return start, file.tell() - start
+        def fetch(start: int) -> Any:
+            file.seek(start)
+            return pa.ipc.open_stream(file).read_all()
 
-
-def _fetch(file: BinaryIO, start: int, length: int) -> Any:
-    file.seek(start)
-    return pa.ipc.open_stream(file.read(length)).read_all()
+        for starts in zip(*[list(map(store, strip)) for strip in strips], strict=True):
+            yield _side_by_side(list(map(fetch, starts)))
 
 
 @contextmanager
 def writer(file: BinaryIO, carried: int) -> Iterator[Callable[[Any], None]]:
-    """Yield a function that appends tables, whose first `carried` columns are not results."""
-    with closing(_RowGroups(file, carried)) as groups:
-        yield groups.add
-        groups.flush()
-        groups.wait()
+    """Yield a function that appends tables, whose first `carried` columns are not results.
 
-
-class _RowGroups:
-    """Gathers tables until they fill a row group, which is encoded while the next one fills.
-
-    The first group settles the types.
+    A row group is encoded while the next one fills. The first group settles the types.
     """
+    tables: list[Any] = []
+    size, encoder = 0, Pool(1)
+    output: Any = None
+    writing = encoder.submit(lambda: None)
 
-    def __init__(self, file: BinaryIO, carried: int) -> None:
-        self._file, self._carried = file, carried
-        self._writer: Any = None
-        self._tables: list[Any] = []
-        self._bytes = 0
-        self._encoder = Pool(1)
-        self._writing: Future[None] | None = None
+    def add(table: Any) -> None:
+        nonlocal size
+        tables.append(table)
+        if (size := size + table.nbytes) >= _GROUP_BYTES:
+            flush()
 
-    def add(self, table: Any) -> None:
-        self._tables.append(table)
-        self._bytes += table.nbytes
-        if self._bytes >= _GROUP_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self._tables:
-            return
-        group, self._tables, self._bytes = join_tables(self._tables), [], 0
-        self._writer = self._writer or self._open(group.schema)
+    def flush() -> None:
+        nonlocal size, output, writing
+        group, tables[:], size = join_tables(tables), [], 0
+        output = output or _open_writer(file, group.schema, carried)
         try:
-            group = (
-                group.cast(self._writer.schema) if group.schema != self._writer.schema else group
-            )
+            group = group if group.schema == output.schema else group.cast(output.schema)
         except pa.ArrowException as error:
             raise IsotropeError(
                 f"A carried column changes its type part of the way through ({error}).",
                 "Give it one type in every block, or write CSV.",
             ) from error
-        self.wait()
-        self._writing = self._encoder.submit(self._writer.write_table, group)
+        writing.result()
+        writing = encoder.submit(output.write_table, group)
         if allowed_threads() == 1:
-            self.wait()
+            writing.result()
 
-    def wait(self) -> None:
-        if self._writing is not None:
-            self._writing.result()
+    try:
+        yield add
+        if tables:
+            flush()
+        writing.result()
+    finally:
+        encoder.close()
+        if output is not None:
+            output.close()
 
-    def close(self) -> None:
-        self._encoder.close()
-        if self._writer is not None:
-            self._writer.close()
 
-    def _open(self, schema: Any) -> Any:
-        # Results neither repeat nor compress, and nobody filters by them.
-        carried = schema.names[: self._carried]
-        # Parquet stores a byte in 32 bits, unless it is looked up in a dictionary.
-        small = [
-            f"{field.name}.list.element" if pa.types.is_nested(field.type) else field.name
-            for field in list(schema)[self._carried :]
-            if getattr(field.type, "value_type", field.type) in (pa.int8(), pa.uint8())
-        ]
-        return pq.ParquetWriter(
-            self._file,
-            schema,
-            use_dictionary=carried + small,
-            write_statistics=carried,
-            compression=dict.fromkeys(carried, "snappy"),
-            write_batch_size=_WRITE_BATCH,
-        )
+def _open_writer(file: BinaryIO, schema: Any, n_carried: int) -> Any:
+    # Results neither repeat nor compress, and nobody filters by them.
+    carried = schema.names[:n_carried]
+    # Parquet stores a byte in 32 bits, unless it is looked up in a dictionary.
+    small = [
+        f"{field.name}.list.element" if pa.types.is_nested(field.type) else field.name
+        for field in list(schema)[n_carried:]
+        if getattr(field.type, "value_type", field.type) in (pa.int8(), pa.uint8())
+    ]
+    return pq.ParquetWriter(
+        file,
+        schema,
+        use_dictionary=carried + small,
+        write_statistics=carried,
+        compression=dict.fromkeys(carried, "snappy"),
+        write_batch_size=_WRITE_BATCH,
+    )

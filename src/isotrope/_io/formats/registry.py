@@ -3,9 +3,10 @@
 import re
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import cast
 
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
@@ -42,16 +43,12 @@ class Format:
 
     def open(self, path: Path, options: ReadOptions) -> Rows:
         """Open one file."""
-        open_rows = resolve_name(f"isotrope._io.formats.{self.opener}")
-        is_transposed = options.transpose and "keep" in self.options
-        rows: Rows = open_rows(
-            path, replace(options, transpose=False) if is_transposed else options
-        )
-        if not is_transposed:
-            return rows
-        from isotrope._io.tables.transposed import TransposedRows
+        rows = resolve_name(f"isotrope._io.formats.{self.opener}")(path, options)
+        if options.transpose and "keep" in self.options:
+            from isotrope._io.tables.transposed import TransposedRows
 
-        return TransposedRows(rows, str(path))
+            return TransposedRows(rows)
+        return cast(Rows, rows)
 
 
 TEXT = Format(
@@ -69,7 +66,7 @@ _FORMATS = (
     PARQUET,
     Format(
         "JSON Lines",
-        "json_lines:JsonRows",
+        "json_lines:open_rows",
         (".jsonl", ".ndjson"),
         (*_TABLE, "encoding"),
         may_be_gzipped=True,
@@ -78,7 +75,7 @@ _FORMATS = (
     Format(
         "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
     ),
-    Format("SPSS and Stata", "spss:SpssRows", (".sav", ".zsav", ".dta"), (*_TABLE, "encoding")),
+    Format("SPSS and Stata", "spss:open_rows", (".sav", ".zsav", ".dta"), (*_TABLE, "encoding")),
     Format(".npy", "npy:open_npy", (".npy",), ("transpose",)),
     Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
     Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),

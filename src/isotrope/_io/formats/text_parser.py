@@ -1,12 +1,13 @@
 """Split text into cells.
 
-Arrow's threaded parser takes a piece in which every line is one row of the usual length. The csv
-module takes any other piece, because it tells the line of each row and accepts any length.
+Arrow's threaded parser takes a piece in which every row has the usual length. The csv module takes
+any other piece, because it tells the line of each row and accepts any length.
 """
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Set
+import re
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,13 +15,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.threads import allowed_threads
 from isotrope._io.formats.text_source import MAX_LINE, count_lines
 from isotrope._io.tables.heading import Heading, Record
-from isotrope._io.tables.numbers import MISSING_WORDS
+from isotrope._io.tables.numbers import MISSING_WORDS, is_text, matches
 from isotrope._io.tables.sheet import Chunk
 
 _NULLS = sorted(
@@ -94,10 +96,11 @@ class Parser:
         """Yield the rows of pieces that begin at the heading's first line."""
         line, held = heading.first_line, b""
         for data, is_last in pieces:
-            piece, held = held + data, b""
+            piece, held = (held + data, b"") if is_last else self._whole_rows(held + data)
             count = count_lines(piece)
-            if (table := self._regular(piece, count, heading, typed)) is not None:
-                yield Chunk(table, line + np.arange(count), self._finder(piece, line), (), is_last)
+            table = self._regular(piece, heading, typed)
+            if table is not None and (starts := self._starts(table, piece, count)) is not None:
+                yield Chunk(table, line + starts, self._finder(piece, line, starts), (), is_last)
                 line += count
                 continue
             lines = io.StringIO(piece.decode(), newline="").readlines()
@@ -106,24 +109,48 @@ class Parser:
                 records.extend(self.records(lines, line))
             except OpenQuoteError as error:
                 count = error.line - line
-                held = "".join(lines[count:]).encode()
+                held = "".join(lines[count:]).encode() + held
                 if is_last or len(held) > MAX_LINE:
                     raise
             yield _chunk_of(records, heading.width, is_last)
             line += count
 
-    def _finder(self, piece: bytes, line: int) -> Any:
-        """Return a function that gives the record of a row, where each row is one line."""
-        lines = cache(piece.splitlines)
+    def _whole_rows(self, piece: bytes) -> tuple[bytes, bytes]:
+        """Split off the start of a last row whose quoted cell seems to run on to the next piece."""
+        if self.quoting and b'"' in piece and piece.count(b'"') % 2:
+            end = piece.rfind(b"\n", 0, piece.rfind(b'"')) + 1
+            return (piece[:end], piece[end:]) if end else (piece, b"")
+        return piece, b""
+
+    def _starts(self, table: Any, piece: bytes, count: int) -> Any:
+        """Return the line on which each row starts, from 0, or None if Arrow may have erred."""
+        # It lets an open quote swallow the rest, and skips empty lines.
+        if len(table) == count:
+            return None if str(table[-1][-1]).endswith(("\r", "\n")) else np.arange(count)
+        spans = np.ones(len(table), int)
+        for cells in table.columns if b'"' in piece else ():
+            spans += pc.count_substring(cells, "\n").to_numpy() if is_text(cells.type) else 0
+        ends = re.escape(self.delimiter) + r"\r\n"
+        strict = rf'^((("[^"]*")+|[^"{ends}]*)[{ends}])*$'
+        if spans.sum() != count or not matches(pa.array([piece], pa.binary()), strict)[0]:
+            return None
+        return spans.cumsum() - spans
+
+    def _finder(self, piece: bytes, line: int, starts: Any) -> Callable[[int], Record]:
+        """Return a function that gives a row as it is written."""
+        lines = cache(lambda: piece.splitlines(keepends=True))
 
         def record(row: int) -> Record:
-            found = self.records([lines()[row].decode()], line + row)
-            return next(found, Record(line + row, []))
+            start = int(starts[row])
+            own = lines()[start : starts[row + 1] if row + 1 < len(starts) else None]
+            return next(
+                self.records(map(bytes.decode, own), line + start), Record(line + start, [])
+            )
 
         return record
 
-    def _regular(self, piece: bytes, count: int, heading: Heading, typed: Set[int]) -> Any:
-        """Return a table, if each of the `count` lines is a row of the usual length."""
+    def _regular(self, piece: bytes, heading: Heading, typed: Set[int]) -> Any:
+        """Return a table, if every row has the usual length."""
         has_quotes = self.quoting and b'"' in piece
         tidy = self._unpadded(piece) if self.padded else piece
         if heading.fields < heading.width or (has_quotes and len(tidy) != len(piece)):
@@ -154,9 +181,6 @@ class Parser:
             )
             with suppress(pa.ArrowInvalid):
                 table = pyarrow.csv.read_csv(pa.BufferReader(tidy), reading, parsing, converting)
-                # Arrow lets an open quote swallow the rest.
-                if len(table) != count or str(table[-1][-1]).endswith(("\r", "\n")):
-                    return None
                 return table.select(range(heading.width)) if len(names) > heading.width else table
         return None
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import LAST_LINE, ReadOptions
-from isotrope._core.rows import Block, Rows
+from isotrope._core.rows import Rows
 from isotrope._io.formats.text_parser import Parser
 from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_wide
 from isotrope._io.formats.text_writer import unescape
@@ -21,8 +21,8 @@ from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import AS_COVARIANCE, runs_one_way
 from isotrope._io.tables.heading import Heading, Record, find_heading, usual_width
 from isotrope._io.tables.numbers import matches, parse_numbers
-from isotrope._io.tables.sheet import Chunk, SheetRows
-from isotrope._io.tables.table import CACHE_BYTES, Cache
+from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.sheet import Chunk, Sheet
 
 _FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 20, 1 << 23, 1 << 25
 _SAMPLE_LINES, _FEWEST_LINES = 500, 8
@@ -39,14 +39,11 @@ _VECTOR = re.compile(r"[\[{]\s*[-+.\dn][-+.\d,\s()eEnpfloati]*[\]}]")
 _RUN_OF_NUMBERS = r"^\s*[-+]?\.?\d[-+.,\deE]*(\s+[-+]?\.?\d[-+.,\deE]*)+\s*$"
 
 
-class TextRows(SheetRows):
-    """The rows of a text file. A large one is parsed anew for each pass."""
-
+class _TextSheet(Sheet):
     def __init__(
         self, file: Source, parser: Parser, heading: Heading, options: ReadOptions
     ) -> None:
         self._file, self._parser = file, parser
-        self.cache = Cache(CACHE_BYTES if file.size < CACHE_BYTES else 0)
         super().__init__(file.name, heading, options)
 
     def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
@@ -56,13 +53,14 @@ class TextRows(SheetRows):
         pieces = self._file.pieces(*sizes, self.heading.first_line - 1)
         return self._parser.chunks(pieces, self.heading, typed)
 
-    def blocks(self, size: int) -> Iterator[Block]:
-        for block in super().blocks(size):
-            if block.carried is None:
-                yield block
-            else:
-                columns = [unescape(column) for column in block.carried.columns]
-                yield replace(block, carried=pa.table(columns, names=self.carried_names))
+    def select_verbatim(
+        self, size: int, positions: Sequence[int], carried: Sequence[int]
+    ) -> Iterator[Any]:
+        texts = set(carried)
+        for batch in super().select_verbatim(size, positions, carried):
+            pairs = zip(positions, batch, strict=True)
+            columns = (unescape(cells) if index in texts else cells for index, cells in pairs)
+            yield pa.record_batch(list(columns), batch.schema) if texts else batch
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
@@ -100,7 +98,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         if heading.names:
             first, *names = unescape(pa.array(heading.names, pa.string())).to_pylist()
             heading = replace(heading, names=(first.removeprefix(_HASH), *names))
-        return TextRows(source, parser, heading, options)
+        return TableRows(_TextSheet(source, parser, heading, options), options)
     except IsotropeError as error:
         steps = np.diff([len(row.cells) for row in records if re.search(r"\d", "".join(row.cells))])
         if all((steps == step).sum() < max(2, len(steps) / 2) for step in (1, -1)):

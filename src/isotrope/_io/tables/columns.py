@@ -1,38 +1,28 @@
 """What each column of an Arrow table holds, judged by its type, its name and its first cells."""
 
+import math
 import re
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections import Counter
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from isotrope._base.options import ReadOptions
+from isotrope._io.tables import numbers
 from isotrope._io.tables.index_columns import judge_leading
-from isotrope._io.tables.numbers import (
-    MISSING_WORDS,
-    Mask,
-    decimal_votes,
-    floats,
-    is_missing,
-    is_text,
-    join_text,
-    matches,
-    parse_numbers,
-    table_decimal,
-    without_markers,
-)
+from isotrope._io.tables.numbers import is_text, join_text
 from isotrope._io.tables.roles import Verdict, named_as_labels
+from isotrope._io.tables.table import Table
 from isotrope._io.tables.vectors import buried_length, written_length
-
-Select = Callable[[int, Sequence[int]], Iterator[Any]]
 
 _SAMPLE_CELLS = 100_000
 _LONGEST_NUMBER = 100
 _MOST_PLACEHOLDERS = 5
 _MOST_LEADING = 4
+_SAME_DIGITS = bytes.maketrans(*numbers.SAME_DIGITS)
 # Numbers with various other endings, such as 12A and 3rd, are labels.
 _KNOWN_UNIT = re.compile(
     r"(?i)[kmµμunc]?(g|m|l|s|v|w|wh|j|pa|hz|mol)|[kmgt]i?b|[mg](hz|w|wh)|lbs?|oz|in|ft|yd|mi|min|"
@@ -53,8 +43,8 @@ class Column:
         None where the decimal mark is in doubt.
     unit : str or None
         What goes with each number: a unit such as kg, a currency or a percent sign.
-    words : (int, str) or None
-        The first word and its row, where words may only stand in for numbers that come later.
+    first_word : (int, str) or None
+        Its row and text, where words may only stand in for numbers that come later.
     whole, long : bool
         Whether it holds integers, and whether float64 would round away their differences.
     length : int or None
@@ -67,86 +57,66 @@ class Column:
     decimal: str | None
     whole: bool
     unit: str | None = None
-    words: tuple[int, str] | None = None
+    first_word: tuple[int, str] | None = None
     long: bool = False
     length: int | None = None
     buried: int = 0
 
-    def numbers(self, cells: Any) -> Any:
+    def values(self, cells: Any) -> Any:
         """Return the values of some cells, with NaN for those that are not numbers."""
-        if not is_text(cells.type):
-            return floats(cells)
-        marks = self.decimal or ".,"
-        return parse_numbers(join_text([cells]), marks, with_units=bool(self.unit)).values
+        return numbers.values_of(cells, self.decimal or ".,", with_units=bool(self.unit))
 
 
 def describe_columns(
-    names: Sequence[str],
-    types: Sequence[Any],
-    candidates: Set[int],
-    select: Select,
-    options: ReadOptions,
-    *,
-    decimal: str | None,
-    find_index: bool,
+    table: Table, names: Sequence[str], candidates: Set[int], options: ReadOptions
 ) -> list[Column]:
-    """Describe every column. Those that are not `candidates` for features count as labels.
-
-    `decimal` is the table's decimal mark, if its reader has found one.
-    """
-    columns = [
-        Column(
-            Verdict.QUANTITY if is_number(kind) else Verdict.TEXT,
-            decimal,
-            pa.types.is_integer(kind),
-        )
-        for kind in types
-    ]
-    others = [index for index in sorted(candidates) if columns[index].verdict == Verdict.TEXT]
-    texts = [index for index in others if is_text(types[index])]
-    nested = [index for index in others if "list<" in str(types[index])]
-    wide = [index for index in candidates if columns[index].whole and types[index].bit_width == 64]
+    """Describe every column. Those that are not `candidates` for features count as labels."""
+    types = table.schema.types
+    columns = [Column(Verdict.LABEL, table.decimal, pa.types.is_integer(kind)) for kind in types]
     labels = named_as_labels(names) & candidates if options.columns is None else set()
-    # Only the cells of a type that can hold fractions need a look.
-    unsure = [index for index in labels if is_number(types[index]) and not columns[index].whole]
-    leading = _leading(columns, candidates - labels) if find_index else []
-    wanted = sorted({*texts, *wide, *leading, *nested, *unsure})
-    starts, samples = _first_cells(wanted, candidates - labels, select, options.na)
-    if texts:
-        _describe_text(columns, {index: samples[index] for index in texts}, starts, options)
-    for index in (*texts, *nested):
-        if columns[index].verdict == Verdict.TEXT:
-            columns[index].buried = buried_length(samples[index])
-    for index in wide:
-        _describe_integers(columns[index], samples[index])
-    for index in labels | (set(range(len(columns))) - candidates):
-        may_measure = (
-            index in labels and index in samples and columns[index].verdict == Verdict.QUANTITY
-        )
-        if not (may_measure and _has_fractions(columns[index].numbers(samples[index]))):
-            columns[index].verdict = Verdict.LABEL
-    if find_index:
+    sampled = set(labels)
+    for index in candidates:
+        kind, column = types[index], columns[index]
+        column.verdict = Verdict.QUANTITY if is_number(kind) else Verdict.TEXT
+        may_be_long = column.whole and kind.bit_width == 64
+        if may_be_long or is_text(kind) or (pa.types.is_nested(kind) and "list<" in str(kind)):
+            sampled.add(index)
+    finds_index = table.in_file and options.columns is None
+    sampled.update(_leading(columns, candidates - labels) if finds_index else ())
+    samples = _first_cells(table, sorted(sampled), labels, options.na)
+
+    written: Counter[str] = Counter()
+    for index, (start, cells) in samples.items():
+        if is_text(types[index]):
+            written.update(_describe_text(columns[index], cells, start))
+    usual = table.decimal or numbers.decimal_mark(written)
+    usual = usual or numbers.usual_decimal(written, options.delimiter)
+    for index, (_, cells) in samples.items():
+        column = columns[index]
+        column.decimal = options.decimal or column.decimal or usual
+        if column.verdict == Verdict.TEXT:
+            column.buried = buried_length(cells)
+        if column.whole:
+            _describe_integers(column, cells)
+        if index in labels:
+            values = column.values(cells) if column.verdict == Verdict.QUANTITY else np.empty(0)
+            if not (values[np.isfinite(values)] % 1).any():
+                column.verdict = Verdict.LABEL
+
+    if finds_index:
         leading = [index for index in _leading(columns, candidates) if index in samples]
-        values = [columns[index].numbers(samples[index]) for index in leading]
-        verdicts = judge_leading([names[index] for index in leading], values)
-        for index, verdict in zip(leading, verdicts, strict=False):
-            columns[index].verdict = verdict
+        first = {names[index]: columns[index].values(samples[index][1]) for index in leading}
+        for index, verdict in zip(leading, judge_leading(first), strict=False):
+            # Where the samples are columns, a short axis is likely.
+            is_doubtful = verdict == Verdict.EVEN and options.transpose
+            columns[index].verdict = Verdict.DOUBT if is_doubtful else verdict
     return columns
 
 
 def is_number(kind: Any) -> bool:
     """Whether an Arrow type holds single numbers or truth values."""
-    types = pa.types
-    return bool(
-        types.is_floating(kind)
-        or types.is_integer(kind)
-        or types.is_boolean(kind)
-        or types.is_decimal(kind)
-    )
-
-
-def _has_fractions(values: Any) -> bool:
-    return bool((values[np.isfinite(values)] % 1).any())
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
 
 
 def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
@@ -154,85 +124,71 @@ def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
     return [index for index in numeric if index in candidates][:_MOST_LEADING]
 
 
-def _describe_text(
-    columns: Sequence[Column], samples: dict[int, Any], starts: dict[int, int], options: ReadOptions
-) -> None:
-    """Look over all columns of text in one go, because there may be thousands."""
-    cells = pc.utf8_slice_codeunits(join_text(list(samples.values())), 0, _LONGEST_NUMBER)
-    sizes = [len(sample) for sample in samples.values()]
-    owner, ends = np.repeat(np.arange(len(samples)), sizes), np.cumsum(sizes)
+def _describe_text(column: Column, sample: Any, start: int) -> Counter[str]:
+    """Judge a column of text that begins at row `start`, and return the forms of its numbers.
 
-    def count(chosen: Mask) -> Any:
-        return np.bincount(owner, chosen, len(samples))
-
-    parsed = parse_numbers(cells, with_units=True)
-    units = np.full(len(cells), "", object) if parsed.units is None else parsed.units
-    lettered = parsed.found & (
-        parsed.units is not None and matches(pa.array(units), r"^[^\p{Sc}%]+$")
-    )
-    numbers, words = count(parsed.found & ~lettered), count(parsed.text | lettered)
-    digits = matches(cells, r"^\d+$")
-    lengths = pc.binary_length(cells).fill_null(0).to_numpy()
-    widest = np.zeros(len(samples), int)
-    np.maximum.at(widest, owner[digits], lengths[digits])
-    # Digits that a number would not keep, such as 007, are codes.
-    has_one_width = count(digits & (lengths == widest[owner])) == numbers
-    lossy = count(matches(cells, r"^(0\d+|\d{17,})$"))
-    are_codes = (count(digits) == numbers) & (lossy > np.where(has_one_width, 0, numbers // 2))
-    are_whole = (count(matches(cells, r"^\s*[-+]?\d+\s*$")) == numbers) & (numbers > 0)
-    are_long = are_whole & (count(lengths >= 16) > 0)
-    is_numeric = numbers >= np.maximum(words, 1)
-    votes = count(decimal_votes(cells) * parsed.found) if parsed.found.any() else 0 * numbers
-    usual = columns[0].decimal or table_decimal(
-        cells.filter(parsed.found & (is_numeric[owner] | lettered)), options.delimiter
-    )
-    for slot, (index, sample) in enumerate(samples.items()):
-        column, own = columns[index], slice(ends[slot] - sizes[slot], ends[slot])
-        column.decimal = options.decimal or {1: ".", -1: ",", 0: usual}[np.sign(votes[slot])]
-        column.whole = bool(are_whole[slot])
-        if is_numeric[slot]:
-            column.unit = next(filter(None, units[own][~lettered[own]]), None)
-        else:
-            column.unit = _common_unit(units[own][lettered[own]], numbers[slot] + words[slot])
-            column.length = written_length(sample)
-        if are_codes[slot]:
-            column.verdict = Verdict.LABEL
-        elif is_numeric[slot] or column.unit:
-            column.verdict = Verdict.QUANTITY
-        elif len(rows := np.flatnonzero((parsed.text | lettered)[own])):
-            _describe_words(
-                column, cells[own].take(rows), starts[index] + int(rows[0]), numbers[slot]
-            )
-        if are_long[slot]:
-            _describe_integers(column, sample)
+    A form stands for all the cells that differ from it only in their digits.
+    """
+    cells = [(cell or "")[:_LONGEST_NUMBER].strip() for cell in sample.to_pylist()]
+    forms = [cell.encode().translate(_SAME_DIGITS).decode() for cell in cells]
+    plain, lettered, words, units = Counter[str](), Counter[str](), Counter[str](), {}
+    for form, count in Counter(forms).items():
+        value, units[form] = numbers.read_number(form, with_units=True)
+        if value is None:
+            words[form] = count
+        elif units[form] and not re.fullmatch(numbers.SYMBOL, units[form]):
+            words[form] = lettered[form] = count
+        elif not math.isnan(value):
+            plain[form] = count
+    column.decimal = numbers.decimal_mark(plain + lettered) or column.decimal
+    column.whole = bool(plain) and all(re.fullmatch(r"[-+]?\d+", form) for form in plain)
+    if plain.total() >= max(words.total(), 1):
+        column.verdict = Verdict.QUANTITY
+        column.unit = next(filter(None, map(units.get, plain)), None)
+    else:
+        column.length = written_length(sample)
+        share = lettered.total() / max(1, plain.total() + words.total())
+        if unit := _common_unit([units[form] for form in lettered], share):
+            column.verdict, column.unit = Verdict.QUANTITY, unit
+        elif _are_affixed(words, plain.total()):
+            column.verdict = Verdict.AFFIXED
+        elif words:
+            row = forms.index(next(iter(words)))
+            distinct = {cell for cell, form in zip(cells, forms, strict=True) if form in words}
+            if (plain or len(distinct) <= _MOST_PLACEHOLDERS) and len(cells[row]) < _LONGEST_NUMBER:
+                column.first_word = (start + row, cells[row])
+    if _are_codes(plain):
+        column.verdict, column.first_word = Verdict.LABEL, None
+    return lettered + plain if column.verdict == Verdict.QUANTITY else lettered
 
 
-def _common_unit(units: Any, n_cells: int) -> str | None:
+def _are_codes(forms: Counter[str]) -> bool:
+    """Whether these are digits that a number would not keep, such as 007."""
+    lossy = sum(count for form, count in forms.items() if re.fullmatch(r"0\d+|\d{17,}", form))
+    has_one_width = len(set(map(len, forms))) == 1
+    return all(map(str.isdigit, forms)) and lossy > (0 if has_one_width else forms.total() // 2)
+
+
+def _common_unit(units: list[str], share: float) -> str | None:
     """Return the unit, such as kg, of a column in which nearly every number is followed by one.
 
     Of several true units it is the first, so that a cell with another one is refused.
     """
-    is_unit = len(set(units)) == 1 or all(map(_KNOWN_UNIT.fullmatch, set(units)))
+    is_unit = len(set(units)) == 1 or all(map(_KNOWN_UNIT.fullmatch, units))
     # Beside 1.2M, a plain 950 is not in millions.
-    least = n_cells if {*units} & {"k", "K", "M", "B"} else 0.9 * n_cells
-    return units[0] if is_unit and len(units) >= max(least, 1) else None
+    least = 1 if {*units} & {"k", "K", "M", "B"} else 0.9
+    return units[0] if is_unit and share >= least else None
 
 
-def _describe_words(column: Column, words: Any, first_row: int, n_numbers: int) -> None:
-    """Tell labels from numbers that are not read, and from placeholders for later numbers."""
-    shown = [word.strip() for word in words[:200].to_pylist()]
-    affixed = list(filter(_AFFIXED.fullmatch, shown))
-    share = (n_numbers + len(words) * len(affixed) / len(shown)) / (n_numbers + len(words))
-    if share > 0.5 and 3 * sum(bool(_MEASURED.match(word)) for word in affixed) > len(affixed):
-        column.verdict = Verdict.AFFIXED
-    elif (n_numbers or len(words.unique()) <= _MOST_PLACEHOLDERS) and len(
-        shown[0]
-    ) < _LONGEST_NUMBER:
-        column.words = (first_row, shown[0])
+def _are_affixed(words: Counter[str], n_numbers: int) -> bool:
+    """Whether a column is mostly numbers, once those with an unread prefix or suffix count."""
+    affixed = Counter({word: count for word, count in words.items() if _AFFIXED.fullmatch(word)})
+    measured = sum(count for word, count in affixed.items() if _MEASURED.match(word))
+    return n_numbers + 2 * affixed.total() > words.total() and 3 * measured > affixed.total()
 
 
 def _describe_integers(column: Column, sample: Any) -> None:
-    sizes = np.abs(column.numbers(sample))
+    sizes = np.abs(column.values(sample))
     sizes = np.sort(sizes[np.isfinite(sizes)])
     if not len(sizes) or sizes[-1] <= 2**53:
         return
@@ -243,37 +199,36 @@ def _describe_integers(column: Column, sample: Any) -> None:
 
 
 def _first_cells(
-    wanted: list[int], pursued: Set[int], select: Select, markers: Sequence[str]
-) -> tuple[dict[int, int], dict[int, Any]]:
-    """Return the row at which each column's sample starts, and the sample.
+    table: Table, wanted: list[int], labels: Set[int], markers: Sequence[str]
+) -> dict[int, tuple[int, Any]]:
+    """Return the row of each column's first value, and some cells from there on.
 
-    A column that is `pursued` is read for as long as it stays empty.
+    A column is read for as long as it stays empty, unless it is one of the `labels`.
     """
-    starts = dict.fromkeys(wanted, 0)
-    samples = dict.fromkeys(wanted, pa.array([], pa.string()))
+    samples = dict.fromkeys(wanted, (0, pa.array([], pa.string())))
     size = min(max(_SAMPLE_CELLS // max(1, len(wanted)), 20), 5000)
     start, unseen = 0, set(wanted)
-    for batch in filter(len, select(max(size, 1000), wanted)) if wanted else ():
+    for batch in filter(len, table.select(max(size, 1000), wanted)) if wanted else ():
         for index, cells in zip(wanted, batch.columns, strict=True):
-            if index not in unseen:
-                continue
-            is_marked = markers and is_text(cells.type)
-            sample = without_markers(join_text([cells]), markers) if is_marked else cells
-            # A sample that begins at the column's first value says the most.
-            first = int(_empty_cells(sample).argmin()) if _begins_empty(sample) else 0
-            starts[index], samples[index] = start + first, sample[first : first + size]
-        unseen = {index for index in unseen if index in pursued and _begins_empty(samples[index])}
-        start += batch.num_rows
+            if index in unseen:
+                is_marked = markers and is_text(cells.type)
+                shown = numbers.without_markers(join_text([cells]), markers) if is_marked else cells
+                first = _first_value(shown)
+                samples[index] = start + (first or 0), shown[first:][:size]
+                if first is not None or index in labels:
+                    unseen.remove(index)
+        start += len(batch)
         if not unseen:
             break
-    return starts, samples
+    return samples
 
 
-def _empty_cells(cells: Any) -> Any:
-    return is_missing(join_text([cells])) if is_text(cells.type) else np.asarray(cells.is_null())
-
-
-def _begins_empty(cells: Any) -> bool:
-    if not is_text(cells.type):
-        return pa.types.is_nested(cells.type) and not cells[0].is_valid
-    return (cells[0].as_py() or "").strip().lower() in MISSING_WORDS
+def _first_value(cells: Any) -> int | None:
+    """Return the row of the first text or list that is not missing."""
+    if is_text(cells.type) and (cells[0].as_py() or "").strip().lower() in numbers.MISSING_WORDS:
+        empty = numbers.is_missing(join_text([cells]))
+    elif pa.types.is_nested(cells.type):
+        empty = np.asarray(cells.is_null())
+    else:
+        return 0
+    return None if empty.all() else int(empty.argmin())

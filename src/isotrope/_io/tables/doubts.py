@@ -1,11 +1,12 @@
 """Signs that some numbers in a table are not measurements. They only ever stop a fit."""
 
-from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from isotrope._base.errors import Remedy
+from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._core.rows import Block, Rows
 
 AS_COVARIANCE = Remedy(
     "If it is one, use Moments.from_covariance, or give the number of samples behind it as",
@@ -20,44 +21,36 @@ _NINES = [round(10**digits - 10.0**-places, 3) for digits in range(2, 10) for pl
 _CODES = np.array([-9, -9.99, *(sign * code for code in [*_NINES, 8888, 9998] for sign in (1, -1))])
 
 
-class CodeSearch:
-    """Looks in each column for a code for missing values, such as -999, far outside the rest."""
-
-    def __init__(self, width: int) -> None:
-        self._low, self._high = np.full(width, np.nan), np.full(width, np.nan)
-        self._counts: Counter[tuple[int, float]] = Counter()
-        self._first_rows: dict[tuple[int, float], int] = {}
-        self._n_rows = 0
-
-    def add(self, values: Any) -> None:
-        """Take in the next rows."""
-        codes = _CODES.astype(np.promote_types(values.dtype, np.float32))
-        low, high = np.fmin.reduce(values).astype(float), np.fmax.reduce(values).astype(float)
-        has_code = np.isin([low, high], codes).any(axis=0)
-        for feature in np.flatnonzero(has_code).tolist():
-            rest = values[:, feature].astype(float)
+def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
+    """Pass on the blocks, and then stop at a code such as -999 far outside its column."""
+    lows = highs = np.full(rows.layout.size, np.nan)
+    codes, n_rows = _CODES.astype(np.promote_types(rows.dtype, np.float32)), 0
+    # For each feature and code: its first row, and how often it occurs.
+    found: dict[tuple[int, float], list[int]] = {}
+    for block in blocks:
+        low, high = np.array([np.fmin.reduce(block.values), np.fmax.reduce(block.values)], float)
+        for feature in np.flatnonzero(np.isin([low, high], codes).any(axis=0)).tolist():
+            rest = block.values[:, feature].astype(float)
             # A column may have several codes, each beyond the next.
             for extreme in (np.fmin, np.fmax):
                 while (value := extreme.reduce(rest)) in codes:
-                    rows = np.flatnonzero(rest == value)
-                    key = (feature, float(_CODES[codes == value][0]))
-                    self._counts[key] += len(rows)
-                    self._first_rows.setdefault(key, self._n_rows + int(rows[0]))
-                    rest[rows] = np.nan
+                    hits, code = np.flatnonzero(rest == value), _CODES[codes == value][0]
+                    found.setdefault((feature, code), [n_rows + int(hits[0]), 0])[1] += len(hits)
+                    rest[hits] = np.nan
             low[feature], high[feature] = np.fmin.reduce(rest), np.fmax.reduce(rest)
-        self._low, self._high = np.fmin(self._low, low), np.fmax(self._high, high)
-        self._n_rows += len(values)
-
-    def found(self) -> tuple[int, int, float] | None:
-        """Return the row, the feature and the value of a code, if the rows held one."""
-        for (feature, code), count in self._counts.items():
-            low, high = self._low[feature], self._high[feature]
-            distance = max(low - code, code - high)
-            # One large count may well happen to be 99 or 999, so it must lie further out.
-            is_far = distance > (high - low) * (2 if count > 1 else 10)
-            if (is_far or (code <= -99 and low >= 0)) and self._n_rows - count > _FEWEST_OTHERS:
-                return self._first_rows[feature, code], feature, code
-        return None
+        lows, highs, n_rows = np.fmin(lows, low), np.fmax(highs, high), n_rows + len(block.values)
+        yield block
+    for (feature, code), (row, count) in found.items():
+        low, high = lows[feature], highs[feature]
+        # One large count may well happen to be 99 or 999, so it must lie further out.
+        is_far = max(low - code, code - high) > (high - low) * (2 if count > 1 else 10)
+        if (is_far or (code <= -99 and low >= 0)) and n_rows - count > _FEWEST_OTHERS:
+            raise IsotropeError(
+                f"{code:.12g} lies far outside the rest of its column.",
+                Remedy("If it is a code for a missing value, give", na=[f"{code:.12g}"]),
+                Remedy("If it is a real value, name the features with", columns=...),
+                place=rows.place(row, feature),
+            )
 
 
 def count_unlike(samples: Any) -> int:
@@ -66,9 +59,9 @@ def count_unlike(samples: Any) -> int:
     Such a sample lies far from the others in most features, and is no mere multiple of their mean,
     as a large town among villages is. It is rather an axis, or the lengths of genes.
     """
-    if samples.shape[1] < _MANY_FEATURES:
+    if len(samples) <= _FEWEST_OTHERS or len(samples[0]) < _MANY_FEATURES:
         return 0
-    samples = samples[:END_SAMPLES, :: 1 + samples.shape[1] // 2000].astype(float)
+    samples = np.array([row[:: 1 + len(row) // 2000] for row in samples[:END_SAMPLES]], float)
     samples = samples[:, np.isfinite(samples[0])]
     samples = samples[np.isfinite(samples).mean(axis=1) > 0.5] if samples.size else samples[:0]
     # Two or three such samples would hide each other.

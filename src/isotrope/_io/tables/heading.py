@@ -22,10 +22,12 @@ from isotrope._base.options import ReadOptions
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import runs_one_way
 from isotrope._io.tables.numbers import (
+    AMBIGUOUS,
     MISSING_WORDS,
+    decimal_mark,
     matches,
     parse_numbers,
-    table_decimal,
+    usual_decimal,
     without_markers,
 )
 from isotrope._io.tables.roles import is_label
@@ -263,8 +265,10 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
         first_line = next(row.line for row in records if row.line > rows[start - 1].line)
 
     cells = preview.cells[start * preview.width :]
-    decimal = table_decimal(cells.filter(preview.numbers[start:].ravel()), options.delimiter)
-    decimal = options.decimal or decimal
+    marked = cells.filter(preview.numbers[start:].ravel() & matches(cells, "[.,]"))
+    telling = marked.filter(~matches(marked, AMBIGUOUS)) or marked
+    numbers = telling[:: 1 + len(telling) // 200].to_pylist()
+    decimal = options.decimal or decimal_mark(numbers) or usual_decimal(numbers, options.delimiter)
     ordinary = matches(cells, _ORDINARY.format(decimal or ".")).reshape(-1, preview.width)
     plain = ordinary.all(axis=0) & preview.numbers[start:].any(axis=0) & (decimal is not None)
     return Heading(

@@ -1,7 +1,7 @@
 """Which leading columns of a file only index its rows: a counter, dates or an axis."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ _AXIS = re.compile(
 _CLOCK = re.compile(r"(?i)|date|datetime|timestamp")
 
 
-def judge_leading(names: Sequence[str], columns: Sequence[Any]) -> list[Verdict]:
+def judge_leading(columns: Mapping[str, Any]) -> list[Verdict]:
     """Judge the first numeric columns by their first values, as far as they may be an index."""
-    verdicts = [Verdict.INDEX] * _date_parts(columns)
-    for name, values in list(zip(names, columns, strict=True))[len(verdicts) :]:
+    verdicts = [Verdict.INDEX] * _date_parts(list(columns.values()))
+    for name, values in list(columns.items())[len(verdicts) :]:
         verdict = _judge(name, values[np.isfinite(values)])
         if verdict == Verdict.QUANTITY:
             return verdicts

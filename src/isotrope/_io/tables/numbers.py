@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,8 @@ _GROUPED = re.compile(
     r"(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:['’\s]\d{3})+)|\d+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+"
 )
 _SWAP_MARKS = str.maketrans(".,", ",.")
+# Zeros stay, because 0,123 and 007 are not written as 1,123 and 117 are.
+SAME_DIGITS = b"23456789", b"11111111"
 _TEXT_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
@@ -71,17 +74,33 @@ def parse_numbers(cells: Any, marks: str = ".,", *, with_units: bool = False) ->
     values[plain] = floats(digits if marks == "." else translate(digits, b",", b"."))
     if plain.all():
         return Numbers(values, text)
-    # The other cells are read one by one, and each spelling only once.
-    others = cells.filter(~plain).fill_null("").dictionary_encode()
-    index, spellings = others.indices.to_numpy(), others.dictionary.to_pylist()
-    numbers, units = zip(*(read_number(cell, marks, with_units) for cell in spellings), strict=True)
-    values[~plain] = np.array(numbers, float)[index]
+    # Cells that differ only in their digits are written alike, so one is read for all of them.
+    others = cells.filter(~plain).fill_null("")
+    alike = translate(others, *SAME_DIGITS).dictionary_encode()
+    index, forms = alike.indices.to_numpy(), alike.dictionary.to_pylist()
+    numbers, units = zip(*(read_number(form, marks, with_units) for form in forms), strict=True)
+    divisors = np.array(list(map(_divisor, forms, numbers)))[index]
+    read, is_exact = np.array(numbers, float)[index], ~np.isnan(divisors)
+    digits = pc.replace_substring_regex(others.filter(is_exact), r"\D+", "")
+    read[is_exact] = floats(digits) / divisors[is_exact]
+    rest = np.isfinite(read) & ~is_exact
+    read[rest] = [read_number(cell, marks, with_units)[0] for cell in others.filter(rest).tolist()]
+    values[~plain] = read
     text[~plain] = np.array([number is None for number in numbers])[index]
     if not any(units):
         return Numbers(values, text)
     all_units = np.full(len(cells), "", object)
     all_units[~plain] = np.array(units, object)[index]
     return Numbers(values, text, all_units)
+
+
+def _divisor(form: str, value: float | None) -> float:
+    """Return the signed power of ten that turns a cell's digits into its value exactly, or NaN."""
+    if not value or not math.isfinite(value) or re.search(r"[\d.,][eEdD][-+−–]?\d", form):
+        return math.nan
+    if len(digits := re.sub(r"\D", "", form)) > 15 or not digits.isascii():
+        return math.nan
+    return math.copysign(10.0 ** round(math.log10(int(digits) / abs(value))), value)
 
 
 def read_number(cell: str, marks: str = ".,", with_units: bool = False) -> tuple[float | None, str]:
@@ -104,23 +123,29 @@ def read_number(cell: str, marks: str = ".,", with_units: bool = False) -> tuple
     return None, ""
 
 
-def decimal_votes(cells: Any) -> Any:
-    """Return 1 for each number that only a decimal point explains, -1 for a comma, and else 0."""
-    point = matches(cells, r"^[^.]*\.[^.,]*$|^[^.]*,[^.]*,[^.]*$")
-    comma = matches(cells, r"^[^,]*,[^.,]*$|^[^,]*\.[^,]*\.[^,]*$")
-    return (point.astype(int) - comma) * ~matches(cells, AMBIGUOUS)
+def decimal_mark(numbers: Iterable[str] | Counter[str]) -> str | None:
+    """Return the decimal mark that most of these numbers show, if any does."""
+    votes = 0
+    for number, count in Counter(numbers).items():
+        if (marks := re.findall("[.,]", number)) and not re.match(AMBIGUOUS, number):
+            # The last mark is the decimal one, unless it is repeated.
+            votes += count if (marks[-1] == ".") == (marks.count(marks[-1]) == 1) else -count
+    return None if votes == 0 else "." if votes > 0 else ","
 
 
-def table_decimal(numbers: Any, delimiter: str | None) -> str | None:
-    """Return the decimal mark that most of these numbers show, or else the usual one.
+def usual_decimal(numbers: Iterable[str], delimiter: str | None) -> str | None:
+    """Return the decimal mark of numbers that show none, which is the point unless it is in doubt.
 
-    The usual one is the point. It is in doubt, and None is returned, between semicolons, which go
-    with decimal commas, and for 1,234 anywhere but between commas.
+    It is between semicolons, which go with decimal commas, and for 1,234 except between commas.
     """
-    numbers = numbers[:: 1 + len(numbers) // 20_000]
-    if votes := decimal_votes(numbers).sum():
-        return "." if votes > 0 else ","
-    return None if delimiter == ";" or (delimiter != "," and matches(numbers, ",").any()) else "."
+    return None if delimiter == ";" or (delimiter != "," and "," in "".join(numbers)) else "."
+
+
+def values_of(cells: Any, marks: str, *, with_units: bool = False) -> NDArray[np.float64]:
+    """Return the values of an array of numbers or of text, with NaN where there is no number."""
+    if is_text(cells.type):
+        return parse_numbers(join_text([cells]), marks, with_units=with_units).values
+    return floats(cells)
 
 
 def is_missing(cells: Any) -> Mask:

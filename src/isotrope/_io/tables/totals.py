@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotrope._io.tables.heading import Heading
-from isotrope._io.tables.numbers import Mask, floats, is_text, matches, parse_numbers
+from isotrope._io.tables.numbers import Mask, is_text, matches, values_of
 
 _WORDS = (
     r"(?i:(sub-?|sous-)?total(s|es?)?|sums?|(zwischen)?summe|summ?a|somm[ae]|means?|average|"
@@ -45,6 +45,7 @@ def total_labels(table: Any, heading: Heading) -> dict[int, str]:
 def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
     """Return the lines of the totals, given the rows and their lines. Some row has such a label."""
     columns = [index for index in heading.numeric if index != heading.label_column][:_PROBES]
+    marks = ",." if heading.decimal == "," else ".,"
     lines, labels, stated, above = [], [], [], []
     # For each column: the sum and the count of the other rows so far.
     running = np.zeros((1, 2, len(columns)))
@@ -53,11 +54,7 @@ def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
         rows = sorted(labelled)
         values = np.empty((len(table), len(columns)))
         for probe, index in enumerate(columns):
-            cells = table[index].combine_chunks()
-            marks = ",." if heading.decimal == "," else ".,"
-            values[:, probe] = (
-                parse_numbers(cells, marks).values if is_text(cells.type) else floats(cells)
-            )
+            values[:, probe] = values_of(table[index].combine_chunks(), marks)
         counted = np.isfinite(values)
         counted[rows] = False
         running = running[-1] + np.stack([np.where(counted, values, 0), counted], 1).cumsum(axis=0)

@@ -1,6 +1,5 @@
 """Tables whose samples are columns."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.parts import join_tables
 from isotrope._io.tables.doubts import count_unlike
 from isotrope._io.tables.roles import unique_names
-from isotrope._io.tables.table import ArrowRows
+from isotrope._io.tables.rows import TableRows
 
 _HEADER_COLUMN = "sample"
 
@@ -29,15 +28,13 @@ class TransposedRows(Rows):
 
     resident = True
 
-    def __init__(self, table: Rows, name: str) -> None:
-        if isinstance(table, ArrowRows):
-            table = table.for_transposing()
+    def __init__(self, table: TableRows) -> None:
+        self._source, name = table, table.table.name
         blocks = list(table.blocks(rows_per_block(table)))
         if not blocks:
             raise IsotropeError(f"{name} has no rows, so it has no features when transposed.")
-        self._table, self._name = table, name
         self._values = np.concatenate([block.values for block in blocks]).T
-        if isinstance(table, ArrowRows) and table.asks and table.options.columns is None:
+        if table.options.columns is None:
             _refuse_unlike_ends(self._values, table)
         self._order = np.arange(self._values.shape[1])
         self.n_rows, self.dtype = len(self._values), table.dtype
@@ -60,20 +57,19 @@ class TransposedRows(Rows):
         return self._values
 
     def place(self, row: int, feature: int) -> str:
-        return self._table.place(int(self._order[feature]), row)
+        return self._source.place(int(self._order[feature]), row)
 
     def with_columns(self, wanted: Wanted) -> Rows:
         names = wanted.names
         if names is None or self.layout.names is None or self.layout.names == tuple(names):
             return self
-        chosen = align(names, self.layout.names, f"{self._name}, transposed,")
-        rows = copy.copy(self)
-        rows._values, rows._order = self._values[:, chosen], self._order[chosen]
-        rows.layout = Layout((len(chosen),), tuple(self.layout.names[index] for index in chosen))
-        return rows
+        chosen = align(names, self.layout.names, f"{self._source.table.name}, transposed,")
+        layout = Layout((len(chosen),), tuple(self.layout.names[index] for index in chosen))
+        values, order = self._values[:, chosen], self._order[chosen]
+        return self.described(layout=layout, _values=values, _order=order)
 
 
-def _refuse_unlike_ends(samples: Array, table: ArrowRows) -> None:
+def _refuse_unlike_ends(samples: Array, table: TableRows) -> None:
     names = table.layout.names or table.schema.feature_columns or ()
     for step in (1, -1):
         if odd := names[::step][: count_unlike(samples[::step])]:
@@ -81,7 +77,7 @@ def _refuse_unlike_ends(samples: Array, table: ArrowRows) -> None:
                 f"column {quoted(odd)} holds most of the variance, and is unlike the others.",
                 Remedy("If it is an axis or describes the rows, give", keep=odd),
                 Remedy("If it is a sample, name all the samples with", columns=...),
-                place=table.source,
+                place=table.table.name,
             )
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isotrope._backends import Array, output_type
-from isotrope._base.errors import IsotropeError
-from isotrope._io.tables.numbers import (
-    is_missing,
-    matches,
-    parse_numbers,
-    translate,
-    without_markers,
-)
-
-Locate = Callable[[int], str]
+from isotrope._io.tables import numbers
+from isotrope._io.tables.numbers import is_missing, matches
+from isotrope._io.tables.table import CellError
 
 _LISTS = (
-    pa.ListType,
-    pa.LargeListType,
-    pa.FixedSizeListType,
-    pa.ListViewType,
-    pa.LargeListViewType,
+    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
 )
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 _REMEDY = "Correct or remove the row, or take the features from other columns."
@@ -52,9 +41,7 @@ def written_length(sample: Any) -> int | None:
     It is 0 for lists that are rather tags or tokens, because their lengths vary.
     """
     first = (sample[0].as_py() or "") if len(sample) else ""
-    if not first.lstrip().startswith(("[", "{", "tensor([", "array([")) and not re.match(
-        _JOINED, first
-    ):
+    if not re.match(rf"({_CALL})?\s*[\[{{]", first) and not re.match(_JOINED, first):
         return None
     cells = sample[:50].cast(pa.large_string())
     cells = cells.filter(~is_missing(cells))
@@ -78,27 +65,27 @@ def buried_length(sample: Any) -> int:
     return lengths.pop() if len(lengths) == 1 and 2 * len(lists) > len(found) else 0
 
 
-def parse_vectors(cells: Any, markers: Sequence[str], start: int, locate: Locate) -> Any:
-    """Turn cells such as [0.1,0.2], [0.1 0.2] and {0.1,0.2} into lists of float64."""
+def as_lists(cells: Any, markers: Sequence[str]) -> Any:
+    """Turn text such as [0.1,0.2], [0.1 0.2] and {0.1,0.2} into lists. Other cells stay."""
+    if not numbers.is_text(cells.type):
+        return cells
     cells = _unwrapped(cells.cast(pa.large_string()))
     if (short := matches(cells, _ABBREVIATED)).any():
-        raise IsotropeError(
+        raise CellError(
             'the vector is abbreviated with "...", so most of its values are lost.',
             "Export it again as Parquet, or from lists: array.tolist().",
-            place=locate(start + int(short.argmax())),
+            row=int(short.argmax()),
         )
     lists = _split(cells)
     words = lists.flatten()
-    numbers = parse_numbers(without_markers(words, markers), ".")
-    empty = is_missing(cells)
-    if numbers.text.any():
-        index = int(numbers.text.argmax())
-        row = start + pc.list_parent_indices(lists)[index].as_py()
-        raise IsotropeError(f'"{words[index]!s:.60}" is not a number.', _REMEDY, place=locate(row))
+    parsed = numbers.parse_numbers(numbers.without_markers(words, markers), ".")
+    if parsed.text.any():
+        index = int(parsed.text.argmax())
+        row = pc.list_parent_indices(lists)[index].as_py()
+        raise CellError(f'"{words[index]!s:.60}" is not a number.', _REMEDY, row=row)
     if (cut := matches(cells, r"^\s*[\[{]") & ~matches(cells, r"[\]}]\s*$")).any():
-        row = start + int(cut.argmax())
-        raise IsotropeError("the vector has no closing bracket.", _REMEDY, place=locate(row))
-    return pa.ListArray.from_arrays(lists.offsets, numbers.values, mask=pa.array(empty))
+        raise CellError("the vector has no closing bracket.", _REMEDY, row=int(cut.argmax()))
+    return pa.ListArray.from_arrays(lists.offsets, parsed.values, mask=pa.array(is_missing(cells)))
 
 
 def _unwrapped(cells: Any) -> Any:
@@ -110,7 +97,7 @@ def _unwrapped(cells: Any) -> Any:
 def _split(cells: Any) -> Any:
     if matches(cells, r"np\.").any():
         cells = pc.replace_substring_regex(cells, _SCALAR_TYPE, r"\1")
-    spaced = translate(cells.fill_null(""), b",[]{}", b"     ")
+    spaced = numbers.translate(cells.fill_null(""), b",[]{}", b"     ")
     return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(spaced))
 
 
@@ -128,28 +115,28 @@ def element_type(kind: Any) -> np.dtype[Any] | None:
     return np.dtype(np.float64) if pa.types.is_decimal(inner) else element_type(inner)
 
 
-def first_shape(cells: Any, locate: Locate) -> tuple[int, ...]:
+def first_shape(cells: Any) -> tuple[int, ...]:
     """Return the shape of the first cell. Without one, a length that the type leaves open is 0."""
     if isinstance(cells.type, pa.FixedShapeTensorType):
         stored = cells.type.shape
         return tuple(stored[axis] for axis in cells.type.permutation or range(len(stored)))
-    cells = _as_lists(cells)
+    cells = _stored_lists(cells)
     shape = []
     while isinstance(cells.type, _LISTS):
         inner = cells[:1].flatten()
         if len(cells) and not len(inner):
-            raise IsotropeError("the vector is null or empty.", _REMEDY, place=locate(0))
+            raise CellError("the vector is null or empty.", _REMEDY, row=0)
         shape.append(len(inner) or getattr(cells.type, "list_size", 0))
         cells = inner
     return tuple(shape)
 
 
-def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Array:
+def unpack(cells: Any, shape: tuple[int, ...]) -> Array:
     """Return cells of one `shape` as an (m, d) matrix, without a copy. A null element is NaN."""
     count, kind, dtype = len(cells), cells.type, element_type(cells.type)
     is_tensor = isinstance(kind, pa.FixedShapeTensorType)
     lengths = (math.prod(shape),) if is_tensor else shape
-    cells = _as_lists(cells)
+    cells = _stored_lists(cells)
     for length in lengths:
         # Flattening skips null cells and ignores lengths, which would misalign the rows.
         found = _to_numpy(cells.value_lengths())
@@ -157,8 +144,7 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
             index = int(np.argmax(found != length))
             wrong = f"has {found[index]:.0f} values, not {length} as in the first row"
             cause = "is null" if np.isnan(found[index]) else wrong
-            row = start + index // (len(cells) // count)
-            raise IsotropeError(f"the vector {cause}.", _REMEDY, place=locate(row))
+            raise CellError(f"the vector {cause}.", _REMEDY, row=index // (len(cells) // count))
         cells = cells.flatten()
     if dtype is not None and not pa.types.is_floating(cells.type):
         needs_nan = cells.null_count or pa.types.is_decimal(cells.type)
@@ -169,18 +155,18 @@ def unpack(cells: Any, shape: tuple[int, ...], start: int, locate: Locate) -> Ar
     return values.reshape(count, math.prod(shape))
 
 
-def _to_numpy(numbers: Any) -> Array:
+def _to_numpy(cells: Any) -> Array:
     """View numbers in NumPy. Arrow's own method would import pandas to do it."""
-    if numbers.null_count or pa.types.is_boolean(numbers.type):
-        return numbers.to_numpy(zero_copy_only=False)
-    return np.from_dlpack(numbers)
+    if cells.null_count or pa.types.is_boolean(cells.type):
+        return cells.to_numpy(zero_copy_only=False)
+    return np.from_dlpack(cells)
 
 
 def _is_spark_vector(kind: Any) -> bool:
     return pa.types.is_struct(kind) and [field.name for field in kind] == _SPARK_FIELDS
 
 
-def _as_lists(cells: Any) -> Any:
+def _stored_lists(cells: Any) -> Any:
     """Unwrap an extension type, and spell out Spark's vectors, of which any may be sparse."""
     cells = getattr(cells, "storage", cells)
     if not _is_spark_vector(cells.type):
