@@ -90,7 +90,7 @@ class _PandasFrame(Table, Frame):
     def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
         if wanted.names is None or tuple(wanted.names) == rows.layout.names:
             return rows
-        table = _FrameRows(self, _NO_OPTIONS).described(container=self)
+        table: Rows = _FrameRows(self, _NO_OPTIONS).described(container=self)
         return table.with_missing(rows.schema.missing).with_columns(wanted)
 
     @cached_property

@@ -91,7 +91,8 @@ class _JsonTable(Table):
 
     def _survey(self) -> None:
         """Count the rows, and find their schema and the fields that are turned into text."""
-        long, tables, is_small = set(), [], self._text.size <= CACHE_BYTES
+        long, is_small = set(), self._text.size <= CACHE_BYTES
+        tables: list[Any] = []
         kinds: dict[str, Any] = {}
         for lines, piece in self._pieces():
             self._size += len(piece)

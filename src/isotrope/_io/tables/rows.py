@@ -212,8 +212,8 @@ class TableRows(Rows):
                 values = to_matrix(batch, columns, self.dtype, self.options.na)
             yield Block(values, start, carried)
         if (surplus > 0).any():
-            index, (row, word) = list(watched.items())[surplus.argmax()]
-            raise self._cell_error(row, index, *explain(word, self._columns[index]))
+            index, (row, cell) = list(watched.items())[surplus.argmax()]
+            raise self._cell_error(row, index, *explain(cell, self._columns[index]))
 
     def _vectors(self, size: int) -> Iterator[Block]:
         markers = self.options.na
