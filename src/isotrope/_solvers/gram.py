@@ -62,7 +62,7 @@ def solve(job: Job, plan: Plan) -> Spectrum:
             errors = product_error(pairs, noise, gram.diagonal(), None, k)
             # An axis holds as much of the larger ones as the rounding of Zᵀv and v leaves in it.
             errors += 2 * roundoff * values[0] / math.sqrt(len(gram))
-            if (own <= np.maximum(job.tolerance / 2 * values, errors))[:k].all():
+            if (own <= np.maximum(0.99 * job.tolerance * values - errors, errors))[:k].all():
                 break
         errors += own
         axes = panels.combine(pairs.axes[: min(k, int(np.cumprod(values > errors).sum()))])
@@ -83,7 +83,7 @@ class _Panels:
         values = min(self._backend.block_values, plan.block_rows * d)
         widest = max(_PANEL_COLUMNS, values // n)
         # A kernel centres the stored values as it reads them, so its panels can be long.
-        is_plain = is_unscaled and weights is None and not z.options.center_rows and job.is_float32
+        is_plain = is_unscaled and weights is None and not z.options.center_rows
         precision: compiled.Precision = "exact" if job.itemsize == 1 else plan.precision
         self._is_stored = (
             is_plain and compiled.takes(self._matrix) and compiled.moments_pay(n, precision)
@@ -117,12 +117,13 @@ class _Panels:
         mean = math.sqrt(whole.weight) * whole.mean[None]
         rest = mean if whole.factor is None else np.vstack([whole.factor, mean])
         gram += rest.T.copy() @ rest
-        if z.options.center and not self._is_stored:
+        if z.options.center:
             # The mean was rounded to the working type. Centring the matrix removes the remainder.
             roots = np.ones(n) if self._root_weights is None else self._root_weights
             direction = roots / np.linalg.norm(roots)
-            gram -= np.outer(direction, direction @ gram)
-            gram -= np.outer(gram @ direction, direction)
+            along = gram @ direction
+            along -= direction * (along @ direction / 2)
+            gram -= np.array([direction, along]).T @ np.array([along, direction])
         gram /= z.dof
         return gram, noise / z.dof
 
