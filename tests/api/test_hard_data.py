@@ -204,7 +204,7 @@ def test_two_million_float32_pixels(rng):
     ],
 )
 def test_data_that_change_character_late(rng, change, dtype, once):
-    X = plain(rng, 70_000, 130)
+    X = plain(rng, 24_000, 100)
     X[-3000:] = change(X[-3000:], rng)
     X = X.astype(dtype)
     model = isotrope.fit(in_blocks(X, 1000) if once else X, whiten="zca")

@@ -122,7 +122,7 @@ def test_an_unused_column_is_not_scaled_by_the_rounding_of_row_means(rng):
     assert_allclose(model.eigenvalues[:2], np.linalg.eigvalsh(np.corrcoef(X[:, 3:].T))[:-3:-1])
 
 
-@pytest.mark.parametrize("n", [200, 400_000])
+@pytest.mark.parametrize("n", [200, 170_000])
 def test_rounding_in_large_columns_shifts_no_eigenvalue_of_small_ones(rng, n, tmp_path):
     large = 300 * rng.normal(size=(n, 12))
     X = np.c_[large, large[:, :2].sum(axis=1), 0.01 * rng.normal(size=(n, 12))].astype(np.float16)

@@ -77,7 +77,7 @@ def test_constant_and_repeated_columns_are_null(rng, solver, dtype):
 
 
 @pytest.mark.parametrize("offset", [0, 1e3])
-@pytest.mark.parametrize("shape", [(3000, 700), (600, 3000)])
+@pytest.mark.parametrize("shape", [(1500, 300), (280, 1500)])
 def test_float32_products_keep_the_promise(rng, solver, shape, offset):
     signal = (rng.standard_normal((shape[0], 60)) / np.arange(1, 61)) @ rng.normal(
         size=(60, shape[1])

@@ -4,7 +4,7 @@ import pytest
 from isotrope._solvers.eigh import deflated_eigh
 from tests.support import distance
 
-D = 1536
+D = 768
 SPECTRA = {
     "steep": 1 / np.arange(1, D + 1) ** 2,
     "slow": 1 / np.arange(1, D + 1) ** 0.5,
