@@ -232,7 +232,7 @@ class Map:
         checked_grid(written)
         return out
 
-    def _check_target(self, out: Array, n_rows: int | None, layout: Layout | None = None) -> None:
+    def _check_target(self, out: Any, n_rows: int | None, layout: Layout | None = None) -> None:
         types = (stored_type(self.codes[0]).name,) if self.codes else ("float32", "float64")
         check_target_shape(out, n_rows, layout or self.target, types)
 

@@ -84,7 +84,7 @@ class Model:
     plan: Plan
     n_excluded: int = 0
 
-    def transform(self, X: Any, out: Array | None = None, dtype: Dtype | None = None) -> Any:
+    def transform(self, X: Any, out: Any = None, dtype: Dtype | None = None) -> Any:
         """Rotate, reduce and whiten one sample or a batch.
 
         Parameters
@@ -106,9 +106,7 @@ class Model:
         """
         return (self.forward if dtype is None else self.encoder(dtype))(X, out)
 
-    def inverse_transform(
-        self, Z: Any, out: Array | None = None, dtype: Dtype | None = None
-    ) -> Any:
+    def inverse_transform(self, Z: Any, out: Any = None, dtype: Dtype | None = None) -> Any:
         """Map outputs of `transform` back to samples, without the row means that were removed.
 
         int8, int4 and pq are decoded. `dtype` says which Z is, if it has lost its type and names.
@@ -121,7 +119,7 @@ class Model:
             Z = sample_rows(Z) or as_rows(Z)
         return self.decoder(Z, dtype)(Z, out)
 
-    def decode(self, codes: Any, dtype: Dtype) -> Array:
+    def decode(self, codes: Any, dtype: Dtype) -> Any:
         """Return the (n, k) outputs that an array of codes stands for. Bits give 1 and −1.
 
         These are the rows that a search compares with `transform(query)`.
@@ -134,7 +132,7 @@ class Model:
             )
         return decode(codes, dtype, self.levels)
 
-    def reconstruct(self, X: Any, out: Array | None = None) -> Any:
+    def reconstruct(self, X: Any, out: Any = None) -> Any:
         """Return what the kept components keep of X, with each row's own mean restored.
 
         Rotation and unit length play no part in it.
@@ -151,7 +149,7 @@ class Model:
 
         return impute(self.preprocess, self.layout, X)
 
-    def transform_image(self, image: StrPath | Array | list[StrPath | Array]) -> Any:
+    def transform_image(self, image: Any) -> Any:
         """Whiten a whole image of any size with a ZCA model of patches.
 
         Each pixel becomes the centre pixel of the whitened patch around it, and the image is

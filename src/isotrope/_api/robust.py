@@ -12,7 +12,7 @@ import numpy as np
 
 from isotrope._api.distances import Distances
 from isotrope._api.model import Model
-from isotrope._backends import Array, Floats
+from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Options
 from isotrope._core.rows import Rows
@@ -103,7 +103,7 @@ def _outlyingness(model: Model, rows: Rows, fitted: Floats) -> Floats:
 
 
 def _distances(model: Model, rows: Rows, k: int) -> Floats:
-    distances, parts = Distances(model, rows, k), list[Array]()
+    distances, parts = Distances(model, rows, k), list[tuple[Floats, Floats]]()
     distances.scan(distances.of, lambda measured: parts.append(measured[:2]))
     return np.hstack(parts)
 

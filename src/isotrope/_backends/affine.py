@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -140,7 +140,7 @@ class Applier:
         averaging = np.full(affine.n_in, 1 / affine.n_in) if affine.center_rows else None
         self._averaging = self._lift(averaging)
 
-    def _lift(self, term: Floats | None) -> Array:
+    def _lift(self, term: Floats | None) -> Any:
         if term is None:
             return None
         return self._backend.from_numpy(np.ascontiguousarray(term, self._type))
@@ -173,14 +173,14 @@ class Applier:
         # Any NaN or infinity in a row reaches its output, which is the smaller one to check.
         return self._backend.all_finite(out)
 
-    def _centred(self, values: Array) -> tuple[Array, Array]:
+    def _centred(self, values: Array) -> tuple[Array, Any]:
         backend = self._backend
         if self._averaging is None and self._shift is not None:
             return backend.shifted(values, self._shift), None
         if self._averaging is None and self._diagonal is None:
             return backend.cast(values, self._type), None
         # Large integers would be rounded before their row means came off.
-        levels: Array = 0.0
+        levels: Any = 0.0
         if self._averaging is not None and backend.is_wide_integer(values):
             levels = float(values[0, 0])
         z = backend.shifted(values, np.full(1, levels, self._type))

@@ -12,12 +12,9 @@ from isotrope._backends.affine import Affine, Applier
 from isotrope._backends.compiled import Apply, widened
 from isotrope._base.threads import WIDEST_THREADED, on_one_thread
 
-Sparse: TypeAlias = Any
-"""A CSR array. SciPy ships no types."""
-
-Array: TypeAlias = NDArray[Any] | Sparse
-"""A NumPy array, a CSR array or a tensor. Code that takes any of them is checked against NumPy's
-interface, and leaves to a `Backend` whatever the three do not share."""
+Array: TypeAlias = NDArray[Any]
+"""A NumPy array, or a CSR array or a tensor in its place. Code that takes any of them is checked
+against NumPy's interface, and leaves to a `Backend` whatever the three do not share."""
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -67,7 +64,7 @@ class Backend:
         remainder = shift - rounded
         offsets = self.from_numpy((remainder @ vectors).astype(dtype))
 
-        def multiply(values: Array, weights: Floats | None) -> tuple[Array, Array]:
+        def multiply(values: Array, weights: Floats | None) -> tuple[Array, Array | None]:
             y = self.shifted(values, rounded) if rounded.any() else self.cast(values, dtype)
             scores = y @ lifted - offsets
             if weights is not None:
@@ -117,7 +114,7 @@ class Backend:
         suits_blas = cast.flags.aligned and cast.itemsize in cast.strides and min(cast.strides) > 0
         return cast if suits_blas else cast.copy()
 
-    def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
+    def shifted(self, values: Array, shift: NDArray[Any], spare: Array | None = None) -> Array:
         """Return values − shift as a dense array of the shift's type, which may reuse `spare`.
 
         The difference is rounded, and never the values before it is taken.
@@ -138,7 +135,7 @@ class Backend:
         """Tell whether the values are integers that float64 may round."""
         return bool(values.dtype.kind in "iu" and values.dtype.itemsize == 8)
 
-    def _subtract(self, values: Array, shift: NDArray[Any], spare: Array) -> Array:
+    def _subtract(self, values: Array, shift: NDArray[Any], spare: Array | None) -> Array:
         values = widened(values)
         out = np.empty_like(values, shift.dtype) if spare is None else spare[: len(values)]
         _with_each_row(np.subtract, values, shift, out)
@@ -193,7 +190,7 @@ class Backend:
         at_rows, at_columns = np.nonzero(test(self.to_numpy(values)))
         return at_rows, at_columns
 
-    def with_cells(self, values: Array, at_rows: Array, at_columns: Array, cells: Array) -> Array:
+    def with_cells(self, values: Array, at_rows: Any, at_columns: Any, cells: Array) -> Array:
         """Return a copy, in the type of `cells`, with cells that `find` found replaced."""
         values = widened(values) if isinstance(values, np.ndarray) else values
         edited = values.astype(np.promote_types(values.dtype, cells.dtype))

@@ -2,12 +2,15 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from isotrope._backends.dense import Array, Backend, Floats, Sparse
+from isotrope._backends.dense import Array, Backend, Floats
+
+Sparse: TypeAlias = Any
+"""A CSR array. SciPy ships no types."""
 
 
 class SparseBackend(Backend):
@@ -16,12 +19,12 @@ class SparseBackend(Backend):
     def to_numpy(self, values: Sparse) -> NDArray[Any]:
         return np.asarray(values if isinstance(values, np.ndarray) else values.toarray())
 
-    def concatenate(self, blocks: Sequence[Array]) -> Array:
+    def concatenate(self, blocks: Sequence[Sparse]) -> Sparse:
         from scipy import sparse
 
         return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
 
-    def row_range(self, values: Sparse, start: int, stop: int) -> Array:
+    def row_range(self, values: Sparse, start: int, stop: int) -> Sparse:
         if start == 0 and stop >= values.shape[0]:
             return copy.copy(values)
         pointers = values.indptr[start : stop + 1]
@@ -33,14 +36,14 @@ class SparseBackend(Backend):
         )
         return type(values)(parts, shape=(len(pointers) - 1, values.shape[1]))
 
-    def cast(self, values: Sparse, dtype: DTypeLike) -> Array:
+    def cast(self, values: Sparse, dtype: DTypeLike) -> Sparse:
         if values.dtype == dtype:
             return values
         cast: Sparse = self.row_range(values, 0, values.shape[0])
         cast.data = values.data.astype(dtype)
         return cast
 
-    def shifted(self, values: Sparse, shift: NDArray[Any], spare: Array = None) -> Array:
+    def shifted(self, values: Sparse, shift: NDArray[Any], spare: Array | None = None) -> Array:
         dense = values.toarray()
         return super().shifted(dense, shift, dense if dense.dtype == shift.dtype else None)
 

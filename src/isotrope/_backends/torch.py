@@ -14,7 +14,7 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 
 from isotrope._backends import DENSE, output_type
-from isotrope._backends.dense import Array, Backend, Floats
+from isotrope._backends.dense import Backend, Floats
 from isotrope._backends.torch_precision import full_precision, without_autocast
 from isotrope._base.errors import IsotropeError, Remedy
 
@@ -52,7 +52,7 @@ def torch_type(dtype: DTypeLike) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
-def host_tensor(values: Array) -> torch.Tensor:
+def host_tensor(values: Values) -> torch.Tensor:
     """Return an array as a tensor, in the same memory where torch allows that."""
     if isinstance(values, torch.Tensor):
         return values
@@ -76,7 +76,7 @@ class TorchBackend(Backend):
     def records_gradient(self, values: Any) -> bool:
         return bool(values.requires_grad) and torch.is_grad_enabled()
 
-    def workable(self, values: Array) -> Array:
+    def workable(self, values: Values) -> Values:
         """Widen the types that have casts and little else: CUDA cannot even index them."""
         if not isinstance(values, torch.Tensor):
             return values
@@ -95,20 +95,20 @@ class TorchBackend(Backend):
                 Remedy("Free some, or give what it has left as", memory=...),
             ) from error
 
-    def to_numpy(self, values: Array) -> NDArray[Any]:
+    def to_numpy(self, values: Values) -> NDArray[Any]:
         if not isinstance(values, torch.Tensor):
             return super().to_numpy(values)
         return values.cpu().to(torch_type(numpy_type(values.dtype))).numpy(force=True)
 
-    def from_numpy(self, values: NDArray[Any]) -> Array:
+    def from_numpy(self, values: NDArray[Any]) -> Values:
         return host_tensor(values).to(self.device) if self.holds(values.dtype) else values
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Values:
         if not self.holds(dtype):
             return super().empty(shape, dtype)
         return torch.empty(shape, dtype=torch_type(dtype), device=self.device)
 
-    def assign(self, target: Array, values: Array) -> None:
+    def assign(self, target: Values, values: Values) -> None:
         if not isinstance(target, torch.Tensor):
             target[...] = self.to_numpy(values)
         elif isinstance(values, torch.Tensor):
@@ -116,7 +116,7 @@ class TorchBackend(Backend):
         else:
             target.copy_(host_tensor(values.astype(numpy_type(target.dtype), copy=False)))
 
-    def concatenate(self, blocks: Sequence[Array]) -> Array:
+    def concatenate(self, blocks: Sequence[Values]) -> Values:
         if len(blocks) == 1:
             return blocks[0]
         tensors = [host_tensor(block) for block in blocks]
@@ -126,26 +126,26 @@ class TorchBackend(Backend):
         common = np.result_type(*map(numpy_type, types))
         return torch.cat([host_tensor(self.cast(tensor, common)) for tensor in tensors])
 
-    def cast(self, values: Values, dtype: DTypeLike) -> Array:
+    def cast(self, values: Values, dtype: DTypeLike) -> Values:
         if not self.holds(dtype):
             return super().cast(self.to_numpy(values), dtype)
         return values.to(torch_type(dtype))
 
-    def shifted(self, values: Array, shift: NDArray[Any], spare: Array = None) -> Array:
+    def shifted(self, values: Values, shift: NDArray[Any], spare: Values = None) -> Values:
         if not self.holds(shift.dtype):
             return DENSE.shifted(self.to_numpy(values), shift)
         return super().shifted(values, shift)
 
-    def is_wide_integer(self, values: Array) -> bool:
+    def is_wide_integer(self, values: Values) -> bool:
         return bool(values.dtype == torch.int64)
 
-    def _subtract(self, values: Values, shift: NDArray[Any], spare: Array) -> Array:
+    def _subtract(self, values: Values, shift: NDArray[Any], spare: Values) -> Values:
         lifted = self.from_numpy(shift)
         if values.dtype in (lifted.dtype, torch.float64):
             return (values - lifted).to(lifted.dtype)
         return values.to(lifted.dtype).sub_(lifted)
 
-    def product(self, left: Values, right: Values, out: Array) -> None:
+    def product(self, left: Values, right: Values, out: Values) -> None:
         if isinstance(out, torch.Tensor):
             torch.matmul(left, right, out=out)
         else:
@@ -161,17 +161,17 @@ class TorchBackend(Backend):
             total += (stretches.mT @ stretches).sum(0)
         return self.to_numpy(total)
 
-    def add_to_rows(self, values: Array, row: Array) -> None:
+    def add_to_rows(self, values: Values, row: Values) -> None:
         values += row
 
-    def triangular_factor(self, values: Array) -> Floats:
+    def triangular_factor(self, values: Values) -> Floats:
         return self.to_numpy(torch.linalg.qr(values, mode="r").R)
 
     def column_range(self, values: Values) -> tuple[Floats, Floats]:
         low, high = self.to_numpy(torch.stack(values.aminmax(dim=0))).astype(np.float64)
         return low, high
 
-    def exponent_sums(self, values: Array) -> tuple[Floats, Floats]:
+    def exponent_sums(self, values: Values) -> tuple[Floats, Floats]:
         if not isinstance(values, torch.Tensor):
             return super().exponent_sums(values)
         # Not every device has frexp.
@@ -179,7 +179,7 @@ class TorchBackend(Backend):
         counts = self.to_numpy(exponents.isfinite().sum(0)).astype(np.float64)
         return self.to_numpy(exponents.nan_to_num_(0, 0, 0).sum(0)) + counts, counts
 
-    def all_finite(self, values: Array) -> bool:
+    def all_finite(self, values: Values) -> bool:
         if not isinstance(values, torch.Tensor):
             return super().all_finite(values)
         if not values.is_floating_point() or not values.numel():
@@ -187,7 +187,7 @@ class TorchBackend(Backend):
         # NaN and infinity both reach the extremes, which take one pass and no temporary array.
         return bool(torch.stack(values.aminmax()).isfinite().all())
 
-    def find(self, values: Values, test: Callable[[Array], Array]) -> tuple[Array, Array]:
+    def find(self, values: Values, test: Callable[[Values], Values]) -> tuple[Values, Values]:
         if self.all_finite(values):
             return np.empty(0, int), np.empty(0, int)
         # Only the rows that hold something to find go to the host.
@@ -195,7 +195,9 @@ class TorchBackend(Backend):
         at_rows, at_columns = super().find(values[suspects], test)
         return suspects[at_rows], at_columns
 
-    def with_cells(self, values: Values, at_rows: Array, at_columns: Array, cells: Array) -> Array:
+    def with_cells(
+        self, values: Values, at_rows: Values, at_columns: Values, cells: Values
+    ) -> Values:
         dtype = np.promote_types(numpy_type(values.dtype), cells.dtype)
         if not self.holds(dtype):
             return super().with_cells(self.to_numpy(values), at_rows, at_columns, cells)
@@ -208,7 +210,7 @@ class TorchBackend(Backend):
             return super().column_squares(self.to_numpy(values))
         return self.to_numpy(values.to(torch.float64, copy=True).square_().sum(0))
 
-    def flat_view(self, target: Values, dtype: DTypeLike) -> Array | None:
+    def flat_view(self, target: Values, dtype: DTypeLike) -> Values:
         direct = (
             isinstance(target, torch.Tensor)
             and self.holds(dtype)
@@ -228,7 +230,7 @@ class Uploader:
         self._backend, self._device = backend, backend.device
         self._stream = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
 
-    def send(self, values: Array) -> tuple[Array, Any]:
+    def send(self, values: Values) -> tuple[Values, Any]:
         """Start to copy host values. Return them and, on CUDA, the event of their arrival."""
         if self._stream is None or (isinstance(values, torch.Tensor) and not values.is_cpu):
             # These are copied in `receive`, in order with the stream that made them.
@@ -239,7 +241,7 @@ class Uploader:
             pinned = torch.empty_like(source, pin_memory=True).copy_(source)
             return pinned.to(self._device, non_blocking=True), self._stream.record_event()
 
-    def receive(self, values: Values, arrival: Any) -> Array:
+    def receive(self, values: Values, arrival: Any) -> Values:
         """Return what `send` returned as a block that the current stream may use."""
         if arrival is not None:
             current = torch.cuda.current_stream(self._device)

@@ -120,9 +120,11 @@ class Preprocess:
 
     def filled(self, values: Array, cells: tuple[Any, Any] | None = None) -> Array:
         """Fill the missing cells of rows whose empty features have their values already."""
-        cells = cells or backend_of(values).find(values, np.isnan)
+        backend = backend_of(values)
+        at_rows, at_features = cells or backend.find(values, np.isnan)
         # The rows widen to float64, since a rounded mean would move the covariances.
-        values = backend_of(values).with_cells(values, *cells, self.cells(values, *cells))
+        filling = self.cells(values, at_rows, at_features)
+        values = backend.with_cells(values, at_rows, at_features, filling)
         return self._with_empty_set(values) if len(self.empty) and self.center_rows else values
 
     def cells(self, values: Array, at_rows: Any, at_features: Any) -> Floats:
@@ -169,7 +171,7 @@ class Preprocess:
                 "Fit again without them. model.empty_features lists them.",
             )
 
-    def _with_empty_set(self, values: Any) -> Array:
+    def _with_empty_set(self, values: Any) -> Any:
         if is_sparse(values) and not self.center_rows:
             values = values.copy()
             values.data[np.isin(values.indices, self.empty)] = 0

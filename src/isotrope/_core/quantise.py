@@ -174,7 +174,7 @@ def with_decoding(apply: Apply, dtype: Dtype, levels: Levels) -> Apply:
     return apply_all
 
 
-def encode(values: Array, dtype: Dtype, levels: Levels) -> Array:
+def encode(values: Array, dtype: Dtype, levels: Levels) -> Any:
     """Return the codes of (m, k) outputs. Integers need finite ones."""
     backend = backend_of(values)
     if dtype == "pq":
@@ -185,7 +185,7 @@ def encode(values: Array, dtype: Dtype, levels: Levels) -> Array:
     return pack(values, dtype)
 
 
-def decode(codes: Array, dtype: Dtype, levels: Levels) -> Array:
+def decode(codes: Array, dtype: Dtype, levels: Levels) -> Any:
     """Return the (m, k) outputs that codes stand for, in float32 if that can hold them.
 
     Bits give ±1, whose dot products rank as Hamming distances do.
@@ -202,7 +202,7 @@ def decode(codes: Array, dtype: Dtype, levels: Levels) -> Array:
     return values * step + start
 
 
-def pack(steps: Array, dtype: Dtype) -> Any:
+def pack(steps: Any, dtype: Dtype) -> Any:
     """Return the codes of outputs that are counted in steps from the start of their grid."""
     if dtype == "int8":
         steps = steps.round().clip(-127, 127)
@@ -218,7 +218,7 @@ def pack(steps: Array, dtype: Dtype) -> Any:
     return packed
 
 
-def unpack(codes: Array, dtype: Dtype, k: int) -> Array:
+def unpack(codes: Any, dtype: Dtype, k: int) -> Any:
     """Return the middle of what `pack` gave each code."""
     backend = backend_of(codes)
     if (bits := BITS[dtype]) >= 8:

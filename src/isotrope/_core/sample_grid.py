@@ -38,12 +38,12 @@ class Grid:
         counts = self.counts(n_rows)
         return (*counts[: self.axis], *sample, *counts[self.axis :])
 
-    def flattened(self, values: Array, rank: int) -> Array:
+    def flattened(self, values: Array, rank: int) -> Any:
         """Return an array of samples with `rank` axes each as (m, ...) samples."""
         sample = values.shape[self.axis : self.axis + rank]
         return _moved(values, self.axis, values.ndim - rank, rank).reshape(-1, *sample)
 
-    def folded(self, samples: Array, counts: tuple[int, ...] | None = None) -> Array:
+    def folded(self, samples: Array, counts: tuple[int, ...] | None = None) -> Any:
         """Return (m, ...) samples as a view in the array's own layout."""
         counts, sample = counts or self.counts(samples.shape[0]), samples.shape[1:]
         return _moved(samples.reshape(*counts, *sample), len(counts), self.axis, len(sample))
@@ -76,7 +76,7 @@ def joined_grid(grids: Sequence[Grid | None]) -> Grid | None:
     return grids[0] if grids[0] is None or len(set(grids)) == 1 else Grid(grids[0].axis, None)
 
 
-def _moved(values: Any, source: int, target: int, count: int) -> Array:
+def _moved(values: Any, source: int, target: int, count: int) -> Any:
     if is_sparse(values):
         return values.T
     axes = tuple(range(source, source + count)), tuple(range(target, target + count))

@@ -7,6 +7,7 @@ Unit length divides an error and the spread alike, so it needs no check of its o
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -52,7 +53,7 @@ class ExportCheck:
     def error_of_matrix(self, weights: Floats, bias: Floats, shift: Array | None) -> float:
         """Estimate the same for (x − shift) @ weights + bias, which may use float32's range."""
 
-        def apply(rows: Array) -> Array:
+        def apply(rows: Array) -> Any:
             shifted = rows if shift is None else rows - shift
             return shifted @ weights.astype(np.float32) + bias.astype(np.float32)
 

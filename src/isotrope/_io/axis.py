@@ -103,7 +103,7 @@ class _AxisRows(DerivedRows):
             return self._boxes(size)
         return coalesce(self._boxes(max(size, _READ_VALUES // self.layout.size)), size)
 
-    def load(self) -> Array:
+    def load(self) -> Any:
         if not self.resident or self._sliced is None:
             return super().load()
         with self._sliced.slicer() as read:
@@ -130,7 +130,7 @@ class _AxisRows(DerivedRows):
                 carried = carried.take(np.arange(len(values)).repeat(per_row))
             yield Block(self._flat(values), 0, carried)
 
-    def _flat(self, values: Array) -> Array:
+    def _flat(self, values: Array) -> Any:
         axis, rank = self._grid.axis, self._rank
         if (
             isinstance(values, np.ndarray)

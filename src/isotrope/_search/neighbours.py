@@ -142,7 +142,7 @@ class _Index:
     def scores(self, values: Array) -> Array:
         return self._scorer.scores(self._stored(values, self._dtype))
 
-    def _stored(self, values: Array, dtype: Dtype | None) -> Array:
+    def _stored(self, values: Array, dtype: Dtype | None) -> Any:
         model = self._model
         try:
             codes = model.transform(values, dtype=dtype)

@@ -65,17 +65,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit_transform(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
-    ) -> Array:
+    ) -> Any:
         """Fit to these rows and return their transform."""
         values = self._fit(X, sample_weight)
         return self._forward(values, self.model_)
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> Any:
         """Apply the model to rows with the columns of the training data."""
         self._require_fitted()
         return self._forward(checked(self, X, reset=False), self._current_model())
 
-    def inverse_transform(self, X: Any) -> Array:
+    def inverse_transform(self, X: Any) -> Any:
         """Map outputs of `transform` back to the columns of the training data."""
         self._require_fitted()
         if not len(self.components_) and np.shape(X)[1:] == (0,):
@@ -140,7 +140,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._describe(model)
         self.model_ = model
 
-    def _forward(self, values: Any, model: Model) -> Array:
+    def _forward(self, values: Any, model: Model) -> Any:
         dtype, out = self._result_type(values), None
         if isinstance(values, Rows) or (values.dtype != dtype != output_type(values.dtype)):
             if isinstance(values, Rows) or model.plan.precision != "float64":

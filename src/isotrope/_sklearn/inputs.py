@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
-from isotrope._backends import Array, backend_of, is_tensor
+from isotrope._backends import backend_of, is_tensor
 from isotrope._base.errors import IsotropeError
 from isotrope._io.containers.arrays import as_array, is_masked
 from isotrope._io.containers.frames import frame_rows, is_frame
@@ -42,7 +42,7 @@ def checked(estimator: Any, X: Any, *, reset: bool, fewest_rows: int = 1) -> Any
     return values
 
 
-def as_numbers(X: Any, fewest_rows: int = 1, *, any_shape: bool = False) -> Array:
+def as_numbers(X: Any, fewest_rows: int = 1, *, any_shape: bool = False) -> Any:
     """Return X as an array or a sparse matrix."""
     if any(map(is_masked, X if isinstance(X, list | tuple) else [X])):
         X = as_array(X)  # scikit-learn would use the values under the mask.

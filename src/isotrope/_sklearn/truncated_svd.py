@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
-from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import check_choice, whole_number
 from isotrope._io.containers.frames import in_row_order
@@ -63,7 +62,7 @@ class TruncatedSVD(Estimator):
 
     def fit_transform(
         self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
-    ) -> Array:
+    ) -> Any:
         """Fit to these rows and return their transform."""
         weights = in_row_order(sample_weight, X, "sample_weight")
         outputs = self._forward(self._fit(X, weights), self.model_)

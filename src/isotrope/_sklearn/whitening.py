@@ -9,7 +9,7 @@ from sklearn.base import OneToOneFeatureMixin
 
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
-from isotrope._backends import Array, output_type
+from isotrope._backends import output_type
 from isotrope._base.options import WHITENINGS, Missing, Options, Scale, Solver, Whiten, check_choice
 from isotrope._sklearn.base import BatchEstimator
 
@@ -81,7 +81,7 @@ class Whitening(BatchEstimator):
         self.solver = solver
         self.memory = memory
 
-    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Any:
         """Return the input's names for ZCA and Cholesky, else "whitening0", "whitening1" ..."""
         self._require_fitted()
         if self.model_.whiten in ("pca", "pca-cor"):

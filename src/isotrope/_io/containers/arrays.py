@@ -133,7 +133,7 @@ class ArrayRows(Rows):
                 values = read((slice(start, min(start + size, n_rows)),))
                 yield Block(values.reshape(-1, self.layout.size), start)
 
-    def _box(self, index: Box) -> Array:
+    def _box(self, index: Box) -> Any:
         # Some stores can be sliced by row only.
         values = self._values[index if any(part.stop for part in index[1:]) else index[0]]
         if self._map is not None:
@@ -204,7 +204,7 @@ def is_masked(data: object) -> bool:
     return masked is not None and isinstance(data, masked.MaskedArray) and masked.is_masked(data)
 
 
-def as_array(data: Any) -> Array:
+def as_array(data: Any) -> Any:
     """Return a plain NumPy array or a canonical CSR array, sharing memory where possible."""
     if is_sparse(data):
         return _canonical_csr(data)
@@ -224,7 +224,7 @@ def as_array(data: Any) -> Array:
     return _from_objects(values) if values.dtype.kind == "O" and values.ndim else values
 
 
-def _from_objects(values: Array) -> Array:
+def _from_objects(values: Array) -> Any:
     if values.size and isinstance(values.flat[0], np.ndarray | list | tuple):
         return as_array(values.tolist())
     kinds = set(map(type, values.flat))
@@ -271,7 +271,7 @@ def _unless_rounded(floats: Array, exact: Array) -> Array:
     return floats
 
 
-def _canonical_csr(matrix: Any) -> Array:
+def _canonical_csr(matrix: Any) -> Any:
     """Return a 2-D CSR array with sorted, distinct indices, and leave `matrix` as it is."""
     from scipy import sparse
 

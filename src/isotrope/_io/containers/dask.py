@@ -182,7 +182,7 @@ class _DaskArray(Container):
         return samples if rows.schema.grid is None else rows.schema.grid.folded(samples)
 
 
-def _to_csr(block: Any) -> Array:
+def _to_csr(block: Any) -> Any:
     return block.to_scipy_sparse().tocsr()
 
 
@@ -195,7 +195,7 @@ def _open_block(declared: Layout, block: Any) -> Rows:
     return rows
 
 
-def _map_block(block: Any, job: Any, block_id: tuple[int, ...] = (0,)) -> Array:
+def _map_block(block: Any, job: Any, block_id: tuple[int, ...] = (0,)) -> Any:
     return job(block, block_id[0])
 
 

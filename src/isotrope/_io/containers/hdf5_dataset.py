@@ -56,7 +56,7 @@ class DecodedDataset(Store):
     def chunk_length(self, axis: int) -> int:
         return int(chunks[axis]) if (chunks := self._dataset.chunks) else super().chunk_length(axis)
 
-    def read(self, box: Box) -> Array:
+    def read(self, box: Box) -> Any:
         stored = np.asarray(self._dataset[box], self._dataset.dtype).view(self._stored)
         values = stored
         if self._is_packed:

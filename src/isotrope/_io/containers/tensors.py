@@ -15,7 +15,7 @@ from torch.utils.data import (
     default_collate,
 )
 
-from isotrope._backends import BFLOAT16, DENSE, Array
+from isotrope._backends import BFLOAT16, DENSE
 from isotrope._backends.torch import backend_on, host_tensor, numpy_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
@@ -71,7 +71,7 @@ class _TensorRows(ArrayRows):
         bits = self._values.view(torch.int16).numpy().view(BFLOAT16)
         return self.described(matrix=flat_view(bits))
 
-    def _box(self, index: Box) -> Array:
+    def _box(self, index: Box) -> Any:
         values = self._values[index]
         return values.float().numpy() if self.backend is DENSE else self.backend.workable(values)
 

@@ -125,7 +125,7 @@ class _DataArray(Container):
         return result.assign_coords(labels)
 
 
-def spread_over(array: Any, layout: Layout, name: str) -> Array:
+def spread_over(array: Any, layout: Layout, name: str) -> Any:
     """Return one value for each feature of a layout that has `dims`, repeated along absent ones."""
     dims = layout.dims or ()
     sizes = {dim.name: size for dim, size in zip(dims, layout.shape, strict=True)}

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from isotrope._backends import Array, output_type
+from isotrope._backends import output_type
 from isotrope._io.tables import numbers
 from isotrope._io.tables.numbers import is_missing, matches
 from isotrope._io.tables.table import CellError
@@ -131,7 +131,7 @@ def first_shape(cells: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def unpack(cells: Any, shape: tuple[int, ...]) -> Array:
+def unpack(cells: Any, shape: tuple[int, ...]) -> Any:
     """Return cells of one `shape` as an (m, d) matrix, without a copy. A null element is NaN."""
     count, kind, dtype = len(cells), cells.type, element_type(cells.type)
     is_tensor = isinstance(kind, pa.FixedShapeTensorType)
@@ -155,7 +155,7 @@ def unpack(cells: Any, shape: tuple[int, ...]) -> Array:
     return values.reshape(count, math.prod(shape))
 
 
-def _to_numpy(cells: Any) -> Array:
+def _to_numpy(cells: Any) -> Any:
     """View numbers in NumPy. Arrow's own method would import pandas to do it."""
     if cells.null_count or pa.types.is_boolean(cells.type):
         return cells.to_numpy(zero_copy_only=False)

@@ -226,7 +226,7 @@ def _type_tells_scale(pixels: Pixels) -> bool:
     return bool(((sample >= 0) & (sample <= 1)).all() and (sample % 1).any())
 
 
-def _real_array(values: ArrayLike, name: str) -> Pixels:
+def _real_array(values: Any, name: str) -> Pixels:
     if np.ma.is_masked(values):
         raise IsotropeError(f"There are masked pixels in {name}.", "Fill them first.")
     try:
