@@ -15,12 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isotrope._api.model import Model, as_model
-from isotrope._api.summary import Table
+from isotrope._api.summary import Table, component_labels
 from isotrope._api.words import WHOLE, shown
 from isotrope._backends import Array, Floats, backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Block
 from isotrope._core.whitening import project
 from isotrope._io.matching import matched
 from isotrope._io.tables.numbers import parse_numbers
@@ -83,38 +82,48 @@ def associations(model: Model, data: Any, *, groups: Sequence[str] = ()) -> Asso
     Associations
         `result[column]` holds k shares of variance: R² for numbers, and η² for groups.
     """
-    model = _component_model(as_model(model, "associations"))
-    rows, k = matched(data, model.layout), model.n_components
+    model = as_model(model, "associations")
+    rows = matched(data, model.layout)
     groups = [groups] if isinstance(groups, str) else groups
     if unknown := [name for name in groups if name not in rows.carried_names]:
         raise IsotropeError(
             f"No carried column is named {quoted(unknown)}.",
             f"The columns besides the features are: {quoted(rows.carried_names) or 'none'}.",
         )
-    columns = [_Column(name, k, name in groups) for name in rows.carried_names]
+    sums = AssociationSums(model, rows.carried_names, groups)
+    if sums.columns:
+        sums.model.forward.stream(rows, lambda block: sums.add(block.carried, block.values))
+    return sums.result()
 
-    def take(block: Block) -> None:
-        scores = backend_of(block.values).to_numpy(block.values).astype(np.float64)
-        for position, column in enumerate(columns):
-            column.add(block.carried.column(position).combine_chunks(), scores)
 
-    if columns:
-        model.forward.stream(rows, take)
-    shares = {column.name: found for column in columns if (found := column.shares()) is not None}
-    n_groups = {c.name: len(c.groups) for c in columns if c.name in shares and not c.is_numeric}
-    skipped = tuple(column.name for column in columns if column.name not in shares)
-    names = [f"{'RC' if model.options.rotate else 'PC'}{i + 1}" for i in range(k)]
-    names = names[:_SHOWN_COMPONENTS]
-    kinds = {name: f"{count:,} groups" for name, count in n_groups.items()}
-    table = Table(
-        "Share of each component's variance that a column explains",
-        ["Column", *names],
-        [f"{shown(name, WHOLE)} ({kinds.get(name, 'numbers')})" for name in shares],
-        np.reshape(list(shares.values()), (-1, k))[:, : len(names)],
-        [".3f"] * len(names),
-        f"Passed over as ids or constants: {shown(quoted(skipped), 600)}." * bool(skipped),
-    )
-    return Associations(shares, n_groups, skipped, table)
+class AssociationSums:
+    """What a pass over the rows gathers. It takes the scores that its own `model` gives."""
+
+    def __init__(self, model: Model, names: Sequence[str], groups: Sequence[str] = ()) -> None:
+        self.model = _component_model(model)
+        self.columns = [_Column(name, model.n_components, name in groups) for name in names]
+
+    def add(self, carried: Any, scores: Array) -> None:
+        scores = backend_of(scores).to_numpy(scores).astype(np.float64)
+        for position, column in enumerate(self.columns):
+            column.add(carried.column(position).combine_chunks(), scores)
+
+    def result(self) -> Associations:
+        columns, k = self.columns, self.model.n_components
+        shares = {c.name: found for c in columns if (found := c.shares()) is not None}
+        n_groups = {c.name: len(c.groups) for c in columns if c.name in shares and not c.is_numeric}
+        skipped = tuple(column.name for column in columns if column.name not in shares)
+        names = component_labels(self.model, _SHOWN_COMPONENTS)
+        kinds = {name: f"{count:,} groups" for name, count in n_groups.items()}
+        table = Table(
+            "Share of each component's variance that a column explains",
+            ["Column", *names],
+            [f"{shown(name, WHOLE)} ({kinds.get(name, 'numbers')})" for name in shares],
+            np.reshape(list(shares.values()), (-1, k))[:, : len(names)],
+            [".3f"] * len(names),
+            f"Passed over as ids or constants: {shown(quoted(skipped), 600)}." * bool(skipped),
+        )
+        return Associations(shares, n_groups, skipped, table)
 
 
 def _component_model(model: Model) -> Model:

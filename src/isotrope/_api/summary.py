@@ -1,6 +1,8 @@
 """A model's summary: one plain value that the terminal, notebooks and the report all render."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -19,6 +21,11 @@ if TYPE_CHECKING:
     from isotrope._api.model import Model
 
 _SMALL_LOADING = 0.3
+_MEANINGS = {
+    "weights": "weights",
+    "pattern": "pattern coefficients",
+    "correlations": "correlations with the components",
+}
 _SCALINGS = {
     "given": "divided by given scales",
     "std": "standardised",
@@ -42,11 +49,11 @@ class Table:
     note: str = ""
     hidden: Array | bool = False
 
-    def cells(self) -> list[list[str]]:
-        """Return the headings and then each row, as they are shown."""
-        shown = np.where(self.hidden, np.nan, self.values).tolist()
+    def cells(self, exact: bool = False) -> list[list[str]]:
+        """Return the headings and then each row: as shown, or with every number to six digits."""
+        shown = np.where(False if exact else self.hidden, np.nan, self.values).tolist()
         return [self.headings] + [
-            [name, *map(_formatted, row, self.formats)]
+            [name, *map(partial(_formatted, exact=exact), row, self.formats)]
             for name, row in zip(self.names, shown, strict=True)
         ]
 
@@ -119,7 +126,7 @@ def summarise(
 ) -> Summary:
     """Return the summary, with options written as `spell` writes them."""
     rotate, count = model.options.rotate, min(model.n_components, most_components)
-    names = [f"{'RC' if rotate else 'PC'}{i + 1}" for i in range(count)]
+    names = component_labels(model, count)
     rotated = loadings = correlations = None
     if rotate:
         shares = model.explained_variance_ratio[:count]
@@ -128,7 +135,7 @@ def summarise(
             ["Output", "Variance", "Share", "Cumulative"],
             names,
             np.c_[shares * model.total_variance, shares, shares.cumsum()],
-            [".6g", ".2%", ".2%"],
+            [_decimals(shares * model.total_variance), ".2%", ".2%"],
             _first(count, model.n_components, "output"),
         )
     is_oblique = False
@@ -141,12 +148,18 @@ def summarise(
         correlations = Table(title, ["", *names], names, between, ["z.3f"] * count)
     if rotate != "random" and model.total_variance and len(model.sample_shape) < 2:
         kind: Loadings = "pattern" if is_oblique else "correlations"
-        loadings = _loadings(model, kind, names, most_features)
-    eigenvalues, findings = _eigenvalues(model, most_components), model_findings(model, spell)
+        loadings = loadings_table(model, kind, count, most_features)
+    eigenvalues, findings = eigenvalue_table(model, most_components), model_findings(model, spell)
     return Summary(_facts(model, spell), eigenvalues, rotated, loadings, correlations, findings)
 
 
-def _eigenvalues(model: "Model", most: int) -> Table:
+def component_labels(model: "Model", most: int) -> list[str]:
+    """Name the first outputs: PC1 is a principal component, and RC1 a rotated one."""
+    kind = "RC" if model.options.rotate else "PC"
+    return [f"{kind}{i + 1}" for i in range(min(model.n_components, most))]
+
+
+def eigenvalue_table(model: "Model", most: int) -> Table:
     """List the leading eigenvalues that are accurate, and the last one that is kept."""
     values, k = model.eigenvalues, model.n_components
     accurate = np.cumprod(model.spectrum.errors <= PROMISE * values).sum()
@@ -156,36 +169,49 @@ def _eigenvalues(model: "Model", most: int) -> Table:
     if (chance := by_chance(model)) is not None:
         headings.append("By chance")
         columns.append(np.append(chance, np.full(len(values) - len(chance), np.nan)))
-        note = "By chance: what unrelated columns would stay below 19 times in 20."
+        note = "By chance: parallel analysis, or what unrelated columns would stay below 19 times in 20."
     names = [f"PC{i + 1}{'' if i < k else ' (not kept)'}" for i in listed]
-    formats = [".6g", ".2%", ".2%", ".4g"][: len(columns)]
+    formats = [_decimals(values[listed]), ".2%", ".2%", _decimals(values[listed])][: len(columns)]
     return Table("Eigenvalues", headings, names, np.column_stack(columns)[listed], formats, note)
 
 
-def _loadings(model: "Model", kind: Loadings, components: list[str], most: int) -> Table:
+def _decimals(variances: Floats) -> str:
+    """Return one format for a column, so that its decimal points are aligned."""
+    most, least = variances.max(), variances[variances > 0].min(initial=np.inf)
+    if not 1e-4 <= least <= most < 1e9:
+        return ".3e"
+    return f".{max(3 - math.floor(math.log10(most)), 2 - math.floor(math.log10(least)), 0)}f"
+
+
+def loadings_table(model: "Model", kind: Loadings, most_components: int, most: int) -> Table:
     """List the features by the component that each loads on most, with the largest first."""
+    components = component_labels(model, most_components)
     values = model.scores.first(len(components)).loadings(kind)
-    sizes = np.abs(values)
-    largest, features = sizes.max(axis=1), np.arange(model.n_features)
-    if model.n_features > most:
-        features = np.argsort(-largest, kind="stable")[: max(most // 5, 1)]
-    features = features[np.lexsort((-largest[features], sizes[features].argmax(axis=1)))]
+    sizes, is_cut = np.abs(values), model.n_features > most
+    features = heaviest(values, max(most // 5, 1)) if is_cut else np.arange(model.n_features)
+    sizes = sizes[features]
+    order = np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))
+    features, small = features[order], 0 if kind == "weights" else _SMALL_LOADING
     notes = [
-        f"Loadings between -{_SMALL_LOADING} and {_SMALL_LOADING} are hidden.",
+        f"Loadings between -{small} and {small} are hidden." * bool(small),
         _first(len(components), model.n_components, "component"),
-        f"Shown: the {len(features):,} of {model.n_features:,} features that load most."
-        * (model.n_features > most),
+        f"Shown: the {len(features):,} of {model.n_features:,} features that load most." * is_cut,
     ]
-    meaning = "pattern coefficients" if kind == "pattern" else "correlations with the components"
     return Table(
-        f"Loadings ({meaning})",
+        f"Loadings ({_MEANINGS[kind]})",
         ["Feature", *components, "Communality"],
         [feature_name(model.layout, feature, WHOLE) for feature in features.tolist()],
         np.c_[values[features], model.communalities[features]],
         ["z.3f"] * (len(components) + 1),
         " ".join(filter(None, notes)),
-        np.c_[sizes[features] < _SMALL_LOADING, np.zeros(len(features), bool)],
+        np.c_[sizes[order] < small, np.zeros(len(features), bool)],
     )
+
+
+def heaviest(loadings: Floats, most: int) -> Array:
+    """Choose the features to show, giving each component its heaviest ones in turn."""
+    ranked = np.argsort(-np.abs(loadings), axis=0, kind="stable")[:most]
+    return np.array(list(dict.fromkeys(ranked.ravel()))[:most])
 
 
 def _first(count: int, total: int, noun: str) -> str:
@@ -280,8 +306,12 @@ def _steps(*steps: str | bool | None) -> str:
     return ", ".join(step for step in steps if isinstance(step, str))
 
 
-def _formatted(value: float, specification: str) -> str:
-    return "" if np.isnan(value) else format(value, specification)
+def _formatted(value: float, specification: str, exact: bool) -> str:
+    if np.isnan(value):
+        return ""
+    if exact:
+        return f"{100 * value:z.6g}%" if specification.endswith("%") else f"{value:z.6g}"
+    return format(value, specification)
 
 
 def _html_rows(rows: list[list[str]]) -> str:

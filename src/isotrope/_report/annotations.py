@@ -38,25 +38,22 @@ class Cells:
         self._position: int | None = None
         self._n_carried = len(rows.carried_names)
         names, index = (*rows.carried_names, *(rows.layout.names or ())), _index_of(data)
-        if (
-            isinstance(choice, str)
-            and choice not in names
-            and choice in getattr(index, "names", ())
-        ):
+        levels = () if index is None else index.names
+        if isinstance(choice, str) and choice not in names and choice in levels:
             choice = index.get_level_values(choice)
         if isinstance(choice, str):
             if not names:
                 raise IsotropeError(
-                    f'These data have no named columns, so no column "{choice}" for {option}.\n'
+                    f'These data have no named columns, so no column "{choice}" for {option}.',
                     f"Use a table, or from Python give {option} one value for each row."
                 )
             self._position = align([choice], names, "The table")[0]
-            self.name = shown(names[self._position])
+            self.name = shown(names[self._position], WHOLE)
         elif choice is not None:
             self._values = backend_of(choice).to_numpy(in_row_order(choice, data, option))
             if np.ma.is_masked(choice):
                 self._values = np.where(choice.mask, "", self._values.astype(str))
-            self.name = shown(getattr(choice, "name", None) or "")
+            self.name = shown(getattr(choice, "name", None) or "", WHOLE)
             self.check_count(rows.n_rows)
 
     def check_count(self, n_rows: int | None) -> None:
@@ -64,24 +61,23 @@ class Cells:
         values = self._values
         if values is not None and (values.ndim != 1 or n_rows not in (None, len(values))):
             raise IsotropeError(
-                f"{self._option} has shape {values.shape}, which does not match the rows.\n"
+                f"{self._option} has shape {values.shape}, which does not match the rows.",
                 "Give the name of a column, or one value for each row."
             )
 
-    def of(self, block: Block, at: NDArray[np.intp]) -> NDArray[np.object_]:
+    def of(self, block: Block, chosen: NDArray[np.intp]) -> NDArray[np.object_]:
         """Return the cells of some rows of a block. A missing one is empty."""
         if self._values is not None:
             self.check_count(max(len(self._values), block.start + block.values.shape[0]))
-            cells = list(self._values[block.start + at])
+            cells = list(self._values[block.start + chosen])
         elif self._position is None:
-            cells = [None] * len(at)
+            cells = [None] * len(chosen)
         elif self._position < self._n_carried:
-            cells = block.carried.column(self._position).take(at).to_pylist()
+            cells = block.carried.column(self._position).take(chosen).to_pylist()
         else:
             values = backend_of(block.values).to_numpy(block.values)
-            cells = list(values[at, self._position - self._n_carried])
-        texts = ("" if cell is None else str(cell).strip()[:WHOLE] for cell in cells)
-        return np.array(["" if text in ("nan", "<NA>", "NaT") else text for text in texts], object)
+            cells = list(values[chosen, self._position - self._n_carried])
+        return np.array(list(map(_text, cells)), object)
 
 
 class RowNames:
@@ -94,62 +90,61 @@ class RowNames:
     def __init__(self, label: Any, data: Any, rows: Rows) -> None:
         self._data, self._rows, self._is_default = data, rows, label is None
         self.source: str | None = None
-        self._cells = Cells(None, data, rows, "label")
+        self.cells = Cells(None, data, rows, "label")
         # Rows of files have the numbers that `isotrope outliers` gives them.
         first = data[0] if isinstance(data, list | tuple) else data
         self._first_row = int(isinstance(first, str | os.PathLike | Rows))
         self._numbers = None
-        if label is None and (index := _index_of(data)) is not None:
+        if label is None:
+            if (index := _index_of(data)) is None:
+                return
             if index.dtype.kind in "iu" and index.name is None:
                 self._numbers = index
             elif not _is_private(str(index.names), list(index[:_ROWS_TO_JUDGE])):
-                self._cells, self.source = Cells(index, data, rows, "label"), "the frame’s index"
-        elif label is not None and not _asks_for_none(label):
+                self.cells, self.source = Cells(index, data, rows, "label"), "the frame’s index"
+        elif label.lower() not in ("none", "") if isinstance(label, str) else label is not False:
             self._use(label)
 
     def choose(self, carried: Any) -> None:
         """Pick a column of the first block's carried table, if there are no names yet."""
         is_open = self._is_default and self.source is None
-        if is_open and (at := naming_column(self._rows, carried)) is not None:
-            self._use(self._rows.carried_names[at])
+        if is_open and (column := naming_column(self._rows, carried)) is not None:
+            self._use(self._rows.carried_names[column])
 
     @property
     def heading(self) -> str:
-        return self._cells.name or "Label"
+        return self.cells.name or "Label"
 
-    def check_count(self, n_rows: int) -> None:
-        self._cells.check_count(n_rows)
-
-    def of(self, block: Block, at: NDArray[np.intp]) -> NDArray[np.object_]:
+    def of(self, block: Block, chosen: NDArray[np.intp]) -> NDArray[np.object_]:
         """Return the names of some rows of a block."""
-        cells = self._cells.of(block, at)
+        cells = self.cells.of(block, chosen)
         names = map(unless_address, cells) if self._is_default else cells
-        pairs = zip(names, self.numbers(block.start + at), strict=True)
+        pairs = zip(names, self.numbers(block.start + chosen), strict=True)
         return np.array([shown(name or f"row {number}", WHOLE) for name, number in pairs], object)
 
     def numbers(self, places: NDArray[np.intp]) -> NDArray[np.intp]:
         """Return the numbers that the user knows these rows by."""
-        return (
-            places + self._first_row if self._numbers is None else np.array(self._numbers[places])
-        )
+        if self._numbers is None:
+            return places + self._first_row
+        return np.array(self._numbers[places])
 
     def _use(self, label: Any) -> None:
-        self._cells = Cells(label, self._data, self._rows, "label")
+        self.cells = Cells(label, self._data, self._rows, "label")
         if isinstance(label, str):
-            self.source = f'the column "{self._cells.name}"' if label else "their row names"
+            self.source = f'the column "{self.cells.name}"' if label else "their row names"
         else:
             self.source = "the values given"
 
 
 def naming_column(rows: Rows, carried: Any) -> int | None:
     """Return which of a block's carried columns names the rows by default, if any does."""
-    for at, name in enumerate(rows.carried_names):
-        if (at == 0 and rows.schema.carries_first) or (
+    for column, name in enumerate(rows.carried_names):
+        if (column == 0 and rows.schema.carries_first) or (
             is_label(name) and not _DATE_COLUMN.search(name)
         ):
-            cells = carried.column(at)[:_ROWS_TO_JUDGE].to_pylist()
+            cells = carried.column(column)[:_ROWS_TO_JUDGE].to_pylist()
             if 2 * len(set(map(str, cells))) > len(cells) and not _is_private(name, cells):
-                return at
+                return column
     return None
 
 
@@ -158,12 +153,15 @@ def unless_address(text: str) -> str:
     return "" if _ADDRESS.search(text) else text
 
 
+def _text(cell: Any) -> str:
+    text = str(cell).strip()[:WHOLE]
+    if cell is None or text in ("nan", "<NA>", "NaT"):
+        return ""
+    return text.removesuffix(".0") if isinstance(cell, float | np.floating) else text
+
+
 def _is_private(name: str, cells: list[Any]) -> bool:
     return bool(_ADDRESS_COLUMN.search(name)) or any(_ADDRESS.search(str(cell)) for cell in cells)
-
-
-def _asks_for_none(label: Any) -> bool:
-    return label is False or (isinstance(label, str) and label.lower() in ("none", ""))
 
 
 def _index_of(data: Any) -> Any:

@@ -1,88 +1,242 @@
-"""The page: its facts, findings and panels as one file of HTML."""
+"""`report`: the summary, the findings and the figures as one self-contained page of HTML."""
 
 import base64
 import hashlib
 import io
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.resources import files
+from itertools import combinations
+from typing import Any
 
+import numpy as np
 from jinja2 import Environment, StrictUndefined
-from matplotlib import style
+from matplotlib import colormaps, style
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from isotrope._api.model import Model
-from isotrope._api.words import shown
+from isotrope._api.model import Model, as_model
+from isotrope._api.summary import Table, eigenvalue_table, loadings_table, summarise
+from isotrope._api.words import WHOLE, display_width, feature_name, number, shown
+from isotrope._backends import Floats
+from isotrope._base.errors import IsotropeError, Remedy, Spelling, python_spelling
 from isotrope._base.threads import fork_safe_lock
-from isotrope._report.canvas import Hover
-from isotrope._report.findings import row_findings
-from isotrope._report.scatters import Pair
-from isotrope._report.sections import panels
+from isotrope._base.wording import counted, percent
+from isotrope._io.storage.atomic import atomic_write, check_replaceable
+from isotrope._io.storage.location import StrPath
+from isotrope._io.target import refuse_overwrite
+from isotrope._report import canvas, curves, pictures, unusual, variants
 from isotrope._report.survey import Survey
-from isotrope._report.tables import Table
 
+_MOST_COMPONENTS, _MOST_AXES, _MOST_ARROWS, _LISTED_OUTLIERS, _RANGES = 12, 10, 12, 10, 8
 # Words stay text, so the browser sets them with fonts that matplotlib may lack. The fixed salt
 # makes the same figure give the same bytes.
 _SVG_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "isotrope"}
-_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-_CSS_PIXELS_PER_INCH = 96
 _SETTINGS_LOCK = fork_safe_lock()
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """A figure as SVG, with its size and its hover texts in CSS pixels from the top left."""
+def report(
+    model: Model,
+    path: StrPath,
+    data: Any = None,
+    *,
+    color: Any = None,
+    label: Any = None,
+    components: Sequence[int] | None = None,
+    title: str | None = None,
+    alpha: float = 0.05,
+    seed: int = 0,
+) -> None:
+    """Write a page of findings, tables and plots about a model. It is one file that opens offline.
 
-    svg: str
-    width: float
-    height: float
-    hovers: list[tuple[float, float, str]]
+    Parameters
+    ----------
+    model : Model or fitted estimator
+    path : path
+        The HTML file to write.
+    data : anything that `fit` takes, optional
+        The fitted rows or new ones, for the plots that show rows. They are read once, in bounded
+        memory. Outliers are sought among all of them, and at most 3,000 are plotted.
+    color : str or (n,) array, optional
+        The column that colours the scores, or a category or number for each row.
+    label : str or (n,) array, optional
+        The column that names the rows, a name for each, or "none" for their numbers. By default
+        it is the row names, an id or the first column, unless that holds addresses.
+    components : two ints, optional
+        The pair that the scores plot opens on, counted from 1.
+    title : str, optional
+    alpha : float
+        The share of ordinary Gaussian rows that each outlier limit flags.
+    seed : int
+        Chooses the sample of rows.
+    """
+    model, options = as_model(model, "report"), {"color": color, "label": label}
+    write_report(model, path, data, title, components, alpha=alpha, seed=seed, **options)
 
 
-def render(model: Model, survey: Survey | None, pairs: list[Pair], title: str) -> str:
-    """Return the page."""
-    sections: dict[tuple[str, bool], list[tuple[Drawing | Table, str]]] = {}
-    # The user's own settings, such as LaTeX or a dark style, are set aside.
-    with _SETTINGS_LOCK, style.context(["default", _SVG_SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        for panel in panels(model, survey, pairs):
-            content = panel.content if isinstance(panel.content, Table) else _drawing(panel.content)
-            sections.setdefault((panel.section, panel.folded), []).append((content, panel.caption))
-    summary = model.summary()
-    css, script, template = (
-        files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
-        for kind in ("css", "js", "html")
+def write_report(
+    model: Model,
+    path: StrPath,
+    data: Any,
+    title: str | None,
+    components: Sequence[int] | None,
+    spell: Spelling = python_spelling,
+    **options: Any,
+) -> Survey | None:
+    """Do the work of `report`, with the options in its advice written as `spell` writes them."""
+    given = {"color": options["color"], "label": options["label"], "components": components}
+    for option in (name for name, value in given.items() if data is None and value is not None):
+        remedy = Remedy("Give the data too, or leave out", **{option: ...})
+        raise IsotropeError("There are no rows to plot.", remedy)
+    pair = variants.chosen_pair(model, (1, 2) if components is None else components)
+    refuse_overwrite(path, data)
+    check_replaceable(path, "page")
+    # The summary lists all of this many features, and otherwise a fifth of that number.
+    most_features, k = 1000 if model.layout.names else 150, model.n_components
+    summary = summarise(model, _MOST_COMPONENTS, most_features, spell)
+    page: dict[str, Any] = {"summary": summary, "findings": summary.findings, "seen": None}
+    plane = None
+    if known := variants.known_axes(model):
+        offered = {*range(min(k, known, _MOST_AXES)), *pair}
+        plane = variants.plotted(model, max(offered) + 1)
+        unrotated = variants.principal(model, min(max(k, 2), known))
+        page["weights"] = loadings_table(unrotated, "weights", _MOST_COMPONENTS, most_features)
+        page["eigenvalues"] = eigenvalue_table(model, min(max(k, 30), 200))
+    if data is not None:
+        page["seen"] = seen = Survey(model, data, plane, **options)
+        page["findings"] = [*summary.findings, *unusual.row_findings(seen, spell)]
+        if plane is not None:
+            page["plots"] = _plot_data(seen, plane, sorted(offered), pair)
+            page["unusual"] = _unusual_table(seen)
+    html = _render(model, shown(title or analysis_name(model), 5 * WHOLE), page)
+    with atomic_write(path, "page") as file:
+        file.write(html.encode())
+    return None if data is None else seen
+
+
+def analysis_name(model: Model) -> str:
+    """Say what kind of analysis a model is, for the heading."""
+    name = "Principal component analysis"
+    if model.options.rotate in ("varimax", "promax"):
+        name += f" with {model.options.rotate} rotation"
+    elif model.whiten:
+        kind = model.whiten.upper().replace("CHOLESKY", "Cholesky").replace("-COR", "-cor")
+        name = f"{kind} whitening"
+    return f"{name} (robust)" if model.options.robust else name
+
+
+def _render(model: Model, title: str, page: dict[str, Any]) -> str:
+    script, template = (
+        files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("js", "html")
     )
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    return environment.from_string(template).render(
-        title=shown(title, 120),
-        style=css,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        facts=summary.facts,
-        findings=summary.findings + row_findings(survey),
-        sections=sections,
-        whitens=bool(model.whiten),
-        solver=model.plan.solver,
-        version=version("isotrope"),
-    )
-
-
-def _drawing(figure: Figure) -> Drawing:
-    figure.set_dpi(_CSS_PIXELS_PER_INCH)
-    width, height = map(float, figure.bbox.size)
-    file = io.StringIO()
-    figure.savefig(file, format="svg", dpi=2 * _CSS_PIXELS_PER_INCH, metadata=_NO_METADATA)
-    hovers = [
-        (round(x, 2), round(height - y, 2), words)
-        for hover in figure.findobj(Hover)
-        for (x, y), words in zip(
-            hover.get_transform().transform(hover.points).tolist(), hover.words, strict=True
+    environment.filters.update(svg=_svg, counted=counted, percent=percent)
+    # The user's own settings, such as LaTeX or a dark style, are set aside.
+    with _SETTINGS_LOCK, style.context(["default", _SVG_SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        return environment.from_string(template).render(
+            page,
+            model=model,
+            title=title,
+            curves=curves,
+            pictures=pictures,
+            correlation=_correlation,
+            is_rotated=variants.is_rotated(model),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            version=version("isotrope"),
         )
-    ]
+
+
+def _svg(figure: Figure) -> str:
+    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure.savefig(file := io.StringIO(), format="svg", dpi=192, metadata=metadata)
     # HTML has no place for the XML declaration before the element.
-    svg = file.getvalue()
-    return Drawing(svg[svg.index("<svg") :], width, height, hovers)
+    return "<svg" + file.getvalue().partition("<svg")[2]
+
+
+def _correlation(seen: Survey) -> tuple[Figure, Figure, list[str]]:
+    """Draw each panel on its own, to fit a phone. Names too long for that are given in a key."""
+    model, names = seen.model, seen.model.layout.names or ()
+    key = [f"{i}: {feature_name(model.layout, i, WHOLE)}" for i in range(len(names))]
+    if len(key) > pictures.MOST_NAMES or all(display_width(n) <= pictures.NAME_WIDTH for n in names):
+        key = []
+    else:
+        model = replace(model, layout=replace(model.layout, names=None))
+    (before, left), (after, right) = (canvas.panels(None, (canvas.HALF, 4.4)) for _ in range(2))
+    pictures.correlation(model, seen, ax=left + right)
+    return before, after, key
+
+
+def _unusual_table(seen: Survey) -> tuple[Table, dict[str, list[str]]]:
+    """Return the distances of the most unusual rows, and the columns of text that follow them."""
+    rows, worst = seen.extremes, unusual.worst_rows(seen)[:_LISTED_OUTLIERS]
+    table = Table(
+        "The most unusual rows",
+        ["Row", f"T² (limit {number(seen.limits[0])})", f"Q (limit {number(seen.limits[1])})"],
+        list(map(str, rows["number"][worst])),
+        np.c_[rows["t2"], rows["q"]][worst],
+        [".4g", ".4g"],
+        "An expected value is what the row’s other values predict. Where those are extreme too, "
+        "the column’s mean is given.",
+    )
+    texts = {seen.names.heading: list(rows["name"][worst])} if seen.names.source else {}
+    return table, texts | {"Why": [unusual.reasons(seen, row) for row in worst]}
+
+
+def _plot_data(seen: Survey, plane: Model, offered: list[int], pair: list[int]) -> dict[str, Any]:
+    """Return what the page's script draws: the rows, their groups, and the axes to choose from."""
+    rows, titles = seen.with_extremes(), variants.axis_titles(plane)
+    groups, numbers = canvas.colouring(rows["colour"])
+    if numbers is not None:
+        groups = _ranges(numbers) | groups
+    groups = {label: group for label, group in groups.items() if group[0].any()}
+    membership = np.argmax([members for members, _, _ in groups.values()], axis=0)
+    arrows, has_circle = variants.arrows(plane)
+    features: set[int] = set()
+    for two in combinations(offered, 2):
+        features.update(np.argsort(-np.hypot(*arrows[:, two].T), kind="stable")[:_MOST_ARROWS])
+    axes = [
+        {"title": titles[i], "values": _rounded(rows["scores"][:, i])}
+        | {"arrows": _rounded(arrows[sorted(features), i])}
+        for i in offered
+    ]
+    if len(axes) == 1:
+        axes.append({"title": "Row", "values": rows["number"].tolist()})
+    columns = [rows["number"], rows["name"], rows["colour"], membership, seen.excess(rows) > 1]
+    return {
+        "rows": list(zip(*(column.tolist() for column in columns), strict=True)),
+        "distances": {"T²": _rounded(rows["t2"]), "Q": _rounded(rows["q"])},
+        "sampled": len(seen.points["name"]),
+        "named": bool(seen.names.source),
+        "colour": seen.colours.name,
+        "groups": [(shown(label, WHOLE), *look) for label, (_, *look) in groups.items()],
+        "axes": axes,
+        "pair": [offered.index(i) for i in pair] if len(pair) == 2 else [1, 0],
+        "features": [feature_name(plane.layout, i, WHOLE) for i in sorted(features)],
+        "circle": bool(has_circle),
+        "outliers": [
+            axis._replace(values=_rounded(axis.values))._asdict() for axis in seen.outlier_axes(rows)
+        ],
+    }
+
+
+def _ranges(numbers: Floats) -> dict[str, canvas.Group]:
+    """Cut a colour scale into equal ranges, each of which a click in the legend can hide."""
+    is_known = np.isfinite(numbers)
+    edges = np.linspace(numbers[is_known].min(), numbers[is_known].max(), _RANGES + 1)
+    digits = 1 - int(np.floor(np.log10(edges[1] - edges[0] or 1)))
+    steps, ends = np.digitize(numbers, edges[1:-1]), [f"{e:z,.12g}" for e in edges.round(digits)]
+    hues = map(to_hex, colormaps["viridis"](np.linspace(0, 0.95, _RANGES)))
+    return {
+        f"{ends[i]} to {ends[i + 1]}": (is_known & (steps == i), hue, "o")
+        for i, hue in enumerate(hues)
+    }
+
+
+def _rounded(values: Floats) -> list[float]:
+    return [float(f"{value:.7g}") for value in values.tolist()]

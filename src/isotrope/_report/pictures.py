@@ -1,111 +1,127 @@
-"""Samples, components, reconstructions and whitened samples as grids of pictures."""
+"""Arrays as pictures: heat maps of matrices, and grids of images and of their components."""
 
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, SymLogNorm
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike
 
 from isotrope._api.findings import count_for
-from isotrope._api.model import Model, as_model
-from isotrope._api.words import number
+from isotrope._api.model import Model
+from isotrope._api.summary import heaviest
+from isotrope._api.words import feature_name, number
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
+from isotrope._base.plan import PROMISE
 from isotrope._base.wording import percent
 from isotrope._io.formats.images.pixels import stretched
 from isotrope._report import canvas, variants
-from isotrope._report.canvas import FULL, INK, PLAIN
+from isotrope._report.canvas import FAINT, FULL, INK, NEUTRAL, PLAIN
+from isotrope._report.survey import Survey, surveyed
+from isotrope._report.variants import drawable, principal
 
+MOST_NAMES, NAME_WIDTH = 26, 16
+_MOST_LOADINGS, _MOST_NUMBERS = 24, 10
 _USUAL_EPS = ("0.1%", "1%", "10%", "100%", "1000%")
-_CHANNELS = (1, 3, 4)
-_LARGEST_SIDE = 96
-_SMALLEST_ARRAY_SIDE = 4
-_CANDIDATES_EACH = 4
+_LARGEST_SIDE, _SMALLEST_ARRAY_SIDE = 96, 4
 
 
-def is_pictorial(layout: Layout) -> bool:
-    """Tell whether samples of this layout can be shown as pictures."""
-    if len(layout.shape) == 2 or (len(layout.shape) == 3 and _channel_axis(layout) is not None):
-        return layout.kind != "array" or sorted(layout.shape)[-2] >= _SMALLEST_ARRAY_SIDE
-    return False
+def loadings(model: Model, *, ax: Axes | None = None) -> Figure:
+    """Show the weight of each column in the first components, or the rotated loadings."""
+    shown = variants.plotted(drawable(model, "loadings"), _MOST_NUMBERS)
+    weights = variants.shown_loadings(shown)[:, :_MOST_NUMBERS]
+    features, k = np.sort(heaviest(weights, _MOST_LOADINGS)), weights.shape[1]
+    size = min(FULL, 3.6 + 0.75 * k), 1.2 + 0.25 * max(len(features), 4)
+    figure, (axes,) = canvas.panels(ax, size)
+    _write_cells(axes, _heat_map(axes, "Loadings", weights[features], np.abs(weights).max()))
+    axes.set_aspect("auto")
+    axes.set_xticks(range(k), [text.replace(" ", "\n") for text in variants.axis_titles(shown)[:k]])
+    names = [feature_name(shown.layout, feature, 32) for feature in features]
+    axes.set_yticks(range(len(names)), names, **PLAIN)
+    return figure
 
 
-def components(model: Model) -> Figure:
-    """Show the first components, each on its own scale around mid-grey."""
-    model = as_model(model, "components")
-    title, weights = "Principal components", model.spectrum.axes[: variants.require_axes(model)]
-    if variants.is_rotated(model):
-        title, weights = "Rotated components", variants.rotated_loadings(model).T
-    tiles = _tiles(weights[: 3 * _per_row(model.layout)], model)
-    sizes = np.abs(tiles).max(axis=(1, 2, 3), keepdims=True)
-    labels = [f"{i + 1}: {variants.axis_share(model, i)}" for i in range(len(tiles))]
-    tiles = 0.5 + 0.5 * tiles / np.where(sizes > 0, sizes, 1)
-    return _grid(title, tiles, _per_row(model.layout), below=labels)
+def correlation(
+    model: Model, data: Any, *, seed: int = 0, ax: Sequence[Axes] | None = None
+) -> Figure:
+    """Show the correlation matrix before and after the transform; past 150 columns, of 64."""
+    model = drawable(model, "correlation")
+    seen = surveyed(model, data, seed, "correlation")
+    before, after = seen.points["before"], seen.points["after"].copy()
+    if not model.options.rotates_back and model.projection.rotation is None:
+        # An output with nothing but rounding in it correlates with nothing.
+        ranges = np.ptp(after, axis=0)
+        after[:, model.spectrum.null[: len(ranges)] & (ranges < PROMISE * ranges.max())] = 0
+    titles = ("Before", "After whitening" if model.whiten else "After the transform")
+    figure, panels = canvas.panels(ax, (FULL, 4.5), (1, 2))
+    layouts = (model.layout, model.forward.target)
+    for axes, title, values, layout in zip(panels, titles, (before, after), layouts, strict=True):
+        moving, count = values - values[0], values.shape[1]
+        # A constant column gets NaN, which is drawn in grey.
+        with np.errstate(all="ignore"):
+            unit = (moving - moving.mean(axis=0)) / np.abs(moving).max(axis=0)
+            unit /= np.linalg.norm(unit, axis=0)
+            image = _heat_map(axes, title, unit.T @ unit, 1)
+        if layout.names and count <= MOST_NAMES:
+            names = [feature_name(layout, feature, NAME_WIDTH) for feature in range(count)]
+            axes.set_xticks(range(count), names, rotation=90, **PLAIN)
+            axes.set_yticks(range(count), names, **PLAIN)
+        if count <= _MOST_NUMBERS:
+            _write_cells(axes, image)
+    canvas.colour_bar(axes, image, "Correlation", [-1, -0.5, 0, 0.5, 1])
+    return figure
 
 
-def samples(model: Model, values: Floats) -> Figure:
-    """Show samples as stored, and also less their own means if the model removes those."""
-    per_row = _per_row(model.layout)
-    values = values[: min(3, len(values) // per_row) * per_row or None]
-    kinds = {"As stored": values}
-    if model.options.center_rows:
-        kinds["Mean removed"] = values - values.mean(axis=1, keepdims=True)
-    tiles = np.concatenate([stretched(_tiles(each, model)) for each in kinds.values()])
-    per_row = min(per_row, len(values))
-    labels = [label for kind in kinds for label in [kind] + [""] * (len(values) // per_row - 1)]
-    return _grid("Patches" if model.layout.kind == "patch" else "Samples", tiles, per_row, labels)
+def matrices(
+    named: Mapping[str, ArrayLike], *, log: bool = False, ax: Sequence[Axes] | None = None
+) -> Figure:
+    """Show matrices side by side under their names, on one scale, which `log` makes logarithmic."""
+    arrays = [np.asarray(matrix, float) for matrix in named.values()]
+    if not arrays or any(a.ndim != 2 or not a.size or not np.isfinite(a).all() for a in arrays):
+        raise IsotropeError("Give at least one matrix, each with two axes and finite values.")
+    most = max(np.abs(matrix).max() for matrix in arrays) or 1.0
+    figure, panels = canvas.panels(ax, (FULL, min(4.6, 0.5 + 8.6 / len(arrays))), (1, len(arrays)))
+    for axes, title, matrix in zip(panels, named, arrays, strict=True):
+        image = _heat_map(axes, title, matrix, most)
+        if log:
+            image.set_norm(SymLogNorm(most / 1e4, vmin=-most, vmax=most))
+    powers = 10 ** np.floor(np.log10(most)) / np.array([1, 10, 100, 1000])
+    canvas.colour_bar(axes, image, "", [*-powers, 0, *powers] if log else None)
+    return figure
 
 
-def reconstructions(model: Model, values: Floats, widths: Sequence[float] | None) -> Figure:
-    """Show samples above what several numbers of components keep of them, all on one scale."""
-    values = _most_varied(values, model.layout)
-    original = _tiles(values, model)
-    rows = {"Original": original}
-    ks = _telling_widths(model) if widths is None else widths
-    for reduced in (variants.rotation(model, k) for k in ks):
-        label = f"k = {reduced.n_components:,} ({percent(reduced.variance_retained)})"
-        rows[label] = _tiles(reduced.reconstruct(_shaped(values, model)), model)
-    tiles = stretched(np.concatenate(list(rows.values())), original)
-    return _grid("Reconstructions", tiles, len(values), beside=list(rows))
+def _heat_map(axes: Axes, title: str, matrix: Floats, most: float) -> AxesImage:
+    canvas.set_title(axes, title)
+    canvas.whole_numbers(axes.xaxis)
+    canvas.whole_numbers(axes.yaxis)
+    axes.spines[:].set_color(FAINT)
+    axes.tick_params(length=0, labelsize=8.5, labelcolor=INK)
+    colours = colormaps["RdBu_r"].with_extremes(bad=NEUTRAL)
+    return axes.imshow(matrix, colours, Normalize(-most, most), interpolation="none")
 
 
-def whitening(model: Model, values: Floats, eps: Sequence[float | str] | None) -> Figure:
-    """Show samples above their ZCA whitening at each ε. Each row has its own scale."""
-    variants.require_axes(model)
-    values = _most_varied(values, model.layout)
-    is_centred = model.options.center or model.options.center_rows
-    rows = {"Original" + ", centred" * is_centred: variants.prepared(model, values)}
-    for each in _ladder(model) if eps is None else eps:
-        white = variants.zca(model, each)
-        label = f"ε = {number(white.eps)}" + (f" ({each})" if isinstance(each, str) else "")
-        mark = "\n▶ this model" if model.whiten and math.isclose(white.eps, model.eps) else ""
-        rows[label + mark] = white.transform(_shaped(values, model))
-    tiles = np.concatenate([stretched(_tiles(row, model)) for row in rows.values()])
-    return _grid("ZCA whitening", tiles, len(values), beside=list(rows))
+def _write_cells(axes: Axes, image: AxesImage) -> None:
+    for (row, column), value in np.ma.ndenumerate(image.get_array()):
+        colour = "white" if abs(value) > 0.6 * image.get_clim()[1] else INK
+        text = f"{value:z.2f}".replace("-", "−")
+        axes.text(column, row, text, ha="center", va="center", size=8, c=colour, in_layout=False)
 
 
-def _ladder(model: Model) -> list[float | str]:
-    """Return ε in steps of 10 with the model's own, less those that it is too coarse for."""
-    found: dict[float, float | str] = {}
-    own: list[float | str] = [model.eps] if model.whiten else []
-    for eps in [*_USUAL_EPS, *own]:
-        with suppress(IsotropeError):
-            found.setdefault(variants.zca(model, eps).eps, eps)
-    return [found[value] for value in sorted(found)]
-
-
-def images(named: Mapping[str, ArrayLike]) -> Figure:
+def images(named: Mapping[str, ArrayLike], *, ax: Sequence[Axes] | None = None) -> Figure:
     """Show whole images side by side, each on its own scale."""
     arrays = [np.atleast_3d(np.asarray(image, float)) for image in named.values()]
     if not arrays or any(a.shape[2:] not in ((1,), (3,)) or not a.size for a in arrays):
         raise IsotropeError("Give at least one image, each of shape (H, W) or (H, W, 3).")
-    tallness = max(image.shape[0] / image.shape[1] for image in arrays)
-    figure = canvas.new_figure(FULL, 0.3 + min(tallness, 2) * FULL / len(arrays))
-    panels = figure.subplots(1, len(arrays), squeeze=False)[0]
+    height = min(max(image.shape[0] / image.shape[1] for image in arrays), 2) * FULL / len(arrays)
+    figure, panels = canvas.panels(ax, (FULL, 0.3 + height), (1, len(arrays)))
     for axes, title, image in zip(panels, named, arrays, strict=True):
         axes.imshow(stretched(image).repeat(3 // image.shape[2], axis=2))
         axes.set_axis_off()
@@ -113,53 +129,121 @@ def images(named: Mapping[str, ArrayLike]) -> Figure:
     return figure
 
 
-def _channel_axis(layout: Layout) -> int | None:
+def components(model: Model, *, ax: Axes | None = None) -> Figure:
+    """Show the first components as pictures, each on its own scale around mid-grey."""
+    model = drawable(model, "components")
+    per_row = _per_row(model)
+    shown = variants.plotted(model, 3 * per_row)
+    tiles = _tiles(variants.shown_loadings(shown).T[: 3 * per_row], model)
+    sizes = np.abs(tiles).max(axis=(1, 2, 3), keepdims=True)
+    labels = [f"{i}: {share:.1%}" for i, share in enumerate(shown.explained_variance_ratio, 1)]
+    title = "Rotated components" if variants.is_rotated(model) else "Principal components"
+    return _grid(ax, title, 0.5 + 0.5 * tiles / np.where(sizes, sizes, 1), per_row, below=labels)
+
+
+def samples(model: Model, data: Any, *, seed: int = 0, ax: Axes | None = None) -> Figure:
+    """Show random images or patches, and also less their own means if the model removes those."""
+    seen = surveyed(model, data, seed, "samples")
+    model, per_row = seen.model, min(_per_row(seen.model), len(seen.values))
+    n_rows = min(3, len(seen.values) // per_row)
+    kinds = {"As stored": (values := seen.values[: n_rows * per_row])}
+    if model.options.center_rows:
+        kinds["Mean removed"] = values - values.mean(axis=1, keepdims=True)
+    tiles = np.concatenate([stretched(_tiles(kind, model)) for kind in kinds.values()])
+    labels = [label for kind in kinds for label in [kind] + [""] * (n_rows - 1)]
+    return _grid(ax, "Patches" if model.layout.kind == "patch" else "Samples", tiles, per_row, labels)
+
+
+def reconstructions(
+    model: Model,
+    data: Any,
+    n_components: Sequence[float] | None = None,
+    *,
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Figure:
+    """Show pictures above their reconstructions, for each count or fraction of the variance."""
+    seen = surveyed(model, data, seed, "reconstructions")
+    model, chosen = seen.model, _most_varied(seen)
+    if n_components is None:
+        known = variants.known_axes(model)
+        ks = {min(count_for(model, share) or known, known) for share in (0.5, 0.9, 0.99)}
+        ks |= {model.n_components} & {*range(known)}
+        ks |= {math.ceil(known / 16), math.ceil(known / 4)} if len(ks) < 3 else set()
+        n_components = sorted(ks, reverse=True)
+    rows = {"Original": _tiles(chosen, model)}
+    for reduced in (principal(model, k) for k in n_components):
+        label = f"k = {reduced.n_components:,} ({percent(reduced.variance_retained)})"
+        rows[label] = _tiles(reduced.reconstruct(chosen), model)
+    tiles = stretched(np.concatenate(list(rows.values())), rows["Original"])
+    return _grid(ax, "Reconstructions", tiles, len(chosen), list(rows))
+
+
+def whitening(
+    model: Model,
+    data: Any,
+    eps: Sequence[float | str] | None = None,
+    *,
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Figure:
+    """Show pictures above their ZCA whitening at each ε, given in any form that `fit` takes.
+
+    By default these are the model's own, and 0.1% to 1000% of the mean eigenvalue in steps of 10.
+    """
+    seen = surveyed(model, data, seed, "whitening")
+    model, chosen, whitened = seen.model, _most_varied(seen), {}
+    own = [model.eps] if model.whiten else []
+    for asked in [*_USUAL_EPS, *own] if eps is None else eps:
+        # A default ε is left out if the stored spectrum is too coarse for it.
+        with suppress(*[IsotropeError] * (eps is None)):
+            zca = principal(model, None, whiten="zca", eps=asked)
+            label = f"ε = {number(zca.eps)}" + (f" ({asked})" if isinstance(asked, str) else "")
+            label += "\n▶ this model" * any(math.isclose(zca.eps, value) for value in own)
+            whitened.setdefault(zca.eps, (label, zca.transform(chosen)))
+    title = "Original" + ", centred" * (model.options.center or model.options.center_rows)
+    rows = {title: variants.prepared(model, chosen.reshape(len(chosen), -1))}
+    rows |= dict(whitened[value] for value in (sorted(whitened) if eps is None else whitened))
+    tiles = np.concatenate([stretched(_tiles(row, model)) for row in rows.values()])
+    return _grid(ax, "ZCA whitening", tiles, len(chosen), list(rows))
+
+
+def is_pictorial(layout: Layout) -> bool:
+    """Tell whether samples of this layout can be shown as pictures."""
+    shape = layout.shape
+    if len(shape) == 2 or (len(shape) == 3 and shape[_channel_axis(layout)] in (1, 3, 4)):
+        return layout.kind != "array" or sorted(shape)[-2] >= _SMALLEST_ARRAY_SIDE
+    return False
+
+
+def _channel_axis(layout: Layout) -> int:
     # The shorter end holds the channels: (3, 32, 32) and (32, 32, 3), but also (3, 4, 4).
-    first = layout.kind == "array" and layout.shape[0] < layout.shape[2]
-    axis = 0 if first else 2
-    return axis if layout.shape[axis] in _CHANNELS else None
+    return 0 if layout.kind == "array" and layout.shape[0] < layout.shape[2] else 2
 
 
-def _per_row(layout: Layout) -> int:
-    return 12 if max(layout.shape) <= 48 else 8
+def _per_row(model: Model) -> int:
+    return 12 if max(model.sample_shape) <= 48 else 8
 
 
-def _shaped(values: Floats, model: Model) -> Floats:
-    return values.reshape(-1, *model.sample_shape)
-
-
-def _most_varied(values: Floats, layout: Layout) -> Floats:
+def _most_varied(seen: Survey) -> Floats:
     """Choose one row of pictures, passing over flat ones such as sky, which show nothing."""
-    count = _per_row(layout)
-    contrasts = values[: _CANDIDATES_EACH * count].std(axis=1)
-    return values[np.sort(np.argsort(-contrasts, kind="stable")[:count])]
-
-
-def _telling_widths(model: Model) -> list[int]:
-    known = variants.require_axes(model)
-    ks = [count_for(model, fraction) for fraction in (0.5, 0.9, 0.99)]
-    widths = {min(k or known, known) for k in ks} | ({model.n_components} & {*range(known)})
-    if len(widths) < 3:
-        widths |= {math.ceil(known / 16), math.ceil(known / 4)}
-    return sorted(widths, reverse=True)
+    count = _per_row(seen.model)
+    chosen = np.argsort(-seen.values[: 4 * count].std(axis=1), kind="stable")[:count]
+    return seen.values[np.sort(chosen)].reshape(-1, *seen.model.sample_shape)
 
 
 def _tiles(values: Floats, model: Model) -> Floats:
-    """Return flat samples as (n, H, W, 3) pictures, of a size that keeps the page small."""
+    """Return samples as (n, H, W, 3) pictures, of a size that keeps the page small."""
     if not is_pictorial(layout := model.layout):
         raise IsotropeError(
-            f"Samples of shape {layout.shape} are not pictures.\n"
-            "Fit on images or patches, or on an array of shape (n, H, W), (n, H, W, 3) or "
-            "(n, 3, H, W)."
+            f"Samples of shape {layout.shape} are not pictures.",
+            "Fit on images, patches, or an array of shape (n, H, W), (n, H, W, 3) or (n, 3, H, W).",
         )
     flat, empty = np.array(values, np.float64).reshape(-1, layout.size), model.empty_features
     # Features that were left out, such as land in an ocean, show as an even tone.
     flat[:, empty] = np.delete(flat, empty, axis=1).mean(axis=1, keepdims=True)
     tiles = flat.reshape(-1, *layout.shape)
-    if len(layout.shape) == 2:
-        tiles = tiles[..., None]
-    elif _channel_axis(layout) == 0:
-        tiles = np.moveaxis(tiles, 1, 3)
+    tiles = tiles[..., None] if tiles.ndim == 3 else np.moveaxis(tiles, 1 + _channel_axis(layout), 3)
     step = math.ceil(max(tiles.shape[1:3]) / _LARGEST_SIDE)
     for axis in (1, 2):
         starts = np.arange(0, tiles.shape[axis], step)
@@ -169,28 +253,25 @@ def _tiles(values: Floats, model: Model) -> Floats:
 
 
 def _grid(
-    title: str, tiles: Floats, per_row: int, beside: Sequence[str] = (), below: Sequence[str] = ()
+    ax: Axes | None,
+    title: str,
+    tiles: Floats,
+    per_row: int,
+    beside: Sequence[str] = (),
+    below: Sequence[str] = (),
 ) -> Figure:
-    n_rows = math.ceil(len(tiles) / per_row)
-    tallness = min(max(tiles.shape[1] / tiles.shape[2], 0.25), 2)
-    columns = max(per_row, 6)
-    pitch = 0.92 * tallness + (0.3 if below else 0.08)
-    cell = (FULL - (1.4 if beside else 0.1)) / columns
-    figure = canvas.new_figure(FULL, 0.4 + n_rows * pitch * cell)
-    axes = figure.add_subplot()
-    axes.set(xlim=(0, columns), ylim=(n_rows * pitch, 0), xticks=[], anchor="NW")
+    height = 0.92 * min(max(tiles.shape[1] / tiles.shape[2], 0.25), 2)
+    pitch, columns = height + (0.3 if below else 0.08), max(per_row, 6)
+    bottom, inches = math.ceil(len(tiles) / per_row) * pitch, FULL - (1.4 if beside else 0.1)
+    figure, (axes,) = canvas.panels(ax, (FULL, 0.4 + bottom * inches / columns))
+    axes.set(xlim=(0, columns), ylim=(bottom, 0), xticks=[], anchor="NW", frame_on=False)
     for index, tile in enumerate(tiles):
         left, top = index % per_row, index // per_row * pitch
-        extent = (left, left + 0.92, top + 0.92 * tallness, top)
+        extent = (left, left + 0.92, top + height, top)
         axes.imshow(tile, extent=extent, interpolation="none", in_layout=False)
         if below:
             axes.text(left + 0.46, extent[2] + 0.04, below[index], ha="center", va="top", size=8)
-    _label_rows(axes, beside, pitch, 0.46 * tallness)
+    axes.set_yticks(np.arange(len(beside)) * pitch + height / 2, beside, size=9, c=INK, **PLAIN)
+    axes.tick_params(length=0)
     canvas.set_title(axes, title)
     return figure
-
-
-def _label_rows(axes: Axes, labels: Sequence[str], pitch: float, middle: float) -> None:
-    axes.set_yticks(np.arange(len(labels)) * pitch + middle, labels, size=9, color=INK, **PLAIN)
-    axes.tick_params(length=0)
-    axes.set_frame_on(False)

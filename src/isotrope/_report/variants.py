@@ -1,13 +1,17 @@
-"""What a model's stored spectrum can tell, beyond the components that the model keeps."""
+"""The models that figures derive from a model's stored spectrum, and the components they plot."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 
 import numpy as np
 
-from isotrope._api.model import Model
+from isotrope._api.model import Model, as_model
+from isotrope._api.summary import component_labels
 from isotrope._backends import DENSE, Floats
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.plan import PROMISE
+from isotrope._base.wording import counted
 
 
 def known_axes(model: Model) -> int:
@@ -17,37 +21,32 @@ def known_axes(model: Model) -> int:
     return int(np.argmin([*good[: len(spectrum.axes)], False]))
 
 
-def require_axes(model: Model) -> int:
-    """Return `known_axes`, or refuse a model that has nothing to draw."""
-    if not (count := known_axes(model)):
-        raise IsotropeError("This model has no component to draw. Fit it on rows that differ.")
-    return count
-
-
-def rotation(model: Model, k: float) -> Model:
-    """Return the model's first k components without whitening, on the columns as it scales them."""
-    return _keeping_scale(model).derive(k, whiten=None)
-
-
-def zca(model: Model, eps: float | str) -> Model:
-    """Return the ZCA whitening at another ε, of as many components as are stored."""
-    return _keeping_scale(model).derive(partial_width(model), whiten="zca", eps=eps)
-
-
-def partial_width(model: Model) -> int | None:
-    """Return the number of stored axes, or None if they span everything that is not null."""
-    return None if model.spectrum.has_all_axes else len(model.spectrum.axes)
-
-
-def _keeping_scale(model: Model) -> Model:
-    """Drop the steps after the axes, but let the scaling of a "-cor" whitening outlast it."""
-    options = replace(model.options, scale=model.options.scaling, rotate=None, normalize=False)
-    return replace(by_rows(model), options=options)
+def drawable(given: object, figure: str) -> Model:
+    """Return the model, with its samples in rows, or refuse one that has nothing to draw."""
+    if not known_axes(model := as_model(given, figure)):
+        raise IsotropeError("This model has no component to draw.", "Fit it on rows that differ.")
+    return by_rows(model)
 
 
 def by_rows(model: Model) -> Model:
     """Return the model for samples that lie in rows, whichever axis the user's features lie on."""
     return replace(model, layout=replace(model.layout, axis=None))
+
+
+def principal(model: Model, k: float | None, **whitening: str | float) -> Model:
+    """Return the first k principal components, or all that are stored, of the scaled columns."""
+    if k is None and not model.spectrum.has_all_axes:
+        k = len(model.spectrum.axes)
+    # The scaling of a "-cor" whitening has to outlast that whitening.
+    options = replace(model.options, scale=model.options.scaling, rotate=None, normalize=False)
+    return replace(by_rows(model), options=options).derive(k, **{"whiten": None, **whitening})
+
+
+def prepared(model: Model, values: Floats) -> Floats:
+    """Return flat samples as the model centres and scales them."""
+    result = np.empty(values.shape)
+    DENSE.applier(model.projection.standardising(), result.dtype)(values, result)
+    return result
 
 
 def is_rotated(model: Model) -> bool:
@@ -59,48 +58,41 @@ def plotted(model: Model, most: int) -> Model:
     """Return the model whose outputs are plotted: its rotated ones, or its first principal axes."""
     if is_rotated(model):
         return replace(by_rows(model), options=replace(model.options, normalize=False))
-    return rotation(model, min(known_axes(model), most))
+    return principal(model, min(known_axes(model), most))
 
 
-def n_plotted(model: Model) -> int:
-    """Count the components that rows can be plotted on."""
-    known = known_axes(model)
-    return model.n_components if known and is_rotated(model) else known
-
-
-def has_circle(model: Model) -> bool:
-    """Tell whether the plotted scores are uncorrelated, and columns are shown by correlations."""
-    if is_rotated(model):
-        return model.options.rotate == "varimax" or (
-            model.options.rotate == "model" and bool(model.whiten)
+def chosen_pair(model: Model, components: Sequence[int]) -> list[int]:
+    """Check a pair of components, and count them from 0. A model of one has only that one."""
+    known = model.n_components if is_rotated(model) else known_axes(model)
+    given = list(components) if np.ndim(components) == 1 else []
+    is_pair = len(given) == 2 and all(isinstance(number, Integral) for number in given)
+    if given != [1, 2] and not (is_pair and 1 <= min(given) < max(given) <= known):
+        raise IsotropeError(
+            f"Components {components!r} cannot be plotted. The model holds "
+            f"{counted(known, 'component')}, counted from 1.",
+            Remedy("Give two different ones among those, such as", components=(1, 2)),
         )
-    return is_standardised(model)
+    return [int(number) - 1 for number in given if number <= known]
 
 
-def rotated_loadings(model: Model) -> Floats:
-    """Return what a rotation makes simple: the pattern, or weights for an aligned model."""
-    is_named = model.options.rotate != "model" or model.whiten
-    return np.asarray(model.loadings("pattern" if is_named else "weights"))
+def axis_titles(shown: Model) -> list[str]:
+    """Name each output of a `plotted` model, with the share of the variance that it explains."""
+    labels, shares = component_labels(shown, shown.n_components), shown.explained_variance_ratio
+    return [f"{label} ({share:.1%})" for label, share in zip(labels, shares, strict=True)]
 
 
-def prepared(model: Model, values: Floats) -> Floats:
-    """Return flat samples as the model centres and scales them."""
-    result = np.empty(values.shape)
-    DENSE.applier(model.projection.standardising(), result.dtype)(values, result)
-    return result
+def shown_loadings(shown: Model) -> Floats:
+    """Return what a rotation makes simple, which is the pattern, or else the weights."""
+    is_pattern = is_rotated(shown) and (shown.options.rotate != "model" or shown.whiten)
+    return np.asarray(shown.loadings("pattern" if is_pattern else "weights"))
 
 
-def is_standardised(model: Model) -> bool:
-    """Tell whether the model decomposes a correlation matrix."""
-    return model.options.center and model.options.scaling == "std"
-
-
-def axis_name(model: Model, component: int) -> str:
-    """Name a plotted component, counted from 0."""
-    return f"{'RC' if is_rotated(model) else 'PC'}{component + 1}"
-
-
-def axis_share(model: Model, component: int) -> str:
-    """Give the share of the variance that a plotted component rebuilds."""
-    shares = model.explained_variance_ratio if is_rotated(model) else model.variance_ratio
-    return f"{shares[component]:.1%}"
+def arrows(shown: Model) -> tuple[Floats, bool]:
+    """Return a biplot's arrows, and whether they are correlations that lie within a circle."""
+    options = shown.options
+    has_circle = options.center and options.scaling == "std"
+    if is_rotated(shown):
+        has_circle = options.rotate == "varimax" or (
+            options.rotate == "model" and bool(shown.whiten)
+        )
+    return shown.loadings("correlations" if has_circle else "weights"), has_circle
