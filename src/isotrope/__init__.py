@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from isotrope._export import export
     from isotrope._io.patches import patches
     from isotrope._io.read import read
-    from isotrope._report import report
+    from isotrope._report.page import report
     from isotrope._search.recall import recall
     from isotrope._sklearn import PCA, IncrementalPCA, TruncatedSVD, Whitening
 
@@ -69,7 +69,7 @@ _HOMES = {
     "plan": "_api.fit",
     "read": "_io.read",
     "recall": "_search.recall",
-    "report": "_report",
+    "report": "_report.page",
 }
 
 

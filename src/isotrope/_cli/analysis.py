@@ -15,7 +15,7 @@ from isotrope._cli.shared_options import (
     output_option,
     rows_output_option,
 )
-from isotrope._cli.terminal import describe, show, show_json, tell
+from isotrope._cli.terminal import command_spelling, describe, show, show_json, tell
 from isotrope._io.storage.location import STANDARD_STREAM, locate
 
 _JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print every number as JSON.")
@@ -226,8 +226,7 @@ Examples:
     "--components",
     type=_pair,
     metavar="I,J",
-    help="The pair of components to plot the rows on, counted from 1. The default is each pair "
-    "among the first three that the model keeps.",
+    help="The pair of components that the scores plot opens on, counted from 1.",
 )
 @click.option("--title", metavar="TEXT", help="The page's heading.")
 @click.option(
@@ -243,20 +242,20 @@ Examples:
 def report(model_path: Path, data: Data, output: Path, title: str | None, **chosen: Any) -> None:
     """Write a page of findings and plots about a model.
 
-    It says how many components are needed and what is amiss, and shows the spectrum and the
-    loadings. With DATA it adds scores, correlations, reconstruction error and outliers, and for
+    It shows the loadings and the eigenvalues, and says what is amiss. With DATA it adds a plot of
+    the scores to search and zoom, the associations with other columns, and the outliers, and for
     images what k and eps do to them. The page is one file that opens offline.
     """
     from isotrope._api.saved import load_model
-    from isotrope._report import write_report
+    from isotrope._report.page import analysis_name, write_report
 
     model = load_model(model_path)
     rows = data.open(model.layout) if data.paths else None
     if title is None:
         subject = locate(data.paths[0]).name if len(data.paths) == 1 else ""
         subject = model_path.name if subject in ("", "-") else subject
-        title = f"{'Whitening' if model.whiten else 'PCA'} report: {subject}"
-    named_by = write_report(model, output, rows, title=title, **chosen)
-    if rows is not None:
-        tell(f"Rows are labelled by {named_by or 'their numbers'}. --label changes that.")
+        title = f"{analysis_name(model)}: {subject}"
+    seen = write_report(model, output, rows, title, spell=command_spelling, **chosen)
+    if seen is not None:
+        tell(f"Rows are labelled by {seen.names.source or 'their numbers'}. --label changes that.")
     tell(f"Wrote {output}.")

@@ -45,7 +45,7 @@ class Cells:
             if not names:
                 raise IsotropeError(
                     f'These data have no named columns, so no column "{choice}" for {option}.',
-                    f"Use a table, or from Python give {option} one value for each row."
+                    f"Use a table, or from Python give {option} one value for each row.",
                 )
             self._position = align([choice], names, "The table")[0]
             self.name = shown(names[self._position], WHOLE)
@@ -62,7 +62,7 @@ class Cells:
         if values is not None and (values.ndim != 1 or n_rows not in (None, len(values))):
             raise IsotropeError(
                 f"{self._option} has shape {values.shape}, which does not match the rows.",
-                "Give the name of a column, or one value for each row."
+                "Give the name of a column, or one value for each row.",
             )
 
     def of(self, block: Block, chosen: NDArray[np.intp]) -> NDArray[np.object_]:

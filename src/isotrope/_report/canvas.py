@@ -29,7 +29,18 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 INK, GREY, FAINT, NEUTRAL = "#1c2430", "#6b7480", "#e4e7eb", "#b9c2cc"
 BLUE, RED = "#2b6cb0", "#c8372d"
 # Shapes differ as well as hues, for colour-blind readers and grey printers.
-_HUES = (BLUE, "#e08a1e", "#1b9e77", RED, "#7b52ab", "#8c564b", "#e377c2", "#a3a81f", "#17becf", INK)
+_HUES = (
+    BLUE,
+    "#e08a1e",
+    "#1b9e77",
+    RED,
+    "#7b52ab",
+    "#8c564b",
+    "#e377c2",
+    "#a3a81f",
+    "#17becf",
+    INK,
+)
 _MARKERS = 2 * "os^Dv"
 
 

@@ -163,7 +163,9 @@ def _correlation(seen: Survey) -> tuple[Figure, Figure, list[str]]:
     """Draw each panel on its own, to fit a phone. Names too long for that are given in a key."""
     model, names = seen.model, seen.model.layout.names or ()
     key = [f"{i}: {feature_name(model.layout, i, WHOLE)}" for i in range(len(names))]
-    if len(key) > pictures.MOST_NAMES or all(display_width(n) <= pictures.NAME_WIDTH for n in names):
+    if len(key) > pictures.MOST_NAMES or all(
+        display_width(n) <= pictures.NAME_WIDTH for n in names
+    ):
         key = []
     else:
         model = replace(model, layout=replace(model.layout, names=None))
@@ -220,7 +222,8 @@ def _plot_data(seen: Survey, plane: Model, offered: list[int], pair: list[int]) 
         "features": [feature_name(plane.layout, i, WHOLE) for i in sorted(features)],
         "circle": bool(has_circle),
         "outliers": [
-            axis._replace(values=_rounded(axis.values))._asdict() for axis in seen.outlier_axes(rows)
+            axis._replace(values=_rounded(axis.values))._asdict()
+            for axis in seen.outlier_axes(rows)
         ],
     }
 

@@ -151,7 +151,9 @@ def samples(model: Model, data: Any, *, seed: int = 0, ax: Axes | None = None) -
         kinds["Mean removed"] = values - values.mean(axis=1, keepdims=True)
     tiles = np.concatenate([stretched(_tiles(kind, model)) for kind in kinds.values()])
     labels = [label for kind in kinds for label in [kind] + [""] * (n_rows - 1)]
-    return _grid(ax, "Patches" if model.layout.kind == "patch" else "Samples", tiles, per_row, labels)
+    return _grid(
+        ax, "Patches" if model.layout.kind == "patch" else "Samples", tiles, per_row, labels
+    )
 
 
 def reconstructions(
@@ -243,7 +245,9 @@ def _tiles(values: Floats, model: Model) -> Floats:
     # Features that were left out, such as land in an ocean, show as an even tone.
     flat[:, empty] = np.delete(flat, empty, axis=1).mean(axis=1, keepdims=True)
     tiles = flat.reshape(-1, *layout.shape)
-    tiles = tiles[..., None] if tiles.ndim == 3 else np.moveaxis(tiles, 1 + _channel_axis(layout), 3)
+    tiles = (
+        tiles[..., None] if tiles.ndim == 3 else np.moveaxis(tiles, 1 + _channel_axis(layout), 3)
+    )
     step = math.ceil(max(tiles.shape[1:3]) / _LARGEST_SIDE)
     for axis in (1, 2):
         starts = np.arange(0, tiles.shape[axis], step)

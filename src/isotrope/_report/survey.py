@@ -115,7 +115,9 @@ class Survey:
     def outlier_axes(self, rows: Columns) -> list[Axis]:
         """Return T² and Q, or the row numbers and T² where the components leave nothing to Q."""
         axes = [Axis("Row", rows["number"], 0)]
-        for name, values, limit in zip(("T²", "Q"), (rows["t2"], rows["q"]), self.limits.tolist(), strict=True):
+        for name, values, limit in zip(
+            ("T²", "Q"), (rows["t2"], rows["q"]), self.limits.tolist(), strict=True
+        ):
             if 0 < 30 * limit < values.max():
                 # One wild row must not squeeze all the others into a corner.
                 title = f"{name}, logarithmic: log₂(1 + {name} / limit)"
