@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.patches import Circle
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, Ellipse
 from PIL import Image
 
 import isotrope
@@ -49,9 +50,12 @@ def test_colour_takes_categories_many_categories_and_numbers(rng):
     model = isotrope.fit(X)
 
     def key(color):
-        return [text.get_text() for text in figures.scores(model, X, color=color).legends[0].texts]
+        return [
+            text.get_text()
+            for text in figures.scores(model, X, color=color).axes[0].get_legend().texts
+        ]
 
-    assert key([10, 2, np.nan] * 20) == ["2.0", "10.0", "(missing)"]
+    assert key([10, 2, np.nan] * 20) == ["2", "10", "(missing)"]
     assert key([f"c{i % 30}" for i in range(60)])[-1] == "(20 more)"
     dots = figures.scores(model, X, color=X[:, 0]).axes[0].collections[-1]
     scores = model.transform(X)[:, :2]
@@ -64,7 +68,7 @@ def test_dollars_and_underscores_are_plain_text(rng):
     frame = pd.DataFrame(gaussian(rng, 20, 2), columns=["$\\bad{$", "_b"]).assign(k="_$\\bad{$")
     figure = figures.biplot(isotrope.fit(frame), frame, color="k")
     figure.savefig(io.BytesIO())
-    assert figure.legends[0].texts[0].get_text() == "_$\\bad{$"
+    assert figure.axes[0].get_legend().texts[0].get_text() == "_$\\bad{$"
 
 
 def test_channels_first_and_last_give_the_same_pictures(rng):
@@ -179,9 +183,12 @@ def test_long_names_keep_every_part_in_which_they_differ(rng):
 def test_a_logarithmic_axis_says_so(rng):
     X = gaussian(rng, 100, 4) * [1000, 1, 1, 1]
     model, X[0] = isotrope.fit(X, 2), 1e4
-    for axes in (figures.scree(model).axes[0], figures.outliers(model, X).axes[0]):
-        assert "log" in axes.get_yscale()
-        assert "logarithmic" in axes.get_ylabel()
+    axes = figures.scree(model).axes[0]
+    assert (axes.get_yscale(), "logarithmic" in axes.get_ylabel()) == ("log", True)
+    axes, found = figures.outliers(model, X).axes[0], isotrope.outliers(model, X)
+    assert "log₂(1 + Q / limit)" in axes.get_ylabel()
+    highest = axes.collections[1].get_offsets()[:, 1].max()
+    assert highest == pytest.approx(np.log2(1 + found.q[0] / found.q_limit))
 
 
 def test_a_notebook_gets_a_picture_of_a_figure_and_a_table_of_a_model(rng):
@@ -189,7 +196,7 @@ def test_a_notebook_gets_a_picture_of_a_figure_and_a_table_of_a_model(rng):
     assert np.asarray(Image.open(io.BytesIO(figures.scree(model)._repr_png_()))).std() > 10
     table = model._repr_html_()
     assert "&lt;b&gt;" in table
-    assert f"<td>{model.eigenvalues[1]:.6g}</td>" in table
+    assert f'<td data-copy="{model.eigenvalues[1]:.6g}">' in table
 
 
 def test_features_that_were_left_out_do_not_spoil_the_pictures(rng):
@@ -230,3 +237,44 @@ def test_figures_take_a_fitted_estimator(rng):
     assert figures.scree(estimator).axes
     with pytest.raises(isotrope.IsotropeError, match="scree needs a Model or a fitted estimator"):
         figures.scree(isotrope.PCA())
+
+
+def test_each_group_gets_an_ellipse_that_holds_most_of_it(rng):
+    X = np.r_[gaussian(rng, 1400, 3), gaussian(rng, 1400, 3)[:, ::-1] + 5]
+    model, kinds = isotrope.fit(X), np.repeat(["a", "b"], 1400)
+    ellipses = figures.scores(model, X, color=kinds).findobj(Ellipse)
+    for ellipse, points in zip(ellipses, model.transform(X).reshape(2, -1, 3), strict=True):
+        radii = np.hypot(*ellipse.get_patch_transform().inverted().transform(points[:, :2]).T)
+        assert (radii < 1).mean() == pytest.approx(0.95, abs=0.02)
+    for options in ({}, {"color": X[:, 0]}, {"color": kinds, "ellipses": False}):
+        assert not figures.scores(model, X, **options).findobj(Ellipse)
+
+
+def test_every_figure_draws_into_the_users_axes(rng):
+    X, pictures = gaussian(rng, 20, 2), rng.random((20, 4, 4))
+    rows, images = (isotrope.fit(X), X), (isotrope.fit(pictures), pictures)
+    cases = [(name, rows[:1], 1) for name in ("scree", "retained_variance", "loadings")]
+    cases += [(name, rows, 1) for name in ("scores", "biplot", "outliers", "reconstruction_error")]
+    cases += [(name, images, 1) for name in ("samples", "reconstructions", "whitening")]
+    cases += [("components", images[:1], 1), ("correlation", rows, 2), ("steps", rows, 6)]
+    cases += [(name, [{"a": X}], 1) for name in ("matrices", "images")]
+    for name, arguments, count in cases:
+        figure = Figure()
+        ax = figure.subplots(1, count)
+        assert getattr(figures, name)(*arguments, ax=ax) is figure
+        assert [axes.has_data() for axes in figure.axes] == [True] * count
+    with pytest.raises(isotrope.IsotropeError, match="must hold 2"):
+        figures.correlation(*rows, ax=Figure().subplots())
+
+
+def test_no_name_is_nearer_another_point_than_its_own(rng):
+    X = gaussian(rng, 50, 2)
+    model = isotrope.fit(X)
+    figure = figures.scores(model, X, label=[f"plant {i}" for i in range(50)])
+    FigureCanvasAgg(figure).draw()
+    dots = figure.axes[0].transData.transform(model.transform(X))
+    drawn = [text for text in figure.axes[0].texts if text.get_visible()]
+    assert len(drawn) > 20
+    for text in drawn:
+        centre = text.get_window_extent().get_points().mean(axis=0)
+        assert text.get_text() == f"plant {np.hypot(*(dots - centre).T).argmin()}"

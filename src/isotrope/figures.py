@@ -24,7 +24,7 @@ from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
 from isotrope._base.wording import counted
 from isotrope._report import canvas, variants
-from isotrope._report.canvas import BLUE, FULL, GREY, HALF, INK, NEUTRAL, PLAIN, RED
+from isotrope._report.canvas import BLUE, FULL, GREY, INK, NEUTRAL, PLAIN, RED
 from isotrope._report.curves import recall, reconstruction_error, retained_variance, scree
 from isotrope._report.pictures import (
     components,
@@ -86,7 +86,7 @@ def scores(
     pair = variants.chosen_pair(model, components)
     plane = variants.plotted(model, max(pair) + 1)
     seen = Survey(model, data, plane, color=color, label=label, seed=seed)
-    figure, axes, points = _plane(ax, "Scores", seen, plane, pair, (HALF + 1, 4.4))
+    figure, axes, points = _plane(ax, "Scores", seen, plane, pair, (5.4, 4.4))
     for members, hue, _ in canvas.colouring(seen.points["colour"])[0].values():
         is_group = hue != NEUTRAL and members.sum() > 2 and any(seen.points["colour"])
         if ellipses and is_group and len(pair) == 2:
@@ -161,13 +161,13 @@ def outliers(
     rows = seen.with_extremes()
     excess, (x, y) = seen.excess(rows), seen.outlier_axes(rows)
     title = f"Outliers, with {counted(seen.k, 'component')}"
-    figure, axes = canvas.new_plot(ax, title, x.title, y.title, (HALF, 3.7))
-    points, style = np.c_[x.values, y.values], _point_style(len(excess))
+    figure, axes = canvas.new_plot(ax, title, x["title"], y["title"], (4.6, 3.9))
+    points, style = np.c_[x["values"], y["values"]], _point_style(len(excess))
     axes.scatter(*points[excess <= 1].T, color=BLUE, **style)
     axes.scatter(*points[excess > 1].T, color=RED, marker="D", **style)
     for axis, draw_line in ((x, axes.axvline), (y, axes.axhline)):
-        if axis.limit:
-            draw_line(axis.limit, color=GREY, linestyle="--", linewidth=1)
+        if axis["limit"]:
+            draw_line(axis["limit"], color=GREY, linestyle="--", linewidth=1)
     axes.margins(0.08)
     worst = np.argsort(-excess)[: min(_MOST_NAMED_OUTLIERS, (excess > 1).sum())]
     _Names(axes, points, rows["name"], worst)

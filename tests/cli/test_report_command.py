@@ -18,9 +18,10 @@ def test_a_table_is_coloured_by_a_carried_column():
     assert "counted from 1" in refusal("report m.safetensors table.csv --components 0,1")
     run("report m.safetensors table.csv --color id --label name --components 2,1")
     page = Path("report.html").read_text("utf-8")
-    assert json.dumps("name 7 · 007") in page
-    assert "The rows on PC2 and PC1" in page
-    assert "<h1>PCA report: table.csv</h1>" in page
+    plots = json.loads(page.partition('id="data">')[2].partition("</script>")[0])
+    assert ("name 7", "007") in {(row["name"], row["cell"]) for row in plots["rows"]}
+    assert [plots["axes"][axis]["name"] for axis in plots["pair"]] == ["PC2", "PC1"]
+    assert "<h1>Principal component analysis: table.csv</h1>" in page
 
 
 @pytest.mark.usefixtures("photos")

@@ -1,5 +1,6 @@
 """A tab of Chromium and one of Firefox, with the same few methods. Neither can resolve a host."""
 
+import base64
 import json
 import subprocess
 from contextlib import contextmanager
@@ -27,6 +28,18 @@ class Chromium:
 
     def point(self, x, y, click=False):
         (self._page.mouse.click if click else self._page.mouse.move)(x, y)
+
+    def drag(self, start, end):
+        self._page.mouse.move(*start)
+        self._page.mouse.down()
+        self._page.mouse.move(*end, steps=2)
+        self._page.mouse.up()
+
+    def type(self, text):
+        self._page.keyboard.type(text)
+
+    def print(self):
+        return self._page.pdf(format="A4")
 
     def paste(self):
         self._page.keyboard.press("ControlOrMeta+v")
@@ -60,6 +73,17 @@ class Firefox:
     def point(self, x, y, click=False):
         presses = [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp")]
         self._act("pointer", [{"type": "pointerMove", "x": x, "y": y}, *presses * click])
+
+    def drag(self, start, end):
+        moves = [{"type": "pointerMove", "x": x, "y": y} for x, y in (start, end)]
+        down, up = ({"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp"))
+        self._act("pointer", [moves[0], down, moves[1], up])
+
+    def type(self, text):
+        self._act("key", [{"type": k, "value": key} for key in text for k in ("keyDown", "keyUp")])
+
+    def print(self):
+        return base64.b64decode(self._send("browsingContext.print", context=self._tab)["data"])
 
     def paste(self):
         keys = [("keyDown", _CONTROL), ("keyDown", "v"), ("keyUp", "v"), ("keyUp", _CONTROL)]

@@ -1,5 +1,6 @@
 """The page as a reader uses it, in real browsers."""
 
+import re
 import shutil
 
 import numpy as np
@@ -15,7 +16,9 @@ NAMES += [
     "=1+1",
     "The mean height of the plants in the northern field, in the first of the seasons",
 ]
-IDS = [f"'></script><img src=x{i}>" for i in range(300)]
+NAMES += ["每十万居民中因谋杀而被逮捕的人数（一九七三年统计）"]
+IDS = [f"'></script><img src=x{i}>" for i in range(57)] + ["vw rabbit", "VW Dasher", "vw rabbit"]
+KINDS = ["<b>", "2", "华东地区经济开发区"] * 20
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 
 
@@ -26,24 +29,24 @@ def values():
 
 @pytest.fixture(scope="module")
 def path(values, tmp_path_factory):
-    frame = pd.DataFrame(values, columns=NAMES).assign(**{"id": IDS, "<u>$k$</u>": "<b>"})
+    frame = pd.DataFrame(values, columns=NAMES).assign(**{"id": IDS, "<u>$k$</u>": KINDS})
     path = tmp_path_factory.mktemp("browser") / "report.html"
     isotrope.report(isotrope.fit(frame, 3), path, frame, color="<u>$k$</u>", title="<b>Mine</b>")
     return path
 
 
 @pytest.fixture(scope="module", params=PROGRAMS)
-def browser(request, path, tmp_path_factory):
+def browser(request, tmp_path_factory):
     if (program := next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)) is None:
         pytest.skip(f"{request.param} is not on PATH")
     with getattr(browsers, request.param)(program, tmp_path_factory.mktemp("profile")) as tab:
-        tab.open(path)
         yield tab
 
 
 @pytest.fixture
 def tab(browser, path):
     browser.resize(1100)
+    browser.open(path)
     yield browser
     assert browser.messages == []
     assert {url for url in browser.requests if not url.startswith("data:")} <= {path.as_uri()}
@@ -55,67 +58,132 @@ def each(tab, selector, expression="it.textContent"):
     return tab.evaluate(f"Promise.all({found}.map(async it => {expression}))")
 
 
+def centres(tab, selector):
+    boxes = each(tab, selector, "it.getBoundingClientRect().toJSON()")
+    return np.array([(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2) for box in boxes])
+
+
 def click(tab, selector):
-    box = "(it.scrollIntoView({block: 'center'}), it.getBoundingClientRect().toJSON())"
-    (at,) = each(tab, selector, box)
-    tab.point(round(at["x"] + 5), round(at["y"] + 5), click=True)
+    each(tab, selector, "it.scrollIntoView({block: 'center'})")
+    tab.point(*map(round, centres(tab, selector)[0]), click=True)
+
+
+def dots(tab):
+    """Return the screen position of each row that the scores plot shows."""
+    each(tab, "#scores", "it.scrollIntoView()")
+    rows = map(int, each(tab, "#scores [data-row]", "it.dataset.row"))
+    origin = "new DOMPoint().matrixTransform(it.getScreenCTM()).toJSON()"
+    places = each(tab, "#scores [data-row]", origin)
+    return {row: np.array([p["x"], p["y"]]) for row, p in zip(rows, places, strict=True)}
 
 
 def test_users_text_stays_text_and_every_picture_decodes(tab):
-    assert each(tab, "script, img, i, u, b", "it.localName") == ["script"]
+    assert each(tab, "script, img, i, u, b", "it.localName") == ["script"] * 2
     assert each(tab, "title, h1") == ["<b>Mine</b>"] * 2
-    drawn = set(each(tab, "svg text"))
-    assert {name.replace("\x00", " ") for name in NAMES[1:-1]} | {"<u>$k$</u>", "<b>"} <= drawn
+    assert sorted(each(tab, "#legend button")) == sorted(set(KINDS))
+    biplot = each(tab, "#biplot")[0]
+    assert all(name.replace("\x00", " ") in biplot for name in NAMES)
     decode = "Object.assign(new Image(), {src: it.href.baseVal}).decode().then(() => true)"
     assert set(each(tab, "image", decode)) == {True}
 
 
-def test_hover_names_the_nearest_row_on_any_pair(tab, values):
-    section = "details:nth-of-type(5)"
-    assert each(tab, f"{section} h2") == ["The rows on PC2 and PC3"]
-    click(tab, f"{section} summary")
-    click(tab, f"{section} figure:first-child figcaption")
-    # These are the dots that matplotlib drew, which know nothing of the hover texts.
-    centre = "new DOMPoint(it.x.baseVal.value, it.y.baseVal.value)"
-    on_screen = f"{centre}.matrixTransform(it.parentNode.getScreenCTM()).toJSON()"
-    found = each(tab, f"{section} figure:first-child g[id^=PathCollection] use", on_screen)
-    left_to_right = np.array(sorted((at["x"], at["y"]) for at in found))
-    expected = reference_pca(values)
-    dots = left_to_right[(expected.standardised @ expected.components[1]).argsort().argsort()]
-    gaps = np.sort(np.linalg.norm(dots[:, None] - dots, axis=2))[:, 1]
-    crowded = np.flatnonzero((gaps > 1.5) & (gaps < 5))[:12]
-    assert len(crowded) == 12
-    for row in crowded:
-        tab.point(*map(round, dots[row]))
-        assert each(tab, "[role=tooltip]:not([hidden])") == [f"{IDS[row]} · <b>"]
+def test_any_pair_can_be_chosen_and_a_hover_tells_rows_of_one_name_apart(tab, values):
+    each(tab, "label:first-child select", "it.focus()")
+    tab.type("PC3")
+    expected, places = reference_pca(values), dots(tab)
+    scores = expected.standardised @ expected.components[[2, 1]].T
+    on_screen = np.array([places[row] for row in range(60)])
+    assert np.diag(np.corrcoef(on_screen.T, scores.T), 2) == pytest.approx([1, -1])
+    for row in (57, 59):
+        tab.point(*map(round, places[row]))
+        heading, numbers, group = each(tab, "[role=tooltip]:not([hidden])")[0].splitlines()
+        assert (heading, group) == (f"vw rabbit · row {row}", f"<u>$k$</u> {KINDS[row]}")
+        shown = re.fullmatch(r"PC3 (\S+), PC2 (\S+)", numbers).groups()
+        assert list(map(float, shown)) == pytest.approx(scores[row], rel=1e-3)
     tab.point(1, 1)
     assert each(tab, "[role=tooltip]:not([hidden])") == []
 
 
-def test_a_copied_table_pastes_as_cells_with_six_digits(tab, values):
-    each(tab, "footer", "it.append(document.createElement('textarea'))")
+@pytest.mark.parametrize(("query", "rows"), [("Vw", [57, 58, 59]), ("row 58", [58])])
+def test_a_search_marks_every_match(tab, query, rows):
+    click(tab, "input")
+    tab.type(query)
+    places, marks = dots(tab), centres(tab, "#scores .match")
+    expected = np.array([places[row] for row in rows])
+    assert np.sort(marks, axis=0) == pytest.approx(np.sort(expected, axis=0), abs=1)
+    assert each(tab, "output") == [f"{len(rows)} of the 60 plotted rows"]
 
-    def pasted(title):
-        click(tab, f"figure:has(table[aria-label={title}]) button")
+
+def test_a_dragged_box_fills_the_plot_until_the_zoom_is_reset(tab):
+    before = dots(tab)
+    low, high = np.quantile(list(before.values()), [0.2, 0.8], axis=0).round().astype(int)
+    tab.drag(low.tolist(), high.tolist())
+    inside = {row for row, place in before.items() if ((low < place) & (place < high)).all()}
+    after = dots(tab)
+    assert set(after) == inside
+    assert np.ptp(list(after.values()), axis=0)[0] > 800
+    click(tab, "#scores .reset")
+    assert set(dots(tab)) == set(before)
+
+
+def test_a_click_in_the_legend_hides_a_group_and_another_brings_it_back(tab):
+    click(tab, "#legend button:nth-child(1)")
+    click(tab, "#legend button:nth-child(3)")
+    assert {KINDS[row] for row in dots(tab)} == {"<b>"}
+    click(tab, "#legend button:nth-child(1)")
+    assert len(dots(tab)) == 40
+
+
+def test_a_copied_table_pastes_whole_and_with_six_digits(tab, values):
+    each(tab, "footer", "it.append(document.createElement('textarea'))")
+    each(tab, "h3", "it.id = it.textContent.match(/\\w+(?=\\W* Copy)/)[0]")
+
+    def pasted(last_word):
+        click(tab, f"#{last_word} button")
         each(tab, "textarea", "(it.value = '', it.focus())")
         tab.paste()
-        lines = each(tab, "textarea", "it.value")[0].strip("\n").splitlines()
-        return np.array([line.split("\t") for line in lines])
+        lines = each(tab, "textarea", "it.value")[0].splitlines()
+        return {name: cells for name, *cells in (line.split("\t") for line in lines)}
 
-    expected, cells = reference_pca(values), pasted("Loadings")
-    assert list(cells[0]) == ["Column", "PC1", "PC2", "PC3"]
-    assert list(cells[-3:, 0]) == ["'" + NAMES[-3], "'=1+1", NAMES[-1]]
-    assert cells[1:, 1:].astype(float) == pytest.approx(expected.components[:3].T, rel=5e-6)
-    eigenvalues = pasted("Eigenvalues")[1:, 1].astype(float)
-    assert eigenvalues == pytest.approx(expected.eigenvalues, rel=5e-6)
+    expected, weights, loadings = reference_pca(values), pasted("weights"), pasted("components")
+    assert weights["Feature"] == ["PC1", "PC2", "PC3", "Communality"]
+    scores = expected.standardised @ expected.components[:3].T
+    correlations = np.corrcoef(values.T, scores.T)[:, -3:]
+    for name, feature in [("'=1+1", 8), ("'" + NAMES[7], 7), (NAMES[9], 9)]:
+        assert np.array(weights[name][:3], float) == pytest.approx(
+            expected.components[:3, feature], rel=5e-6
+        )
+        assert np.array(loadings[name][:3], float) == pytest.approx(correlations[feature], rel=5e-6)
+    assert float(pasted("Eigenvalues")["PC2"][0]) == pytest.approx(expected.eigenvalues[1], 5e-6)
 
 
-def test_on_a_phone_all_can_be_read_and_the_page_does_not_scroll_sideways(tab):
-    tab.resize(390)
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+@pytest.mark.parametrize("width", [390, 1100])
+def test_plots_fit_and_no_name_is_cut_or_nearer_another_point(tab, width):
+    tab.resize(width)
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => done(0)))")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= width
+    assert min(each(tab, ".plot > svg", "it.getBoundingClientRect().width")) > 0.9 * width
+    right = "it.getBBox().x + it.getBBox().width <= it.ownerSVGElement.viewBox.baseVal.width"
+    assert set(each(tab, ".plot .name", f"it.getBBox().x >= 0 && {right}")) == {True}
     scale = "Math.hypot(it.getScreenCTM().a, it.getScreenCTM().b)"
-    size = f"parseFloat(getComputedStyle(it).fontSize) * {scale}"
-    assert min(each(tab, "details[open] svg text", size)) > 9
-    # A cell either stays on one line, or has room for words.
-    cramped = "getComputedStyle(it).whiteSpace != 'nowrap' && it.offsetWidth < 200"
-    assert set(each(tab, "td, th", cramped)) == {False}
+    assert min(each(tab, "svg text", f"parseFloat(getComputedStyle(it).fontSize) * {scale}")) > 9
+    places, names = dots(tab), each(tab, "#scores .name")
+    assert len(names) > width // 150
+    for name, centre in zip(names, centres(tab, "#scores .name"), strict=True):
+        assert IDS[min(places, key=lambda row: np.hypot(*(places[row] - centre)))] == name
+
+
+def test_names_stay_in_view_while_a_table_scrolls(tab):
+    tab.resize(390)
+    before = centres(tab, "th:first-child")
+    assert max(each(tab, ".table .scroll", "(it.scrollLeft = 999, it.scrollLeft)")) > 50
+    assert centres(tab, "th:first-child") == pytest.approx(before, abs=1)
+
+
+def test_printing_shows_every_pair(tab):
+    pairs = "[...it.querySelectorAll(':scope > text')].slice(0, 2).map(t => t.textContent[2])"
+    count = "it.querySelectorAll('[data-row]').length"
+    noted = f"[...document.querySelectorAll('#pairs svg')].map(it => [...{pairs}, {count}])"
+    tab.evaluate(f"void addEventListener('beforeprint', () => (window.printed = {noted}))")
+    assert tab.print().startswith(b"%PDF")
+    assert tab.evaluate("printed") == [["1", "2", 60], ["1", "3", 60], ["2", "3", 60]]

@@ -5,13 +5,15 @@ import pandas as pd
 import pytest
 
 import isotrope
-from isotrope._report.findings import row_findings
-from isotrope._report.survey import survey
+from isotrope._base.errors import python_spelling
+from isotrope._report.survey import Survey
+from isotrope._report.unusual import row_findings
 from tests.support import gaussian, with_exact_spectrum
 
 
 def said(model, data=None):
-    found = model.summary().findings + row_findings(None if data is None else survey(model, data))
+    found = model.summary().findings
+    found += [] if data is None else row_findings(Survey(model, data), python_spelling)
     return " ".join(f"{finding.headline} {finding.detail}" for finding in found)
 
 
@@ -64,10 +66,10 @@ def test_a_constant_column_is_not_called_null_without_centring(rng):
 
 @pytest.mark.parametrize("scale", [None, "std"])
 def test_removing_row_means_is_not_blamed_on_the_columns(rng, scale):
-    frame = (table(rng) * np.arange(1, 7)).assign(twin=lambda t: t.c)
+    frame = (table(rng) * np.arange(1, 7)).assign(copy_of_c=lambda t: t.c)
     text = said(isotrope.fit(frame, center_rows=True, scale=scale))
     assert "takes away one direction" in text
-    assert "offset: “c” and “twin”." in text
+    assert "offset: “c” and “copy_of_c”." in text
     assert "dependent" not in text
 
 

@@ -5,7 +5,7 @@ from matplotlib.text import Text
 
 import isotrope
 from isotrope import figures
-from isotrope._report.survey import survey
+from isotrope._report.survey import Survey
 from tests.support import gaussian
 
 N = 30
@@ -28,8 +28,8 @@ def frame(rng):
 
 
 def first_label(data, **options):
-    points = survey(isotrope.fit(data), data, **options).points
-    return points["id"][points["position"].argmin()]
+    points = Survey(isotrope.fit(data), data, **options).points
+    return points["name"][points["position"].argmin()]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
@@ -83,9 +83,9 @@ def test_label_chooses_any_column_or_none(frame):
 
 def test_colours_follow_their_index_and_their_mask(frame):
     model = isotrope.fit(frame)
-    points = survey(model, frame, frame["kind"][::-1]).points
+    points = Survey(model, frame, color=frame["kind"][::-1]).points
     assert list(points["colour"]) == list(frame["kind"][points["position"]])
-    points = survey(model, frame, np.ma.masked_equal(np.arange(N), 7)).points
+    points = Survey(model, frame, color=np.ma.masked_equal(np.arange(N), 7)).points
     assert list(points["position"][points["colour"] == ""]) == [7]
     with pytest.raises(isotrope.IsotropeError, match="The index of color"):
         figures.scores(model, frame, color=frame["kind"].set_axis(range(1, N + 1)))

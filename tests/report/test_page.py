@@ -5,8 +5,9 @@ import pytest
 
 import isotrope
 from isotrope import figures
-from isotrope._report.findings import row_findings
-from isotrope._report.survey import survey
+from isotrope._report.survey import Survey
+from isotrope._report.unusual import row_findings
+from isotrope._report.variants import plotted
 from tests.support import gaussian, in_blocks
 
 
@@ -46,8 +47,8 @@ def test_unusual_models_get_a_page(rng, page_text, tmp_path, make, options, word
 def test_steps_after_the_components_change_no_finding(rng, options, words):
     X = gaussian(rng, 100, 6)
     plain, model = isotrope.fit(X, 3, whiten="pca"), isotrope.fit(X, 3, whiten="pca", **options)
-    seen, expected = survey(model, X), survey(plain, X)
-    assert row_findings(seen) == row_findings(expected)
+    seen, expected = (Survey(fitted, X, plotted(fitted, 2)) for fitted in (model, plain))
+    assert list(row_findings(seen, str)) == list(row_findings(expected, str))
     assert model.summary().findings == plain.summary().findings
     assert seen.points["scores"] == pytest.approx(expected.points["scores"])
     assert seen.points["after"] == pytest.approx(model.transform(X)[seen.points["position"]])
@@ -60,11 +61,15 @@ def test_two_planted_factors_stand_above_chance_and_are_shown_rotated(rng, page_
     model = isotrope.fit(X, "parallel", whiten=whiten, rotate="varimax")
     text = page_text(model)
     assert "Parallel analysis finds 2 components above chance." in text
-    cells = text.partition("Column RC1 RC2 ")[2].split()[:28]
-    shown = np.reshape(cells, (7, 4))[:, 2:].astype(float)
+    assert text.startswith("Principal component analysis with varimax rotation")
+    assert text.index("Feature RC1 RC2") < text.index("Eigenvalue") < text.index("Feature PC1 PC2")
+    assert (
+        " ".join(model.summary().loadings.cells()[1]).split()
+        == (text.partition("RC2 Communality")[2].split()[:4])
+    )
+    assert " ".join(model.summary().eigenvalues.cells()[1]) in text.partition("By chance")[2]
     correlations = np.corrcoef(X, model.transform(X), rowvar=False)[:7, 7:]
-    assert shown == pytest.approx(correlations, rel=1e-5)
-    assert figures.loadings(model).axes[0].images[0].get_array().data == pytest.approx(shown, 1e-5)
+    assert figures.loadings(model).axes[0].images[0].get_array().data == pytest.approx(correlations)
     (line,) = figures.scree(model).axes[0].lines
     assert list(model.eigenvalues > line.get_ydata()) == [True] * 2 + [False] * 5
 
@@ -110,3 +115,14 @@ def test_a_mistake_leaves_the_files_as_they_were(rng, tmp_path):
             isotrope.report(*arguments, **options)
     assert list(tmp_path.iterdir()) == [data]
     assert data.read_bytes() == content
+
+
+def test_associations_come_from_the_same_single_pass(rng, page_text):
+    frame = pd.DataFrame(gaussian(rng, 90, 3), columns=list("abc")).assign(batch=list("xyz") * 30)
+    frame["a"] += 5 * (frame["batch"] == "x")
+    frame.loc[4, "b"] = np.nan
+    model = isotrope.fit(frame, 2, missing="drop")
+    scores = model.transform(frame.dropna()[list("abc")])
+    means = scores.groupby(frame.dropna()["batch"]).transform("mean")
+    expected = " ".join(f"{share:.3f}" for share in means.var() / scores.var())
+    assert f"batch (3 groups) {expected}" in page_text(model, iter([frame[:40], frame[40:]]))

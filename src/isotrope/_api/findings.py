@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,11 @@ _NEARLY_NULL = 1e-4
 _MOST_TO_GROUP = 500
 _MOST_TO_COMPLETE = 2048
 _MOST_GROUPS = 4
+_FILLINGS = {
+    "mean": "They took their columns’ means, which weakens the correlations between columns.",
+    "zero": "They were taken as zeros.",
+    "iterative": "They were estimated from the rest of their rows, so they hold no noise.",
+}
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,8 @@ class Finding:
 def model_findings(model: Model, spell: Spelling) -> list[Finding]:
     """Return all that applies, with options written as `spell` writes them."""
     found = [_widths(model, spell), _parallel(model), _nulls(model), _dominance(model, spell)]
-    found += [_eps(model, spell), _damped(model, spell), _gain(model)]
-    found += [_dropped(model), _excluded(model), _filled(model)]
-    return [finding for finding in found if finding is not None]
+    found += _whitening(model, spell) if model.whiten and model.rank else []
+    return [finding for finding in [*found, *_rows(model)] if finding is not None]
 
 
 def count_for(model: Model, fraction: float) -> int | None:
@@ -162,98 +167,64 @@ def _dominance(model: Model, spell: Spelling) -> Finding | None:
     )
 
 
-def _eps(model: Model, spell: Spelling) -> Finding | None:
+def _whitening(model: Model, spell: Spelling) -> Iterator[Finding]:
     kept = model.eigenvalues[: model.n_components]
-    kept, rows = kept[kept > 0], model.spectrum.stats.n_independent
-    if not model.whiten or not len(kept):
-        return None
-    directions, safe = counted(len(kept), "direction"), auto_eps(kept, rows)
+    kept, n_rows, eps = kept[kept > 0], model.spectrum.stats.n_independent, number(model.eps)
+    rows, directions = counted(n_rows, "row"), counted(len(kept), "direction")
     most, least = (number(value / (value + model.eps)) for value in (kept[0], kept[-1]))
     damping = f"Once whitened, their variances run from {most} down to {least}."
+    occupied = count_occupied(model.spectrum, model.options)
+    n_empty = int(np.count_nonzero(~model.spectrum.null[occupied : model.n_components]))
     if model.options.eps == "auto" and model.eps:
-        return Finding(
-            f"ε was raised to {number(model.eps)} for lack of rows.",
-            f"{counted(rows, 'row')} cannot whiten {directions} exactly without inflating new "
-            f"rows. {damping} Exact whitening needs over twice as many rows as directions.",
+        yield Finding(
+            f"ε was raised to {eps} for lack of rows.",
+            f"{rows} cannot whiten {directions} exactly without inflating new rows. {damping} "
+            "Exact whitening needs over twice as many rows as directions.",
             caution=True,
         )
-    if model.eps < safe:
-        return Finding(
-            f"ε = {number(model.eps)} is small for {counted(rows, 'row')}.",
+    elif model.eps < (safe := auto_eps(kept, n_rows)):
+        yield Finding(
+            f"ε = {eps} is small for {rows}.",
             f"With {directions} to whiten, new rows will come out larger than the fitted ones. "
             f"A fit with {spell({'eps': 'auto'})} would choose {number(safe)}.",
             caution=True,
         )
-    if not model.eps:
-        exact = Finding(
-            "Whitening is exact, with ε = 0.", f"There are enough rows for {directions}."
+    elif model.eps:
+        place = f"above {count:,} of" if (count := (kept < model.eps).sum()) else "below all"
+        yield Finding(f"ε = {eps} is {place} the {len(kept):,} whitened eigenvalues.", damping)
+    elif not n_empty:
+        yield Finding("Whitening is exact, with ε = 0.", f"There are enough rows for {directions}.")
+    if n_empty:
+        yield Finding(
+            f"Whitening damped {counted(n_empty, 'empty direction')}.",
+            "The rows are normalised embeddings, in which a direction with almost no variance "
+            f"holds only rounding. To whiten every direction exactly, use {spell({'eps': 0})}.",
+            caution=True,
         )
-        return None if _count_damped(model) else exact
-    damped = int((kept < model.eps).sum())
-    place = f"above {damped:,} of" if damped else "below all"
-    return Finding(
-        f"ε = {number(model.eps)} is {place} the {len(kept):,} whitened eigenvalues.", damping
-    )
-
-
-def _count_damped(model: Model) -> int:
-    occupied = count_occupied(model.spectrum, model.options)
-    return int(np.count_nonzero(~model.spectrum.null[occupied : model.n_components]))
-
-
-def _damped(model: Model, spell: Spelling) -> Finding | None:
-    if not (count := _count_damped(model)):
-        return None
-    return Finding(
-        f"Whitening damped {counted(count, 'empty direction')}.",
-        "The rows are normalised embeddings, in which a direction with almost no variance holds "
-        f"only rounding. To whiten every direction exactly, use {spell({'eps': 0})}.",
-        caution=True,
-    )
-
-
-def _gain(model: Model) -> Finding | None:
     gains = np.append(model.projection.gains, model.projection.rest_gain)
-    if not model.whiten or not gains.any():
-        return None
-    return Finding(
+    yield Finding(
         f"The largest gain that whitening applies is {number(gains.max())}.",
         f"That is {number(gains.max() / gains[0])} times the gain of the first component, so noise "
         "in the faintest direction grows that much beside it. A larger ε lowers the gain.",
     )
 
 
-def _dropped(model: Model) -> Finding | None:
-    if not model.n_dropped:
-        return None
-    headline = f"The fit left out {counted(model.n_dropped, 'incomplete row')}."
-    return Finding(headline, f"It used {counted(model.n_samples, 'row')}.", caution=True)
-
-
-def _excluded(model: Model) -> Finding | None:
-    if not model.n_excluded:
-        return None
-    headline = f"The robust fit left out {counted(model.n_excluded, 'row')} far from the others."
-    return Finding(headline, "Score the same rows for outliers to see which.", caution=True)
-
-
-def _filled(model: Model) -> Finding | None:
-    if not model.n_filled:
-        return None
-    share = model.n_filled / (model.n_samples * model.spectrum.stats.n_features)
-    headline = (
-        f"The fit filled in {counted(model.n_filled, 'missing cell')}, {percent(share)} of all."
-    )
-    if model.options.missing == "iterative":
-        detail = (
-            "They were estimated from the rest of their rows, so they hold no noise of their own."
+def _rows(model: Model) -> Iterator[Finding]:
+    if model.n_dropped:
+        headline = f"The fit left out {counted(model.n_dropped, 'incomplete row')}."
+        yield Finding(headline, f"It used {counted(model.n_samples, 'row')}.", caution=True)
+    if count := model.n_excluded:
+        headline = f"The robust fit left out {counted(count, 'row')} far from the others."
+        yield Finding(headline, "Score the same rows for outliers to see which.", caution=True)
+    if count := model.n_filled:
+        share, how = (
+            count / model.n_samples / model.spectrum.stats.n_features,
+            model.options.missing,
         )
-        detail += " The estimates had not converged: fit fewer components." * (not model.converged)
-        return Finding(headline, detail, caution=not model.converged)
-    if model.options.missing != "mean":
-        return Finding(headline, "They were taken as zeros.")
-    detail = "They took their columns’ means, which weakens the correlations between columns."
-    return Finding(headline, detail, caution=share > 0.05)
+        headline = f"The fit filled in {counted(count, 'missing cell')}, {percent(share)} of all."
+        unsettled = " The estimates had not converged: fit fewer components."
+        detail = _FILLINGS.get(how, _FILLINGS["zero"]) + unsettled * (not model.converged)
+        yield Finding(headline, detail, not model.converged or (how == "mean" and share > 0.05))
 
 
 def null_causes(model: Model) -> list[str]:

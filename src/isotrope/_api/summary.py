@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -49,13 +48,33 @@ class Table:
     note: str = ""
     hidden: Array | bool = False
 
-    def cells(self, exact: bool = False) -> list[list[str]]:
-        """Return the headings and then each row: as shown, or with every number to six digits."""
-        shown = np.where(False if exact else self.hidden, np.nan, self.values).tolist()
+    def cells(self) -> list[list[str]]:
+        """Return the headings and then each row, as they are shown."""
+        shown = np.where(self.hidden, np.nan, self.values).tolist()
         return [self.headings] + [
-            [name, *map(partial(_formatted, exact=exact), row, self.formats)]
+            [name, *map(_formatted, row, self.formats)]
             for name, row in zip(self.names, shown, strict=True)
         ]
+
+    def html(self, texts: dict[str, list[str]] | None = None, shaded: int = 0) -> str:
+        """Return a table element, followed by columns of `texts`, with the first ones `shaded`.
+
+        Each cell also holds its number to six digits, for the report's Copy button.
+        """
+        headings, *rows = self.cells()
+        lines = [[_text_cell("th", heading) for heading in headings]]
+        for (name, *cells), values in zip(rows, self.values.tolist(), strict=True):
+            lines.append([_text_cell("th", name)])
+            for column, (cell, value) in enumerate(zip(cells, values, strict=True)):
+                exact = f"{100 * value:z.6g}%" if "%" in cell else _formatted(value, "z.6g")
+                hue, opacity = "200 55 45" if value > 0 else "43 108 176", 0.4 * min(abs(value), 1)
+                shade = f' style="background: rgb({hue} / {opacity:.0%})"'
+                shade = shade if cell and column < shaded else ""
+                lines[-1].append(f'<td data-copy="{exact}"{shade}>{cell}</td>')
+        for heading, cells in (texts or {}).items():
+            for line, text in zip(lines, [heading, *cells], strict=True):
+                line.append(_text_cell("th" if line is lines[0] else "td", text))
+        return f"<table>{''.join(f'<tr>{line}</tr>' for line in map(''.join, lines))}</table>"
 
     def __repr__(self) -> str:
         cells = self.cells()
@@ -70,12 +89,8 @@ class Table:
         return "\n".join(filter(None, [self.title, *lines, self.note]))
 
     def _repr_html_(self) -> str:
-        headings, *rows = self.cells()
-        head = "".join(f"<th>{escape(heading)}</th>" for heading in headings)
-        return _for_notebook(
-            f"<p><b>{escape(self.title)}</b></p><table><tr>{head}</tr>{_html_rows(rows)}</table>"
-            f"<p>{escape(self.note)}</p>"
-        )
+        title, note = escape(self.title), escape(self.note)
+        return _for_notebook(f"<p><b>{title}</b></p>{self.html()}<p>{note}</p>")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +127,10 @@ class Summary:
         return "\n\n".join([facts, *map(repr, self.tables), f"Findings{findings}"])
 
     def _repr_html_(self) -> str:
-        facts = _html_rows([list(fact) for fact in self.facts.items()])
+        facts = "".join(
+            f"<tr><th>{name}</th><td>{escape(value)}</td></tr>"
+            for name, value in self.facts.items()
+        )
         tables = "".join(table._repr_html_() for table in self.tables)
         findings = "".join(f"<li>{escape(str(finding))}</li>" for finding in self.findings)
         return _for_notebook(f"<table>{facts}</table>{tables}<ul>{findings}</ul>")
@@ -135,7 +153,7 @@ def summarise(
             ["Output", "Variance", "Share", "Cumulative"],
             names,
             np.c_[shares * model.total_variance, shares, shares.cumsum()],
-            [_decimals(shares * model.total_variance), ".2%", ".2%"],
+            [column_format(shares * model.total_variance), ".2%", ".2%"],
             _first(count, model.n_components, "output"),
         )
     is_oblique = False
@@ -171,13 +189,14 @@ def eigenvalue_table(model: "Model", most: int) -> Table:
         columns.append(np.append(chance, np.full(len(values) - len(chance), np.nan)))
         note = "By chance: parallel analysis, or what unrelated columns would stay below 19 times in 20."
     names = [f"PC{i + 1}{'' if i < k else ' (not kept)'}" for i in listed]
-    formats = [_decimals(values[listed]), ".2%", ".2%", _decimals(values[listed])][: len(columns)]
+    digits = column_format(values[listed])
+    formats = [digits, ".2%", ".2%", digits][: len(columns)]
     return Table("Eigenvalues", headings, names, np.column_stack(columns)[listed], formats, note)
 
 
-def _decimals(variances: Floats) -> str:
+def column_format(variances: Floats) -> str:
     """Return one format for a column, so that its decimal points are aligned."""
-    most, least = variances.max(), variances[variances > 0].min(initial=np.inf)
+    most, least = variances.max(initial=0), variances[variances > 0].min(initial=np.inf)
     if not 1e-4 <= least <= most < 1e9:
         return ".3e"
     return f".{max(3 - math.floor(math.log10(most)), 2 - math.floor(math.log10(least)), 0)}f"
@@ -306,19 +325,14 @@ def _steps(*steps: str | bool | None) -> str:
     return ", ".join(step for step in steps if isinstance(step, str))
 
 
-def _formatted(value: float, specification: str, exact: bool) -> str:
-    if np.isnan(value):
-        return ""
-    if exact:
-        return f"{100 * value:z.6g}%" if specification.endswith("%") else f"{value:z.6g}"
-    return format(value, specification)
+def _formatted(value: float, specification: str) -> str:
+    return "" if np.isnan(value) else format(value, specification)
 
 
-def _html_rows(rows: list[list[str]]) -> str:
-    return "".join(
-        f"<tr><th>{escape(name)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
-        for name, *cells in rows
-    )
+def _text_cell(tag: str, text: str) -> str:
+    # This apostrophe is unseen, but is copied, and tells a spreadsheet that a name is no formula.
+    mark = """<span style="font-size: 0">'</span>""" * text.startswith(("=", "+", "-", "@", '"'))
+    return f"<{tag}>{mark}{escape(text)}</{tag}>"
 
 
 def _for_notebook(html: str) -> str:

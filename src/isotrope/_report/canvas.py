@@ -20,7 +20,7 @@ from isotrope._base.errors import IsotropeError
 Group: TypeAlias = tuple[NDArray[np.bool_], str, str]
 """Which points belong to a group, their colour and their marker."""
 
-HALF, FULL = 4.4, 10.0
+HALF, FULL = 3.9, 10.0
 """Widths in inches. Two half figures stand side by side on the page, and one fits a phone."""
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}

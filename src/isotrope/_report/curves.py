@@ -11,7 +11,7 @@ from isotrope._api.findings import by_chance, count_for
 from isotrope._api.model import Model
 from isotrope._api.words import number
 from isotrope._report import canvas
-from isotrope._report.canvas import BLUE, GREY, HALF, INK, NEUTRAL, RED
+from isotrope._report.canvas import BLUE, GREY, INK, NEUTRAL, RED
 from isotrope._report.survey import surveyed
 from isotrope._report.variants import drawable, known_axes, prepared
 from isotrope._search.recall_table import Recall, Setting
@@ -77,7 +77,7 @@ def reconstruction_error(
     squares = np.cumsum(parts[:, ::-1], axis=1)[:, ::-1][:, ks]
 
     y = f"RMS error, in {'scaled units' if model.options.scaling else 'the data’s units'}"
-    figure, axes = canvas.new_plot(ax, "Reconstruction error", "Components kept, k", y, (HALF, 3.7))
+    figure, axes = canvas.new_plot(ax, "Reconstruction error", "Components kept, k", y)
     errors, band = np.sqrt(squares.mean(axis=0)), np.sqrt(np.quantile(squares, [0.05, 0.95], 0))
     axes.plot(ks, errors, "o-" if known <= _FEW else "-", c=BLUE, lw=2, ms=4, label="These rows")
     axes.fill_between(ks, *band, color=BLUE, alpha=0.15, lw=0, label="The middle 90% of them")

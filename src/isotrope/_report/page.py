@@ -18,7 +18,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from isotrope._api.model import Model, as_model
-from isotrope._api.summary import Table, eigenvalue_table, loadings_table, summarise
+from isotrope._api.summary import Table, column_format, eigenvalue_table, loadings_table, summarise
 from isotrope._api.words import WHOLE, display_width, feature_name, number, shown
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError, Remedy, Spelling, python_spelling
@@ -134,6 +134,7 @@ def _render(model: Model, title: str, page: dict[str, Any]) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.policies["json.dumps_kwargs"] = {"default": _rounded}
     environment.filters.update(svg=_svg, counted=counted, percent=percent)
     # The user's own settings, such as LaTeX or a dark style, are set aside.
     with _SETTINGS_LOCK, style.context(["default", _SVG_SETTINGS]), warnings.catch_warnings():
@@ -169,7 +170,7 @@ def _correlation(seen: Survey) -> tuple[Figure, Figure, list[str]]:
         key = []
     else:
         model = replace(model, layout=replace(model.layout, names=None))
-    (before, left), (after, right) = (canvas.panels(None, (canvas.HALF, 4.4)) for _ in range(2))
+    (before, left), (after, right) = (canvas.panels(None, (canvas.HALF, 3.9)) for _ in range(2))
     pictures.correlation(model, seen, ax=left + right)
     return before, after, key
 
@@ -182,7 +183,7 @@ def _unusual_table(seen: Survey) -> tuple[Table, dict[str, list[str]]]:
         ["Row", f"T² (limit {number(seen.limits[0])})", f"Q (limit {number(seen.limits[1])})"],
         list(map(str, rows["number"][worst])),
         np.c_[rows["t2"], rows["q"]][worst],
-        [".4g", ".4g"],
+        [column_format(rows[name][worst]) for name in ("t2", "q")],
         "An expected value is what the row’s other values predict. Where those are extreme too, "
         "the column’s mean is given.",
     )
@@ -202,29 +203,24 @@ def _plot_data(seen: Survey, plane: Model, offered: list[int], pair: list[int]) 
     features: set[int] = set()
     for two in combinations(offered, 2):
         features.update(np.argsort(-np.hypot(*arrows[:, two].T), kind="stable")[:_MOST_ARROWS])
-    axes = [
-        {"title": titles[i], "values": _rounded(rows["scores"][:, i])}
-        | {"arrows": _rounded(arrows[sorted(features), i])}
-        for i in offered
-    ]
-    if len(axes) == 1:
-        axes.append({"title": "Row", "values": rows["number"].tolist()})
-    columns = [rows["number"], rows["name"], rows["colour"], membership, seen.excess(rows) > 1]
+    listed, axes = sorted(features), [{"title": "Row", "values": rows["number"]}] * (len(pair) < 2)
+    for i in offered:
+        axis = {"name": titles[i].split()[0], "title": titles[i], "arrows": arrows[listed, i]}
+        axes.append(axis | {"values": rows["scores"][:, i]})
+    fields = {"number": rows["number"], "name": rows["name"], "cell": rows["colour"]}
+    fields |= {"group": membership, "isOutlier": seen.excess(rows) > 1}
+    records = zip(*(column.tolist() for column in fields.values()), strict=True)
     return {
-        "rows": list(zip(*(column.tolist() for column in columns), strict=True)),
-        "distances": {"T²": _rounded(rows["t2"]), "Q": _rounded(rows["q"])},
+        "rows": [dict(zip(fields, record, strict=True)) for record in records],
         "sampled": len(seen.points["name"]),
         "named": bool(seen.names.source),
         "colour": seen.colours.name,
         "groups": [(shown(label, WHOLE), *look) for label, (_, *look) in groups.items()],
         "axes": axes,
-        "pair": [offered.index(i) for i in pair] if len(pair) == 2 else [1, 0],
-        "features": [feature_name(plane.layout, i, WHOLE) for i in sorted(features)],
+        "pair": [offered.index(i) for i in pair] if len(pair) == 2 else [0, 1],
+        "features": [feature_name(plane.layout, i, WHOLE) for i in listed],
         "circle": bool(has_circle),
-        "outliers": [
-            axis._replace(values=_rounded(axis.values))._asdict()
-            for axis in seen.outlier_axes(rows)
-        ],
+        "outliers": seen.outlier_axes(rows),
     }
 
 
@@ -242,4 +238,5 @@ def _ranges(numbers: Floats) -> dict[str, canvas.Group]:
 
 
 def _rounded(values: Floats) -> list[float]:
-    return [float(f"{value:.7g}") for value in values.tolist()]
+    """Return an array for JSON, with no more digits than a plot can show."""
+    return [float(f"{value:.9g}") for value in values.tolist()]

@@ -29,15 +29,15 @@ from isotrope._report.survey import Survey, surveyed
 from isotrope._report.variants import drawable, principal
 
 MOST_NAMES, NAME_WIDTH = 26, 16
-_MOST_LOADINGS, _MOST_NUMBERS = 24, 10
+_MOST_LOADINGS, _MOST_COMPONENTS, _MOST_NUMBERED = 24, 10, 7
 _USUAL_EPS = ("0.1%", "1%", "10%", "100%", "1000%")
 _LARGEST_SIDE, _SMALLEST_ARRAY_SIDE = 96, 4
 
 
 def loadings(model: Model, *, ax: Axes | None = None) -> Figure:
     """Show the weight of each column in the first components, or the rotated loadings."""
-    shown = variants.plotted(drawable(model, "loadings"), _MOST_NUMBERS)
-    weights = variants.shown_loadings(shown)[:, :_MOST_NUMBERS]
+    shown = variants.plotted(drawable(model, "loadings"), _MOST_COMPONENTS)
+    weights = variants.shown_loadings(shown)[:, :_MOST_COMPONENTS]
     features, k = np.sort(heaviest(weights, _MOST_LOADINGS)), weights.shape[1]
     size = min(FULL, 3.6 + 0.75 * k), 1.2 + 0.25 * max(len(features), 4)
     figure, (axes,) = canvas.panels(ax, size)
@@ -74,7 +74,7 @@ def correlation(
             names = [feature_name(layout, feature, NAME_WIDTH) for feature in range(count)]
             axes.set_xticks(range(count), names, rotation=90, **PLAIN)
             axes.set_yticks(range(count), names, **PLAIN)
-        if count <= _MOST_NUMBERS:
+        if count <= _MOST_NUMBERED:
             _write_cells(axes, image)
     canvas.colour_bar(axes, image, "Correlation", [-1, -0.5, 0, 0.5, 1])
     return figure

@@ -4,7 +4,7 @@ import copy
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,12 +26,6 @@ from isotrope._report.annotations import Cells, RowNames
 _MOST_ROWS, _MOST_EXTREMES = 3000, 100
 _MOST_VALUES, _FEWEST_ROWS = 1 << 22, 12
 _ALL_COLUMNS_UP_TO, _SOME_COLUMNS = 150, 64
-
-
-class Axis(NamedTuple):
-    title: str
-    values: Any
-    limit: float
 
 
 class Survey:
@@ -112,18 +106,16 @@ class Survey:
         others = ~np.isin(self.extremes["position"], self.points["position"])
         return {key: np.r_[cells, self.extremes[key][others]] for key, cells in self.points.items()}
 
-    def outlier_axes(self, rows: Columns) -> list[Axis]:
+    def outlier_axes(self, rows: Columns) -> list[dict[str, Any]]:
         """Return T² and Q, or the row numbers and T² where the components leave nothing to Q."""
-        axes = [Axis("Row", rows["number"], 0)]
-        for name, values, limit in zip(
-            ("T²", "Q"), (rows["t2"], rows["q"]), self.limits.tolist(), strict=True
-        ):
-            if 0 < 30 * limit < values.max():
+        axes: list[dict[str, Any]] = [{"title": "Row", "values": rows["number"], "limit": 0}]
+        for name, raw, limit in zip(("T²", "Q"), (rows["t2"], rows["q"]), self.limits, strict=True):
+            axis = {"name": name, "title": name, "raw": raw, "values": raw, "limit": limit}
+            if 0 < 30 * limit < raw.max():
                 # One wild row must not squeeze all the others into a corner.
                 title = f"{name}, logarithmic: log₂(1 + {name} / limit)"
-                axes.append(Axis(title, np.log2(1 + values / limit), 1))
-            elif limit:
-                axes.append(Axis(name, values, limit))
+                axis |= {"title": title, "values": np.log2(1 + raw / limit), "limit": 1}
+            axes += [axis] if limit else []
         return axes[-2:]
 
     def _take(self, scored: Scored) -> None:

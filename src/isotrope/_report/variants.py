@@ -95,4 +95,4 @@ def arrows(shown: Model) -> tuple[Floats, bool]:
         has_circle = options.rotate == "varimax" or (
             options.rotate == "model" and bool(shown.whiten)
         )
-    return shown.loadings("correlations" if has_circle else "weights"), has_circle
+    return shown.loadings("correlations") if has_circle else shown_loadings(shown), has_circle
