@@ -20,7 +20,7 @@ from tests.support import gaussian, in_blocks
         (lambda rng: rng.random((30, 1)) * [1, 2, 3], {}, "the rank is 1 of 3"),
         (lambda rng: rng.random((30, 4)), {"whiten": "cholesky"}, "keeps every direction"),
         (
-            lambda rng: rng.random((12, 250, 250, 3), np.float32),
+            lambda rng: rng.random((4, 100, 100, 3), np.float32),
             {"whiten": "zca"},
             "Only the first 64 columns",
         ),

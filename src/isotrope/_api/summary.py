@@ -1,6 +1,5 @@
 """A model's summary: one plain value that the terminal, notebooks and the report all render."""
 
-import math
 from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING
@@ -199,7 +198,7 @@ def column_format(variances: Floats) -> str:
     most, least = variances.max(initial=0), variances[variances > 0].min(initial=np.inf)
     if not 1e-4 <= least <= most < 1e9:
         return ".3e"
-    return f".{max(3 - math.floor(math.log10(most)), 2 - math.floor(math.log10(least)), 0)}f"
+    return f".{max(3 - np.floor(np.log10(most)), 2 - np.floor(np.log10(least)), 0):.0f}f"
 
 
 def loadings_table(model: "Model", kind: Loadings, most_components: int, most: int) -> Table:
