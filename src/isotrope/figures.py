@@ -197,7 +197,7 @@ def steps(model: Model, data: Any, *, seed: int = 0, ax: Sequence[Axes] | None =
     for axes, (title, (letter, values)) in zip(panels, stages.items(), strict=True):
         canvas.new_plot(axes, title, f"{letter}₁", f"{letter}₂")
         # A point keeps its colour, so the eye can follow it.
-        axes.scatter(*values.T, 12, z[:, 0].argsort().argsort(), cmap="viridis", linewidths=0)
+        axes.scatter(values[:, 0], values[:, 1], 12, z[:, 0].argsort().argsort(), "o", "viridis")
         centre = model.mean if letter == "x" else np.zeros(2)
         reach = 1.05 * np.hypot(*((points if letter == "x" else values) - centre).T).max()
         axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], aspect=1)
@@ -212,21 +212,21 @@ def _plane(
     ax: Axes | None, title: str, seen: Survey, plane: Model, pair: list[int], size: Any
 ) -> tuple[Figure, Axes, Floats]:
     """Draw the rows on a pair of components, or on the only one against their numbers."""
-    rows, titles = seen.points, ["Row", *np.take(variants.axis_titles(plane), pair)][-2:]
+    rows, (x, y) = seen.points, ["Row", *np.take(variants.axis_titles(plane), pair)][-2:]
     points = np.c_[rows["number"], rows["scores"][:, pair]][:, -2:]
     (groups, numbers), style = canvas.colouring(rows["colour"]), _point_style(len(points))
     has_key = any(rows["colour"])
-    figure, axes = canvas.new_plot(ax, title, *titles, size=(size[0] + 1.4 * has_key, size[1]))
+    figure, axes = canvas.new_plot(ax, title, x, y, (size[0] + 1.4 * has_key, size[1]))
     dots = [
-        axes.scatter(*points[members].T, c=hue, marker=marker, zorder=2 - (hue == NEUTRAL), **style)
+        axes.scatter(*points[members].T, color=hue, marker=marker, **style)
         for members, hue, marker in groups.values()
     ]
     if numbers is not None:
-        colours = axes.scatter(*points.T, c=numbers, cmap="viridis", **style)
+        colours = axes.scatter(points[:, 0], points[:, 1], c=numbers, cmap="viridis", **style)
         canvas.colour_bar(axes, colours, seen.colours.name)
     elif has_key:
         # The user's figure may have no room beside the axes.
-        place = {} if ax else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        place: dict[str, Any] = {} if ax else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         labels = [shown(label, 24, groups) for label in groups]
         # matplotlib would leave out a label that begins with an underscore.
         key = axes.legend(dots, [" "] * len(dots), edgecolor="none", title=" ", **place)
@@ -264,7 +264,7 @@ class _Names(Artist):
             for up, edge in ((3, "bottom"), (-3, "top")):
                 text.set(position=(0, up), va=edge, visible=True, in_layout=False)
                 box = text.get_window_extent(renderer)
-                spots = (np.clip(dots, box.min, box.max), (box.min + box.max) / 2)
+                spots = (np.clip(dots, box.min, box.max), box.get_points().mean(axis=0))
                 is_own = all(np.hypot(*(dots - spot).T).argmin() == row for spot in spots)
                 is_inside = self._plot.bbox.count_contains(box.get_points()) == 2
                 if is_own and is_inside and not box.count_overlaps(taken):

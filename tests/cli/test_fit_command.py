@@ -138,7 +138,7 @@ def test_info_gives_strict_json_and_a_table(table):
     assert {key: fields[key] for key in expected} == expected
     described = run("info model")
     assert facts(described).items() <= fitted.items()
-    assert f"PC3 (not kept) {eigenvalues[2]:.6g} " in " ".join(described.stdout.split())
+    assert f"PC3 (not kept) {eigenvalues[2]:.3g} " in " ".join(described.stdout.split())
 
 
 def test_info_describes_moments_and_refuses_data(table):

@@ -186,7 +186,7 @@ def eigenvalue_table(model: "Model", most: int) -> Table:
     if (chance := by_chance(model)) is not None:
         headings.append("By chance")
         columns.append(np.append(chance, np.full(len(values) - len(chance), np.nan)))
-        note = "By chance: parallel analysis, or what unrelated columns would stay below 19 times in 20."
+        note = "By chance (parallel analysis): unrelated columns stay below this 19 times in 20."
     names = [f"PC{i + 1}{'' if i < k else ' (not kept)'}" for i in listed]
     digits = column_format(values[listed])
     formats = [digits, ".2%", ".2%", digits][: len(columns)]

@@ -57,7 +57,7 @@ function ticks([low, high], most) {
   });
 }
 
-// A plot has an svg, a kind, two axes and perhaps a zoom. This draws it, and notes where things are.
+// A plot has an svg, a kind, two axes and perhaps a zoom. This draws it, and notes its dots.
 function draw(plot, width) {
   const { svg, axes, kind } = plot;
   const height = Math.round(Math.min(Math.max(0.6 * width, 320), 580));
@@ -89,8 +89,8 @@ function draw(plot, width) {
   axes.forEach(({ limit }, side) => {
     for (const [value, label] of ticks(plot.ranges[side], sides[side] / (side ? 40 : 55))) {
       add(area, "path", { d: lines[side](value), stroke: value ? "#e4e7eb" : "#9aa5b1" });
-      if (side) add(svg, "text", { x: LEFT - 3, y: toY(value) + 4, "text-anchor": "end" }, label);
-      else if (toX(value) < right - LINE) add(svg, "text", { x: toX(value), y: bottom + LINE }, label);
+      const [x, y] = side ? [LEFT - 3, toY(value) + 4] : [toX(value), bottom + LINE];
+      if (x < right - LINE) add(svg, "text", { x, y, class: side ? "end" : "" }, label);
     }
     if (limit) add(area, "path", { class: "limit", d: lines[side](limit) });
   });
@@ -120,11 +120,11 @@ function drawNames(area, named, dots, isInside, gap) {
       const isClose = (other) => {
         const [across, up] = [Math.abs(other.x - x), Math.abs(other.y - y)];
         const fromEdge = Math.hypot(Math.max(across - half, 0), Math.max(up - rise, 0));
-        return other !== dot && (fromEdge < gap + 2 || Math.hypot(across, up) < Math.hypot(dx, dy) + 2);
+        return fromEdge < gap + 2 || Math.hypot(across, up) < Math.hypot(dx, dy) + 2;
       };
       const overlaps = (box) => Math.abs(box.x - x) < box.half + half && Math.abs(box.y - y) < LINE;
       if (!isInside(x - half, y - rise) || !isInside(x + half, y + rise)) continue;
-      if (dots.some(isClose) || taken.some(overlaps)) continue;
+      if (dots.some((other) => other !== dot && isClose(other)) || taken.some(overlaps)) continue;
       add(area, "text", { class: "name", x, y: y + 4 }, dot.name);
       taken.push({ x, y, half });
       break;
@@ -134,14 +134,15 @@ function drawNames(area, named, dots, isInside, gap) {
 
 // Names stand beside the disc, a line apart. One that does not fit is numbered, and given below.
 function drawArrows({ svg, axes, ends }, area, [toX, toY], radius) {
-  const all = data.features.map((name, i) => ({ name, u: axes[0].arrows[i], v: axes[1].arrows[i] }));
+  const [us, vs] = axes.map((axis) => axis.arrows);
+  const all = data.features.map((name, index) => ({ name, u: us[index], v: vs[index] }));
   const length = ({ u, v }) => Math.hypot(u, v);
   const arrows = all.sort((a, b) => length(b) - length(a)).slice(0, MOST_ARROWS);
   const scale = data.circle ? radius : (0.9 * radius) / length(all[0]);
   const [cx, cy, key] = [toX(0), toY(0), []];
   if (data.circle) add(area, "ellipse", { cx, cy, rx: toX(radius) - cx, ry: cy - toY(radius) });
-  ends[0].forEach((end, isRight) => {
-    const x = isRight ? Math.min(toX(radius) + 6, end - LINE) : Math.max(toX(-radius) - 6, end + LINE);
+  const xs = [Math.max(toX(-radius), LEFT + 24) - 6, Math.min(toX(radius), ends[0][1] - 24) + 6];
+  xs.forEach((x, isRight) => {
     const side = arrows.filter(({ u }) => u >= 0 === Boolean(isRight)).sort((a, b) => b.v - a.v);
     let y = EDGE;
     side.forEach(({ name, u, v }, index) => {
@@ -151,9 +152,9 @@ function drawArrows({ svg, axes, ends }, area, [toX, toY], radius) {
       const d = `M${cx} ${cy}h${Math.hypot(tipX - cx, tipY - cy)}m-7-3 7 3-7 3`;
       add(area, "path", { class: "arrow", d, transform });
       add(area, "path", { class: "link", d: `M${tipX} ${tipY}L${x} ${y}` });
-      const fits = ruler.measureText(name).width + 2 < Math.abs(end - x);
+      const fits = ruler.measureText(name).width + 2 < Math.abs(ends[0][isRight] - x);
       const label = fits ? name : key.push(`${key.length + 1}: ${name}`);
-      add(area, "text", { class: "name", x, y: y + 4, "text-anchor": isRight ? "start" : "end" }, label);
+      add(area, "text", { class: `name ${isRight ? "start" : "end"}`, x, y: y + 4 }, label);
     });
   });
   find(".key", svg.parentNode).textContent = key.join("; ");
@@ -163,8 +164,9 @@ function drawArrows({ svg, axes, ends }, area, [toX, toY], radius) {
 function hover({ dots, axes }, event, [x, y]) {
   const distance = (dot) => Math.hypot(dot.x - x, dot.y - y);
   const least = Math.min(REACH, ...dots.map(distance));
-  const texts = dots.filter((dot) => distance(dot) === least).map(({ name, number, index, cell }) => {
-    const value = (axis) => `${axis.name} ${Number((axis.raw ?? axis.values)[index].toPrecision(4))}`;
+  const nearest = dots.filter((dot) => distance(dot) === least);
+  const texts = nearest.map(({ name, number, index, cell }) => {
+    const value = (axis) => `${axis.name} ${+(axis.raw ?? axis.values)[index].toPrecision(4)}`;
     const heading = name === `row ${number}` ? name : `${name} · row ${number}`;
     const values = axes.filter((axis) => axis.name).map(value).join(", ");
     return `${heading}\n${values}\n${cell && `${data.colour} ${cell}`}`.trim();
@@ -179,7 +181,8 @@ function hover({ dots, axes }, event, [x, y]) {
 function zoomable(figure) {
   const svg = find("svg", figure);
   const plot = { svg, kind: figure.id, axes: data.outliers };
-  plot.redraw = (zoom = plot.zoom) => draw(Object.assign(plot, { zoom }), Math.max(figure.clientWidth, 280));
+  plot.redraw = (zoom = plot.zoom) =>
+    draw(Object.assign(plot, { zoom }), Math.max(figure.clientWidth, 280));
   const pointer = ({ clientX, clientY }) => {
     const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(svg.getScreenCTM().inverse());
     return [x, y];
@@ -206,7 +209,7 @@ function zoomable(figure) {
     if (event.button) return;
     hover(plot, event, (start = pointer(event)));
     svg.setPointerCapture(event.pointerId);
-    box = event.shiftKey || event.pointerType === "touch" ? null : add(svg, "path", { class: "box" });
+    box = !event.shiftKey && event.pointerType !== "touch" && add(svg, "path", { class: "box" });
   };
   svg.onpointermove = (event) => {
     const now = pointer(event);
@@ -219,7 +222,7 @@ function zoomable(figure) {
     const now = pointer(event);
     const isBox = start && box && now.every((end, side) => Math.abs(end - start[side]) > 5);
     if (isBox) zoom((_, side) => [start[side], now[side]]);
-    box?.remove();
+    if (box) box.remove();
     start = null;
   };
   svg.onmouseleave = () => (tip.hidden = true);
@@ -233,14 +236,14 @@ if (data) {
       if (plot.kind !== "outliers") plot.axes = menus.map((menu) => data.axes[menu.selectedIndex]);
       plot.redraw(zoom);
     }
-    findAll("button", legend).forEach((button, group) => (button.ariaPressed = !hiddenGroups.has(group)));
   };
   menus.forEach((menu, side) => (menu.selectedIndex = data.pair[side]));
-  menus[0].onchange = menus[1].onchange = search.oninput = () => {
+  menus[0].onchange = menus[1].onchange = () => redraw(null);
+  search.oninput = () => {
     const query = search.value.trim().toLowerCase();
     for (const row of data.rows) {
       const isInName = data.named && query && row.name.toLowerCase().includes(query);
-      row.isMatch = isInName || query.replace(/^row /, "") === `${row.number}`;
+      row.isMatch = isInName || query.replace(/^row /, "") === row.number;
     }
     const count = data.rows.filter((row) => row.isMatch).length;
     find("output").textContent = query && `${count} of the ${data.rows.length} plotted rows`;
@@ -256,6 +259,7 @@ if (data) {
         // The second click of a double click leaves this group alone on the plot.
         if (event.detail === 2) data.groups.forEach((_, other) => hiddenGroups.add(other));
         if (!hiddenGroups.delete(group)) hiddenGroups.add(group);
+        findAll("button", legend).forEach((key, i) => (key.ariaPressed = !hiddenGroups.has(i)));
         redraw();
       };
     });

@@ -72,8 +72,8 @@ def report(
     seed : int
         Chooses the sample of rows.
     """
-    model, options = as_model(model, "report"), {"color": color, "label": label}
-    write_report(model, path, data, title, components, alpha=alpha, seed=seed, **options)
+    options: dict[str, Any] = {"color": color, "label": label, "alpha": alpha, "seed": seed}
+    write_report(as_model(model, "report"), path, data, title, components, **options)
 
 
 def write_report(
@@ -101,7 +101,7 @@ def write_report(
     if known := variants.known_axes(model):
         offered = {*range(min(k, known, _MOST_AXES)), *pair}
         plane = variants.plotted(model, max(offered) + 1)
-        unrotated = variants.principal(model, min(max(k, 2), known))
+        unrotated = variants.principal(model, min(k, known))
         page["weights"] = loadings_table(unrotated, "weights", _MOST_COMPONENTS, most_features)
         page["eigenvalues"] = eigenvalue_table(model, min(max(k, 30), 200))
     if data is not None:
@@ -163,12 +163,9 @@ def _svg(figure: Figure) -> str:
 def _correlation(seen: Survey) -> tuple[Figure, Figure, list[str]]:
     """Draw each panel on its own, to fit a phone. Names too long for that are given in a key."""
     model, names = seen.model, seen.model.layout.names or ()
-    key = [f"{i}: {feature_name(model.layout, i, WHOLE)}" for i in range(len(names))]
-    if len(key) > pictures.MOST_NAMES or all(
-        display_width(n) <= pictures.NAME_WIDTH for n in names
-    ):
-        key = []
-    else:
+    key, widest = [], max(map(display_width, names), default=0)
+    if len(names) <= pictures.MOST_NAMES and widest > pictures.NAME_WIDTH:
+        key = [f"{i}: {feature_name(model.layout, i, WHOLE)}" for i in range(len(names))]
         model = replace(model, layout=replace(model.layout, names=None))
     (before, left), (after, right) = (canvas.panels(None, (canvas.HALF, 3.9)) for _ in range(2))
     pictures.correlation(model, seen, ax=left + right)
@@ -207,7 +204,7 @@ def _plot_data(seen: Survey, plane: Model, offered: list[int], pair: list[int]) 
     for i in offered:
         axis = {"name": titles[i].split()[0], "title": titles[i], "arrows": arrows[listed, i]}
         axes.append(axis | {"values": rows["scores"][:, i]})
-    fields = {"number": rows["number"], "name": rows["name"], "cell": rows["colour"]}
+    fields = {"number": rows["number"].astype(str), "name": rows["name"], "cell": rows["colour"]}
     fields |= {"group": membership, "isOutlier": seen.excess(rows) > 1}
     records = zip(*(column.tolist() for column in fields.values()), strict=True)
     return {

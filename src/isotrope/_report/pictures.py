@@ -109,7 +109,9 @@ def _heat_map(axes: Axes, title: str, matrix: Floats, most: float) -> AxesImage:
 
 
 def _write_cells(axes: Axes, image: AxesImage) -> None:
-    for (row, column), value in np.ma.ndenumerate(image.get_array()):
+    matrix = np.asarray(image.get_array())
+    for row, column in np.argwhere(np.isfinite(matrix)):
+        value = matrix[row, column]
         colour = "white" if abs(value) > 0.6 * image.get_clim()[1] else INK
         text = f"{value:z.2f}".replace("-", "−")
         axes.text(column, row, text, ha="center", va="center", size=8, c=colour, in_layout=False)
@@ -194,8 +196,9 @@ def whitening(
     By default these are the model's own, and 0.1% to 1000% of the mean eigenvalue in steps of 10.
     """
     seen = surveyed(model, data, seed, "whitening")
-    model, chosen, whitened = seen.model, _most_varied(seen), {}
-    own = [model.eps] if model.whiten else []
+    model, chosen = seen.model, _most_varied(seen)
+    own: list[Any] = [model.eps] if model.whiten else []
+    whitened: dict[float, tuple[str, Floats]] = {}
     for asked in [*_USUAL_EPS, *own] if eps is None else eps:
         # A default ε is left out if the stored spectrum is too coarse for it.
         with suppress(*[IsotropeError] * (eps is None)):

@@ -18,7 +18,7 @@ from isotrope._backends import Floats, backend_of
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.plan import PROMISE
 from isotrope._core.reservoir import Columns, Reservoir
-from isotrope._core.rows import Block, EditedRows
+from isotrope._core.rows import Block, edited
 from isotrope._io.matching import matched
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
@@ -72,7 +72,7 @@ class Survey:
 
         # Each block carries itself, so that its values come back with the distances.
         preprocess = model.preprocess.for_rows(rows)
-        rows = EditedRows(rows, lambda of, block: replace(block, carried=preprocess(of, block)))
+        rows = edited(rows, lambda of, block: replace(block, carried=preprocess(of, block)))
         # Only the whole pass tells whether these are the fitted rows, so both limits are counted.
         monitors = [Monitor(self.monitored, rows, alpha, training) for training in (False, True)]
         self._limits = np.array([(monitor.t2_limit, monitor.q_limit) for monitor in monitors])

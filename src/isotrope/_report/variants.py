@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -33,13 +34,14 @@ def by_rows(model: Model) -> Model:
     return replace(model, layout=replace(model.layout, axis=None))
 
 
-def principal(model: Model, k: float | None, **whitening: str | float) -> Model:
+def principal(model: Model, k: float | None, **whitening: Any) -> Model:
     """Return the first k principal components, or all that are stored, of the scaled columns."""
     if k is None and not model.spectrum.has_all_axes:
         k = len(model.spectrum.axes)
     # The scaling of a "-cor" whitening has to outlast that whitening.
     options = replace(model.options, scale=model.options.scaling, rotate=None, normalize=False)
-    return replace(by_rows(model), options=options).derive(k, **{"whiten": None, **whitening})
+    changes: dict[str, Any] = {"whiten": None, "pq_bytes": None} | whitening
+    return replace(by_rows(model), options=options).derive(k, **changes)
 
 
 def prepared(model: Model, values: Floats) -> Floats:
