@@ -197,7 +197,7 @@ def steps(model: Model, data: Any, *, seed: int = 0, ax: Sequence[Axes] | None =
     for axes, (title, (letter, values)) in zip(panels, stages.items(), strict=True):
         canvas.new_plot(axes, title, f"{letter}₁", f"{letter}₂")
         # A point keeps its colour, so the eye can follow it.
-        axes.scatter(values[:, 0], values[:, 1], 12, z[:, 0].argsort().argsort(), "o", "viridis")
+        axes.scatter(values[:, 0], values[:, 1], 12, z[:, 0].argsort().argsort(), cmap="viridis")
         centre = model.mean if letter == "x" else np.zeros(2)
         reach = 1.05 * np.hypot(*((points if letter == "x" else values) - centre).T).max()
         axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], aspect=1)
