@@ -35,10 +35,6 @@ IS_WINDOWS = PLATFORM == "win_amd64"
 
 
 class BuildWithZig(build_ext):
-    def run(self):
-        self.compiler = "unix"  # It is never called, but setuptools must not look for Microsoft's.
-        super().run()
-
     def get_ext_filename(self, fullname):
         return str(Path(*fullname.split("."))) + (".pyd" if IS_WINDOWS else ".abi3.so")
 
