@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from isotrope._api.alignment import check_earlier_models, oriented, with_rotation
 from isotrope._api.arguments import count_rows, scale_for, weights_for
-from isotrope._api.model import Model, check_earlier_models, oriented, with_rotation
+from isotrope._api.model import Model
 from isotrope._api.moments import Moments
 from isotrope._api.robust import robust_weights
 from isotrope._api.saved import as_moments

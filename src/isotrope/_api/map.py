@@ -17,7 +17,7 @@ from isotrope._base.layout import FLOATING_POINT, Layout
 from isotrope._base.options import Dtype
 from isotrope._base.threads import threads_for
 from isotrope._core import quantise
-from isotrope._core.missing import excuse_non_finite
+from isotrope._core.missing import excuse_non_finite, missing_policy
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.quantise import BITS, Levels, code_layout, named_type, stored_type
 from isotrope._core.rows import NO_FEATURES, Block, Results, Rows, restore
@@ -76,9 +76,20 @@ class Map:
         preprocess = replace(self.preprocess, empty=NO_FEATURES)  # Codes hold no NaN.
         return replace(self, source=source, preprocess=preprocess, source_codes=(dtype, levels))
 
+    @property
+    def gives_integers(self) -> bool:
+        return self.codes is not None and BITS[self.codes[0]] <= 8
+
+    def linear(self) -> "Map":
+        """Return the map without unit length and codes."""
+        if not (self.normalize or self.codes):
+            return self
+        linear: Map = self._made.setdefault("linear", replace(self, normalize=False, codes=None))
+        return linear
+
     def blank_row(self) -> Floats | None:
         """Return what to add to a row of results to make the `blank` ones NaN, if any can be."""
-        if not len(self.blank) or (self.codes and BITS[self.codes[0]] <= 8):
+        if not len(self.blank) or self.gives_integers:
             return None
         return np.where(np.isin(np.arange(self.affine.n_out), self.blank), np.nan, 0.0)
 
@@ -95,8 +106,10 @@ class Map:
                 # A result that is not finite is made again below, which finds the cause.
                 if apply(data if shape is None else data.reshape(flat_shape[0], -1), result):
                     return result if shape is None else result.reshape(shape)
-        elif is_tensor(data) and backend_of(data).records_gradient(data):
-            return self._with_gradient(data, out)
+        elif is_tensor(data) and data.requires_grad:
+            from isotrope._api.gradient import with_gradient
+
+            return with_gradient(self, data, out)
         if out is not None:
             refuse_unsafe_target(out, data)
         if (batch := batch_of_one(data, self.source)) is not None:
@@ -116,12 +129,10 @@ class Map:
         self._for_rows(rows)._run(rows, take, None, memory)
 
     def _for_rows(self, rows: Rows) -> "Map":
-        preprocess = self.preprocess.for_rows(rows)
-        return (
-            self
-            if preprocess.missing == self.preprocess.missing
-            else replace(self, preprocess=preprocess)
-        )
+        missing = missing_policy(rows, self.preprocess.missing)
+        if missing == self.preprocess.missing:
+            return self
+        return replace(self, preprocess=replace(self.preprocess, missing=missing))
 
     def _applier(self, backend: Backend, working: np.dtype[Any]) -> Apply:
         if (apply := self._made.get((backend, working))) is None:
@@ -166,36 +177,9 @@ class Map:
         )
         return call
 
-    def _with_gradient(self, samples: Any, out: Array | None) -> Any:
-        """Map a tensor as usual, and tell torch the derivative. Integer codes have none."""
-        from isotrope._backends.gradient import with_gradient
-
-        if self.source_codes or (self.codes and BITS[self.codes[0]] <= 8):
-            return self(samples.detach(), out)
-        if out is not None or (self.preprocess.missing == "iterative" and samples.isnan().any()):
-            step = 'missing="iterative"' if out is None else "out"
-            raise IsotropeError(
-                f"The tensor requires a gradient, which cannot pass through {step}.",
-                "Call .detach() on the tensor if no gradient is wanted.",
-            )
-        linear = self
-        if self.normalize or self.codes:
-            linear = self._made.setdefault("linear", replace(self, normalize=False, codes=None))
-        result = with_gradient(samples, linear, self.affine, self.source, self.preprocess.empty)
-        working = np.dtype(f"f{result.itemsize}")
-        if self.normalize:
-            axis = self.source.position_in(tuple(samples.shape))
-            moved = result if self.source.axis is None else result.movedim(axis, -1)
-            rows = moved.reshape(-1, self.target.size)
-            is_blank = rows.isnan()
-            rows = quantise.unit_length(rows.nan_to_num(), self.affine.output_at_shift(working))
-            moved = rows.masked_fill(is_blank, math.nan).reshape(moved.shape)
-            result = moved if self.source.axis is None else moved.movedim(-1, axis)
-        return backend_of(result).cast(result, self.output_type(working))
-
     def _collect(self, rows: Rows, out: Array | None = None) -> Array:
         """Return the results as one array, which is `out` if that is given."""
-        dtype, ends = self.output_type(rows.dtype), [0]
+        dtype = self.output_type(rows.dtype)
         if out is None and rows.n_rows is None:
             parts = [rows.backend.empty((0, self.target.size), dtype)]
             self._run(rows, lambda block: parts.append(block.values))
@@ -203,8 +187,9 @@ class Map:
         if out is None:
             out = rows.backend.empty((rows.n_rows or 0, *self.target.shape), dtype)
         self._check_target(out, rows.n_rows)
-        self._run(rows, lambda block: ends.append(ends.pop() + len(block.values)), out)
-        self._check_target(out, ends[0])
+        lengths: list[int] = []
+        self._run(rows, lambda block: lengths.append(len(block.values)), out)
+        self._check_target(out, sum(lengths))
         return out
 
     def _write_in_layout(self, rows: Rows, out: Array) -> Array:

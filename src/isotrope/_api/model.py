@@ -1,12 +1,14 @@
-"""A fitted model: a spectrum, the projection that the options make of it, and the names."""
+"""`Model`: the operations on a fit, and the maps that carry them out."""
 
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache, partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from isotrope._api.alignment import oriented, with_rotation
+from isotrope._api.fitted import Fitted, read_only
+from isotrope._api.impute import impute
 from isotrope._api.map import Map
 from isotrope._api.summary import Summary, summarise
 from isotrope._backends import Array, Floats, is_tensor
@@ -15,37 +17,29 @@ from isotrope._base.layout import Dimension, Layout
 from isotrope._base.memory import free_memory
 from isotrope._base.options import (
     LOADINGS,
-    ROTATIONS,
     Components,
     Dtype,
     Loadings,
-    Options,
     Rotate,
     Whiten,
     check_choice,
     whole_number,
 )
-from isotrope._base.plan import Plan
 from isotrope._base.threads import cached_property
-from isotrope._base.wording import counted, describe_bytes, quoted
-from isotrope._core.components import Choice
+from isotrope._base.wording import describe_bytes
 from isotrope._core.convolve import check_convolvable, convolve
 from isotrope._core.derive import derive
-from isotrope._core.loadings import Scores
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.probabilistic import complete_by
-from isotrope._core.projection import Check, Projection, suits_float32
-from isotrope._core.quantise import BITS, Levels, decode, levels_for, named_type, written_type
-from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
+from isotrope._core.projection import Check, suits_float32
+from isotrope._core.quantise import BITS, decode, named_type, written_type
 from isotrope._core.rows import NO_FEATURES
-from isotrope._core.spectrum import Spectrum
-from isotrope._core.standardise import column_variances
 from isotrope._core.whitening import project
 from isotrope._io.containers.frames import sample_rows
 from isotrope._io.formats.images.files import map_images
 from isotrope._io.matching import batch_of_one
 from isotrope._io.recognise import as_rows
-from isotrope._io.storage.location import StrPath, locate
+from isotrope._io.storage.location import StrPath
 from isotrope._io.target import refuse_unsafe_target
 
 _UNCHANGED: Any = object()
@@ -63,7 +57,7 @@ _FOR_SCIKIT_LEARN = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Fitted):
     """Principal axes and a whitening, ready to apply. `isotrope.fit` and `load` make one.
 
     A model never changes, and its arrays are read-only float64.
@@ -75,14 +69,6 @@ class Model:
     n_excluded : int
         The rows that robust=True left out as outliers.
     """
-
-    layout: Layout
-    options: Options
-    spectrum: Spectrum
-    choice: Choice
-    projection: Projection
-    plan: Plan
-    n_excluded: int = 0
 
     def transform(self, X: Any, out: Any = None, dtype: Dtype | None = None) -> Any:
         """Rotate, reduce and whiten one sample or a batch.
@@ -145,8 +131,6 @@ class Model:
         Each gets its likeliest value given the rest of its row, or its column's mean in a model
         with missing="mean". Empty features stay missing.
         """
-        from isotrope._api.impute import impute
-
         return impute(self.preprocess, self.layout, X)
 
     def transform_image(self, image: Any) -> Any:
@@ -196,12 +180,11 @@ class Model:
         options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
         options = with_rotation(options, rotate)
         spectrum, choice = derive(self.spectrum, self.options, options)
-        signs = self if options.signs else None
         projection = project(spectrum, options, choice.k, choice.eps)
-        model = Model(
-            self.layout, options, spectrum, choice, projection, self.plan, self.n_excluded
+        model = replace(
+            self, options=options, spectrum=spectrum, choice=choice, projection=projection
         )
-        return oriented(model, rotate, signs)
+        return oriented(model, rotate, self if options.signs else None)
 
     def loadings(self, kind: Loadings = "weights", as_frame: bool = False) -> Any:
         """Return a (d, k) table that relates each feature to each component, after `rotate`.
@@ -228,7 +211,8 @@ class Model:
         from isotrope._io.tables.results import output_names
 
         features = pd.Index(output_names(self.layout), name="feature")
-        return pd.DataFrame(table, features, list(component_names(self.n_components)))
+        components = list(output_names(component_layout(self.n_components)))
+        return pd.DataFrame(table, features, components)
 
     def summary(self, max_components: int = 10, max_features: int = 100) -> Summary:
         """Return the eigenvalues, the sorted loadings and the main findings, ready to print.
@@ -250,127 +234,6 @@ class Model:
         with atomic_write(path, "model") as file:
             file.write(model_bytes(self))
 
-    @property
-    def n_samples(self) -> int | float:
-        """The number of rows that were fitted, or their total weight."""
-        count = self.spectrum.stats.n_samples
-        return int(count) if count.is_integer() else count
-
-    @property
-    def n_dropped(self) -> int:
-        """The rows that missing="drop" left out."""
-        return self.spectrum.stats.n_dropped
-
-    @property
-    def n_filled(self) -> int:
-        """The missing cells that the fit filled in."""
-        return self.spectrum.stats.n_filled
-
-    @property
-    def converged(self) -> bool:
-        """False if missing="iterative" stopped at its limit while the filled cells still moved."""
-        return self.spectrum.stats.converged
-
-    @property
-    def empty_features(self) -> Array:
-        """The flat positions of the features that were missing in every row, and are left out."""
-        return self.spectrum.stats.empty.copy()
-
-    @property
-    def n_features(self) -> int:
-        return self.layout.size
-
-    @property
-    def sample_shape(self) -> tuple[int, ...]:
-        return self.layout.shape
-
-    @property
-    def axis(self) -> int | None:
-        """The axis of an array that holds the features, if the fit was given one."""
-        return self.layout.axis
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        return None if self.layout.names is None else list(self.layout.names)
-
-    @property
-    def n_components(self) -> int:
-        return self.choice.k
-
-    @property
-    def whiten(self) -> Whiten | None:
-        return self.options.whiten
-
-    @property
-    def eps(self) -> float:
-        """The ε in use, in the units of the eigenvalues; 0 without whitening."""
-        return self.choice.eps
-
-    @property
-    def error_bound(self) -> float:
-        """The fit's own bound on the relative error of each kept λ + ε."""
-        return self.choice.error
-
-    @property
-    def rank(self) -> int:
-        """The number of directions that are not null; a lower bound unless `rank_is_exact`."""
-        return self.spectrum.rank
-
-    @property
-    def rank_is_exact(self) -> bool:
-        """False if a large fit of a few components left the smallest directions unresolved."""
-        return self.spectrum.rank_is_exact
-
-    @property
-    def mean(self) -> Floats:
-        """(d,) What is subtracted from each sample; zeros without centring."""
-        return _read_only(self.projection.mean)
-
-    @property
-    def scale(self) -> Floats:
-        """(d,) What each column is then divided by; ones without scaling."""
-        return _read_only(self.projection.scale)
-
-    @property
-    def components(self) -> Floats:
-        """(k, d) The principal axes, as orthonormal rows."""
-        return _read_only(self.spectrum.axes[: self.n_components])
-
-    @property
-    def eigenvalues(self) -> Floats:
-        """Every eigenvalue that was computed, descending; at least k of them."""
-        return _read_only(self.spectrum.eigenvalues)
-
-    @property
-    def total_variance(self) -> float:
-        return self.spectrum.total_variance
-
-    @property
-    def variance_ratio(self) -> Floats:
-        """Each eigenvalue's share of the total variance."""
-        return _read_only(self.eigenvalues / (self.total_variance or 1))
-
-    @property
-    def explained_variance_ratio(self) -> Floats:
-        """(k,) The share of the total variance that each output explains, after any rotation."""
-        return _read_only(self.scores.variances() / (self.total_variance or 1))
-
-    @property
-    def communalities(self) -> Floats:
-        """(d,) The share of each feature's variance that the kept components explain."""
-        return _read_only(self.scores.communalities())
-
-    @property
-    def component_correlation(self) -> Floats:
-        """(k, k) The correlations between the outputs, after any rotation."""
-        return _read_only(self.scores.correlation())
-
-    @property
-    def variance_retained(self) -> float:
-        """The share of the total variance in the kept components."""
-        kept = float(self.eigenvalues[: self.n_components].sum())
-        return min(kept / self.total_variance, 1.0) if self.total_variance else 1.0
-
     @cached_property
     def matrix(self) -> Floats:
         """(d, outputs) The linear part: (X − mean) @ matrix is the output before unit length."""
@@ -382,16 +245,7 @@ class Model:
                 "Use transform, which applies it in factors, or components.",
             )
         weights = affine.folded(np.arange(affine.n_out))[0]
-        return _read_only(self.projection.on_stored_values(weights))
-
-    @cached_property
-    def levels(self) -> Levels:
-        """What integer outputs stand for: `int8_step`, `int4_start`, `int4_step`, `codebooks`."""
-        levels = self.projection.levels or levels_for(
-            *self.projection.output_moments(self.spectrum, self.options), self.options
-        )
-        start, step = _read_only(levels.int4_start), _read_only(levels.int4_step)
-        return replace(levels, int4_start=start, int4_step=step)
+        return read_only(self.projection.on_stored_values(weights))
 
     @cached_property
     def preprocess(self) -> Preprocess:
@@ -404,7 +258,7 @@ class Model:
     @cached_property
     def forward(self) -> Map:
         options, (target, blank) = self.options, self._outputs()
-        check = self._float32_check(options.normalize)
+        check = self._float32_check(normalizes=options.normalize)
         affine = self.projection.forward(check, is_triangular=options.whiten == "cholesky")
         return Map(affine, self.layout, target, self.preprocess, blank, options.normalize)
 
@@ -442,19 +296,6 @@ class Model:
     def _backward_from(self, dtype: Dtype | None) -> Map:
         return self.backward if dtype is None else self.backward.decoding(dtype, self.levels)
 
-    def __repr__(self) -> str:
-        chosen = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
-        chosen += f", rotate={self.options.rotate!r}" * bool(self.options.rotate)
-        chosen += ", normalize=True" * self.options.normalize
-        names = f" ({quoted(self.layout.names)})" if self.layout.names else ""
-        return (
-            f"Model({self.n_samples:,} rows, {counted(self.n_features, 'feature')}{names} → "
-            f"{counted(self.n_components, 'component')}, "
-            f"{self.variance_retained:.2%} of the variance, "
-            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{chosen}"
-            f"{'' if self.converged else ', not converged'})"
-        )
-
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
@@ -472,17 +313,6 @@ class Model:
                 )
             return object.__getattribute__(self, name)
 
-    @cached_property
-    def scores(self) -> Scores:
-        """ZCA and Cholesky models are described by their principal components."""
-        k, projection = self.n_components, self.projection
-        deviations = np.sqrt(column_variances(self.spectrum.stats, self.options))
-        matrices: Any = (projection.rotation, projection.undo_rotation)
-        rotation = matrices if self.options.rotate else None
-        return Scores(
-            self.components.T, self.eigenvalues[:k], deviations, projection.gains[:k], rotation
-        )
-
     def _outputs(self) -> tuple[Layout, Array]:
         """Return the outputs' layout, and the positions that stand for empty features."""
         layout, empty = self.layout, self.spectrum.stats.empty
@@ -493,100 +323,24 @@ class Model:
             return replace(layout, shape=(layout.size,), kind="array", depth=None, dims=dims), empty
         return component_layout(self.choice.k, layout.axis, layout.ndim), NO_FEATURES
 
-    def _float32_check(self, normalizes: bool) -> Check:
+    def _float32_check(self, *, normalizes: bool) -> Check:
         whitens = bool(self.options.whiten)
         return partial(suits_float32, self.projection, self.spectrum, whitens, normalizes)
 
 
-def component_names(k: int) -> tuple[str, ...]:
-    return tuple(f"pc{i + 1}" for i in range(k))
-
-
 @lru_cache(maxsize=16)
-def component_layout(k: int, axis: int | None, ndim: int | None) -> Layout:
-    names = component_names(k)
+def component_layout(k: int, axis: int | None = None, ndim: int | None = None) -> Layout:
+    """Return the layout of k scores, which are named pc1, pc2 and so on."""
+    names = tuple(f"pc{i + 1}" for i in range(k))
     return Layout((k,), names, axis=axis, ndim=ndim, dims=(Dimension("component", names),))
 
 
 def as_model(given: object, user: str) -> Model:
     """Return a model or a fitted estimator's model, and refuse anything else for this `user`."""
-    if isinstance(model := getattr(given, "model_", given), Model):
+    model = given if isinstance(given, Model) else getattr(given, "model_", None)
+    if isinstance(model, Model):
         return model
     raise IsotropeError(
         f"{user} needs a Model or a fitted estimator, and this {type(given).__name__} is neither.",
         "Give the result of isotrope.fit or isotrope.load, or an isotrope estimator after its fit.",
     )
-
-
-def oriented(model: Model, rotate: Rotate | Model | None, signs: Model | None) -> Model:
-    """Return a model of the principal axes with the signs and the rotation that were asked for."""
-    layout, options, choice = model.layout, model.options, model.choice
-    spectrum, projection = model.spectrum, model.projection
-    if signs is not None:
-        spectrum = with_axis_signs(spectrum, signs.spectrum)
-        projection = project(spectrum, options, choice.k, choice.eps)
-    if isinstance(rotate, Model):
-        check_earlier_models(layout, choice.k, rotate, None)
-        projection = aligned(projection, spectrum, options, rotate.projection, bool(rotate.whiten))
-        # Old and new codes can be compared only if they share their levels.
-        if _share_units(rotate, options, projection):
-            projection = replace(projection, levels=rotate.levels)
-            options = replace(options, pq_bytes=rotate.options.pq_bytes)
-    elif rotate is not None:
-        projection = rotated(projection, spectrum, options)
-        if signs is not None and rotate != "random":
-            projection = with_output_signs(projection, spectrum, signs.loadings())
-    return replace(model, options=options, spectrum=spectrum, projection=projection)
-
-
-def with_rotation(options: Options, rotate: Rotate | Model | None) -> Options:
-    """Return the options with the argument `rotate` in them."""
-    if isinstance(rotate, Model):
-        k = options.n_components or rotate.forward.affine.n_out
-        return replace(options, rotate="model", n_components=k)
-    if rotate is not None and not (isinstance(rotate, str) and rotate in ROTATIONS):
-        is_text = isinstance(rotate, str)
-        given = f'"{locate(rotate)}"' if is_text else f"of type {type(rotate).__name__}"
-        raise IsotropeError(
-            f"rotate is {given}, which is not known.",
-            f"Give {quoted(ROTATIONS)}, or a Model to align with.",
-        )
-    return replace(options, rotate=rotate)
-
-
-def check_earlier_models(layout: Layout, k: object, rotate: object, signs: object) -> None:
-    """Refuse to align with a model of other features, or to rotate to other than k outputs."""
-    if not isinstance(signs, Model | None):
-        raise IsotropeError(
-            f"signs is of type {type(signs).__name__}.",
-            "Give an earlier Model, such as the result of isotrope.load or an estimator's model_.",
-        )
-    for earlier in (model.layout for model in (rotate, signs) if isinstance(model, Model)):
-        earlier.check_depth(layout.depth, "the data", "the model to align with")
-        problem = earlier.difference_from(layout)
-        if not problem and earlier.names and layout.names and earlier.names != layout.names:
-            problem = f"its columns are {quoted(earlier.names)}, not {quoted(layout.names)}"
-        if problem:
-            raise IsotropeError(
-                f"The model to align with has other features: {problem}.",
-                Remedy("Give the same features in the same order, as chosen by", columns=...),
-            )
-    if isinstance(rotate, Model) and isinstance(k, int) and k != (n := rotate.forward.affine.n_out):
-        raise IsotropeError(
-            f"The model to align with has {n:,} outputs, and this one would have {k:,}.",
-            Remedy("Leave out the rotation, or keep as many with", n_components=n),
-        )
-
-
-def _share_units(old: Model, options: Options, new: Projection) -> bool:
-    units = attrgetter("whiten", "eps", "center", "center_rows", "scaling", "normalize")
-    ratios = np.delete(old.scale / new.scale, np.union1d(old.empty_features, new.empty))
-    is_scaled_alike = options.scaling != "given" or np.allclose(ratios, 1)
-    is_coded_alike = options.pq_bytes in (None, old.options.pq_bytes)
-    return units(old.options) == units(options) and is_scaled_alike and is_coded_alike
-
-
-def _read_only(array: Floats) -> Floats:
-    view = array.view()
-    view.flags.writeable = False
-    return view

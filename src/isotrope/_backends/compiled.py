@@ -250,14 +250,12 @@ def sparse_applier(matrix: Floats, dtype: DTypeLike, bias: Floats | None = None)
     return lambda values, out: _kernels.multiply(packed, _csr(values), out)
 
 
-def normal_product(
-    vectors: NDArray[Any], shift: Floats, fill: Floats | None = None
-) -> Callable[[Any, Floats | None], Floats]:
+def normal_product(vectors: NDArray[Any], shift: Floats) -> Callable[[Any, Floats | None], Floats]:
     """Return `multiply(values, weights)`, which gives Σ w yᵀs for s = y @ vectors, in one pass.
 
     It works in the type of the vectors, over short runs of rows that are added in float64.
     """
-    multiply: Any = applier(vectors, vectors.dtype, shift, fill=fill)
+    multiply: Any = applier(vectors, vectors.dtype, shift)
     d, k = vectors.shape
     height, width = _round_up(k, 8), _round_up(d, _PADDING)
 

@@ -47,10 +47,6 @@ class Backend:
         is_few = n_rows <= min(_FEW_BATCH_ROWS, _FEW_BATCH_VALUES // (affine.n_in + affine.n_out))
         return self if is_few or n_rows * affine.cost <= _ONE_THREAD_COST else None
 
-    def records_gradient(self, values: Any) -> bool:
-        """Tell whether results of these values have to stay in a graph of derivatives."""
-        return False
-
     def normal_product(self, vectors: Array, shift: Floats) -> Callable[[Array, Any], Any]:
         """Return `multiply(values, weights)`, which gives yᵀs for s = w y @ vectors, y = x − shift.
 

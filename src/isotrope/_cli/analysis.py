@@ -80,7 +80,7 @@ Examples:
 )
 def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
-    from isotrope._api.model import component_names
+    from isotrope._api.model import component_layout
     from isotrope._api.saved import load_model
     from isotrope._api.summary import Table
     from isotrope._base.layout import Layout
@@ -90,7 +90,7 @@ def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
 
     model = load_model(model_path)
     values, k = model.loadings(kind), model.n_components
-    features, components = output_names(model.layout), component_names(k)
+    features, components = output_names(model.layout), output_names(component_layout(k))
     if output is None:
         names = list(map(printable, features))
         show(str(Table("", ["feature", *components], names, values, ["z.3f"] * k)))

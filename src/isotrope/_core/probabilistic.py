@@ -114,8 +114,8 @@ def log_evidence(eigenvalues: Floats, n: float) -> Floats:
         v, m, half = rest.mean(), d * k - k * (k + 1) / 2, (d - k + 1) / 2
         log_prior += math.lgamma(half) - half * math.log(math.pi) - math.log(2)
         # The factors of |A| that do not hold v carry over from k − 1.
-        log_pairs += _log_gaps(last, rest) + _log_gaps(1 / last, 1 / kept[:-1])
-        log_hessian = log_pairs + (d - k) * _log_gaps(1 / v, 1 / kept) + m * math.log(n)
+        log_pairs += _log_differences(last, rest) + _log_differences(1 / last, 1 / kept[:-1])
+        log_hessian = log_pairs + (d - k) * _log_differences(1 / v, 1 / kept) + m * math.log(n)
         log_volume = logs[:k].sum() + (d - k) * math.log(v)
         evidence[k - 1] = (
             log_prior
@@ -124,6 +124,6 @@ def log_evidence(eigenvalues: Floats, n: float) -> Floats:
     return evidence
 
 
-def _log_gaps(larger: float, smaller: Floats) -> float:
-    """Return Σ log(larger − smaller), counting an exact tie as a gap of one rounding."""
+def _log_differences(larger: float, smaller: Floats) -> float:
+    """Return Σ log(larger − smaller), counting an exact tie as a difference of one rounding."""
     return float(np.log(np.maximum(larger - smaller, ROUNDOFF_64 * larger)).sum())

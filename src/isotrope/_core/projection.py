@@ -114,6 +114,10 @@ class Projection:
         return means, np.sqrt(np.maximum(squares - means**2 * (n / (n - options.ddof)), 0))
 
     @property
+    def n_outputs(self) -> int:
+        return len(self.axes) if self._out_of is None else int(self._out_of.shape[1])
+
+    @property
     def undo_rotation(self) -> Floats | None:
         """The inverse of the last factor, which follows the gains."""
         if self.inverse_rotation is not None:

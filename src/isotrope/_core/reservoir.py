@@ -25,18 +25,18 @@ class Reservoir:
 
     def offer(self, keys: Floats, describe: Callable[[NDArray[np.intp]], Columns]) -> None:
         """Take what `describe` says of the rows that enter. On a tie, the earlier row wins."""
-        size, at = len(self._keys), self.candidates(keys)
-        if not len(at):
+        size, low = len(self._keys), self.candidates(keys)
+        if not len(low):
             return
-        merged = np.append(self._keys, keys[at])
+        merged = np.append(self._keys, keys[low])
         staying = np.argsort(merged, kind="stable")[:size]
         entering = staying[staying >= size]
         # Those with the highest keys make room.
         freed = self._slots[size - len(entering) :]
-        slots = np.append(self._slots, np.zeros_like(at))
+        slots = np.append(self._slots, np.zeros_like(low))
         slots[entering] = freed
         self._keys, self._slots = merged[staying], slots[staying]
-        for name, cells in describe(at[entering - size]).items():
+        for name, cells in describe(low[entering - size]).items():
             held = self._held.get(name)
             if held is None:
                 held = np.zeros((size, *cells.shape[1:]), cells.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from isotrope._backends.torch_precision import full_precision, without_autocast
+from isotrope._backends.torch import full_precision, without_autocast
 
 
 def operator(

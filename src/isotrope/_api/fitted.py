@@ -1,0 +1,193 @@
+"""What a fit found, and the figures that users read from it. `Model` adds the operations."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from isotrope._backends import Array, Floats
+from isotrope._base.layout import Layout
+from isotrope._base.options import Options, Whiten
+from isotrope._base.plan import Plan
+from isotrope._base.threads import cached_property
+from isotrope._base.wording import counted, quoted
+from isotrope._core.components import Choice
+from isotrope._core.loadings import Scores
+from isotrope._core.projection import Projection
+from isotrope._core.quantise import Levels, levels_for
+from isotrope._core.spectrum import Spectrum
+from isotrope._core.standardise import column_variances
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    """A spectrum, the projection that the options make of it, and the features' layout."""
+
+    layout: Layout
+    options: Options
+    spectrum: Spectrum
+    choice: Choice
+    projection: Projection
+    plan: Plan
+    n_excluded: int = 0
+
+    @property
+    def n_samples(self) -> int | float:
+        """The number of rows that were fitted, or their total weight."""
+        count = self.spectrum.stats.n_samples
+        return int(count) if count.is_integer() else count
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows that missing="drop" left out."""
+        return self.spectrum.stats.n_dropped
+
+    @property
+    def n_filled(self) -> int:
+        """The missing cells that the fit filled in."""
+        return self.spectrum.stats.n_filled
+
+    @property
+    def converged(self) -> bool:
+        """False if missing="iterative" stopped at its limit while the filled cells still moved."""
+        return self.spectrum.stats.converged
+
+    @property
+    def empty_features(self) -> Array:
+        """The flat positions of the features that were missing in every row, and are left out."""
+        return self.spectrum.stats.empty.copy()
+
+    @property
+    def n_features(self) -> int:
+        return self.layout.size
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def axis(self) -> int | None:
+        """The axis of an array that holds the features, if the fit was given one."""
+        return self.layout.axis
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return None if self.layout.names is None else list(self.layout.names)
+
+    @property
+    def n_components(self) -> int:
+        return self.choice.k
+
+    @property
+    def whiten(self) -> Whiten | None:
+        return self.options.whiten
+
+    @property
+    def eps(self) -> float:
+        """The ε in use, in the units of the eigenvalues; 0 without whitening."""
+        return self.choice.eps
+
+    @property
+    def error_bound(self) -> float:
+        """The fit's own bound on the relative error of each kept λ + ε."""
+        return self.choice.error
+
+    @property
+    def rank(self) -> int:
+        """The number of directions that are not null; a lower bound unless `rank_is_exact`."""
+        return self.spectrum.rank
+
+    @property
+    def rank_is_exact(self) -> bool:
+        """False if a large fit of a few components left the smallest directions unresolved."""
+        return self.spectrum.rank_is_exact
+
+    @property
+    def mean(self) -> Floats:
+        """(d,) What is subtracted from each sample; zeros without centring."""
+        return read_only(self.projection.mean)
+
+    @property
+    def scale(self) -> Floats:
+        """(d,) What each column is then divided by; ones without scaling."""
+        return read_only(self.projection.scale)
+
+    @property
+    def components(self) -> Floats:
+        """(k, d) The principal axes, as orthonormal rows."""
+        return read_only(self.spectrum.axes[: self.n_components])
+
+    @property
+    def eigenvalues(self) -> Floats:
+        """Every eigenvalue that was computed, descending; at least k of them."""
+        return read_only(self.spectrum.eigenvalues)
+
+    @property
+    def total_variance(self) -> float:
+        return self.spectrum.total_variance
+
+    @property
+    def variance_ratio(self) -> Floats:
+        """Each eigenvalue's share of the total variance."""
+        return read_only(self.eigenvalues / (self.total_variance or 1))
+
+    @property
+    def explained_variance_ratio(self) -> Floats:
+        """(k,) The share of the total variance that each output explains, after any rotation."""
+        return read_only(self.scores.variances() / (self.total_variance or 1))
+
+    @property
+    def communalities(self) -> Floats:
+        """(d,) The share of each feature's variance that the kept components explain."""
+        return read_only(self.scores.communalities())
+
+    @property
+    def component_correlation(self) -> Floats:
+        """(k, k) The correlations between the outputs, after any rotation."""
+        return read_only(self.scores.correlation())
+
+    @property
+    def variance_retained(self) -> float:
+        """The share of the total variance in the kept components."""
+        kept = float(self.eigenvalues[: self.n_components].sum())
+        return min(kept / self.total_variance, 1.0) if self.total_variance else 1.0
+
+    @cached_property
+    def levels(self) -> Levels:
+        """What integer outputs stand for: `int8_step`, `int4_start`, `int4_step`, `codebooks`."""
+        levels = self.projection.levels or levels_for(
+            *self.projection.output_moments(self.spectrum, self.options), self.options
+        )
+        start, step = read_only(levels.int4_start), read_only(levels.int4_step)
+        return replace(levels, int4_start=start, int4_step=step)
+
+    @cached_property
+    def scores(self) -> Scores:
+        """ZCA and Cholesky models are described by their principal components."""
+        k, projection = self.n_components, self.projection
+        deviations = np.sqrt(column_variances(self.spectrum.stats, self.options))
+        matrices: Any = (projection.rotation, projection.undo_rotation)
+        rotation = matrices if self.options.rotate else None
+        return Scores(
+            self.components.T, self.eigenvalues[:k], deviations, projection.gains[:k], rotation
+        )
+
+    def __repr__(self) -> str:
+        chosen = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
+        chosen += f", rotate={self.options.rotate!r}" * bool(self.options.rotate)
+        chosen += ", normalize=True" * self.options.normalize
+        names = f" ({quoted(self.layout.names)})" if self.layout.names else ""
+        return (
+            f"Model({self.n_samples:,} rows, {counted(self.n_features, 'feature')}{names} → "
+            f"{counted(self.n_components, 'component')}, "
+            f"{self.variance_retained:.2%} of the variance, "
+            f"rank {'' if self.rank_is_exact else '≥ '}{self.rank:,}{chosen}"
+            f"{'' if self.converged else ', not converged'})"
+        )
+
+
+def read_only(array: Floats) -> Floats:
+    """Return a view that cannot be written to."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
