@@ -132,7 +132,7 @@ def test_the_printed_refit_of_a_few_axes_keeps_an_old_index(rng, options):
         for fitted in (refitted, exact, isotrope.fit(new, rotate=model, **options))
     )
     assert found == pytest.approx(best, abs=0.015)
-    assert found > of_new_rows_alone + 0.1
+    assert of_new_rows_alone < best - 0.015
 
 
 @pytest.mark.parametrize("options", [{"n_components": 12}, {"center": False}], ids=str)

@@ -115,6 +115,19 @@ def test_int4_is_searched_with_float_queries(rng):
     assert best.recall == pytest.approx(expected, abs=0.002)
 
 
+def test_the_options_of_a_pq_setting_give_its_recall(rng):
+    X = unit(gaussian(rng, 1000, 32, dtype=np.float32) + np.float32(0.1))
+    corpus, queries = X[200:], X[:200]
+    best = isotrope.recall(corpus, bytes=4, dtypes="pq", queries=queries).best(4)
+    model = isotrope.fit(corpus, **best.options)
+    codes = model.transform(corpus, dtype=best.dtype)
+    found = searched(model.decode(codes, "pq"), model.transform(queries), "float32", 40)
+    true = searched(corpus, queries, "float32")
+    assert codes[0].nbytes == best.bytes == 4
+    assert best.recall == pytest.approx(overlap(found[:, :10], true), abs=0.002)
+    assert best.rescored_recall == pytest.approx(overlap(true, found), abs=0.002)
+
+
 def test_the_variant_that_suits_the_data_is_chosen(rng):
     X = gaussian(rng, 1000, 32, condition=1000)
     bits = isotrope.recall(X + 2, bytes=4, dtypes="bit").best(4)
@@ -202,7 +215,7 @@ def test_smallest_takes_the_lowest_dimension_and_then_the_best_method(rng):
         ({"dims": 0.9}, "whole numbers"),
         ({"metric": "manhattan"}, "metric is"),
         ({"queries": 0}, "queries must be"),
-        ({"queries": np.ones((5, 7))}, "queries .* cannot be used"),
+        ({"queries": np.ones((5, 7))}, "queries cannot be used"),
         ({"queries": np.zeros((5, 8))}, "all zero"),
         ({"bytes": 0}, "bytes must be"),
         ({"bytes": []}, "is empty"),

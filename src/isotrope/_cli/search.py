@@ -33,8 +33,8 @@ _HOW_TO_LOAD = {
     "onnx": "Load it with onnxruntime.InferenceSession. On CUDA, set use_tf32 to 0.",
     "faiss": "Load it with faiss.read_VectorTransform, then call its set_is_orthonormal().",
     "faiss-index": "Load it with faiss.read_index, then add and search the original vectors.",
-    "sentence-transformers": "Load it with SentenceTransformer, of sentence-transformers 3.0 or "
-    "later, and extend encoder.float() by it.",
+    "sentence-transformers": "Load it with SentenceTransformer, of sentence-transformers 3.0.1 "
+    "or later, and extend encoder.float() by it.",
 }
 
 
