@@ -22,6 +22,7 @@ from benchmarks.commands import python
 
 N_SENTENCES, N_QUERIES, NEIGHBOURS = 5500, 1000, 10
 BUDGETS = (16, 32, 64, 128)
+PEERS = ("PQ", "OPQ", "RaBitQ", "Truncation")
 # Each encoder, and the prefixes that it expects on passages and on queries.
 ENCODERS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("", ""),
@@ -65,8 +66,10 @@ def shrunk(rows, n_bytes):
     return index, python("-m", "isotrope", *arguments)
 
 
-def peer_index(faiss, name, d, n_bytes):
+def peer_index(faiss, name, d, n_bytes, opq_iterations):
     """Return an untrained index whose codes take at most this many bytes."""
+    # By default, faiss trains on so few rows without BLAS, which takes eight times as long.
+    faiss.cvar.distance_compute_blas_threshold = 1
     descriptions = {
         "PQ": [f"PQ{n_bytes}np"],
         "OPQ": [f"OPQ{n_bytes},PQ{n_bytes}np"],
@@ -79,45 +82,54 @@ def peer_index(faiss, name, d, n_bytes):
         ],
     }[name]
     indexes = (faiss.index_factory(d, text, faiss.METRIC_L2) for text in descriptions)
-    return next(index for index in indexes if index.sa_code_size() <= n_bytes)
+    index = next(index for index in indexes if index.sa_code_size() <= n_bytes)
+    if name == "OPQ":
+        faiss.downcast_VectorTransform(index.chain.at(0)).niter = opq_iterations
+    return index
 
 
-def recalls(folder, n_bytes):
-    """Return each method's recall. Every one is trained on the rows that it searches."""
+def recall_of(index, folder, width=None):
+    """Return the share of the true neighbours that an index of the first `width` features finds."""
+    rows, queries = np.load(folder / "rows.npy"), np.load(folder / "queries.npy")
+    true = np.argpartition(-queries @ rows.T, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
+    if not index.ntotal:
+        if not index.is_trained:
+            index.train(rows[:, :width])
+        index.add(rows[:, :width])
+    found = index.search(queries[:, :width], NEIGHBOURS)[1]
+    return float((found[:, :, None] == true[:, None]).any(axis=2).mean())
+
+
+def peer_recall(folder, name, n_bytes, opq_iterations):
+    """Return the recall of a peer that is trained on the rows that it searches."""
     import faiss
 
-    rows, queries = np.load(folder / "rows.npy"), np.load(folder / "queries.npy")
-    true = np.argsort(-queries @ rows.T, axis=1)[:, :NEIGHBOURS]
+    saved = folder / f"{name}{opq_iterations if name == 'OPQ' else ''}-{n_bytes}.json"
+    if not saved.exists():
+        if name == "Truncation":
+            index = faiss.index_factory(n_bytes, "L2norm,SQ8", faiss.METRIC_INNER_PRODUCT)
+        else:
+            d = np.load(folder / "queries.npy").shape[1]
+            index = peer_index(faiss, name, d, n_bytes, opq_iterations)
+        saved.write_text(json.dumps(recall_of(index, folder, index.d)))
+    return json.loads(saved.read_text())
 
-    def recall_of(index, asked=queries):
-        found = index.search(asked, NEIGHBOURS)[1]
-        return float((found[:, :, None] == true[:, None]).any(axis=2).mean())
 
-    def filled(index, added=rows):
-        index.train(added)
-        index.add(added)
-        return index
+def recalls(folder, n_bytes, opq_iterations):
+    import faiss
 
-    if not (saved := folder / f"faiss-{n_bytes}.json").exists():
-        peers = {}
-        for name in ("PQ", "OPQ", "RaBitQ"):
-            index = filled(peer_index(faiss, name, rows.shape[1], n_bytes))
-            peers[name] = recall_of(index)
-        cut = faiss.index_factory(n_bytes, "L2norm,SQ8", faiss.METRIC_INNER_PRODUCT)
-        peers["Truncation"] = recall_of(filled(cut, rows[:, :n_bytes]), queries[:, :n_bytes])
-        saved.write_text(json.dumps(peers))
     index = faiss.read_index(str(shrunk(folder / "rows.npy", n_bytes)[0]))
-    ours = {"isotrope": recall_of(index)}
+    found = {"isotrope": recall_of(index, folder)}
     index.reset()
-    index.add(rows)
-    return ours | {"isotrope, added by faiss": recall_of(index)} | json.loads(saved.read_text())
+    found["isotrope, added by faiss"] = recall_of(index, folder)
+    return found | {name: peer_recall(folder, name, n_bytes, opq_iterations) for name in PEERS}
 
 
 def compare_recall(options):
     tables = {}
     for encoder in ENCODERS:
         folder = embedded(encoder, options)
-        results = [recalls(folder, n_bytes) for n_bytes in BUDGETS]
+        results = [recalls(folder, n_bytes, options.opq_iterations) for n_bytes in BUDGETS]
         tables[folder.name] = {name: [found[name] for found in results] for name in results[0]}
         print(f"{folder.name}: recall@{NEIGHBOURS} at {BUDGETS} bytes")
         for name, values in tables[folder.name].items():
@@ -170,8 +182,7 @@ def compare_speed(options):
     if options.only != "isotrope":
         import faiss
 
-        rows, index = np.load(path), peer_index(faiss, "OPQ", d, n_bytes)
-        faiss.downcast_VectorTransform(index.chain.at(0)).niter = options.opq_iterations
+        rows, index = np.load(path), peer_index(faiss, "OPQ", d, n_bytes, options.opq_iterations)
         for step in (index.train, index.add):
             start = time.perf_counter()
             step(rows)

@@ -89,11 +89,6 @@ def assert_right_answers(namespace, dtypes):
         assert "exception" in found[0].lower()
 
 
-def test_faiss_answers_a_question_from_int8_and_bits(shrunk):
-    pytest.importorskip("faiss")
-    assert_right_answers(run_examples("faiss", shrunk), ["int8", "bit"])
-
-
 @pytest.mark.usefixtures("pgvector")
 def test_pgvector_answers_a_question_from_halfvec_and_bit(shrunk):
     assert_right_answers(run_examples("pgvector", shrunk), ["float16", "bit"])

@@ -26,7 +26,7 @@ WIDEST_GROUP = 12
 
 _CODEWORDS = 256
 _ROUNDS, _DRAWS = 24, 4096
-_ALONG_ROW, _SWEEPS = 8.0, 2
+_ALONG_ROW, _SWEEPS = 4.0, 2
 # The distances from this many rows to one byte's codewords stay in a core's cache.
 _ROWS_AT_ONCE = 384
 
