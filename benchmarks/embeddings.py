@@ -111,7 +111,13 @@ def peer_recall(folder, name, n_bytes, opq_iterations):
         else:
             d = np.load(folder / "queries.npy").shape[1]
             index = peer_index(faiss, name, d, n_bytes, opq_iterations)
-        saved.write_text(json.dumps(recall_of(index, folder, index.d)))
+        found = [recall_of(index, folder, index.d)]
+        if name in ("PQ", "OPQ"):
+            # The same codes can be searched by either metric, so the peer gets the better.
+            store = faiss.downcast_index(index.index) if name == "OPQ" else index
+            index.metric_type = store.metric_type = faiss.METRIC_INNER_PRODUCT
+            found.append(recall_of(index, folder))
+        saved.write_text(json.dumps(max(found)))
     return json.loads(saved.read_text())
 
 

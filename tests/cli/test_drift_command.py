@@ -5,7 +5,7 @@ import pytest
 
 import isotrope
 from tests.cli.running import facts, refusal, run, write_csv
-from tests.support import gaussian, overlap, searched
+from tests.support import gaussian, overlap, searched, unit
 
 
 def drift(model, X):
@@ -141,6 +141,15 @@ def test_vectors_from_another_encoder_get_no_refit(rng, options):
     assert (found["unrelated"], found["fits"]) == (True, False)
     assert "isotrope " not in run("drift m new.npy").stdout
     assert "another encoder" in refusal("drift m new.npy -o refitted")
+
+
+def test_a_related_encoder_is_told_from_a_new_topic_by_its_mean(rng):
+    X = gaussian(rng, 3000, 128)
+    mean, other = 6 * unit(rng.standard_normal((2, 128)))
+    model = isotrope.fit(X[1500:] + mean, 32)
+    new = np.sqrt(0.2) * X[:1500] + np.sqrt(0.8) * gaussian(rng, 1500, 128)
+    assert drift(model, new + other)["unrelated"]
+    assert not drift(model, new + mean + other / 3)["unrelated"]
 
 
 def test_an_aligned_model_says_how_well_the_two_agree(rng):

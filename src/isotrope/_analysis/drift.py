@@ -37,7 +37,7 @@ class Drift:
     """`mean_shift` is in the model's scaled units, and the spreads, √Σσ², are too.
 
     `rescaled_features` have a very different standard deviation. Rows are `unrelated` if the
-    model's axes suit them no better than random ones, as with vectors from another encoder.
+    model's axes suit them hardly better than random ones, as with vectors from another encoder.
     """
 
     n_samples: int
@@ -85,6 +85,11 @@ def compare(model: Model, source: Rows) -> Drift:
     factors = _factor(np.sqrt(variances), np.sqrt(training_variances))
     is_rescaled = (factors > 8 * (1 + 10 * chance)) & (variances * training_variances > 0)
     is_rescaled &= 2 * n_zeros < n_rows
+    # Encoders with one ancestor keep a fifth of their likeness, but their means point far apart.
+    old, new = (point + model.mean / model.scale for point in (training_mean, mean))
+    cosine = old @ new / (np.linalg.norm(old) * np.linalg.norm(new) or 1)
+    is_far = shift > 0.7 * training_spread and cosine < 0.5
+    least = 4 / d + (0.3 if is_far else 0.03 - chance / 4)
     return Drift(
         n_samples=n_rows,
         variance_retained=retained,
@@ -98,7 +103,7 @@ def compare(model: Model, source: Rows) -> Drift:
         rescaled_features=[
             model.layout.describe(int(index)) for index in np.flatnonzero(is_rescaled)
         ],
-        unrelated=spread > 0 and _is_unrelated(model, along_axes / spread**2, chance),
+        unrelated=spread > 0 and _is_unrelated(model, along_axes / spread**2, least),
     )
 
 
@@ -162,10 +167,11 @@ def _fell(before: float, after: float, chance: float) -> bool:
     )
 
 
-def _is_unrelated(model: Model, shares: Floats, chance: float) -> bool:
+def _is_unrelated(model: Model, shares: Floats, least: float) -> bool:
     """Whether rows that have these `shares` of their variance along the axes favour none of them.
 
-    ⟨C₀ − I/d, C − I/d⟩, for covariances of trace 1, is 0 on average if C is rotated at random.
+    The likeness ⟨C₀ − I/d, C − I/d⟩ of covariances of trace 1 is 0 on average if C is rotated at
+    random. It must reach the fraction `least` of its value at C = C₀.
     """
     stats, d, k = model.spectrum.stats, model.spectrum.stats.n_features, model.n_components
     total = ((stats.std / stats.scale) ** 2).sum()
@@ -175,7 +181,7 @@ def _is_unrelated(model: Model, shares: Floats, chance: float) -> bool:
     excess = own - (1 - own.sum()) / max(d - k, 1)
     before, after = excess @ (own - 1 / d), excess @ (shares - 1 / d)
     # Sampling gives the model's rows an excess of 1/n, which no new rows would share.
-    return bool(before > 3 / stats.n_samples and after < (0.03 + 4 / d - chance / 4) * before)
+    return bool(before > 3 / stats.n_samples and after < least * before)
 
 
 def can_refit(model: Model) -> bool:

@@ -341,7 +341,7 @@ def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> N
     obstacle = None
     if found.unrelated:
         obstacle = (
-            "The model's axes suit these rows no better than random ones. If they come from "
+            "The model's axes suit these rows hardly better than random ones. If they come from "
             "another encoder, they need a model and an index of their own."
         )
     elif not can_refit(model):
