@@ -77,7 +77,7 @@ def transform(
             )
         if dtype is not None:
             raise click.UsageError("--dtype applies to rows. For whole images, use --format.")
-        from isotrope._io.formats.images.folder import write_images
+        from isotrope._io.formats.images.writing import write_images
 
         data.refuse_options("whole images")
         count = write_images(data.paths, model.transform_image, output, image_format)

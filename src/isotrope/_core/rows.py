@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -323,6 +324,21 @@ class DerivedRows(Rows):
 def edited(rows: Rows, edit: Callable[[Rows, Block], Block]) -> Rows:
     """Return rows whose blocks pass through `edit(rows, block)`."""
     return DerivedRows(rows, lambda size: (edit(rows, block) for block in rows.blocks(size)))
+
+
+def in_memory(rows: Rows) -> Rows:
+    """Read the features once, and return rows that give them from memory."""
+    matrix = rows.load()
+    return DerivedRows(rows, partial(blocks_of, matrix)).described(
+        matrix=matrix, n_rows=matrix.shape[0], resident=True, distributed=False
+    )
+
+
+def blocks_of(matrix: Array, size: int) -> Iterator[Block]:
+    """Yield the rows of a matrix in blocks that share its memory."""
+    backend, n_rows = backend_of(matrix), matrix.shape[0]
+    for start in range(0, n_rows, size):
+        yield Block(backend.row_range(matrix, start, min(start + size, n_rows)), start)
 
 
 def rows_per_block(rows: Rows) -> int:

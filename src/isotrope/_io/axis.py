@@ -132,11 +132,8 @@ class _AxisRows(DerivedRows):
 
     def _flat(self, values: Array) -> Any:
         axis, rank = self._grid.axis, self._rank
-        if (
-            isinstance(values, np.ndarray)
-            and abs(values.strides[axis]) > _LONG_RUN * values.itemsize
-            and rank == 1
-        ):
+        is_host = isinstance(values, np.ndarray)
+        if is_host and rank == 1 and abs(values.strides[axis]) > _LONG_RUN * values.itemsize:
             # Each feature lies in runs, so a column-major block is the quick one to copy.
             return np.moveaxis(values, axis, 0).reshape(self.layout.size, -1).T
         return self._grid.flattened(values, rank).reshape(-1, self.layout.size)

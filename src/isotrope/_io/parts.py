@@ -80,15 +80,12 @@ def coalesce(blocks: Iterable[Block], size: int) -> Iterator[Block]:
     start = held = weight = 0
     for block in blocks:
         taken, length = 0, block.values.shape[0]
-        row_bytes = 1 + (
-            0 if block.carried is None else cell_bytes(block.carried) // max(1, length)
-        )
+        row_bytes = 0 if block.carried is None else 1 + cell_bytes(block.carried) // max(1, length)
         while taken < length:
-            room = length if block.carried is None else 1 + (_CARRIED_BYTES - weight) // row_bytes
+            room = 1 + (_CARRIED_BYTES - weight) // row_bytes if row_bytes else length
             count = min(size - held, length - taken, room)
             pieces.append(block if count == length else _piece(block, taken, count))
-            taken, held = taken + count, held + count
-            weight += 0 if block.carried is None else count * row_bytes
+            taken, held, weight = taken + count, held + count, weight + count * row_bytes
             if held == size or weight > _CARRIED_BYTES:
                 full, pieces = _join(pieces, start), []
                 start, held, weight = start + held, 0, 0
@@ -136,13 +133,6 @@ def join_tables(tables: Sequence[Any]) -> Any:
         schema = common_schema([table.schema for table in tables])
         tables = [table.cast(schema) for table in tables]
     return pa.concat_tables(tables)
-
-
-def copy_table(table: Any) -> Any:
-    """Return a table that does not share its cells with `table`."""
-    import pyarrow as pa
-
-    return pa.table([pa.concat_arrays(column.chunks) for column in table.columns], table.schema)
 
 
 def _common_type(kinds: set[Any]) -> Any:

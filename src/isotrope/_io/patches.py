@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,13 +17,13 @@ from isotrope._base.options import whole_number
 from isotrope._core.rows import Block, Rows
 from isotrope._io.formats.images.files import IMAGE_SUFFIXES, ImageRows, is_path, stack_of_file
 from isotrope._io.formats.images.pixels import (
-    Pixels,
     Stack,
     common_format,
     describe_size,
     stack_of_array,
 )
 from isotrope._io.formats.registry import ARRAY_SUFFIXES
+from isotrope._io.parts import coalesce
 from isotrope._io.read import read
 from isotrope._io.storage.change_detection import FileRows, Fingerprint, fingerprints_of
 from isotrope._io.storage.listing import Listing, list_files
@@ -89,9 +89,7 @@ def patches(
     seed = whole_number("seed", seed, least=0)
     cut = partial(PatchRows, size=shape, stride=step, count=count, seed=seed)
     if isinstance(images, FileRows) and isinstance(whole := images.source, ImageRows):
-        return FileRows(
-            cut(whole.stacks, gray=gray or whole.gray), images.listing, images.fingerprints
-        )
+        return images.over(cut(whole.stacks, gray=gray or whole.gray))
     of_array = partial(stack_of_array, gray=gray, channels_first=channels_first)
     if is_path(images):
         images = [images]
@@ -136,9 +134,7 @@ def _affordable(count: int) -> int:
     if count > most:
         raise IsotropeError(
             f"There is memory to draw {most:,} patches, not {count:,}.",
-            Remedy(
-                "Draw fewer, or take every patch on a grid, which needs no memory, with", stride=...
-            ),
+            Remedy("Draw fewer, or take every patch on a grid by leaving out", count=...),
         )
     return count
 
@@ -168,22 +164,8 @@ class PatchRows(Rows):
         self.n_rows = count or self.n_originals
 
     def blocks(self, size: int) -> Iterator[Block]:
-        start, filled = 0, 0
-        for stack, positions in self._selections():
-            windows = self._windows(stack, len(positions))
-            while len(positions):
-                if not filled:
-                    shape = (min(size, self.n_rows - start), *self._size, self._format.channels)
-                    block = np.empty(shape, self.dtype)
-                taken = min(len(positions), len(block) - filled)
-                index = np.unravel_index(_as_array(positions[:taken]), windows.shape[:3])
-                block[filled : filled + taken] = self._format.convert(windows[index])
-                positions, filled = positions[taken:], filled + taken
-                if filled == len(block):
-                    yield Block(block.reshape(filled, -1), start)
-                    start, filled = start + filled, 0
-            # Let go of this image before the next one is decoded.
-            del windows
+        cuts = (self._cut(stack, positions, size) for stack, positions in self._selections())
+        return coalesce(chain.from_iterable(cuts), size)
 
     def place(self, row: int, feature: int) -> str:
         down, across = divmod(feature // self._format.channels, self._size[1])
@@ -221,18 +203,19 @@ class PatchRows(Rows):
                 rng.shuffle(share)
                 yield stack, share
 
-    def _windows(self, stack: Stack, n_patches: int) -> Pixels:
-        """Return a view of every patch, with axes (image, row, column, height, width, channel)."""
+    def _cut(self, stack: Stack, positions: Positions, size: int) -> Iterator[Block]:
         pixels = stack.load()
         # Converting a whole image pays only when its patches hold more pixels than it does.
-        if stack.count == 1 and n_patches * math.prod(self._size) > math.prod(stack.size):
+        if stack.count == 1 and len(positions) * math.prod(self._size) > math.prod(stack.size):
             pixels = self._format.convert(pixels)
         windows = sliding_window_view(pixels, self._size, axis=(1, 2))
-        return np.moveaxis(windows[:, :: self._stride[0], :: self._stride[1]], 3, -1)
-
-
-def _as_array(positions: Positions) -> NDArray[np.int64]:
-    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
+        # The axes become (image, row, column, height, width, channel).
+        windows = np.moveaxis(windows[:, :: self._stride[0], :: self._stride[1]], 3, -1)
+        for start in range(0, len(positions), size):
+            chosen = positions[start : start + size]
+            chosen = np.arange(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
+            values = self._format.convert(windows[np.unravel_index(chosen, windows.shape[:3])])
+            yield Block(values.reshape(len(chosen), -1), start)
 
 
 def _draw_positions(rng: np.random.Generator, total: int, count: int) -> NDArray[np.int64]:
@@ -241,12 +224,9 @@ def _draw_positions(rng: np.random.Generator, total: int, count: int) -> NDArray
     if not rounds and 2 * rest <= total:
         return _distinct(rng, total, rest)
     # Here `total` is below 2·count, so a tally of every position is affordable.
-    if 2 * rest <= total:
-        tally = np.full(total, rounds)
-        tally[_distinct(rng, total, rest)] += 1
-    else:
-        tally = np.full(total, rounds + 1)
-        tally[_distinct(rng, total, total - rest)] -= 1
+    is_most = 2 * rest > total
+    tally = np.full(total, rounds + is_most)
+    tally[_distinct(rng, total, min(rest, total - rest))] += -1 if is_most else 1
     return np.repeat(np.arange(total), tally)
 
 

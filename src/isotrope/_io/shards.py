@@ -56,12 +56,15 @@ class ShardRows(Rows):
         self.layout = first.layout
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.repeatable = all(part.repeatable for part in parts)
-        self._schema = self._common_schema()
+        types = [part.schema.carried_schema for part in self.parts]
+        stored = common_schema(types).empty_table() if all(types) else None
+        # Where files have types, the carried columns get those that suit every file.
+        carried = None if stored is None else _with_partition(stored, self._partitions[0], 0)
         keys = sorted({key for part in parts if (key := part.schema.key)})
         self.schema = replace(
             first.schema,
             carried_names=(*first.carried_names, *self._partitions[0]),
-            carried_schema=self._with_partition_types(self._schema),
+            carried_schema=None if carried is None else carried.schema,
             key=", ".join(keys) or None,
             tallies=tuple(tally for part in parts for tally in part.schema.tallies),
             grid=joined_grid([part.schema.grid for part in parts]),
@@ -112,7 +115,7 @@ class ShardRows(Rows):
         return self.parts[-1].place(row, feature)
 
     def _pieces(self, size: int) -> Iterator[Block]:
-        schema = self._schema
+        types = self.schema.carried_schema
         for index, part in enumerate(self.parts):
             count = 0
             for block in blocks_like(self, part, size):
@@ -122,21 +125,9 @@ class ShardRows(Rows):
                     common = np.promote_types(values.dtype, self.dtype)
                     values = backend_of(values).cast(values, common)
                 count += values.shape[0]
-                carried = block.carried.cast(schema) if schema else block.carried
-                yield Block(
-                    values, 0, _with_partition(carried, self._partitions[index], values.shape[0])
-                )
+                carried = _with_partition(block.carried, self._partitions[index], values.shape[0])
+                yield Block(values, 0, carried.cast(types) if types else carried)
             self._counts[index] = count
-
-    def _with_partition_types(self, schema: Any) -> Any:
-        if schema is None or not self._partitions[0]:
-            return schema
-        return _with_partition(schema.empty_table(), self._partitions[0], 0).schema
-
-    def _common_schema(self) -> Any:
-        """Return types for the carried columns that suit every file, where files have types."""
-        schemas = [part.schema.carried_schema for part in self.parts]
-        return common_schema(schemas) if all(schemas) else None
 
 
 def _find_partitions(files: Sequence[Path], taken: set[str]) -> list[Partition]:

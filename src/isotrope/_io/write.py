@@ -12,7 +12,6 @@ from isotrope._backends import backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._core.rows import Block, Schema
-from isotrope._core.sample_grid import Grid
 from isotrope._io.formats import npy
 from isotrope._io.storage.atomic import atomic_write
 from isotrope._io.storage.location import STANDARD_STREAM, StrPath, locate
@@ -52,8 +51,15 @@ def write_rows(
     That one keeps the layout of the source's array, which can need `n_rows`. Values that
     `completes` marks are the samples again, which a table puts back into their own columns.
     """
-    count = 0
-    with _writer(path, schema, layout, np.dtype(dtype), n_rows, completes) as append:
+    count, suffix = 0, output_suffix(path)
+    with ExitStack() as stack:
+        to_stream = locate(path) == STANDARD_STREAM
+        file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
+        if suffix == ".npy":
+            writer = npy.writer(file, layout.shape, np.dtype(dtype), schema.grid, n_rows)
+        else:
+            writer = _table_writer(file, suffix, schema, layout, completes)
+        append = stack.enter_context(writer)
 
         def write(block: Block) -> None:
             nonlocal count
@@ -68,49 +74,29 @@ def write_rows(
 
 
 @contextmanager
-def _writer(
-    path: StrPath,
-    schema: Schema,
-    layout: Layout,
-    dtype: np.dtype[Any],
-    n_rows: int | None,
-    completes: bool,
+def _table_writer(
+    file: Any, suffix: str, schema: Schema, layout: Layout, completes: bool
 ) -> Iterator[Callable[[Any, Any], None]]:
-    suffix = output_suffix(path)
-    with ExitStack() as stack:
-        to_stream = locate(path) == STANDARD_STREAM
-        file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
-        if suffix == ".npy":
-            grid = schema.grid or Grid(1, ())
-            append = stack.enter_context(npy.writer(file, layout.shape, dtype, grid, n_rows))
-            yield lambda values, _: append(values)
-            return
-        from isotrope._io.formats import parquet
-        from isotrope._io.tables.results import completed_table, result_table
+    from isotrope._io.formats import parquet, text_writer
+    from isotrope._io.tables.results import completed_table, result_table
 
-        vector = None
+    vector = None
+    with ExitStack() as stack:
         if suffix.endswith(".gz"):
             # Digits gain little from a higher level, which takes several times as long.
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         if suffix in (".parquet", ".pq"):
-            vector = _vector_name(schema)
+            # The results of a table of numbers get a column each, and all others are one column.
+            is_plain = schema.is_table and schema.vector_name is None
+            vector = None if is_plain else schema.vector_name or _VECTOR_NAME
             append = stack.enter_context(parquet.writer(file, len(schema.carried_names)))
         else:
-            from isotrope._io.formats import text_writer
-
             delimiter = "\t" if suffix.startswith(".tsv") else ","
             append = stack.enter_context(text_writer.writer(file, delimiter))
         if completes and schema.column_types:
             yield lambda values, carried: append(completed_table(values, carried, layout, schema))
         else:
             yield lambda values, carried: append(result_table(values, carried, layout, vector))
-
-
-def _vector_name(schema: Schema) -> str | None:
-    """Name the column of vectors that results go in, or return None for a column each."""
-    if schema.is_table and schema.vector_name is None:
-        return None
-    return schema.vector_name or _VECTOR_NAME
 
 
 def _no_cells(schema: Schema) -> Any:

@@ -17,7 +17,7 @@ from isotrope._base.threads import for_each
 from isotrope._core.eigenpairs import Eigenpairs, null_spectrum, product_error, spectrum_of
 from isotrope._core.moments import Summing, block_scatter
 from isotrope._core.rounding import columns_to_check
-from isotrope._core.rows import rows_per_block
+from isotrope._core.rows import in_memory, rows_per_block
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
 from isotrope._solvers.accumulate import measure_columns
@@ -48,6 +48,8 @@ def plans(job: Job) -> list[Plan]:
 def solve(job: Job, plan: Plan) -> Spectrum:
     """Return the eigenvalues, and the axes of those that are kept."""
     with threads_around(job, plan):
+        if not job.rows.resident and job.options.missing == "error":
+            job.source = in_memory(job.rows)  # The panels need that anyway, so read only once.
         plan = measure_columns(job, plan)
         if not (z := job.z).max_rank:
             return null_spectrum(z)

@@ -197,3 +197,19 @@ def test_fractions_are_refused_by_a_model_of_bytes_but_dark_pixels_are_not(rng):
     for pixels in (values, dark):
         expected = (pixels.reshape(-1, 9) - model.mean) @ model.components.reshape(2, 9).T
         assert_allclose(model.transform(pixels), expected, atol=1e-3)
+
+
+def test_a_wide_store_is_read_once():
+    values, counts = np.random.default_rng(0).standard_normal((40, 300)), []
+
+    class Counted:
+        shape = values.shape
+
+        def __getitem__(self, rows):
+            counts.append(len(values[rows]))
+            return values[rows]
+
+    model = isotrope.fit(Counted(), 3, solver="gram")
+    expected = np.linalg.eigvalsh(np.cov(values.T))[::-1]
+    np.testing.assert_allclose(model.eigenvalues[:3], expected[:3], rtol=1e-10)
+    assert sum(counts) == 1 + len(values)  # The first row shows the type.

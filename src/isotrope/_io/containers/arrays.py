@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends import Array, backend_of, is_sparse, output_type
+from isotrope._backends import Array, is_sparse, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._core.rows import Block, Rows
+from isotrope._core.rows import Block, Rows, blocks_of
 from isotrope._core.sample_grid import Box
 from isotrope._io.parts import coalesce
 
@@ -109,10 +109,8 @@ class ArrayRows(Rows):
         self._chunk_rows = max(1, min(chunk_rows, most))
 
     def blocks(self, size: int) -> Iterator[Block]:
-        if (matrix := self.matrix) is not None:
-            cut, n_rows = backend_of(matrix).row_range, matrix.shape[0]
-            starts = range(0, n_rows, size)
-            return (Block(cut(matrix, start, min(start + size, n_rows)), start) for start in starts)
+        if self.matrix is not None:
+            return blocks_of(self.matrix, size)
         # Reading part of a compressed chunk costs as much as reading all of it.
         step = size + -size % self._chunk_rows
         return self._slices(size) if step == size else coalesce(self._slices(step), size)

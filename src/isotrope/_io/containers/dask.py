@@ -44,7 +44,11 @@ class _Opener:
         except IsotropeError as error:
             raise (error.within(self.place.format(index)) if self.place else error) from None
 
-    def run(self, work: Callable[[Rows], T], part: Any, index: int) -> T:
+    def job(self, work: Callable[[Rows], Any]) -> Any:
+        """Return a delayed function that does the work on a part, given that and its index."""
+        return _shared(partial(self._run, work))
+
+    def _run(self, work: Callable[[Rows], T], part: Any, index: int) -> T:
         with on_one_core(), self.opened(part, index) as rows:
             return work(rows)
 
@@ -63,14 +67,11 @@ class SpreadRows(Rows):
         self._like, self._opener = like, opener or _Opener()
         self._parts = parts or (lambda: map(_shared, like.split()))
         self.layout, self.dtype, self.density = like.layout, like.dtype, like.density
-        self.n_rows, self.schema, self.packing_roundoff = (
-            like.n_rows,
-            like.schema,
-            like.unit_roundoff,
-        )
+        self.n_rows, self.schema = like.n_rows, like.schema
+        self.packing_roundoff = like.unit_roundoff
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        job = _shared(partial(self._opener.run, summarise))
+        job = self._opener.job(summarise)
         level = [job(part, index) for index, part in enumerate(self._parts())]
         # A fixed tree gives the same sums whichever worker finishes first, or dies.
         while len(level) > 1:
@@ -110,7 +111,7 @@ def write_in_order(
     """
     if len(parts := rows.split()) == 1:  # Here, its results need not be held in one piece.
         return [produce(rows, write)]
-    job = client.persist(_shared(partial(_Opener().run, partial(_produced, produce))))
+    job = client.persist(_Opener().job(partial(_produced, produce)))
     tasks = (client.compute(job(_shared(part), 0)) for part in parts)
     results = []
     with unchanged(rows):
@@ -164,16 +165,15 @@ class _DaskArray(Container):
         if rows.n_rows is None and (len(rows.shape) > 1 + rank or axis not in (1, -rank)):
             raise IsotropeError("The Dask array has an unknown number of rows.", _UNKNOWN_SIZES)
         layout, grid = split_shape(rows, axis, rank)
-        samples = dask_array_rows(
-            self._given if grid is None else grid.flattened(self._given, rank)
-        )
-        return samples.described(layout=layout, schema=replace(rows.schema, grid=grid))
+        samples = self._given if grid is None else grid.flattened(self._given, rank)
+        schema = replace(rows.schema, grid=grid)
+        return dask_array_rows(samples).described(layout=layout, schema=schema)
 
     def restore(self, rows: Rows, results: Results) -> Any:
         shape = results.layout.shape
         samples = self._array.map_blocks(
             _map_block,
-            _shared(partial(self._opener.run, partial(_restored, results))),
+            self._opener.job(partial(_restored, results)),
             drop_axis=list(range(1, self._array.ndim)),
             new_axis=list(range(1, 1 + len(shape))),
             chunks=(self._array.chunks[0], *shape),
@@ -215,17 +215,14 @@ class _DaskFrame(Container):
         if wanted.names is None:
             return rows
         open_frame = partial(_with_names, self._open_frame, wanted.names)
-        return dask_frame_rows(self._frame, open_frame, self._head).with_missing(
-            rows.schema.missing
-        )
+        chosen = dask_frame_rows(self._frame, open_frame, self._head)
+        return chosen.with_missing(rows.schema.missing)
 
     def restore(self, rows: Rows, results: Results) -> Any:
         blank = np.zeros((len(self._head), *results.layout.shape), results.dtype)
-        meta = restore(
-            self._open_frame(self._head), replace(results, compute=lambda _: blank)
-        ).iloc[:0]
-        job = _shared((partial(self._opener.run, partial(_restored, results)), meta))
-        return self._frame.map_partitions(_map_partition, job, meta=meta)
+        like = restore(self._open_frame(self._head), replace(results, compute=lambda _: blank))
+        job, meta = self._opener.job(partial(_restored, results)), like.iloc[:0]
+        return self._frame.map_partitions(_map_partition, job, _shared(meta), meta=meta)
 
 
 def _with_names(open_frame: Callable[[Any], Rows], names: Sequence[str], frame: Any) -> Rows:
@@ -266,6 +263,5 @@ def _first_rows(partition: Any) -> Any:
     return partition.iloc[: max(count, _FEWEST_HEAD_ROWS)].copy()
 
 
-def _map_partition(partition: Any, job: Any, partition_info: Any = None) -> Any:
-    run, meta = job
-    return run(partition, partition_info["number"]) if len(partition) else meta
+def _map_partition(partition: Any, job: Any, empty: Any, partition_info: Any = None) -> Any:
+    return job(partition, partition_info["number"]) if len(partition) else empty

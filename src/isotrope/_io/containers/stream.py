@@ -13,7 +13,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._core.sample_grid import joined_grid
 from isotrope._io.axis import along
-from isotrope._io.parts import blocks_like, coalesce, conform, copy_table
+from isotrope._io.parts import blocks_like, coalesce, conform
 
 
 class StreamRows(Rows):
@@ -151,4 +151,8 @@ def _copied(block: Block) -> Block:
     backend = backend_of(block.values)
     # Joining two blocks allocates, in every array library.
     values = backend.concatenate([block.values, backend.row_range(block.values, 0, 0)])
-    return Block(values, block.start, None if block.carried is None else copy_table(block.carried))
+    if (table := block.carried) is not None:
+        import pyarrow as pa
+
+        table = pa.table([pa.concat_arrays(cells.chunks) for cells in table.columns], table.schema)
+    return Block(values, block.start, table)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from isotrope._backends import Array
-from isotrope._base.errors import IsotropeError
+from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Container, Results, Rows, Wanted, restore
@@ -59,9 +59,8 @@ class _DataArray(Container):
     def split_axis(self, rows: Rows, axis: Any, rank: int) -> Rows:
         dims = self.array.dims
         if isinstance(axis, str) and axis not in dims:
-            raise IsotropeError(
-                f'axis is "{axis}".', f"Choose among the dimensions {quoted(dims)}."
-            )
+            remedy = Remedy(f"Choose among {quoted(dims)} with", axis=...)
+            raise IsotropeError(f'The DataArray has no dimension "{axis}".', remedy)
         axis = dims.index(axis) if isinstance(axis, str) else axis
         split_shape(rows, axis, rank)
         return self._reopened(self.array, dims[axis:][:rank], axis, asked=self.asked)
@@ -84,9 +83,8 @@ class _DataArray(Container):
     def _reopened(self, array: Any, features: Any, axis: int | None, **matched: Any) -> Rows:
         rows = data_array_rows(array, features, self.as_rows)
         container = replace(cast(_DataArray, rows.container), **matched)
-        layout = replace(
-            rows.layout, axis=container.axis if axis is None else axis, ndim=array.ndim
-        )
+        axis = container.axis if axis is None else axis
+        layout = replace(rows.layout, axis=axis, ndim=array.ndim)
         return rows.described(layout=layout, container=container)
 
     def _holding(self, names: Sequence[str] | None) -> tuple[Dimension, ...]:
@@ -108,9 +106,8 @@ class _DataArray(Container):
         before, after = self.others[: self.axis], self.others[self.axis :]
         is_alike = layout.dims == self.asked if layout.dims else self.features != ("component",)
         if is_alike and layout.shape == rows.layout.shape:
-            result = xr.DataArray(
-                values, array.coords, (*before, *self.features, *after), array.name
-            )
+            dims = (*before, *self.features, *after)
+            result = xr.DataArray(values, array.coords, dims, array.name)
             return result.transpose(*array.dims).isel(self.own_order)
         plain = [f"feature_{index}" for index in range(len(layout.shape))]
         new = layout.dims or tuple(map(Dimension, ["feature"] if len(plain) == 1 else plain))
@@ -145,10 +142,8 @@ def _in_order(array: Any, dims: Sequence[Dimension], name: str) -> tuple[Any, di
         if dim.labels is not None and dim.name in array.indexes:
             positions = _positions(array.indexes[dim.name], dim, name)
             if not np.array_equal(positions, np.arange(array.sizes[dim.name])):
-                there[dim.name], back[dim.name] = (
-                    _as_slice(positions),
-                    _as_slice(positions.argsort()),
-                )
+                there[dim.name] = _as_slice(positions)
+                back[dim.name] = _as_slice(positions.argsort())
     return array.isel(there), back
 
 

@@ -68,10 +68,10 @@ class _NpyData(FlatArray):
 
 @contextmanager
 def writer(
-    file: BinaryIO, sample: tuple[int, ...], dtype: np.dtype[Any], grid: Grid, n_rows: int | None
-) -> Iterator[Callable[[Array], None]]:
+    file: BinaryIO, sample: tuple[int, ...], dtype: Any, grid: Grid | None, n_rows: int | None
+) -> Iterator[Callable[[Array, Any], None]]:
     """Yield a function that appends samples. Only features that come first need `n_rows`."""
-    count = 0
+    count, grid = 0, grid or Grid(1, ())
 
     def write_header() -> None:
         # NumPy pads the header so that its length does not depend on the first size.
@@ -79,7 +79,7 @@ def writer(
         shape = grid.shape(count if grid.axis else n_rows or 0, sample)
         npy_format.write_array_header_1_0(file, {**fields, "shape": shape})
 
-    def write(values: Array) -> None:
+    def write(values: Array, _carried: Any) -> None:
         nonlocal count
         shape = grid.shape(max(n_rows or 0, count + len(values)), sample)
         for box, piece in grid.pieces(values.reshape(len(values), *sample), count):

@@ -70,6 +70,10 @@ class FileRows(DerivedRows):
         super().__init__(source)
         self.listing, self.fingerprints, self.resident = listing, fingerprints, source.resident
 
+    def over(self, source: Rows) -> Rows:
+        """Return other rows that are read from the same files."""
+        return FileRows(source, self.listing, self.fingerprints)
+
     def blocks(self, size: int) -> Iterator[Block]:
         with unchanged(self):
             yield from self.source.blocks(size)
@@ -82,14 +86,12 @@ class FileRows(DerivedRows):
         return self.source.split()
 
     def split_axis(self, axis: int, rank: int) -> Rows:
-        rows = FileRows(along(self.source, axis, rank), self.listing, self.fingerprints)
-        return rows.with_missing(self.schema.missing)
+        return self.over(along(self.source, axis, rank)).with_missing(self.schema.missing)
 
     def with_columns(self, wanted: Wanted) -> Rows:
         # Only a choice by name can read the files.
         with nullcontext() if wanted.names is None else unchanged(self):
-            rows = FileRows(self.source.with_columns(wanted), self.listing, self.fingerprints)
-        return rows.with_missing(self.schema.missing)
+            return self.over(self.source.with_columns(wanted)).with_missing(self.schema.missing)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from isotrope import IsotropeError, read
-from isotrope._io.formats.images.files import write_image
+from isotrope._io.formats.images.writing import write_image
 
 
 def read_image(path):

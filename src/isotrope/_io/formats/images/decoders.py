@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,13 +14,17 @@ import tifffile
 from PIL import ExifTags, Image, ImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, PREDICTOR
 
-from isotrope._base.errors import import_extra
-from isotrope._io.formats.images.pixels import MAX_PIXELS, Pixels, full_scale, over_white, upright
+from isotrope._base.errors import IsotropeError, import_extra
+from isotrope._io.formats.images.pixels import Pixels, Stack, describe_size, full_scale, over_white
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "PPM")
 _PNG_GREY, _PNG_GREY_AND_ALPHA = 0, 4
 _PNG_TAIL_BYTES = 1 << 17
+_MAX_PIXELS = 500_000_000
+# The order of rows and of columns that each EXIF orientation asks for; 5 to 8 then transpose.
+_STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 6: (-1, 1), 7: (-1, -1), 8: (1, -1)}
+_TRANSPOSED = range(5, 9)
 
 # How many samples make one colour in each of TIFF's colour models.
 _SAMPLES = {
@@ -40,54 +44,48 @@ _BUILT_IN_COMPRESSIONS = (
 )
 
 
-@dataclass(frozen=True)
-class Header:
-    """One image in a file.
-
-    Attributes
-    ----------
-    size : (height, width)
-        As stored, before the orientation is applied.
-    channels : {1, 3}
-    dtype : numpy.dtype
-    bits : int
-        How many bits of each value are in use.
-    orientation : int
-        The EXIF orientation, 1 to 8.
-    more_frames : bool
-        Whether the file holds other images of the same standing.
-    decode : callable
-        Returns the (height, width, channels) pixels, without alpha, while the file is open.
-    """
-
-    size: tuple[int, int]
-    channels: int
-    dtype: np.dtype[Any]
-    bits: int
-    orientation: int
-    more_frames: bool
-    decode: Callable[[], Pixels]
-
-
-def read_header(file: BinaryIO) -> Header:
-    """Describe the image in an open file."""
+def read_header(file: BinaryIO, name: str) -> Stack:
+    """Describe the image in a file, which can be loaded while that is open."""
     signature = file.read(16)
     file.seek(0)
     if signature.startswith(_TIFF_SIGNATURES):
-        return _tiff_header(file)
+        return _tiff_header(file, name)
     # Image.open would apply Pillow's process-wide pixel limit, which phone photos exceed.
     Image.init()
     for factory, accepts in map(Image.OPEN.__getitem__, _PILLOW_FORMATS):
         if accepts and accepts(signature) is True:
-            return _pillow_header(file, factory(file, ""))
+            return _pillow_header(file, name, factory(file, ""))
     raise ValueError("it is not a PNG, JPEG, TIFF, WebP, GIF, BMP or Netpbm image")
 
 
-def _codecs(file: BinaryIO, kind: str) -> Any:
-    return import_extra("imagecodecs", extra="codecs", purpose=f"Reading {file.name}, {kind},")
+def _as_shown(stored: Stack, orientation: int) -> Stack:
+    """Check one image whose `load` gives (H, W, C), and return it in its EXIF orientation."""
+    if stored.count > 1:
+        raise IsotropeError(
+            f"{stored.name} holds several frames, and an image file is read as one picture.",
+            "Save each frame as a file of its own, at the same bit depth.",
+        )
+    if math.prod(stored.size) > _MAX_PIXELS:
+        raise IsotropeError(
+            f"{stored.name} is {describe_size(stored.size)}, which is past the limit of "
+            f"{_MAX_PIXELS // 10**6} megapixels.",
+            "Cut it into tiles, or scale it down.",
+        )
+    size = stored.size[::-1] if orientation in _TRANSPOSED else stored.size
+    return replace(stored, size=size, load=lambda: _upright(stored.load(), orientation)[np.newaxis])
 
 
-def _pillow_header(file: BinaryIO, image: ImageFile.ImageFile) -> Header:
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
+    down, across = _STEPS.get(orientation, (1, 1))
+    flipped = pixels[::down, ::across]
+    return flipped.swapaxes(0, 1) if orientation in _TRANSPOSED else flipped
+
+
+def _codecs(name: str, kind: str) -> Any:
+    return import_extra("imagecodecs", extra="codecs", purpose=f"Reading {name}, {kind},")
+
+
+def _pillow_header(file: BinaryIO, name: str, image: ImageFile.ImageFile) -> Stack:
     channels = 1 if Image.getmodebase(image.mode) == "L" else 3
     bits, size = 32 if image.mode == "F" else 8, (image.height, image.width)
     decode: Callable[[], Pixels] = partial(_decode_with_pillow, image, channels)
@@ -99,18 +97,19 @@ def _pillow_header(file: BinaryIO, image: ImageFile.ImageFile) -> Header:
         # Pillow cuts 16-bit colour to 8 bits, and gets transparent grey right only at 8 bits.
         has_transparent_grey = colour_type == _PNG_GREY and "transparency" in image.info
         if (bits > 8 and colour_type != _PNG_GREY) or (stored_bits != 8 and has_transparent_grey):
-            codecs = _codecs(file, f"a {stored_bits}-bit PNG with colour or transparency")
+            codecs = _codecs(name, f"a {stored_bits}-bit PNG with colour or transparency")
             decode = partial(_decode_png, file, codecs)
         # EXIF data may follow the pixels, where Pillow finds them only by decoding the image.
         file.seek(max(0, file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES))
-        if b"eXIf" in file.read() and "exif" not in image.info and math.prod(size) <= MAX_PIXELS:
+        if b"eXIf" in file.read() and "exif" not in image.info and math.prod(size) <= _MAX_PIXELS:
             image.load()
     elif image.format == "PPM" and (stored_bits := _netpbm_bits(image)) > 8:
         bits, decode = stored_bits, partial(_decode_deep_netpbm, file, image, channels)
     dtype = np.dtype("f4" if image.mode == "F" else "u2" if bits > 8 else "u1")
     # The further frames of a phone's MPO are previews, depth maps and gain maps.
     more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-    return Header(size, channels, dtype, bits, _orientation(image), more_frames, decode)
+    stored = Stack(name, 1 + more_frames, size, channels, dtype, bits, decode)
+    return _as_shown(stored, _orientation(image))
 
 
 def _orientation(image: Image.Image) -> int:
@@ -154,7 +153,7 @@ def _decode_deep_netpbm(file: BinaryIO, image: ImageFile.ImageFile, channels: in
     return np.array(values[:count], np.uint16).reshape(image.height, image.width, channels)
 
 
-def _tiff_header(file: BinaryIO) -> Header:
+def _tiff_header(file: BinaryIO, name: str) -> Stack:
     """Describe the first image that is not a thumbnail or a level of a pyramid."""
     tiff = tifffile.TiffFile(file)
     pages = (frame.aspage() for frame in tiff.pages if not frame.aspage().is_reduced)
@@ -168,21 +167,22 @@ def _tiff_header(file: BinaryIO) -> Header:
         raise ValueError("its values are not real numbers of one type")
     channels, bits = _tiff_channels(page), page.bitspersample
     if page.compression not in _BUILT_IN_COMPRESSIONS:
-        _codecs(file, f"a TIFF with {getattr(page.compression, 'name', 'unknown')} compression")
+        _codecs(name, f"a TIFF with {getattr(page.compression, 'name', 'unknown')} compression")
     elif page.predictor > PREDICTOR.HORIZONTAL or bits not in (1, 8, 16, 32, 64):
-        _codecs(file, "a TIFF with packed or predicted values")
+        _codecs(name, "a TIFF with packed or predicted values")
     dtype = page.dtype
     if bits < 8 or page.photometric == PHOTOMETRIC.PALETTE:
         dtype, bits = np.dtype(np.uint8), 8
     # These writers may give a whole stack one directory.
     is_stack = (tiff.is_imagej or tiff.is_stk or tiff.is_shaped) and tiff.series[0].size > page.size
     more_frames = next(pages, None) is not None or page.imagedepth > 1 or is_stack
-    size, orientation = (page.imagelength, page.imagewidth), page.tags.valueof("Orientation", 1)
+    size = page.imagelength, page.imagewidth
+    orientation = int(page.tags.valueof("Orientation", 1))
     decode = partial(_decode_tiff, page, channels)
     if _colour_model(page) == PHOTOMETRIC.YCBCR and page.is_subsampled:
-        codecs = _codecs(file, "a TIFF with subsampled colour")
-        decode = partial(_render_tiff, file, codecs, page.index, int(orientation))
-    return Header(size, channels, dtype, bits, int(orientation), more_frames, decode)
+        codecs = _codecs(name, "a TIFF with subsampled colour")
+        decode = partial(_render_tiff, file, codecs, page.index, orientation)
+    return _as_shown(Stack(name, 1 + more_frames, size, channels, dtype, bits, decode), orientation)
 
 
 def _tiff_channels(page: Any) -> int:
@@ -212,7 +212,7 @@ def _render_tiff(file: BinaryIO, codecs: Any, index: int, orientation: int) -> P
     file.seek(0)
     pixels: Pixels = codecs.tiff_decode(file.read(), index, asrgb=True)[..., :3]
     # libtiff takes orientations 5 to 8 for 1 to 4, and flips. Flip back.
-    return upright(pixels, (orientation - 1) % 4 + 1)
+    return _upright(pixels, (orientation - 1) % 4 + 1)
 
 
 def _decode_tiff(page: Any, channels: int) -> Pixels:

@@ -1,13 +1,12 @@
-"""Read image files as a viewer would show them and at their stored depth, and write images."""
+"""Read image files as a viewer would show them and at their stored depth."""
 
-import copy
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from isotrope._base.layout import Layout
 from isotrope._core.rows import Block, Rows, Schema
 from isotrope._io.formats.images.pixels import (
     CHANNEL_COUNTS,
-    MAX_PIXELS,
-    TRANSPOSED,
     PixelFormat,
     Pixels,
     Stack,
@@ -26,20 +23,13 @@ from isotrope._io.formats.images.pixels import (
     describe_size,
     require_alike,
     stack_of_array,
-    stretched,
-    upright,
 )
-from isotrope._io.storage.atomic import atomic_write
-from isotrope._io.storage.location import StrPath, below_common_folder, locate
-
-if TYPE_CHECKING:
-    from isotrope._io.formats.images.decoders import Header
+from isotrope._io.storage.location import below_common_folder, locate
 
 IMAGE_SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff", ".webp", ".gif", ".bmp"}
     | {".pbm", ".pgm", ".ppm", ".pnm"}
 )
-WRITTEN_SUFFIXES = (".npy", ".tif", ".tiff", ".png")
 _FILES_PER_PART = 1024
 
 
@@ -97,39 +87,26 @@ def stack_of_file(path: Path) -> Stack:
     255. EXIF rotation is applied, palettes and CMYK become RGB, and transparent pixels are laid
     over white. Colour profiles are ignored.
     """
-    with _opened(path) as header:
-        size = header.size[::-1] if header.orientation in TRANSPOSED else header.size
-    load = partial(_load, path, (*size, header.channels), header.dtype)
-    return Stack(str(path), 1, size, header.channels, header.dtype, header.bits, load)
+    with _opened(path) as stack:
+        shape = (1, *stack.size, stack.channels)
+        return replace(stack, load=partial(_load, path, shape, stack.dtype))
 
 
 def _load(path: Path, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Pixels:
-    with _opened(path) as header:
-        pixels = upright(header.decode(), header.orientation)
+    with _opened(path) as stack:
+        pixels = stack.load()
         if (pixels.shape, pixels.dtype) != (shape, dtype):
             raise ValueError("its size or depth changed while it was being read")
-    return pixels[np.newaxis]
+    return pixels
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["Header"]:
+def _opened(path: Path) -> Iterator[Stack]:
     from isotrope._io.formats.images.decoders import read_header
 
     try:
         with path.open("rb") as file:
-            header = read_header(file)
-            if header.more_frames:
-                raise IsotropeError(
-                    f"{path} holds several frames, and an image file is read as one picture.",
-                    "Save each frame as a file of its own, at the same bit depth.",
-                )
-            if math.prod(header.size) > MAX_PIXELS:
-                raise IsotropeError(
-                    f"{path} is {describe_size(header.size)}, which is past the limit of "
-                    f"{MAX_PIXELS // 10**6} megapixels.",
-                    "Cut it into tiles, or scale it down.",
-                )
-            yield header
+            yield read_header(file, str(path))
     except (IsotropeError, MemoryError):
         raise
     # Decoders meet damage with errors of every type.
@@ -151,9 +128,7 @@ class ImageRows(Rows):
     schema = Schema(is_table=True, carried_names=("file",), carries_first=True)
 
     def __init__(self, paths: Sequence[Path], *, gray: bool = False) -> None:
-        self.paths = tuple(map(locate, paths))
-        self.gray = gray
-        self.stacks = [stack_of_file(path) for path in self.paths]
+        self.stacks, self.gray = [stack_of_file(path) for path in paths], gray
         self._format = common_format(self.stacks, gray=gray)
         require_alike(
             self.stacks,
@@ -161,10 +136,9 @@ class ImageRows(Rows):
             Remedy("Whole images must have one size. Resize them, or use patches, with", patch=12),
         )
         self.layout = self._format.layout(self.stacks[0].size, "image")
-        self.dtype = self._format.dtype
-        self.n_rows = len(self.paths)
+        self.dtype, self.n_rows = self._format.dtype, len(paths)
         # Arrow takes only valid UTF-8, which a file's name need not be.
-        names = (os.fsencode("/".join(names)) for names in below_common_folder(self.paths))
+        names = (os.fsencode("/".join(names)) for names in below_common_folder(paths))
         self._files = [name.decode(errors="backslashreplace") for name in names]
 
     def blocks(self, size: int) -> Iterator[Block]:
@@ -179,44 +153,13 @@ class ImageRows(Rows):
             yield Block(values.reshape(len(stacks), -1), start, carried)
 
     def split(self) -> Sequence[Rows]:
-        files, parts = self._files, []
-        for start in range(0, len(files), _FILES_PER_PART):
-            part, chosen = copy.copy(self), slice(start, start + _FILES_PER_PART)
-            part.paths, part.stacks = self.paths[chosen], self.stacks[chosen]
-            part._files, part.n_rows = files[chosen], len(part.paths)
-            parts.append(part)
-        return parts
+        starts = range(0, len(self.stacks), _FILES_PER_PART)
+        return [self._part(slice(start, start + _FILES_PER_PART)) for start in starts]
+
+    def _part(self, chosen: slice) -> Rows:
+        stacks = self.stacks[chosen]
+        return self.described(stacks=stacks, _files=self._files[chosen], n_rows=len(stacks))
 
     def place(self, row: int, feature: int) -> str:
         y, x = divmod(feature // self._format.channels, self.layout.shape[1])
         return self.stacks[row].place(0, y, x)
-
-
-def write_image(path: StrPath, pixels: Pixels) -> None:
-    """Write an image in the format that its suffix names.
-
-    `.npy` holds the array as it is, and `.tif` or `.tiff` holds it as float32. `.png` is for
-    viewing: percentiles 0.5 and 99.5 of all channels together become black and white.
-    """
-    suffix = (path := locate(path)).suffix.lower()
-    if suffix not in WRITTEN_SUFFIXES:
-        raise IsotropeError(
-            f"Cannot write an image as {path}.",
-            "End the name with .npy or .tif for the values, or .png for a picture to view.",
-        )
-    if suffix != ".npy" and pixels.shape[2:] not in ((), (3,)):
-        raise IsotropeError(f"{path} cannot hold the shape {pixels.shape}.", "Write a .npy file.")
-    if suffix == ".png" and not np.isfinite(pixels).all():
-        raise IsotropeError(f"Cannot show NaN or infinity in {path}.", "Write .npy or .tif.")
-    with atomic_write(path) as file:
-        if suffix == ".npy":
-            np.save(file, pixels, allow_pickle=False)
-        elif suffix == ".png":
-            from PIL import Image
-
-            Image.fromarray(np.rint(255 * stretched(pixels)).astype(np.uint8)).save(file, "PNG")
-        else:
-            import tifffile
-
-            colours = "minisblack" if pixels.ndim == 2 else "rgb"
-            tifffile.imwrite(file, pixels.astype(np.float32), photometric=colours, metadata=None)

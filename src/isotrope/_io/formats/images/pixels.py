@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,24 +20,8 @@ _LUMA = np.array([299.0, 587.0, 114.0])
 _BAND_PIXELS = 1 << 16
 # Whitened images have long tails. A stretch between their extremes would look flat grey.
 _STRETCH_PERCENTILES = (0.5, 99.5)
-# The order of rows and of columns that each EXIF orientation asks for; 5 to 8 then transpose.
-_STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 6: (-1, 1), 7: (-1, -1), 8: (1, -1)}
-TRANSPOSED = (5, 6, 7, 8)
-MAX_PIXELS = 500_000_000
 CHANNEL_COUNTS = (1, 3, 4)
 _SAMPLED_PER_AXIS = 64
-
-
-def upright(pixels: Pixels, orientation: int) -> Pixels:
-    """Return a view of an (H, W, C) image, flipped and transposed as its EXIF orientation says."""
-    down, across = _STEPS.get(orientation, (1, 1))
-    flipped = pixels[::down, ::across]
-    return flipped.swapaxes(0, 1) if orientation in TRANSPOSED else flipped
-
-
-def luma(pixels: Pixels) -> Pixels:
-    """Return 0.299 R + 0.587 G + 0.114 B as one channel of floats."""
-    return _in_bands(lambda rgb: rgb @ _LUMA[:, None] / 1000, pixels, 1, output_type(pixels.dtype))
 
 
 def full_scale(dtype: np.dtype[Any]) -> int:
@@ -135,7 +118,8 @@ class PixelFormat:
     def convert(self, pixels: Pixels) -> Pixels:
         """Return the pixels in this format, without a copy where none is needed."""
         if pixels.shape[-1] > self.channels:
-            pixels = luma(pixels)
+            floats = output_type(pixels.dtype)
+            pixels = _in_bands(lambda rgb: rgb @ _LUMA[:, None] / 1000, pixels, 1, floats)
         pixels = pixels.astype(self.dtype, copy=False)
         if pixels.shape[-1] < self.channels:
             return np.broadcast_to(pixels, (*pixels.shape[:-1], self.channels))
@@ -195,11 +179,10 @@ def stack_of_array(
         pixels, single = np.moveaxis(pixels, -3, -1), single or pixels.ndim == 3
     pixels = _with_four_axes(pixels, name, single=single)
     count, height, width, channels = pixels.shape
-    load = partial(np.asarray, pixels)
-    if gray and channels not in (1, 3):
-        load, channels = partial(np.asarray, _without_alpha(pixels, name)), 3
     bits, tells = 8 * pixels.itemsize, _type_tells_scale(pixels)
-    return Stack(name, count, (height, width), channels, pixels.dtype, bits, load, tells)
+    if gray and channels not in (1, 3):
+        pixels, channels = _without_alpha(pixels, name), 3
+    return Stack(name, count, (height, width), channels, pixels.dtype, bits, pixels.view, tells)
 
 
 def _has_channels_first(shape: tuple[int, ...], name: str, single: bool, tensor: bool) -> bool:

@@ -1,16 +1,19 @@
-"""Write a result for each image file, into one file or a folder."""
+"""Write whole images: one into a file, or a result for each input into a folder."""
 
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.progress import progress_bar
-from isotrope._io.formats.images.files import WRITTEN_SUFFIXES, stack_of_file, write_image
-from isotrope._io.formats.images.pixels import common_format
+from isotrope._io.formats.images.files import stack_of_file
+from isotrope._io.formats.images.pixels import Pixels, common_format, stretched
 from isotrope._io.patches import list_images
 from isotrope._io.storage.atomic import (
+    atomic_write,
     check_replaceable,
     draft_folder,
     move_into_place,
@@ -46,12 +49,8 @@ def _check_file(output: Path, count: int, image_format: str | None) -> None:
             f"{count:,} whole images cannot be written to the one file {output}.",
             Remedy("Name a folder, without a suffix, and choose the files' type with", format=...),
         )
-    if output.suffix.lower() not in WRITTEN_SUFFIXES:
-        raise IsotropeError(
-            f"A whole image cannot be written to {output}.",
-            "End the name in .npy or .tif for the values, or in .png for a picture to view.",
-        )
-    if image_format and output.suffix.lower() not in _IMAGE_SUFFIXES[image_format]:
+    suffix = _written_suffix(output)
+    if image_format and suffix not in _IMAGE_SUFFIXES[image_format]:
         remedy = Remedy("Change its suffix, or leave out", format=...)
         raise IsotropeError(f"{output} is not the name of a {image_format} file.", remedy)
 
@@ -98,3 +97,37 @@ def _write_folder(transform: Callable[[Path], Any], names: dict[Path, Path], fol
             move_into_place(drafts / name, folder / name)
     for changed in {place, *(folder / parent for name in names for parent in name.parents)}:
         sync_folder(changed)
+
+
+def _written_suffix(path: Path) -> str:
+    if not any(path.suffix.lower() in suffixes for suffixes in _IMAGE_SUFFIXES.values()):
+        raise IsotropeError(
+            f"A whole image cannot be written to {path}.",
+            "End the name in .npy or .tif for the values, or in .png for a picture to view.",
+        )
+    return path.suffix.lower()
+
+
+def write_image(path: Path, pixels: Pixels) -> None:
+    """Write an image in the format that its suffix names.
+
+    `.npy` holds the array as it is, and `.tif` or `.tiff` holds it as float32. `.png` is for
+    viewing: percentiles 0.5 and 99.5 of all channels together become black and white.
+    """
+    suffix = _written_suffix(path)
+    if suffix != ".npy" and pixels.shape[2:] not in ((), (3,)):
+        raise IsotropeError(f"{path} cannot hold the shape {pixels.shape}.", "Write a .npy file.")
+    if suffix == ".png" and not np.isfinite(pixels).all():
+        raise IsotropeError(f"Cannot show NaN or infinity in {path}.", "Write .npy or .tif.")
+    with atomic_write(path) as file:
+        if suffix == ".npy":
+            np.save(file, pixels, allow_pickle=False)
+        elif suffix == ".png":
+            from PIL import Image
+
+            Image.fromarray(np.rint(255 * stretched(pixels)).astype(np.uint8)).save(file, "PNG")
+        else:
+            import tifffile
+
+            colours = "minisblack" if pixels.ndim == 2 else "rgb"
+            tifffile.imwrite(file, pixels.astype(np.float32), photometric=colours, metadata=None)
