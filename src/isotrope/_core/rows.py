@@ -13,6 +13,7 @@ import numpy as np
 from isotrope._backends import DENSE, Array, Backend, backend_of
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import Missing
+from isotrope._base.progress import progress_bar
 from isotrope._core.sample_grid import Box, Grid
 
 T = TypeVar("T")
@@ -255,7 +256,12 @@ class Rows(ABC):
         """Return all features as one (n, d) matrix, which may be the source's own memory."""
         if (matrix := self.matrix) is not None:
             return matrix
-        if not (blocks := [block.values for block in self.blocks(rows_per_block(self))]):
+        blocks = []
+        with progress_bar("Reading", self.n_rows, "rows") as advance:
+            for block in self.blocks(rows_per_block(self)):
+                blocks.append(block.values)
+                advance(block.values.shape[0])
+        if not blocks:
             return np.empty((0, self.layout.size), self.dtype)
         return backend_of(blocks[0]).concatenate(blocks)
 
