@@ -41,10 +41,7 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
         raise IsotropeError(
             f"A covariance matrix is square, and these numbers have shape {matrix.shape}.",
             "If they are samples, fit them as they are.",
-            Remedy(
-                "Otherwise remove any means beside them, and any title with",
-                skip=...,
-            ),
+            Remedy("Otherwise remove any means beside them, and any title with", skip=...),
         )
     size = len(matrix)
     if names and labels and sorted(names) == sorted(labels):

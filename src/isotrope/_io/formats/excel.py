@@ -17,9 +17,9 @@ from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Rows
 from isotrope._io.storage.location import on_disk
+from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.heading import Heading, Record, find_heading
 from isotrope._io.tables.numbers import AMBIGUOUS, decimal_mark, join_text, matches, parse_numbers
-from isotrope._io.tables.rows import TableRows
 from isotrope._io.tables.sheet import Chunk, Sheet
 
 _SAMPLE_CELLS = 100_000
@@ -71,7 +71,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         cells = _spelled(text, numbers, decimal)
     options = replace(options, decimal=decimal)
     sheet = _WorkbookSheet(source, cells, replace(heading, decimal=decimal), options)
-    return TableRows(sheet, options)
+    return file_rows(sheet, options)
 
 
 def _records(cells: Any, line: int, count: int) -> list[Record]:

@@ -9,6 +9,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,11 @@ from pyarrow import json as arrow_json
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._base.threads import allowed_threads
+from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import mistaken_format, parsing
 from isotrope._io.formats.text_source import Source, count_lines
 from isotrope._io.parts import NoRowsError
-from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.table import CACHE_BYTES, Table, cache, cached
 
 _FIRST_PIECE, _PIECE_BYTES, _BLOCK_BYTES = 1 << 18, 1 << 23, 1 << 19
@@ -34,9 +36,9 @@ _FEW_CELLS, _CELLS_PER_BYTE = 1 << 22, 20
 Record = dict[str, Any]
 
 
-def open_rows(path: Path, options: ReadOptions) -> TableRows:
+def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a file, plain or gzipped."""
-    return TableRows(_JsonTable(path, options.encoding), options)
+    return file_rows(_JsonTable(path, options.encoding), options)
 
 
 class _JsonTable(Table):
@@ -62,59 +64,45 @@ class _JsonTable(Table):
             )
         schema = pa.schema([self.schema.field(index) for index in positions])
         with parsing(self._path, ".jsonl"):
-            tables = cached(self) or (self._table(*piece, schema) for piece in self._pieces())
-            for table in tables:
+            parsed = (self._table(*piece, schema) for piece in self._pieces(_PIECE_BYTES))
+            for table in cached(self) or parsed:
                 yield from table.select(schema.names).to_batches(size)
 
-    def _table(self, lines: range, piece: bytes, schema: Any) -> Any:
+    def _table(self, line: int, piece: bytes, schema: Any) -> Any:
         as_text = self._as_text.intersection(schema.names)
         if not as_text and (table := _parsed(piece, schema, "ignore")) is not None:
             return table
-        records = list(self._records(piece, lines.start))
+        records = list(self._records(piece, line))
         if (table := _parsed(_lines(records, as_text), schema, "ignore")) is not None:
             return table
         # The survey does not look inside vectors. As text, their bad cell can be named.
-        vectors = _vector_fields(schema)
-        schema = pa.schema(
-            {field.name: field.type for field in schema} | dict.fromkeys(vectors, pa.string())
-        )
-        return _parse(_lines(records, as_text.union(vectors)), schema, "ignore")
+        as_text.update(_vector_fields(schema))
+        schema = _with_text(dict(zip(schema.names, schema.types, strict=True)), as_text)
+        return _parse(_lines(records, as_text), schema, "ignore")
 
-    def _pieces(self) -> Iterator[tuple[range, bytes]]:
-        """Yield the numbers of some whole lines, and the lines."""
+    def _pieces(self, size: int) -> Iterator[tuple[int, bytes]]:
+        """Yield whole lines, with the number of the first."""
         line = 1
-        for piece, _ in self._text.pieces(min(_FIRST_PIECE, _PIECE_BYTES), _PIECE_BYTES, 0):
-            count = count_lines(piece)
+        for piece, _ in self._text.pieces(min(_FIRST_PIECE, size), size, 0):
             if not piece.isspace():
-                yield range(line, line + count), piece
-            line += count
+                yield line, piece
+            line += count_lines(piece)
 
     def _survey(self) -> None:
         """Count the rows, and find their schema and the fields that are turned into text."""
-        long, is_small = set(), self._text.size <= CACHE_BYTES
-        tables: list[Any] = []
         kinds: dict[str, Any] = {}
-        for lines, piece in self._pieces():
+        tables: list[Any] = []
+        long, room = set(), CACHE_BYTES if self._text.size <= CACHE_BYTES else -1
+        for line, piece in self._pieces(_PIECE_BYTES // 4):
             self._size += len(piece)
             known = pa.schema({} if None in kinds.values() else kinds)
-            # Most pieces fit the types so far. Others are inferred, unless their keys are sparse.
-            table = None
-            if known and len(known) * len(lines) < len(piece):
-                table = _parsed(piece if is_small else _emptied(piece, known), known, "error")
-            if table is None and _count_keys(piece) * piece.count(b"{") < 2 * len(piece):
-                table = _parsed(piece)
-            if table is None:
-                records = list(self._records(piece, lines.start))
-                count, columns = len(records), _columns_apart(records)
+            if (table := _inferred(_emptied(piece, known) if room < 0 else piece, known)) is None:
+                records = list(self._records(piece, line))
+                count, columns, room = len(records), _columns_apart(records), -1
             else:
                 count, columns = len(table), {name: table[name] for name in table.column_names}
-            self.n_rows += count
-            tables.append(table)
-            is_small = is_small and table is not None
-            is_small = (
-                is_small and sum(part.get_total_buffer_size() for part in tables) <= CACHE_BYTES
-            )
-            tables = tables if is_small else []
+                room -= table.get_total_buffer_size()
+            self.n_rows, tables = self.n_rows + count, [*tables, table] if room >= 0 else []
             for name, cells in columns.items():
                 kinds[name] = _common(kinds.get(name, pa.null()), cells)
                 if kinds[name] is not None and _has_long_numbers(cells):
@@ -125,8 +113,8 @@ class _JsonTable(Table):
             # Floats would round long ids, and Parquet cannot hold an object without fields.
             if kind is None or (name in long and "double" in str(kind)) or "struct<>" in str(kind)
         }
-        self.schema = pa.schema(kinds | dict.fromkeys(self._as_text, pa.string()))
-        if is_small and all(table.schema == self.schema for table in tables):
+        self.schema = _with_text(kinds, self._as_text)
+        if tables and all(table.schema == self.schema for table in tables):
             cache(self, tables)
 
     def _records(self, piece: bytes, first: int) -> Iterator[Record]:
@@ -155,20 +143,11 @@ class _JsonTable(Table):
         )
 
 
-def _parse(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
+def _parse(lines: bytes, schema: Any, others: str, block: int | None = None) -> Any:
     """Parse whole lines. `others` says what becomes of fields that the schema lacks."""
-    is_split = schema is not None and allowed_threads() > 1
-    block = max(_BLOCK_BYTES, 16 * lines.find(b"\n")) if is_split else len(lines) + 1
+    reading = arrow_json.ReadOptions(use_threads=bool(block), block_size=block or len(lines) + 1)
     types = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
-    try:
-        reading = arrow_json.ReadOptions(use_threads=block < len(lines), block_size=block)
-        return arrow_json.read_json(pa.BufferReader(lines), reading, types)
-    except pa.ArrowInvalid as error:
-        # A line may be longer than a block.
-        if "straddl" not in str(error):
-            raise
-        reading = arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
-        return arrow_json.read_json(pa.BufferReader(lines), reading, types)
+    return arrow_json.read_json(pa.BufferReader(lines), reading, types)
 
 
 def _parsed(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
@@ -176,10 +155,25 @@ def _parsed(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
     # It takes objects only, and is not safe with a bare null in the first line of a block.
     if not re.match(rb"\s*\{", lines) or (b"u" in lines and re.search(rb"\n\s*null", lines)):
         return None
-    try:
-        return _parse(lines, schema, others)
-    except pa.ArrowInvalid:
-        return None
+    # Threads each take a block, which fails if a line is longer.
+    block = max(_BLOCK_BYTES, 16 * lines.find(b"\n"))
+    is_split = schema is not None and block < len(lines) and allowed_threads() > 1
+    for size in (block, None) if is_split else (None,):
+        with suppress(pa.ArrowInvalid):
+            return _parse(lines, schema, others, size)
+    return None
+
+
+def _inferred(lines: bytes, known: Any) -> Any:
+    """Parse lines with the `known` types, or else with their own, unless their keys are sparse."""
+    is_dense = known and len(known) * count_lines(lines) < len(lines)
+    if is_dense and (table := _parsed(lines, known, "error")) is not None:
+        return table
+    return _parsed(lines) if _count_keys(lines) * lines.count(b"{") < 2 * len(lines) else None
+
+
+def _with_text(kinds: dict[str, Any], as_text: Set[str]) -> Any:
+    return pa.schema(kinds | dict.fromkeys(as_text, pa.string()))
 
 
 def _vector_fields(schema: Any) -> list[str]:
@@ -189,8 +183,14 @@ def _vector_fields(schema: Any) -> list[str]:
 def _emptied(lines: bytes, schema: Any) -> bytes:
     """Empty the known vectors, whose numbers take most of the time to parse."""
     for name in _vector_fields(schema):
-        key = json.dumps(name, ensure_ascii=False).encode()
-        lines = re.sub(rb"(%b: ?\[)-?\d[^\]]*" % re.escape(key), rb"\1", lines)
+        key = re.escape(json.dumps(name, ensure_ascii=False).encode())
+        opening, kept, end = re.compile(key + rb": ?\[(?=-?\d)"), [], 0
+        while (found := opening.search(lines, end)) and (
+            close := lines.find(b"]", found.end())
+        ) > 0:
+            kept.append(lines[end : found.end()])
+            end = close
+        lines = b"".join([*kept, lines[end:]])
     return lines
 
 

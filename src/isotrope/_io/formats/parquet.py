@@ -17,7 +17,7 @@ from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.parts import cell_bytes, join_tables
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.rows import stored_rows
+from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.table import Table
 
 # Pages that are larger than the buffer skip it, and so are copied once instead of twice.
@@ -35,7 +35,7 @@ _WRITE_BATCH = 1 << 16
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a file with scalar columns or with one column of vectors."""
-    return stored_rows(_ParquetTable(path), options)
+    return file_rows(_ParquetTable(path), options)
 
 
 class _ParquetTable(Table):
@@ -72,19 +72,16 @@ class _ParquetTable(Table):
 
 
 def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
-    schema = file.schema_arrow
-    names = schema.names
+    names, kinds = file.schema_arrow.names, file.schema_arrow.types
     # Columns can be chosen by name only.
     chosen = [names[index] for index in positions] if len(set(names)) == len(names) else None
-    kinds = schema.types
     varies = not all(pa.types.is_primitive(kinds[index]) for index in positions)
     # Text that repeats is stored once, so only a decoded batch tells how large the rows are.
     fitting, done = _FIRST_ROWS if varies else size, 0
     for group in range(file.num_row_groups):
         stored = file.metadata.row_group(group)
-        rows = size
-        if varies:
-            rows = min(size, 1 + _BATCH_BYTES * stored.num_rows // _stored_bytes(stored, chosen))
+        most = 1 + _BATCH_BYTES * stored.num_rows // (1 + stored.total_byte_size)
+        rows = min(size, most) if varies else size
         is_large = stored.total_byte_size > _LARGEST_OPEN_GROUP
         if chosen and len(chosen) > _MOST_OPEN_COLUMNS and is_large:
             for table in _in_strips(file, group, rows, chosen):
@@ -99,25 +96,10 @@ def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
             yield batch.select(chosen or positions)
 
 
-def _stored_bytes(group: Any, names: Sequence[str] | None) -> int:
-    """Measure some columns of a row group, each of which may be stored in several parts."""
-    if names is None or len(names) > _MOST_OPEN_COLUMNS:
-        return int(1 + group.total_byte_size)
-    prefixes = tuple(f"{name}." for name in names)
-    parts = map(group.column, range(group.num_columns))
-    sizes = (
-        part.total_uncompressed_size
-        for part in parts
-        if f"{part.path_in_schema}.".startswith(prefixes)
-    )
-    return int(1 + sum(sizes))
-
-
 def _in_strips(file: Any, group: int, size: int, names: list[str]) -> Iterator[Any]:
     """Yield the rows of a row group whose columns would not fit in memory if all were open."""
-    strips = [
-        names[index : index + _COLUMNS_AT_ONCE] for index in range(0, len(names), _COLUMNS_AT_ONCE)
-    ]
+    starts = range(0, len(names), _COLUMNS_AT_ONCE)
+    strips = [names[start : start + _COLUMNS_AT_ONCE] for start in starts]
 
     def tables(columns: list[str]) -> Iterator[Any]:
         # pyarrow cuts a batch short where a dictionary changes, and strips have to stay in step.

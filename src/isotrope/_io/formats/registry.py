@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import cast
 
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
@@ -43,12 +42,8 @@ class Format:
 
     def open(self, path: Path, options: ReadOptions) -> Rows:
         """Open one file."""
-        rows = resolve_name(f"isotrope._io.formats.{self.opener}")(path, options)
-        if options.transpose and "keep" in self.options:
-            from isotrope._io.tables.transposed import TransposedRows
-
-            return TransposedRows(rows)
-        return cast(Rows, rows)
+        rows: Rows = resolve_name(f"isotrope._io.formats.{self.opener}")(path, options)
+        return rows
 
 
 TEXT = Format(

@@ -19,9 +19,9 @@ from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import AS_COVARIANCE, runs_one_way
+from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.heading import Heading, Record, find_heading, usual_width
 from isotrope._io.tables.numbers import matches, parse_numbers
-from isotrope._io.tables.rows import TableRows
 from isotrope._io.tables.sheet import Chunk, Sheet
 
 _FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 20, 1 << 23, 1 << 25
@@ -98,7 +98,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         if heading.names:
             first, *names = unescape(pa.array(heading.names, pa.string())).to_pylist()
             heading = replace(heading, names=(first.removeprefix(_HASH), *names))
-        return TableRows(_TextSheet(source, parser, heading, options), options)
+        return file_rows(_TextSheet(source, parser, heading, options), options)
     except IsotropeError as error:
         steps = np.diff([len(row.cells) for row in records if re.search(r"\d", "".join(row.cells))])
         if all((steps == step).sum() < max(2, len(steps) / 2) for step in (1, -1)):

@@ -290,19 +290,6 @@ class TableRows(Rows):
         return f'{self.table.name}, {self.table.locate(row)}, column "{self.names[index]}"'
 
 
-def stored_rows(table: Table, options: ReadOptions) -> TableRows:
-    """Return a file's rows. pandas stores an index as columns, and periods as integers."""
-    pandas = table.schema.pandas_metadata or {}
-    labels = [*pandas.get("index_columns", ())] + [
-        column.get("field_name")
-        for column in pandas.get("columns", ())
-        if str(column.get("numpy_type")).startswith("period")
-    ]
-    names = [name for name in labels if name in table.schema.names]
-    kept = [name for name in names if name not in (options.columns or ())]
-    return TableRows(table, replace(options, keep=[*options.keep, *kept]))
-
-
 def reconciled(parts: Sequence[Rows]) -> list[Rows]:
     """Give the files of one data set the features that all of them together call for."""
     files = [part for part in parts if isinstance(part, TableRows) and not part.schema.vector_name]

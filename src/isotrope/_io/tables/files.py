@@ -1,6 +1,7 @@
-"""Tables whose samples are columns."""
+"""The rows of a table in a file, whose samples may be its columns."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,33 @@ import pyarrow as pa
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout, align
+from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.parts import join_tables
 from isotrope._io.tables.doubts import count_unlike
 from isotrope._io.tables.roles import unique_names
 from isotrope._io.tables.rows import TableRows
+from isotrope._io.tables.table import Table
 
 _HEADER_COLUMN = "sample"
 
 
-class TransposedRows(Rows):
+def file_rows(table: Table, options: ReadOptions) -> Rows:
+    """Return a file's rows. pandas stores an index as columns, and periods as integers."""
+    pandas = table.schema.pandas_metadata or {}
+    labels = [*pandas.get("index_columns", ())] + [
+        column.get("field_name")
+        for column in pandas.get("columns", ())
+        if str(column.get("numpy_type")).startswith("period")
+    ]
+    names = [name for name in labels if name in table.schema.names]
+    kept = [name for name in names if name not in (options.columns or ())]
+    rows = TableRows(table, replace(options, keep=[*options.keep, *kept]))
+    return _TransposedRows(rows) if options.transpose else rows
+
+
+class _TransposedRows(Rows):
     """A transposed table, which has to be read whole.
 
     Its first text column, or else its axis, names the features. Its header is carried as the
@@ -28,24 +45,23 @@ class TransposedRows(Rows):
 
     resident = True
 
-    def __init__(self, table: TableRows) -> None:
-        self._source, name = table, table.table.name
-        blocks = list(table.blocks(rows_per_block(table)))
-        if not blocks:
-            raise IsotropeError(f"{name} has no rows, so it has no features when transposed.")
+    def __init__(self, rows: TableRows) -> None:
+        self._source, self._name = rows, rows.table.name
+        if not (blocks := list(rows.blocks(rows_per_block(rows)))):
+            raise IsotropeError(f"{self._name} has no rows, so it has no features when transposed.")
         self._values = np.concatenate([block.values for block in blocks]).T
-        if table.options.columns is None:
-            _refuse_unlike_ends(self._values, table)
+        if rows.options.columns is None:
+            _refuse_unlike_ends(self._values, rows)
         self._order = np.arange(self._values.shape[1])
-        self.n_rows, self.dtype = len(self._values), table.dtype
-        labels = _labels([block.carried for block in blocks]) if table.carried_names else None
+        self.n_rows, self.dtype = len(self._values), rows.dtype
+        labels = _labels([block.carried for block in blocks]) if rows.carried_names else None
         self.layout = Layout((len(self._order),), labels)
-        self._header = table.layout.names and pa.table({_HEADER_COLUMN: table.layout.names})
+        self._header = rows.layout.names and pa.table({_HEADER_COLUMN: rows.layout.names})
         self.schema = Schema(
             is_table=True,
             carried_names=(_HEADER_COLUMN,) if self._header else (),
             carries_first=bool(self._header),
-            tallies=table.schema.tallies,
+            tallies=rows.schema.tallies,
         )
 
     def blocks(self, size: int) -> Iterator[Block]:
@@ -63,21 +79,21 @@ class TransposedRows(Rows):
         names = wanted.names
         if names is None or self.layout.names is None or self.layout.names == tuple(names):
             return self
-        chosen = align(names, self.layout.names, f"{self._source.table.name}, transposed,")
+        chosen = align(names, self.layout.names, f"{self._name}, transposed,")
         layout = Layout((len(chosen),), tuple(self.layout.names[index] for index in chosen))
         values, order = self._values[:, chosen], self._order[chosen]
         return self.described(layout=layout, _values=values, _order=order)
 
 
-def _refuse_unlike_ends(samples: Array, table: TableRows) -> None:
-    names = table.layout.names or table.schema.feature_columns or ()
+def _refuse_unlike_ends(samples: Array, rows: TableRows) -> None:
+    names = rows.layout.names or rows.schema.feature_columns or ()
     for step in (1, -1):
         if odd := names[::step][: count_unlike(samples[::step])]:
             raise IsotropeError(
                 f"column {quoted(odd)} holds most of the variance, and is unlike the others.",
                 Remedy("If it is an axis or describes the rows, give", keep=odd),
                 Remedy("If it is a sample, name all the samples with", columns=...),
-                place=table.table.name,
+                place=rows.table.name,
             )
 
 
