@@ -21,6 +21,7 @@ X[:20] = X[:20].round()
 def folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(json_lines, "_PIECE_BYTES", request.param)
+    monkeypatch.setattr(json_lines, "CACHE_BYTES", request.param)
 
 
 def records():

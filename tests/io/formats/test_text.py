@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -361,3 +362,24 @@ def test_real_files_without_a_header_read_as_numpy_reads_them(reference):
         assert_array_equal(
             np.asarray(rows), np.loadtxt(reference / name, skiprows=skip or 0, ndmin=2)
         )
+
+
+@pytest.mark.parametrize("form", ["${:,.2f}", "{:,.3f} kg", "({:,.1f})", "−{:.16f}", "{:.3e} €"])
+def test_formatted_numbers_are_read_to_the_last_digit(read, rng, form):
+    cells = [form.format(value) for value in [0, *10 ** rng.uniform(-3, 9, 300)]]
+    sign = -1 if form[0] in "(−" else 1
+    expected = [sign * float(cell.strip("$kg()−€ ").replace(",", "")) for cell in cells]
+    rows = read("name\tx\n" + "".join(f"a\t{cell}\n" for cell in cells))
+    assert np.asarray(rows)[:, 0].tolist() == expected
+
+
+def test_a_stray_quote_does_not_join_rows(read):
+    with pytest.raises(IsotropeError, match="line 602 opens a quote"):
+        np.asarray(read("n,x\n" + "a,1\nb,2\n" * 300 + '"Best,3\nc,4\n"Worst,5\nd,6\n'))
+
+
+def test_a_large_file_is_not_held_in_memory(read):
+    rows = read("x,y,z\n" + "1,5,2\n3,1,4\n" * 800_000)
+    before = pa.total_allocated_bytes()
+    assert sum(len(block.values) for block in rows.blocks(100_000)) == 1_600_000
+    assert pa.total_allocated_bytes() - before < 10e6

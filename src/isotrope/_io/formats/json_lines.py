@@ -22,12 +22,12 @@ from isotrope._base.options import ReadOptions
 from isotrope._base.threads import allowed_threads
 from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import mistaken_format, parsing
-from isotrope._io.formats.text_source import Source, count_lines
+from isotrope._io.formats.text_source import Source, count_lines, read_ahead
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.table import CACHE_BYTES, Table, cache, cached
 
-_FIRST_PIECE, _PIECE_BYTES, _BLOCK_BYTES = 1 << 18, 1 << 23, 1 << 19
+_FIRST_PIECE, _PIECE_BYTES, _BLOCK_BYTES = 1 << 18, 1 << 23, 1 << 20
 _EXACT_IN_FLOAT = 2**53
 _MOST_KEYS = 500
 # A table has a cell for every field of every line, whether or not the line has that field.
@@ -65,7 +65,7 @@ class _JsonTable(Table):
         schema = pa.schema([self.schema.field(index) for index in positions])
         with parsing(self._path, ".jsonl"):
             parsed = (self._table(*piece, schema) for piece in self._pieces(_PIECE_BYTES))
-            for table in cached(self) or parsed:
+            for table in cached(self) or read_ahead(parsed):
                 yield from table.select(schema.names).to_batches(size)
 
     def _table(self, line: int, piece: bytes, schema: Any) -> Any:

@@ -15,7 +15,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.formats.text_parser import Parser
-from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_wide
+from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, read_ahead, too_wide
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import AS_COVARIANCE, runs_one_way
@@ -51,7 +51,7 @@ class _TextSheet(Sheet):
         least = min(self.heading.width << 11, _LARGEST_PIECE)
         sizes = max(_FIRST_PIECE, least), max(_PIECE, least)
         pieces = self._file.pieces(*sizes, self.heading.first_line - 1)
-        return self._parser.chunks(pieces, self.heading, typed)
+        return read_ahead(self._parser.chunks(pieces, self.heading, typed))
 
     def select_verbatim(
         self, size: int, positions: Sequence[int], carried: Sequence[int]

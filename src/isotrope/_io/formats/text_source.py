@@ -10,17 +10,20 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import chardetng_py
 import numpy as np
 import webencodings
 
 from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.threads import Pool, allowed_threads
 from isotrope._io.storage.location import STANDARD_STREAM
+
+T = TypeVar("T")
 
 MAX_LINE = 1 << 26
 MAX_COLUMNS = 100_000
@@ -99,6 +102,16 @@ class Source:
                     decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
                     data = decoder.decode(data, is_last).encode()
                 yield data, is_last
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Parse each piece while the one before is in use, unless only the first is looked at."""
+    yield from islice(items, 2 if allowed_threads() > 1 else None)
+    with closing(Pool(1)) as pool:
+        following = pool.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = pool.submit(next, items, None)
+            yield item
 
 
 def count_lines(piece: bytes) -> int:

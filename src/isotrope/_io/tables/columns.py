@@ -123,8 +123,8 @@ def describe_columns(
 
 def is_number(kind: Any) -> bool:
     """Whether an Arrow type holds single numbers or truth values."""
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(kind) for test in tests)
+    is_plain = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    return bool(is_plain or pa.types.is_boolean(kind) or pa.types.is_decimal(kind))
 
 
 def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
