@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import LAST_LINE, ReadOptions
+from isotrope._base.threads import allowed_threads
 from isotrope._core.rows import Rows
 from isotrope._io.formats.text_parser import Parser
 from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, read_ahead, too_wide
@@ -24,7 +25,7 @@ from isotrope._io.tables.heading import Heading, Record, find_heading, usual_wid
 from isotrope._io.tables.numbers import matches, parse_numbers
 from isotrope._io.tables.sheet import Chunk, Sheet
 
-_FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 20, 1 << 23, 1 << 25
+_FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 20, 1 << 21, 1 << 25
 _SAMPLE_LINES, _FEWEST_LINES = 500, 8
 _SAMPLE_CHARACTERS = 1 << 19
 # Joined to a comment's first word, it keeps the row a comment. Spaces split, so no name has one.
@@ -44,12 +45,14 @@ class _TextSheet(Sheet):
         self, file: Source, parser: Parser, heading: Heading, options: ReadOptions
     ) -> None:
         self._file, self._parser = file, parser
+        if file.size > self.cache_bytes:
+            self.cache_bytes = 0
         super().__init__(file.name, heading, options)
 
     def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
-        # Each piece has a cost for every column.
+        # Each piece has a cost for every column, and is shared among the threads.
         least = min(self.heading.width << 11, _LARGEST_PIECE)
-        sizes = max(_FIRST_PIECE, least), max(_PIECE, least)
+        sizes = max(_FIRST_PIECE, least), max(_PIECE * min(allowed_threads(), 8), least)
         pieces = self._file.pieces(*sizes, self.heading.first_line - 1)
         return read_ahead(self._parser.chunks(pieces, self.heading, typed))
 

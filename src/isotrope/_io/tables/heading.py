@@ -218,6 +218,16 @@ class _Preview:
                 return int(row)
         return 0
 
+    def notation(self, start: int, options: ReadOptions) -> tuple[str | None, Any]:
+        """Return the decimal mark of the rows from `start`, and which columns are plain numbers."""
+        cells, found = self.cells[start * self.width :], self.numbers[start:]
+        marked = cells.filter(found.ravel() & matches(cells, "[.,]"))
+        telling = marked.filter(~matches(marked, AMBIGUOUS)) or marked
+        shown = telling[:: 1 + len(telling) // 200].to_pylist()
+        decimal = options.decimal or decimal_mark(shown) or usual_decimal(shown, options.delimiter)
+        ordinary = matches(cells, _ORDINARY.format(decimal or ".")).reshape(found.shape)
+        return decimal, ordinary.all(axis=0) & found.any(axis=0) & (decimal is not None)
+
 
 def find_heading(records: Sequence[Record], options: ReadOptions, where: str) -> Heading:
     """Lay out a table from its first rows. `where` is the source and its word for a line."""
@@ -231,23 +241,9 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
     if given and (top < data or preview.headers[data:top].any()):
         data = top
     header = None if options.header is False else _find_header(preview, data, options, where)
-    if given:
-        start, header = top, header if header is not None and header < top else None
-    elif header is None:
-        usable = np.flatnonzero(preview.full | (preview.fits & preview.numbers.any(axis=1)))
-        skipped = (index for index in usable[usable < data].tolist() if not rows[index].is_comment)
-        start = next(
-            (
-                index
-                for index in skipped
-                if options.header is False or not preview.has_caption(index)
-            ),
-            data,
-        )
-    else:
-        start = header + 1
-        while start < len(rows) and _annotates(preview, start, header, data):
-            start += 1
+    if given and header is not None and header >= top:
+        header = None
+    start = top if given else _first_row(preview, header, data, options)
     if start == len(rows):
         cause = f"{where} {rows[-1].line} is a header with no rows below it."
         remedy = Remedy("Check the export or, if this is the only row, give", header=False)
@@ -263,14 +259,7 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
     first_line = rows[start].line
     if header is not None and not given:
         first_line = next(row.line for row in records if row.line > rows[start - 1].line)
-
-    cells = preview.cells[start * preview.width :]
-    marked = cells.filter(preview.numbers[start:].ravel() & matches(cells, "[.,]"))
-    telling = marked.filter(~matches(marked, AMBIGUOUS)) or marked
-    numbers = telling[:: 1 + len(telling) // 200].to_pylist()
-    decimal = options.decimal or decimal_mark(numbers) or usual_decimal(numbers, options.delimiter)
-    ordinary = matches(cells, _ORDINARY.format(decimal or ".")).reshape(-1, preview.width)
-    plain = ordinary.all(axis=0) & preview.numbers[start:].any(axis=0) & (decimal is not None)
+    decimal, plain = preview.notation(start, options)
     return Heading(
         names=names,
         width=width,
@@ -286,6 +275,19 @@ def find_heading(records: Sequence[Record], options: ReadOptions, where: str) ->
         titles=titles,
         units=units,
     )
+
+
+def _first_row(preview: _Preview, header: int | None, data: int, options: ReadOptions) -> int:
+    """Return where the samples start. Bad rows above `data` are among them, so as to be named."""
+    rows = preview.rows
+    if header is not None:
+        below = range(header + 1, len(rows))
+        return next((row for row in below if not _annotates(preview, row, header, data)), len(rows))
+    usable = preview.full | (preview.fits & preview.numbers.any(axis=1))
+    for row in np.flatnonzero(usable[:data]).tolist():
+        if not rows[row].is_comment and (options.header is False or not preview.has_caption(row)):
+            return row
+    return data
 
 
 def _find_header(preview: _Preview, data: int, options: ReadOptions, where: str) -> int | None:

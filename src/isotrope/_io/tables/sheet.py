@@ -61,6 +61,7 @@ class Sheet(Table):
     """
 
     line_word = "line"
+    cache_bytes = CACHE_BYTES
     stores_types = False
     left_out: dict[str, Omission]
 
@@ -159,7 +160,7 @@ class Sheet(Table):
                 self._leave_out(others[row], chunk.record(row))
             samples = [_filtered(chunk, keep)] if keep.any() else []
             size += chunk.table.get_total_buffer_size()
-            kept = kept + samples if size <= CACHE_BYTES else []
+            kept = kept + samples if size <= self.cache_bytes else []
             is_last = chunk.is_last or (chunk.lines[-1:] >= end).any()
             if is_last and kept:
                 cache(self, (typed, kept))

@@ -14,7 +14,10 @@ CACHE_BYTES = 1 << 25
 
 
 class CellError(IsotropeError):
-    """A cell of a batch that cannot be used. Whoever reads the batch says where that lies."""
+    """A cell of a batch that cannot be used. Whoever reads the batch says where that lies.
+
+    It is `in_words` if most of its row is words too.
+    """
 
     def __init__(
         self, cause: str, *remedies: Remedy | str, row: int, column: int = 0, in_words: bool = False
@@ -85,7 +88,9 @@ class MemoryTable(Table):
         self.name, self.table, self.schema, self.n_rows = name, table, table.schema, len(table)
 
     def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
-        yield from pa.table(self.table.select(positions)).to_batches(size)
+        chosen = self.table.select(positions)
+        table = chosen if isinstance(chosen, pa.Table) else pa.Table.from_batches([chosen])
+        yield from table.to_batches(size)
 
 
 _parsed: WeakKeyDictionary[Table, Any] = WeakKeyDictionary()
