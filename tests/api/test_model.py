@@ -167,7 +167,7 @@ def test_derive_can_keep_null_components_that_the_fit_did_not(X):
 
 def test_derive_says_that_a_correlation_form_did_not_keep_the_scale(rng):
     model = isotrope.fit(rng.normal(size=(20, 4)), scale="maxabs", whiten="pca-cor")
-    with pytest.raises(isotrope.IsotropeError, match='in place of scale="maxabs"'):
+    with pytest.raises(isotrope.IsotropeError, match="in place of the columns' own scales"):
         model.derive(whiten=None)
 
 

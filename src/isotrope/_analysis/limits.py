@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import special
 
+from isotrope._api.distances import live_components
 from isotrope._api.model import Model
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.plan import PROMISE
@@ -40,11 +41,6 @@ def control_limits(
         limits = Limits(model, alpha, training)
         latest = _LATEST[model] = question, (limits.t2(), limits.q(roundoff))
     return latest[1]
-
-
-def live_components(model: Model) -> int:
-    """Count the kept components that are not null. The null ones belong to Q."""
-    return int(np.count_nonzero(model.eigenvalues[: model.n_components]))
 
 
 @dataclass(frozen=True, eq=False)

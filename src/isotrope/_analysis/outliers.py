@@ -148,9 +148,9 @@ class Monitor:
         self._distances.scan(self._score, take)
 
     def excess(self, t2: Floats, q: Floats) -> tuple[Floats, Floats]:
-        """Return T² and Q as multiples of their limits."""
+        """Return T² and Q as multiples of their limits, with 0 in place of NaN."""
         with np.errstate(all="ignore"):
-            return np.nan_to_num(t2 / self.t2_limit), np.nan_to_num(q / self.q_limit)
+            return np.fmax(t2 / self.t2_limit, 0), np.fmax(q / self.q_limit, 0)
 
     def _score(self, block: Block) -> Scored:
         t2, q, n_filled = self._distances.of(block)

@@ -9,11 +9,7 @@ import numpy as np
 from isotrope._api.fitted import Fitted
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
-from isotrope._base.options import (
-    ROTATIONS,
-    Options,
-    Rotate,
-)
+from isotrope._base.options import ROTATIONS, Options, Rotate
 from isotrope._base.wording import quoted
 from isotrope._core.projection import Projection
 from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
@@ -76,11 +72,8 @@ def check_earlier_models(layout: Layout, k: object, rotate: object, signs: objec
                 f"The model to align with has other features: {problem}.",
                 Remedy("Give the same features in the same order, as chosen by", columns=...),
             )
-    if (
-        isinstance(rotate, Fitted)
-        and isinstance(k, int)
-        and k != (n := rotate.projection.n_outputs)
-    ):
+    n = rotate.projection.n_outputs if isinstance(rotate, Fitted) else k
+    if isinstance(k, int) and k != n:
         raise IsotropeError(
             f"The model to align with has {n:,} outputs, and this one would have {k:,}.",
             Remedy("Leave out the rotation, or keep as many with", n_components=n),

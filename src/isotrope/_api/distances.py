@@ -35,11 +35,16 @@ _SAFE_SHARE, _SAFE_SHARE_32 = 1e-6, 5e-3
 _SMALLEST_Q = 1e-25
 
 
+def live_components(model: Model) -> int:
+    """Count the kept components that are not null. The null ones belong to Q."""
+    return int(np.count_nonzero(model.eigenvalues[: model.n_components]))
+
+
 class Distances:
-    """Measures rows that `matched` returned. Null components count towards Q."""
+    """Measures rows that `matched` returned."""
 
     def __init__(self, model: Model, rows: Rows, k: int | None = None) -> None:
-        k = int(np.count_nonzero(model.eigenvalues[: model.n_components if k is None else k]))
+        k = live_components(model) if k is None else k
         preprocess = model.preprocess.for_rows(rows)
         if preprocess.missing == "mean":
             # A mean can be the very cell that makes a row unusual.

@@ -89,7 +89,7 @@ def _outlyingness(model: Model, rows: Rows, fitted: Floats) -> Floats:
 
     The cube root of either is close to normal (Wilson and Hilferty).
     """
-    t2, q = _distances(model, rows, model.n_components)
+    t2, q = _distances(model, rows)
     # The axes lean towards the fitted rows by their leverage, which would favour those rows.
     leverage = (1 + t2) / fitted.sum()
     factor = np.where(fitted > 0, np.maximum(1 - leverage, 1e-9), 1 + leverage)
@@ -102,7 +102,7 @@ def _outlyingness(model: Model, rows: Rows, fitted: Floats) -> Floats:
     return np.asarray(np.maximum(*scores))
 
 
-def _distances(model: Model, rows: Rows, k: int) -> Floats:
+def _distances(model: Model, rows: Rows, k: int | None = None) -> Floats:
     distances, parts = Distances(model, rows, k), list[tuple[Floats, Floats]]()
     distances.scan(distances.of, lambda measured: parts.append(measured[:2]))
     return np.hstack(parts)

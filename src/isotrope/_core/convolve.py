@@ -26,8 +26,8 @@ def check_convolvable(layout: Layout, options: Options) -> None:
     is_picture = len(layout.shape) == 2 or (len(layout.shape) == 3 and layout.shape[2] <= 4)
     if not (is_picture and options.rotates_back):
         raise IsotropeError(
-            "Only a ZCA model of patches can whiten whole images, and this model has "
-            f"whiten={options.whiten!r} and samples of shape {layout.shape}.",
+            "Only a ZCA model of patches can whiten whole images, and this model "
+            + (f"has samples of shape {layout.shape}." if options.rotates_back else "is not ZCA."),
             Remedy("Fit one on patches of the images, with", whiten="zca"),
         )
     refuse_unit_length(options)

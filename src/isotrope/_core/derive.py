@@ -23,7 +23,7 @@ def derive(spectrum: Spectrum, fitted: Options, wanted: Options) -> tuple[Spectr
     scale = np.where((stats.std > 0) & bool(wanted.scaling), stats.std, 1.0)
     if fitted.scaling != wanted.scaling if is_own else (scale != stats.scale).any():
         if is_own:
-            raise _cannot_derive(f'it holds standard deviations in place of scale="{wanted.scale}"')
+            raise _cannot_derive("it holds standard deviations in place of the columns' own scales")
         if not spectrum.has_all_axes:
             raise _cannot_derive("it has too few components to change the columns' scale")
         spectrum = _rescaled(rounding_as_null(spectrum), scale)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._analysis.associations import AssociationSums
-from isotrope._analysis.limits import live_components
 from isotrope._analysis.outliers import Monitor, Scored
+from isotrope._api.distances import live_components
 from isotrope._api.findings import count_for
 from isotrope._api.model import Model
 from isotrope._backends import Floats, backend_of
