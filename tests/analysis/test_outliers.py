@@ -202,3 +202,12 @@ def test_top_columns_hold_where_float32_squares_would_overflow(rng, unit):
     found, exact = (isotrope.outliers(model, rows).top_columns for rows in (X, X.astype(float)))
     assert found[7] == exact[7]
     assert np.mean([found.get(row) == top for row, top in exact.items()]) > 0.99
+
+
+def test_limits_do_not_depend_on_earlier_calls(rng):
+    X = gaussian(rng, 80, 5)
+    model = isotrope.fit(X, 2)
+    for alpha, training in (0.05, False), (0.05, True), (0.01, True), (0.01, True):
+        found = isotrope.outliers(model, X, alpha, training=training)
+        fresh = isotrope.outliers(isotrope.fit(X, 2), X, alpha, training=training)
+        assert (found.t2_limit, found.q_limit) == (fresh.t2_limit, fresh.q_limit)

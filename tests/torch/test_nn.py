@@ -216,7 +216,7 @@ def test_the_layer_gives_the_same_outputs_and_decodes_them(rng, dtype, normalize
     layer.load_state_dict(isotrope.nn.Projection(model, dtype).state_dict())
     codes, expected = layer(torch.from_numpy(X)), model.transform(X, dtype=dtype)
     np.testing.assert_allclose(codes.numpy(), expected, atol=1e-12, strict=True)
-    if normalize or dtype == "bit":
+    if dtype == "bit" or (normalize and dtype in (None, "float16")):
         with pytest.raises(isotrope.IsotropeError, match=r"cannot be (inverted|mapped back)"):
             layer.inverse(codes)
     else:
