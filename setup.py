@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,6 +22,9 @@ from setuptools.errors import CompileError
 SOURCES = Path("src/isotrope/_backends/kernels")
 HEADERS = Path(sysconfig.get_path("include"))
 FLAGS = ["-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-fast-math"]
+# What the kernels may call of Windows' C runtime.
+C_NAMES = ["calloc", "free", "malloc", "memchr", "memcpy", "memmove", "memset", "strcmp", "strlen"]
+C_NAMES += ["strstr", "frexp", "ldexp", "sqrt", "sqrtf", "rint", "rintf", "floor", "ceil"]
 # Each wheel's platform tag, and Zig's name for that system.
 TARGETS = {
     "win_amd64": "x86_64-windows-gnu",
@@ -44,12 +48,12 @@ class BuildWithZig(build_ext):
         with TemporaryDirectory() as name:
             scratch = Path(name)
             headers = portable_headers(scratch) if REQUESTED else HEADERS
-            flags = ["-target", TARGETS[PLATFORM], "-shared", "-s", f"-I{headers}", *FLAGS]
             if IS_WINDOWS:
-                flags.append(import_library(scratch))
-            elif PLATFORM.startswith("macosx"):
-                flags.append("-Wl,-undefined,dynamic_lookup")
-            zig("cc", *ext.sources, *flags, "-o", scratch / output.name)
+                build_for_windows(ext.sources, headers, scratch / output.name)
+            else:
+                flags = ["-target", TARGETS[PLATFORM], "-shared", "-s", f"-I{headers}", *FLAGS]
+                flags += ["-Wl,-undefined,dynamic_lookup"] * PLATFORM.startswith("macosx")
+                zig("cc", *ext.sources, *flags, "-o", scratch / output.name)
             shutil.copy(scratch / output.name, output)
 
 
@@ -71,14 +75,30 @@ def portable_headers(scratch):
     return folder
 
 
-def import_library(scratch):
-    """Tell the linker that Python's functions and objects are in python3.dll."""
+def build_for_windows(sources, headers, output):
+    """Call Clang and the linker directly. `zig cc` builds a C runtime, which fails in wine."""
+    library = Path(find_spec("ziglang").origin).with_name("lib")
+    includes = [library / "include", library / "libc/include/any-windows-any"]
+    flags = [f"--target={TARGETS[PLATFORM]}", "-nostdinc", "-D_UCRT", f"-I{headers}", *FLAGS]
+    flags += [f"-isystem{folder}" for folder in includes]
+    inputs = [output.with_name(f"{Path(source).stem}.o") for source in sources]
+    for source, compiled in zip(sources, inputs, strict=True):
+        zig("clang", "-c", source, *flags, "-o", compiled)
     text = "".join(path.read_text("utf-8") for path in HEADERS.glob("*.h"))
-    names = sorted(set(re.findall(r"\b_?Py\w+", text)))
-    exports, library = scratch / "python3.def", scratch / "python3.lib"
-    exports.write_text("\n".join(["LIBRARY python3.dll", "EXPORTS", *names, ""]))
-    zig("dlltool", "-m", "i386:x86-64", "-d", exports, "-l", library)
-    return library
+    python_names = sorted(set(re.findall(r"\b_?Py\w+", text)))
+    for name, exports in ("python3", python_names), ("ucrtbase", C_NAMES), ("ntdll", ["__chkstk"]):
+        definition = output.with_name(f"{name}.def")
+        definition.write_text("\n".join([f"LIBRARY {name}.dll", "EXPORTS", *exports, ""]))
+        inputs.append(definition.with_suffix(".lib"))
+        zig("dlltool", "-m", "i386:x86-64", "-d", definition, "-l", inputs[-1])
+    zig(
+        "lld-link",
+        "-dll",
+        "-noentry",
+        "-alternatename:___chkstk_ms=__chkstk",
+        f"-out:{output}",
+        *inputs,
+    )
 
 
 if sysconfig.get_config_var("Py_GIL_DISABLED"):
