@@ -218,7 +218,9 @@ def _plane(
     has_key = any(rows["colour"])
     figure, axes = canvas.new_plot(ax, title, x, y, (size[0] + 1.4 * has_key, size[1]))
     dots = [
-        axes.scatter(*points[members].T, color=hue, marker=marker, **style)
+        axes.scatter(
+            *points[members].T, fc=hue, marker=marker, zorder=1 + (hue != NEUTRAL), **style
+        )
         for members, hue, marker in groups.values()
     ]
     if numbers is not None:
@@ -268,6 +270,6 @@ class _Names(Artist):
                 is_own = all(np.hypot(*(dots - spot).T).argmin() == row for spot in spots)
                 is_inside = self._plot.bbox.count_contains(box.get_points()) == 2
                 if is_own and is_inside and not box.count_overlaps(taken):
-                    taken.append(box)
+                    taken.append(box.padded(2))
                     break
                 text.set_visible(False)

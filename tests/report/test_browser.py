@@ -122,8 +122,8 @@ def test_a_dragged_box_fills_the_plot_until_the_zoom_is_reset(tab):
     after = dots(tab)
     assert set(after) == inside
     widths = [np.ptp([places[row][0] for row in inside]) for places in (before, after)]
-    (plot_width,) = each(tab, "#scores > svg > g", "it.getBBox().width")
-    assert widths[1] / widths[0] == pytest.approx(plot_width / (high - low)[0], rel=0.05)
+    (plot_width,) = each(tab, "#scores svg svg", "it.width.baseVal.value")
+    assert widths[1] / widths[0] == pytest.approx(plot_width / (high - low)[0], rel=0.01)
     click(tab, "#scores .reset")
     assert set(dots(tab)) == set(before)
 
@@ -165,8 +165,9 @@ def test_plots_fit_and_no_name_is_cut_or_nearer_another_point(tab, width):
     tab.evaluate("new Promise(done => requestAnimationFrame(() => done(0)))")
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
     assert min(each(tab, ".plot > svg", "it.getBoundingClientRect().width")) > 0.9 * width
-    right = "it.getBBox().x + it.getBBox().width <= it.ownerSVGElement.viewBox.baseVal.width"
-    assert set(each(tab, ".plot .name", f"it.getBBox().x >= 0 && {right}")) == {True}
+    box, frame = "it.getBBox()", "it.ownerSVGElement.viewBox.baseVal"
+    fits = f"((b, f) => b.x >= f.x && b.x + b.width <= f.x + f.width)({box}, {frame})"
+    assert set(each(tab, ".plot .name", fits)) == {True}
     scale = "Math.hypot(it.getScreenCTM().a, it.getScreenCTM().b)"
     assert min(each(tab, "svg text", f"parseFloat(getComputedStyle(it).fontSize) * {scale}")) > 9
     places, names = dots(tab), each(tab, "#scores .name")
@@ -185,7 +186,7 @@ def test_names_stay_in_view_while_a_table_scrolls(tab):
 def test_printing_shows_every_pair(tab):
     pairs = "[...it.querySelectorAll(':scope > text')].slice(0, 2).map(t => t.textContent[2])"
     count = "it.querySelectorAll('[data-row]').length"
-    noted = f"[...document.querySelectorAll('#pairs svg')].map(it => [...{pairs}, {count}])"
+    noted = f"[...document.querySelectorAll('#pairs > svg')].map(it => [...{pairs}, {count}])"
     tab.evaluate(f"void addEventListener('beforeprint', () => (window.printed = {noted}))")
     assert tab.print().startswith(b"%PDF")
     assert tab.evaluate("printed") == [["1", "2", 60], ["1", "3", 60], ["2", "3", 60]]

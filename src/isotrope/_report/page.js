@@ -84,8 +84,9 @@ function draw(plot, width) {
   svg.classList.toggle("zoomed", Boolean(plot.zoom));
   add(svg, "text", { x: (LEFT + right) / 2, y: height - 6 }, axes[0].title);
   add(svg, "text", { x: -bottom / 2, y: 12, transform: "rotate(-90)" }, axes[1].title);
-  const clip = `clip-path: inset(${EDGE}px ${EDGE}px ${BOTTOM}px ${LEFT}px) view-box`;
-  const area = add(svg, "g", { style: clip });
+  // An inner svg hides what a zoom pushes beyond the axes.
+  const frame = { x: LEFT, y: EDGE, width: sides[0], height: sides[1] };
+  const area = add(svg, "svg", { ...frame, viewBox: Object.values(frame).join(" ") });
   axes.forEach(({ limit }, side) => {
     for (const [value, label] of ticks(plot.ranges[side], sides[side] / (side ? 40 : 55))) {
       add(area, "path", { d: lines[side](value), stroke: value ? "#e4e7eb" : "#9aa5b1" });
