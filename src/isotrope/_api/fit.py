@@ -34,7 +34,8 @@ from isotrope._core.device import on_device
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import insert_empty
 from isotrope._core.whitening import project
-from isotrope._io.square import rows_to_fit
+from isotrope._io.recognise import rows_along
+from isotrope._io.square import refuse_matrix_as_samples
 from isotrope._io.storage.change_detection import unchanged
 from isotrope._solvers.iterative import check_iterable, solve_iteratively
 from isotrope._solvers.job import Job
@@ -204,7 +205,7 @@ def _job(
         options = with_rotation(options, rotate)
     source: Any
     if isinstance(data, np.ndarray) or (moments := as_moments(data)) is None:
-        source = rows_to_fit(data, axis)
+        source = rows_along(data, axis, refuse_matrix_as_samples)
         weights = None if sample_weight is None else weights_for(data, source, sample_weight)
         source = source if device is None else on_device(source, device)
         layout, n_rows, n_dropped = source.layout, source.n_rows, 0

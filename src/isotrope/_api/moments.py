@@ -21,7 +21,8 @@ from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import with_empty
 from isotrope._io.containers.frames import sample_rows
 from isotrope._io.matching import matched
-from isotrope._io.square import rows_to_fit, square_matrix
+from isotrope._io.recognise import rows_along
+from isotrope._io.square import refuse_matrix_as_samples, square_matrix
 from isotrope._io.storage.atomic import atomic_write
 from isotrope._io.storage.location import StrPath
 from isotrope._solvers.accumulate import accumulate
@@ -56,7 +57,7 @@ class Moments:
         progress: bool = False,
     ) -> "Moments":
         """Summarise any number of rows in one pass. The parameters are those of `isotrope.fit`."""
-        rows = rows_to_fit(data, axis)
+        rows = rows_along(data, axis, refuse_matrix_as_samples)
         weights = None if sample_weight is None else weights_for(data, rows, sample_weight)
         rows = on_device(rows, device)
         options = summary_options(center_rows, missing or rows.schema.missing)

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from typing import Literal
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.threads import cached_property
 from isotrope._base.wording import quoted
 
 Kind = Literal["array", "image", "patch"]
@@ -51,7 +52,7 @@ class Layout:
     dims: tuple[Dimension, ...] | None = None
     positions: tuple[int, ...] | None = None
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of features, d."""
         return math.prod(self.shape)

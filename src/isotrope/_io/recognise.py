@@ -1,7 +1,7 @@
 """Recognise whatever a user passes as data."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from typing import Any
 
@@ -63,8 +63,13 @@ def as_rows(data: Any) -> Rows:
     )
 
 
-def rows_along(data: Any, axis: int | str | None, *, carried: bool = False) -> Rows:
-    """Return the samples to fit, whose features lie along `axis` if that is given."""
+def rows_along(
+    data: Any, axis: int | str | None, check_table: Callable[[Any, Rows], None] | None = None
+) -> Rows:
+    """Return the features to fit, which lie along `axis` if that is given.
+
+    `check_table` sees data with named columns while they still have their other columns.
+    """
     if axis is None:
         rows = as_rows(data)
         # A Series is a column, but a plain vector may as well be one sample.
@@ -80,7 +85,9 @@ def rows_along(data: Any, axis: int | str | None, *, carried: bool = False) -> R
     else:
         refuse_unclear_list(data, axis)
         rows = along(as_rows(data), axis)
-    return rows.with_columns(FEATURES_ONLY) if rows.carried_names and not carried else rows
+    if check_table and rows.layout.names:
+        check_table(data, rows)
+    return rows.with_columns(FEATURES_ONLY) if rows.schema.carried_names else rows
 
 
 def refuse_unclear_list(data: Any, axis: int | str) -> None:

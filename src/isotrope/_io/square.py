@@ -10,11 +10,11 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
-from isotrope._core.rows import FEATURES_ONLY, Rows, Wanted
+from isotrope._core.rows import Rows, Wanted
 from isotrope._io.containers.frames import is_frame, is_instance
 from isotrope._io.formats.registry import format_of
 from isotrope._io.read import read
-from isotrope._io.recognise import as_rows, rows_along
+from isotrope._io.recognise import as_rows
 from isotrope._io.storage.change_detection import FileRows
 from isotrope._io.storage.listing import list_files
 from isotrope._io.tables.doubts import AS_COVARIANCE
@@ -57,15 +57,7 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
     return matrix, Layout((size,), names)
 
 
-def rows_to_fit(data: Any, axis: int | str | None) -> Rows:
-    """Return the features of the samples, unless the data are plainly a covariance matrix."""
-    rows = rows_along(data, axis, carried=True)
-    if rows.layout.names:
-        _refuse_matrix_as_samples(data, rows)
-    return rows.with_columns(FEATURES_ONLY) if rows.carried_names else rows
-
-
-def _refuse_matrix_as_samples(data: Any, rows: Rows) -> None:
+def refuse_matrix_as_samples(data: Any, rows: Rows) -> None:
     """Stop at a file or a frame that is symmetric, with the same names on both sides."""
     names = {*(rows.layout.names or ()), *rows.carried_names}
     is_at_hand = isinstance(rows, FileRows) or (is_frame(data) and rows.n_rows is not None)
