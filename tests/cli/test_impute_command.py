@@ -34,7 +34,7 @@ def test_a_table_comes_back_filled_and_otherwise_as_it_was(frame, suffix):
     pd.testing.assert_frame_equal(filled, isotrope.load("m").impute(given))
     assert "completed from the other cells" in run(f"transform m in.{suffix} -o z.csv").stderr
     run(f"report m in.{suffix} -o report.html")
-    assert "needs a whole n_components" in refusal(f"fit in.{suffix} -o m --missing iterative")
+    assert "a whole number of components" in refusal(f"fit in.{suffix} -o m --missing iterative")
 
 
 WRITTEN = [["1.50", "+2"], ["1e1", "20.0"], ["3", "6.10000000000000000001"], ["-.5", "-1.0E0"]]

@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ class _JsonTable(Table):
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self._path, self.name, self._text = path, str(path), Source(path, encoding)
-        self.n_rows = self._size = 0
+        self.n_rows = self._size = self._n_pieces = 0
         with parsing(path, ".jsonl"):
             self._survey()
         if not self.n_rows:
@@ -64,8 +65,9 @@ class _JsonTable(Table):
             )
         schema = pa.schema([self.schema.field(index) for index in positions])
         with parsing(self._path, ".jsonl"):
-            parsed = (self._table(*piece, schema) for piece in self._pieces(_PIECE_BYTES))
-            for table in cached(self) or read_ahead(parsed):
+            kept = cached(self) or []
+            later = islice(self._pieces(), len(kept), None) if len(kept) < self._n_pieces else ()
+            for table in chain(kept, read_ahead(self._table(*piece, schema) for piece in later)):
                 yield from table.select(schema.names).to_batches(size)
 
     def _table(self, line: int, piece: bytes, schema: Any) -> Any:
@@ -80,10 +82,10 @@ class _JsonTable(Table):
         schema = _with_text(dict(zip(schema.names, schema.types, strict=True)), as_text)
         return _parse(_lines(records, as_text), schema, "ignore")
 
-    def _pieces(self, size: int) -> Iterator[tuple[int, bytes]]:
+    def _pieces(self) -> Iterator[tuple[int, bytes]]:
         """Yield whole lines, with the number of the first."""
         line = 1
-        for piece, _ in self._text.pieces(min(_FIRST_PIECE, size), size, 0):
+        for piece, _ in self._text.pieces(min(_FIRST_PIECE, _PIECE_BYTES), _PIECE_BYTES, 0):
             if not piece.isspace():
                 yield line, piece
             line += count_lines(piece)
@@ -92,9 +94,9 @@ class _JsonTable(Table):
         """Count the rows, and find their schema and the fields that are turned into text."""
         kinds: dict[str, Any] = {}
         tables: list[Any] = []
-        long, room = set(), CACHE_BYTES if self._text.size <= CACHE_BYTES else -1
-        for line, piece in self._pieces(_PIECE_BYTES // 4):
-            self._size += len(piece)
+        long, room = set(), CACHE_BYTES
+        for line, piece in read_ahead(self._pieces()):
+            self._size, self._n_pieces = self._size + len(piece), self._n_pieces + 1
             known = pa.schema({} if None in kinds.values() else kinds)
             if (table := _inferred(_emptied(piece, known) if room < 0 else piece, known)) is None:
                 records = list(self._records(piece, line))
@@ -102,7 +104,9 @@ class _JsonTable(Table):
             else:
                 count, columns = len(table), {name: table[name] for name in table.column_names}
                 room -= table.get_total_buffer_size()
-            self.n_rows, tables = self.n_rows + count, [*tables, table] if room >= 0 else []
+            self.n_rows += count
+            if room >= 0:
+                tables.append(table)
             for name, cells in columns.items():
                 kinds[name] = _common(kinds.get(name, pa.null()), cells)
                 if kinds[name] is not None and _has_long_numbers(cells):
@@ -114,8 +118,8 @@ class _JsonTable(Table):
             if kind is None or (name in long and "double" in str(kind)) or "struct<>" in str(kind)
         }
         self.schema = _with_text(kinds, self._as_text)
-        if tables and all(table.schema == self.schema for table in tables):
-            cache(self, tables)
+        # The first pieces are kept, as far as they fit and have the final types.
+        cache(self, list(takewhile(lambda table: table.schema == self.schema, tables)))
 
     def _records(self, piece: bytes, first: int) -> Iterator[Record]:
         """Parse lines one by one, which is slow, but takes any mixture and can name a bad line."""

@@ -105,8 +105,8 @@ class Source:
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Parse each piece while the one before is in use, unless only the first is looked at."""
-    yield from islice(items, 2 if allowed_threads() > 1 else None)
+    """Parse each piece while the one before is in use. A look at the first few needs no more."""
+    yield from islice(items, 4 if allowed_threads() > 1 else None)
     with closing(Pool(1)) as pool:
         following = pool.submit(next, items, None)
         while (item := following.result()) is not None:
