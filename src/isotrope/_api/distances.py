@@ -118,9 +118,14 @@ class Distances:
             missing[is_blank] = False
             values = self._preprocess.filled(values)
             values[is_blank] = np.nan
-        z = np.empty(values.shape, np.float64 if exact else self.dtype)
-        self._standardise(z.dtype)(values, z)
-        return z, missing
+        model, dtype = self._model, np.dtype(np.float64) if exact else self.dtype
+        if dtype == np.float64 or model.options.center_rows:
+            self._standardise(dtype)(values, z := np.empty(values.shape, dtype))
+            return z, missing
+        # Long inputs flag many rows, and this takes half of the applier's passes over them.
+        z = DENSE.shifted(values, shift := model.mean.astype(dtype))
+        DENSE.add_to_rows(z, (shift - model.mean).astype(dtype))
+        return z / model.scale.astype(dtype) if model.options.scaling else z, missing
 
     @property
     def _piece_rows(self) -> int:
