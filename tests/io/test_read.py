@@ -195,3 +195,23 @@ def test_a_table_that_changed_after_it_was_opened_is_not_transformed():
     pd.DataFrame(X[:9], columns=["a", "b"]).to_csv("t.csv", index=False)
     with pytest.raises(IsotropeError, match="changed or was removed"):
         model.transform(rows)
+
+
+def test_one_number_can_be_the_missing_marker(tmp_path):
+    path = tmp_path / "answers.csv"
+    path.write_text("a,b\n3,2\n-999,5\n4,1\n")
+    model = fit(read(path, na=-999), missing="drop")
+    assert model.n_dropped == 1
+
+
+def test_a_range_that_includes_the_header_is_corrected_and_keeps_its_end(tmp_path):
+    path = tmp_path / "answers.csv"
+    path.write_text("a,b\n3,2\n1,5\n4,1\n9,7\n2,8\n")
+    with pytest.raises(IsotropeError, match='rows="2:4"'):
+        fit(read(path, rows="1:4"))
+    assert fit(read(path, rows="2:4")).n_samples == 3
+
+
+def test_an_array_is_not_read_but_passed_directly():
+    with pytest.raises(IsotropeError, match=r"X\.T"):
+        read(np.eye(3), transpose=True)

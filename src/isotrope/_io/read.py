@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import (
     LAST_LINE,
@@ -111,6 +113,11 @@ def read(
         sheet=sheet,
         key=key,
     )
+    if isinstance(paths, np.ndarray) and paths.dtype.kind in "biuf":
+        raise IsotropeError(
+            "An array in memory needs no reading.",
+            "Pass it directly: X.T makes its columns the samples, and X[:, [0, 2]] chooses some.",
+        )
     if (in_memory := frame_rows(paths, options)) is not None:
         return along(in_memory, axis).with_missing(missing)
     files = open_unchanged(list_files(paths), partial(_open, options=options, axis=axis))
@@ -128,13 +135,15 @@ def _line_ranges(given: str) -> tuple[tuple[int, int], ...]:
         if not found or ranges[-1][0] > ranges[-1][1]:
             raise IsotropeError(
                 f'"{given}" is not a range of lines, counted from 1.',
-                Remedy("Write it like", rows="4:"),
+                Remedy("Put a colon between the first line and the last, as in", rows="2:30"),
             )
     return tuple(sorted(ranges))
 
 
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    given = (names,) if isinstance(names, str) else tuple(map(str, names))
+def _names(names: Iterable[str] | float) -> tuple[str, ...]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return (str(names),)
+    given = tuple(map(str, names))
     if {*given} == {"True", "False"} and len(given) > 2:
         raise IsotropeError(
             "columns and keep take names, not a mask.",

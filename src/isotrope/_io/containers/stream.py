@@ -118,7 +118,9 @@ def _has_rows(block: Any) -> bool:
     if isinstance(block, Number):
         raise IsotropeError("A single value is not a block.", "Yield arrays of rows.")
     if isinstance(block, tuple) and block and len(getattr(block[0], "shape", ())) > 1:
-        raise IsotropeError("A tuple of arrays is not a block.", "Yield the features alone.")
+        raise IsotropeError(
+            "A tuple of arrays is not a block.", "Give the features alone, such as its first item."
+        )
     if isinstance(block, list) and block and is_tensor(block[0]) and block[0].ndim > 1:
         raise IsotropeError(
             "A list of tensors could be samples, or a batch with its labels.",

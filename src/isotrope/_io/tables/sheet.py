@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isotrope._base.errors import IsotropeError, IsotropeWarning, Remedy
-from isotrope._base.options import ReadOptions
+from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._base.threads import cached_property
 from isotrope._base.wording import UNPRINTABLE, counted
 from isotrope._core.rows import Block, Omission
@@ -110,9 +110,15 @@ class Sheet(Table):
     def refuse_heading(self, row: int, error: CellError) -> None:
         if row < _FIRST_ROWS:
             line = self._line(row)
+            chosen = self.options.rows or [(0, LAST_LINE)]
+            below = ",".join(
+                f"{max(first, line + 1)}:{'' if last == LAST_LINE else last}"
+                for first, last in chosen
+                if last > line
+            )
             raise IsotropeError(
                 f"this is a row of words among the first rows of numbers, and {error.cause}",
-                Remedy("If the samples start below it, give", rows=f"{line + 1}:"),
+                Remedy("If the samples start below it, give", rows=below or f"{line + 1}:"),
                 *error.remedies,
                 place=self._place(line),
             ) from None
