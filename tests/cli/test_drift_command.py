@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import isotrope
+from isotrope._analysis.drift import compare
+from isotrope._io.recognise import as_rows
 from tests.cli.running import facts, refusal, run, write_csv
 from tests.support import gaussian, overlap, searched, unit
 
@@ -162,3 +164,10 @@ def test_an_aligned_model_says_how_well_the_two_agree(rng):
     share = (kept @ old.components.T).var(axis=0).sum() / kept.var(axis=0).sum()
     assert facts(run("fit new.npy -o n --rotate m"))["Agreement"].startswith(f"{share:.1%}")
     assert facts(run("info n"))["Agreement"].startswith(f"{share:.1%}")
+
+
+def test_many_components_of_few_rows_have_not_drifted(rng):
+    X = rng.normal(size=(1200, 200)) / np.arange(5, 205) ** 0.8
+    model = isotrope.fit(X[:400], 90)
+    assert not compare(model, as_rows(X[400:])).signs
+    assert compare(model, as_rows(X[400:, ::-1])).variance_fell

@@ -90,6 +90,8 @@ def compare(model: Model, source: Rows) -> Drift:
     cosine = old @ new / (np.linalg.norm(old) * np.linalg.norm(new) or 1)
     is_far = shift > 0.7 * training_spread and cosine < 0.5
     least = 4 / d + (0.3 if is_far else 0.03 - chance / 4)
+    # The axes also follow the noise of their own rows, the more so the fewer those are.
+    overfit = 1 + 3 * model.n_components / stats.n_independent
     return Drift(
         n_samples=n_rows,
         variance_retained=retained,
@@ -97,7 +99,7 @@ def compare(model: Model, source: Rows) -> Drift:
         mean_shift=shift,
         spread=spread,
         training_spread=training_spread,
-        variance_fell=_fell(model.variance_retained, retained, chance),
+        variance_fell=_fell(model.variance_retained, retained, chance, overfit),
         mean_moved=shift > (0.1 + 3 * chance) * training_spread,
         spread_changed=bool(_factor(spread, training_spread) > 1.5 * (1 + 3 * chance)),
         rescaled_features=[
@@ -160,11 +162,10 @@ def _factor(first: Floats | float, second: Floats | float) -> Floats:
         return np.asarray(np.maximum(first, second) / np.minimum(first, second))
 
 
-def _fell(before: float, after: float, chance: float) -> bool:
+def _fell(before: float, after: float, chance: float, overfit: float) -> bool:
     """Whether a share fell by 0.01, and lost over kept variance rose by a quarter beyond chance."""
-    return (
-        before - after > 0.01 and (1 - after) * before > (1.25 + 5 * chance) * (1 - before) * after
-    )
+    allowed = (1.25 + 5 * chance) * overfit
+    return before - after > 0.01 and (1 - after) * before > allowed * (1 - before) * after
 
 
 def _is_unrelated(model: Model, shares: Floats, least: float) -> bool:

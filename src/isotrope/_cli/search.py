@@ -368,13 +368,15 @@ def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> N
         show("\nThe model still fits.")
         return
     show(f"\nThe data have drifted from the model: {', and '.join(found.signs)}.")
-    if found.spread_changed or found.rescaled_features:
+    if (found.spread_changed or found.rescaled_features) and not found.unrelated:
         show("If their units have changed, convert them back instead of refitting.")
     if obstacle:
         show(obstacle)
     elif output is None:
         name = "refitted.safetensors" if model_path.stem != "refitted" else "refitted-2.safetensors"
         words = ["drift", *map(as_argument, [str(model_path), *data.paths]), "-o", name]
+        if model.options.pq_bytes:
+            show("A refit keeps the codebooks. For new ones, run shrink again on all the vectors.")
         show("To refit on the old and the new rows together, and keep an existing index:")
         show(f"  {command_line(words, **data.options)}")
 
