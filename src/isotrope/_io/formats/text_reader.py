@@ -201,6 +201,11 @@ def _choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Pa
     # A delimiter that does not occur stands for a single column, and one such trial is enough.
     absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
     parsers = [_parser(lines, mark, name) for mark in _DELIMITERS if mark not in absent[1:]]
+    # Most files hold one delimiter, and then no other split of them could have a header.
+    if len(present := [parser for parser in parsers[:-1] if parser.delimiter in text]) == 1:
+        trial = _trial(present[0], lines)
+        if trial.has_header and trial.is_clean:
+            return present[0]
     trials = [_trial(parser, lines) for parser in parsers]
     if any(trial.is_clean for trial in trials[:-1]):
         # Spaces are then part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.

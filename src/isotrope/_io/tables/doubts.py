@@ -66,10 +66,12 @@ def count_unlike(samples: Any) -> int:
     samples = samples[np.isfinite(samples).mean(axis=1) > 0.5] if samples.size else samples[:0]
     # Two or three such samples would hide each other.
     for count in (3, 2, 1):
-        others = np.ma.masked_invalid(samples[count:])
-        if len(others) >= _FEWEST_OTHERS * count:
+        if len(others := samples[count:]) >= _FEWEST_OTHERS * count:
             with np.errstate(all="ignore"):
-                mean, variance = others.mean(axis=0).filled(0), others.var(axis=0).filled(0)
+                known = np.isfinite(others)
+                n_known = np.maximum(known.sum(axis=0), 1)
+                mean = np.where(known, others, 0).sum(axis=0) / n_known
+                variance = np.where(known, (others - mean) ** 2, 0).sum(axis=0) / n_known
                 if all(_is_unlike(row, mean, variance, len(others)) for row in samples[:count]):
                     return count
     return 0

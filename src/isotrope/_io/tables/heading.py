@@ -34,6 +34,7 @@ from isotrope._io.tables.roles import is_label
 from isotrope._io.tables.vectors import WRITTEN
 
 COMMENT = r"^\s*(#|%|//)"
+_COMMENT = re.compile(COMMENT)
 _DIGIT = re.compile(r"\d")
 _CAPTION = re.compile(r"(?i).*([:：]|\((labels|codes)\))$")
 _AXIS = re.compile(
@@ -60,8 +61,10 @@ class Record(NamedTuple):
     @property
     def extent(self) -> int:
         """How many cells there are up to the last one that is not blank."""
-        cells = self.cells
-        return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
+        count = len(self.cells)
+        while count and not self.cells[count - 1].strip():
+            count -= 1
+        return count
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -71,7 +74,7 @@ class Record(NamedTuple):
     @property
     def is_comment(self) -> bool:
         """Whether it starts as a comment does. So may a label, such as #1."""
-        return re.match(COMMENT, self.cells[0]) is not None
+        return _COMMENT.match(self.cells[0]) is not None
 
     def padded(self, width: int) -> list[str]:
         """Return the cells, cut or padded to a width."""
