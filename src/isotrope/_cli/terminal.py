@@ -6,6 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,9 @@ def show(result: str) -> None:
 
 def tell(message: str) -> None:
     """Write a message to standard error."""
-    click.echo(printable_lines(message), err=True)
+    # A reader that has stopped, as `head` does, must not interrupt the writing of files.
+    with suppress(BrokenPipeError):
+        click.echo(printable_lines(message), err=True)
 
 
 def show_json(result: Any) -> None:

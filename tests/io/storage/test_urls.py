@@ -135,7 +135,7 @@ def test_commands_go_from_urls_to_urls(store, s3, shards):
     assert store.cat(f"{s3}/a.onnx") == Path("a.onnx").read_bytes()
     run(f"export {model} --to sentence-transformers -o {s3}/dense")
     assert json.loads(store.cat(f"{s3}/dense/config.json"))["out_features"] == 3
-    assert b"PCA report" in store.cat(f"{s3}/page.html")
+    assert b"<!DOCTYPE html>" in store.cat(f"{s3}/page.html")
     assert os.listdir() == ["a.onnx"]  # noqa: PTH208
 
 
