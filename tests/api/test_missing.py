@@ -207,3 +207,17 @@ def test_sparse_rows_with_an_empty_feature_give_what_dense_ones_do(rng, missing)
     model, stored = isotrope.fit(X, 1, missing=missing), sparse.csr_array(X)
     np.testing.assert_allclose(model.transform(stored), model.transform(X), atol=1e-9)
     np.testing.assert_array_equal(stored.toarray(), X)
+
+
+def test_a_model_remembers_the_codes_for_missing_values(rng, tmp_path):
+    frame = pd.DataFrame(rng.integers(50, size=(30, 3)), columns=["height", "mass", "age"])
+    frame.iloc[1, 2] = -999
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    frame[:3].to_csv(tmp_path / "few.csv", index=False)
+    frame[:3].to_parquet(tmp_path / "few.parquet")
+    rows = isotrope.read(tmp_path / "all.csv", na=["-999"])
+    isotrope.fit(rows, 2, missing="mean").save(tmp_path / "model")
+    model = isotrope.load(tmp_path / "model")
+    expected = model.transform(frame[:3].replace(-999, np.nan).to_numpy())
+    for data in tmp_path / "few.csv", tmp_path / "few.parquet", frame[:3]:
+        assert_allclose(model.transform(data), expected)

@@ -228,6 +228,7 @@ def _layout_fields(layout: Layout) -> Fields:
         "depth": layout.depth,
         "axis": layout.axis,
         "ndim": layout.ndim,
+        "na": layout.na,
         "dims": layout.dims
         and [{"name": dim.name, "labels": dim.labels, "dtype": dim.dtype} for dim in layout.dims],
     }
@@ -247,6 +248,7 @@ def _layout(fields: Fields) -> Layout:
         axis=fields.get("axis"),
         ndim=fields.get("ndim"),
         dims=dims or None,
+        na=tuple(fields.get("na", ())),
     )
 
 

@@ -40,7 +40,7 @@ class Layout:
 
     `axis` holds the features in the user's arrays, which had `ndim` axes. Without one, the samples
     are the last axes. `dims` are what xarray called the axes of a sample. `positions` are where
-    some of the features lay among all.
+    some of the features lay among all. `na` are the markers that stood for missing cells.
     """
 
     shape: tuple[int, ...]
@@ -51,6 +51,7 @@ class Layout:
     ndim: int | None = None
     dims: tuple[Dimension, ...] | None = None
     positions: tuple[int, ...] | None = None
+    na: tuple[str, ...] = ()
 
     @cached_property
     def size(self) -> int:

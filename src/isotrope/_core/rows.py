@@ -121,6 +121,8 @@ class Wanted:
         These axes of a labelled array as the samples, with their labels in this order.
     spelling : bool
         Whether features that are stored as text are also carried, as they are written.
+    na : tuple of str
+        Further markers of missing cells.
     """
 
     names: Sequence[str] | None = None
@@ -128,6 +130,7 @@ class Wanted:
     carried: bool = True
     dims: tuple[Dimension, ...] | None = None
     spelling: bool = False
+    na: tuple[str, ...] = ()
 
 
 FEATURES_ONLY = Wanted(carried=False)

@@ -21,7 +21,9 @@ _DARK_LEVELS = 32
 def matched(data: Any, expected: Layout) -> Rows:
     """Return the rows with their columns matched by name, or refuse another layout."""
     rows = (sample_rows(data) if expected.shape else None) or as_rows(data)
-    rows = rows.with_columns(Wanted(expected.names, expected.size, dims=expected.dims))
+    rows = rows.with_columns(
+        Wanted(expected.names, expected.size, dims=expected.dims, na=expected.na)
+    )
     # A table has one sample in each row, whatever the layout of the model's arrays.
     if rows.layout.axis is None and not is_flat_table(rows):
         rank = len(expected.shape)

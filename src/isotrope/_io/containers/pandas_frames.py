@@ -88,7 +88,7 @@ class _PandasFrame(Table, Frame):
         )
 
     def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
-        if wanted.names is None or tuple(wanted.names) == rows.layout.names:
+        if not wanted.na and (wanted.names is None or tuple(wanted.names) == rows.layout.names):
             return rows
         table: Rows = _FrameRows(self, _NO_OPTIONS).described(container=self)
         return table.with_missing(rows.schema.missing).with_columns(wanted)
@@ -168,7 +168,7 @@ class _FrameRows(TableRows):
         rows = super().with_columns(wanted)
         if (
             wanted.carried
-            or self.options.na
+            or rows.options.na
             or (values := self.table.numbers(rows.features)) is None
         ):
             return rows

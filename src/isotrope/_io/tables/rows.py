@@ -61,7 +61,11 @@ class TableRows(Rows):
         return f"{self._cell(row, self.features[0])}, element {feature}"
 
     def with_columns(self, wanted: Wanted) -> Self:
-        rows = self if wanted.names is None else self._with_names(wanted.names)
+        rows = self
+        if not set(wanted.na) <= set(self.options.na):
+            options = replace(self.options, na=(*self.options.na, *wanted.na))
+            rows = self.described(options=options)._with(self.features, self._verdicts)
+        rows = rows if wanted.names is None else rows._with_names(wanted.names)
         if wanted.width is not None:
             rows = rows._with_width(wanted.width)
         rows = rows.described(asks=self.asks and wanted.names is None and wanted.width is None)
@@ -153,11 +157,13 @@ class TableRows(Rows):
             heads = (batch[0][:1] for batch in self.table.select(1, features) if len(batch))
             with self._located(0):
                 head = as_lists(next(heads, pa.nulls(0, self._types[first])), self.options.na)
-                self.layout = Layout(first_shape(head))
+                self.layout = Layout(first_shape(head), na=tuple(self.options.na))
             return
         numbers = None if self.table.named else names
         self.schema = replace(self.schema, vector_name=None, feature_columns=numbers)
-        self.layout = Layout((len(names),), names if self.table.named else None)
+        self.layout = Layout(
+            (len(names),), names if self.table.named else None, na=tuple(self.options.na)
+        )
         kinds = {self._types[index].id: index for index in features}
         self.dtype = np.result_type(*map(self._stored_dtype, kinds.values()))
         columns = [self._columns[index] for index in features]
