@@ -42,7 +42,7 @@ class Reference:
 
 def reference_pca(X, *, center=True, center_rows=False, scale=None, ddof=1):
     """The design's steps one after another, then an SVD."""
-    A = np.array(X, np.float64).reshape(len(X), -1)
+    A = np.asarray(X).astype(np.float64).reshape(len(X), -1)
     if center_rows:
         A -= A.mean(axis=1, keepdims=True)
     std = A.std(axis=0, ddof=ddof)

@@ -95,6 +95,13 @@ def test_the_completion_outlasts_saving_and_deriving(rng, tmp_path):
     assert_allclose(estimator.fit_transform(X), white[:, :2], atol=1e-8)
 
 
+def test_long_doubles_are_filled_as_doubles_are(rng):
+    X = with_missing_cells(rng)[0]
+    wide = X.astype(np.longdouble)  # On Windows this equals float64, yet numpy.linalg refuses it.
+    expected = isotrope.fit(X, 2, missing="iterative").transform(X)
+    assert_allclose(isotrope.fit(wide, 2, missing="iterative").transform(wide), expected, atol=1e-8)
+
+
 def test_a_fit_that_is_cut_short_says_so(rng, monkeypatch, tmp_path):
     monkeypatch.setattr("isotrope._solvers.iterative._MOST_FITS", 2)
     isotrope.fit(with_missing_cells(rng)[0], 2, missing="iterative").save(tmp_path / "m")

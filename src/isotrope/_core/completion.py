@@ -63,7 +63,7 @@ class Completion:
         d, k = loadings.shape
         outer = (loadings[:, :, None] * loadings[:, None]).reshape(d, -1)
         systems = ((~missing).astype(float) @ outer).reshape(-1, k, k) + self.noise * np.eye(k)
-        centred = values - self.mean
+        centred = np.subtract(values, self.mean, dtype=np.float64)
         centred[missing] = 0
         scores = np.linalg.solve(systems, (centred @ (loadings / self.scale[:, None]))[..., None])
         return np.asarray((scores[..., 0] @ (loadings.T * self.scale) + self.mean)[missing])

@@ -61,6 +61,8 @@ static Type type_of(const Py_buffer *view) {
     if (view->itemsize == 2 && strstr(format, "H:bfloat16:")) return BFLOAT16;
     if (strlen(format) != 1) return UNKNOWN;
     if (strchr("ilq", *format)) return view->itemsize == 4 ? INT32 : INT64;
+    /* A long double is a double on Windows and Apple silicon, but keeps its own letter. */
+    if (*format == 'g' && view->itemsize == 8) return FLOAT64;
     const char *codes = "dfeHhBb", *code = strchr(codes, *format);
     return code ? (Type)(code - codes) : UNKNOWN;
 }
