@@ -155,7 +155,7 @@ def _check_source(dataset: Any, file_name: str, key: str) -> None:
     import h5py
 
     name, folder = Path(file_name), Path(dataset.file.filename).resolve().parent
-    for path in (folder / name, folder / name.name if name.is_absolute() else name):
+    for path in (folder / name, folder / name.name if name.root else name):
         if file_name == "." or path.is_file():
             with nullcontext(dataset.file) if file_name == "." else h5py.File(path, "r") as file:
                 if isinstance(source := file.get(key), h5py.Dataset):
