@@ -167,7 +167,7 @@ def test_a_refused_command_changes_nothing(model, tmp_path, arguments, message):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_missing_parent_folder_is_named(model, format):
-    with pytest.raises(IsotropeError, match="Could not write absent/out"):
+    with pytest.raises(IsotropeError, match=r"Could not write absent[/\\]out"):
         isotrope.export(model, "absent/out", format)
 
 

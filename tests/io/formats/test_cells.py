@@ -60,6 +60,7 @@ def test_a_file_gives_what_scanpy_gives():
 
 
 def test_a_file_on_the_web_gives_the_same(tmp_path):
+    pytest.importorskip("fsspec")
     with web_server(tmp_path, ranges=True) as url:
         model = isotrope.fit(f"{url}/cells.h5ad", 5)
         assert_as_scanpy(model, model.transform(f"{url}/cells.h5ad"))

@@ -1,6 +1,7 @@
 import gzip
 import os
 import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -129,11 +130,13 @@ def test_a_folder_named_metadata_is_no_iceberg_table():
 @pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx", ".npy", ".npz", ".mat", ".png"])
 def test_a_file_that_changes_after_it_was_opened_is_an_error(suffix, others):
     save(*(f"d/{name}{suffix}" for name in ("a", *others)))
-    rows, before = isotrope.read("d"), Path(f"d/a{suffix}").stat()
+    tick = time.time() + 3600  # The file is still new when it is opened, however slow this test is.
+    os.utime(f"d/a{suffix}", (tick, tick))
+    rows = isotrope.read("d")
     np.asarray(rows)
     save(f"d/a{suffix}", values=X[:, ::-1])
     # As when both writes fall within one tick of the clock.
-    os.utime(f"d/a{suffix}", ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.utime(f"d/a{suffix}", (tick, tick))
     for use in (np.asarray, isotrope.Moments.of):
         with pytest.raises(IsotropeError, match=f"a{suffix} changed"):
             use(rows)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope
 from isotrope import IsotropeError, IsotropeWarning, read
+from isotrope._base.wording import shell_word
 from tests.cli.running import refusal, run
 
 X = (20 + np.random.default_rng(0).normal(size=(20, 12))).round(3)
@@ -180,7 +181,8 @@ def test_labels_with_digits_are_carried(cells):
 
 @pytest.mark.parametrize("cells", [["0.4", "0.7", "<0.01"], ["<0.01", "<0.05", "0.7"]])
 def test_values_below_a_limit_are_named_by_a_pattern(cells):
-    assert "--na '<*' --missing zero" in refusal(f"fit {with_column(cells)} -o m")
+    message = refusal(f"fit {with_column(cells)} -o m")
+    assert f"--na {shell_word('<*')} --missing zero" in message
     expected = np.resize([np.nan if "<" in cell else float(cell) for cell in cells], 20)
     assert_array_equal(np.asarray(read("t.csv", na=["<*"]))[:, 2], expected)
 
