@@ -41,16 +41,16 @@ class _WorkbookSheet(Sheet):
         super().__init__(source, heading, options)
         self.n_rows = sum(map(len, self.select(len(cells), [0])))
 
-    def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
-        first, width = self.heading.first_line, self.heading.width
-        cells = self._cells.slice(first - 1)
+    def chunks(self, typed: Set[int], line: int) -> Iterator[Chunk]:
+        cells, width = self._cells.slice(line - 1), self.heading.width
         beyond = [matches(column, r"\S") for column in cells.columns[width:]]
         ragged = np.flatnonzero(np.any(beyond, axis=0)).tolist()
 
         def record(row: int) -> Record:
-            return _records(self._cells, first + row, 1)[0]
+            return _records(self._cells, line + row, 1)[0]
 
-        yield Chunk(cells.select(range(width)), first + np.arange(len(cells)), record, ragged)
+        end = line + len(cells)
+        yield Chunk(cells.select(range(width)), np.arange(line, end), end, record, ragged)
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:

@@ -20,15 +20,14 @@ from pyarrow import json as arrow_json
 
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
-from isotrope._base.threads import allowed_threads
 from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import mistaken_format, parsing
-from isotrope._io.formats.text_source import Source, count_lines, read_ahead
+from isotrope._io.formats.text_source import Source, count_lines, map_ahead
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.table import CACHE_BYTES, Table, cache, cached
 
-_FIRST_PIECE, _PIECE_BYTES, _BLOCK_BYTES = 1 << 18, 1 << 23, 1 << 20
+_FIRST_PIECE, _PIECE_BYTES = 1 << 16, 1 << 21
 _EXACT_IN_FLOAT = 2**53
 _MOST_KEYS = 500
 # A table has a cell for every field of every line, whether or not the line has that field.
@@ -67,12 +66,14 @@ class _JsonTable(Table):
         with parsing(self._path, ".jsonl"):
             kept = cached(self) or []
             later = islice(self._pieces(), len(kept), None) if len(kept) < self._n_pieces else ()
-            for table in chain(kept, read_ahead(self._table(*piece, schema) for piece in later)):
+            for table in chain(
+                kept, map_ahead(lambda piece: self._table(*piece, schema), later, _PIECE_BYTES)
+            ):
                 yield from table.select(schema.names).to_batches(size)
 
     def _table(self, line: int, piece: bytes, schema: Any) -> Any:
         as_text = self._as_text.intersection(schema.names)
-        if not as_text and (table := _parsed(piece, schema, "ignore")) is not None:
+        if not as_text and (table := _parsed_apart(piece, schema)) is not None:
             return table
         records = list(self._records(piece, line))
         if (table := _parsed(_lines(records, as_text), schema, "ignore")) is not None:
@@ -94,16 +95,20 @@ class _JsonTable(Table):
         """Count the rows, and find their schema and the fields that are turned into text."""
         kinds: dict[str, Any] = {}
         tables: list[Any] = []
-        long, room = set(), CACHE_BYTES
-        for line, piece in read_ahead(self._pieces()):
+        long, room, known = set(), CACHE_BYTES, pa.schema([])
+
+        def parse(numbered: tuple[int, bytes]) -> tuple[int, bytes, Any, bool]:
+            rest, vectors = _without_vectors(numbered[1], schema := known)
+            return *numbered, _inferred(rest, schema), not vectors
+
+        for line, piece, table, is_whole in map_ahead(parse, self._pieces(), _PIECE_BYTES):
             self._size, self._n_pieces = self._size + len(piece), self._n_pieces + 1
-            known = pa.schema({} if None in kinds.values() else kinds)
-            if (table := _inferred(_emptied(piece, known) if room < 0 else piece, known)) is None:
+            if table is None:
                 records = list(self._records(piece, line))
                 count, columns, room = len(records), _columns_apart(records), -1
             else:
                 count, columns = len(table), {name: table[name] for name in table.column_names}
-                room -= table.get_total_buffer_size()
+                room = room - table.get_total_buffer_size() if is_whole else -1
             self.n_rows += count
             if room >= 0:
                 tables.append(table)
@@ -111,6 +116,7 @@ class _JsonTable(Table):
                 kinds[name] = _common(kinds.get(name, pa.null()), cells)
                 if kinds[name] is not None and _has_long_numbers(cells):
                     long.add(name)
+            known = pa.schema({} if None in kinds.values() else kinds)
         self._as_text = {
             name
             for name, kind in kinds.items()
@@ -147,25 +153,35 @@ class _JsonTable(Table):
         )
 
 
-def _parse(lines: bytes, schema: Any, others: str, block: int | None = None) -> Any:
+def _parse(lines: bytes, schema: Any, others: str) -> Any:
     """Parse whole lines. `others` says what becomes of fields that the schema lacks."""
-    reading = arrow_json.ReadOptions(use_threads=bool(block), block_size=block or len(lines) + 1)
+    reading = arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
     types = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
     return arrow_json.read_json(pa.BufferReader(lines), reading, types)
 
 
 def _parsed(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
     """Return a table, or None where Arrow's parser refuses the lines."""
-    # It takes objects only, and is not safe with a bare null in the first line of a block.
-    if not re.match(rb"\s*\{", lines) or (b"u" in lines and re.search(rb"\n\s*null", lines)):
-        return None
-    # Threads each take a block, which fails if a line is longer.
-    block = max(_BLOCK_BYTES, 16 * lines.find(b"\n"))
-    is_split = schema is not None and block < len(lines) and allowed_threads() > 1
-    for size in (block, None) if is_split else (None,):
-        with suppress(pa.ArrowInvalid):
-            return _parse(lines, schema, others, size)
+    # It takes objects only, and is not safe with a bare null in the first line.
+    with suppress(pa.ArrowInvalid):
+        return _parse(lines, schema, others) if re.match(rb"\s*\{", lines) else None
     return None
+
+
+def _parsed_apart(lines: bytes, schema: Any) -> Any:
+    """Parse the numbers of vectors apart from the JSON around them, which is twice as fast."""
+    rest, vectors = _without_vectors(lines, schema)
+    table = _parsed(rest, schema, "ignore")
+    try:
+        for name, texts in vectors.items():
+            if table is None or table[name].to_pylist() != [[]] * len(texts):
+                raise pa.ArrowInvalid("Some row has no plain vector under this key.")
+            comma = ", " if b", " in bytes(texts[0]) else ","
+            lists = pc.split_pattern(pa.array(texts, pa.binary()), comma).cast(table[name].type)
+            table = table.set_column(schema.get_field_index(name), name, lists)
+    except pa.ArrowInvalid:
+        return _parsed(lines, schema, "ignore")
+    return table
 
 
 def _inferred(lines: bytes, known: Any) -> Any:
@@ -184,18 +200,19 @@ def _vector_fields(schema: Any) -> list[str]:
     return [field.name for field in schema if field.type == pa.list_(pa.float64())]
 
 
-def _emptied(lines: bytes, schema: Any) -> bytes:
-    """Empty the known vectors, whose numbers take most of the time to parse."""
+def _without_vectors(lines: bytes, schema: Any) -> tuple[bytes, dict[str, list[Any]]]:
+    """Empty the known vectors. Return the lines, and what each field's brackets held."""
+    vectors: dict[str, list[Any]] = {}
     for name in _vector_fields(schema):
         key = re.escape(json.dumps(name, ensure_ascii=False).encode())
-        opening, kept, end = re.compile(key + rb": ?\[(?=-?\d)"), [], 0
-        while (found := opening.search(lines, end)) and (
-            close := lines.find(b"]", found.end())
-        ) > 0:
-            kept.append(lines[end : found.end()])
-            end = close
-        lines = b"".join([*kept, lines[end:]])
-    return lines
+        opening, view = re.compile(key + rb": ?\[(?=-?\d)"), memoryview(lines)
+        vectors[name], kept, end = [], [], 0
+        while found := opening.search(lines, end):
+            kept.append(view[end : found.end()])
+            end = max(lines.find(b"]", found.end()), found.end())
+            vectors[name].append(view[found.end() : end])
+        lines = b"".join([*kept, view[end:]])
+    return lines, vectors
 
 
 def _count_keys(lines: bytes) -> int:

@@ -1,11 +1,10 @@
 """Split text into cells.
 
-Arrow's threaded parser takes a piece in which every row has the usual length. The csv module takes
-any other piece, because it tells the line of each row and accepts any length.
+Arrow parses the pieces in which every row has the usual length, several at once. The csv module
+takes any other piece, because it tells the line of each row and accepts any length.
 """
 
 import csv
-import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import suppress
@@ -19,8 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.threads import allowed_threads
-from isotrope._io.formats.text_source import MAX_LINE, count_lines
+from isotrope._io.formats.text_source import MAX_LINE, count_byte, count_lines, map_ahead
 from isotrope._io.tables.heading import Heading, Record
 from isotrope._io.tables.numbers import MISSING_WORDS, is_text, matches
 from isotrope._io.tables.sheet import Chunk
@@ -28,7 +26,10 @@ from isotrope._io.tables.sheet import Chunk
 _NULLS = sorted(
     {"NaN", *MISSING_WORDS, *map(str.upper, MISSING_WORDS), *map(str.title, MISSING_WORDS)}
 )
-_BLOCK_BYTES = 1 << 19
+# Arrow builds a search tree of these for each column, so a short list is tried first.
+_USUAL_NULLS = ["", "NA", "NaN", "nan"]
+
+Piece = tuple[bytes, bool]
 
 
 class OpenQuoteError(IsotropeError):
@@ -91,36 +92,47 @@ class Parser:
         )
 
     def chunks(
-        self, pieces: Iterable[tuple[bytes, bool]], heading: Heading, typed: Set[int]
+        self, pieces: Iterable[Piece], size: int, line: int, heading: Heading, typed: Set[int]
     ) -> Iterator[Chunk]:
-        """Yield the rows of pieces that begin at the heading's first line."""
-        line, held = heading.first_line, b""
-        for data, is_last in pieces:
-            piece, held = (held + data, b"") if is_last else self._whole_rows(held + data)
-            count = count_lines(piece)
-            table = self._regular(piece, heading, typed)
-            if table is not None and (starts := self._starts(table, piece, count)) is not None:
-                yield Chunk(table, line + starts, self._finder(piece, line, starts), (), is_last)
-                line += count
+        """Yield the rows of pieces of about `size` bytes, the first of which begins on `line`."""
+
+        def parse(part: Piece) -> tuple[bytes, bool, int, Any, Any]:
+            table, count = self._regular(part[0], heading, typed), count_lines(part[0])
+            starts = None if table is None else self._starts(table, part[0], count)
+            return *part, count, table, starts
+
+        held = b""
+        for piece, is_last, count, table, starts in map_ahead(parse, self._uncut(pieces), size):
+            if starts is not None and not held:
+                record = self._finder(piece, line, starts)
+                yield Chunk(table, line + starts, line := line + count, record, (), is_last)
                 continue
-            lines = io.StringIO(piece.decode(), newline="").readlines()
+            lines = (held + piece).splitlines(keepends=True)
+            count = len(lines)
             records: list[Record] = []
             try:
-                records.extend(self.records(lines, line))
+                records.extend(self.records(map(bytes.decode, lines), line))
             except OpenQuoteError as error:
                 count = error.line - line
-                held = "".join(lines[count:]).encode() + held
                 if is_last or len(held) > MAX_LINE:
                     raise
-            yield _chunk_of(records, heading.width, is_last)
-            line += count
+            held, line = b"".join(lines[count:]), line + count
+            yield _chunk_of(records, line, heading.width, is_last)
 
-    def _whole_rows(self, piece: bytes) -> tuple[bytes, bytes]:
-        """Split off the start of a last row whose quoted cell seems to run on to the next piece."""
-        if self.quoting and b'"' in piece and piece.count(b'"') % 2:
-            end = piece.rfind(b"\n", 0, piece.rfind(b'"')) + 1
-            return (piece[:end], piece[end:]) if end else (piece, b"")
-        return piece, b""
+    def _uncut(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        """Move a last row whose quoted cell seems to run on to the next piece."""
+        held = b""
+        for data, is_last in pieces:
+            piece = held + data
+            end = len(piece)
+            quotes = count_byte(piece, b'"') if self.quoting and not is_last else 0
+            while quotes % 2:
+                start = piece.rfind(b"\n", 0, piece.rfind(b'"', 0, end)) + 1
+                quotes, end = quotes - piece.count(b'"', start, end), start
+            # A quote that is far from the end is rather a stray one.
+            end = end if 2 * end > len(piece) else len(piece)
+            held = piece[end:]
+            yield piece[:end], is_last
 
     def _starts(self, table: Any, piece: bytes, count: int) -> Any:
         """Return the line on which each row starts, from 0, or None if Arrow may have erred."""
@@ -156,27 +168,21 @@ class Parser:
         if heading.fields < heading.width or (has_quotes and len(tidy) != len(piece)):
             return None
         names = [str(index) for index in range(heading.fields)]
-        block = max(_BLOCK_BYTES, len(names) << 10, len(tidy) // (3 * allowed_threads()) + 1)
         reading = pyarrow.csv.ReadOptions(
-            column_names=names,
-            block_size=block,
-            use_threads=len(tidy) > block and allowed_threads() > 1,
+            column_names=names, block_size=len(tidy) + 1, use_threads=False
         )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=self.delimiter,
-            quote_char='"' if has_quotes else False,
-            newlines_in_values=has_quotes,
+            delimiter=self.delimiter, quote_char='"' if has_quotes else False
         )
-        # A cell that is no plain number costs a second try, with every column as text.
-        for numeric in (typed, set()) if typed else (typed,):
-            kinds = [pa.string(), pa.float64(), pa.null()]
+        texts = dict.fromkeys(names, pa.string()) | dict.fromkeys(names[heading.width :], pa.null())
+        numbers = texts | dict.fromkeys(map(str, typed), pa.float64())
+        # A cell that is no plain number costs another try, with every column as text.
+        for kinds, nulls in ((numbers, _USUAL_NULLS), (numbers, _NULLS), (texts, _NULLS)):
             converting = pyarrow.csv.ConvertOptions(
-                column_types={
-                    name: kinds[index in numeric if index < heading.width else 2]
-                    for index, name in enumerate(names)
-                },
-                null_values=_NULLS,
-                decimal_point=heading.decimal or ".",
+                column_types=kinds,
+                null_values=nulls,
+                # While the mark is in doubt, only whole numbers are plain.
+                decimal_point=heading.decimal or "\n",
                 check_utf8=False,
             )
             with suppress(pa.ArrowInvalid):
@@ -196,7 +202,7 @@ class Parser:
         return piece.lstrip(b" ")
 
 
-def _chunk_of(records: list[Record], width: int, is_last: bool) -> Chunk:
+def _chunk_of(records: list[Record], end: int, width: int, is_last: bool) -> Chunk:
     cells = pa.array([cell for row in records for cell in row.padded(width)], pa.string())
     by_column = cells.take(np.arange(len(cells)).reshape(-1, width).T.ravel())
     columns = [by_column.slice(index * len(records), len(records)) for index in range(width)]
@@ -206,6 +212,5 @@ def _chunk_of(records: list[Record], width: int, is_last: bool) -> Chunk:
         if len(row.cells) != width and not row.extent <= width < len(row.cells)
     ]
     table = pa.table(columns, [str(index) for index in range(width)])
-    return Chunk(
-        table, np.array([row.line for row in records], int), records.__getitem__, ragged, is_last
-    )
+    lines = np.array([row.line for row in records], int)
+    return Chunk(table, lines, end, records.__getitem__, ragged, is_last)

@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import LAST_LINE, ReadOptions
-from isotrope._base.threads import allowed_threads
 from isotrope._core.rows import Rows
 from isotrope._io.formats.text_parser import Parser
-from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, read_ahead, too_wide
+from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_wide
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import AS_COVARIANCE, runs_one_way
@@ -25,9 +24,9 @@ from isotrope._io.tables.heading import Heading, Record, find_heading, usual_wid
 from isotrope._io.tables.numbers import matches, parse_numbers
 from isotrope._io.tables.sheet import Chunk, Sheet
 
-_FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 20, 1 << 21, 1 << 25
+_FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 19, 1 << 22, 1 << 24
 _SAMPLE_LINES, _FEWEST_LINES = 500, 8
-_SAMPLE_CHARACTERS = 1 << 19
+_SAMPLE_CHARACTERS, _FEW_CHARACTERS = 1 << 18, 1 << 12
 # Joined to a comment's first word, it keeps the row a comment. Spaces split, so no name has one.
 _HASH = "# "
 _WORD_VECTOR = re.compile(r"[^ \t]+( [-+]?\.?\d[-+.\de]*)+ ?[\r\n]*")
@@ -49,21 +48,15 @@ class _TextSheet(Sheet):
             self.cache_bytes = 0
         super().__init__(file.name, heading, options)
 
-    def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
-        # Each piece has a cost for every column, and is shared among the threads.
-        least = min(self.heading.width << 11, _LARGEST_PIECE)
-        sizes = max(_FIRST_PIECE, least), max(_PIECE * min(allowed_threads(), 8), least)
-        pieces = self._file.pieces(*sizes, self.heading.first_line - 1)
-        return read_ahead(self._parser.chunks(pieces, self.heading, typed))
+    def chunks(self, typed: Set[int], line: int) -> Iterator[Chunk]:
+        # Each piece has a cost for every column.
+        least = min(self.heading.width << 12, _LARGEST_PIECE)
+        size = max(_PIECE, least)
+        pieces = self._file.pieces(max(_FIRST_PIECE, least), size, line - 1)
+        return self._parser.chunks(pieces, size, line, self.heading, typed)
 
-    def select_verbatim(
-        self, size: int, positions: Sequence[int], carried: Sequence[int]
-    ) -> Iterator[Any]:
-        texts = set(carried)
-        for batch in super().select_verbatim(size, positions, carried):
-            pairs = zip(positions, batch, strict=True)
-            columns = (unescape(cells) if index in texts else cells for index, cells in pairs)
-            yield pa.record_batch(list(columns), batch.schema) if texts else batch
+    def as_written(self, cells: Any) -> Any:
+        return unescape(cells)
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
@@ -165,7 +158,34 @@ def _sample(source: Source, skip: int) -> tuple[list[str], Iterator[str]]:
             break
     if 20 * len(re.findall(r"[\0-\x08\x0e-\x19]", "".join(lines)[:10_000])) > min(size, 10_000):
         raise not_text(source.name, "it is full of control characters")
-    return lines, later
+    count = _count_telling(lines)
+    return lines[:count], chain(lines[count:], later)
+
+
+def _count_telling(lines: Sequence[str]) -> int:
+    """Count the first lines that show the layout. Those below them only repeat their forms.
+
+    A form is what remains of a line without its plain numbers and its choice of words.
+    """
+    if len(lines) <= _FEWEST_LINES:
+        return len(lines)
+    mark = next((mark for mark in _DELIMITERS if mark in lines[-1]), " ")
+    tidy = [" ".join(line.split()) if mark == " " else line.rstrip("\r\n") for line in lines]
+    text, delimiter = "\n".join(tidy).encode(), re.escape(mark).encode()
+    # Digits such as 007 count as a word.
+    text = re.sub(rb"(%s)0\d" % delimiter, rb"\1x", text)
+    text = text.translate(None, b"0123456789.,+-eE ".replace(mark.encode(), b""))
+    text = re.sub(rb"NA|NaN|nan", b"", text)
+    words = re.sub(rb'"[^"\n]*"|[^%s\n]+' % delimiter, b"x", text).split(b"\n")
+    # A spreadsheet pads a title with empty cells.
+    padding = mark * (1 + tidy[-1].count(mark) // 2)
+    forms = [
+        (form, "." in line, "," in line, line.endswith(padding))
+        for form, line in zip(words, tidy, strict=True)
+    ]
+    last = forms.index([*dict.fromkeys(forms)][-1])
+    # The samples must outnumber whatever lies above them.
+    return 3 * last + min(max(_FEW_CHARACTERS // len(lines[-1]), _FEWEST_LINES), 50)
 
 
 def _first_records(
@@ -201,12 +221,12 @@ def _choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Pa
     # A delimiter that does not occur stands for a single column, and one such trial is enough.
     absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
     parsers = [_parser(lines, mark, name) for mark in _DELIMITERS if mark not in absent[1:]]
-    # Most files hold one delimiter, and then no other split of them could have a header.
-    if len(present := [parser for parser in parsers[:-1] if parser.delimiter in text]) == 1:
-        trial = _trial(present[0], lines)
-        if trial.has_header and trial.is_clean:
-            return present[0]
-    trials = [_trial(parser, lines) for parser in parsers]
+    # Most files are settled by the first delimiter that they hold.
+    usual = next((parser for parser in parsers if parser.delimiter in text), parsers[0])
+    trial, digits = _trial(usual, lines), sum(map(text.count, "0123456789"))
+    if trial.has_header and trial.is_clean and 2 * trial.digits > digits:
+        return usual
+    trials = [trial if parser is usual else _trial(parser, lines) for parser in parsers]
     if any(trial.is_clean for trial in trials[:-1]):
         # Spaces are then part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
         trials.pop()

@@ -3,13 +3,14 @@
 import atexit
 import codecs
 import gzip
-import io
 import re
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -24,10 +25,12 @@ from isotrope._base.threads import Pool, allowed_threads
 from isotrope._io.storage.location import STANDARD_STREAM
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 MAX_LINE = 1 << 26
 MAX_COLUMNS = 100_000
 _FIRST_PIECE, _SHORTEST_PIECE = 1 << 18, 1 << 12
+_BYTES_AHEAD = 1 << 25
 _EVIDENCE_WORDS = 2000
 _WESTERN_SIGNS = "£¥°±³µ".encode("cp1252")
 
@@ -55,7 +58,7 @@ class Source:
     def lines(self, skip: int) -> Iterator[str]:
         """Yield the lines after the first `skip`, with their ends."""
         for piece, _ in self.pieces(_FIRST_PIECE, _FIRST_PIECE, skip):
-            yield from io.StringIO(piece.decode(), newline="")
+            yield from map(bytes.decode, piece.splitlines(keepends=True))
 
     def pieces(self, first: int, size: int, skip: int) -> Iterator[tuple[bytes, bool]]:
         """Yield whole lines after the first `skip`, and whether they are the last.
@@ -72,7 +75,9 @@ class Source:
                     raise too_wide(self.name)
                 continue
             piece, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
-            if skip:
+            if skip and not is_last and skip >= (count := count_lines(piece)):
+                piece, skip = b"", skip - count
+            elif skip:
                 *skipped, piece = re.split(rb"\r\n?|\n", piece, maxsplit=min(skip, len(piece)))
                 skip -= len(skipped)
             if b"\xef" in piece and codecs.BOM_UTF8 in piece:
@@ -104,26 +109,39 @@ class Source:
                 yield data, is_last
 
 
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Parse each piece while the one before is in use. A look at the first few needs no more."""
-    yield from islice(items, 4 if allowed_threads() > 1 else None)
-    with closing(Pool(1)) as pool:
-        following = pool.submit(next, items, None)
-        while (item := following.result()) is not None:
-            following = pool.submit(next, items, None)
-            yield item
+def map_ahead(work: Callable[[T], R], items: Iterable[T], size: int) -> Iterator[R]:
+    """Work on pieces of about `size` bytes on several threads, and yield the results in order.
+
+    The first is done alone, because a look at the start needs no more.
+    """
+    items, workers = iter(items), min(allowed_threads(), _BYTES_AHEAD // size)
+    yield from map(work, islice(items, 1 if workers > 1 else None))
+    with closing(Pool(max(1, workers))) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def count_byte(piece: bytes, byte: bytes) -> int:
+    """Count as `bytes.count` does, but several times faster and while other threads run."""
+    codes, step = np.frombuffer(piece if byte in piece else b"", np.uint8), 1 << 18
+    # Short stretches keep the comparison in the cache.
+    stretches = (codes[start : start + step] for start in range(0, len(codes), step))
+    return sum(int(np.count_nonzero(stretch == ord(byte))) for stretch in stretches)
 
 
 def count_lines(piece: bytes) -> int:
     """Count the line ends of any kind."""
-    codes = np.frombuffer(piece, np.uint8)
-    # Short stretches keep the comparison in the cache.
-    count = sum(
-        np.count_nonzero(part == 10) for part in np.array_split(codes, 1 + (len(codes) >> 18))
-    )
+    count = count_byte(piece, b"\n")
     if b"\r" in piece:
-        count += np.count_nonzero((codes[:-1] == 13) & (codes[1:] != 10)) + piece.endswith(b"\r")
-    return int(count)
+        codes = np.frombuffer(piece, np.uint8)
+        after = codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip")
+        count += int(np.count_nonzero(after != ord("\n")))
+    return count
 
 
 def not_text(name: str, cause: str) -> IsotropeError:

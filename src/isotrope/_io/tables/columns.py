@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from isotrope._base.options import ReadOptions
 from isotrope._io.tables import numbers
@@ -22,7 +23,6 @@ _SAMPLE_CELLS = 100_000
 _LONGEST_NUMBER = 100
 _MOST_PLACEHOLDERS = 5
 _MOST_LEADING = 4
-_SAME_DIGITS = bytes.maketrans(*numbers.SAME_DIGITS)
 # Numbers with various other endings, such as 12A and 3rd, are labels.
 _KNOWN_UNIT = re.compile(
     r"(?i)[kmµμunc]?(g|m|l|s|v|w|wh|j|pa|hz|mol)|[kmgt]i?b|[mg](hz|w|wh)|lbs?|oz|in|ft|yd|mi|min|"
@@ -41,7 +41,7 @@ _AXIS = re.compile(
 _CLOCK = re.compile(r"(?i)|date|datetime|timestamp")
 
 
-@dataclass
+@dataclass(slots=True)
 class Column:
     """What a column is taken for and, if it is stored as text, how its numbers are written.
 
@@ -85,9 +85,12 @@ def describe_columns(
     sampled = set(labels)
     for index in candidates:
         kind, column = types[index], columns[index]
-        column.verdict = Verdict.QUANTITY if is_number(kind) else Verdict.TEXT
-        may_be_long = column.whole and kind.bit_width == 64
-        if may_be_long or is_text(kind) or (pa.types.is_nested(kind) and "list<" in str(kind)):
+        if is_number(kind):
+            column.verdict = Verdict.QUANTITY
+            is_unclear = column.whole and kind.bit_width == 64
+        else:
+            column.verdict, is_unclear = Verdict.TEXT, is_text(kind) or "list<" in str(kind)
+        if is_unclear:
             sampled.add(index)
     finds_index = table.in_file and options.columns is None
     sampled.update(_leading(columns, candidates - labels) if finds_index else ())
@@ -99,9 +102,10 @@ def describe_columns(
             written.update(_describe_text(columns[index], cells, start))
     usual = table.decimal or numbers.decimal_mark(written)
     usual = usual or numbers.usual_decimal(written, options.delimiter)
+    for column in columns:
+        column.decimal = options.decimal or column.decimal or usual
     for index, (_, cells) in samples.items():
         column = columns[index]
-        column.decimal = options.decimal or column.decimal or usual
         if column.verdict == Verdict.TEXT:
             column.buried = buried_length(cells)
         if column.whole:
@@ -133,12 +137,11 @@ def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
 
 
 def _describe_text(column: Column, sample: Any, start: int) -> Counter[str]:
-    """Judge a column of text that begins at row `start`, and return the forms of its numbers.
-
-    A form stands for all the cells that differ from it only in their digits.
-    """
-    cells = [(cell or "")[:_LONGEST_NUMBER].strip() for cell in sample.to_pylist()]
-    forms = [cell.encode().translate(_SAME_DIGITS).decode() for cell in cells]
+    """Judge a column of text that begins at row `start`, and return the forms of its numbers."""
+    cells = pc.utf8_trim_whitespace(
+        pc.utf8_slice_codeunits(join_text([sample]), 0, _LONGEST_NUMBER)
+    )
+    forms = numbers.forms_of(cells).to_pylist()
     plain, lettered, words, units = Counter[str](), Counter[str](), Counter[str](), {}
     for form, count in Counter(forms).items():
         value, units[form] = numbers.read_number(form, with_units=True)
@@ -160,11 +163,10 @@ def _describe_text(column: Column, sample: Any, start: int) -> Counter[str]:
             column.verdict, column.unit = Verdict.QUANTITY, unit
         elif _are_affixed(words, plain.total()):
             column.verdict = Verdict.AFFIXED
-        elif words:
+        elif words and (plain or (~numbers.is_missing(cells.unique())).sum() <= _MOST_PLACEHOLDERS):
             row = forms.index(next(iter(words)))
-            distinct = {cell for cell, form in zip(cells, forms, strict=True) if form in words}
-            if (plain or len(distinct) <= _MOST_PLACEHOLDERS) and len(cells[row]) < _LONGEST_NUMBER:
-                column.first_word = (start + row, cells[row])
+            if len(word := cells[row].as_py()) < _LONGEST_NUMBER:
+                column.first_word = (start + row, word)
     if _are_codes(plain):
         column.verdict, column.first_word = Verdict.LABEL, None
     return lettered + plain if column.verdict == Verdict.QUANTITY else lettered

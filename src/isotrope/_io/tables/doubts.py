@@ -18,7 +18,7 @@ END_SAMPLES = 100
 _MANY_FEATURES = 10
 _FEWEST_OTHERS = 3
 _NINES = [round(10**digits - 10.0**-places, 3) for digits in range(2, 10) for places in range(4)]
-_CODES = np.array([-9, -9.99, *(sign * code for code in [*_NINES, 8888, 9998] for sign in (1, -1))])
+_CODES = np.sort([-9, -9.99, *(sign * code for code in [*_NINES, 8888, 9998] for sign in (1, -1))])
 
 
 def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
@@ -29,7 +29,8 @@ def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
     found: dict[tuple[int, float], list[int]] = {}
     for block in blocks:
         low, high = np.array([np.fmin.reduce(block.values), np.fmax.reduce(block.values)], float)
-        for feature in np.flatnonzero(np.isin([low, high], codes).any(axis=0)).tolist():
+        nearest = codes.take(np.searchsorted(codes, [low, high]), mode="clip")
+        for feature in np.flatnonzero((nearest == [low, high]).any(axis=0)).tolist():
             rest = block.values[:, feature].astype(float)
             # A column may have several codes, each beyond the next.
             for extreme in (np.fmin, np.fmax):

@@ -12,6 +12,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +145,7 @@ class _Preview:
     def __init__(self, rows: Sequence[Record], top: int, markers: Sequence[str]) -> None:
         self.rows = rows
         self.width = width = usual_width(rows[top:])
-        cells = [cell.strip() for row in rows for cell in row.padded(width)]
+        cells = list(map(str.strip, chain.from_iterable(row.padded(width) for row in rows)))
         self.cells = pa.array(cells, pa.string())
         parsed = parse_numbers(without_markers(self.cells, markers))
         # "inf" may as well be a name.
@@ -226,10 +227,10 @@ class _Preview:
         cells, found = self.cells[start * self.width :], self.numbers[start:]
         marked = cells.filter(found.ravel() & matches(cells, "[.,]"))
         telling = marked.filter(~matches(marked, AMBIGUOUS)) or marked
-        shown = telling[:: 1 + len(telling) // 200].to_pylist()
+        shown = telling[:: 1 + len(telling) // 50].to_pylist()
         decimal = options.decimal or decimal_mark(shown) or usual_decimal(shown, options.delimiter)
-        ordinary = matches(cells, _ORDINARY.format(decimal or ".")).reshape(found.shape)
-        return decimal, ordinary.all(axis=0) & found.any(axis=0) & (decimal is not None)
+        ordinary = matches(cells, _ORDINARY.format(decimal or "\n")).reshape(found.shape)
+        return decimal, ordinary.all(axis=0) & found.any(axis=0)
 
 
 def find_heading(records: Sequence[Record], options: ReadOptions, where: str) -> Heading:

@@ -36,8 +36,6 @@ _GROUPED = re.compile(
     r"(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:['’\s]\d{3})+)|\d+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+"
 )
 _SWAP_MARKS = str.maketrans(".,", ",.")
-# Zeros stay, because 0,123 and 007 are not written as 1,123 and 117 are.
-SAME_DIGITS = b"23456789", b"11111111"
 _TEXT_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
@@ -74,17 +72,19 @@ def parse_numbers(cells: Any, marks: str = ".,", *, with_units: bool = False) ->
     values[plain] = floats(digits if marks == "." else translate(digits, b",", b"."))
     if plain.all():
         return Numbers(values, text)
-    # Cells that differ only in their digits are written alike, so one is read for all of them.
-    others = cells.filter(~plain).fill_null("")
-    alike = translate(others, *SAME_DIGITS).dictionary_encode()
+    # One cell is read for all that have its form.
+    others = cells.filter(~plain)
+    alike = forms_of(others).dictionary_encode()
     index, forms = alike.indices.to_numpy(), alike.dictionary.to_pylist()
     numbers, units = zip(*(read_number(form, marks, with_units) for form in forms), strict=True)
     divisors = np.array(list(map(_divisor, forms, numbers)))[index]
     read, is_exact = np.array(numbers, float)[index], ~np.isnan(divisors)
-    digits = pc.replace_substring_regex(others.filter(is_exact), r"\D+", "")
-    read[is_exact] = floats(digits) / divisors[is_exact]
-    rest = np.isfinite(read) & ~is_exact
-    read[rest] = [read_number(cell, marks, with_units)[0] for cell in others.filter(rest).tolist()]
+    if (rest := np.isfinite(read) & ~is_exact).any():
+        singles = others.filter(rest).tolist()
+        read[rest] = [read_number(cell, marks, with_units)[0] for cell in singles]
+    if is_exact.any():
+        digits = pc.replace_substring_regex(others.filter(is_exact), r"\D+", "")
+        read[is_exact] = floats(digits) / divisors[is_exact]
     values[~plain] = read
     text[~plain] = np.array([number is None for number in numbers])[index]
     if not any(units):
@@ -176,6 +176,12 @@ def blank_markers(values: Any, markers: Sequence[str]) -> Any:
     numbers = parse_numbers(pa.array(markers)).values
     with np.errstate(over="ignore"):  # A float32 column holds -99.9 as float32 rounds it.
         return np.where(np.isin(values, numbers.astype(values.dtype)), np.nan, values)
+
+
+def forms_of(cells: Any) -> Any:
+    """Make cells that differ only in their digits equal, because they are written alike."""
+    # Zeros stay, because 0,123 and 007 are not written as 1,123 and 117 are.
+    return translate(cells.fill_null(""), b"23456789", b"11111111")
 
 
 def translate(cells: Any, old: bytes, new: bytes) -> Any:

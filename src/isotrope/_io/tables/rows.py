@@ -42,7 +42,6 @@ class TableRows(Rows):
 
     def __init__(self, table: Table, options: ReadOptions) -> None:
         self.table, self.options, self.asks = table, options, table.in_file
-        self.n_rows, self.resident = table.n_rows, table.resident
         self.names, self._types = unique_names(table.schema.names), table.schema.types
         self.schema = Schema(
             is_table=True,
@@ -54,6 +53,8 @@ class TableRows(Rows):
         features, kept = choose_columns(self.names, options.columns, options.keep, table.name)
         self._candidates = set(range(len(self.names)) if features is None else features) - kept
         self._adopt(self._choose() if features is None else features)
+        # By now a small file has been read to its end.
+        self.n_rows, self.resident = table.n_rows, table.resident
 
     def place(self, row: int, feature: int) -> str:
         if self.schema.vector_name is None:
@@ -196,12 +197,12 @@ class TableRows(Rows):
     def _batches(self, size: int, read: Sequence[int]) -> Iterator[tuple[Any, int, Any]]:
         """Yield batches of the columns to `read`, their first rows, and their carried columns."""
         wanted = sorted({*read, *self._carried})
-        places = {index: place for place, index in enumerate(wanted)}
-        start = 0
+        start, places = 0, np.searchsorted(wanted, read).tolist()
+        kept = np.searchsorted(wanted, self._carried).tolist()
         for batch in filter(len, self.table.select_verbatim(size, wanted, self._carried)):
-            carried = [batch[places[index]] for index in self._carried]
+            carried = [self.table.as_written(batch[place]) for place in kept]
             table = pa.table(carried, names=self.carried_names) if carried else None
-            yield batch.select([places[index] for index in read]), start, table
+            yield batch if read == wanted else batch.select(places), start, table
             start += len(batch)
 
     def _scalars(self, size: int) -> Iterator[Block]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,12 @@ def to_matrix(
         return np.array(
             [_integers(batch, index, dtype, markers) for index in range(len(columns))]
         ).T
+    # Arrow copies the columns that it can, because there may be thousands.
+    if dtype.itemsize > 2 and not markers:
+        with suppress(pa.ArrowTypeError, pa.ArrowNotImplementedError):
+            return _tensor(batch).astype(dtype, copy=False)
     kinds, own = batch.schema.types, pa.from_numpy_dtype(dtype).id
-    # Arrow copies the columns that have the right type, because there may be thousands.
     ready = [index for index, kind in enumerate(kinds) if kind.id == own and dtype.itemsize > 2]
-    if len(ready) == len(kinds):
-        return blank_markers(_tensor(batch), markers)
     values = np.empty(batch.shape, dtype, order="F")
     if ready:
         values[:, ready] = blank_markers(_tensor(batch.select(ready)), markers)

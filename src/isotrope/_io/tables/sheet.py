@@ -19,7 +19,7 @@ from isotrope._base.wording import UNPRINTABLE, counted
 from isotrope._core.rows import Block, Omission
 from isotrope._io.tables.doubts import END_SAMPLES, count_unlike
 from isotrope._io.tables.heading import COMMENT, Heading, Record
-from isotrope._io.tables.numbers import Mask, floats, is_text, matches, parse_numbers, read_number
+from isotrope._io.tables.numbers import Mask, floats, is_text, matches, read_number
 from isotrope._io.tables.roles import named_as_labels
 from isotrope._io.tables.table import CACHE_BYTES, CellError, Table, cache, cached
 from isotrope._io.tables.totals import COLON, TOTAL, find_totals, total_labels
@@ -41,6 +41,8 @@ class Chunk:
     table : pyarrow.Table
     lines : int array
         The line on which each row starts.
+    end : int
+        The line below the last row.
     record : callable
         Returns a row as it is written.
     ragged : sequence of int
@@ -49,6 +51,7 @@ class Chunk:
 
     table: Any
     lines: Any
+    end: int
     record: Callable[[int], Record]
     ragged: Sequence[int] = ()
     is_last: bool = True
@@ -70,9 +73,8 @@ class Sheet(Table):
         self.named, self.decimal = heading.names is not None, heading.decimal
         names = heading.names or [str(index + 1) for index in range(heading.width)]
         self._plain = heading.plain - named_as_labels(names)
-        kinds = [
-            pa.float64() if index in self._plain else pa.string() for index in range(len(names))
-        ]
+        number, text = pa.float64(), pa.string()
+        kinds = [number if index in self._plain else text for index in range(len(names))]
         self.schema = pa.schema(zip(names, kinds, strict=True))
         self._repeats = [row.words for row in (heading.header, *heading.units) if row]
         self.left_out, self._last_counted = {}, 0
@@ -82,8 +84,8 @@ class Sheet(Table):
                 self._leave_out(kind, record)
 
     @abstractmethod
-    def chunks(self, typed: Set[int]) -> Iterator[Chunk]:
-        """Yield the rows from the first sample on, as text. Columns in `typed` may be float64."""
+    def chunks(self, typed: Set[int], line: int) -> Iterator[Chunk]:
+        """Yield the rows from `line` on, as text. Columns in `typed` may be float64."""
 
     def unit(self, index: int) -> str | None:
         stated = []
@@ -152,31 +154,35 @@ class Sheet(Table):
         return f"{self.name}, {self.line_word} {line}"
 
     def _samples(self, typed: Set[int]) -> Iterator[tuple[Any, Any]]:
-        """Yield tables of samples with their lines, from the cache if they are in it."""
-        if (known := cached(self)) and known[0] == typed:
-            yield from known[1]
-            return
-        kept: list[tuple[Any, Any]] = []
-        size, end = 0, self.options.rows[-1][1] if self.options.rows else np.inf
-        for chunk in self.chunks(typed):
+        """Yield tables of samples with their lines, from the cache as far as they are in it."""
+        known = cached(self)
+        _, kept, line = known if known and known[0] == typed else (0, [], self.heading.first_line)
+        yield from kept
+        count = sum(len(lines) for _, lines in kept)
+        last = self.options.rows[-1][1] if self.options.rows else LAST_LINE
+        for chunk in self.chunks(typed, line) if line else ():
             keep, others = self._sift(chunk)
             if not self.options.rows:
                 others |= dict.fromkeys(self._drop_totals(chunk, keep), "totals")
             for row in sorted(others):
                 self._leave_out(others[row], chunk.record(row))
             samples = [_filtered(chunk, keep)] if keep.any() else []
-            size += chunk.table.get_total_buffer_size()
-            kept = kept + samples if size <= self.cache_bytes else []
-            is_last = chunk.is_last or (chunk.lines[-1:] >= end).any()
-            if is_last and kept:
-                cache(self, (typed, kept))
+            line = 0 if chunk.is_last or chunk.end > last else chunk.end
+            count += int(keep.sum())
+            fits = count == keep.sum() or 8 * count * self.heading.width <= self.cache_bytes
+            kept = kept + samples if fits else []
+            # The start is looked at several times, so it is kept of any file.
+            if kept and (len(kept) == 1 or not line):
+                cache(self, (typed, kept, line))
+            self.n_rows = self.n_rows if line else count
             yield from samples
-            if is_last:
+            if not line:
                 return
 
     @cached_property
     def _total_lines(self) -> Any:
-        tables = (_filtered(chunk, self._sift(chunk)[0]) for chunk in self.chunks(self._plain))
+        chunks = self.chunks(self._plain, self.heading.first_line)
+        tables = (_filtered(chunk, self._sift(chunk)[0]) for chunk in chunks)
         return find_totals((table for table in tables if len(table[1])), self.heading)
 
     def _drop_totals(self, chunk: Chunk, keep: Mask) -> list[int]:
@@ -223,17 +229,23 @@ class Sheet(Table):
 
     def _suspects(self, table: Any) -> Mask:
         """Narrow down which rows may be blank, comments or headers, without a loop over them."""
-        words = pa.array(["", None, *(word for row in self._repeats for word in row[:_PROBES])])
-        suspect, numbers = np.ones(len(table), bool), parse_numbers(words).values
+        suspect, (words, numbers) = np.ones(len(table), bool), self._filler_cells
         for index in range(min(_PROBES, table.num_columns)):
             if is_text((cells := table[index]).type):
                 suspect &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells), words), bool)
             else:
                 values = floats(cells)
-                suspect &= np.isnan(values) | np.isin(values, numbers[~np.isnan(numbers)])
+                suspect &= np.isnan(values) | np.isin(values, numbers)
             if not suspect.any():
                 break
         return suspect | matches(table[0], COMMENT) if is_text(table[0].type) else suspect
+
+    @cached_property
+    def _filler_cells(self) -> tuple[Any, list[float]]:
+        """The first cells of blank rows and of the header, as text and as numbers."""
+        words = ["", *(word for row in self._repeats for word in row[:_PROBES])]
+        values = (read_number(word, self.decimal or ".")[0] for word in words[1:])
+        return pa.array([None, *words]), [value for value in values if value is not None]
 
     def _filler_kind(self, record: Record, is_ragged: bool) -> str | None:
         if not record.words:
