@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,10 @@ from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.table import CACHE_BYTES, Table, cache, cached
 
-_FIRST_PIECE, _PIECE_BYTES = 1 << 16, 1 << 21
+_FIRST_PIECE, _PIECE_BYTES = 1 << 15, 1 << 22
 _EXACT_IN_FLOAT = 2**53
-_MOST_KEYS = 500
+_VECTOR = pa.list_(pa.float64())
+_FEW_FIELDS, _MOST_KEYS = 20, 500
 # A table has a cell for every field of every line, whether or not the line has that field.
 _FEW_CELLS, _CELLS_PER_BYTE = 1 << 22, 20
 
@@ -71,11 +72,12 @@ class _JsonTable(Table):
             ):
                 yield from table.select(schema.names).to_batches(size)
 
-    def _table(self, line: int, piece: bytes, schema: Any) -> Any:
+    def _table(self, place: int, piece: bytes, schema: Any) -> Any:
         as_text = self._as_text.intersection(schema.names)
-        if not as_text and (table := _parsed_apart(piece, schema)) is not None:
+        if not as_text and (table := _parsed_apart(piece, schema, "ignore")) is not None:
             return table
-        records = list(self._records(piece, line))
+        if not (records := list(self._records(piece, place))):
+            return schema.empty_table()
         if (table := _parsed(_lines(records, as_text), schema, "ignore")) is not None:
             return table
         # The survey does not look inside vectors. As text, their bad cell can be named.
@@ -84,12 +86,9 @@ class _JsonTable(Table):
         return _parse(_lines(records, as_text), schema, "ignore")
 
     def _pieces(self) -> Iterator[tuple[int, bytes]]:
-        """Yield whole lines, with the number of the first."""
-        line = 1
-        for piece, _ in self._text.pieces(min(_FIRST_PIECE, _PIECE_BYTES), _PIECE_BYTES, 0):
-            if not piece.isspace():
-                yield line, piece
-            line += count_lines(piece)
+        """Yield whole lines, with the place of their piece among the others."""
+        pieces = self._text.pieces(min(_FIRST_PIECE, _PIECE_BYTES), _PIECE_BYTES, 0)
+        return enumerate(piece for piece, _ in pieces)
 
     def _survey(self) -> None:
         """Count the rows, and find their schema and the fields that are turned into text."""
@@ -97,18 +96,19 @@ class _JsonTable(Table):
         tables: list[Any] = []
         long, room, known = set(), CACHE_BYTES, pa.schema([])
 
-        def parse(numbered: tuple[int, bytes]) -> tuple[int, bytes, Any, bool]:
-            rest, vectors = _without_vectors(numbered[1], schema := known)
-            return *numbered, _inferred(rest, schema), not vectors
+        def parse(numbered: tuple[int, bytes]) -> tuple[int, bytes, Any]:
+            # Vectors that will not be kept need not be parsed yet.
+            lines = numbered[1] if room >= 0 else _without_vectors(numbered[1], known)[0]
+            return *numbered, _inferred(lines, known)
 
-        for line, piece, table, is_whole in map_ahead(parse, self._pieces(), _PIECE_BYTES):
+        for place, piece, table in map_ahead(parse, self._pieces(), _PIECE_BYTES):
             self._size, self._n_pieces = self._size + len(piece), self._n_pieces + 1
             if table is None:
-                records = list(self._records(piece, line))
+                records = list(self._records(piece, place))
                 count, columns, room = len(records), _columns_apart(records), -1
             else:
                 count, columns = len(table), {name: table[name] for name in table.column_names}
-                room = room - table.get_total_buffer_size() if is_whole else -1
+                room -= table.get_total_buffer_size()
             self.n_rows += count
             if room >= 0:
                 tables.append(table)
@@ -127,22 +127,24 @@ class _JsonTable(Table):
         # The first pieces are kept, as far as they fit and have the final types.
         cache(self, list(takewhile(lambda table: table.schema == self.schema, tables)))
 
-    def _records(self, piece: bytes, first: int) -> Iterator[Record]:
+    def _records(self, piece: bytes, place: int) -> Iterator[Record]:
         """Parse lines one by one, which is slow, but takes any mixture and can name a bad line."""
-        for number, line in enumerate(map(bytes.decode, piece.splitlines()), first):
+        for number, line in enumerate(map(bytes.decode, piece.splitlines()), 1):
             if not line.strip():
                 continue
             try:
                 record = json.loads(line)
             except json.JSONDecodeError as error:
-                raise self._bad_line(number, line, f"{error.msg}, column {error.colno}") from None
+                cause = f"{error.msg}, column {error.colno}"
+                raise self._bad_line(place, number, line, cause) from None
             if isinstance(record, list) and not any(isinstance(cell, dict) for cell in record):
                 record = {"vector": record}
             if not isinstance(record, dict):
-                raise self._bad_line(number, line, "it is neither an object nor a vector")
+                raise self._bad_line(place, number, line, "it is neither an object nor a vector")
             yield record
 
-    def _bad_line(self, number: int, line: str, cause: str) -> IsotropeError:
+    def _bad_line(self, place: int, number: int, line: str, cause: str) -> IsotropeError:
+        number += sum(count_lines(piece) for _, piece in islice(self._pieces(), place))
         is_other = number == 1 and not line.lstrip().startswith(("{", "["))
         if is_other and (mistake := mistaken_format(self._path, line.encode(), ".jsonl")):
             return mistake
@@ -168,26 +170,26 @@ def _parsed(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
     return None
 
 
-def _parsed_apart(lines: bytes, schema: Any) -> Any:
+def _parsed_apart(lines: bytes, schema: Any, others: str) -> Any:
     """Parse the numbers of vectors apart from the JSON around them, which is twice as fast."""
     rest, vectors = _without_vectors(lines, schema)
-    table = _parsed(rest, schema, "ignore")
+    table = _parsed(rest, schema, others)
     try:
         for name, texts in vectors.items():
             if table is None or table[name].to_pylist() != [[]] * len(texts):
                 raise pa.ArrowInvalid("Some row has no plain vector under this key.")
-            comma = ", " if b", " in bytes(texts[0]) else ","
-            lists = pc.split_pattern(pa.array(texts, pa.binary()), comma).cast(table[name].type)
+            comma = ", " if b", " in texts[0] else ","
+            lists = pc.split_pattern(pa.array(texts, pa.binary()), comma).cast(_VECTOR)
             table = table.set_column(schema.get_field_index(name), name, lists)
     except pa.ArrowInvalid:
-        return _parsed(lines, schema, "ignore")
+        return _parsed(lines, schema, others)
     return table
 
 
 def _inferred(lines: bytes, known: Any) -> Any:
     """Parse lines with the `known` types, or else with their own, unless their keys are sparse."""
-    is_dense = known and len(known) * count_lines(lines) < len(lines)
-    if is_dense and (table := _parsed(lines, known, "error")) is not None:
+    is_dense = known and (len(known) < _FEW_FIELDS or len(known) * count_lines(lines) < len(lines))
+    if is_dense and (table := _parsed_apart(lines, known, "error")) is not None:
         return table
     return _parsed(lines) if _count_keys(lines) * lines.count(b"{") < 2 * len(lines) else None
 
@@ -197,21 +199,22 @@ def _with_text(kinds: dict[str, Any], as_text: Set[str]) -> Any:
 
 
 def _vector_fields(schema: Any) -> list[str]:
-    return [field.name for field in schema if field.type == pa.list_(pa.float64())]
+    return [field.name for field in schema if field.type == _VECTOR]
 
 
-def _without_vectors(lines: bytes, schema: Any) -> tuple[bytes, dict[str, list[Any]]]:
+def _without_vectors(lines: bytes, schema: Any) -> tuple[bytes, dict[str, list[bytes]]]:
     """Empty the known vectors. Return the lines, and what each field's brackets held."""
-    vectors: dict[str, list[Any]] = {}
+    vectors = {}
     for name in _vector_fields(schema):
         key = re.escape(json.dumps(name, ensure_ascii=False).encode())
-        opening, view = re.compile(key + rb": ?\[(?=-?\d)"), memoryview(lines)
-        vectors[name], kept, end = [], [], 0
-        while found := opening.search(lines, end):
-            kept.append(view[end : found.end()])
-            end = max(lines.find(b"]", found.end()), found.end())
-            vectors[name].append(view[found.end() : end])
-        lines = b"".join([*kept, view[end:]])
+        opening, cuts = re.compile(key + rb": ?\[(?=-?\d)"), [0]
+        while (found := opening.search(lines, cuts[-1])) and (
+            end := lines.find(b"]", found.end())
+        ) > 0:
+            cuts += found.end(), end
+        parts = [lines[start:end] for start, end in pairwise([*cuts, len(lines)])]
+        if len(parts) > 1:
+            lines, vectors[name] = b"".join(parts[::2]), parts[1::2]
     return lines, vectors
 
 
@@ -268,7 +271,7 @@ def _common(known: Any, cells: Any) -> Any:
 def _has_long_numbers(cells: Any) -> bool:
     if pa.types.is_struct(cells.type):
         return any(map(_has_long_numbers, cells.flatten()))
-    if pa.types.is_list(cells.type):
+    if pa.types.is_list(cells.type) and cells.type != _VECTOR:
         return _has_long_numbers(pc.list_flatten(cells))
     if cells.type not in (pa.int64(), pa.float64()):
         return False

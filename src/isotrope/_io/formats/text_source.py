@@ -93,7 +93,7 @@ class Source:
         with _explained(self.name), _open_bytes(self._path) as file:
             following = file.read(first)
             while not is_last:
-                first = min(2 * first, size)
+                first = min(4 * first, size)
                 data, following = following, file.read(first)
                 # The last piece is never a short one, so that it holds all of a footer.
                 if is_last := len(following) < min(first, _SHORTEST_PIECE):
