@@ -28,6 +28,7 @@ _NULLS = sorted(
 )
 # Arrow builds a search tree of these for each column, so a short list is tried first.
 _USUAL_NULLS = ["", "NA", "NaN", "nan"]
+_BLOCK_BYTES = 1 << 20
 
 Piece = tuple[bytes, bool]
 
@@ -168,9 +169,9 @@ class Parser:
         if heading.fields < heading.width or (has_quotes and len(tidy) != len(piece)):
             return None
         names = [str(index) for index in range(heading.fields)]
-        reading = pyarrow.csv.ReadOptions(
-            column_names=names, block_size=len(tidy) + 1, use_threads=False
-        )
+        # Blocks that fit the cache are faster, but to cut them between quotes takes another scan.
+        block = len(tidy) + 1 if has_quotes else max(_BLOCK_BYTES, len(names) << 12)
+        reading = pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False)
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.delimiter, quote_char='"' if has_quotes else False
         )
