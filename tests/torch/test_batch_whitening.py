@@ -31,6 +31,11 @@ def repeated_channels(rng):
 
 
 HARD = [repeated_eigenvalues, dead_channels, repeated_channels, lambda rng: correlated(rng, 4, 8)]
+WIDER = [
+    lambda rng: correlated(rng, 200, 16),
+    lambda rng: torch.tensor(rng.standard_normal((400, 128))),
+    lambda rng: correlated(rng, 400, 64).repeat(1, 2),
+]
 
 
 def output_and_gradient(layer, x):
@@ -78,7 +83,7 @@ def test_the_gradient_is_right_where_that_of_eigh_is_not(rng, make, groups):
     assert torch.autograd.gradcheck(layer, x, fast_mode=True)
 
 
-@pytest.mark.parametrize("make", [*HARD, lambda rng: correlated(rng, 200, 16)])
+@pytest.mark.parametrize("make", [*HARD, *WIDER])
 @pytest.mark.parametrize("scale", [1, 100])
 def test_float32_agrees_with_float64(rng, lowered_precision, make, scale):
     x = (scale * make(rng)).float()
@@ -146,6 +151,27 @@ def test_an_overflow_gives_nan_for_a_gradient_scaler_to_see(rng):
     x = correlated(rng, 20, 4).float()
     x[0, 0] = torch.inf
     assert all(part.isnan().all() for part in output_and_gradient(BatchWhitening(4), x))
+
+
+def test_a_second_derivative_is_refused_and_not_taken_as_zero(rng):
+    x = correlated(rng, 20, 4).requires_grad_()
+    with pytest.raises(IsotropeError, match="second derivative"):
+        torch.autograd.grad(BatchWhitening(4)(x).pow(3).sum(), x, create_graph=True)
+    assert torch.autograd.gradgradcheck(BatchWhitening(4).eval(), x[:2])
+
+
+def test_a_reset_layer_is_like_a_new_one(rng):
+    layer, new = (BatchWhitening(4, groups=2, affine=True) for _ in "ab")
+    layer(correlated(rng, 20, 4).float()).square().sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
+    layer.reset_parameters()
+    assert_close(layer.state_dict(), new.state_dict())
+
+
+def test_a_network_in_evaluation_passes_through_torch_export(rng):
+    x, layer = correlated(rng, 20, 4, 3).float(), BatchWhitening(4, groups=2)
+    layer(x)
+    assert_close(torch.export.export(layer.eval(), (x,)).module()(x), layer(x))
 
 
 def test_bad_shapes_are_refused():

@@ -30,6 +30,8 @@ from isotrope.nn._operators import operator, product
 
 # Below this share of the matrix's norm, float32 no longer gives λ + ε to about 0.1%.
 _FLOAT32_RESOLUTION = 2e-5
+# Above this size, a Cholesky factorisation tells so at a small part of the cost of `eigh`.
+_SMALL_SIDE = 96
 
 
 class BatchWhitening(torch.nn.Module):
@@ -78,18 +80,30 @@ class BatchWhitening(torch.nn.Module):
         self.register_buffer("running_covariance", torch.eye(size).repeat(groups, 1, 1))
         self.register_buffer("num_batches_tracked", torch.tensor(0))
 
+    def reset_running_stats(self) -> None:
+        """Forget the batches that were seen."""
+        self.running_mean.zero_()
+        self.running_covariance.zero_().diagonal(0, 1, 2).fill_(1)
+        self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        """Return to the state of a new layer."""
+        self.reset_running_stats()
+        for value, parameter in zip((1, 0), self.parameters(), strict=False):
+            torch.nn.init.constant_(parameter, value)
+
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim < 2 or x.shape[1] != self.num_features or not x.is_floating_point():
             raise IsotropeError(
                 f"The input has shape {tuple(x.shape)} and type {x.dtype}.",
                 f"Give floating-point values of shape (N, {self.num_features}, ...).",
             )
-        values = x.to(torch.promote_types(x.dtype, torch.float32))
+        values = x if x.element_size() >= 4 else x.float()
         y = self._by_batch(values) if self.training else self._by_running_averages(values)
         if self.weight is not None and self.bias is not None:
             shape = (-1,) + (1,) * (x.ndim - 2)
             y = y * self.weight.view(shape) + self.bias.view(shape)
-        return y.to(x.dtype)
+        return y if values is x else y.to(x.dtype)
 
     def _by_batch(self, x: Tensor) -> Tensor:
         if (count := x.numel() // self.num_features) < 2:
@@ -102,7 +116,7 @@ class BatchWhitening(torch.nn.Module):
         # As in BatchNorm, the running covariance divides by count − 1.
         unbiased = covariance * (count / (count - 1))
         for running, batch in ((self.running_mean, mean), (self.running_covariance, unbiased)):
-            running.lerp_(batch.to(running.dtype), share)
+            running.lerp_(batch.type_as(running), share)
         return y
 
     def _by_running_averages(self, x: Tensor) -> Tensor:
@@ -152,10 +166,25 @@ class BatchWhitening(torch.nn.Module):
 
 def _decompose(covariance: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     """Return U and s. NaN passes through, as in other layers, where `eigh` would raise."""
-    if not covariance.sum().isfinite():
-        return covariance + math.nan, covariance[:, 0] + math.nan
-    eigenvalues, axes = torch.linalg.eigh(covariance)
-    return axes, (eigenvalues.clamp(min=0) + eps).sqrt()
+    eigenvalues, axes = torch.linalg.eigh(covariance.nan_to_num(0, 0, 0))
+    return axes + 0 * covariance.sum(), (eigenvalues.clamp(min=0) + eps).sqrt()
+
+
+def _decompose_if_resolved(matrix: Tensor, eps: float) -> tuple[Tensor, Tensor] | None:
+    """Return U and s, unless λ + ε is somewhere too small for float32, or is not finite."""
+    if matrix.shape[1] > _SMALL_SIDE:
+        floor = _FLOAT32_RESOLUTION * torch.linalg.matrix_norm(matrix, keepdim=True)
+        shifts = torch.diag_embed((eps - floor[:, 0]).expand(matrix.shape[:2]))
+        if torch.linalg.cholesky_ex(matrix + shifts).info.any():
+            return None
+    try:
+        eigenvalues, axes = torch.linalg.eigh(matrix)
+    except torch.linalg.LinAlgError:
+        return None
+    for values in eigenvalues.add_(eps).tolist():
+        if not values[0] > _FLOAT32_RESOLUTION * math.hypot(*values):
+            return None
+    return axes, eigenvalues.sqrt_()
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -169,11 +198,14 @@ def _inverse_root(covariance: Tensor, eps: float) -> Tensor:
 
 def _centred(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     """Return X of each group, or Xᵀ for a small batch, and the channels' means."""
-    by_channel = x.reshape(*x.shape[:2], -1).transpose(0, 1)
-    mean = by_channel.mean(dim=(1, 2), keepdim=True)
-    centred = torch.sub(by_channel, mean, out=x.new_empty(by_channel.shape))
+    if x.ndim == 2:
+        centred = (x - (mean := x.mean(0))).T
+    else:
+        by_channel = x.flatten(2).transpose(0, 1)
+        mean = by_channel.mean((1, 2))
+        centred = torch.sub(by_channel, mean.view(-1, 1, 1), out=x.new_empty(by_channel.shape))
     centred = centred.view(groups, x.shape[1] // groups, -1)
-    return centred.mT if _is_small(x, groups) else centred, mean.view(-1)
+    return centred.mT if _is_small(x, groups) else centred, mean
 
 
 def _is_small(x: Tensor, groups: int) -> bool:
@@ -181,35 +213,32 @@ def _is_small(x: Tensor, groups: int) -> bool:
 
 
 def _laid_out_as(x: Tensor, matrices: Tensor) -> Tensor:
-    matrices = matrices.mT if _is_small(x, len(matrices)) else matrices
-    return matrices.reshape(x.transpose(0, 1).shape).transpose(0, 1)
+    matrices = matrices.mT if _is_small(x, matrices.shape[0]) else matrices
+    return matrices.reshape(x.shape[1], x.shape[0], *x.shape[2:]).transpose(0, 1)
+
+
+def _times(symmetric: Tensor, rows: Tensor) -> Tensor:
+    """Return the product in the memory order of `rows`, which saves transposing it."""
+    return torch.bmm(rows.mT, symmetric).mT if rows.stride(1) == 1 else torch.bmm(symmetric, rows)
 
 
 def _whiten(x: Tensor, groups: int, eps: float) -> list[Tensor]:
-    """Return Y, the mean and the covariance, and then X, U, s and W for the backward pass."""
+    """Return Y, the mean and the covariance, and then X, Uᵀ, s and W for the backward pass."""
     (centred, mean), count = _centred(x, groups), x.numel() // x.shape[1]
-    inner = covariance = (centred @ centred.mT).div_(count)
-    rows, lift = centred, None
+    inner = covariance = torch.bmm(centred, centred.mT).div_(count)
+    lift: Tensor | int = 0
     if _is_small(x, groups):
         # Centring made (1, …, 1) a null vector. Its eigenvalue has no effect on Y, so raise it.
-        covariance, lift = (centred.mT @ centred).div_(count), inner.amax((1, 2), True) / count
-        inner += lift
-    if x.dtype == torch.float32 and not _is_resolved(inner, eps):
-        rows = _widened(centred)
-        inner = (rows @ rows.mT).div_(count).add_(0 if lift is None else lift)
-    axes, spreads = _decompose(inner, eps)
-    matrix = axes / spreads[:, None] @ axes.mT
-    y = torch.empty_like(x).copy_(_laid_out_as(x, matrix @ rows))
-    axes, spreads, matrix = (term.to(x.dtype) for term in (axes.contiguous(), spreads, matrix))
-    return [y, mean, covariance, centred, axes, spreads, matrix]
-
-
-def _is_resolved(matrix: Tensor, eps: float) -> bool:
-    """Tell whether float32 resolves every λ + ε, at a small part of the cost of `eigh`."""
-    shifted = matrix.clone()
-    floor = _FLOAT32_RESOLUTION * torch.linalg.vector_norm(matrix, dim=(1, 2))[:, None]
-    shifted.diagonal(dim1=1, dim2=2).add_(eps - floor)
-    return not torch.linalg.cholesky_ex(shifted).info.any()
+        covariance = torch.bmm(centred.mT, centred).div_(count)
+        inner += (lift := inner.amax((1, 2), True) / count)
+    found = _decompose_if_resolved(inner, eps)
+    rows = centred if found else _widened(centred)
+    axes, spreads = found or _decompose(torch.bmm(rows, rows.mT).div_(count).add_(lift), eps)
+    matrix = torch.bmm(axes / spreads.unsqueeze(1), axes.mT)
+    y = torch.empty_like(x).copy_(_laid_out_as(x, _times(matrix, rows)))
+    saved = [axes.mT.contiguous(), spreads, matrix]
+    saved = saved if found else [term.to(x.dtype) for term in saved]
+    return [y, mean, covariance, centred, *saved]
 
 
 def _whiten_shapes(x: Tensor, groups: int, eps: float) -> list[Tensor]:
@@ -221,16 +250,17 @@ def _whiten_shapes(x: Tensor, groups: int, eps: float) -> list[Tensor]:
 
 
 def _gradient(of_y: Tensor, centred: Tensor, axes: Tensor, s: Tensor, matrix: Tensor) -> Tensor:
-    count, left, right = of_y.numel() // of_y.shape[1], s[:, :, None], s[:, None]
-    given = _centred(of_y, len(axes))[0]
-    inner = axes.mT @ (given @ centred.mT) @ axes
-    inner = (inner + inner.mT).div_(left * right * (left + right))
-    return (matrix @ given).baddbmm_(axes @ inner @ axes.mT, centred, alpha=-1 / count)
+    count, left, right = of_y.numel() // of_y.shape[1], s.unsqueeze(2), s.unsqueeze(1)
+    given = _centred(of_y, axes.shape[0])[0]
+    # As they were saved, the axes are the rows.
+    inner = axes.bmm(given.bmm(centred.mT)).bmm(axes.mT)
+    inner = (inner + inner.mT).div_((left + right).mul_(left).mul_(right))
+    return _times(matrix, given).baddbmm_(axes.mT.bmm(inner).bmm(axes), centred, alpha=-1 / count)
 
 
 inverse_root = operator(_inverse_root, lambda covariance, _: covariance.new_empty(covariance.shape))
 whiten = operator(_whiten, _whiten_shapes)
-gradient = operator(_gradient, lambda of_y, centred, *_: centred.new_empty(centred.shape))
+gradient = operator(_gradient, _gradient)
 
 
 class _Whiten(torch.autograd.Function):
@@ -242,6 +272,10 @@ class _Whiten(torch.autograd.Function):
         return y, mean, covariance
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, of_y: Tensor, *_: Tensor) -> tuple[Tensor, None, None]:
+        if torch.is_grad_enabled():
+            raise IsotropeError(
+                "BatchWhitening has no second derivative in training.",
+                "Leave out create_graph=True, or call eval() on the layer first.",
+            )
         return _laid_out_as(of_y, gradient(of_y, *ctx.saved_tensors)), None, None

@@ -8,6 +8,9 @@ import torch
 
 from isotrope._backends.torch import full_precision, without_autocast
 
+# torch has this switch since 2.9.
+_CPU_PRODUCTS = getattr(torch.backends.mkldnn, "matmul", None)
+
 
 def operator(
     function: Callable[..., Any], fake: Callable[..., Any], *autograd: Callable[..., Any]
@@ -19,6 +22,8 @@ def operator(
 
     @wraps(function)
     def exact(first: torch.Tensor, *others: Any) -> Any:
+        if _is_default_precision(first):  # Switching would add a tenth to a small layer's time.
+            return function(first, *others)
         with without_autocast(first.device), full_precision:
             return function(first, *others)
 
@@ -27,6 +32,12 @@ def operator(
     if autograd:
         opaque.register_autograd(autograd[1], setup_context=autograd[0])
     return lambda *inputs: (opaque if torch.compiler.is_dynamo_compiling() else exact)(*inputs)
+
+
+def _is_default_precision(tensor: torch.Tensor) -> bool:
+    if _CPU_PRODUCTS is None or not tensor.is_cpu or torch.is_autocast_enabled("cpu"):
+        return False
+    return _CPU_PRODUCTS.fp32_precision in ("none", "ieee")
 
 
 def _product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
