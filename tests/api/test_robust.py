@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.covariance import MinCovDet
+from sklearn.datasets import load_digits
 
 import isotrope
 from isotrope import IsotropeError
@@ -37,6 +38,18 @@ def test_clean_rows_are_flagged_at_about_alpha(rng):
     X = gaussian(rng, 12_000, 10)
     found = isotrope.outliers(isotrope.fit(X[:2000], 3, robust=True), X[2000:])
     assert [found.t2_flags.mean(), found.q_flags.mean()] == pytest.approx([0.05] * 2, abs=0.015)
+
+
+def test_clean_rows_of_many_features_are_kept(rng):
+    X = rng.standard_normal((200, 300)) * np.geomspace(3, 0.5, 300)
+    assert isotrope.fit(X, 20, robust=True).n_excluded <= 6
+
+
+@pytest.mark.parametrize("offset", [0, 100])
+def test_rare_values_of_scaled_columns_are_not_outliers(offset):
+    """Many pixels at the edge of these pictures are blank in nearly all of them."""
+    X = load_digits().data + offset
+    assert isotrope.fit(X, 10, scale="std", robust=True).n_excluded < 0.02 * len(X)
 
 
 def test_order_weights_and_incomplete_rows_change_nothing_else(rng):

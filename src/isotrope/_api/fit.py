@@ -11,9 +11,8 @@ from isotrope._api.alignment import check_earlier_models, oriented, with_rotatio
 from isotrope._api.arguments import count_rows, scale_for, weights_for
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._api.robust import robust_weights
+from isotrope._api.robust import exclude_outliers
 from isotrope._api.saved import as_moments
-from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import (
     SCALES,
@@ -31,7 +30,6 @@ from isotrope._base.options import (
 from isotrope._base.plan import Plan
 from isotrope._base.progress import showing_progress
 from isotrope._core.device import on_device
-from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import insert_empty
 from isotrope._core.whitening import project
 from isotrope._io.recognise import rows_along
@@ -161,7 +159,7 @@ def fit(
         nullcontext() if job.resident else unchanged(job.rows),
         showing_progress() if progress else nullcontext(),
     ):
-        n_excluded = _exclude_outliers(job) if robust else 0
+        n_excluded = exclude_outliers(job, _fitted) if robust else 0
         return _fitted(job, rotate, signs, n_excluded)
 
 
@@ -246,26 +244,6 @@ def _fitted(
     projection = project(spectrum, options, choice.k, choice.eps)
     model = Model(job.layout, options, spectrum, choice, projection, used, n_excluded)
     return model if rotate is None and signs is None else oriented(model, rotate, signs)
-
-
-def _exclude_outliers(job: Job) -> int:
-    """Give the job's outlying rows no weight, and return their number."""
-    if isinstance(job.source, Scatter):
-        raise IsotropeError(
-            "A robust fit needs the rows themselves, and these are moments.",
-            Remedy("Give the rows, or leave out", robust=True),
-        )
-    asked = job.options
-    options = replace(asked, whiten=None, rotate=None, normalize=False, scale=asked.scaling, ddof=0)
-
-    def refit(weights: Floats | None) -> Model:
-        n_rows = job.n_rows if weights is None else len(weights)
-        given = weights, job.scale, job.solver, job.memory_limit
-        return _fitted(Job(job.rows, job.layout, options, n_rows, *given))
-
-    weights, n_excluded = robust_weights(refit, job.rows, job.preprocess.weights, asked)
-    job.preprocess = replace(job.preprocess, weights=weights)
-    return n_excluded
 
 
 def _refuse_options_of_rows(

@@ -54,6 +54,10 @@ _FOR_SCIKIT_LEARN = {
     "fit_transform": "isotrope.fit(X).transform(X)",
     "partial_fit": "isotrope.Accumulator",
 }
+_ONLY_IN_ESTIMATORS = {
+    *("singular_values_", "noise_variance_", "score", "score_samples"),
+    *("get_covariance", "get_precision", "get_params", "set_params", "set_output"),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -306,10 +310,11 @@ class Model(Fitted):
 
         def __getattr__(self, name: str) -> Any:
             is_near = name.endswith("_") and name[:-1] in dir(Model)
-            if advice := f"model.{name[:-1]}" if is_near else _FOR_SCIKIT_LEARN.get(name):
+            advice = f"model.{name[:-1]}" if is_near else _FOR_SCIKIT_LEARN.get(name)
+            if advice or name in _ONLY_IN_ESTIMATORS:
                 raise AttributeError(
                     f"{name} is scikit-learn's name, which a Model does not have.\n"
-                    f"Use {advice}, or the scikit-learn estimator isotrope.PCA."
+                    f"Use {f'{advice}, or ' if advice else ''}the estimator isotrope.PCA."
                 )
             return object.__getattribute__(self, name)
 

@@ -4,50 +4,45 @@
    Keep the rows that are near both that fit's centre and its components.
 2. Refit on the 75% of the rows that are nearest by T² and Q, until that set settles.
 3. Take back the rows that are within limits set by the kept ones, until that set settles too.
+
+Columns that are to be scaled keep one robust scale throughout. A scale that followed the kept rows
+would shrink with each rare value that left, and drive out the next.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from isotrope._api.distances import Distances
 from isotrope._api.model import Model
-from isotrope._backends import Floats
+from isotrope._backends import Array, Floats
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.options import Options
-from isotrope._core.rows import Rows
+from isotrope._core.rows import Block, Rows
+from isotrope._solvers.job import Job
 
 _CORE_SHARE = 0.75
 # Only a few ordinary rows in 1,000 lie further out, so the final fit needs no rescaling.
 _LIMIT = 3.09
+_GAUSSIAN_QUARTILE = 0.6745
 _STARTING_FITS, _MOST_FITS = 5, 20
 # A set has settled once no more than this share of the rows enters or leaves it.
 _SETTLED = 0.002
+_FEWEST_SAMPLED, _MOST_SAMPLED, _MOST_VALUES = 64, 10_000, 1 << 22
 
 
-def robust_weights(
-    refit: Callable[[Floats | None], Model], rows: Rows, weights: Floats | None, options: Options
-) -> tuple[Floats, int]:
-    """Return the weights with 0 for each outlier, and the number of outliers.
+def exclude_outliers(job: Job, fitted: Callable[[Job], Model]) -> int:
+    """Give the job's outlying rows no weight, and return their number."""
+    k, scale, weights = _checked_count(job), job.scale, job.preprocess.weights
+    options = replace(
+        job.options, whiten=None, rotate=None, normalize=False, scale=job.options.scaling, ddof=0
+    )
 
-    `refit` fits the rows with the weights that it is given: with the options' number of components,
-    centring, scaling and missing values, with ddof=0, and without whitening or rotation.
-    """
-    if not isinstance(k := options.n_components, int):
-        raise IsotropeError(
-            "A robust fit measures distances from a fixed number of components.",
-            Remedy("Give a whole number, such as", n_components=2),
-        )
-    if not rows.repeatable:
-        raise IsotropeError(
-            "A robust fit reads the rows many times, and these can be read only once.",
-            "Give an array, a data frame or a file.",
-        )
-    if rows.distributed:
-        raise IsotropeError(
-            "A robust fit weighs each row, which cannot be done on a cluster.",
-            "Give the files themselves, or an array on this machine.",
-        )
+    def refit(weights: Floats | None) -> Model:
+        n_rows = job.n_rows if weights is None else len(weights)
+        given = weights, scale, job.solver, job.memory_limit
+        return fitted(Job(job.rows, job.layout, options, n_rows, *given))
+
     model = refit(weights)
     if model.n_samples < 2 * (k + 1):
         raise IsotropeError(
@@ -55,16 +50,74 @@ def robust_weights(
             f"are {model.n_samples:,}.",
             Remedy("Ask for fewer with", n_components=...),
         )
-    lengths = _distances(model, rows, 0)[1]
     # Incomplete rows keep their weight in the fit, which drops and counts them itself.
-    unscored = np.isnan(lengths)
-    weights = np.ones(len(lengths)) if weights is None else weights
+    unscored = np.isnan(_distances(model, job.rows, 0)[1])
+    weights = np.ones(len(unscored)) if weights is None else weights
     counted = np.where(unscored, 0, weights)
+    if options.scale in ("std", "maxabs"):
+        scale, options = _robust_scale(model, job.rows, counted), replace(options, scale="given")
+        model = refit(weights)
+    kept = _ordinary(model, lambda shares: refit(weights * shares), job.rows, counted, unscored)
+    job.preprocess = replace(job.preprocess, weights=weights * kept)
+    return int(np.count_nonzero(counted * ~kept))
+
+
+def _checked_count(job: Job) -> int:
+    """Return the number of components, or refuse what a robust fit cannot work with."""
+    if not isinstance(k := job.options.n_components, int):
+        raise IsotropeError(
+            "A robust fit measures distances from a fixed number of components.",
+            Remedy("Give a whole number, such as", n_components=2),
+        )
+    if not isinstance(job.source, Rows):
+        fault = "these are moments"
+    elif not job.source.repeatable:
+        fault = "these can be read only once"
+    elif job.source.distributed:
+        fault = "these are on a cluster"
+    else:
+        return k
+    raise IsotropeError(
+        f"A robust fit weighs the rows themselves, in many passes, and {fault}.",
+        Remedy("Give an array, a data frame or files, or leave out", robust=True),
+    )
+
+
+def _robust_scale(model: Model, rows: Rows, weights: Floats) -> Floats:
+    """Return each column's median distance from its median, over a sample of the rows.
+
+    Cells at the median do not count, so a column that is mostly zero gets the size of its values.
+    """
+    count = np.clip(_MOST_VALUES // model.n_features, _FEWEST_SAMPLED, _MOST_SAMPLED)
+    sample = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:count])
+    distances, parts, weights = Distances(model, rows, 0), list[Floats](), weights[sample]
+
+    def sampled(block: Block) -> Floats:
+        first, last = np.searchsorted(sample, [block.start, block.start + block.values.shape[0]])
+        z, filled = distances.standardised(
+            block.values, sample[first:last] - block.start, exact=True
+        )
+        return z if filled is None else np.where(filled, np.nan, z)
+
+    distances.scan(sampled, parts.append)
+    spreads = np.ones(model.n_features)
+    for feature, z in enumerate(np.vstack(parts).T):
+        if np.fmax.reduce(z) > np.fmin.reduce(z):
+            sizes = np.abs(z - _quantile(z, weights * ~np.isnan(z), 0.5))
+            spreads[feature] = _quantile(sizes, weights * (sizes > 0), 0.5) / _GAUSSIAN_QUARTILE
+    return spreads * model.scale
+
+
+def _ordinary(
+    model: Model, refit: Callable[[Array], Model], rows: Rows, counted: Floats, unscored: Array
+) -> Array:
+    """Return which rows to keep. `refit` takes the share of its weight that each row is to have."""
+    lengths = _distances(model, rows, 0)[1]
     for _ in range(_STARTING_FITS):
         # Where most rows are the same, the weights would shrink the others to nothing.
         if (median := _quantile(lengths, counted, 0.5)) <= 1e-20 * np.nanmax(lengths):
             break
-        model = refit(weights * median / np.fmax(lengths, median))
+        model = refit(median / np.fmax(lengths, median))
         lengths = _distances(model, rows, 0)[1]
     # A tight cluster can draw an axis even so, and then looks ordinary by T² and Q alone.
     scores = _outlyingness(model, rows, counted)
@@ -72,16 +125,16 @@ def robust_weights(
         (scores <= _quantile(scores, counted, _CORE_SHARE))
         & (lengths <= _quantile(lengths, counted, _CORE_SHARE))
     )
-    model = refit(weights * kept)
+    model = refit(kept)
     for limit in (-np.inf, _LIMIT):
         for _ in range(_MOST_FITS):
             scores = _outlyingness(model, rows, counted * kept)
             nearest = unscored | (scores <= max(limit, _quantile(scores, counted, _CORE_SHARE)))
             changed, kept = counted @ (nearest != kept), nearest
-            model = refit(weights * kept)
+            model = refit(kept)
             if changed <= _SETTLED * counted.sum():
                 break
-    return weights * kept, int(np.count_nonzero(counted * ~kept))
+    return np.asarray(kept)
 
 
 def _outlyingness(model: Model, rows: Rows, fitted: Floats) -> Floats:
@@ -90,11 +143,10 @@ def _outlyingness(model: Model, rows: Rows, fitted: Floats) -> Floats:
     The cube root of either is close to normal (Wilson and Hilferty).
     """
     t2, q = _distances(model, rows)
-    # The axes lean towards the fitted rows by their leverage, which would favour those rows.
-    leverage = (1 + t2) / fitted.sum()
-    factor = np.where(fitted > 0, np.maximum(1 - leverage, 1e-9), 1 + leverage)
+    # The axes lean towards each fitted row by its leverage, so estimate its distances without it.
+    rest = np.where(fitted > 0, np.maximum(1 - (1 + t2) / fitted.sum(), 1e-9), 1)
     scores = []
-    for distances, unit in (t2 / np.minimum(factor, 1), 1), (q / factor, model.total_variance):
+    for distances, unit in (t2 / rest, 1), (q / rest**2, model.total_variance):
         roots = np.cbrt(distances / (unit or 1))
         median, upper = (_quantile(roots, fitted, share) for share in (0.5, 0.8413))
         # Where the components explain the rows exactly, Q is only rounding.

@@ -179,7 +179,7 @@ def _decompose_if_resolved(matrix: Tensor, eps: float) -> tuple[Tensor, Tensor] 
             return None
     try:
         eigenvalues, axes = torch.linalg.eigh(matrix)
-    except torch.linalg.LinAlgError:
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         return None
     for values in eigenvalues.add_(eps).tolist():
         if not values[0] > _FLOAT32_RESOLUTION * math.hypot(*values):
