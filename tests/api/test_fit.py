@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -36,6 +38,20 @@ def test_float32_with_a_mean_of_a_thousand_spreads(rng):
 def test_the_data_are_not_copied(rng):
     X = rng.standard_normal((600_000, 64), np.float32)
     assert traced_peak(lambda: isotrope.fit(X, memory="40MB")) < 40e6 < X.nbytes / 3
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_data_are_let_go_without_the_garbage_collector(rng, solver):
+    X = rng.standard_normal((200, 40))
+    reference = weakref.ref(X)
+    gc.disable()
+    try:
+        model = isotrope.fit(X, 3, solver=solver)
+        model.transform(X)
+        del X
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 def test_sparse_data_are_not_made_dense():

@@ -1,6 +1,7 @@
 """The passes that sum the rows: each block gives a `Scatter`, and those merge in order."""
 
 import math
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -37,9 +38,9 @@ def measure(job: Job, plan: Plan, form: Form) -> Standardised:
         scatter = accumulate(job, plan, form)
         if len(scatter.empty):
             job.preprocess = replace(job.preprocess, empty=scatter.empty)
-    job.z = standardise(
-        scatter, job.options, job.layout, job.scale, partial(_with_exponents, job, plan, scatter)
-    )
+    # A reference cycle would keep the data in memory after the fit, and on Windows a file locked.
+    with_exponents = partial(_with_exponents, weakref.proxy(job), plan, scatter)
+    job.z = standardise(scatter, job.options, job.layout, job.scale, with_exponents)
     return job.z
 
 
