@@ -95,11 +95,11 @@ def test_mistaken_arguments_are_refused(folder, name, options, message):
 def test_many_small_shards_make_full_blocks_and_hold_no_descriptors(folder, write):
     for index, part in enumerate(np.split(X, 100)):
         write(f"{index:03}", part)
-    before = psutil.Process().num_fds()
+    before = len(psutil.Process().open_files())
     rows = pickle.loads(pickle.dumps(read(folder, missing="drop")))
     assert (rows.shape, len(rows.source.parts), rows.schema.missing) == ((300, 2), 100, "drop")
     for block in rows.blocks(128):
-        assert psutil.Process().num_fds() <= before + 2
+        assert len(psutil.Process().open_files()) <= before + 2
         assert_array_equal(block.values, X[block.start : block.start + 128])
     assert rows.place(31, 0).startswith(f"{rows.source.paths[10]}, row 1,")
     assert_array_equal(as_rows(iter(sorted(folder.iterdir()))), X)
