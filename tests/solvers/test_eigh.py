@@ -24,3 +24,5 @@ def test_the_deflated_solver_keeps_within_its_bound(rng, spectrum):
     assert (np.abs(pairs.values - expected)[64:] <= pairs.errors[64:]).all()
     assert distance(rest @ matrix @ rest.T, np.diag(pairs.values[64:])) <= pairs.errors[-1]
     assert np.abs(pairs.axes @ pairs.axes.T - np.eye(D)).max() < 1e-5
+    # A bound that grew towards the small eigenvalues would send whitening back to float64.
+    assert (np.diff(pairs.errors[64:]) <= 1e-3 * pairs.errors[-1]).all()

@@ -121,7 +121,7 @@ def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Ei
     pairs = _tridiagonal_eigh(rest, count_rest, n_spare=n_leading)
     axes = pairs.axes
     axes[:n_leading] = leading.axes
-    errors = np.append(leading.errors, pairs.errors[n_leading:] * unit)
+    errors = np.append(leading.errors, pairs.errors[: size - n_leading] * unit)
     # What float32 leaves of a leading axis in the others would be magnified by its eigenvalue.
     for start in range(n_leading, len(axes), 256):
         some = axes[start : start + 256]
@@ -156,13 +156,11 @@ def _tridiagonal_eigh(matrix: NDArray[Any], count: Count, n_spare: int = 0) -> E
         axes[:, 1:] = reflect(
             "R", "T", reflectors[1:, :-1], factors, axes[:, 1:], 64 * size + 4160
         )[0]
-    growth = (
-        ROUNDOFF_32 * math.sqrt(size) if is_float32 else 4 * ROUNDOFF_64 * (4 + math.sqrt(size))
-    )
-    # Equal entries round alike, which can move an eigenvalue in proportion to itself and the size.
-    errors = growth * max(values[0], -values[-1]) + is_float32 * ROUNDOFF_32 * size / 4 * abs(
-        values
-    )
+    largest = max(values[0], -values[-1])
+    errors = np.full(size, 4 * ROUNDOFF_64 * (4 + math.sqrt(size)) * largest)
+    if is_float32:
+        # Equal entries round alike, which moves an eigenvalue in proportion to itself and the size.
+        errors = ROUNDOFF_32 * (math.sqrt(size) * largest + size / 4 * abs(values))
     rows = np.empty((n_spare + len(axes), size))
     rows[n_spare:] = axes
     return Eigenpairs(values, errors, rows)
