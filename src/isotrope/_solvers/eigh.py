@@ -7,14 +7,16 @@ With the largest few taken out in float64, float32 is often enough for the rest,
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._backends import DENSE, ROUNDOFF_32, ROUNDOFF_64, Floats
+from isotrope._backends.affine import Affine
 from isotrope._base.plan import Plan
-from isotrope._base.threads import scipy_threads, sharing_cores
+from isotrope._base.threads import allowed_threads, for_each, scipy_threads, sharing_cores
 from isotrope._core.eigenpairs import Eigenpairs
 from isotrope._solvers.job import Job
 from isotrope._solvers.lanczos import Search, block_for, largest_eigenpairs
@@ -26,6 +28,8 @@ SCIPY_WIDTH = 32_000
 # once in a process, so there one fit must repay the import.
 _ALWAYS_WHOLE, _WHOLE_FOR_FILES = 256, 1024
 _NARROWEST_TO_DEFLATE, _NARROWEST_THREADED = 640, 1000
+
+_VALUES_PER_THREAD = 1 << 19
 
 Count = Callable[[Floats], int]
 
@@ -103,7 +107,7 @@ def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Ei
     search = Search(
         lambda _: n_leading, 1e-6, 1e-6, block_for(n_leading), size, 12 * n_leading + 96
     )
-    leading = largest_eigenpairs(lambda rows: rows @ matrix, size, search, with_tail=False)
+    leading = largest_eigenpairs(partial(_times, matrix), size, search, with_tail=False)
     if not (leading.errors <= search.tolerance * leading.values).all():
         return _tridiagonal_eigh(matrix, count)
     # In these units the rest lies between 0 and 1, and the leading pairs move to −1.
@@ -176,7 +180,17 @@ def _leading(matrix: Floats, k: int, tolerance: float) -> Eigenpairs:
         size,
         size / 3,
     )
-    return largest_eigenpairs(lambda rows: rows @ matrix, size, search)
+    return largest_eigenpairs(partial(_times, matrix), size, search)
+
+
+def _times(matrix: Floats, rows: Floats) -> Floats:
+    """Return rows @ matrix. BLAS would copy the whole matrix for so few rows."""
+    apply = DENSE.applier(Affine(None, (rows.T,), None, None), np.float64)
+    images = np.empty((len(matrix), len(rows)))
+    workers = min(allowed_threads(), 1 + matrix.size // _VALUES_PER_THREAD)
+    parts = zip(np.array_split(matrix, workers), np.array_split(images, workers), strict=True)
+    for_each(parts, lambda part: apply(*part), lambda _: None, workers)
+    return images.T.copy()
 
 
 def _tridiagonal_cost(job: Job, size: int) -> float:

@@ -165,14 +165,18 @@ class _Space:
         rows = rows[: size - self.dimension]
         norms = np.linalg.norm(rows, axis=1, keepdims=True)
         rows = (self._beyond[: len(rows)] if is_image else rows) / np.where(norms > 0, norms, 1)
-        for turn in range(4):
-            if turn or not is_image:
+        is_outside = is_image
+        for attempt in range(4):
+            if not is_outside:
                 rows -= (rows @ self._basis.T) @ self._basis
             squares, directions = np.linalg.eigh(rows @ rows.T)
             usable = squares > max(1e-12 * squares[-1], 1e-28)
             rows = (directions[:, usable] / np.sqrt(squares[usable])).T @ rows
             if usable.all() and squares[0] > 0.1:
                 break
+            # Rows that cancel magnify what rounding left of the basis in them.
+            is_outside = is_outside and not attempt and bool(usable.all())
+            is_outside = is_outside and squares[0] > 1e-3 * self._share_beyond
             random = self._rng.standard_normal((len(usable) - len(rows), size))
             rows = np.vstack([rows, random / math.sqrt(size)])
         return rows
@@ -190,15 +194,19 @@ class _Space:
         self._basis, self._image = self._room[:, :new]
         projected = np.empty((self.dimension, self.dimension))
         projected[:old, :old] = self._projected
-        coordinates = image @ self._basis.T
-        self._beyond = image - coordinates @ self._basis
-        projected[:, old:] = coordinates.T
-        projected[old:, :old] = rows @ self._image[:old].T
-        self._projected = projected
+        # An image lies mostly along the last two blocks. With those out, one sweep is enough.
+        recent = self._basis[-2 * len(rows) :]
+        beyond = image - (near := image @ recent.T) @ recent
+        self._share_beyond = max(np.vecdot(beyond, beyond) / (np.vecdot(image, image) + 1e-300))
+        coordinates = beyond @ self._basis.T
+        self._beyond = beyond - coordinates @ self._basis
+        coordinates[:, -len(recent) :] += near
+        projected[old:], projected[:, old:] = coordinates, coordinates.T
+        self._projected = (projected + projected.T) / 2
 
     def ritz(self) -> tuple[Floats, Floats]:
         """Return the descending Ritz values, and their vectors' coordinates as rows."""
-        values, vectors = np.linalg.eigh((self._projected + self._projected.T) / 2)
+        values, vectors = np.linalg.eigh(self._projected)
         return values[::-1], np.ascontiguousarray(vectors.T[::-1])
 
     def estimated_residuals(self, rotation: Floats) -> Floats:
@@ -208,8 +216,8 @@ class _Space:
 
     def restart(self, rotation: Floats, keep: int) -> None:
         rotation = rotation[:keep]
-        for each in self._room:
-            each[: len(rotation)] = rotation @ each[: self.dimension]
+        for rows in self._room:
+            rows[: len(rotation)] = rotation @ rows[: self.dimension]
         self._basis, self._image = self._room[:, : len(rotation)]
         self._projected = rotation @ self._projected @ rotation.T
 
@@ -218,10 +226,11 @@ class _Space:
     ) -> tuple[Eigenpairs, bool, bool]:
         """Return the first k pairs, whether they converged, and whether rounding prevents that."""
         # The guard vectors show the asymmetry even beside a single pair.
-        guarded, rotation, kept = rotation[: k + _GUARD], rotation[:k], values[:k]
-        axes = rotation @ self._basis
-        residuals = np.linalg.norm(rotation @ self._image - kept[:, None] * axes, axis=1)
-        asymmetry = rotation @ (self._projected - self._projected.T) @ guarded.T
+        guarded, kept = rotation[: k + _GUARD], values[:k]
+        axes, images = guarded @ self._basis, guarded @ self._image
+        projected = axes @ images.T
+        axes, asymmetry = axes[:k].copy(), (projected - projected.T)[:k]
+        residuals = np.linalg.norm(images[:k] - kept[:, None] * axes, axis=1)
         noise = 2 * np.linalg.norm(asymmetry, axis=1) + 32 * ROUNDOFF_64 * abs(values[0])
         gaps = kept - values[min(k + _GUARD, len(values)) - 1]
         with np.errstate(all="ignore"):
