@@ -26,6 +26,9 @@ _IN_STRIPS, _BY_OUTPUT, _BY_INPUT = range(3)
 _PADDING = 16
 _MISSING, _OBSERVED, _STATISTICS = 8, 9, 11
 
+SPARSE_TERMS = 1024
+"""The most terms that the sparse kernel adds up in float32."""
+
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 """The bits of bfloat16, which NumPy lacks. Arithmetic on them fails until they are `widened`."""
 

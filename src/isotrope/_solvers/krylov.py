@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends import Floats, backend_of
+from isotrope._backends import ROUNDOFF_32, Floats, backend_of
 from isotrope._backends.affine import Affine
+from isotrope._backends.compiled import SPARSE_TERMS
 from isotrope._base.plan import Plan, Precision
 from isotrope._base.threads import sharing_cores
 from isotrope._core.components import count_wanted
@@ -78,10 +79,12 @@ def solve(job: Job, plan: Plan) -> Spectrum:
     if not (z := job.z).max_rank:
         return null_spectrum(z)
     size = len(z.divisors)
+    # Equal terms round alike, which is an error that the search cannot measure.
+    bias = SPARSE_TERMS * ROUNDOFF_32 * (job.density is not None and plan.precision == "float32")
     search = Search(
         partial(_count, z),
         _FULL_SPECTRUM_RESIDUAL if job.full_spectrum else _RESIDUAL,
-        job.tolerance,
+        job.tolerance - bias,
         _block(job, plan.precision),
         # A basis that may grow to the whole space never needs a restart.
         plan.max_basis if plan.max_basis and plan.max_basis < size else 3 * size + 64,
@@ -90,7 +93,7 @@ def solve(job: Job, plan: Plan) -> Spectrum:
     )
     with sharing_cores(plan.workers):
         pairs = largest_eigenpairs(CovarianceOperator(job, plan).times, size, search)
-    return spectrum_of(pairs, z)
+    return spectrum_of(replace(pairs, errors=pairs.errors + bias * abs(pairs.values)), z)
 
 
 def _block(job: Job, precision: Precision) -> int:

@@ -13,9 +13,10 @@ INLINE Vector NAMED(copies_at)(const SparseBlock *values, size_t place) {
     return number - (Vector){0};
 }
 
-/* A column's float32 sum moves to float64 after this many terms. Where the terms are alike, as in
- * one-hot data, their rounding errors have one sign, and grow with the length of the sum. */
-enum { NAMED(SHORT_SUM) = 64 };
+/* A column's float32 sum moves to float64 after FIRST_SUM terms, which few columns reach, and
+ * then after every SHORT_SUM. Where the terms are alike, as in one-hot data, their rounding errors
+ * have one sign, and grow with the length of the sum. Both are powers of two. */
+enum { NAMED(FIRST_SUM) = 1024, NAMED(SHORT_SUM) = 64 };
 
 INLINE void NAMED(add_widened)(double *to, Vector vector) {
     UNROLLED for (int lane = 0; lane < LANES; lane += DOUBLES)
@@ -24,7 +25,7 @@ INLINE void NAMED(add_widened)(double *to, Vector vector) {
 
 /* All the rows, for `vectors` strips of the outputs from `strip`. */
 INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Block *out,
-                                   double *totals, Vector *product, uint8_t *terms, Size strip,
+                                   double *totals, Vector *product, uint16_t *terms, Size strip,
                                    int vectors) {
     enum { AHEAD = 12 };
     size_t strips = round_up(map->outputs, LANES) / LANES, columns = values.columns;
@@ -67,11 +68,12 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
             if (column >= columns) return BAD_INDEX;
             Vector x = NAMED(copies_at)(&values, place), *to = product + column * strips + strip;
             EACH (v, vectors) to[v] = NAMED(add_product)(to[v], x, s[v]);
-            if (sizeof(Number) == 8 || __builtin_expect(++terms[column] % NAMED(SHORT_SUM), 1))
+            if (sizeof(Number) == 8) continue;
+            if (__builtin_expect((++terms[column] & ~NAMED(SHORT_SUM)) != NAMED(FIRST_SUM), 1))
                 continue;
-            if (terms[column] == NAMED(SHORT_SUM))
+            if (terms[column] == NAMED(FIRST_SUM))
                 memset(totals + column * strips * LANES, 0, strips * LANES * sizeof(double));
-            terms[column] = NAMED(SHORT_SUM); /* which also marks the column as moved */
+            terms[column] = NAMED(FIRST_SUM); /* which also marks the column as moved */
             EACH (v, vectors) {
                 NAMED(add_widened)(totals + (column * strips + strip + v) * LANES, to[v]);
                 to[v] = (Vector){0};
@@ -87,15 +89,15 @@ static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Blo
     Size strips = round_up(map->outputs, LANES) / LANES, rows = values->columns + 1;
     Vector *product = result;
     double *totals = result;
-    uint8_t *terms = NULL;
+    uint16_t *terms = NULL;
     if (result && sizeof(Number) == 4) {
         /* Only the pages of frequent columns are ever touched. */
-        if (!(terms = malloc(rows + CACHE_LINE + rows * strips * 2 * VECTOR_BYTES)))
+        if (!(terms = malloc(2 * rows + CACHE_LINE + rows * strips * 2 * VECTOR_BYTES)))
             return NO_MEMORY;
-        memset(terms, 0, rows);
-        totals = (double *)cache_line_from((char *)terms + rows);
+        memset(terms, 0, 2 * rows);
+        totals = (double *)cache_line_from((char *)(terms + rows));
         memset(totals + values->columns * strips * LANES, 0, strips * LANES * sizeof(double));
-        terms[values->columns] = NAMED(SHORT_SUM);
+        terms[values->columns] = NAMED(FIRST_SUM);
     }
     Status worst = DONE;
 #define STRIPS(vectors)                                                                            \
@@ -111,7 +113,7 @@ static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Blo
     }
 #undef STRIPS
     for (Size row = 0; terms && row < rows; row++) {
-        if (terms[row] < NAMED(SHORT_SUM)) continue;
+        if (terms[row] < NAMED(FIRST_SUM)) continue;
         for (Size i = row * strips * LANES; i < (row + 1) * strips * LANES; i++)
             ((Number *)result)[i] += totals[i];
     }
