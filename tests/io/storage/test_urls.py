@@ -256,6 +256,8 @@ def test_credentials_reach_no_error(tmp_path, s3):
         "http://me:my 5ecret@{host}/private.npy",
         "HTTP://me:a/5ecret?@5ecret@{host}/private.npy",
         " http://5ecret@{host}/private.npy",
+        "http://{host}/5ecret@{host}/private.npy",  # A password that starts like a port.
+        "http://me:a@{host}/5ecret@{host}/private.npy",
         "simplecache::http://me:5ecret@{host}/private.npy",
         "memory://me:5ecret@folder/absent.npy?token=5ecret",
     ],

@@ -76,6 +76,10 @@ class Url:
         return cls(scheme, address, login, "".join(rest))
 
     def __repr__(self) -> str:
+        # A password with a bare slash in it may have been taken for a host and a path.
+        before, at_sign, after = self.address.rpartition("@")
+        if at_sign and (self.login or ":" in before.partition("/")[0]):
+            return f"{self.scheme}://…@{after}"
         return f"{self.scheme}://{self.address}"
 
     def __fspath__(self) -> NoReturn:
@@ -294,7 +298,7 @@ class Url:
         if self.is_web:
             reason = getattr(error.__cause__, "strerror", None) or getattr(error, "strerror", "")
             detail = f"HTTP status {status}" if (status := _status(error)) else reason
-        elif self.login or self.query:
+        elif self.login or self.query or self.address not in str(self):
             detail = ""  # A library may quote any part of them, in any spelling.
         else:
             detail = re.sub(r"\w+://\S+", lambda url: str(Url.parse(url[0])), str(error))
