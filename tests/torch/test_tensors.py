@@ -79,7 +79,7 @@ def test_out_may_be_any_tensor_or_array_that_is_not_the_input(rng, device):
     assert_allclose(host(from_array), expected, atol=1e-6)
     with pytest.raises(IsotropeError, match="overlaps"):
         model.transform(X[:30], out=X[20:])
-    with pytest.raises(IsotropeError, match="requires gradients"):
+    with pytest.raises(IsotropeError, match="requires a gradient"):
         model.transform(X, out=torch.empty_like(X, requires_grad=True))
 
 

@@ -11,7 +11,7 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._core.preprocess import weight_count_error
 from isotrope._core.rows import Rows, rows_per_block
-from isotrope._io.containers.frames import in_row_order, is_frame, sample_rows
+from isotrope._io.containers.frames import in_row_order, is_frame, is_instance, sample_rows
 from isotrope._io.matching import matched
 
 # Up to this many features, a d × d matrix is cheap whatever the number of rows turns out to be.
@@ -71,7 +71,7 @@ def weights_for(data: Any, rows: Rows, sample_weight: ArrayLike) -> Floats:
 
 def scale_for(layout: Layout, scale: Any) -> Floats:
     """Return the flat divisors. Labels are matched by name, and other shapes are broadcast."""
-    if layout.dims and hasattr(scale, "dims"):
+    if layout.dims and is_instance(scale, "xarray", "DataArray"):
         from isotrope._io.containers.xarrays import spread_over
 
         scale = spread_over(scale, layout, "scale")

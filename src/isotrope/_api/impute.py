@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends import Array, backend_of, is_tensor, output_type
+from isotrope._backends import Array, backend_of, is_sparse, is_tensor, output_type
 from isotrope._base.layout import Layout
 from isotrope._core.missing import refuse_infinite
 from isotrope._core.preprocess import Preprocess
@@ -22,7 +22,7 @@ def impute(preprocess: Preprocess, layout: Layout, data: Any) -> Any:
     rows = matched(data, layout)
     compute = partial(_collect, preprocess.for_rows(rows), layout.shape)
     result = restore(rows, Results(compute, layout, output_type(rows.dtype), completes=True))
-    if hasattr(data, "tocsr"):
+    if is_sparse(data):
         return type(data)(result) if rows.n_rows else data.copy()
     if isinstance(data, np.ndarray) and not np.ma.is_masked(data) and data.dtype.kind in "biuf":
         return result.astype(data.dtype, copy=False) if data.dtype.kind == "f" else np.array(data)

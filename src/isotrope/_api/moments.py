@@ -92,7 +92,7 @@ class Moments:
         return covariance_moments(*square_matrix(matrix), n_samples, mean)
 
     def merge(self, *others: "Moments") -> "Moments":
-        """Return the moments of these rows and the others' together. Names match columns up."""
+        """Return the moments of these rows and the others' together, matching columns by name."""
         parts = [self, *(self._aligned(other, number) for number, other in enumerate(others, 2))]
         choices = {part.missing for part in parts} - {"error"}
         if len(choices) > 1:

@@ -16,7 +16,7 @@ from isotrope._backends.dense import NUMPY, Array, Backend, Floats
 from isotrope._backends.sparse import SparseBackend
 from isotrope._base.threads import allowed_threads, threads_for
 
-_THREADED_BLAS_COST = 1 << 23
+_THREADED_BLAS_COST, _THREADED_BLAS_ROWS = 1 << 23, 48
 # BLAS is faster with a larger matrix, unless it is a triangle, whose zeros the kernel skips.
 _LARGEST_DENSE_MAP = 1 << 21
 # Beyond this, the vectors and their float64 product are too far from the core for short panels.
@@ -66,7 +66,8 @@ class NativeBackend(Backend):
         backend, cost = super().for_one_block(n_rows, affine), n_rows * affine.cost
         # The kernels use one core, and BLAS's threads start sooner than ours.
         suits_blas = affine.n_out >= 32 and affine.fill is None and not affine.center_rows
-        if backend and suits_blas and cost >= _THREADED_BLAS_COST and allowed_threads() > 1:
+        is_large = cost >= _THREADED_BLAS_COST and n_rows >= _THREADED_BLAS_ROWS
+        if backend and suits_blas and is_large and allowed_threads() > 1:
             return NUMPY
         return backend if threads_for(cost, has_kernels=True) == 1 else None
 

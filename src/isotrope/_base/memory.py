@@ -36,7 +36,7 @@ def _limited_groups(root: Path, total: int) -> list[tuple[Path, str, str]]:
             continue
         mount, limit_file, used_entry = _CGROUP_V1 if controllers else _CGROUP_V2
         group = Path(name.lstrip("/"))
-        for folder in (root / mount / each for each in (group, *group.parents)):
+        for folder in (root / mount / path for path in (group, *group.parents)):
             # A group without a limit has no such file, or "max" in it.
             with suppress(OSError, ValueError):
                 if int((folder / limit_file).read_text()) < total:

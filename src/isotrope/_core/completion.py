@@ -36,7 +36,7 @@ class Completion:
         step = max(_PIECE_ROWS, _PIECE_VALUES // len(self.mean))
         incomplete = np.flatnonzero(missing.any(axis=1))
         pieces = (incomplete[start : start + step] for start in range(0, len(incomplete), step))
-        return np.concatenate([[], *(self._cells(values[at], missing[at]) for at in pieces)])
+        return np.concatenate([[], *(self._cells(values[rows], missing[rows]) for rows in pieces)])
 
     def _cells(self, values: Array, missing: Array) -> Floats:
         is_few = 0 < len(self.axes) <= _MOST_DIRECT_COMPONENTS and not self.center_rows

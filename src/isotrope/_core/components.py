@@ -93,5 +93,6 @@ def choose(spectrum: Spectrum, options: Options) -> Choice:
     errors, values = spectrum.errors[:judged], spectrum.eigenvalues[:judged]
     # The floor makes the ratio 0 in a null direction, and keeps it finite in an unresolved one.
     values = np.maximum(values if keeps_rank else values + eps, 1e-9 * errors + math.ulp(0))
-    worst = float((errors / values).max(initial=0))
+    relative = errors / values
+    worst = relative.item(relative.argmax()) if judged else 0.0
     return Choice(k, eps, math.inf if math.isnan(worst) else worst)

@@ -61,7 +61,8 @@ def product_error(
     if n_unknown:
         along_axes = np.hstack([along_axes, np.tile(bounds.max(axis=1)[:, None], n_unknown)])
     # Equal columns round alike, so their large eigenvalue is as far off as a single entry.
-    alike = np.maximum.reduce(noise / (diagonal + noise + _SMALLEST_ERROR)) / 3
+    relative = noise / (diagonal + noise + _SMALLEST_ERROR)
+    alike = relative.item(relative.argmax()) / 3
     errors: Floats = np.maximum(along_axes[0], alike * pairs.values)
     if steps is not None:
         deviations = np.sqrt(np.maximum(pairs.values, 0) * along_axes[1])

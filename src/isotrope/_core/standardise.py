@@ -182,7 +182,8 @@ def standardise(
     std = spread = np.sqrt(scatter.squares / dof)
     if not options.center:
         spread = np.hypot(std, mean * math.sqrt(scatter.weight / dof))
-    smallest, largest = float(std.min()), float(spread.max())
+    # On a small array, argmax takes a fraction of the time of max.
+    smallest, largest = std.item(std.argmin()), spread.item(spread.argmax())
     if scatter.roundoff and not _ORDINARY_SPREADS[0] < smallest <= largest < _ORDINARY_SPREADS[1]:
         _check_range(scatter, std, spread, layout)
 
@@ -191,7 +192,7 @@ def standardise(
         roundoff = float(np.max(_roundoffs(scatter)))
     if options.center_rows:
         level_spread = scatter.level_spread
-    size = float(np.abs(mean).max()) + abs(scatter.level)
+    size = abs(mean.item(abs(mean).argmax())) + abs(scatter.level)
     coarsest = max(roundoff, ROUNDOFF_64) * (2 * size + 10 * (largest + level_spread))
     if smallest <= coarsest:
         # One step of a half-precision float is a difference that people mean.

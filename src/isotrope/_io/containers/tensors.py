@@ -80,7 +80,7 @@ def check_target(out: Any, data: Any) -> None:
     """Refuse a tensor that the results for `data` must not be written to."""
     if out.requires_grad:
         raise IsotropeError(
-            "out requires gradients, and transform records none.",
+            "out requires a gradient, which results that are written into it cannot have.",
             "Give a plain tensor, or use isotrope.nn.Projection.",
         )
     if isinstance(data, torch.Tensor) and data.device == out.device:

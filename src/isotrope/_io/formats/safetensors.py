@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends import Array
+from isotrope._backends import BFLOAT16, Array, widened
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
@@ -80,4 +80,4 @@ class _Bfloat16(Store):
         self._halves, self.shape = halves, halves.shape
 
     def read(self, box: Box) -> Array:
-        return np.left_shift(self._halves.read(box), 16, dtype=np.uint32).view(np.float32)
+        return widened(self._halves.read(box).view(BFLOAT16))
