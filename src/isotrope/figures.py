@@ -19,10 +19,10 @@ from matplotlib.text import Annotation
 from matplotlib.transforms import Bbox
 
 from isotrope._api.model import Model
-from isotrope._api.words import display_width, feature_name, shown
+from isotrope._api.words import feature_name, shown
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError
-from isotrope._base.wording import counted
+from isotrope._base.wording import counted, display_width
 from isotrope._report import canvas, variants
 from isotrope._report.canvas import BLUE, FULL, GREY, INK, NEUTRAL, PLAIN, RED
 from isotrope._report.curves import recall, reconstruction_error, retained_variance, scree

@@ -54,3 +54,10 @@ def test_a_singular_matrix_is_refused_with_its_cause(rng):
     ]:
         with pytest.raises(IsotropeError, match=cause):
             isotrope.adequacy(data)
+
+
+def test_the_options_of_a_fit_do_no_harm(rng):
+    X = rng.standard_normal((50, 4))
+    assert isotrope.adequacy(X, scale=True).kmo == isotrope.adequacy(X).kmo
+    with pytest.raises(isotrope.IsotropeError, match='missing="drop"'):
+        isotrope.adequacy(X, missing="iterative")

@@ -72,6 +72,13 @@ def test_incomplete_rows_keep_their_place(table):
     assert "1 incomplete row not scored" in result.stderr
 
 
+def test_without_an_output_only_the_summary_is_printed(table):
+    run("fit table.csv -o m -k 2")
+    before, result = set(Path().iterdir()), run("outliers m table.csv")
+    assert set(Path().iterdir()) == before
+    assert result.stdout == run("outliers m table.csv -o out.csv").stdout
+
+
 def test_mistakes_leave_the_files_alone(table):
     run("fit table.csv -o m -k 2")
     Path("out.csv").write_text("old")

@@ -126,3 +126,12 @@ def test_associations_come_from_the_same_single_pass(rng, page_text):
     means = scores.groupby(frame.dropna()["batch"]).transform("mean")
     expected = " ".join(f"{share:.3f}" for share in means.var() / scores.var())
     assert f"batch (3 groups) {expected}" in page_text(model, iter([frame[:40], frame[40:]]))
+
+
+def test_numbers_that_colour_groups_are_measured_as_groups(rng, page_text):
+    frame = pd.DataFrame(gaussian(rng, 60, 3), columns=list("abc"))
+    model = isotrope.fit(frame, 2)
+    frame = frame.assign(origin=np.arange(60) % 3, doors=np.arange(60) % 4)
+    text = page_text(model, frame, color="origin")
+    assert "origin (3 groups)" in text
+    assert "doors (numbers)" in text

@@ -69,7 +69,12 @@ def adequacy(data: Any, **options: Any) -> Adequacy:
     IsotropeError
         If the correlation matrix is singular. The message names the columns or rows at fault.
     """
-    model = fit(data, None, scale="std", center=True, ddof=1, **options)
+    if options.get("missing") == "iterative":
+        raise IsotropeError(
+            "Cells that are estimated from the components would flatter the correlations.",
+            Remedy("Use the complete rows, with", missing="drop"),
+        )
+    model = fit(data, None, **options | {"scale": "std", "center": True, "ddof": 1})
     if (d := model.n_features - len(model.empty_features)) < 2:
         raise IsotropeError("KMO and Bartlett's test need at least two features, and there is one.")
     if model.rank < d:

@@ -102,14 +102,24 @@ class AssociationSums:
     def __init__(self, model: Model, names: Sequence[str], groups: Sequence[str] = ()) -> None:
         self.model = _component_model(model)
         self.columns = [_Column(name, model.n_components, name in groups) for name in names]
+        self._origin: Floats | None = None
 
     def add(self, carried: Any, scores: Array) -> None:
         scores = backend_of(scores).to_numpy(scores).astype(np.float64)
+        if not (is_scored := ~np.isnan(scores[:, 0])).any():
+            return
+        # Sums about the first row do not cancel.
+        self._origin = scores[is_scored][0] if self._origin is None else self._origin
+        scores = scores[is_scored] - self._origin
+        terms = np.c_[scores, scores**2, np.ones(len(scores))]
         for position, column in enumerate(self.columns):
-            column.add(carried.column(position).combine_chunks(), scores)
+            column.add(carried.column(position).combine_chunks().filter(is_scored), terms)
 
-    def result(self) -> Associations:
+    def result(self, groups: Sequence[str] = ()) -> Associations:
+        """Return the shares. `groups` names more columns whose numbers are codes."""
         columns, k = self.columns, self.model.n_components
+        for column in columns:
+            column.may_be_numbers &= shown(column.name, WHOLE) not in groups
         shares = {c.name: found for c in columns if (found := c.shares()) is not None}
         n_groups = {c.name: len(c.groups) for c in columns if c.name in shares and not c.is_numeric}
         skipped = tuple(column.name for column in columns if column.name not in shares)
@@ -121,7 +131,7 @@ class AssociationSums:
             [f"{shown(name, WHOLE)} ({kinds.get(name, 'numbers')})" for name in shares],
             np.reshape(list(shares.values()), (-1, k))[:, : len(names)],
             [".3f"] * len(names),
-            f"Passed over as ids or constants: {shown(quoted(skipped), 600)}." * bool(skipped),
+            f"Skipped as ids or constants: {shown(quoted(skipped), 600)}." * bool(skipped),
         )
         return Associations(shares, n_groups, skipped, table)
 
@@ -134,100 +144,79 @@ def _component_model(model: Model) -> Model:
 
 
 class _Column:
-    """Sums for both readings of a column, until its cells rule one out."""
+    """Sums of the terms (y, y², 1) for both readings of a column, until its cells rule one out.
+
+    As numbers x, they are summed with the weights 1 and x. As groups, they are summed in each one.
+    """
 
     def __init__(self, name: str, k: int, is_named_as_groups: bool) -> None:
-        self.name, self._is_named_as_groups = name, is_named_as_groups
+        self.name, self._is_named_as_groups, self._k = name, is_named_as_groups, k
         self.groups: dict[Any, int] = {}
-        self._may_be_numbers, self._may_be_groups = not is_named_as_groups, True
-        self._has_fractions = False
-        self._as_numbers, self._as_groups = _Sums(k + 1), _Sums(k)
-        self._products = np.zeros(k)
-        self._group_sums = np.zeros((0, k + 1))
+        self.may_be_numbers, self._may_be_groups = not is_named_as_groups, True
+        self._has_fractions, self._origin = False, 0.0
+        self._by_number, self._by_group = np.zeros((2, 2 * k + 1)), np.zeros((0, 2 * k + 1))
+        self._squares = 0.0
 
     @property
     def is_numeric(self) -> bool:
         """Whole numbers under a name such as batch_id are labels, and not amounts."""
-        return self._may_be_numbers and (self._has_fractions or not is_label(self.name))
+        return self.may_be_numbers and (self._has_fractions or not is_label(self.name))
 
-    def add(self, cells: Any, scores: Floats) -> None:
-        """Take in one block's cells. Rows without scores are left out."""
-        is_scored = ~np.isnan(scores[:, 0])
+    def add(self, cells: Any, terms: Floats) -> None:
+        """Take in one block's cells."""
         if pa.types.is_nested(cells.type):
-            self._may_be_numbers = self._may_be_groups = False
+            self.may_be_numbers = self._may_be_groups = False
         if pa.types.is_dictionary(cells.type):
-            self._may_be_numbers, cells = False, cells.dictionary_decode()
-        if self._may_be_numbers:
-            self._add_numbers(_numbers(cells), scores, is_scored)
+            self.may_be_numbers, cells = False, cells.dictionary_decode()
+        if self.may_be_numbers:
+            self._add_numbers(_numbers(cells), terms)
         if self._may_be_groups:
-            self._add_groups(cells, scores, is_scored)
+            self._add_groups(cells, terms)
 
     def shares(self) -> Floats | None:
         """Return R² or η² for each component, or None for ids and for a constant column."""
+        k, sums = self._k, self._by_number[0] if self.is_numeric else self._by_group.sum(axis=0)
+        count, means = sums[-1], sums[:k] / max(sums[-1], 1)
         if self.is_numeric:
-            sums, squares = self._as_numbers, self._as_numbers.centred_squares()
-            if not squares[-1] > 0:
+            products, total = self._by_number[1, :k], self._by_number[1, -1]
+            if not (squares := self._squares - total**2 / max(count, 1)) > 0:
                 return None
-            products = self._products - sums.totals[:-1] * sums.totals[-1] / sums.count
-            explained, total = products * (products / squares[-1]), squares[:-1]
+            explained = ((products - total * means) / np.sqrt(squares)) ** 2
         else:
-            sums, n_groups = self._as_groups, len(self.groups)
             # Where most groups have one row, they explain everything and mean nothing.
-            is_id = 2 * n_groups > sums.count and not self._is_named_as_groups
-            if not self._may_be_groups or n_groups < 2 or is_id:
+            is_id = 2 * len(self.groups) > count and not self._is_named_as_groups
+            if len(self.groups) < 2 or is_id:
                 return None
-            totals, counts = self._group_sums[:, :-1], self._group_sums[:, -1]
-            explained = counts @ (totals / counts[:, None] - sums.totals / sums.count) ** 2
-            total = sums.centred_squares()
-        return np.asarray(np.minimum(explained / np.where(total > 0, total, np.inf), 1))
+            counts = self._by_group[:, -1]
+            explained = counts @ (self._by_group[:, :k] / counts[:, None] - means) ** 2
+        scatter = sums[k:-1] - count * means**2
+        return np.asarray(np.minimum(explained / np.where(scatter > 0, scatter, np.inf), 1))
 
-    def _add_numbers(self, values: Floats | None, scores: Floats, is_scored: Array) -> None:
+    def _add_numbers(self, values: Floats | None, terms: Floats) -> None:
         if values is None:
-            self._may_be_numbers = False
-            return
-        used = is_scored & np.isfinite(values)
-        self._has_fractions |= bool((values[used] % 1).any())
-        shifted = self._as_numbers.add(np.c_[scores, values][used])
-        self._products += shifted[:, -1] @ shifted[:, :-1]
+            self.may_be_numbers = False
+        elif (used := np.isfinite(values)).any():
+            self._has_fractions |= bool((values[used] % 1).any())
+            self._origin = self._origin if self._by_number[0, -1] else values[used][0]
+            x = np.where(used, values - self._origin, 0)
+            self._by_number += np.stack([used, x]) @ terms
+            self._squares += x @ x
 
-    def _add_groups(self, cells: Any, scores: Floats, is_scored: Array) -> None:
-        encoded = cells.filter(is_scored).dictionary_encode()
-        labels = encoded.dictionary.to_pylist()
+    def _add_groups(self, cells: Any, terms: Floats) -> None:
+        encoded = cells.dictionary_encode()
         numbers = [
             -1 if _is_blank(label) else self.groups.setdefault(label, len(self.groups))
-            for label in labels
+            for label in encoded.dictionary.to_pylist()
         ]
         if len(self.groups) > _MOST_GROUPS and not self._is_named_as_groups:
             self._may_be_groups, self.groups = False, {}
             return
         group = np.array([*numbers, -1])[encoded.indices.fill_null(-1).to_numpy()]
-        shifted = self._as_groups.add(scores[is_scored][group >= 0])
-        columns = [*shifted.T, np.ones(len(shifted))]
-        sums = np.transpose([np.bincount(group[group >= 0], c, len(self.groups)) for c in columns])
-        self._group_sums = sums + np.pad(
-            self._group_sums, [(0, len(sums) - len(self._group_sums)), (0, 0)]
+        sums = np.transpose(
+            [np.bincount(group + 1, term, len(self.groups) + 1) for term in terms.T]
         )
-
-
-class _Sums:
-    """Sums of rows and of their squares, taken about the first row so that they do not cancel."""
-
-    def __init__(self, width: int) -> None:
-        self.count = 0
-        self.totals, self._squares, self._origin = np.zeros((3, width))
-
-    def add(self, rows: Floats) -> Floats:
-        """Take in some rows, and return them as they were shifted."""
-        if len(rows) and not self.count:
-            self._origin = rows[0].copy()
-        rows = rows - self._origin
-        self.count += len(rows)
-        self.totals += rows.sum(axis=0)
-        self._squares += np.einsum("ij,ij->j", rows, rows)
-        return rows
-
-    def centred_squares(self) -> Floats:
-        return np.asarray(self._squares - self.totals**2 / max(self.count, 1))
+        sums[1 : len(self._by_group) + 1] += self._by_group
+        self._by_group = sums[1:]
 
 
 def _numbers(cells: Any) -> Floats | None:

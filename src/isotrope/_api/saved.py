@@ -11,7 +11,7 @@ from isotrope._api.moments import Moments, aligned
 from isotrope._base.errors import IsotropeError
 from isotrope._io.storage.atomic import kind_of
 from isotrope._io.storage.listing import data_among, each_once, find_files, identity
-from isotrope._io.storage.location import StrPath, locate
+from isotrope._io.storage.location import StrPath
 
 _SUFFIXES = ("", ".moments", ".safetensors")
 
@@ -26,17 +26,6 @@ def load(path: StrPath) -> Model | Moments:
     """
     kind, fields = read_file(path)
     return Moments(*fields) if kind == "moments" else Model(*fields)
-
-
-def load_model(path: StrPath) -> Model:
-    """Open a model, and refuse moments."""
-    model = load(path := locate(path))
-    if isinstance(model, Moments):
-        raise IsotropeError(
-            f"{path} holds moments, not a model.",
-            f"Make a model of it with: isotrope fit {path} -o MODEL",
-        )
-    return model
 
 
 def as_moments(data: Any) -> Moments | None:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from isotrope._api.findings import Finding, by_chance, model_findings
-from isotrope._api.words import WHOLE, display_width, feature_name
+from isotrope._api.words import WHOLE, feature_name
 from isotrope._backends import Array, Floats
 from isotrope._base.errors import Remedy, Spelling, python_spelling
 from isotrope._base.layout import Layout
 from isotrope._base.options import Loadings
 from isotrope._base.plan import PROMISE
-from isotrope._base.wording import counted, percent, quoted
+from isotrope._base.wording import counted, percent, quoted, tabulated
 
 if TYPE_CHECKING:
     from isotrope._api.model import Model
@@ -76,16 +76,8 @@ class Table:
         return f"<table>{''.join(f'<tr>{line}</tr>' for line in map(''.join, lines))}</table>"
 
     def __repr__(self) -> str:
-        cells = self.cells()
-        widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
-        lines = []
-        for row in cells:
-            pads = [
-                " " * (size - display_width(text)) for text, size in zip(row, widths, strict=True)
-            ]
-            numbers = map(str.__add__, pads[1:], row[1:])
-            lines.append("  ".join([row[0] + pads[0], *numbers]).rstrip())
-        return "\n".join(filter(None, [self.title, *lines, self.note]))
+        body = tabulated(self.cells(), right=range(1, len(self.headings)))
+        return "\n".join(filter(None, [self.title, body, self.note]))
 
     def _repr_html_(self) -> str:
         title, note = escape(self.title), escape(self.note)
@@ -120,8 +112,7 @@ class Summary:
         return [table for table in tables if table is not None]
 
     def __repr__(self) -> str:
-        width = max(map(len, self.facts))
-        facts = "\n".join(f"{name:{width}}  {value}" for name, value in self.facts.items())
+        facts = tabulated(self.facts.items())
         findings = "".join(f"\n- {finding}" for finding in self.findings)
         return "\n\n".join([facts, *map(repr, self.tables), f"Findings{findings}"])
 

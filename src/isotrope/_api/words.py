@@ -1,14 +1,13 @@
 """Feature names and numbers as summaries and reports show them."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
 import numpy as np
 
 from isotrope._base.layout import Layout
-from isotrope._base.wording import UNPRINTABLE
+from isotrope._base.wording import UNPRINTABLE, display_width
 
 WHOLE = 200
 """The width of a name where there is room for all of it."""
@@ -44,11 +43,6 @@ def shown(text: object, width: int = 40, among: Iterable[str] = ()) -> str:
 
 def _one_line(text: str) -> str:
     return UNPRINTABLE.sub(" ", text).strip()
-
-
-def display_width(text: str) -> int:
-    """Count the room that text takes, in letters. CJK characters and emoji take two."""
-    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
 def feature_name(layout: Layout, feature: int, width: int = 24) -> str:

@@ -5,7 +5,8 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 
 # Control characters, lone surrogates, and the marks that reverse the direction of later text.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,6 +44,22 @@ def quoted(names: Sequence[str], most: int = 8) -> str:
     """List names for a message, cut short where there are many."""
     shown = ", ".join(f'"{printable(name[:60])}"' for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def display_width(text: str) -> int:
+    """Count the room that text takes, in letters. CJK characters and emoji take two."""
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+
+
+def tabulated(rows: Collection[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Lay out cells in columns that are as wide as they need to be, with some aligned `right`."""
+    widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(column: int, text: str) -> str:
+        room = " " * (widths[column] - display_width(text))
+        return room + text if column in right else text + room
+
+    return "\n".join("  ".join(map(padded, range(len(row)), row)).rstrip() for row in rows)
 
 
 def shell_word(word: str) -> str:

@@ -11,6 +11,9 @@ from isotrope._base.wording import printable
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import (
     ROWS_OUTPUT,
+    covariance_option,
+    json_option,
+    load_model,
     model_argument,
     output_option,
     rows_output_option,
@@ -18,7 +21,13 @@ from isotrope._cli.shared_options import (
 from isotrope._cli.terminal import command_spelling, describe, show, show_json, tell
 from isotrope._io.storage.location import STANDARD_STREAM, locate
 
-_JSON_OPTION = click.option("--json", "as_json", is_flag=True, help="Print every number as JSON.")
+_ALPHA = click.option(
+    "--alpha",
+    default=0.05,
+    metavar="SHARE",
+    show_default=True,
+    help="The share of ordinary rows that each outlier limit flags.",
+)
 _OF_BOTH = ("n_samples", "n_features", "feature_names")
 _OF_MODELS = (
     *("n_components", "rank", "rank_is_exact", "whiten", "eps", "converged", "n_excluded"),
@@ -35,7 +44,7 @@ Examples:
   isotrope info model.safetensors --json | jq .eigenvalues"""
 )
 @model_argument
-@_JSON_OPTION
+@json_option
 def info(model_path: Path, as_json: bool) -> None:
     """Print the summary of MODEL, which may also be a moments file."""
     saved = isotrope.load(model_path)
@@ -81,7 +90,6 @@ Examples:
 def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
     from isotrope._api.model import component_layout
-    from isotrope._api.saved import load_model
     from isotrope._api.summary import Table
     from isotrope._base.layout import Layout
     from isotrope._core.rows import Block, Schema
@@ -110,12 +118,7 @@ Examples:
   isotrope adequacy survey.csv --missing drop
   isotrope adequacy correlations.csv --covariance 600"""
 )
-@click.option(
-    "--covariance",
-    type=click.IntRange(min=2),
-    metavar="N",
-    help="DATA is the covariance or correlation matrix of N samples.",
-)
+@covariance_option
 @data_options()
 def adequacy(data: Data, covariance: int | None) -> None:
     """Test whether the features of DATA are correlated enough for a component analysis.
@@ -140,16 +143,14 @@ Examples:
     multiple=True,
     help="This column's numbers are codes for groups, and not amounts. Repeatable.",
 )
-@_JSON_OPTION
+@json_option
 @data_options()
 def associations(model_path: Path, data: Data, groups: tuple[str, ...], as_json: bool) -> None:
     """Measure how much of each of MODEL's components the other columns of DATA explain.
 
     Each column that is not a feature gets a share of each component's variance: R squared for
-    numbers, and eta squared for groups. This finds batch effects. Ids are passed over.
+    numbers, and eta squared for groups. This finds batch effects. Ids are skipped.
     """
-    from isotrope._api.saved import load_model
-
     model = load_model(model_path)
     found = isotrope.associations(model, data.open(model.layout), groups=groups)
     if as_json:
@@ -161,42 +162,32 @@ def associations(model_path: Path, data: Data, groups: tuple[str, ...], as_json:
 @click.command(
     epilog="""\b
 Examples:
-  isotrope outliers model.safetensors today.csv -o scores.csv
+  isotrope outliers model.safetensors today.csv
   isotrope outliers model.safetensors fitted.csv -o scores.parquet --training --alpha 0.01"""
 )
 @model_argument
-@rows_output_option(f"{ROWS_OUTPUT} A .npy file holds only T² and Q.")
-@click.option(
-    "--alpha",
-    default=0.05,
-    metavar="SHARE",
-    show_default=True,
-    help="The share of ordinary rows that each limit flags.",
-)
+@rows_output_option(f"{ROWS_OUTPUT} A .npy file holds only T² and Q.", default=None)
+@_ALPHA
 @click.option(
     "--training", is_flag=True, help="DATA is what MODEL was fitted on, and not new rows."
 )
 @data_options()
-def outliers(model_path: Path, data: Data, output: Path, alpha: float, training: bool) -> None:
+def outliers(
+    model_path: Path, data: Data, output: Path | None, alpha: float, training: bool
+) -> None:
     """Score each row of DATA against MODEL, and print the worst.
 
     Hotelling's T² measures how far out a row lies along the kept components, and Q how far off
     them. OUT gets every row: its number, its carried columns, both statistics, whether each is
     over its limit, and for a flagged row the columns that contribute most.
     """
-    from isotrope._analysis.outliers import Monitor
-    from isotrope._api.saved import load_model
-    from isotrope._cli.outlier_scores import write_scores
-    from isotrope._io.matching import matched
+    from isotrope._cli.outlier_scores import score_rows
 
     model = load_model(model_path)
-    rows = matched(data.open(model.layout), model.layout)
-    summary = write_scores(Monitor(model, rows, alpha, training), rows, output)
-    if output == STANDARD_STREAM:
-        tell(str(summary))
-    else:
-        show(str(summary))
-        tell(f"Wrote {output}")
+    summary = score_rows(model, data.open(model.layout), output, alpha, training)
+    (tell if output == STANDARD_STREAM else show)(summary)
+    if output != STANDARD_STREAM:
+        tell(f"Wrote {output}" if output else "To save every row's scores, add -o scores.csv.")
 
 
 def _pair(text: str) -> tuple[int, int]:
@@ -229,12 +220,7 @@ Examples:
     help="The pair of components that the scores plot opens on, counted from 1.",
 )
 @click.option("--title", metavar="TEXT", help="The page's heading.")
-@click.option(
-    "--alpha",
-    default=0.05,
-    show_default=True,
-    help="The share of ordinary rows that each outlier limit flags.",
-)
+@_ALPHA
 @click.option(
     "--seed", type=click.IntRange(0), default=0, help="Chooses the sample of rows to plot."
 )
@@ -246,7 +232,6 @@ def report(model_path: Path, data: Data, output: Path, title: str | None, **chos
     the scores to search and zoom, the associations with other columns, and the outliers, and for
     images what k and eps do to them. The page is one file that opens offline.
     """
-    from isotrope._api.saved import load_model
     from isotrope._report.page import analysis_name, write_report
 
     model = load_model(model_path)

@@ -10,7 +10,14 @@ import isotrope
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ROTATIONS, SCALES, SOLVERS, WHITENINGS
 from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import memory_option, output_option, placement_options, together
+from isotrope._cli.shared_options import (
+    POSITIVE,
+    covariance_option,
+    memory_option,
+    output_option,
+    placement_options,
+    together,
+)
 from isotrope._cli.terminal import as_argument, describe, show, tell
 from isotrope._io.storage.location import locate
 
@@ -42,7 +49,6 @@ def _name_or_file(names: tuple[str, ...], opener: str) -> "Callable[..., Any]":
     return convert
 
 
-_POSITIVE: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _CENTER_ROWS = click.option(
     "--center-rows",
     is_flag=True,
@@ -102,7 +108,7 @@ _FIT_OPTIONS = together(
     ),
     click.option("--robust", is_flag=True, help="Leave out rows that lie far from the majority."),
     click.option("--normalize", is_flag=True, help="Scale each output row to length 1."),
-    click.option("--pq-bytes", **_POSITIVE, help="Add codebooks for --dtype pq codes of N bytes."),
+    click.option("--pq-bytes", **POSITIVE, help="Add codebooks for --dtype pq codes of N bytes."),
     click.option(
         "--solver",
         type=click.Choice(SOLVERS),
@@ -114,11 +120,11 @@ _SOURCE_OPTIONS = together(
     click.option("--seed", default=0, metavar="N", help="The random seed.  [default: 0]"),
     memory_option,
     placement_options,
-    click.option("--patch", **_POSITIVE, help="Use square patches of images, N pixels wide."),
-    click.option("--count", **_POSITIVE, help="Draw N patches at random, instead of all."),
+    click.option("--patch", **POSITIVE, help="Use square patches of images, N pixels wide."),
+    click.option("--count", **POSITIVE, help="Draw N patches at random, instead of all."),
     click.option(
         "--stride",
-        **_POSITIVE,
+        **POSITIVE,
         help="The step between patches.  [default: their width, or 1 with --count]",
     ),
     click.option(
@@ -128,12 +134,7 @@ _SOURCE_OPTIONS = together(
         "[default: the channels are the axis of length 1, 3 or 4]",
     ),
     click.option("--gray", is_flag=True, help="Convert colour images to grey."),
-    click.option(
-        "--covariance",
-        type=click.IntRange(min=2),
-        metavar="N",
-        help="DATA is the covariance or correlation matrix of N samples. One triangle is enough.",
-    ),
+    covariance_option,
     data_options(),
 )
 

@@ -15,8 +15,8 @@ from isotrope._backends import backend_of, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
 from isotrope._base.options import Missing
-from isotrope._base.wording import counted
-from isotrope._cli.terminal import aligned, listed, omissions, tell
+from isotrope._base.wording import counted, tabulated
+from isotrope._cli.terminal import listed, omissions, tell
 from isotrope._core.device import on_device
 from isotrope._core.missing import missing_policy
 from isotrope._core.rows import Block, Omission, Rows, Schema, Wanted, edited, rows_per_block
@@ -74,7 +74,7 @@ def _tell_written(
     width = counted(layout.size, "value")
     tell(f"Wrote {counted(written, 'row')} of {width} to {place}")
     if left_out:
-        tell(aligned(omissions(left_out)))
+        tell(tabulated(omissions(left_out).items()))
     if rows.carried_names and output_suffix(output) == ".npy":
         tell(
             f"A .npy file cannot hold the carried columns ({listed(rows.carried_names)}). "

@@ -1,6 +1,7 @@
 """Write outlier scores and sum them up. Only a running `outliers` imports this."""
 
 import heapq
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from isotrope._analysis.outliers import Column, Monitor, Scored
+from isotrope._api.model import Model
 from isotrope._base.layout import Layout
-from isotrope._base.wording import counted
-from isotrope._cli.terminal import aligned, listed, omissions, tabulated
+from isotrope._base.wording import counted, tabulated
+from isotrope._cli.terminal import listed, omissions
 from isotrope._core.rows import Block, Rows, Schema
+from isotrope._io.matching import matched
 from isotrope._io.tables.results import names_beside, to_arrow
 from isotrope._io.write import Write, output_suffix, write_rows
 from isotrope._report.annotations import naming_column, unless_address
@@ -20,9 +23,14 @@ _RESULTS = ("row", "t2", "q", "t2_flag", "q_flag", "top_columns")
 _WORST_ROWS = 5
 
 
-def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "FlagCounts":
-    """Write every row's scores, and return what to tell about them."""
-    summary = FlagCounts(monitor, rows)
+def score_rows(model: Model, rows: Rows, output: Path | None, alpha: float, training: bool) -> str:
+    """Score every row, write the scores if there is an `output`, and return a summary."""
+    rows = matched(rows, model.layout)
+    monitor = Monitor(model, rows, alpha, training)
+    summary = _Summary(monitor, rows)
+    if output is None:
+        monitor.stream(summary.add)
+        return str(summary)
     number, *statistics = _RESULTS
     names = (number, *names_beside(rows.carried_names, _RESULTS), *statistics)
     # A table mixes numbers with text, so all of its columns go as carried ones.
@@ -38,7 +46,7 @@ def write_scores(monitor: Monitor, rows: Rows, output: Path) -> "FlagCounts":
         monitor.stream(take)
 
     write_rows(output, schema, layout, np.dtype(np.float64), produce)
-    return summary
+    return str(summary)
 
 
 def _columns(scored: Scored) -> list[Any]:
@@ -60,47 +68,40 @@ def _label(column: Column) -> str:
     return column if isinstance(column, str) else f"x{column + 1}"
 
 
-class FlagCounts:
+class _Summary:
     """Counts of flagged rows, and the rows that are furthest over a limit."""
 
     def __init__(self, monitor: Monitor, rows: Rows) -> None:
-        self._monitor, self._rows = monitor, rows
+        self._monitor, self._rows, self._counts = monitor, rows, Counter[str]()
         self._ids: list[int] = []
-        self._n_rows = self._n_unscored = self._n_filled = self._n_t2 = self._n_q = 0
         self._worst: list[tuple[float, list[str]]] = []
 
     def add(self, scored: Scored) -> None:
-        if not self._n_rows and (column := naming_column(self._rows, scored.carried)) is not None:
+        found = scored.outliers
+        if not self._counts and (column := naming_column(self._rows, scored.carried)) is not None:
             self._ids = [column]
-        self._n_rows += len(scored.outliers.t2)
-        self._n_unscored += int(np.isnan(scored.outliers.t2).sum())
-        self._n_filled += scored.outliers.n_filled
-        self._n_t2 += int(scored.outliers.t2_flags.sum())
-        self._n_q += int(scored.outliers.q_flags.sum())
-        excess = np.maximum(*self._monitor.excess(scored.outliers.t2, scored.outliers.q))
-        worst = heapq.nlargest(_WORST_ROWS, scored.outliers.top_columns, key=excess.item)
+        self._counts.update(rows=len(found.t2), unscored=np.isnan(found.t2).sum())
+        self._counts.update(filled=found.n_filled, t2=found.t2_flags.sum(), q=found.q_flags.sum())
+        excess = np.maximum(*self._monitor.excess(found.t2, found.q))
+        worst = heapq.nlargest(_WORST_ROWS, found.top_columns, key=excess.item)
         self._worst += [(excess[row], self._cells(scored, row)) for row in worst]
         self._worst = heapq.nlargest(_WORST_ROWS, self._worst, key=lambda entry: entry[0])
 
     def __str__(self) -> str:
-        unscored = f" ({counted(self._n_unscored, 'incomplete row')} not scored)"
-        filled = f"{self._n_filled:,} (their rows are judged on their other cells)"
-        facts = {
-            "Rows": f"{self._n_rows:,}{unscored if self._n_unscored else ''}",
-            **({"Cells filled": filled} if self._n_filled else {}),
-            **omissions(self._rows.schema.left_out),
-            f"T² over {self._monitor.t2_limit:.4g}": self._share(self._n_t2),
-            f"Q over {self._monitor.q_limit:.4g}": self._share(self._n_q),
-        }
-        if not self._worst:
-            return aligned(facts)
+        counts, limits = self._counts, {"T²": self._monitor.t2_limit, "Q": self._monitor.q_limit}
+        facts = {"Rows": f"{counts['rows']:,}"}
+        if counts["unscored"]:
+            facts["Rows"] += f" ({counted(counts['unscored'], 'incomplete row')} not scored)"
+        if filled := counts["filled"]:
+            facts["Cells filled"] = f"{filled:,} (their rows are judged on their other cells)"
+        facts |= omissions(self._rows.schema.left_out)
+        for (name, limit), count in zip(limits.items(), (counts["t2"], counts["q"]), strict=True):
+            share = count / max(counts["rows"] - counts["unscored"], 1)
+            facts[f"{name} over {limit:.4g}"] = f"{count:,} ({share:.1%})"
         ids = (listed([self._rows.carried_names[column]]) for column in self._ids)
-        heading = ["row", *ids, "T²", "Q", "top columns"]
-        table = tabulated([heading, *(cells for _, cells in self._worst)])
-        return f"{aligned(facts)}\n\nFurthest over a limit:\n{table}"
-
-    def _share(self, count: int) -> str:
-        return f"{count:,} ({count / max(self._n_rows - self._n_unscored, 1):.1%})"
+        worst = [["row", *ids, "T²", "Q", "top columns"], *(cells for _, cells in self._worst)]
+        listing = f"\n\nFurthest over a limit:\n{tabulated(worst)}" if self._worst else ""
+        return tabulated(facts.items()) + listing
 
     def _cells(self, scored: Scored, row: int) -> list[str]:
         cells = (scored.carried.column(i)[row].as_py() for i in self._ids)

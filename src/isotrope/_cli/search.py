@@ -10,18 +10,21 @@ from click.core import ParameterSource
 import isotrope
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.options import DTYPES, Dtype
-from isotrope._base.wording import counted
+from isotrope._base.wording import counted, tabulated
 from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import (
+    POSITIVE,
     Location,
     check_output,
     dtype_option,
+    json_option,
+    load_model,
     memory_option,
     model_argument,
     output_option,
     together,
 )
-from isotrope._cli.terminal import aligned, as_argument, command_line, listed, show, show_json, tell
+from isotrope._cli.terminal import as_argument, command_line, listed, show, show_json, tell
 
 if TYPE_CHECKING:
     from isotrope._search.recall_table import Recall, Setting
@@ -61,12 +64,10 @@ def _share(text: str) -> float:
     raise click.BadParameter(f"{text!r} is not a recall like 0.95 or 95%.")
 
 
-_COUNT: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 _LIST: dict[str, Any] = {"type": _numbers, "metavar": "N,N"}
 _TYPES: dict[str, Any] = {"type": _type_names, "metavar": "T,T"}
 _RECALL: dict[str, Any] = {"type": _share, "metavar": "RECALL"}
 _FILE = Location(dir_okay=False, readable=False, path_type=Path)
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 _SEARCH_OPTIONS = together(
     click.option(
         "--queries",
@@ -79,9 +80,9 @@ _SEARCH_OPTIONS = together(
         default="cosine",
         help="What ranks the original neighbours.  [default: cosine]",
     ),
-    click.option("--neighbours", **_COUNT, default=10, help="How many to find.  [default: 10]"),
+    click.option("--neighbours", **POSITIVE, default=10, help="How many to find.  [default: 10]"),
     click.option("--seed", default=0, metavar="N", help="It picks the queries.  [default: 0]"),
-    _JSON,
+    json_option,
     memory_option,
     data_options(),
 )
@@ -96,7 +97,7 @@ Examples:
 )
 @output_option("A .faiss index, or a .parquet, .npy, .csv or .tsv file of codes.", folder=False)
 @click.option("--model", required=True, type=_FILE, help="The model file to write.")
-@click.option("--bytes", "budget", **_COUNT, help="The most bytes for one vector.")
+@click.option("--bytes", "budget", **POSITIVE, help="The most bytes for one vector.")
 @click.option("--recall", "target", **_RECALL, help="Or use the fewest bytes with this recall.")
 @click.option(
     "--dtype",
@@ -137,11 +138,8 @@ def shrink(
     check_output(model, list(data.paths), "model", stream=False)
     if output.resolve() == model.resolve():
         raise IsotropeError(f"-o and --model are both {output}.", "Give each its own name.")
-    rows, memory, source = (
-        data.open(),
-        options["memory"],
-        click.get_current_context().get_parameter_source,
-    )
+    rows, memory = data.open(), options["memory"]
+    source = click.get_current_context().get_parameter_source
     given = {key: options[key] for key in options if source(key) != ParameterSource.DEFAULT}
     options["queries"] = _open_queries(options["queries"], data, output, model)
     others: list[Dtype] = [] if dtypes or is_index else ["int4", "pq"]
@@ -168,24 +166,20 @@ def shrink(
     facts = {"Columns used": listed(columns)} if columns else {}
     facts["Vectors"] = str(best)
     facts["Bytes"] = f"{best.bytes:,} a vector, from {rows.layout.size * rows.dtype.itemsize:,}"
-    show(aligned(facts | _recall_facts(best, result, is_index)))
+    show(tabulated((facts | _recall_facts(best, result, is_index)).items()))
     if len(result.queries):
         show("\nReal questions can score lower than held-out rows. Measure yours with --queries.")
     if len(result.encodings) > 1 or not len(result.queries):
         show("\n" * (not len(result.queries)) + result.caveat)
     for dtype, gain in gains.items():
         name = "better.faiss" if dtype == "pq" else f"better{output.suffix}"
-        words = [
-            "shrink",
-            *map(as_argument, data.paths),
-            "-o",
-            name,
-            "--model",
-            "better.safetensors",
-        ]
+        command = command_line(
+            ["shrink", *map(as_argument, data.paths), "-o", name, "--model", "better.safetensors"],
+            **{"bytes": best.bytes, "dtype": dtype, **given, **data.options},
+        )
         better = min(best.recall + gain, 1)
         show(f"\n{dtype} would raise the recall to about {better:.2f}, judging by a sample:")
-        show(f"  {command_line(words, bytes=best.bytes, dtype=dtype, **given, **data.options)}")
+        show(f"  {command}")
     show(_next_steps(best, str(model), str(output) if is_index else None))
 
 
@@ -214,28 +208,25 @@ def _next_steps(best: "Setting", model: str, index: str | None) -> str:
     def command(name: str, *paths: str, **options: object) -> str:
         return "  " + command_line([name, as_argument(model), *paths], **options)
 
+    load, is_decoded = f"  isotrope.load({model!r})", best.dtype in ("int4", "pq")
+    decode = f"{load}.decode(codes, {best.dtype!r})"
     if index:
-        lines = [
-            "\nSearch it with full vectors:",
-            f"  faiss.read_index({index!r}).search(queries, 10)",
-        ]
-        lines += [
-            "\nindex.add takes further rows. To write their codes instead, and read them back:"
-        ]
-        lines += [command("transform", "rows.npy", output="codes.npy", dtype=best.dtype)]
-    else:
-        metric = None if best.dtype == "bit" else best.search
-        lines = ["\nFor an empty faiss index that takes the full vectors, and stores them so:"]
-        lines += [command("export", output="empty.index", dtype=best.dtype, metric=metric)]
-    if index or best.dtype in ("int4", "pq"):
-        lines += ["\nDecode an array of codes into the rows to search:"] * (not index)
-        lines += [f"  isotrope.load({model!r}).decode(codes, {best.dtype!r})"]
-    if not index:
-        dtype = "float32" if best.dtype in ("int4", "pq") else best.dtype
-        lines += ["\nEncode a query with the same model, in Python or in a shell:"]
-        lines += [f"  isotrope.load({model!r}).transform(query, dtype={dtype!r})"]
-        lines += [command("transform", "queries.npy", output="encoded.npy", dtype=dtype)]
-    return "\n".join(lines)
+        return (
+            f"\nSearch it with full vectors:\n  faiss.read_index({index!r}).search(queries, 10)\n"
+            "\nindex.add takes further rows. To write their codes instead, and read them back:\n"
+            f"{command('transform', 'rows.npy', output='codes.npy', dtype=best.dtype)}\n{decode}"
+        )
+    metric = None if best.dtype == "bit" else best.search
+    dtype = "float32" if is_decoded else best.dtype
+    return (
+        "\nFor an empty faiss index that takes the full vectors, and stores them so:\n"
+        f"{command('export', output='empty.index', dtype=best.dtype, metric=metric)}\n"
+        + f"\nDecode an array of codes into the rows to search:\n{decode}\n"
+        * is_decoded
+        + "\nEncode a query with the same model, in Python or in a shell:\n"
+        f"{load}.transform(query, dtype={dtype!r})\n"
+        f"{command('transform', 'queries.npy', output='encoded.npy', dtype=dtype)}"
+    )
 
 
 @click.command(
@@ -325,7 +316,7 @@ Examples:
     folder=False,
     default=None,
 )
-@_JSON
+@json_option
 @data_options()
 def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> None:
     """Say whether MODEL still fits DATA.
@@ -334,7 +325,6 @@ def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> N
     MODEL was fitted to. The exit status is 0 whatever it finds.
     """
     from isotrope._analysis.drift import can_refit, compare, refit
-    from isotrope._api.saved import load_model
 
     model = load_model(model_path)
     found = compare(model, rows := data.open(model.layout))
@@ -363,7 +353,7 @@ def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> N
         "Spread": f"{found.spread:.3g}, against {found.training_spread:.3g} in training",
         "Shift of the mean": f"{found.mean_shift:.3g}",
     }
-    show(aligned(facts))
+    show(tabulated(facts.items()))
     if not found.signs:
         show("\nThe model still fits.")
         return
@@ -409,7 +399,6 @@ def export(model_path: Path, format: Any, output: Path, **chosen: Any) -> None:
     Every step is included. The export matches isotrope transform within 1e-4, or is refused
     with the reason.
     """
-    from isotrope._api.saved import load_model
     from isotrope._export import format_for
 
     format = format_for(output, format)

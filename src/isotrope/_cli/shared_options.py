@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
+import isotrope
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import DTYPES, parse_memory
-from isotrope._cli.terminal import explained
+from isotrope._cli.terminal import as_argument, command_line, explained
 from isotrope._io.storage.atomic import Kind, check_replaceable
 from isotrope._io.storage.location import STANDARD_STREAM, locate
 from isotrope._io.storage.url import Url
@@ -19,6 +20,7 @@ Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
 
 ROWS_OUTPUT = 'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output.'
+POSITIVE: dict[str, Any] = {"type": click.IntRange(min=1), "metavar": "N"}
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -39,6 +41,14 @@ model_argument = click.argument(
 )
 
 
+def load_model(path: Path) -> "isotrope.Model":
+    """Open MODEL, and refuse moments."""
+    if isinstance(model := isotrope.load(path), isotrope.Moments):
+        command = command_line(["fit", as_argument(str(path))], output="model.safetensors")
+        raise IsotropeError(f"{path} holds moments, not a model.", f"Make one with: {command}")
+    return model
+
+
 def _bytes(_context: object, _option: object, size: str | None) -> int | None:
     # As the option's type, parse_memory would lose its message in click 8.2.
     try:
@@ -51,6 +61,13 @@ memory_option = click.option(
     "--memory", metavar="SIZE", callback=_bytes, help="Limit the memory used, as in 500MB or 2GB."
 )
 dtype_option = functools.partial(click.option, "--dtype", type=click.Choice(DTYPES))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+covariance_option = click.option(
+    "--covariance",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="DATA is the covariance or correlation matrix of N samples. One triangle is enough.",
+)
 
 
 def placement_options(callback: Callback) -> Callback:

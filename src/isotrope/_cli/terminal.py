@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from isotrope._base.errors import Message, python_spelling
-from isotrope._base.wording import counted, printable, printable_lines, shell_word
+from isotrope._base.wording import counted, printable, printable_lines, shell_word, tabulated
 from isotrope._io.storage.location import locate
 from isotrope._io.storage.url import Url
 
@@ -52,17 +52,6 @@ def show_json(result: Any) -> None:
     import json
 
     click.echo(json.dumps(result, indent=2, allow_nan=False))
-
-
-def aligned(facts: Mapping[str, str]) -> str:
-    """Lay out labels and values in two columns."""
-    return tabulated(list(facts.items()))
-
-
-def tabulated(rows: Sequence[Sequence[str]]) -> str:
-    """Lay out cells in columns that are as wide as they need to be."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)
 
 
 def listed(names: Sequence[str]) -> str:
@@ -171,7 +160,9 @@ def describe(
     if saved.layout.names:
         about["Columns used"] = listed(saved.layout.names)
     facts = about | (_read_facts(source) if isinstance(source, Rows) else {}) | facts
-    return str(replace(summary, facts=facts)) if isinstance(saved, Model) else aligned(facts)
+    return (
+        str(replace(summary, facts=facts)) if isinstance(saved, Model) else tabulated(facts.items())
+    )
 
 
 def _read_facts(rows: "Rows") -> dict[str, str]:

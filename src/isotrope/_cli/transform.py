@@ -12,6 +12,7 @@ from isotrope._cli.data import Data, data_options
 from isotrope._cli.shared_options import (
     ROWS_OUTPUT,
     dtype_option,
+    load_model,
     memory_option,
     model_argument,
     output_option,
@@ -64,7 +65,6 @@ def transform(
     A ZCA model of image patches whitens whole images of any size. Any other model of patches cuts
     each image into a grid, and writes one row for each patch.
     """
-    from isotrope._api.saved import load_model
     from isotrope._cli.mapping import write_mapped
     from isotrope._io.write import output_suffix
 
@@ -118,7 +118,6 @@ def inverse(
     fitted with --center-rows. int8, int4 and pq are decoded, to a typical length if MODEL
     normalises. Bits and normalised floats cannot be mapped back.
     """
-    from isotrope._api.saved import load_model
     from isotrope._cli.mapping import write_mapped
 
     model = load_model(model_path)
@@ -146,7 +145,6 @@ def impute(model_path: Path, data: Data, output: Path) -> None:
     Each missing cell gets its most likely value given the rest of its row, or its column's mean if
     MODEL was fitted with --missing mean. All other cells, and the order of the columns, stay.
     """
-    from isotrope._api.saved import load_model
     from isotrope._cli.mapping import write_imputed
 
     model = load_model(model_path)

@@ -19,11 +19,11 @@ from matplotlib.figure import Figure
 
 from isotrope._api.model import Model, as_model
 from isotrope._api.summary import Table, column_format, eigenvalue_table, loadings_table, summarise
-from isotrope._api.words import WHOLE, display_width, feature_name, number, shown
+from isotrope._api.words import WHOLE, feature_name, number, shown
 from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError, Remedy, Spelling, python_spelling
 from isotrope._base.threads import fork_safe_lock
-from isotrope._base.wording import counted, percent
+from isotrope._base.wording import counted, display_width, percent
 from isotrope._io.storage.atomic import atomic_write, check_replaceable
 from isotrope._io.storage.location import StrPath
 from isotrope._io.target import refuse_overwrite
@@ -109,6 +109,10 @@ def write_report(
         page["findings"] = [*summary.findings, *unusual.row_findings(seen, spell)]
         if plane is not None:
             page["plots"] = _plot_data(seen, plane, sorted(offered), pair)
+            # Numbers that the legend shows as groups are measured as groups too.
+            has_scale = canvas.colouring(seen.points["colour"])[1] is not None
+            is_grouped = options["color"] is not None and not has_scale
+            page["associations"] = seen.associations.result([seen.colours.name] * is_grouped)
             page["unusual"] = _unusual_table(seen)
     html = _render(model, shown(title or analysis_name(model), 5 * WHOLE), page)
     with atomic_write(path, "page") as file:

@@ -1,6 +1,5 @@
 """One pass over the data, in bounded memory, for everything that the figures show of them."""
 
-import copy
 import math
 from dataclasses import replace
 from functools import partial
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._analysis.associations import AssociationSums
+from isotrope._analysis.limits import control_limits
 from isotrope._analysis.outliers import Monitor, Scored
 from isotrope._api.distances import live_components
 from isotrope._api.findings import count_for
@@ -74,11 +74,11 @@ class Survey:
         preprocess = model.preprocess.for_rows(rows)
         rows = edited(rows, lambda of, block: replace(block, carried=preprocess(of, block)))
         # Only the whole pass tells whether these are the fitted rows, so both limits are counted.
-        monitors = [Monitor(self.monitored, rows, alpha, training) for training in (False, True)]
-        self._limits = np.array([(monitor.t2_limit, monitor.q_limit) for monitor in monitors])
+        self._monitor = Monitor(self.monitored, rows, alpha, training=False)
+        of_fitted = control_limits(self.monitored, alpha, True, rows.unit_roundoff)
+        self._limits = np.array([(self._monitor.t2_limit, self._monitor.q_limit), of_fitted])
         self._n_over = np.zeros((2, 3), int)
         # A monitor names the columns behind the rows that it flags, so it gets the lower limits.
-        self._monitor = copy.copy(monitors[0])
         self._monitor.t2_limit, self._monitor.q_limit = self._limits.min(axis=0)
         self._monitor.stream(self._take)
 

@@ -10,7 +10,7 @@ from isotrope._backends import Array, backend_of, output_type
 from isotrope._base.layout import Layout
 from isotrope._core.missing import NotFiniteError
 from isotrope._core.reservoir import Reservoir
-from isotrope._core.rows import Block, Rows, rows_per_block
+from isotrope._core.rows import Block, DerivedRows, Rows, Schema, rows_per_block
 from isotrope._core.scan import scan
 
 
@@ -55,24 +55,20 @@ def draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> Drawn:
     return Drawn(held["positions"], held["values"], n_rows)
 
 
-class Corpus(Rows):
-    """The `n_rows` flat rows of a source that are not at the ascending positions `held_out`."""
+def corpus(rows: Rows, held_out: NDArray[np.intp], n_rows: int) -> Rows:
+    """Return the `n_rows` flat rows that are not at the ascending positions `held_out`."""
 
-    def __init__(self, source: Rows, held_out: NDArray[np.intp], n_rows: int) -> None:
-        self._source, self._held_out, self.n_rows = source, held_out, n_rows
-        self.layout = Layout((source.layout.size,), source.layout.names)
-        self.dtype, self.density = source.dtype, source.density
-
-    @property
-    def unit_roundoff(self) -> float:
-        return self._source.unit_roundoff
-
-    def blocks(self, size: int) -> Iterator[Block]:
+    def blocks(size: int) -> Iterator[Block]:
         read = 0
-        for block in self._source.blocks(size):
+        for block in rows.blocks(size):
             start, read = read, read + block.values.shape[0]
-            first, last = np.searchsorted(self._held_out, [start, read])
-            kept = np.delete(np.arange(read - start), self._held_out[first:last] - start)
+            first, last = np.searchsorted(held_out, [start, read])
+            kept = np.delete(np.arange(read - start), held_out[first:last] - start)
             if len(kept):
-                values = block.values[kept] if last > first else block.values
-                yield Block(values, start - int(first))
+                yield Block(
+                    block.values[kept] if last > first else block.values, start - int(first)
+                )
+
+    layout = Layout((rows.layout.size,), rows.layout.names)
+    flat = {"layout": layout, "schema": Schema(), "n_originals": None, "distributed": False}
+    return DerivedRows(rows, blocks).described(n_rows=n_rows, **flat)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import DTYPES, Dtype
+from isotrope._base.wording import tabulated
 from isotrope._search.neighbours import RESCORED, Metric, Search
 
 Method = Literal["uncentred", "centred", "whitened"]
@@ -131,29 +132,26 @@ class Recall:
         )
 
     def _by_dimension(self) -> str:
-        lines = ["dimension" + "".join(f"{method:>11}" for method in METHODS)]
-        for dim in self.dims:
-            lines.append(f"{dim:>9}" + "".join(f"{self[dim, method]:>11.3f}" for method in METHODS))
-        return "\n".join(lines)
+        rows = [[str(dim), *(f"{self[dim, way]:.3f}" for way in METHODS)] for dim in self.dims]
+        return tabulated([["dimension", *METHODS], *rows], right=range(4))
 
     def _by_bytes(self) -> str:
         measured = {setting.dtype for setting in self.encodings}
-        columns = [*(dtype for dtype in DTYPES if dtype in measured), "rescored"]
-        columns[-1:-1] = ["bit*"] * ("bit" in measured)
-        lines = ["".join(f"{name:>9}" for name in ["bytes", *columns]) + "  best"]
+        columns = ["bytes", *(dtype for dtype in DTYPES if dtype in measured)]
+        columns += [*["bit*"] * ("bit" in measured), "rescored", "best"]
+        rows = [columns]
         for budget in self.budgets:
-            cells: dict[str, str] = {}
+            cells = {"bytes": str(budget)}
             for setting in sorted(self.encodings, key=lambda setting: setting.recall):
                 if setting.bytes <= budget:
                     cells[setting.dtype] = f"{setting.recall:.3f}"
                     cells["rescored"] = f"{setting.rescored_recall:.3f}"
+                    cells["best"] = str(self.best(budget))
                     if setting.float_query_recall is not None:
                         cells["bit*"] = f"{setting.float_query_recall:.3f}"
-            row = "".join(f"{cells.get(name, ''):>9}" for name in columns)
-            lines.append(f"{budget:>9}{row}  {self.best(budget) if cells else ''}")
+            rows.append([cells.get(name, "") for name in columns])
+        lines = [tabulated(rows, right=range(len(columns) - 1))]
         lines += ["bit* is the same bits, searched with a float query."] * ("bit" in measured)
-        fetched = RESCORED * self.neighbours
-        lines += [
-            f"rescored is the best setting, with its top {fetched} ranked by the full vectors."
-        ]
+        top = RESCORED * self.neighbours
+        lines += [f"rescored is the best setting, with its top {top} ranked by the full vectors."]
         return "\n".join(lines)

@@ -24,7 +24,7 @@ from isotrope._core.rows import Rows
 from isotrope._io.matching import batch_of_one, matched
 from isotrope._io.recognise import as_rows, rows_along
 from isotrope._search.neighbours import Metric, Search, Store, shares_found
-from isotrope._search.queries import Corpus, draw
+from isotrope._search.queries import corpus, draw
 from isotrope._search.recall_table import METHODS, Method, Recall, Setting
 
 Shape = tuple[int, Dtype, int]
@@ -86,7 +86,7 @@ class Trial:
         n_held = min(most, max(1, drawn.n_rows // _ROWS_PER_QUERY), len(drawn.positions))
         self._held_out, self.n_corpus = np.sort(drawn.positions[:n_held]), drawn.n_rows - n_held
         _check_corpus(self.n_corpus, len(drawn.positions), neighbours)
-        self._corpus = Corpus(rows, self._held_out, self.n_corpus)
+        self._corpus = corpus(rows, self._held_out, self.n_corpus)
         self.n_features, self.widest = rows.layout.size, min(rows.layout.size, self.n_corpus)
         self._queries = drawn.values[:n_held] if given is None else given
         # Where nearly every row is zero, the queries may be all that there is to sample.
@@ -184,7 +184,7 @@ class Trial:
         self,
         plain: Sequence[Setting],
         encoded: Sequence[Setting],
-        corpus: Rows,
+        searched: Rows,
         queries: Array,
         count: int,
     ) -> list[Setting]:
@@ -196,7 +196,7 @@ class Trial:
             is_decoded = setting.dtype in ("int4", "bit", "pq") and setting.search != "hamming"
             model, floats = self._model(setting, widest), self._float_queries or is_decoded
             stores.append(Store(model, setting.dtype, setting.search, floats))
-        found = shares_found(corpus, queries, stores, self._metric, count)
+        found = shares_found(searched, queries, stores, self._metric, count)
         return [
             replace(
                 setting,
