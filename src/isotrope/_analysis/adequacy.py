@@ -74,7 +74,8 @@ def adequacy(data: Any, **options: Any) -> Adequacy:
             "Cells that are estimated from the components would flatter the correlations.",
             Remedy("Use the complete rows, with", missing="drop"),
         )
-    model = fit(data, None, **options | {"scale": "std", "center": True, "ddof": 1})
+    options.update(scale="std", center=True, ddof=1)
+    model = fit(data, None, **options)
     if (d := model.n_features - len(model.empty_features)) < 2:
         raise IsotropeError("KMO and Bartlett's test need at least two features, and there is one.")
     if model.rank < d:

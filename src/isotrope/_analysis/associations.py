@@ -212,11 +212,10 @@ class _Column:
             self._may_be_groups, self.groups = False, {}
             return
         group = np.array([*numbers, -1])[encoded.indices.fill_null(-1).to_numpy()]
-        sums = np.transpose(
-            [np.bincount(group + 1, term, len(self.groups) + 1) for term in terms.T]
-        )
-        sums[1 : len(self._by_group) + 1] += self._by_group
-        self._by_group = sums[1:]
+        sums = np.pad(self._by_group, [(0, len(self.groups) - len(self._by_group)), (0, 0)])
+        for position, term in enumerate(terms.T):
+            sums[:, position] += np.bincount(group + 1, term, len(sums) + 1)[1:]
+        self._by_group = sums
 
 
 def _numbers(cells: Any) -> Floats | None:

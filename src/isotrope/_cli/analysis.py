@@ -15,6 +15,7 @@ from isotrope._cli.shared_options import (
     json_option,
     load_model,
     model_argument,
+    number_list,
     output_option,
     rows_output_option,
 )
@@ -190,14 +191,6 @@ def outliers(
         tell(f"Wrote {output}" if output else "To save every row's scores, add -o scores.csv.")
 
 
-def _pair(text: str) -> tuple[int, int]:
-    try:
-        across, up = map(int, text.split(","))
-    except ValueError:
-        raise click.BadParameter(f'"{text}" is not two numbers and a comma, like 2,3.') from None
-    return across, up
-
-
 @click.command(
     epilog="""\b
 Examples:
@@ -215,7 +208,7 @@ Examples:
 )
 @click.option(
     "--components",
-    type=_pair,
+    type=number_list,
     metavar="I,J",
     help="The pair of components that the scores plot opens on, counted from 1.",
 )

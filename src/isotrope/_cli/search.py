@@ -21,6 +21,7 @@ from isotrope._cli.shared_options import (
     load_model,
     memory_option,
     model_argument,
+    number_list,
     output_option,
     together,
 )
@@ -41,13 +42,6 @@ _HOW_TO_LOAD = {
 }
 
 
-def _numbers(text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.replace(",", " ").split()]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a list like 64,128,256.") from None
-
-
 def _type_names(text: str) -> list[str]:
     names = text.replace(",", " ").split()
     if not names or not set(names) <= set(DTYPES):
@@ -64,7 +58,7 @@ def _share(text: str) -> float:
     raise click.BadParameter(f"{text!r} is not a recall like 0.95 or 95%.")
 
 
-_LIST: dict[str, Any] = {"type": _numbers, "metavar": "N,N"}
+_LIST: dict[str, Any] = {"type": number_list, "metavar": "N,N"}
 _TYPES: dict[str, Any] = {"type": _type_names, "metavar": "T,T"}
 _RECALL: dict[str, Any] = {"type": _share, "metavar": "RECALL"}
 _FILE = Location(dir_okay=False, readable=False, path_type=Path)

@@ -49,6 +49,14 @@ def load_model(path: Path) -> "isotrope.Model":
     return model
 
 
+def number_list(text: str) -> list[int]:
+    """Read the value of an option that takes whole numbers."""
+    try:
+        return [int(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of whole numbers, like 2,3.") from None
+
+
 def _bytes(_context: object, _option: object, size: str | None) -> int | None:
     # As the option's type, parse_memory would lose its message in click 8.2.
     try:

@@ -1,6 +1,6 @@
 """`recall`: how many of each vector's nearest neighbours survive a reduction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import product
 from typing import Any
 
@@ -9,11 +9,10 @@ import numpy as np
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import DTYPES, Dtype, Missing, whole_number
 from isotrope._base.progress import showing_progress
-from isotrope._base.wording import counted
 from isotrope._core.quantise import code_bytes, named_type
 from isotrope._search.neighbours import Metric
 from isotrope._search.recall_table import Recall
-from isotrope._search.trial import Shape, Trial
+from isotrope._search.trial import Trial
 
 _DEFAULT_DIMS, _DEFAULT_BUDGETS = 8, 5
 
@@ -76,28 +75,12 @@ def recall(
     with showing_progress(progress):
         trial = Trial(data, queries, metric, neighbours, seed, memory, missing)
         wanted = [] if dims is None else _checked_dims(dims, trial)
-        shapes: set[Shape] = set()
-        if by_bytes and wanted:
-            budgets = budgets or sorted({code_bytes(*pair) for pair in product(types, wanted)})
-            shapes = {
-                (dim, dtype, min(code_bytes(dtype, dim), budget))
-                for dim, dtype, budget in product(wanted, types, budgets)
-                if dtype == "pq" or code_bytes(dtype, dim) <= budget
-            }
-        elif by_bytes:
-            budgets = budgets or _default_budgets(trial.n_features)
-            shapes = trial.shapes(budgets, types)
-        if by_bytes and not shapes:
-            raise too_few_bytes(budgets[-1], types)
+        if by_bytes and not budgets:
+            sizes = {code_bytes(*pair) for pair in product(types, wanted)}
+            budgets = sorted(sizes) or _default_budgets(trial.n_features)
+        shapes = trial.shapes(budgets, types, wanted)
         settings = trial.by_dimension(wanted or _default_dims(trial)) if by_dimension else []
         return trial.measure(settings, trial.shortlist(shapes), budgets)
-
-
-def too_few_bytes(budget: int, dtypes: Sequence[Dtype]) -> IsotropeError:
-    return IsotropeError(
-        f"No vector of {' or '.join(dtypes)} fits in {counted(budget, 'byte')}.",
-        Remedy("Choose a smaller type, or raise", bytes=...),
-    )
 
 
 def _listed(name: str, given: Any) -> list[Any]:

@@ -9,7 +9,6 @@ from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Dtype
 from isotrope._core.quantise import code_bytes
 from isotrope._core.rows import Rows
-from isotrope._search.recall import too_few_bytes
 from isotrope._search.recall_table import Recall, Setting
 from isotrope._search.trial import MOST_QUERIES, Trial
 
@@ -46,9 +45,7 @@ def choose(
 
 def _within_bytes(trial: Trial, budget: int, dtypes: Sequence[Dtype]) -> tuple[Setting, Recall]:
     """Return the setting that keeps the most neighbours, and the measurement that says so."""
-    if not (shapes := trial.shapes([budget], dtypes)):
-        raise too_few_bytes(budget, dtypes)
-    shortlist = trial.shortlist(shapes)
+    shortlist = trial.shortlist(trial.shapes([budget], dtypes))
     lowest = max(setting.recall for setting in shortlist) - _OUT_OF_THE_RACE
     result = trial.measure([], [tried for tried in shortlist if tried.recall >= lowest], [budget])
     return result.best(budget), result

@@ -1,30 +1,34 @@
 """Try settings on a corpus: choose among many on a sample, then measure a few on every row."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from numbers import Number
 from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._backends import Array
+from isotrope._backends import Array, backend_of, output_type
 from isotrope._base.errors import IsotropeError, Remedy
+from isotrope._base.layout import Layout
 from isotrope._base.options import Dtype, Missing, Options, check_choice, whole_number
 from isotrope._base.threads import cached_property
+from isotrope._base.wording import counted
 from isotrope._core.column_means import complete_rows
-from isotrope._core.missing import missing_policy
+from isotrope._core.missing import NotFiniteError, missing_policy
 from isotrope._core.product_quantisation import WIDEST_GROUP
 from isotrope._core.quantise import BITS, code_bytes
-from isotrope._core.rows import Rows
+from isotrope._core.reservoir import Reservoir
+from isotrope._core.rows import Block, DerivedRows, Rows, Schema, rows_per_block
+from isotrope._core.scan import scan
 from isotrope._io.matching import batch_of_one, matched
 from isotrope._io.recognise import as_rows, rows_along
 from isotrope._search.neighbours import Metric, Search, Store, shares_found
-from isotrope._search.queries import corpus, draw
 from isotrope._search.recall_table import METHODS, Method, Recall, Setting
 
 Shape = tuple[int, Dtype, int]
@@ -80,17 +84,16 @@ class Trial:
         else:
             most, given = 0, self._given_queries(queries, source)
         rows = complete_rows(source, options.missing)
-        drawn = draw(
-            rows, most + (most_fitted or _SAMPLE_ROWS), seed, skip_zeros=metric == "cosine"
-        )
-        n_held = min(most, max(1, drawn.n_rows // _ROWS_PER_QUERY), len(drawn.positions))
-        self._held_out, self.n_corpus = np.sort(drawn.positions[:n_held]), drawn.n_rows - n_held
-        _check_corpus(self.n_corpus, len(drawn.positions), neighbours)
-        self._corpus = corpus(rows, self._held_out, self.n_corpus)
+        count = most + (most_fitted or _SAMPLE_ROWS)
+        positions, drawn, n_rows = _draw(rows, count, seed, skip_zeros=metric == "cosine")
+        n_held = min(most, max(1, n_rows // _ROWS_PER_QUERY), len(positions))
+        self._held_out, self.n_corpus = np.sort(positions[:n_held]), n_rows - n_held
+        _check_corpus(self.n_corpus, len(positions), neighbours)
+        self._corpus = _without(rows, self._held_out, self.n_corpus)
         self.n_features, self.widest = rows.layout.size, min(rows.layout.size, self.n_corpus)
-        self._queries = drawn.values[:n_held] if given is None else given
+        self._queries = drawn[:n_held] if given is None else given
         # Where nearly every row is zero, the queries may be all that there is to sample.
-        sample = drawn.values[n_held:] if len(drawn.values) > n_held else drawn.values
+        sample = drawn[n_held:] if len(drawn) > n_held else drawn
         self._training = sample if len(sample) == most_fitted else self._corpus
         n_asking = min(_SAMPLE_QUERIES, len(sample) // _ROWS_PER_QUERY) if given is None else 0
         self._sample = as_rows(sample[n_asking:_SAMPLE_ROWS])
@@ -101,24 +104,32 @@ class Trial:
         try:
             rows = matched(queries if batch is None else batch, source.layout)
             rows = complete_rows(rows, missing_policy(rows, self._missing))
-            drawn = draw(rows, MOST_QUERIES, self._seed, skip_zeros=self._metric == "cosine")
+            drawn = _draw(rows, MOST_QUERIES, self._seed, skip_zeros=self._metric == "cosine")[1]
         except IsotropeError as error:
             raise error.within("The queries cannot be used") from error
-        if not len(drawn.values):
+        if not len(drawn):
             raise IsotropeError("The queries are empty, or all zero.", "Check them.")
-        return drawn.values
+        return drawn
 
     def by_dimension(self, dims: Sequence[int]) -> list[Setting]:
         """Return each method at each dimension, in floats, searched by the metric itself."""
         return [Setting(k, way, "float32", 4 * k, self._metric) for k in dims for way in METHODS]
 
-    def shapes(self, budgets: Sequence[int], dtypes: Sequence[Dtype]) -> set[Shape]:
-        """Return each type with the most dimensions that each budget of bytes holds."""
+    def shapes(
+        self, budgets: Sequence[int], dtypes: Sequence[Dtype], dims: Sequence[int] = ()
+    ) -> set[Shape]:
+        """Return each type with the `dims` that each budget holds, or else with the most."""
         shapes = set()
         for budget, dtype in product(budgets, dtypes):
             most = WIDEST_GROUP * budget if dtype == "pq" else 8 * budget // BITS[dtype]
-            if dim := min(most, self.widest):
-                shapes.add((dim, dtype, min(code_bytes(dtype, dim), budget)))
+            for dim in dims or [min(most, self.widest)]:
+                if 0 < dim <= most or dtype == "pq":
+                    shapes.add((dim, dtype, min(code_bytes(dtype, dim), budget)))
+        if budgets and not shapes:
+            raise IsotropeError(
+                f"No vector of {' or '.join(dtypes)} fits in {counted(max(budgets), 'byte')}.",
+                Remedy("Choose a smaller type, or raise", bytes=...),
+            )
         return shapes
 
     def shortlist(self, shapes: Iterable[Shape]) -> list[Setting]:
@@ -227,3 +238,54 @@ def _check_corpus(n_corpus: int, n_drawn: int, neighbours: int) -> None:
         raise IsotropeError(
             "Every row is zero, so none has a cosine with another.", "Check the data."
         )
+
+
+def _draw(rows: Rows, most: int, seed: int, *, skip_zeros: bool) -> tuple[Array, Array, int]:
+    """Return the positions and values of at most `most` random rows, and the number of all rows."""
+    rng, n_rows, dtype = np.random.default_rng(seed), 0, output_type(rows.dtype)
+    reservoir = Reservoir(min(most, rows.n_rows or most))
+
+    def checked(block: Block) -> Array:
+        backend = backend_of(block.values)
+        if not backend.all_finite(block.values):
+            raise NotFiniteError(block)
+        return backend.to_numpy(block.values)
+
+    def take(values: Array) -> None:
+        nonlocal n_rows
+        keys = rng.random(len(values))
+        if skip_zeros:
+            low = reservoir.candidates(keys)
+            keys[low[~values[low].any(axis=1)]] = np.nan
+        reservoir.offer(
+            keys,
+            lambda chosen: {
+                "positions": n_rows + chosen,
+                "values": values[chosen].astype(dtype, copy=False),
+            },
+        )
+        n_rows += len(values)
+
+    scan(rows, checked, take, size=rows_per_block(rows), task="Drawing queries")
+    if not (held := reservoir.columns()):
+        return (np.empty(0, np.intp), np.empty((0, rows.layout.size), dtype), n_rows)
+    return (held["positions"], held["values"], n_rows)
+
+
+def _without(rows: Rows, held_out: NDArray[np.intp], n_rows: int) -> Rows:
+    """Return the `n_rows` flat rows that are not at the ascending positions `held_out`."""
+
+    def blocks(size: int) -> Iterator[Block]:
+        read = 0
+        for block in rows.blocks(size):
+            start, read = read, read + block.values.shape[0]
+            first, last = np.searchsorted(held_out, [start, read])
+            kept = np.delete(np.arange(read - start), held_out[first:last] - start)
+            if len(kept):
+                yield Block(
+                    block.values[kept] if last > first else block.values, start - int(first)
+                )
+
+    layout = Layout((rows.layout.size,), rows.layout.names)
+    flat = {"layout": layout, "schema": Schema(), "n_originals": None, "distributed": False}
+    return DerivedRows(rows, blocks).described(n_rows=n_rows, **flat)

@@ -6,7 +6,6 @@ import_extra("torch", extra="torch", purpose="isotrope.nn")
 
 # ruff: noqa: E402  (a missing torch must be reported before anything imports it)
 from isotrope.nn._batch_whitening import BatchWhitening
-from isotrope.nn._convolution import conv2d
-from isotrope.nn._projection import Projection
+from isotrope.nn._projection import Projection, conv2d
 
 __all__ = ["BatchWhitening", "Projection", "conv2d"]
