@@ -54,7 +54,7 @@ def number_list(text: str) -> list[int]:
     try:
         return [int(part) for part in text.replace(",", " ").split()]
     except ValueError:
-        raise click.BadParameter(f"{text!r} is not a list of whole numbers, like 2,3.") from None
+        raise click.BadParameter(f"{text!r} is not a list like 2,3 or 64,128,256.") from None
 
 
 def _bytes(_context: object, _option: object, size: str | None) -> int | None:
