@@ -69,7 +69,9 @@ def test_sparse_columns_in_far_larger_units_leave_the_others_resolved(rng, dtype
     assert_allclose(correlations, np.eye(6), atol=1e-3)
 
 
-def test_the_bound_of_a_single_pair_covers_float32(rng):
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bound_of_a_single_pair_covers_float32(seed):
+    rng = np.random.default_rng(seed)
     X = (rng.normal(size=(1500, 700)) / np.arange(1, 701) + 1).astype(np.float32)
     model = isotrope.fit(X, 1, solver="krylov")
     exact = np.linalg.eigvalsh(np.cov(X.T.astype(np.float64)))[-1]

@@ -79,8 +79,10 @@ def solve(job: Job, plan: Plan) -> Spectrum:
     if not (z := job.z).max_rank:
         return null_spectrum(z)
     size = len(z.divisors)
-    # Equal terms round alike, which is an error that the search cannot measure.
-    bias = SPARSE_TERMS * ROUNDOFF_32 * (job.density is not None and plan.precision == "float32")
+    # The search cannot measure rounding along a vector itself: that of a dominant entry on its way
+    # in and out, and that of a sparse column's equal terms, which round alike.
+    roundings = 4 if job.density is None else SPARSE_TERMS
+    bias = roundings * ROUNDOFF_32 * (plan.precision == "float32")
     search = Search(
         partial(_count, z),
         _FULL_SPECTRUM_RESIDUAL if job.full_spectrum else _RESIDUAL,
