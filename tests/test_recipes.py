@@ -15,6 +15,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "recipes.md"
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
+    pytest.importorskip("xarray")
     names = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("recipes"))

@@ -209,8 +209,9 @@ def test_the_layer_and_onnx_follow_the_axis(rng, shape, axis):
     ids=str,
 )
 def test_the_layer_and_transform_take_the_same_shapes(rng, fitted, axis):
+    pytest.importorskip("torch")
     model = isotrope.fit(rng.normal(size=fitted), 2, axis=axis)
-    layer = pytest.importorskip("isotrope.nn").Projection(model)
+    layer = isotrope.nn.Projection(model)
     for shape in [
         (4,),
         (3,),

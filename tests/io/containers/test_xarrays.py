@@ -139,7 +139,8 @@ def test_land_stays_missing_and_gaps_are_filled(field, change):
 
 def test_the_layer_matches_by_name(field):
     model = isotrope.fit(field, 3)
-    layer = pytest.importorskip("isotrope.nn").Projection(model)
+    pytest.importorskip("torch")
+    layer = isotrope.nn.Projection(model)
     assert_allclose(layer(field.T), model.transform(field))
 
 

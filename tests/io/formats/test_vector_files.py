@@ -107,7 +107,7 @@ def test_a_tensor_is_chosen_by_shape_or_by_key(dtype):
 
 
 def test_the_rounding_of_bfloat16_is_not_taken_for_variance(rng):
-    import torch
+    torch = pytest.importorskip("torch")
     from safetensors.torch import save_file
 
     tensor = torch.tensor(rng.normal(size=(500, 3)) @ rng.normal(size=(3, 12))).bfloat16()
