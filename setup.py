@@ -1,4 +1,6 @@
-"""The compiled kernels. Without a C compiler the package installs all the same, on NumPy alone.
+"""The dependencies and the compiled kernels.
+
+Without a C compiler the package installs all the same, on NumPy alone.
 
 Microsoft's compiler lacks the vector extensions that the kernels are written in, so on Windows
 they are built by the Clang in the ziglang package. It also builds them for other systems, when
@@ -18,6 +20,26 @@ from tempfile import TemporaryDirectory
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
+
+DEPENDENCIES = [
+    "click>=8.2",
+    "jinja2>=3.1",
+    "matplotlib>=3.9",
+    "numpy>=2.1",
+    "pillow>=11",
+    "psutil>=6",
+    "pyarrow>=26",
+    "safetensors>=0.5",
+    "scikit-learn>=1.6",
+    "scipy>=1.16",
+    "threadpoolctl>=3.8",
+    "tifffile>=2026.3.3",
+    "tqdm>=4.66",
+    "webencodings>=0.6.1",
+]
+# The detector of encodings has no wheels for free-threaded Python or for 3.15, and building it
+# needs Rust. Without it, text that is not Unicode needs its encoding named.
+DETECTOR = "chardetng-py>=0.3.5; python_version < '3.15'"
 
 SOURCES = Path("src/isotrope/_backends/kernels")
 HEADERS = Path(sysconfig.get_path("include"))
@@ -102,9 +124,10 @@ def build_for_windows(sources, headers, output):
 
 
 if sysconfig.get_config_var("Py_GIL_DISABLED"):
-    setup()  # Free-threaded Python has no stable ABI to build for.
+    setup(install_requires=DEPENDENCIES)  # Free-threaded Python has no stable ABI to build for.
 else:
     setup(
+        install_requires=[*DEPENDENCIES, DETECTOR],
         ext_modules=[
             Extension(
                 "isotrope._backends._kernels",

@@ -34,6 +34,12 @@ def read(tmp_path):
     return read
 
 
+def encoded(content, encoding):
+    if encoding != "utf-8":
+        pytest.importorskip("chardetng_py")
+    return content.encode(encoding)
+
+
 def carried(rows):
     [block] = rows.blocks(10**6)
     return block.carried.to_pydict()
@@ -109,7 +115,7 @@ def test_a_table_saved_another_way_reads_the_same(read, content):
 )
 def test_labels_are_decoded(read, encoding, towns):
     content = HEAD + "".join(f"{town},{at},5\n" for at, town in enumerate(towns))
-    assert carried(read(content.encode(encoding))) == {"town": towns}
+    assert carried(read(encoded(content, encoding))) == {"town": towns}
 
 
 @pytest.mark.parametrize(
@@ -164,10 +170,20 @@ def test_header_and_numbers_are_found(read, content, names, values):
     assert_array_equal(np.asarray(rows), values)
 
 
+def test_without_the_detector_unicode_is_read_and_other_encodings_must_be_named(read, monkeypatch):
+    monkeypatch.setattr("isotrope._io.formats.text_source.detect", None)
+    content = CLEAN.replace("Cork", "Köln")
+    for encoding in "utf-8", "utf-8-sig", "utf-16":
+        assert carried(read(content.encode(encoding)))["town"][2] == "Köln"
+    with pytest.raises(IsotropeError, match="encoding="):
+        read(content.encode("cp1252"))
+    assert carried(read(content.encode("cp1252"), encoding="cp1252"))["town"][2] == "Köln"
+
+
 @pytest.mark.parametrize(("encoding", "town"), [("utf-8", "Łódź"), ("cp1252", "München")])
 def test_one_accent_among_many_figures_is_decoded(read, encoding, town):
     content = HEAD + BODY * 300 + f"{town},1,2\n" + BODY * 400
-    assert carried(read(content.encode(encoding)))["town"][900] == town
+    assert carried(read(encoded(content, encoding)))["town"][900] == town
 
 
 def test_uneven_wavelengths_are_a_header_and_random_rows_are_not(read, rng):
@@ -298,7 +314,7 @@ def test_what_comes_late_in_a_long_file_is_not_missed(read):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_after_megabytes(read, encoding):
     content = "n,x\n" + f"{PADDING * 10},1\n" * 5000 + "München,2\n"
-    assert carried(read(content.encode(encoding)))["n"][-1] == "München"
+    assert carried(read(encoded(content, encoding)))["n"][-1] == "München"
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

@@ -16,13 +16,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-import chardetng_py
 import numpy as np
 import webencodings
 
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.threads import Pool, allowed_threads
 from isotrope._io.storage.location import STANDARD_STREAM
+
+try:
+    from chardetng_py import detect
+except ImportError:  # It has no wheels for some Pythons, as setup.py says.
+    detect = None
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -170,7 +174,8 @@ def _encoding_of(data: bytes, following: bytes) -> str:
     # It knows only prose, and would read £5 as Ł5 unless told that the file is western.
     beyond_ascii = evidence.translate(None, bytes(range(128)))
     is_western = 2 * len(beyond_ascii.translate(None, _WESTERN_SIGNS)) <= len(beyond_ascii)
-    label = chardetng_py.detect(evidence, allow_utf8=True, tld=b"uk" if is_western else None)
+    country = b"uk" if is_western else None
+    label = detect(evidence, allow_utf8=True, tld=country) if detect else "utf-8"
     # Thai is the one encoding that the two libraries name differently.
     _, encoding = webencodings.decode(data[:4], label.replace("cp874", "windows-874"))
     return str(encoding.codec_info.name)
