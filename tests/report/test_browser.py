@@ -108,7 +108,10 @@ def test_any_pair_can_be_chosen_and_a_hover_tells_rows_of_one_name_apart(tab, va
 def test_a_search_marks_every_match(tab, query, rows):
     click(tab, "input")
     tab.type(query)
-    places, marks = dots(tab), centres(tab, "#scores .match")
+    # Firefox rounds the box of an outline outwards, which would move its centre.
+    centre = "new DOMPoint(it.cx.baseVal.value, it.cy.baseVal.value)"
+    on_screen = f"{centre}.matrixTransform(it.getScreenCTM()).toJSON()"
+    places, marks = dots(tab), [(p["x"], p["y"]) for p in each(tab, "#scores .match", on_screen)]
     expected = np.array([places[row] for row in rows])
     assert np.sort(marks, axis=0) == pytest.approx(np.sort(expected, axis=0), abs=1)
     assert each(tab, "output") == [f"{len(rows)} of the 60 plotted rows"]
