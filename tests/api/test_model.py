@@ -176,3 +176,9 @@ def test_the_folded_map_keeps_what_float64_loses_of_a_huge_mean(rng):
     small = replace(affine, shift=None)
     assert np.abs(affine.bias).max() > 1
     assert np.array_equal(small.folded(np.arange(3))[1], affine.bias)
+
+
+@pytest.mark.parametrize("name", ["components_", "singular_values_", "get_covariance"])
+def test_the_names_of_scikit_learn_lead_to_the_estimator(rng, name):
+    with pytest.raises(AttributeError, match=r"isotrope\.PCA"):
+        getattr(isotrope.fit(rng.standard_normal((9, 3))), name)

@@ -34,6 +34,7 @@ def test_the_worst_row_comes_first_and_its_text_stays_text(rng):
     run("fit old.csv -o m")
     shown = run("outliers m new.csv -o out.csv").stdout
     assert shown.splitlines()[-2].startswith("2    =1+1\\x1b[2J")
+    assert " -0 " not in shown
     _, ids, _, q, *_, tops = read_csv("out.csv").values()
     assert (ids[1][:5], tops[1], float(q[1])) == ("'=1+1", "'=a()", 0)
 

@@ -217,3 +217,8 @@ def test_the_printed_way_to_decode_normalised_int4_gives_the_printed_recall(vect
     rows, asked = (eval(code, names) for code in re.findall(r"isotrope\.load.*", shown.stdout))
     found = overlap(searched(rows, asked, "float32"), searched(corpus, queries, "float32"))
     assert found == pytest.approx(float(facts(shown)["Recall@10"][:5]), abs=0.002)
+
+
+def test_an_unknown_suffix_is_answered_with_those_that_shrink_writes(rng):
+    np.save("v.npy", rng.standard_normal((60, 8)))
+    assert ".faiss for an index" in refusal("shrink v.npy --bytes 4 -o out.bin --model m")

@@ -84,7 +84,7 @@ class Distances:
         t2, q, least = self._of_sparse(values) if is_sparse else self._of_dense(values)
         is_sound = np.isfinite(t2 + q)
         if self._spans_all:
-            q *= 0
+            q = 0 * np.abs(q)
         else:
             is_sound &= q > least
         if is_sound.all():

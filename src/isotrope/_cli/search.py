@@ -128,7 +128,11 @@ def shrink(
     if is_index := output.suffix.lower() in (".faiss", ".index"):
         import_extra("faiss", extra="faiss", purpose="Writing a faiss index")
     else:
-        output_suffix(output)
+        try:
+            output_suffix(output)
+        except IsotropeError as error:
+            remedy = "End it in .faiss for an index, or in .parquet, .npy, .csv or .tsv for codes."
+            raise IsotropeError(error.cause, remedy) from error
     check_output(model, list(data.paths), "model", stream=False)
     if output.resolve() == model.resolve():
         raise IsotropeError(f"-o and --model are both {output}.", "Give each its own name.")
