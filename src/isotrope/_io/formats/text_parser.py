@@ -118,6 +118,8 @@ class Parser:
                 if is_last or len(held) > MAX_LINE:
                     raise
             held, line = b"".join(lines[count:]), line + count
+            if not self.quoting:
+                records = [_with_whole_word(record, heading.width) for record in records]
             yield _chunk_of(records, line, heading.width, is_last)
 
     def _uncut(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -201,6 +203,13 @@ class Parser:
             while bare in piece and padded in piece:
                 piece = piece.replace(padded, bare)
         return piece.lstrip(b" ")
+
+
+def _with_whole_word(record: Record, width: int) -> Record:
+    """Join the cells before a vector, because a few of GloVe's words hold spaces."""
+    word, vector = record.cells[: 1 - width], record.cells[1 - width :]
+    is_split = len(word) > 1 and not re.match(r"[-+.]*\d", word[-1])
+    return Record(record.line, [" ".join(word), *vector]) if is_split else record
 
 
 def _chunk_of(records: list[Record], end: int, width: int, is_last: bool) -> Chunk:

@@ -74,7 +74,8 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         parser = Parser(source.name, " ", padded=True, quoting=False)
         if not (options.rows or options.header) and (words == 2 or _is_embedding(lines)):
             # No word is a caption, a comment or a total.
-            options = replace(options, rows=((start + words, LAST_LINE),))
+            keep = options.keep if options.columns else (*options.keep, "1")
+            options = replace(options, rows=((start + words, LAST_LINE),), keep=keep)
     else:
         parser = _choose_parser(above[: start - skip][-1:] + lines, delimiter, source.name)
     records = (
@@ -125,11 +126,12 @@ def _word_vectors(lines: Sequence[str]) -> int:
     counts = re.fullmatch(r"\d+ (\d+)\s*", lines[0]) if lines else None
     rows = [line for line in lines[bool(counts) :] if line.strip()]
     lengths = {line.rstrip().count(" ") for line in rows[:20]}
-    if len(lengths) != 1 or (counts and lengths != {int(counts[1])}):
+    if len(lengths) != 1 or (counts and (lengths != {int(counts[1])} or lengths == {1})):
         return 0
     others = sum(bool(re.match(r'[-+.]*\d|"\S*" ', line)) for line in rows)
-    are_words = 2 * others < len(rows) and all(map(_WORD_VECTOR.fullmatch, rows[:20]))
-    return are_words * (1 + bool(counts))
+    # Below the counts, the words may also be the numbers of a graph's nodes.
+    are_words = bool(counts) or 2 * others < len(rows)
+    return (are_words and all(map(_WORD_VECTOR.fullmatch, rows[:20]))) * (1 + bool(counts))
 
 
 def _is_embedding(lines: Sequence[str]) -> bool:
@@ -173,7 +175,7 @@ def _count_telling(lines: Sequence[str]) -> int:
     tidy = [" ".join(line.split()) if mark == " " else line.rstrip("\r\n") for line in lines]
     text, delimiter = "\n".join(tidy).encode(), re.escape(mark).encode()
     # Digits such as 007 count as a word.
-    text = re.sub(rb"(%s)0\d" % delimiter, rb"\1x", text)
+    text = re.sub(rb"([%s\n])0\d" % delimiter, rb"\1x", text)
     text = text.translate(None, b"0123456789.,+-eE ".replace(mark.encode(), b""))
     text = re.sub(rb"NA|NaN|nan", b"", text)
     words = re.sub(rb'"[^"\n]*"|[^%s\n]+' % delimiter, b"x", text).split(b"\n")

@@ -28,9 +28,14 @@ _KNOWN_UNIT = re.compile(
     r"(?i)[kmµμunc]?(g|m|l|s|v|w|wh|j|pa|hz|mol)|[kmgt]i?b|[mg](hz|w|wh)|lbs?|oz|in|ft|yd|mi|min|"
     r"h|hrs?|k?cal|°[cf]|℃|km/h|m/s|mph|pp[mb]|[mµμun]?g/[dm]?l|usd|eur|gbp|jpy|cny|chf|[ca][au]d"
 )
-_AFFIXED = re.compile(r"([^\d.,]{1,4}?)?[-+]?(\d[\d,]*)?\.?\d+([eE][-+]?\d+)?([^\d.,]{1,9})?")
+_AFFIXED = re.compile(
+    r"([^\d.,]{1,4}?)?[-+]?(\d[\d,]*)?\.?\d+([eE][-+]?\d+)?"
+    r"([^\d.,]{1,9}|[a-z]+1| ?(±|\+/-|[(\[]|[x×] ?10).{1,20})?"
+)
 # What tells such cells from labels like w1 and 12A: a comparison, a magnitude, a mark, a fraction.
-_MEASURED = re.compile(r"[<>≤≥~≈]=? ?[-\d.,eE]+$|[^\w<>=]?[\d,]+ ?([kKM]|bn|[*†]+)$|(.*\W)?\d+\.\d")
+_MEASURED = re.compile(
+    r"[<>≤≥~≈]=? ?[-\d.,eE]+$|[^\w<>=]?[\d,]+ ?([kKM]|bn|[*†]+|,\d+\+|±.*)$|(.*\W)?\d+\.\d"
+)
 # In a few rows, even steps may be chance. Short of many, they may be a series of doses.
 _SOME_ROWS, _MANY_ROWS = 5, 20
 _AXIS = re.compile(
@@ -161,7 +166,7 @@ def _describe_text(column: Column, sample: Any, start: int) -> Counter[str]:
         share = lettered.total() / max(1, plain.total() + words.total())
         if unit := _common_unit([units[form] for form in lettered], share):
             column.verdict, column.unit = Verdict.QUANTITY, unit
-        elif _are_affixed(words, plain.total()):
+        elif _are_affixed(words, plain):
             column.verdict = Verdict.AFFIXED
         elif words and (plain or (~numbers.is_missing(cells.unique())).sum() <= _MOST_PLACEHOLDERS):
             row = forms.index(next(iter(words)))
@@ -190,11 +195,17 @@ def _common_unit(units: list[str], share: float) -> str | None:
     return units[0] if is_unit and share >= least else None
 
 
-def _are_affixed(words: Counter[str], n_numbers: int) -> bool:
-    """Whether a column is mostly numbers, once those with an unread prefix or suffix count."""
+def _are_affixed(words: Counter[str], plain: Counter[str]) -> bool:
+    """Whether a column is mostly numbers, once those with an unread prefix or suffix count.
+
+    So do one or two words that stand in for most values of a column of fractions, such as <LOD.
+    """
+    fractions = sum(count for form, count in plain.items() if re.search(r"[.,]\d", form))
+    if len(words) <= 2 < fractions:
+        return True
     affixed = Counter({word: count for word, count in words.items() if _AFFIXED.fullmatch(word)})
     measured = sum(count for word, count in affixed.items() if _MEASURED.match(word))
-    return n_numbers + 2 * affixed.total() > words.total() and 3 * measured > affixed.total()
+    return plain.total() + 2 * affixed.total() > words.total() and 3 * measured > affixed.total()
 
 
 def _describe_integers(column: Column, sample: Any) -> None:

@@ -14,11 +14,18 @@ AS_COVARIANCE = Remedy(
 )
 END_SAMPLES = 100
 """How many samples at either end of a table its first and last ones are compared with."""
+PROBES = 8
+"""A few columns are enough to show that a row is a total, or is neither blank nor a header."""
 
 _MANY_FEATURES = 10
 _FEWEST_OTHERS = 3
-_NINES = [round(10**digits - 10.0**-places, 3) for digits in range(2, 10) for places in range(4)]
-_CODES = np.sort([-9, -9.99, *(sign * code for code in [*_NINES, 8888, 9998] for sign in (1, -1))])
+_DECIMALS = [round(10**digits - 10.0**-places, 3) for digits in range(2, 10) for places in range(4)]
+_SURVEYS = [
+    int(stem * size + last) for size in range(2, 7) for stem, last in ("77", "88", "97", "98")
+]
+# The limits of types, and the fill values of well logs, climate models and netCDF.
+_FILLS = [32767, 32768, 65535, 2**31 - 1, 2**31, 999.25, 1e20, 1e30, 9.96921e36, 3.4028235e38]
+_CODES = np.sort([-9, -9.99, *np.outer([1, -1], [*_DECIMALS, *_SURVEYS, *_FILLS]).flat])
 
 
 def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
@@ -41,20 +48,39 @@ def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
             low[feature], high[feature] = np.fmin.reduce(rest), np.fmax.reduce(rest)
         lows, highs, n_rows = np.fmin(lows, low), np.fmax(highs, high), n_rows + len(block.values)
         yield block
+    far = []
     for (feature, code), (row, count) in found.items():
         low, high = lows[feature], highs[feature]
         # One large count may well happen to be 99 or 999, so it must lie further out.
         is_far = max(low - code, code - high) > (high - low) * (2 if count > 1 else 10)
         if (is_far or (code <= -99 and low >= 0)) and n_rows - count > _FEWEST_OTHERS:
-            raise IsotropeError(
-                f"{code:.12g} lies far outside the rest of its column.",
-                Remedy("If it is a code for a missing value, give", na=[f"{code:.12g}"]),
-                Remedy("If it is a real value, name the features with", columns=...),
-                place=rows.place(row, feature),
-            )
+            far.append((f"{code:.12g}", row, feature))
+    if far:
+        raise IsotropeError(
+            f"{far[0][0]} lies far outside the rest of its column.",
+            Remedy("If it is a code for a missing value, give", na=sorted({hit[0] for hit in far})),
+            Remedy("If it is a real value, name the features with", columns=...),
+            place=rows.place(*far[0][1:]),
+        )
 
 
-def count_unlike(samples: Any) -> int:
+def odd_samples(samples: Any, sums: Any, n_samples: int) -> tuple[int, str] | None:
+    """Say how many of the first `samples` are doubtful, and why.
+
+    `sums` are those of the first features, over all `n_samples`.
+    """
+    first = samples[0, :PROBES]
+    telling = np.isfinite(first) & (first != 0)
+    agree = np.isclose(first[telling], sums[telling] / 2, rtol=1e-3, atol=0)
+    if n_samples > _FEWEST_OTHERS + 1 and len(agree) > 1 and agree.all():
+        return 1, "is the sum of the other samples."
+    count = _count_unlike(samples)
+    return (
+        (count, "holds most of the variance, and is unlike the other samples.") if count else None
+    )
+
+
+def _count_unlike(samples: Any) -> int:
     """Count the first samples that hold most of the variance and are unlike the others.
 
     Such a sample lies far from the others in most features, and is no mere multiple of their mean,
@@ -62,7 +88,7 @@ def count_unlike(samples: Any) -> int:
     """
     if len(samples) <= _FEWEST_OTHERS or len(samples[0]) < _MANY_FEATURES:
         return 0
-    samples = np.array([row[:: 1 + len(row) // 2000] for row in samples[:END_SAMPLES]], float)
+    samples = samples[:END_SAMPLES, :: 1 + samples.shape[1] // 2000].astype(float)
     samples = samples[:, np.isfinite(samples[0])]
     samples = samples[np.isfinite(samples).mean(axis=1) > 0.5] if samples.size else samples[:0]
     # Two or three such samples would hide each other.

@@ -11,15 +11,15 @@ from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
-from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.parts import join_tables
-from isotrope._io.tables.doubts import count_unlike
+from isotrope._io.tables.doubts import PROBES, odd_samples
 from isotrope._io.tables.roles import unique_names
 from isotrope._io.tables.rows import TableRows
 from isotrope._io.tables.table import Table
 
 _HEADER_COLUMN = "sample"
+_MOST_DESCRIBING = 5
 
 
 def file_rows(table: Table, options: ReadOptions) -> Rows:
@@ -87,10 +87,17 @@ class _TransposedRows(Rows):
 
 def _refuse_unlike_ends(samples: Array, rows: TableRows) -> None:
     names = rows.layout.names or rows.schema.feature_columns or ()
+    sums = np.nansum(samples[:, :PROBES], axis=0, dtype=float)
     for step in (1, -1):
-        if odd := names[::step][: count_unlike(samples[::step])]:
+        count, cause = 0, ""
+        # Among columns that describe the rows, a small one may come before the large ones.
+        for start in range(min(_MOST_DESCRIBING, len(samples))):
+            is_next = start in (count, count + (step > 0))
+            if is_next and (found := odd_samples(samples[::step][start:], sums, len(samples))):
+                count, cause = start + found[0], found[1]
+        if odd := names[::step][:count]:
             raise IsotropeError(
-                f"column {quoted(odd)} holds most of the variance, and is unlike the others.",
+                f'column "{odd[-1]}" {cause}',
                 Remedy("If it is an axis or describes the rows, give", keep=odd),
                 Remedy("If it is a sample, name all the samples with", columns=...),
                 place=rows.table.name,

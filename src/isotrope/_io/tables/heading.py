@@ -157,6 +157,7 @@ class _Preview:
         self.filled = np.fromiter(map(bool, cells), bool).reshape(-1, width)
         found = ~np.isnan(self.values)
         text = parsed.text.reshape(-1, width) & ~found
+        text |= np.isinf(parsed.values).reshape(-1, width) & ~found.any(axis=1, keepdims=True)
         lengths, extents = np.array([(len(row.cells), row.extent) for row in rows]).T
 
         votes = found.any(axis=1) & (lengths == width) & (np.arange(len(rows)) >= top)
@@ -305,7 +306,8 @@ def _find_header(preview: _Preview, data: int, options: ReadOptions, where: str)
     header = [_best_header(preview, candidates, options)] if candidates else []
     numbered = np.flatnonzero((preview.full & (preview.numbers.sum(axis=1) > 1))[:data]).tolist()
     if header := header + [index for index in numbered if preview.has_caption(index)]:
-        return max(header, key=lambda index: _variety(rows[index]))
+        # The corner does not count, because a header may leave it blank.
+        return max(header, key=lambda index: len(set(rows[index].cells[1:]) - {""}))
     above = rows[data - 1]
     adjacent = data > 0 and above.line + 1 == rows[data].line and not above.is_comment
     is_ragged = adjacent and not (preview.fits[data - 1] or _has_colon(above)) and above.extent > 1

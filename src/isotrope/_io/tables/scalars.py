@@ -122,6 +122,8 @@ def explain(cell: str, column: Column) -> tuple[str, str | Remedy]:
     if cell.startswith(("<", "≤")):
         below = [f"{cell[0]}*"]
         return cause, Remedy("To take values below a limit as zero, give", na=below, missing="zero")
+    if cell.startswith((">", "≥")):
+        return cause, Remedy("To take values above a limit as missing, give", na=[f"{cell[0]}*"])
     if re.search(r"\d", cell):
         return cause, "Write the column's cells as plain numbers."
     remedy = Remedy("Correct the cell or, if it means that there is no value, give", na=[cell[:60]])

@@ -5,7 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,16 @@ from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._base.threads import cached_property
 from isotrope._base.wording import UNPRINTABLE, counted
 from isotrope._core.rows import Block, Omission
-from isotrope._io.tables.doubts import END_SAMPLES, count_unlike
+from isotrope._io.tables.doubts import END_SAMPLES, PROBES, odd_samples
 from isotrope._io.tables.heading import COMMENT, Heading, Record
 from isotrope._io.tables.numbers import Mask, floats, is_text, matches, read_number
 from isotrope._io.tables.roles import named_as_labels
 from isotrope._io.tables.table import CACHE_BYTES, CellError, Table, cache, cached
-from isotrope._io.tables.totals import COLON, TOTAL, find_totals, total_labels
+from isotrope._io.tables.totals import COLON, TOTAL, find_totals, probed, total_labels
 
 _QUOTED_CHARACTERS = 60
-_FOOTER_ROWS = 30
+_FOOTER_ROWS, _SUMMARY_ROWS = 30, 8
 _FIRST_ROWS = 100
-# A few columns are enough to show that a row is neither blank nor a header.
-_PROBES = 8
 _REMARK = re.compile(r"(?i)[*©]|(sources?|notes?|quelle|fuente|注|出典|来源)\s*[:：]")
 
 
@@ -78,6 +76,7 @@ class Sheet(Table):
         self.schema = pa.schema(zip(names, kinds, strict=True))
         self._repeats = [row.words for row in (heading.header, *heading.units) if row]
         self.left_out, self._last_counted = {}, 0
+        self._last_total: list[int] = []
         self._warned = {"titles", "units"} if options.rows and options.rows[0][0] else set()
         for kind, records in (("titles", heading.titles), ("units", heading.units)):
             for record in records:
@@ -110,37 +109,60 @@ class Sheet(Table):
         return f"{self.line_word} {self._line(row)}"
 
     def refuse_heading(self, row: int, error: CellError) -> None:
-        if row < _FIRST_ROWS:
-            line = self._line(row)
-            chosen = self.options.rows or [(0, LAST_LINE)]
-            below = ",".join(
-                f"{max(first, line + 1)}:{'' if last == LAST_LINE else last}"
-                for first, last in chosen
-                if last > line
-            )
-            raise IsotropeError(
-                f"this is a row of words among the first rows of numbers, and {error.cause}",
-                Remedy("If the samples start below it, give", rows=below or f"{line + 1}:"),
-                *error.remedies,
-                place=self._place(line),
-            ) from None
+        if row >= _FIRST_ROWS:
+            return
+        line = self._line(row)
+        end = max(line, (self._first_numbers(line) or 0) - 1)
+        remedies = [Remedy("If the samples start below it, give", rows=self._without(0, end))]
+        if row:
+            remedies += [
+                Remedy("If those above it are samples too, give", rows=self._without(line, end))
+            ]
+        cause = f"this is a row of words among the first rows of numbers, and {error.cause}"
+        raise IsotropeError(cause, *remedies, *error.remedies, place=self._place(line)) from None
 
     def checked(self, blocks: Iterator[Block]) -> Iterator[Block]:
         if self.options.rows or self.options.transpose:
             yield from blocks
             return
-        head: list[Any] = []
-        tail: list[Any] = []
+        head = tail = sums = np.empty(0)
         for block in blocks:
-            head += list(block.values[: END_SAMPLES - len(head)].copy())
-            tail = [*block.values[: -END_SAMPLES - 1 : -1].copy(), *tail][:END_SAMPLES]
-            last = block.start + len(block.values) - 1
+            values, count = block.values, block.start + len(block.values)
+            if not block.start:
+                head, tail, sums = values[:0], values[:0], np.zeros(values[0, :PROBES].shape)
+            head = np.concatenate([head, values[: END_SAMPLES - len(head)]])
+            tail = np.concatenate([values[: -END_SAMPLES - 1 : -1], tail])[:END_SAMPLES]
+            with np.errstate(all="ignore"):
+                sums += np.nansum(values[:, :PROBES], axis=0)
             yield block
-        cause = "this row holds most of the variance, and is unlike the other samples."
-        if count := count_unlike(head):
-            raise self._doubtful_row(self._line(0), cause, f"{self._line(count)}:")
-        if count := count_unlike(tail):
-            raise self._doubtful_row(self._line(last), cause, f":{self._line(last - count)}")
+        if len(head) and (found := odd_samples(head, sums, count)):
+            raise self._doubtful_row(
+                self._line(0), f"this row {found[1]}", 0, self._line(found[0]) - 1
+            )
+        if len(tail) and (found := odd_samples(tail, sums, count)):
+            first = self._line(count - found[0] - 1) + 1
+            raise self._doubtful_row(
+                self._line(count - 1), f"this row {found[1]}", first, LAST_LINE
+            )
+
+    def _first_numbers(self, line: int) -> int | None:
+        """Return the line of the first row of numbers from `line` on, if one is near."""
+        chunk = next(self.chunks(set(), line))
+        records = map(chunk.record, range(min(len(chunk.lines), _FIRST_ROWS)))
+        return next((record.line for record in records if self._is_numeric(record)), None)
+
+    def _without(self, start: int, end: int) -> str:
+        """Spell the lines that are samples once these are left out, and any last total as well."""
+        ranges = self.options.rows or [(0, LAST_LINE)]
+        for low, high in (start, end), *((line, line) for line in self._last_total):
+            parts = [
+                ((first, min(last, low - 1)), (max(first, high + 1), last))
+                for first, last in ranges
+            ]
+            ranges = [part for part in chain.from_iterable(parts) if part[0] <= part[1]]
+        return ",".join(
+            f"{first or ''}:{'' if last == LAST_LINE else last}" for first, last in ranges
+        )
 
     def _line(self, row: int) -> int:
         # Only errors read the file again, which saves keeping a number for every row.
@@ -193,17 +215,31 @@ class Sheet(Table):
         totals: list[int] = np.compress(
             np.isin(chunk.lines[rows], self._total_lines), rows
         ).tolist()
-        keep[totals] = False
-        # At the very end, a label that no sample would have is too doubtful to keep in silence.
-        summary = f"{COLON}|{TOTAL}" if self.heading.is_numbered else COLON
-        upwards = np.flatnonzero(keep)[:0:-1][:_FOOTER_ROWS] if chunk.is_last else ()
-        for row in reversed(list(takewhile(labels.__contains__, upwards))):
-            if re.search(summary, labels[row]):
+        keep[totals], self._last_total = (
+            False,
+            chunk.lines[totals[-1:]].tolist() or self._last_total,
+        )
+        if chunk.is_last:
+            self._refuse_summaries(chunk, keep, labels)
+        return totals
+
+    def _refuse_summaries(self, chunk: Chunk, keep: Mask, labels: dict[int, str]) -> None:
+        """Stop at last rows that do not add up, but are too doubtful to keep in silence."""
+        rows = np.flatnonzero(keep)
+        for row in reversed(list(takewhile(labels.__contains__, rows[:0:-1][:_FOOTER_ROWS]))):
+            # Total is also a firm, but hardly one that is the largest in every way.
+            values = probed(chunk.table, self.heading)
+            is_odd = self.heading.is_numbered or not (values[rows[rows < row]] >= values[row]).any()
+            if re.search(f"{COLON}|{TOTAL}" if is_odd else COLON, labels[row]):
                 cause = (
                     f'"{labels[row]}" may sum up the rows above it, but is not their sum or mean.'
                 )
-                raise self._doubtful_row(chunk.lines[row], cause, f":{chunk.lines[row] - 1}")
-        return totals
+                raise self._doubtful_row(chunk.lines[row], cause, chunk.lines[row], LAST_LINE)
+        if len(self._total_lines) == 1:
+            below = chunk.lines[keep & (chunk.lines > self._total_lines[0])]
+            if 0 < len(below) <= min(_SUMMARY_ROWS, len(rows) // 3):
+                cause = "this row follows the only total, so it may be a summary too."
+                raise self._doubtful_row(below[0], cause, self._total_lines[0], LAST_LINE)
 
     def _sift(self, chunk: Chunk) -> tuple[Mask, dict[int, str]]:
         """Return which rows may be samples, and which are blanks, comments, headers or footers."""
@@ -230,7 +266,7 @@ class Sheet(Table):
     def _suspects(self, table: Any) -> Mask:
         """Narrow down which rows may be blank, comments or headers, without a loop over them."""
         suspect, (words, numbers) = np.ones(len(table), bool), self._filler_cells
-        for index in range(min(_PROBES, table.num_columns)):
+        for index in range(min(PROBES, table.num_columns)):
             if is_text((cells := table[index]).type):
                 suspect &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells), words), bool)
             else:
@@ -243,7 +279,7 @@ class Sheet(Table):
     @cached_property
     def _filler_cells(self) -> tuple[Any, list[float]]:
         """The first cells of blank rows and of the header, as text and as numbers."""
-        words = ["", *(word for row in self._repeats for word in row[:_PROBES])]
+        words = ["", *(word for row in self._repeats for word in row[:PROBES])]
         values = (read_number(word, self.decimal or ".")[0] for word in words[1:])
         return pa.array([None, *words]), [value for value in values if value is not None]
 
@@ -255,7 +291,7 @@ class Sheet(Table):
         if is_numeric and self.options.rows:
             return None
         # A sample may well equal a short header of numbers, such as 0,1,2.
-        is_chance = is_numeric and len(self.heading.numeric) == len(record.words) <= _PROBES
+        is_chance = is_numeric and len(self.heading.numeric) == len(record.words) <= PROBES
         if record.words in self._repeats and not is_chance:
             return "headers"
         # In a row of the table's width, #1 and # 12 are labels.
@@ -300,11 +336,12 @@ class Sheet(Table):
             remedy = Remedy("To choose the samples yourself, give", rows=...)
             warnings.warn(IsotropeWarning(cause, remedy), stacklevel=2)
 
-    def _doubtful_row(self, line: int, cause: str, without: str) -> IsotropeError:
+    def _doubtful_row(self, line: int, cause: str, start: int, end: int) -> IsotropeError:
+        """The error for a row that may have to go, with all lines from `start` to `end`."""
         return IsotropeError(
             cause,
-            Remedy("If it is not a sample, give", rows=without),
-            Remedy("If it is one, give", rows=f"{self.heading.first_line}:"),
+            Remedy("If it is not a sample, give", rows=self._without(start, end)),
+            Remedy("If it is one, give", rows=self._without(0, self.heading.first_line - 1)),
             place=self._place(line),
         )
 
@@ -320,15 +357,19 @@ class Sheet(Table):
 
     def _ragged_row(self, record: Record) -> IsotropeError:
         fields = max(record.extent, min(len(record.cells), self.heading.width))
-        is_early = fields == 1 and record.line < self.heading.first_line + _FIRST_ROWS
+        remedy = Remedy("If the samples end above it, give", rows=f":{record.line - 1}")
+        is_title = fields == 1 or not re.search(r"\d", "".join(record.cells))
+        if is_title and record.line < self.heading.first_line + _FIRST_ROWS:
+            # Only `rows` leaves a header above it in force.
+            is_last = self._first_numbers(self.heading.first_line) == record.line + 1
+            start = {"rows": f"{record.line + 1}:"} if is_last else {"skip": record.line}
+            remedy = Remedy("If the samples only start below it, give", **start)
         return IsotropeError(
             f"{self._place(record.line)} has {counted(fields, 'field')}, but "
             f"the table has {self.heading.width}.",
             "If it is a sample, correct it: a cell that holds the delimiter needs quotes, and an "
             "empty one its delimiter. If it is the last row, the file may be cut short.",
-            Remedy("If the table only starts below it, give", skip=record.line)
-            if is_early
-            else Remedy("If the samples end above it, give", rows=f":{record.line - 1}"),
+            remedy,
         )
 
 

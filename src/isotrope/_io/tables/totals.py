@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from isotrope._io.tables.doubts import PROBES
 from isotrope._io.tables.heading import Heading
 from isotrope._io.tables.numbers import Mask, is_text, matches, values_of
 
@@ -19,8 +20,6 @@ _WORDS = (
 TOTAL = rf"^[^a-zA-Z]*{_WORDS}([^a-zA-Z]|$)|[^a-zA-Z]{_WORDS}[^a-zA-Z]*$|^All$"
 COLON = r"[:：]\s*$"
 _LONGEST_LABEL = 100
-# A few columns are enough to check a total.
-_PROBES = 8
 # How many subtotals one of a higher level may span, unless it is the total of all.
 _NESTING = 50
 
@@ -28,7 +27,7 @@ _NESTING = 50
 def total_labels(table: Any, heading: Heading) -> dict[int, str]:
     """Return the rows that may be totals, with their labels."""
     labels = {}
-    for index in sorted({*range(min(_PROBES, heading.width)), heading.label_column}):
+    for index in sorted({*range(min(PROBES, heading.width)), heading.label_column}):
         if not is_text(table[index].type) or (
             index in heading.numeric[2:] and index != heading.label_column
         ):
@@ -42,19 +41,22 @@ def total_labels(table: Any, heading: Heading) -> dict[int, str]:
     return labels
 
 
+def probed(table: Any, heading: Heading) -> Any:
+    """Return the values of the first numeric columns, with NaN for other cells."""
+    columns = [index for index in heading.numeric if index != heading.label_column][:PROBES]
+    marks = ",." if heading.decimal == "," else ".,"
+    values = [values_of(table[index].combine_chunks(), marks) for index in columns]
+    return np.reshape(values, (len(columns), len(table))).T
+
+
 def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
     """Return the lines of the totals, given the rows and their lines. Some row has such a label."""
-    columns = [index for index in heading.numeric if index != heading.label_column][:_PROBES]
-    marks = ",." if heading.decimal == "," else ".,"
     lines, labels, stated, above = [], [], [], []
     # For each column: the sum and the count of the other rows so far.
-    running = np.zeros((1, 2, len(columns)))
+    running = np.zeros((1, 1, 1))
     for table, table_lines in tables:
         labelled = total_labels(table, heading)
-        rows = sorted(labelled)
-        values = np.empty((len(table), len(columns)))
-        for probe, index in enumerate(columns):
-            values[:, probe] = values_of(table[index].combine_chunks(), marks)
+        rows, values = sorted(labelled), probed(table, heading)
         counted = np.isfinite(values)
         counted[rows] = False
         running = running[-1] + np.stack([np.where(counted, values, 0), counted], 1).cumsum(axis=0)
