@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import isotrope
 from isotrope import IsotropeError
 from isotrope._core.rows import Wanted
-from isotrope._io.formats import text_reader, text_source
+from isotrope._io.formats import text_parser, text_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::isotrope.IsotropeWarning")
 
@@ -321,7 +321,7 @@ def test_the_first_accent_may_come_after_megabytes(read, encoding):
 @pytest.mark.parametrize("size", [3, 40, 10_000])
 def test_rows_and_their_lines_are_the_same_wherever_pieces_end(read, rng, monkeypatch, end, size):
     for name in ("_FIRST_PIECE", "_PIECE", "_LARGEST_PIECE"):
-        monkeypatch.setattr(text_reader, name, size)
+        monkeypatch.setattr(text_parser, name, size)
     monkeypatch.setattr(text_source, "_SHORTEST_PIECE", 2)
     meanings = {"": "", " é": " é", 'a"b': 'a"b', '"a,b"': "a,b", '"a""b"': 'a"b', '"a"b': "ab"}
     meanings[f'"a{end}{end}b"'] = f"a{end}{end}b"
@@ -337,7 +337,7 @@ def test_rows_and_their_lines_are_the_same_wherever_pieces_end(read, rng, monkey
 
 
 def test_a_column_that_only_begins_with_words_is_not_carried(read):
-    with pytest.raises(IsotropeError, match='line 2, column "y": "pending"'):
+    with pytest.raises(IsotropeError, match='"y" is mostly numbers, but "pending"'):
         np.asarray(read("x,y\n" + "1,pending\n" * 6000 + "2,3\n" * 20_000))
 
 

@@ -13,7 +13,7 @@ from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.files import file_rows
+from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.table import Table
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

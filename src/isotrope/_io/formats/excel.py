@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Set
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Rows
 from isotrope._io.storage.location import on_disk
-from isotrope._io.tables.files import file_rows
 from isotrope._io.tables.heading import Heading, Record, find_heading
 from isotrope._io.tables.numbers import AMBIGUOUS, decimal_mark, join_text, matches, parse_numbers
+from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.sheet import Chunk, Sheet
 
 _SAMPLE_CELLS = 100_000
@@ -31,26 +32,19 @@ _REMEDY = "Save the table as CSV, which is read at any size. Show all its digits
 
 
 class _WorkbookSheet(Sheet):
-    """The cells of a sheet, held in memory as text."""
+    line_word, resident = "row", True
 
-    line_word = "row"
-    resident = True
 
-    def __init__(self, source: str, cells: Any, heading: Heading, options: ReadOptions) -> None:
-        self._cells = cells
-        super().__init__(source, heading, options)
-        self.n_rows = sum(map(len, self.select(len(cells), [0])))
+def _chunks(sheet: Any, heading: Heading, _typed: Set[int], line: int) -> Iterator[Chunk]:
+    """Yield the cells of a sheet, which are held in memory as text."""
+    cells, width, end = sheet.slice(line - 1), heading.width, len(sheet) + 1
+    beyond = [matches(column, r"\S") for column in cells.columns[width:]]
+    ragged = np.flatnonzero(np.any(beyond, axis=0)).tolist()
 
-    def chunks(self, typed: Set[int], line: int) -> Iterator[Chunk]:
-        cells, width = self._cells.slice(line - 1), self.heading.width
-        beyond = [matches(column, r"\S") for column in cells.columns[width:]]
-        ragged = np.flatnonzero(np.any(beyond, axis=0)).tolist()
+    def record(row: int) -> Record:
+        return _records(sheet, line + row, 1)[0]
 
-        def record(row: int) -> Record:
-            return _records(self._cells, line + row, 1)[0]
-
-        end = line + len(cells)
-        yield Chunk(cells.select(range(width)), np.arange(line, end), end, record, ragged)
+    yield Chunk(cells.select(range(width)), np.arange(line, end), end, record, ragged)
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
@@ -69,9 +63,8 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     decimal = options.decimal or _typed_decimal(source, text, numbers, heading)
     if decimal != ".":
         cells = _spelled(text, numbers, decimal)
-    options = replace(options, decimal=decimal)
-    sheet = _WorkbookSheet(source, cells, replace(heading, decimal=decimal), options)
-    return file_rows(sheet, options)
+    options, heading = replace(options, decimal=decimal), replace(heading, decimal=decimal)
+    return file_rows(_WorkbookSheet(source, heading, options, partial(_chunks, cells)), options)
 
 
 def _records(cells: Any, line: int, count: int) -> list[Record]:

@@ -24,10 +24,10 @@ from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import mistaken_format, parsing
 from isotrope._io.formats.text_source import Source, count_lines, map_ahead
 from isotrope._io.parts import NoRowsError
-from isotrope._io.tables.files import file_rows
+from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.table import CACHE_BYTES, Table, cache, cached
 
-_FIRST_PIECE, _PIECE_BYTES = 1 << 15, 1 << 22
+_FIRST_PIECE, _PIECE_BYTES = 1 << 17, 1 << 22
 _EXACT_IN_FLOAT = 2**53
 _VECTOR = pa.list_(pa.float64())
 _FEW_FIELDS, _MOST_KEYS = 20, 500
@@ -67,9 +67,8 @@ class _JsonTable(Table):
         with parsing(self._path, ".jsonl"):
             kept = cached(self) or []
             later = islice(self._pieces(), len(kept), None) if len(kept) < self._n_pieces else ()
-            for table in chain(
-                kept, map_ahead(lambda piece: self._table(*piece, schema), later, _PIECE_BYTES)
-            ):
+            parsed = map_ahead(lambda piece: self._table(*piece, schema), later, _PIECE_BYTES)
+            for table in chain(kept, parsed):
                 yield from table.select(schema.names).to_batches(size)
 
     def _table(self, place: int, piece: bytes, schema: Any) -> Any:
@@ -78,12 +77,12 @@ class _JsonTable(Table):
             return table
         if not (records := list(self._records(piece, place))):
             return schema.empty_table()
-        if (table := _parsed(_lines(records, as_text), schema, "ignore")) is not None:
-            return table
         # The survey does not look inside vectors. As text, their bad cell can be named.
-        as_text.update(_vector_fields(schema))
-        schema = _with_text(dict(zip(schema.names, schema.types, strict=True)), as_text)
-        return _parse(_lines(records, as_text), schema, "ignore")
+        for texts in as_text, as_text.union(_vector_fields(schema)):
+            kinds = _with_text(dict(zip(schema.names, schema.types, strict=True)), texts)
+            if (table := _parsed(_lines(records, texts), kinds, "ignore")) is not None:
+                return table
+        raise ValueError("a field has changed its type")
 
     def _pieces(self) -> Iterator[tuple[int, bytes]]:
         """Yield whole lines, with the place of their piece among the others."""
@@ -155,18 +154,14 @@ class _JsonTable(Table):
         )
 
 
-def _parse(lines: bytes, schema: Any, others: str) -> Any:
-    """Parse whole lines. `others` says what becomes of fields that the schema lacks."""
+def _parsed(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
+    """Return a table, or None if Arrow refuses. `others` is for fields that the schema lacks."""
     reading = arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
     types = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
-    return arrow_json.read_json(pa.BufferReader(lines), reading, types)
-
-
-def _parsed(lines: bytes, schema: Any = None, others: str = "infer") -> Any:
-    """Return a table, or None where Arrow's parser refuses the lines."""
     # It takes objects only, and is not safe with a bare null in the first line.
     with suppress(pa.ArrowInvalid):
-        return _parse(lines, schema, others) if re.match(rb"\s*\{", lines) else None
+        if re.match(rb"\s*\{", lines):
+            return arrow_json.read_json(pa.BufferReader(lines), reading, types)
     return None
 
 
@@ -174,16 +169,17 @@ def _parsed_apart(lines: bytes, schema: Any, others: str) -> Any:
     """Parse the numbers of vectors apart from the JSON around them, which is twice as fast."""
     rest, vectors = _without_vectors(lines, schema)
     table = _parsed(rest, schema, others)
-    try:
+    # A key may also occur deeper in an object, or be missing from some lines.
+    with suppress(pa.ArrowInvalid):
         for name, texts in vectors.items():
             if table is None or table[name].to_pylist() != [[]] * len(texts):
-                raise pa.ArrowInvalid("Some row has no plain vector under this key.")
+                break
             comma = ", " if b", " in texts[0] else ","
             lists = pc.split_pattern(pa.array(texts, pa.binary()), comma).cast(_VECTOR)
             table = table.set_column(schema.get_field_index(name), name, lists)
-    except pa.ArrowInvalid:
-        return _parsed(lines, schema, others)
-    return table
+        else:
+            return table
+    return _parsed(lines, schema, others)
 
 
 def _inferred(lines: bytes, known: Any) -> Any:

@@ -17,7 +17,7 @@ from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.parts import cell_bytes, join_tables
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.files import file_rows
+from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.table import Table
 
 # Pages that are larger than the buffer skip it, and so are copied once instead of twice.

@@ -9,7 +9,7 @@ from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.storage.location import on_disk
-from isotrope._io.tables.files import file_rows
+from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.table import MemoryTable
 
 

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from isotrope._base.errors import IsotropeError
-from isotrope._io.formats.text_source import MAX_LINE, count_byte, count_lines, map_ahead
+from isotrope._io.formats.text_source import MAX_LINE, Source, count_byte, count_lines, map_ahead
+from isotrope._io.formats.text_writer import unescape
 from isotrope._io.tables.heading import Heading, Record
 from isotrope._io.tables.numbers import MISSING_WORDS, is_text, matches
 from isotrope._io.tables.sheet import Chunk
@@ -28,7 +29,7 @@ _NULLS = sorted(
 )
 # Arrow builds a search tree of these for each column, so a short list is tried first.
 _USUAL_NULLS = ["", "NA", "NaN", "nan"]
-_BLOCK_BYTES = 1 << 20
+_FIRST_PIECE, _PIECE, _LARGEST_PIECE, _BLOCK_BYTES = 1 << 19, 1 << 22, 1 << 24, 1 << 20
 
 Piece = tuple[bytes, bool]
 
@@ -41,13 +42,13 @@ class OpenQuoteError(IsotropeError):
 
 @dataclass(frozen=True)
 class Parser:
-    """How to split the file that `name` stands for in messages.
+    """How to split a file.
 
     The delimiter " " is any run of spaces and tabs. If `padded`, spaces before a cell are dropped.
     Without `quoting`, a quote is a character like any other.
     """
 
-    name: str
+    source: Source
     delimiter: str
     padded: bool
     quoting: bool = True
@@ -74,7 +75,7 @@ class Parser:
                 taken.clear()
         except csv.Error:
             error = OpenQuoteError(
-                f"{self.name}, line {line} opens a quote that is not closed properly.",
+                f"{self.source.name}, line {line} opens a quote that is not closed properly.",
                 'Close it, and write a quote inside a cell as "".',
             )
             error.line = line
@@ -92,18 +93,19 @@ class Parser:
             strict=strict,
         )
 
-    def chunks(
-        self, pieces: Iterable[Piece], size: int, line: int, heading: Heading, typed: Set[int]
-    ) -> Iterator[Chunk]:
-        """Yield the rows of pieces of about `size` bytes, the first of which begins on `line`."""
+    def chunks(self, heading: Heading, typed: Set[int], line: int) -> Iterator[Chunk]:
+        """Yield the rows from `line` on, as text. Columns in `typed` may be float64."""
+        # Each piece has a cost for every column.
+        least = min(heading.width << 12, _LARGEST_PIECE)
+        size, held = max(_PIECE, least), b""
+        pieces = self._uncut(self.source.pieces(max(_FIRST_PIECE, least), size, line - 1))
 
         def parse(part: Piece) -> tuple[bytes, bool, int, Any, Any]:
             table, count = self._regular(part[0], heading, typed), count_lines(part[0])
             starts = None if table is None else self._starts(table, part[0], count)
             return *part, count, table, starts
 
-        held = b""
-        for piece, is_last, count, table, starts in map_ahead(parse, self._uncut(pieces), size):
+        for piece, is_last, count, table, starts in map_ahead(parse, pieces, size):
             if starts is not None and not held:
                 record = self._finder(piece, line, starts)
                 yield Chunk(table, line + starts, line := line + count, record, (), is_last)
@@ -118,8 +120,10 @@ class Parser:
                 if is_last or len(held) > MAX_LINE:
                     raise
             held, line = b"".join(lines[count:]), line + count
-            if not self.quoting:
-                records = [_with_whole_word(record, heading.width) for record in records]
+            for _, cells in () if self.quoting else records:
+                # A few of GloVe's words hold spaces.
+                if len(word := cells[: 1 - heading.width]) > 1 and not re.match(r"-?\d", word[-1]):
+                    cells[: len(word)] = [" ".join(word)]
             yield _chunk_of(records, line, heading.width, is_last)
 
     def _uncut(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -190,7 +194,11 @@ class Parser:
             )
             with suppress(pa.ArrowInvalid):
                 table = pyarrow.csv.read_csv(pa.BufferReader(tidy), reading, parsing, converting)
-                return table.select(range(heading.width)) if len(names) > heading.width else table
+                table = table.select(range(heading.width)) if len(names) > heading.width else table
+                if b"'" in piece:
+                    columns = [unescape(cells) if is_text(cells.type) else cells for cells in table]
+                    return pa.table(columns, table.column_names)
+                return table
         return None
 
     def _unpadded(self, piece: bytes) -> bytes:
@@ -205,16 +213,9 @@ class Parser:
         return piece.lstrip(b" ")
 
 
-def _with_whole_word(record: Record, width: int) -> Record:
-    """Join the cells before a vector, because a few of GloVe's words hold spaces."""
-    word, vector = record.cells[: 1 - width], record.cells[1 - width :]
-    is_split = len(word) > 1 and not re.match(r"[-+.]*\d", word[-1])
-    return Record(record.line, [" ".join(word), *vector]) if is_split else record
-
-
 def _chunk_of(records: list[Record], end: int, width: int, is_last: bool) -> Chunk:
     cells = pa.array([cell for row in records for cell in row.padded(width)], pa.string())
-    by_column = cells.take(np.arange(len(cells)).reshape(-1, width).T.ravel())
+    by_column = unescape(cells).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
     columns = [by_column.slice(index * len(records), len(records)) for index in range(width)]
     ragged = [
         index

@@ -1,12 +1,12 @@
 """Read delimited text as rows: CSV, TSV, columns between spaces, and word vectors."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,11 @@ from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import AS_COVARIANCE, runs_one_way
-from isotrope._io.tables.files import file_rows
-from isotrope._io.tables.heading import Heading, Record, find_heading, usual_width
+from isotrope._io.tables.heading import Record, find_heading, usual_width
 from isotrope._io.tables.numbers import matches, parse_numbers
-from isotrope._io.tables.sheet import Chunk, Sheet
+from isotrope._io.tables.rows import file_rows
+from isotrope._io.tables.sheet import Sheet
 
-_FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 19, 1 << 22, 1 << 24
 _SAMPLE_LINES, _FEWEST_LINES = 500, 8
 _SAMPLE_CHARACTERS, _FEW_CHARACTERS = 1 << 18, 1 << 12
 # Joined to a comment's first word, it keeps the row a comment. Spaces split, so no name has one.
@@ -39,26 +38,6 @@ _VECTOR = re.compile(r"[\[{]\s*[-+.\dn][-+.\d,\s()eEnpfloati]*[\]}]")
 _RUN_OF_NUMBERS = r"^\s*[-+]?\.?\d[-+.,\deE]*(\s+[-+]?\.?\d[-+.,\deE]*)+\s*$"
 
 
-class _TextSheet(Sheet):
-    def __init__(
-        self, file: Source, parser: Parser, heading: Heading, options: ReadOptions
-    ) -> None:
-        self._file, self._parser = file, parser
-        if file.size > self.cache_bytes:
-            self.cache_bytes = 0
-        super().__init__(file.name, heading, options)
-
-    def chunks(self, typed: Set[int], line: int) -> Iterator[Chunk]:
-        # Each piece has a cost for every column.
-        least = min(self.heading.width << 12, _LARGEST_PIECE)
-        size = max(_PIECE, least)
-        pieces = self._file.pieces(max(_FIRST_PIECE, least), size, line - 1)
-        return self._parser.chunks(pieces, size, line, self.heading, typed)
-
-    def as_written(self, cells: Any) -> Any:
-        return unescape(cells)
-
-
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a delimited text file, or standard input where the path is "-"."""
     source = Source(path, options.encoding)
@@ -66,24 +45,21 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     # Rows that the user names may start far down, so they are sampled apart from the heading.
     start = max(skip, options.rows[0][0] - 1) if options.rows else skip
     lines, later = _sample(source, start)
-    above, later_above = _sample(source, skip) if start > skip else (lines, later)
+    above, later_above = _sample(source, skip) if start > skip else (lines, iter(()))
     delimiter = options.delimiter and _named_delimiter(options.delimiter)
     if above and (declared := re.fullmatch(r'"?sep=(.)"?\s*', above[0], re.IGNORECASE)):
         delimiter, above[0] = delimiter or _named_delimiter(declared[1]), "\n"
     if delimiter in (None, " ") and (words := _word_vectors(lines)):
-        parser = Parser(source.name, " ", padded=True, quoting=False)
+        parser = Parser(source, " ", padded=True, quoting=False)
         if not (options.rows or options.header) and (words == 2 or _is_embedding(lines)):
             # No word is a caption, a comment or a total.
             keep = options.keep if options.columns else (*options.keep, "1")
             options = replace(options, rows=((start + words, LAST_LINE),), keep=keep)
     else:
-        parser = _choose_parser(above[: start - skip][-1:] + lines, delimiter, source.name)
-    records = (
-        _first_records(above, later_above, parser, skip + 1, start + 1) if start > skip else []
-    )
-    records += _first_records(
-        lines, later, parser, start + 1, options.rows[-1][1] + 1 if options.rows else LAST_LINE
-    )
+        parser = _choose_parser(above[: start - skip][-1:] + lines, delimiter, source)
+    end = options.rows[-1][1] + 1 if options.rows else LAST_LINE
+    records = _first_records(above, later_above, parser, skip + 1, start + 1)
+    records += _first_records(lines, later, parser, start + 1, end)
     if not any(record.extent for record in records):
         below = f" below line {skip}" if skip else ""
         raise NoRowsError(f"{source.name} is empty{below}.", "Check that the export finished.")
@@ -95,7 +71,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         if heading.names:
             first, *names = unescape(pa.array(heading.names, pa.string())).to_pylist()
             heading = replace(heading, names=(first.removeprefix(_HASH), *names))
-        return file_rows(_TextSheet(source, parser, heading, options), options)
+        return file_rows(Sheet(source.name, heading, options, parser.chunks), options)
     except IsotropeError as error:
         steps = np.diff([len(row.cells) for row in records if re.search(r"\d", "".join(row.cells))])
         if all((steps == step).sum() < max(2, len(steps) / 2) for step in (1, -1)):
@@ -115,7 +91,7 @@ def all_records(path: Path, options: ReadOptions) -> list[Record]:
     lines = [line for line in sample if line.strip()]
     usual = (mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines))
     delimiter = _named_delimiter(options.delimiter or next(usual, " "))
-    return list(_parser(lines, delimiter, source.name).records(chain(sample, later), skip + 1))
+    return list(_parser(lines, delimiter, source).records(chain(sample, later), skip + 1))
 
 
 def _word_vectors(lines: Sequence[str]) -> int:
@@ -178,7 +154,7 @@ def _count_telling(lines: Sequence[str]) -> int:
     text = re.sub(rb"([%s\n])0\d" % delimiter, rb"\1x", text)
     text = text.translate(None, b"0123456789.,+-eE ".replace(mark.encode(), b""))
     text = re.sub(rb"NA|NaN|nan", b"", text)
-    words = re.sub(rb'"[^"\n]*"|[^%s\n]+' % delimiter, b"x", text).split(b"\n")
+    words = re.sub(rb'"[^"\n]+"|[^%s"\n]+' % delimiter, b"x", text).split(b"\n")
     # A spreadsheet pads a title with empty cells.
     padding = mark * (1 + tidy[-1].count(mark) // 2)
     forms = [
@@ -195,10 +171,10 @@ def _first_records(
 ) -> list[Record]:
     """Return the rows that start in `lines`, above line `end`. The last may run on into `later`."""
     end = min(end, first + len(lines))
-    records = parser.records(chain(lines, later), first)
+    records = parser.records(chain(lines, later) if end > first else (), first)
     rows = list(takewhile(lambda row: row.line < end, records))
     if any(len(row.cells) > MAX_COLUMNS for row in rows):
-        raise too_wide(parser.name)
+        raise too_wide(parser.source.name)
     return rows
 
 
@@ -212,17 +188,17 @@ def _named_delimiter(given: str) -> str:
     return delimiter
 
 
-def _choose_parser(lines: Sequence[str], delimiter: str | None, name: str) -> Parser:
+def _choose_parser(lines: Sequence[str], delimiter: str | None, source: Source) -> Parser:
     """Choose the delimiter that puts numbers under a header, or else reveals the most of them."""
     # The commas and spaces within a vector delimit no columns.
     text = "".join(lines)
     if "[" in text or "{" in text:
         lines = (text := _VECTOR.sub("1", text)).splitlines(keepends=True)
     if delimiter:
-        return _parser(lines, delimiter, name)
+        return _parser(lines, delimiter, source)
     # A delimiter that does not occur stands for a single column, and one such trial is enough.
     absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
-    parsers = [_parser(lines, mark, name) for mark in _DELIMITERS if mark not in absent[1:]]
+    parsers = [_parser(lines, mark, source) for mark in _DELIMITERS if mark not in absent[1:]]
     # Most files are settled by the first delimiter that they hold.
     usual = next((parser for parser in parsers if parser.delimiter in text), parsers[0])
     trial, digits = _trial(usual, lines), sum(map(text.count, "0123456789"))
@@ -253,11 +229,11 @@ class _Trial(NamedTuple):
     is_clean: bool = False
 
 
-def _parser(lines: Sequence[str], delimiter: str, name: str) -> Parser:
+def _parser(lines: Sequence[str], delimiter: str, source: Source) -> Parser:
     last = [line for line in lines if delimiter in line][-20:]
     padded = sum(line.count(f"{delimiter} ") for line in last)
     marks = sum(line.count(delimiter) for line in last)
-    return Parser(name, delimiter, padded=delimiter == " " or 4 * padded > 3 * marks)
+    return Parser(source, delimiter, padded=delimiter == " " or 4 * padded > 3 * marks)
 
 
 def _trial(parser: Parser, lines: Sequence[str]) -> _Trial:

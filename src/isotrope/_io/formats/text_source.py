@@ -57,7 +57,7 @@ class Source:
             elif not path.is_file():
                 with path.open("rb") as pipe:
                     path = _spool(pipe)
-            self._path, self.size = path.absolute(), path.stat().st_size
+            self._path = path.absolute()
 
     def lines(self, skip: int) -> Iterator[str]:
         """Yield the lines after the first `skip`, with their ends."""

@@ -56,8 +56,8 @@ class Column:
         None where the decimal mark is in doubt.
     unit : str or None
         What goes with each number: a unit such as kg, a currency or a percent sign.
-    first_word : (int, str) or None
-        Its row and text, where words may only stand in for numbers that come later.
+    first_word : str or None
+        Where words may only stand in for numbers that come later.
     whole, long : bool
         Whether it holds integers, and whether float64 would round away their differences.
     length : int or None
@@ -70,7 +70,7 @@ class Column:
     decimal: str | None
     whole: bool
     unit: str | None = None
-    first_word: tuple[int, str] | None = None
+    first_word: str | None = None
     long: bool = False
     length: int | None = None
     buried: int = 0
@@ -90,26 +90,23 @@ def describe_columns(
     sampled = set(labels)
     for index in candidates:
         kind, column = types[index], columns[index]
-        if is_number(kind):
-            column.verdict = Verdict.QUANTITY
-            is_unclear = column.whole and kind.bit_width == 64
-        else:
-            column.verdict, is_unclear = Verdict.TEXT, is_text(kind) or "list<" in str(kind)
-        if is_unclear:
+        column.verdict = Verdict.QUANTITY if is_number(kind) else Verdict.TEXT
+        is_unread = column.verdict == Verdict.TEXT and (is_text(kind) or "list<" in str(kind))
+        if is_unread or (column.whole and kind.bit_width == 64):
             sampled.add(index)
     finds_index = table.in_file and options.columns is None
     sampled.update(_leading(columns, candidates - labels) if finds_index else ())
     samples = _first_cells(table, sorted(sampled), labels, options.na)
 
     written: Counter[str] = Counter()
-    for index, (start, cells) in samples.items():
+    for index, cells in samples.items():
         if is_text(types[index]):
-            written.update(_describe_text(columns[index], cells, start))
+            written.update(_describe_text(columns[index], cells))
     usual = table.decimal or numbers.decimal_mark(written)
     usual = usual or numbers.usual_decimal(written, options.delimiter)
     for column in columns:
         column.decimal = options.decimal or column.decimal or usual
-    for index, (_, cells) in samples.items():
+    for index, cells in samples.items():
         column = columns[index]
         if column.verdict == Verdict.TEXT:
             column.buried = buried_length(cells)
@@ -122,7 +119,7 @@ def describe_columns(
 
     if finds_index:
         leading = [index for index in _leading(columns, candidates) if index in samples]
-        first = {names[index]: columns[index].values(samples[index][1]) for index in leading}
+        first = {names[index]: columns[index].values(samples[index]) for index in leading}
         for index, verdict in zip(leading, _judge_leading(first), strict=False):
             # Where the samples are columns, a short axis is likely.
             is_doubtful = verdict == Verdict.EVEN and options.transpose
@@ -141,12 +138,10 @@ def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
     return [index for index in numeric if index in candidates][:_MOST_LEADING]
 
 
-def _describe_text(column: Column, sample: Any, start: int) -> Counter[str]:
-    """Judge a column of text that begins at row `start`, and return the forms of its numbers."""
-    cells = pc.utf8_trim_whitespace(
-        pc.utf8_slice_codeunits(join_text([sample]), 0, _LONGEST_NUMBER)
-    )
-    forms = numbers.forms_of(cells).to_pylist()
+def _describe_text(column: Column, sample: Any) -> Counter[str]:
+    """Judge a column of text, and return the forms of its numbers."""
+    starts = pc.utf8_slice_codeunits(join_text([sample]), 0, _LONGEST_NUMBER)
+    forms = numbers.forms_of(cells := pc.utf8_trim_whitespace(starts)).to_pylist()
     plain, lettered, words, units = Counter[str](), Counter[str](), Counter[str](), {}
     for form, count in Counter(forms).items():
         value, units[form] = numbers.read_number(form, with_units=True)
@@ -169,9 +164,7 @@ def _describe_text(column: Column, sample: Any, start: int) -> Counter[str]:
         elif _are_affixed(words, plain):
             column.verdict = Verdict.AFFIXED
         elif words and (plain or (~numbers.is_missing(cells.unique())).sum() <= _MOST_PLACEHOLDERS):
-            row = forms.index(next(iter(words)))
-            if len(word := cells[row].as_py()) < _LONGEST_NUMBER:
-                column.first_word = (start + row, word)
+            column.first_word = cells[forms.index(next(iter(words)))].as_py()
     if _are_codes(plain):
         column.verdict, column.first_word = Verdict.LABEL, None
     return lettered + plain if column.verdict == Verdict.QUANTITY else lettered
@@ -221,38 +214,32 @@ def _describe_integers(column: Column, sample: Any) -> None:
 
 def _first_cells(
     table: Table, wanted: list[int], labels: Set[int], markers: Sequence[str]
-) -> dict[int, tuple[int, Any]]:
-    """Return the row of each column's first value, and some cells from there on.
+) -> dict[int, Any]:
+    """Return some cells of each column, from its first value on.
 
     A column is read for as long as it stays empty, unless it is one of the `labels`.
     """
-    samples = dict.fromkeys(wanted, (0, pa.array([], pa.string())))
+    samples, unseen = dict.fromkeys(wanted, pa.array([], pa.string())), set(wanted)
     size = min(max(_SAMPLE_CELLS // max(1, len(wanted)), 20), 5000)
-    start, unseen = 0, set(wanted)
     for batch in filter(len, table.select(max(size, 1000), wanted)) if wanted else ():
         for index, cells in zip(wanted, batch.columns, strict=True):
             if index in unseen:
                 is_marked = markers and is_text(cells.type)
                 shown = numbers.without_markers(join_text([cells]), markers) if is_marked else cells
-                first = _first_value(shown)
-                samples[index] = start + (first or 0), shown[first:][:size]
-                if first is not None or index in labels:
+                empty = _empty_cells(shown)
+                samples[index] = shown[int(empty.argmin()) :][:size]
+                if not empty.all() or index in labels:
                     unseen.remove(index)
-        start += len(batch)
         if not unseen:
             break
     return samples
 
 
-def _first_value(cells: Any) -> int | None:
-    """Return the row of the first text or list that is not missing."""
+def _empty_cells(cells: Any) -> Any:
+    """Which texts or lists are missing, as far as it takes to find one that is not."""
     if is_text(cells.type) and (cells[0].as_py() or "").strip().lower() in numbers.MISSING_WORDS:
-        empty = numbers.is_missing(join_text([cells]))
-    elif pa.types.is_nested(cells.type):
-        empty = np.asarray(cells.is_null())
-    else:
-        return 0
-    return None if empty.all() else int(empty.argmin())
+        return numbers.is_missing(join_text([cells]))
+    return np.asarray(cells.is_null() if pa.types.is_nested(cells.type) else [False])
 
 
 def _judge_leading(columns: Mapping[str, Any]) -> list[Verdict]:
@@ -287,8 +274,9 @@ def _judge_index(name: str, values: Any) -> Verdict:
     slack = 0.1 if is_long else 0.02
     # A spectrometer's steps drift, but so do those of a smooth measurement, such as a population.
     # Its axis is named as one, or leads a file without a header.
-    if not is_named and name != "1":
-        slack = min(slack, 0.005 + _last_digit(values) / abs(step))
+    drift = np.abs(values - np.linspace(values[0], values[-1], len(values))).max()
+    if not is_named and name != "1" and drift > slack * abs(step):
+        slack = 0.005
     usual = np.isclose(steps, step, rtol=slack, atol=0)
     if usual.mean() < 0.8:
         return Verdict.DOUBT if is_series and _CLOCK.fullmatch(name.strip()) else Verdict.QUANTITY
@@ -311,14 +299,6 @@ def _of_one_unit(years: Any) -> Any:
     by_year = len(once) >= _SOME_ROWS and (counts[1:-1] == counts.max()).all()
     by_year = by_year and np.count_nonzero(np.diff(years)) < len(once)
     return once if len(once) >= 3 and (by_unit or by_year) else years
-
-
-def _last_digit(values: Any) -> float:
-    """Return the unit to which numbers were rounded, of at most six digits."""
-    least = 10 ** np.floor(np.log10(np.abs(values).max()) - 5)
-    units = least * 10.0 ** np.arange(6)
-    steps = values[:, None] / units
-    return float(units[np.abs(steps - steps.round()).max(axis=0) < 1e-6].max(initial=least))
 
 
 def _date_parts(columns: Sequence[Any]) -> int:

@@ -1,6 +1,6 @@
 """Signs that some numbers in a table are not measurements. They only ever stop a fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,10 @@ AS_COVARIANCE = Remedy(
     "If it is one, use Moments.from_covariance, or give the number of samples behind it as",
     covariance=...,
 )
-END_SAMPLES = 100
-"""How many samples at either end of a table its first and last ones are compared with."""
 PROBES = 8
 """A few columns are enough to show that a row is a total, or is neither blank nor a header."""
 
-_MANY_FEATURES = 10
+_END_SAMPLES, _MANY_FEATURES = 100, 10
 _FEWEST_OTHERS = 3
 _DECIMALS = [round(10**digits - 10.0**-places, 3) for digits in range(2, 10) for places in range(4)]
 _SURVEYS = [
@@ -64,20 +62,31 @@ def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
         )
 
 
-def odd_samples(samples: Any, sums: Any, n_samples: int) -> tuple[int, str] | None:
-    """Say how many of the first `samples` are doubtful, and why.
+class Ends:
+    """The `first` samples, the `last` ones from the end backwards, and the `count` of all."""
 
-    `sums` are those of the first features, over all `n_samples`.
-    """
-    first = samples[0, :PROBES]
-    telling = np.isfinite(first) & (first != 0)
-    agree = np.isclose(first[telling], sums[telling] / 2, rtol=1e-3, atol=0)
-    if n_samples > _FEWEST_OTHERS + 1 and len(agree) > 1 and agree.all():
-        return 1, "is the sum of the other samples."
-    count = _count_unlike(samples)
-    return (
-        (count, "holds most of the variance, and is unlike the other samples.") if count else None
-    )
+    def __init__(self) -> None:
+        self.first: list[Any] = []
+        self.last: list[Any] = []
+        self.count, self._sums = 0, np.zeros(1)
+
+    def add(self, samples: Any) -> None:
+        """Take note of the next samples."""
+        self.first += list(samples[: _END_SAMPLES - len(self.first)].copy())
+        self.last = [*samples[: -_END_SAMPLES - 1 : -1].copy(), *self.last][:_END_SAMPLES]
+        self.count += len(samples)
+        with np.errstate(all="ignore"):
+            self._sums = self._sums + np.nansum(samples[:, :PROBES], axis=0, dtype=float)
+
+    def doubt(self, samples: Sequence[Any]) -> tuple[int, str]:
+        """Say how many of the samples at one end are doubtful, and why."""
+        if len(samples) <= _FEWEST_OTHERS:
+            return 0, ""
+        telling = np.isfinite(outer := samples[0][:PROBES]) & (outer != 0)
+        is_sum = np.allclose(outer[telling], self._sums[telling] / 2, rtol=1e-3, atol=0)
+        if is_sum and telling.sum() > 1:
+            return 1, "is the sum of the other samples."
+        return _count_unlike(samples), "holds most of the variance, and is unlike the others."
 
 
 def _count_unlike(samples: Any) -> int:
@@ -86,9 +95,9 @@ def _count_unlike(samples: Any) -> int:
     Such a sample lies far from the others in most features, and is no mere multiple of their mean,
     as a large town among villages is. It is rather an axis, or the lengths of genes.
     """
-    if len(samples) <= _FEWEST_OTHERS or len(samples[0]) < _MANY_FEATURES:
+    if len(samples[0]) < _MANY_FEATURES:
         return 0
-    samples = samples[:END_SAMPLES, :: 1 + samples.shape[1] // 2000].astype(float)
+    samples = np.array([row[:: 1 + len(row) // 2000] for row in samples], float)
     samples = samples[:, np.isfinite(samples[0])]
     samples = samples[np.isfinite(samples).mean(axis=1) > 0.5] if samples.size else samples[:0]
     # Two or three such samples would hide each other.

@@ -173,7 +173,7 @@ def blank_markers(values: Any, markers: Sequence[str]) -> Any:
     """Return floats with NaN for each that equals a marker, as -999.0 equals "-999"."""
     if not markers:
         return values
-    numbers = parse_numbers(pa.array(markers)).values
+    numbers = np.array([read_number(marker)[0] for marker in markers], float)
     with np.errstate(over="ignore"):  # A float32 column holds -99.9 as float32 rounds it.
         return np.where(np.isin(values, numbers.astype(values.dtype)), np.nan, values)
 

@@ -1,4 +1,4 @@
-"""The one route from a table's columns to rows of features."""
+"""The one route from a table's columns to rows of features, which a file may hold transposed."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from isotrope._backends import output_type
+from isotrope._backends import Array, output_type
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.layout import Layout, align
 from isotrope._base.options import ReadOptions
 from isotrope._base.threads import cached_property
 from isotrope._base.wording import quoted
-from isotrope._core.rows import Block, Rows, Schema, Wanted
-from isotrope._io.parts import coalesce
+from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
+from isotrope._io.parts import coalesce, join_tables
 from isotrope._io.tables.columns import Column, describe_columns, is_number
-from isotrope._io.tables.doubts import refusing_codes
+from isotrope._io.tables.doubts import Ends, refusing_codes
 from isotrope._io.tables.numbers import blank_markers, is_text
 from isotrope._io.tables.roles import Verdict, choose_columns, default_features, unique_names
 from isotrope._io.tables.scalars import explain, surplus_of_numbers, to_matrix
@@ -27,6 +27,8 @@ from isotrope._io.tables.vectors import as_lists, element_type, first_shape, unp
 
 # Decoding lists takes several times their own size, so large blocks are read in pieces.
 _BATCH_VALUES = 1 << 22
+_HEADER_COLUMN = "sample"
+_MOST_DESCRIBING = 5
 
 
 class TableRows(Rows):
@@ -200,7 +202,7 @@ class TableRows(Rows):
         start, places = 0, np.searchsorted(wanted, read).tolist()
         kept = np.searchsorted(wanted, self._carried).tolist()
         for batch in filter(len, self.table.select_verbatim(size, wanted, self._carried)):
-            carried = [self.table.as_written(batch[place]) for place in kept]
+            carried = [batch[place] for place in kept]
             table = pa.table(carried, names=self.carried_names) if carried else None
             yield batch if read == wanted else batch.select(places), start, table
             start += len(batch)
@@ -219,8 +221,9 @@ class TableRows(Rows):
                 values = to_matrix(batch, columns, self.dtype, self.options.na)
             yield Block(values, start, carried)
         if (surplus > 0).any():
-            index, (row, cell) = list(watched.items())[surplus.argmax()]
-            raise self._cell_error(row, index, *explain(cell, self._columns[index]))
+            index, word = list(watched.items())[surplus.argmax()]
+            cause, remedy = explain(word, self._columns[index])
+            raise self._column_error(index, f"is mostly numbers, but {cause}", remedy)
 
     def _vectors(self, size: int) -> Iterator[Block]:
         markers = self.options.na
@@ -277,10 +280,8 @@ class TableRows(Rows):
             row, index = start + error.row, self.features[error.column]
             if error.in_words and (len(self.features) > 1 or row == 0):
                 self.table.refuse_heading(row, error)
-            raise self._cell_error(row, index, error.cause, *error.remedies) from None
-
-    def _cell_error(self, row: int, index: int, *problem: Any) -> IsotropeError:
-        return IsotropeError(*problem, *self._leave_out(index), place=self._cell(row, index))
+            remedies = [*error.remedies, *self._leave_out(index)]
+            raise IsotropeError(error.cause, *remedies, place=self._cell(row, index)) from None
 
     def _column_error(self, index: int, cause: str, remedy: Remedy | str) -> IsotropeError:
         subject = f'{self.table.name}, column "{self.names[index]}"'
@@ -317,3 +318,98 @@ def reconciled(parts: Sequence[Rows]) -> list[Rows]:
                     cause = f"is in {unit}, but in {first} in {source}."
                     raise rows._column_error(index, cause, "Convert it to one unit.")
     return list(files)
+
+
+def file_rows(table: Table, options: ReadOptions) -> Rows:
+    """Return a file's rows. pandas stores an index as columns, and periods as integers."""
+    pandas = table.schema.pandas_metadata or {}
+    labels = [*pandas.get("index_columns", ())] + [
+        column.get("field_name")
+        for column in pandas.get("columns", ())
+        if str(column.get("numpy_type")).startswith("period")
+    ]
+    names = [name for name in labels if name in table.schema.names]
+    kept = [name for name in names if name not in (options.columns or ())]
+    rows = TableRows(table, replace(options, keep=[*options.keep, *kept]))
+    return _TransposedRows(rows) if options.transpose else rows
+
+
+class _TransposedRows(Rows):
+    """A transposed table, which has to be read whole.
+
+    Its first text column, or else its axis, names the features. Its header is carried as the
+    column "sample".
+    """
+
+    matrix: Array
+    resident = True
+
+    def __init__(self, rows: TableRows) -> None:
+        self._source, self._name = rows, rows.table.name
+        if not (blocks := list(rows.blocks(rows_per_block(rows)))):
+            raise IsotropeError(f"{self._name} has no rows, so it has no features when transposed.")
+        self.matrix = np.concatenate([block.values for block in blocks]).T
+        if rows.options.columns is None:
+            _refuse_unlike_ends(self.matrix, rows)
+        self._order = np.arange(self.matrix.shape[1])
+        self.n_rows, self.dtype = len(self.matrix), rows.dtype
+        labels = _labels([block.carried for block in blocks]) if rows.carried_names else None
+        self.layout = Layout((len(self._order),), labels)
+        self._header = rows.layout.names and pa.table({_HEADER_COLUMN: rows.layout.names})
+        self.schema = Schema(
+            is_table=True,
+            carried_names=(_HEADER_COLUMN,) if self._header else (),
+            carries_first=bool(self._header),
+            tallies=rows.schema.tallies,
+        )
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        for start in range(0, len(self.matrix), size):
+            carried = self._header.slice(start, size) if self._header else None
+            yield Block(self.matrix[start : start + size], start, carried)
+
+    def place(self, row: int, feature: int) -> str:
+        return self._source.place(int(self._order[feature]), row)
+
+    def with_columns(self, wanted: Wanted) -> Rows:
+        names = wanted.names
+        if names is None or self.layout.names is None or self.layout.names == tuple(names):
+            return self
+        chosen = align(names, self.layout.names, f"{self._name}, transposed,")
+        layout = Layout((len(chosen),), tuple(self.layout.names[index] for index in chosen))
+        values, order = self.matrix[:, chosen], self._order[chosen]
+        return self.described(layout=layout, matrix=values, _order=order)
+
+
+def _refuse_unlike_ends(samples: Array, rows: TableRows) -> None:
+    names = rows.layout.names or rows.schema.feature_columns or ()
+    ends = Ends()
+    ends.add(samples)
+    for outer, step in ((ends.first, 1), (ends.last, -1)):
+        count, cause = 0, ""
+        # Among columns that describe the rows, a small one may come before the large ones.
+        for start in range(_MOST_DESCRIBING):
+            if start in (count, count + (step > 0)) and (found := ends.doubt(outer[start:]))[0]:
+                count, cause = start + found[0], found[1]
+        if odd := names[::step][:count]:
+            raise IsotropeError(
+                f'column "{odd[-1]}" {cause}',
+                Remedy("If it is an axis or describes the rows, give", keep=odd),
+                Remedy("If it is a sample, name all the samples with", columns=...),
+                place=rows.table.name,
+            )
+
+
+def _labels(carried: Sequence[Any]) -> tuple[str, ...]:
+    """Return the cells of the first column of text, or else of one that does not just count."""
+    columns = [column.to_pylist() for column in join_tables(carried).columns]
+    best = max(columns, key=lambda cells: (any(map(_is_word, cells)), not _counts(cells)))
+    return unique_names(["" if cell is None else str(cell) for cell in best])
+
+
+def _counts(cells: Sequence[object]) -> bool:
+    return any(all(str(cell) == str(n) for n, cell in enumerate(cells, first)) for first in (0, 1))
+
+
+def _is_word(cell: object) -> bool:
+    return isinstance(cell, str) and bool(cell) and not cell.isdigit()

@@ -24,23 +24,19 @@ def to_matrix(
         return np.array(
             [_integers(batch, index, dtype, markers) for index in range(len(columns))]
         ).T
-    # Arrow copies the columns that it can, because there may be thousands.
-    if dtype.itemsize > 2 and not markers:
-        with suppress(pa.ArrowTypeError, pa.ArrowNotImplementedError):
-            return _tensor(batch).astype(dtype, copy=False)
-    kinds, own = batch.schema.types, pa.from_numpy_dtype(dtype).id
-    ready = [index for index, kind in enumerate(kinds) if kind.id == own and dtype.itemsize > 2]
+    # Arrow copies the columns if it can, because there may be thousands.
+    with suppress(pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        if dtype.itemsize > 2 and (not markers or len(set(batch.schema.types)) == 1):
+            tensor = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+            return blank_markers(tensor, markers).astype(dtype, copy=False)
     values = np.empty(batch.shape, dtype, order="F")
-    if ready:
-        values[:, ready] = blank_markers(_tensor(batch.select(ready)), markers)
     notations: dict[tuple[str | None, bool], list[int]] = {}
-    for index in sorted(set(range(len(kinds))).difference(ready)):
-        if is_text(kinds[index]):
-            column = columns[index]
+    for index, (cells, column) in enumerate(zip(batch.columns, columns, strict=True)):
+        if is_text(cells.type):
             notations.setdefault((column.decimal, bool(column.unit)), []).append(index)
         else:
-            read = np.asarray if pa.types.is_floating(kinds[index]) else numbers.floats
-            values[:, index] = blank_markers(read(batch[index]), markers)
+            read = np.asarray if pa.types.is_floating(cells.type) else numbers.floats
+            values[:, index] = blank_markers(read(cells), markers)
     for group in notations.values():
         values[:, group] = _parsed(batch, group, columns, markers).T
     return values
@@ -87,10 +83,6 @@ def _integers(batch: Any, index: int, dtype: np.dtype[Any], markers: Sequence[st
     except pa.ArrowInvalid as error:
         cause = f"this or a later cell is no {dtype} ({error})."
         raise CellError(cause, remedy, row=0, column=index) from error
-
-
-def _tensor(batch: Any) -> Any:
-    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
 
 def surplus_of_numbers(batch: Any) -> Any:

@@ -2,10 +2,10 @@
 
 import re
 import warnings
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise, takewhile
+from functools import partial
+from itertools import compress, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from isotrope._base.options import LAST_LINE, ReadOptions
 from isotrope._base.threads import cached_property
 from isotrope._base.wording import UNPRINTABLE, counted
 from isotrope._core.rows import Block, Omission
-from isotrope._io.tables.doubts import END_SAMPLES, PROBES, odd_samples
+from isotrope._io.tables.doubts import PROBES, Ends
 from isotrope._io.tables.heading import COMMENT, Heading, Record
 from isotrope._io.tables.numbers import Mask, floats, is_text, matches, read_number
 from isotrope._io.tables.roles import named_as_labels
@@ -55,19 +55,23 @@ class Chunk:
     is_last: bool = True
 
 
-class Sheet(Table):
-    """Rows of cells, which a subclass supplies in `chunks`.
+Chunks = Callable[[Heading, Set[int], int], Iterator[Chunk]]
 
-    Without a header, the columns are called 1, 2, 3 and so on.
+
+class Sheet(Table):
+    """Rows of cells, which `chunks(heading, typed, line)` yields from a line on.
+
+    They are text, but the columns in `typed` may be float64. Without a header, the columns are
+    called 1, 2, 3 and so on.
     """
 
     line_word = "line"
-    cache_bytes = CACHE_BYTES
     stores_types = False
     left_out: dict[str, Omission]
 
-    def __init__(self, name: str, heading: Heading, options: ReadOptions) -> None:
+    def __init__(self, name: str, heading: Heading, options: ReadOptions, chunks: Chunks) -> None:
         self.name, self.heading, self.options = name, heading, options
+        self.chunks = partial(chunks, heading)
         self.named, self.decimal = heading.names is not None, heading.decimal
         names = heading.names or [str(index + 1) for index in range(heading.width)]
         self._plain = heading.plain - named_as_labels(names)
@@ -76,15 +80,11 @@ class Sheet(Table):
         self.schema = pa.schema(zip(names, kinds, strict=True))
         self._repeats = [row.words for row in (heading.header, *heading.units) if row]
         self.left_out, self._last_counted = {}, 0
-        self._last_total: list[int] = []
+        self._totals: list[int] | None = None  # Their lines, once a label calls for them.
         self._warned = {"titles", "units"} if options.rows and options.rows[0][0] else set()
         for kind, records in (("titles", heading.titles), ("units", heading.units)):
             for record in records:
                 self._leave_out(kind, record)
-
-    @abstractmethod
-    def chunks(self, typed: Set[int], line: int) -> Iterator[Chunk]:
-        """Yield the rows from `line` on, as text. Columns in `typed` may be float64."""
 
     def unit(self, index: int) -> str | None:
         stated = []
@@ -112,57 +112,42 @@ class Sheet(Table):
         if row >= _FIRST_ROWS:
             return
         line = self._line(row)
-        end = max(line, (self._first_numbers(line) or 0) - 1)
+        end = max(line, self._first_numbers(line) - 1)
         remedies = [Remedy("If the samples start below it, give", rows=self._without(0, end))]
         if row:
-            remedies += [
-                Remedy("If those above it are samples too, give", rows=self._without(line, end))
-            ]
+            remedies.append(Remedy("If they start above it, give", rows=self._without(line, end)))
         cause = f"this is a row of words among the first rows of numbers, and {error.cause}"
         raise IsotropeError(cause, *remedies, *error.remedies, place=self._place(line)) from None
 
     def checked(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        if self.options.rows or self.options.transpose:
-            yield from blocks
-            return
-        head = tail = sums = np.empty(0)
+        ends = Ends()
         for block in blocks:
-            values, count = block.values, block.start + len(block.values)
-            if not block.start:
-                head, tail, sums = values[:0], values[:0], np.zeros(values[0, :PROBES].shape)
-            head = np.concatenate([head, values[: END_SAMPLES - len(head)]])
-            tail = np.concatenate([values[: -END_SAMPLES - 1 : -1], tail])[:END_SAMPLES]
-            with np.errstate(all="ignore"):
-                sums += np.nansum(values[:, :PROBES], axis=0)
+            ends.add(block.values)
             yield block
-        if len(head) and (found := odd_samples(head, sums, count)):
-            raise self._doubtful_row(
-                self._line(0), f"this row {found[1]}", 0, self._line(found[0]) - 1
-            )
-        if len(tail) and (found := odd_samples(tail, sums, count)):
-            first = self._line(count - found[0] - 1) + 1
-            raise self._doubtful_row(
-                self._line(count - 1), f"this row {found[1]}", first, LAST_LINE
-            )
+        if self.options.rows or self.options.transpose:
+            return
+        count, cause = ends.doubt(ends.first)
+        if count:
+            raise self._doubtful_row(self._line(0), cause, 0, self._line(count) - 1)
+        count, cause = ends.doubt(ends.last)
+        if count:
+            start = self._line(ends.count - count - 1) + 1
+            raise self._doubtful_row(self._line(ends.count - 1), cause, start)
 
-    def _first_numbers(self, line: int) -> int | None:
-        """Return the line of the first row of numbers from `line` on, if one is near."""
+    def _first_numbers(self, line: int) -> int:
+        """Return the line of the first row of numbers from `line` on, or 0 if none is near."""
         chunk = next(self.chunks(set(), line))
         records = map(chunk.record, range(min(len(chunk.lines), _FIRST_ROWS)))
-        return next((record.line for record in records if self._is_numeric(record)), None)
+        return next((record.line for record in records if self._is_numeric(record)), 0)
 
     def _without(self, start: int, end: int) -> str:
         """Spell the lines that are samples once these are left out, and any last total as well."""
         ranges = self.options.rows or [(0, LAST_LINE)]
-        for low, high in (start, end), *((line, line) for line in self._last_total):
-            parts = [
-                ((first, min(last, low - 1)), (max(first, high + 1), last))
-                for first, last in ranges
-            ]
-            ranges = [part for part in chain.from_iterable(parts) if part[0] <= part[1]]
-        return ",".join(
-            f"{first or ''}:{'' if last == LAST_LINE else last}" for first, last in ranges
-        )
+        for low, high in (start, end), *((line, line) for line in (self._totals or [])[-1:]):
+            above = [(first, min(last, low - 1)) for first, last in ranges if first < low]
+            ranges = above + [(max(first, high + 1), last) for first, last in ranges if last > high]
+        parts = (f"{first or ''}:{'' if last == LAST_LINE else last}" for first, last in ranges)
+        return ",".join(parts)
 
     def _line(self, row: int) -> int:
         # Only errors read the file again, which saves keeping a number for every row.
@@ -191,7 +176,7 @@ class Sheet(Table):
             samples = [_filtered(chunk, keep)] if keep.any() else []
             line = 0 if chunk.is_last or chunk.end > last else chunk.end
             count += int(keep.sum())
-            fits = count == keep.sum() or 8 * count * self.heading.width <= self.cache_bytes
+            fits = count == keep.sum() or 8 * count * self.heading.width <= CACHE_BYTES
             kept = kept + samples if fits else []
             # The start is looked at several times, so it is kept of any file.
             if kept and (len(kept) == 1 or not line):
@@ -201,45 +186,31 @@ class Sheet(Table):
             if not line:
                 return
 
-    @cached_property
-    def _total_lines(self) -> Any:
-        chunks = self.chunks(self._plain, self.heading.first_line)
-        tables = (_filtered(chunk, self._sift(chunk)[0]) for chunk in chunks)
-        return find_totals((table for table in tables if len(table[1])), self.heading)
-
     def _drop_totals(self, chunk: Chunk, keep: Mask) -> list[int]:
         """Take the totals out of `keep`, and return their rows."""
         labels = total_labels(chunk.table, self.heading)
         if not (rows := [row for row in labels if keep[row]]):
             return []
-        totals: list[int] = np.compress(
-            np.isin(chunk.lines[rows], self._total_lines), rows
-        ).tolist()
-        keep[totals], self._last_total = (
-            False,
-            chunk.lines[totals[-1:]].tolist() or self._last_total,
-        )
-        if chunk.is_last:
-            self._refuse_summaries(chunk, keep, labels)
-        return totals
-
-    def _refuse_summaries(self, chunk: Chunk, keep: Mask, labels: dict[int, str]) -> None:
-        """Stop at last rows that do not add up, but are too doubtful to keep in silence."""
-        rows = np.flatnonzero(keep)
-        for row in reversed(list(takewhile(labels.__contains__, rows[:0:-1][:_FOOTER_ROWS]))):
+        if self._totals is None:
+            chunks = self.chunks(self._plain, self.heading.first_line)
+            tables = (_filtered(part, self._sift(part)[0]) for part in chunks)
+            self._totals = find_totals((table for table in tables if len(table[1])), self.heading)
+        totals = list(compress(rows, np.isin(chunk.lines[rows], self._totals)))
+        keep[totals] = False
+        # At the very end, some rows that do not add up are too doubtful to keep in silence.
+        samples = np.flatnonzero(keep if chunk.is_last else ())
+        for row in reversed(list(takewhile(labels.__contains__, samples[:0:-1][:_FOOTER_ROWS]))):
             # Total is also a firm, but hardly one that is the largest in every way.
-            values = probed(chunk.table, self.heading)
-            is_odd = self.heading.is_numbered or not (values[rows[rows < row]] >= values[row]).any()
+            values = probed(chunk.table, self.heading)[samples[samples <= row]]
+            is_odd = self.heading.is_numbered or not (values[:-1] >= values[-1]).any()
             if re.search(f"{COLON}|{TOTAL}" if is_odd else COLON, labels[row]):
-                cause = (
-                    f'"{labels[row]}" may sum up the rows above it, but is not their sum or mean.'
-                )
-                raise self._doubtful_row(chunk.lines[row], cause, chunk.lines[row], LAST_LINE)
-        if len(self._total_lines) == 1:
-            below = chunk.lines[keep & (chunk.lines > self._total_lines[0])]
-            if 0 < len(below) <= min(_SUMMARY_ROWS, len(rows) // 3):
-                cause = "this row follows the only total, so it may be a summary too."
-                raise self._doubtful_row(below[0], cause, self._total_lines[0], LAST_LINE)
+                cause = f'is labelled "{labels[row]}", but is not the sum or mean of those above.'
+                raise self._doubtful_row(chunk.lines[row], cause, chunk.lines[row])
+        below = chunk.lines[samples[samples > totals[0]]] if totals else ()
+        if len(self._totals) == 1 and 0 < len(below) <= min(_SUMMARY_ROWS, len(samples) // 3):
+            cause = "follows the only total, so it may be a summary too."
+            raise self._doubtful_row(below[0], cause, self._totals[0])
+        return totals
 
     def _sift(self, chunk: Chunk) -> tuple[Mask, dict[int, str]]:
         """Return which rows may be samples, and which are blanks, comments, headers or footers."""
@@ -336,10 +307,10 @@ class Sheet(Table):
             remedy = Remedy("To choose the samples yourself, give", rows=...)
             warnings.warn(IsotropeWarning(cause, remedy), stacklevel=2)
 
-    def _doubtful_row(self, line: int, cause: str, start: int, end: int) -> IsotropeError:
+    def _doubtful_row(self, line: int, cause: str, start: int, end: int = LAST_LINE) -> Exception:
         """The error for a row that may have to go, with all lines from `start` to `end`."""
         return IsotropeError(
-            cause,
+            f"this row {cause}",
             Remedy("If it is not a sample, give", rows=self._without(start, end)),
             Remedy("If it is one, give", rows=self._without(0, self.heading.first_line - 1)),
             place=self._place(line),

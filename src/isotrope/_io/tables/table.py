@@ -63,10 +63,6 @@ class Table(ABC):
         """Yield the same batches, with the `carried` columns exactly as they are written."""
         return self.select(size, positions)
 
-    def as_written(self, cells: Any) -> Any:
-        """Return carried cells without the escapes of their format."""
-        return cells
-
     def locate(self, row: int) -> str:
         """Name a row as its owner would find it."""
         return f"row {row}"

@@ -49,7 +49,7 @@ def probed(table: Any, heading: Heading) -> Any:
     return np.reshape(values, (len(columns), len(table))).T
 
 
-def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
+def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> list[int]:
     """Return the lines of the totals, given the rows and their lines. Some row has such a label."""
     lines, labels, stated, above = [], [], [], []
     # For each column: the sum and the count of the other rows so far.
@@ -67,7 +67,8 @@ def find_totals(tables: Iterable[tuple[Any, Any]], heading: Heading) -> Any:
     adds_up = _add_up(np.concatenate(stated), np.concatenate(above), running[-1:])
     # All rows of one label are judged alike, so that neither chance nor rounding picks some out.
     _, group = np.unique(np.array(labels, object), return_inverse=True)
-    return np.concatenate(lines)[(2 * np.bincount(group, adds_up) > np.bincount(group))[group]]
+    are_totals = 2 * np.bincount(group, adds_up) > np.bincount(group)
+    return list(np.concatenate(lines)[are_totals[group]])
 
 
 def _add_up(stated: Any, above: Any, end: Any) -> Mask:
