@@ -139,3 +139,14 @@ def test_nested_or_quoted_vectors_are_not_passed_over_for_other_numbers(cell, na
 )
 def test_other_nested_lists_are_carried(cell):
     assert_array_equal(isotrope.read(save(beside_numbers(cell))), X[:, :2])
+
+
+def test_a_vector_is_not_confused_with_a_deeper_key_of_its_name():
+    rows = [{"box": {"embedding": [9.5]}, **row} for row in records()]
+    del rows[30]["box"]
+    assert_array_equal(isotrope.read(save(rows), keep="box"), X)
+
+
+def test_a_late_line_that_is_no_row_is_named():
+    with pytest.raises(IsotropeError, match="line 31 is not"):
+        isotrope.read(save([*records()[:30], None, *records()[30:]]))

@@ -399,3 +399,26 @@ def test_a_large_file_is_not_held_in_memory(read):
     before = pa.total_allocated_bytes()
     assert sum(len(block.values) for block in rows.blocks(100_000)) == 1_600_000
     assert pa.total_allocated_bytes() - before < 10e6
+
+
+@pytest.mark.parametrize("late", ["00123", '"7a"'])
+@pytest.mark.parametrize("form", ["{code},{x}\n", "{x},{code}\n"])
+def test_a_late_line_of_another_form_still_counts_for_the_layout(read, rng, late, form):
+    codes = [*rng.integers(10_000, 99_999, 150), *[late] * 250]
+    values = rng.normal(size=400)
+    body = [form.format(code=code, x=x) for code, x in zip(codes, values, strict=True)]
+    assert_array_equal(read(form.format(code="code", x="x") + "".join(body)), values[:, None])
+
+
+def test_a_long_padded_preamble_is_not_taken_for_the_table(read, rng):
+    values = rng.normal(size=(600, 4))
+    preamble = "".join(f"key {index},{index},,,\n" for index in range(120))
+    body = "".join(f"s,{line}" for line in lines(values).splitlines(keepends=True))
+    assert_array_equal(read(preamble + "name,400,410,420,430\n" + body), values)
+
+
+def test_a_late_mark_among_whole_numbers_is_not_guessed(read):
+    text = "x;y\n" + "1;5\n3;2\n" * 400
+    assert np.asarray(read(text + "1,5;2\n"))[-1].tolist() == [1.5, 2]
+    with pytest.raises(IsotropeError, match=r"line 802.*could be 1\.5 or 1500"):
+        np.asarray(read(text + "1.500;2\n"))

@@ -1,6 +1,7 @@
 """No numbers are dropped on a hunch, and a doubtful table stops with an option that settles it."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -138,11 +139,22 @@ def test_a_column_of_lengths_stops_a_transposed_fit(rng):
 
 
 @pytest.mark.parametrize(
-    "cells", [[3, 1, -999, 5], [3, 1, 9999, 5], [3, 1, 99, 5], [20.5, -99.9, 18], [0, -999, 8000]]
+    "cells",
+    [
+        [3, 1, -999, 5],
+        [3, 1, 9999, 5],
+        [3, 1, 99, 5],
+        [20.5, -99.9, 18],
+        [0, -999, 8000],
+        [3, 1, 32767],
+        [3, -888, 1],
+        [2.5, -999.25, 4],
+        [3, 1e30, 1],
+    ],
 )
 def test_a_code_far_outside_its_column_stops_a_fit(cells):
     code = min(cells) if min(cells) < 0 else max(cells)
-    with pytest.raises(IsotropeError, match=rf'(?s)column "m".*na=\["{code}"\]'):
+    with pytest.raises(IsotropeError, match=rf'(?s)column "m".*na=\["{re.escape(str(code))}"\]'):
         isotrope.fit(path := with_column(cells))
     column = np.resize(cells, 20)
     assert_array_equal(np.isnan(read(path, na=[str(code)]))[:, 2], column == code)
@@ -163,6 +175,10 @@ def test_nines_within_reach_of_their_column_are_values(cells):
         ["~4", "~7"],
         ["USD 1.50", "USD 2.25"],
         ["4*", "7**"],
+        ["4.1 ± 0.2", "7.5 ± 1.1"],
+        ["4.1 (0.2)", "7.5 (1.1)"],
+        ["10,000+", "5,000+"],
+        ["BDL", "BDL", "0.25"],
     ],
 )
 def test_numbers_with_an_unread_prefix_or_suffix_stop_a_fit(cells):
@@ -173,7 +189,15 @@ def test_numbers_with_an_unread_prefix_or_suffix_stop_a_fit(cells):
 
 @pytest.mark.parametrize(
     "cells",
-    [["w1", "w2"], ["12A", "3B"], ["v1.2", "v2.0"], ["<5", "5-9", "10-14"], [">50K", "<=50K"]],
+    [
+        ["w1", "w2"],
+        ["12A", "3B"],
+        ["v1.2", "v2.0"],
+        ["<5", "5-9", "10-14"],
+        [">50K", "<=50K"],
+        ["15-24", "25-39", "40-"],
+        ["18-64", "65+"],
+    ],
 )
 def test_labels_with_digits_are_carried(cells):
     assert read(with_column(cells)).carried_names == ("m",)
@@ -286,3 +310,89 @@ def test_dashes_and_values_below_a_limit_can_be_zeros():
 def test_a_first_sample_with_missing_values_stays(first):
     rows = read(save(f"a,b,c\n{first}\n7,2.5,3.5\n4,1.5,0.5\n4,0.5,1.5\n"))
     assert np.shape(np.asarray(rows)) == (4, 3)
+
+
+def remedies(data):
+    """The options that the error of a fit offers."""
+    with pytest.raises(IsotropeError) as caught:
+        isotrope.fit(data)
+    return [dict(remedy.options) for remedy in caught.value.remedies if remedy.options]
+
+
+def test_all_codes_are_named_at_once():
+    values = X.copy()
+    values[3, 1], values[8, 4] = -999, 9999
+    path = save(HEAD + lines(values))
+    assert np.isnan(read(path, **remedies(path)[0])).sum() == 2
+
+
+@pytest.mark.parametrize("last", ["role" + ",in" * 12, "meta" + "," * 12, "meta"])
+def test_one_remedy_passes_all_rows_of_words_and_keeps_the_header(last):
+    path = save(HEAD + "type" + ",num" * 12 + f"\n{last}\n" + lines(X))
+    rows = read(path, **remedies(path)[0])
+    assert rows.layout.names == tuple(NAMES)
+    assert_array_equal(rows, X)
+
+
+@pytest.mark.filterwarnings("ignore::isotrope.IsotropeWarning")
+def test_a_row_of_words_can_be_left_out_without_losing_samples_or_gaining_a_total():
+    total = lines([X.sum(axis=0)], ["Total"])
+    path = save(HEAD + lines(X[:2]) + "group" + ",a,b" * 6 + "\n" + lines(X[2:]) + total)
+    below, around, *_ = remedies(path)
+    assert_array_equal(read(path, **below), X[2:])
+    assert_array_equal(read(path, **around), X)
+
+
+@pytest.mark.filterwarnings("ignore::isotrope.IsotropeWarning")
+@pytest.mark.parametrize(
+    "summaries",
+    [
+        {"": X.sum(axis=0)},
+        {"World": X.sum(axis=0)},
+        {"Total": 1.1 * X.sum(axis=0)},
+        {"Mean": X.mean(axis=0), "SD": X.std(axis=0)},
+    ],
+)
+def test_last_rows_that_may_be_summaries_stop_a_fit(summaries):
+    path = save(HEAD + lines(X) + lines(list(summaries.values()), summaries))
+    without, within = remedies(path)
+    assert_array_equal(read(path, **without), X)
+    assert_array_equal(read(path, **within), [*X, [*summaries.values()][-1]])
+
+
+def test_a_sparse_sample_that_occurs_twice_is_no_total():
+    values = np.kron(np.eye(6), np.ones((2, 8)))
+    assert_array_equal(read(save(lines(values))), values)
+
+
+def test_all_columns_that_describe_genes_are_named_at_once(rng):
+    counts, starts = rng.poisson(30, (40, 6)), rng.integers(10**6, 10**8, 40)
+    about = np.c_[rng.integers(1, 23, 40), starts, starts + 900, rng.integers(500, 9000, 40)]
+    path = save("gene,Chr,Start,End,Length,a,b,c,d,e,f\n" + lines(np.c_[about, counts]))
+    assert "Chr,Start,End,Length" in refusal(f"fit {path} --transpose -o m").replace(
+        " --keep ", ","
+    )
+    assert_array_equal(read(path, transpose=True, keep="Chr:Length"), counts.T)
+
+
+def test_a_column_of_sums_stops_a_transposed_fit():
+    path = save(HEAD.replace("\n", ",All\n") + lines(np.c_[X, X.sum(axis=1)]))
+    assert "--keep All" in refusal(f"fit {path} --transpose -o m")
+
+
+def test_a_first_row_with_a_caption_does_not_replace_a_header_without_a_corner():
+    with pytest.warns(IsotropeWarning, match="line 2 was left out"):
+        rows = read(save(HEAD.removeprefix("name") + lines(X[:1], ["Gain:"]) + lines(X)))
+    assert rows.layout.names == tuple(NAMES)
+
+
+def test_every_name_may_be_like_a_number():
+    assert read(save("nan,inf\n1,2.5\n4,3.5\n2,1.5\n")).layout.names == ("nan", "inf")
+
+
+def test_words_may_be_numbers_or_hold_spaces():
+    words = [str(7 * node % 20) for node in range(20)] + [". . .", "at name@domain.com"]
+    values = np.resize(X - 20, (22, 12))
+    [block] = read(save("22 12\n" + lines(values, words, " "), "v.vec")).blocks(99)
+    assert_array_equal(block.values, values)
+    assert block.carried[0].to_pylist() == words

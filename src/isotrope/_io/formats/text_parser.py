@@ -160,11 +160,9 @@ class Parser:
         lines = cache(lambda: piece.splitlines(keepends=True))
 
         def record(row: int) -> Record:
-            start = int(starts[row])
-            own = lines()[start : starts[row + 1] if row + 1 < len(starts) else None]
-            return next(
-                self.records(map(bytes.decode, own), line + start), Record(line + start, [])
-            )
+            first = line + int(starts[row])
+            own = lines()[starts[row] : starts[row + 1] if row + 1 < len(starts) else None]
+            return next(self.records(map(bytes.decode, own), first), Record(first, []))
 
         return record
 

@@ -82,9 +82,10 @@ class Ends:
         """Say how many of the samples at one end are doubtful, and why."""
         if len(samples) <= _FEWEST_OTHERS:
             return 0, ""
-        telling = np.isfinite(outer := samples[0][:PROBES]) & (outer != 0)
-        is_sum = np.allclose(outer[telling], self._sums[telling] / 2, rtol=1e-3, atol=0)
-        if is_sum and telling.sum() > 1:
+        probes = np.array([row[:PROBES] for row in samples], float)
+        # Among few or sparse numbers, such a sum may be chance.
+        tells = np.count_nonzero(probes[0]) > 1 and probes[1:].any(axis=1).sum() > _FEWEST_OTHERS
+        if tells and np.allclose(probes[0], self._sums / 2, rtol=1e-3, atol=0):
             return 1, "is the sum of the other samples."
         return _count_unlike(samples), "holds most of the variance, and is unlike the others."
 

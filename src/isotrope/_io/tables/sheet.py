@@ -206,7 +206,7 @@ class Sheet(Table):
             if re.search(f"{COLON}|{TOTAL}" if is_odd else COLON, labels[row]):
                 cause = f'is labelled "{labels[row]}", but is not the sum or mean of those above.'
                 raise self._doubtful_row(chunk.lines[row], cause, chunk.lines[row])
-        below = chunk.lines[samples[samples > totals[0]]] if totals else ()
+        below = chunk.lines[samples[samples > totals[0]]] if totals else []
         if len(self._totals) == 1 and 0 < len(below) <= min(_SUMMARY_ROWS, len(samples) // 3):
             cause = "follows the only total, so it may be a summary too."
             raise self._doubtful_row(below[0], cause, self._totals[0])
