@@ -21,6 +21,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
+IS_FREE_THREADED = sysconfig.get_config_var("Py_GIL_DISABLED")
 DEPENDENCIES = [
     "click>=8.2",
     "jinja2>=3.1",
@@ -29,7 +30,8 @@ DEPENDENCIES = [
     "pillow>=11",
     "psutil>=6",
     "pyarrow>=26",
-    "safetensors>=0.5",
+    # No older version has wheels for free-threaded Python.
+    "safetensors>=0.9.0rc1" if IS_FREE_THREADED else "safetensors>=0.5",
     "scikit-learn>=1.6",
     "scipy>=1.16",
     "threadpoolctl>=3.8",
@@ -123,7 +125,7 @@ def build_for_windows(sources, headers, output):
     )
 
 
-if sysconfig.get_config_var("Py_GIL_DISABLED"):
+if IS_FREE_THREADED:
     setup(install_requires=DEPENDENCIES)  # Free-threaded Python has no stable ABI to build for.
 else:
     setup(
