@@ -148,6 +148,13 @@ def test_weights_follow_a_stream(rng, X):
             isotrope.fit(in_blocks(X, 7), sample_weight=np.ones(count))
 
 
+def test_a_huge_row_of_tiny_weight_does_not_round_the_others_away(rng):
+    X, weights = rng.standard_normal((300, 4)), np.r_[1e-70, np.ones(299)]
+    X[0] = 1e30
+    found = isotrope.fit(X, sample_weight=weights).eigenvalues
+    np.testing.assert_allclose(found, np.linalg.eigvalsh(np.cov(X[1:].T))[::-1], rtol=1e-9)
+
+
 def test_fractional_weights_give_the_weighted_covariance(rng, X):
     weights = rng.dirichlet(np.ones(100))
     expected = np.linalg.eigvalsh(np.cov(X.T, aweights=weights, ddof=0))[::-1]

@@ -75,7 +75,12 @@ def block_scatter(
         return _sparse_squares(backend, values, how, weights, fill)
     if shift is None:
         n_rows = values.shape[0]
-        sample = values[:: max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8)]
+        chosen: Any = slice(None, None, max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8))
+        if weights is not None:
+            # A row of little weight can lie far from the weighted mean.
+            shares = (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS
+            chosen = np.searchsorted(totals := weights.cumsum(), shares * totals[-1])
+        sample = values[chosen]
         sample = compiled.widened(sample) if is_host else backend.to_numpy(sample)
         shift = _rough_mean(
             sample, fill, is_whole=how.precision != "float64" or sample.itemsize == 1
