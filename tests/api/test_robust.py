@@ -77,3 +77,19 @@ def test_what_a_robust_fit_needs_is_named(rng):
     ]:
         with pytest.raises(IsotropeError, match=need):
             isotrope.fit(data, k, robust=True)
+
+
+def test_the_order_of_many_rows_changes_nothing(rng):
+    X = rng.standard_t(4, (12_000, 4)) @ rng.standard_normal((4, 4))
+    first, second = (isotrope.fit(rows, 2, scale="std", robust=True) for rows in (X, X[::-1]))
+    assert first.n_excluded == second.n_excluded
+    np.testing.assert_allclose(first.eigenvalues, second.eigenvalues, rtol=1e-9)
+
+
+@pytest.mark.parametrize("memory", [None, "40kB"])
+def test_huge_codes_do_not_hide_behind_the_scale(rng, memory):
+    X = rng.standard_normal((300, 6)) @ rng.standard_normal((6, 6))
+    clean = isotrope.fit(X[20:], 2, scale="std")
+    X[:20, 5] = 1e30
+    model = isotrope.fit(X, 2, scale="std", robust=True, memory=memory)
+    np.testing.assert_allclose(model.scale, clean.scale, rtol=0.05)

@@ -16,9 +16,9 @@ import numpy as np
 
 from isotrope._api.distances import Distances
 from isotrope._api.model import Model
-from isotrope._backends import Array, Floats
+from isotrope._backends import Array, Floats, backend_of
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._core.rows import Block, Rows
+from isotrope._core.rows import Rows, rows_per_block
 from isotrope._solvers.job import Job
 
 _CORE_SHARE = 0.75
@@ -28,7 +28,8 @@ _GAUSSIAN_QUARTILE = 0.6745
 _STARTING_FITS, _MOST_FITS = 5, 20
 # A set has settled once no more than this share of the rows enters or leaves it.
 _SETTLED = 0.002
-_FEWEST_SAMPLED, _MOST_SAMPLED, _MOST_VALUES = 64, 10_000, 1 << 22
+# Medians need whole columns in memory. A pass gathers this many of their values.
+_MOST_VALUES = 1 << 24
 
 
 def exclude_outliers(job: Job, fitted: Callable[[Job], Model]) -> int:
@@ -55,7 +56,7 @@ def exclude_outliers(job: Job, fitted: Callable[[Job], Model]) -> int:
     weights = np.ones(len(unscored)) if weights is None else weights
     counted = np.where(unscored, 0, weights)
     if options.scale in ("std", "maxabs"):
-        scale, options = _robust_scale(model, job.rows, counted), replace(options, scale="given")
+        scale, options = _robust_scale(job, counted), replace(options, scale="given")
         model = refit(weights)
     kept = _ordinary(model, lambda shares: refit(weights * shares), job.rows, counted, unscored)
     job.preprocess = replace(job.preprocess, weights=weights * kept)
@@ -83,29 +84,34 @@ def _checked_count(job: Job) -> int:
     )
 
 
-def _robust_scale(model: Model, rows: Rows, weights: Floats) -> Floats:
-    """Return each column's median distance from its median, over a sample of the rows.
+def _robust_scale(job: Job, weights: Floats) -> Floats:
+    """Return each column's median distance from its median.
 
     Cells at the median do not count, so a column that is mostly zero gets the size of its values.
     """
-    count = np.clip(_MOST_VALUES // model.n_features, _FEWEST_SAMPLED, _MOST_SAMPLED)
-    sample = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:count])
-    distances, parts, weights = Distances(model, rows, 0), list[Floats](), weights[sample]
+    spreads = np.ones(job.n_features)
+    width = max(1, min(_MOST_VALUES, job.memory // 32) // len(weights))
+    for start in range(0, job.n_features, width):
+        for feature, values in enumerate(_columns(job, slice(start, start + width)), start):
+            if (known := weights * ~np.isnan(values)).any():
+                sizes = np.abs(values - _quantile(values, known, 0.5))
+                if (known := known * (sizes > 0)).any():
+                    spreads[feature] = _quantile(sizes, known, 0.5) / _GAUSSIAN_QUARTILE
+    return spreads
 
-    def sampled(block: Block) -> Floats:
-        first, last = np.searchsorted(sample, [block.start, block.start + block.values.shape[0]])
-        z, filled = distances.standardised(
-            block.values, sample[first:last] - block.start, exact=True
-        )
-        return z if filled is None else np.where(filled, np.nan, z)
 
-    distances.scan(sampled, parts.append)
-    spreads = np.ones(model.n_features)
-    for feature, z in enumerate(np.vstack(parts).T):
-        if np.fmax.reduce(z) > np.fmin.reduce(z):
-            sizes = np.abs(z - _quantile(z, weights * ~np.isnan(z), 0.5))
-            spreads[feature] = _quantile(sizes, weights * (sizes > 0), 0.5) / _GAUSSIAN_QUARTILE
-    return spreads * model.scale
+def _columns(job: Job, chosen: slice) -> Floats:
+    """Return some columns as rows, with NaN for a missing cell unless that stands for 0."""
+    parts = []
+    for block in job.rows.blocks(rows_per_block(job.rows)):
+        stored = block.values if job.options.center_rows else block.values[:, chosen]
+        values = backend_of(stored).to_numpy(stored).astype(np.float64)
+        values = np.nan_to_num(values) if job.options.missing == "zero" else values
+        if job.options.center_rows:
+            counts = np.maximum(np.count_nonzero(values == values, axis=1), 1)
+            values = values[:, chosen] - (np.nansum(values, axis=1) / counts)[:, None]
+        parts.append(values.T)
+    return np.hstack(parts)
 
 
 def _ordinary(
@@ -161,5 +167,7 @@ def _distances(model: Model, rows: Rows, k: int | None = None) -> Floats:
 
 
 def _quantile(values: Floats, weights: Floats, share: float) -> float:
-    used = weights > 0
-    return float(np.quantile(values[used], share, weights=weights[used], method="inverted_cdf"))
+    values, weights = values[weights > 0], weights[weights > 0]
+    # Equal weights need no sort.
+    unequal = None if weights.min() == weights.max() else weights
+    return float(np.quantile(values, share, weights=unequal, method="inverted_cdf"))
