@@ -195,8 +195,8 @@ class Parser:
                 table = table.select(range(heading.width)) if len(names) > heading.width else table
                 if b"'" in piece:
                     columns = [unescape(cells) if is_text(cells.type) else cells for cells in table]
-                    return pa.table(columns, table.column_names)
-                return table
+                    table = pa.table(columns, table.column_names)
+                return table.combine_chunks()
         return None
 
     def _unpadded(self, piece: bytes) -> bytes:

@@ -214,3 +214,12 @@ def matches(cells: Any, pattern: str) -> Mask:
     """Which cells hold the regular expression."""
     found = pc.match_substring_regex(cells, pattern)
     return np.asarray(found.fill_null(False) if found.null_count else found, bool)
+
+
+def rare_matches(cells: Any, pattern: str) -> Mask:
+    """Do as `matches` for a chunked column. One search of its joined text mostly settles it."""
+    if len(cells) > 1000 and cells.num_chunks == 1:
+        whole = pa.ListArray.from_arrays([0, len(cells)], cells.chunk(0))
+        if not matches(pc.binary_join(whole, "\n"), f"(?m){pattern}")[0]:
+            return np.zeros(len(cells), bool)
+    return matches(cells, pattern)

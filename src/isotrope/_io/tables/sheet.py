@@ -19,7 +19,7 @@ from isotrope._base.wording import UNPRINTABLE, counted
 from isotrope._core.rows import Block, Omission
 from isotrope._io.tables.doubts import PROBES, Ends
 from isotrope._io.tables.heading import COMMENT, Heading, Record
-from isotrope._io.tables.numbers import Mask, floats, is_text, matches, read_number
+from isotrope._io.tables.numbers import Mask, floats, is_text, rare_matches, read_number
 from isotrope._io.tables.roles import named_as_labels
 from isotrope._io.tables.table import CACHE_BYTES, CellError, Table, cache, cached
 from isotrope._io.tables.totals import COLON, TOTAL, find_totals, probed, total_labels
@@ -237,7 +237,11 @@ class Sheet(Table):
     def _suspects(self, table: Any) -> Mask:
         """Narrow down which rows may be blank, comments or headers, without a loop over them."""
         suspect, (words, numbers) = np.ones(len(table), bool), self._filler_cells
-        for index in range(min(PROBES, table.num_columns)):
+        # Numbers are the quicker to rule rows out.
+        for index in (
+            *self._plain.intersection(range(PROBES)),
+            *range(min(PROBES, table.num_columns)),
+        ):
             if is_text((cells := table[index]).type):
                 suspect &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells), words), bool)
             else:
@@ -245,7 +249,7 @@ class Sheet(Table):
                 suspect &= np.isnan(values) | np.isin(values, numbers)
             if not suspect.any():
                 break
-        return suspect | matches(table[0], COMMENT) if is_text(table[0].type) else suspect
+        return suspect | rare_matches(table[0], COMMENT) if is_text(table[0].type) else suspect
 
     @cached_property
     def _filler_cells(self) -> tuple[Any, list[float]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope._io.tables.doubts import PROBES
 from isotrope._io.tables.heading import Heading
-from isotrope._io.tables.numbers import Mask, is_text, matches, values_of
+from isotrope._io.tables.numbers import Mask, is_text, rare_matches, values_of
 
 _WORDS = (
     r"(?i:(sub-?|sous-)?total(s|es?)?|sums?|(zwischen)?summe|summ?a|somm[ae]|means?|average|"
@@ -35,7 +35,7 @@ def total_labels(table: Any, heading: Heading) -> dict[int, str]:
         cells, pattern = table[index], TOTAL
         if index == heading.label_column:
             pattern += ("" if heading.has_colons else f"|{COLON}") + r"|^\D+$" * heading.is_numbered
-        for row in np.flatnonzero(matches(cells, pattern)).tolist():
+        for row in np.flatnonzero(rare_matches(cells, pattern)).tolist():
             if len(label := cells[row].as_py()) <= _LONGEST_LABEL:
                 labels[row] = label
     return labels
