@@ -196,7 +196,7 @@ class Parser:
                 if b"'" in piece:
                     columns = [unescape(cells) if is_text(cells.type) else cells for cells in table]
                     table = pa.table(columns, table.column_names)
-                return table.combine_chunks()
+                return table.combine_chunks() if len(tidy) > block else table
         return None
 
     def _unpadded(self, piece: bytes) -> bytes:

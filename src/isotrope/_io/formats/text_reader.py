@@ -30,6 +30,7 @@ _SAMPLE_CHARACTERS, _FEW_CHARACTERS = 1 << 18, 1 << 12
 _HASH = "# "
 _WORD_VECTOR = re.compile(r"[^ \t]+( [-+]?\.?\d[-+.\de]*)+ ?[\r\n]*")
 _SHORTEST_EMBEDDING = 8
+_NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
 
 # In order of preference.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
@@ -201,7 +202,7 @@ def _choose_parser(lines: Sequence[str], delimiter: str | None, source: Source) 
     parsers = [_parser(lines, mark, source) for mark in _DELIMITERS if mark not in absent[1:]]
     # Most files are settled by the first delimiter that they hold.
     usual = next((parser for parser in parsers if parser.delimiter in text), parsers[0])
-    trial, digits = _trial(usual, lines), sum(map(text.count, "0123456789"))
+    trial, digits = _trial(usual, lines), len(text.encode().translate(None, _NOT_DIGITS))
     if trial.has_header and trial.is_clean and 2 * trial.digits > digits:
         return usual
     trials = [trial if parser is usual else _trial(parser, lines) for parser in parsers]
