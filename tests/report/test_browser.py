@@ -52,8 +52,14 @@ def tab(browser, path):
     assert {url for url in browser.requests if not url.startswith("data:")} <= {path.as_uri()}
 
 
+def wait_for_paint(tab):
+    """Scrolls and resizes send their events, and move what a pointer hits, only with a frame."""
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
 def each(tab, selector, expression="it.textContent"):
     """Evaluate an expression for each element, which it knows as `it`."""
+    wait_for_paint(tab)
     found = f"[...document.querySelectorAll({selector!r})]"
     return tab.evaluate(f"Promise.all({found}.map(async it => {expression}))")
 
@@ -165,7 +171,7 @@ def test_a_copied_table_pastes_whole_and_with_six_digits(tab, values):
 @pytest.mark.parametrize("width", [390, 1100])
 def test_plots_fit_and_no_name_is_cut_or_nearer_another_point(tab, width):
     tab.resize(width)
-    tab.evaluate("new Promise(done => requestAnimationFrame(() => done(0)))")
+    wait_for_paint(tab)
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
     assert min(each(tab, ".plot > svg", "it.getBoundingClientRect().width")) > 0.9 * width
     box, frame = "it.getBBox()", "it.ownerSVGElement.viewBox.baseVal"
