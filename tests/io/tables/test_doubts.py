@@ -150,6 +150,7 @@ def test_a_column_of_lengths_stops_a_transposed_fit(rng):
         [3, -888, 1],
         [2.5, -999.25, 4],
         [3, 1e30, 1],
+        [2.6, -200, 11.9, 0.1],
     ],
 )
 def test_a_code_far_outside_its_column_stops_a_fit(cells):
@@ -161,7 +162,18 @@ def test_a_code_far_outside_its_column_stops_a_fit(cells):
     assert_array_equal(np.asarray(read(path, columns="a:"))[:, 2], column)
 
 
-@pytest.mark.parametrize("cells", [[12, 99, 70, 45], [999, 450, 100], [-999, 800, -700], [1, 5000]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [12, 99, 70, 45],
+        [999, 450, 100],
+        [-999, 800, -700],
+        [1, 5000],
+        [-200, 40, 900],
+        [-200, -100, 0],
+        [-200, *range(19)],
+    ],
+)
 def test_nines_within_reach_of_their_column_are_values(cells):
     assert_array_equal(np.asarray(read(with_column(cells)))[:, 2], np.resize(cells, 20))
 

@@ -23,7 +23,9 @@ _SURVEYS = [
 ]
 # The limits of types, and the fill values of well logs, climate models and netCDF.
 _FILLS = [32767, 32768, 65535, 2**31 - 1, 2**31, 999.25, 1e20, 1e30, 9.96921e36, 3.4028235e38]
-_CODES = np.sort([-9, -9.99, *np.outer([1, -1], [*_DECIMALS, *_SURVEYS, *_FILLS]).flat])
+# These are ordinary amounts and levels too, so they count only if they repeat, and the rest varies.
+_ROUND = [-100, -200, -1000]
+_CODES = np.sort([-9, -9.99, *_ROUND, *np.outer([1, -1], [*_DECIMALS, *_SURVEYS, *_FILLS]).flat])
 
 
 def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
@@ -51,7 +53,11 @@ def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
         low, high = lows[feature], highs[feature]
         # One large count may well happen to be 99 or 999, so it must lie further out.
         is_far = max(low - code, code - high) > (high - low) * (2 if count > 1 else 10)
-        if (is_far or (code <= -99 and low >= 0)) and n_rows - count > _FEWEST_OTHERS:
+        if code in _ROUND:
+            is_code = is_far and count > 1 and high > low
+        else:
+            is_code = is_far or (code <= -99 and low >= 0)
+        if is_code and n_rows - count > _FEWEST_OTHERS:
             far.append((f"{code:.12g}", row, feature))
     if far:
         raise IsotropeError(
