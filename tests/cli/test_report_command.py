@@ -15,7 +15,8 @@ def test_a_table_is_coloured_by_a_carried_column():
     assert "by their numbers" in run("report m.safetensors table.csv --label none").stderr
     assert '"007"' not in Path("report.html").read_text("utf-8")
     assert "like 2,3" in refusal("report m.safetensors table.csv --components 2+3")
-    assert "--components 1,2" in refusal("report m.safetensors table.csv --components 2")
+    advice = refusal("report m.safetensors table.csv --components 2")
+    assert "--components 1,2" in advice.replace('"', "")  # cmd.exe needs quotes around a comma.
     assert "counted from 1" in refusal("report m.safetensors table.csv --components 0,1")
     run("report m.safetensors table.csv --color id --label name --components 2,1")
     page = Path("report.html").read_text("utf-8")

@@ -123,7 +123,8 @@ def test_a_mishap_leaves_the_old_file_whole(tmp_path, name, mishap):
     run = subprocess.run([sys.executable, "-c", MISHAP, path, mishap], capture_output=True)
     assert path.read_bytes() == b"old"
     if mishap == "full":
-        assert b"Could not write" in run.stderr.splitlines()[-2]
+        last_error = run.stderr.split(b"Exception ignored")[0].splitlines()[-2]
+        assert b"IsotropeError: Could not write" in last_error
     else:
         assert run.returncode == -getattr(signal, mishap)
     if mishap != "SIGKILL":
