@@ -85,7 +85,7 @@ class Accumulator:
         if self._options.missing == "drop":
             self._flush()
         count = sum(part.weight for part in self._total.parts)
-        count += self._buffer.weights[: self._buffer.n_rows].sum() if self._buffer else 0
+        count += self._buffer.weight if self._buffer else 0
         return int(count) if float(count).is_integer() else float(count)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -141,7 +141,7 @@ class Accumulator:
             )
             weights = buffer.weights[: buffer.n_rows]
             self._add(rows, None if (weights == 1).all() else weights)
-            buffer.n_rows = 0
+            buffer.n_rows, buffer.weight = 0, 0.0
 
     def _add(self, rows: Rows, weights: Floats | None) -> None:
         n_rows = rows.n_rows if weights is None else len(weights)
@@ -172,9 +172,10 @@ class _Buffer:
     def __init__(self, like: Rows, capacity: int) -> None:
         self.kind = like.backend, like.dtype, like.unit_roundoff
         self.values = like.backend.empty((capacity, like.layout.size), like.dtype)
-        self.weights, self.n_rows = np.empty(capacity), 0
+        self.weights, self.n_rows, self.weight = np.empty(capacity), 0, 0.0
 
     def append(self, values: Any, weights: Floats | None) -> None:
         room = slice(self.n_rows, self.n_rows + len(values))
         self.kind[0].assign(self.values[room], values)
         self.weights[room], self.n_rows = 1 if weights is None else weights, room.stop
+        self.weight += len(values) if weights is None else float(weights.sum())

@@ -42,7 +42,7 @@ _HEADROOM, _REVIEW_GROWTH = 4, 3
 
 def one_pass_block_rows(n_features: int) -> int:
     """Return rows enough to repay the checks on each block, in a size that usual batches fill."""
-    wanted = max(min((1 << 22) // n_features, 8192), (1 << 19) // n_features, 4096)
+    wanted = max(min((1 << 22) // n_features, 8192), (1 << 21) // n_features, 4096)
     return max(wanted - wanted % 4096, min(3 * n_features // 2, 8192))
 
 
