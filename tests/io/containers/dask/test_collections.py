@@ -77,7 +77,7 @@ def test_blocks_of_the_sparse_package_stay_sparse(rng, kind):
 @pytest.mark.parametrize("missing", ["drop", "mean"])
 def test_a_frame_keeps_its_index_and_carried_columns(rng, client, missing):
     frame = pd.DataFrame(gaussian(rng, 100, 3), np.arange(100) * 2, ["a", "b", "c"])
-    frame = frame.assign(id=np.arange(100), name=pd.array(["x", "y"] * 50, "string"))
+    frame = frame.assign(id=np.arange(100), name=pd.array(["x", "y"] * 50, "string[pyarrow]"))
     frame.loc[150, "b"] = np.nan
     lazy = dd.from_pandas(frame, 5)
     frame, lazy = frame[frame.id >= 45], lazy[lazy.id >= 45]
