@@ -60,6 +60,12 @@ def test_weights_an_axis_and_row_means(rng):
     assert isotrope.fit(accumulator, 2).transform(images[0]).shape == (4, 2, 5, 5)
 
 
+def test_the_columns_of_later_frames_are_matched_by_name(rng):
+    frame = pd.DataFrame(gaussian(rng, 60, 3), columns=list("abc"))
+    moments = accumulated([frame[:30], frame[30:][list("cab")]]).moments
+    assert_allclose(moments.covariance, frame.cov())
+
+
 def test_batches_of_every_kind_mix(rng):
     X = np.rint(10 * gaussian(rng, 400, 4))
     frame = pd.DataFrame(X, columns=list("abcd"))

@@ -1,1 +1,1 @@
-"""What a model says about data: outliers and drift."""
+"""What a model says about data: outliers, drift, sampling adequacy and associations."""

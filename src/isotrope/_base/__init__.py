@@ -1,1 +1,1 @@
-"""What every other package needs: errors, options, layouts, atomic writes and threads."""
+"""What every other package needs: errors, options, layouts, memory limits and threads."""

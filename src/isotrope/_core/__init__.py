@@ -1,1 +1,1 @@
-"""The formulas of docs/mathematics.md, as pure functions of small arrays."""
+"""The formulas of docs/mathematics.md, and the passes over rows that feed them."""

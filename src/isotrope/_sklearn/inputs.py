@@ -9,18 +9,15 @@ from sklearn.utils.validation import check_array, validate_data
 from isotrope._backends import backend_of, is_tensor
 from isotrope._base.errors import IsotropeError
 from isotrope._io.containers.arrays import as_array, is_masked
-from isotrope._io.containers.frames import frame_rows, is_frame
+from isotrope._io.containers.frames import LARGE_FRAME, frame_rows, is_frame
 from isotrope._io.containers.hdf5_dataset import decoded
-
-# A frame with fewer cells is quicker to copy into one array than to read in blocks.
-_LARGE_FRAME = 1 << 22
 
 
 def checked(estimator: Any, X: Any, *, reset: bool, fewest_rows: int = 1) -> Any:
     """Return X as an array, a sparse matrix or `Rows`, and record or compare its columns."""
     values, names, record = X, None, vars(estimator)
     # scikit-learn's own checks take longer than a small fit, so plain input goes around them.
-    if type(X).__module__.startswith("pandas") and X.ndim == 2 and X.size < _LARGE_FRAME:
+    if type(X).__module__.startswith("pandas") and X.ndim == 2 and X.size < LARGE_FRAME:
         names = X.columns.tolist()
         if set(map(type, names)) == {str} and len(set(names)) == len(names):
             values = X.to_numpy()
@@ -58,7 +55,7 @@ def as_numbers(X: Any, fewest_rows: int = 1, *, any_shape: bool = False) -> Any:
 
 def _large_frame_rows(frame: Any) -> Any:
     n_rows, n_columns = getattr(frame, "shape", (0, 0)) if is_frame(frame) else (0, 0)
-    rows = frame_rows(frame) if n_rows * n_columns >= _LARGE_FRAME else None
+    rows = frame_rows(frame) if n_rows * n_columns >= LARGE_FRAME else None
     # The engine carries text columns along, where scikit-learn converts or refuses them.
     return rows if rows and rows.layout.size == n_columns and not rows.carried_names else None
 

@@ -8,6 +8,8 @@ from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 
+# A frame with fewer cells is quicker to copy into one array than to read in blocks.
+LARGE_FRAME = 1 << 22
 _FRAME_TYPES = {
     "pandas": ("DataFrame",),
     "polars": ("DataFrame", "LazyFrame"),

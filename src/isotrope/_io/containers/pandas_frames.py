@@ -16,13 +16,12 @@ from isotrope._base.threads import cached_property
 from isotrope._core.rows import Rows, Schema, Wanted
 from isotrope._io.containers.arrays import ArrayRows, real_type
 from isotrope._io.containers.arrow_frames import Frame
+from isotrope._io.containers.frames import LARGE_FRAME
 from isotrope._io.tables.results import names_beside, output_names, to_arrow
 from isotrope._io.tables.roles import is_label, unique_names
 from isotrope._io.tables.rows import TableRows
 from isotrope._io.tables.table import Table
 
-# A frame with fewer cells is quicker to copy into one array than to read in blocks.
-_LARGE_FRAME = 1 << 22
 _STRING_ROWS, _HEAD_ROWS = 2000, 100
 _LONG_INTEGER = np.float64(2**53)
 _NO_OPTIONS = ReadOptions()
@@ -75,7 +74,7 @@ class _PandasFrame(Table, Frame):
         frame, dtype = self.frame, np.result_type(*types)
         if list(positions) != list(range(len(self.names))):
             frame = frame.take(positions, axis=1)
-        is_large = frame.size > _LARGE_FRAME
+        is_large = frame.size > LARGE_FRAME
         if is_large and not np.may_share_memory(
             frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy()
         ):

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from isotrope._base.options import ReadOptions
 from isotrope._io.tables import numbers
-from isotrope._io.tables.doubts import runs_one_way
+from isotrope._io.tables.doubts import are_years, runs_one_way
 from isotrope._io.tables.numbers import is_text, join_text
 from isotrope._io.tables.roles import Verdict, named_as_labels
 from isotrope._io.tables.table import Table
@@ -259,13 +259,13 @@ def _judge_index(name: str, values: Any) -> Verdict:
     """Judge whether values only index the rows, as a counter, dates in order or an axis do."""
     if len(values) < 3:
         return Verdict.FEW
-    is_named, are_years = bool(_AXIS.fullmatch(name.strip())), _within(values, 1800, 2100)
-    values = _of_one_unit(values) if are_years else values
+    is_named, has_years = bool(_AXIS.fullmatch(name.strip())), are_years(values)
+    values = _of_one_unit(values) if has_years else values
     if not (steps := np.diff(values)).all():
         return Verdict.QUANTITY
     is_ordered, months = runs_one_way(values), _months(values)
     is_series = is_ordered and len(values) >= _SOME_ROWS
-    if is_series and (months is not None or (are_years and is_named)):
+    if is_series and (months is not None or (has_years and is_named)):
         return Verdict.INDEX
     if months is not None and values[0] < 1e6:
         steps = np.diff(months)
@@ -280,7 +280,7 @@ def _judge_index(name: str, values: Any) -> Verdict:
     usual = np.isclose(steps, step, rtol=slack, atol=0)
     if usual.mean() < 0.8:
         return Verdict.DOUBT if is_series and _CLOCK.fullmatch(name.strip()) else Verdict.QUANTITY
-    if months is not None or are_years or (is_named and (is_ordered or is_long)):
+    if months is not None or has_years or (is_named and (is_ordered or is_long)):
         return Verdict.INDEX
     if len(values) < _SOME_ROWS:
         return Verdict.EVEN
@@ -322,7 +322,7 @@ def _months(values: Any) -> Any:
     if values[0] > 1e6 and _within(values % 100, 1, 31):
         values = values // 100
     years, months = np.divmod(values, 100)
-    return 12 * years + months if _within(years, 1800, 2100) and _within(months, 1, 12) else None
+    return 12 * years + months if are_years(years) and _within(months, 1, 12) else None
 
 
 def _within(values: Any, low: int, high: int) -> bool:

@@ -126,6 +126,11 @@ def runs_one_way(rows: Any) -> Any:
     return (later > earlier).all(axis=-1) | (later < earlier).all(axis=-1)
 
 
+def are_years(values: Any) -> bool:
+    """Whether all the values are whole numbers that could be years."""
+    return bool(((values >= 1800) & (values <= 2100) & (values % 1 == 0)).all())
+
+
 def _is_unlike(sample: Any, mean: Any, variance: Any, n_others: int) -> bool:
     squares = (sample - mean) ** 2
     if not (

@@ -21,7 +21,7 @@ import pyarrow as pa
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._io.parts import NoRowsError
-from isotrope._io.tables.doubts import runs_one_way
+from isotrope._io.tables.doubts import are_years, runs_one_way
 from isotrope._io.tables.numbers import (
     AMBIGUOUS,
     MISSING_WORDS,
@@ -198,7 +198,7 @@ class _Preview:
         if _AXIS.match(label) and not self._has_axes and len(values) > 1:
             return bool(runs_one_way(values))
         if re.fullmatch(r"(?i)time|(time[ _])?period|years?", label) and len(values) > 1:
-            return _are_years(values)
+            return are_years(values)
         if not self.is_numbered or _DIGIT.search(label) or self.width < 3:
             return False
         is_word, among_numbers = label.lower() not in MISSING_WORDS, self.numeric[self.label_column]
@@ -217,7 +217,7 @@ class _Preview:
                 # Above a row of names, years and "Rows, 150" are part of the heading.
                 apart = self.rows[row + 1].line > self.rows[row].line + 1
                 values = self.values[row, self.numbers[row]]
-                if _are_years(values) or (apart and len(values) == 1 and row < 10):
+                if are_years(values) or (apart and len(values) == 1 and row < 10):
                     continue
             if not (captions and self.has_caption(row)):
                 return int(row)
@@ -414,7 +414,7 @@ def _names_columns(preview: _Preview, row: int) -> bool | None:
     is_long, others_run = len(below) >= _ENOUGH_ROWS, runs_one_way(below).mean() >= 0.5
     unlike = bool(words or over_labels or _are_codes(values, below) or (far and is_long))
     outside = ((values < np.nanmin(low)) | (values > np.nanmax(high))).mean() > 0.7
-    if len(values) > 1 and _are_years(values) and not _are_years(below[0]):
+    if len(values) > 1 and are_years(values) and not are_years(below[0]):
         is_axis, is_sure = True, unlike or outside
     elif (values == np.arange(len(values))).all():
         is_axis = len(values) > 1 or unlike
@@ -426,10 +426,6 @@ def _names_columns(preview: _Preview, row: int) -> bool | None:
     else:
         is_axis, is_sure = len(values) > 7 and (is_long or outside) and not others_run, unlike
     return True if is_axis and is_sure else None if is_axis or words else False
-
-
-def _are_years(values: Any) -> bool:
-    return bool(((values >= 1800) & (values <= 2100) & (values % 1 == 0)).all())
 
 
 def _are_codes(values: Any, below: Any) -> bool:
