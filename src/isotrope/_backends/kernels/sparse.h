@@ -100,8 +100,13 @@ static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Blo
         terms[values->columns] = NAMED(FIRST_SUM);
     }
     Status worst = DONE;
+    /* With the usual types as constants, the loops do not ask for them at every entry. */
+    SparseBlock usual = *values;
+    usual.index_type = INT32, usual.type = sizeof(Number) == 4 ? FLOAT32 : FLOAT64;
+    int is_usual = values->index_type == usual.index_type && values->type == usual.type;
 #define STRIPS(vectors)                                                                            \
-    NAMED(sparse_strips)(*values, map, out, totals, product, terms, strip, vectors)
+    (is_usual ? NAMED(sparse_strips)(usual, map, out, totals, product, terms, strip, vectors)      \
+              : NAMED(sparse_strips)(*values, map, out, totals, product, terms, strip, vectors))
     for (Size strip = 0, vectors; strip < strips; strip += vectors) {
         vectors = strips - strip >= 8 ? 8 : least(4, strips - strip);
         Status status = vectors == 8   ? STRIPS(8)
