@@ -12,14 +12,14 @@ find a row point roughly along it, so the error in that direction matters most (
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from isotrope._backends import Floats
-from isotrope._base.threads import cached_property
+from isotrope._base.threads import allowed_threads, cached_property, for_each
 
 WIDEST_GROUP = 12
 """More outputs than this gain nothing from sharing one byte."""
@@ -77,7 +77,11 @@ def train_codebooks(means: Floats, spreads: Floats, n_bytes: int, seed: int) -> 
     # Groups whose strengths are in nearly the same ratios share one k-means.
     with np.errstate(divide="ignore"):
         ratios = 2 ** (np.round(2 * np.log2(strengths / strengths[:, :1])) / 2)
-    standard = np.stack([_gaussian_codewords(tuple(group), seed) for group in ratios])
+    distinct, which = np.unique(ratios, axis=0, return_inverse=True)
+    trained: list[Floats] = []
+    train = partial(_gaussian_codewords, seed=seed)
+    for_each(map(tuple, distinct), train, trained.append, allowed_threads())
+    standard = np.stack(trained)[which]
     codewords = _grouped(means[None], groups) + standard * _grouped(spreads[None], groups)
     return Codebooks(groups, codewords, weights / (_ALONG_ROW * np.median(weights)))
 
