@@ -189,10 +189,10 @@ def compare_speed(options):
         import faiss
 
         rows, index = np.load(path), peer_index(faiss, "OPQ", d, n_bytes, options.opq_iterations)
-        for step in (index.train, index.add):
+        for step in ("train", "add"):
             start = time.perf_counter()
-            step(rows)
-            print(f"faiss OPQ, {step.__name__}: {time.perf_counter() - start:.1f} s", flush=True)
+            getattr(index, step)(rows)
+            print(f"faiss OPQ, {step}: {time.perf_counter() - start:.1f} s", flush=True)
 
 
 def main():
