@@ -62,14 +62,8 @@ class Total:
 
     def add(self, part: Scatter, block: Block, how: Summing, summarise: Summarise) -> None:
         self.parts.append(part)
-        first, width = self.parts[0], len(part.origin)
-        # A merge keeps every part that lacks no feature, so only the rest of such a part must wait.
-        is_kept = part is not first and not len(first.empty) and not len(part.empty)
-        if is_kept and first.product is not None and part.product is not None:
-            with np.errstate(all="ignore"):
-                first.product += part.product
-            part.product = None
-        size = 1024 + width * (8 if part.product is None and part.factor is None else width)
+        width = len(part.origin)
+        size = 1024 + width * (8 if how.form == "squares" else width)
         if len(self.parts) * size > _WAITING_VALUES:
             self.scatter()
 
