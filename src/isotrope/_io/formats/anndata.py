@@ -15,8 +15,7 @@ from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, DerivedRows, Rows, Wanted
 from isotrope._io.containers.arrays import ArrayRows, as_array
 from isotrope._io.containers.hdf5_dataset import decoded
-from isotrope._io.formats.arrayfile import Opener
-from isotrope._io.formats.stored_sparse import CompressedRows
+from isotrope._io.formats.stored_sparse import CompressedRows, Opener
 from isotrope._io.parts import coalesce
 from isotrope._io.tables.roles import choose_columns, unique_names
 

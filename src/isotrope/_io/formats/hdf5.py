@@ -1,8 +1,9 @@
 """HDF5 files, netCDF-4 and AnnData among them. Datasets are read slice by slice."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -14,7 +15,8 @@ from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows
 from isotrope._io.containers.hdf5_dataset import check_readable, decoded
-from isotrope._io.formats.arrayfile import ArrayFile, binary_file, choose_key, opener, orient
+from isotrope._io.formats.arrayfile import ArrayFile, choose_key
+from isotrope._io.formats.parse_errors import binary_file
 from isotrope._io.storage.url import Url
 
 _SPARSE_MEMBERS = ("data", "indices", "indptr")
@@ -24,7 +26,7 @@ _OF_CELLS = re.compile(r"X|raw/X|(layers|obsm)/[^/]+")
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open the array that `options.key` names, AnnData's X, or the file's only matrix."""
     key = None if options.key is None else options.key.strip("/")
-    with open_file(path) as file:
+    with _opened(path) as file:
         is_anndata = "obs" in file and "var" in file
         if is_anndata and key is None and "X" in file:
             key = "X"
@@ -35,8 +37,7 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         if _is_sparse(file[key]):
             rows = _sparse_rows(path, file, key, options.transpose)
         else:
-            select = partial(_samples, key, options.transpose)
-            rows = ArrayFile(path, opener(path, select, open_file), key)
+            rows = DatasetFile(path, replace(options, key=key))
         holds_cells = is_anndata and _OF_CELLS.fullmatch(key) and len(rows.shape) == 2
         if holds_cells and not options.transpose:
             return _with_names(rows, path, file, key, options)
@@ -45,15 +46,28 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     return rows
 
 
+class DatasetFile(ArrayFile):
+    """The dense array that `key` names."""
+
+    def open(self) -> AbstractContextManager[Any]:
+        return _opened(self.path)
+
+    def find(self, file: Any) -> Any:
+        from_octave = "OCTAVE_NEW_FORMAT" in file[self.key].parent.attrs
+        return self.orient(decoded(file[self.key]), fortran=from_octave)
+
+
 @contextmanager
-def open_file(path: Path, **settings: Any) -> Iterator[Any]:
-    """Open an HDF5 file, which other formats use as their container too."""
+def _opened(
+    path: Path, select: Callable[[Any], Any] | None = None, **settings: Any
+) -> Iterator[Any]:
+    """Yield an open HDF5 file, or the part of it that `select` returns."""
     h5py = import_extra("h5py", extra="hdf5", purpose=f"Reading {path}")
     with (
         binary_file(path, ".mat" if path.suffix.lower() == ".mat" else ".h5") as raw,
         h5py.File(raw if isinstance(path, Url) else path, "r", **settings) as file,
     ):
-        yield file
+        yield select(file) if select else file
 
 
 def is_group(item: object) -> bool:
@@ -91,11 +105,6 @@ def _shapes(file: Any, path: Path) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def _samples(key: str, transpose: bool, file: Any) -> Any:
-    from_octave = "OCTAVE_NEW_FORMAT" in file[key].parent.attrs
-    return orient(decoded(file[key]), transpose, fortran=from_octave)
-
-
 def _sparse_rows(path: Path, file: Any, key: str, transpose: bool) -> Rows:
     """Open a compressed sparse matrix, as AnnData and 10x Genomics write them."""
     from isotrope._io.formats.stored_sparse import CompressedRows
@@ -115,7 +124,7 @@ def _sparse_rows(path: Path, file: Any, key: str, transpose: bool) -> Rows:
         )
     shape, by_rows = shape[:: -1 if transpose else 1], ("csr" in form) != transpose
     # Each chunk is read once, so HDF5's cache would only add a copy.
-    open_group = opener(path, itemgetter(key), partial(open_file, rdcc_nbytes=0))
+    open_group = partial(_opened, path, itemgetter(key), rdcc_nbytes=0)
     return CompressedRows(str(path), open_group, shape, key, by_rows=by_rows)
 
 
@@ -127,7 +136,7 @@ def _with_names(rows: Rows, path: Path, file: Any, key: str, options: ReadOption
     if not key.startswith("obsm/"):
         genes = _index("raw/var" if key == "raw/X" else "var", rows.layout.size, file)
     cells = partial(_index, "obs", rows.n_rows)
-    names = None if cells(file) is None else opener(path, cells, open_file)
+    names = None if cells(file) is None else partial(_opened, path, cells)
     return CellRows(rows, str(path), None if genes is None else list(genes[:]), names, options)
 
 

@@ -1,13 +1,7 @@
-"""NumPy's .npy files, and .npz archives of them or of a matrix from `scipy.sparse.save_npz`.
-
-Plain reads keep memory flat, where a memory map would stay resident, and would crash the process if
-its file were rewritten.
-"""
+"""NumPy's .npy files, and .npz archives of them or of a matrix from `scipy.sparse.save_npz`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import ZipFile
 
@@ -16,31 +10,50 @@ from numpy.lib import format as npy_format
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.options import ReadOptions
 from isotrope._base.threads import cached_property
-from isotrope._core.rows import Rows
 from isotrope._core.sample_grid import Box, Grid
-from isotrope._io.formats.arrayfile import (
-    ArrayFile,
-    FlatArray,
-    binary_file,
-    choose_key,
-    opener,
-    orient,
-    run_starts,
-)
+from isotrope._io.formats.arrayfile import ArrayFile, choose_key
+from isotrope._io.formats.flat import FlatArray, run_starts
 
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 
 
-def open_npy(path: Path, options: ReadOptions) -> Rows:
-    """Open a .npy file."""
-    return ArrayFile(path, opener(path, partial(_samples, path, options.transpose)))
+class NpyFile(ArrayFile):
+    def find(self, file: Any) -> Any:
+        stored = _NpyData(file, self.path.stat().st_size, str(self.path))
+        return self.orient(stored, fortran=stored.fortran)
 
 
-def _samples(path: Path, transpose: bool, file: Any) -> Any:
-    stored = _NpyData(file, path.stat().st_size, str(path))
-    return orient(stored, transpose, fortran=stored.fortran)
+class NpzFile(ArrayFile):
+    def find(self, file: Any) -> Any:
+        archive = ZipFile(file)
+        if _SPARSE_MEMBERS.issubset(archive.namelist()):
+            from scipy import sparse
+
+            if self.key is not None:
+                cause = f"{self.path} holds a single sparse matrix."
+                raise IsotropeError(cause, Remedy("Leave out", key=...))
+            file.seek(0)
+            return self.orient(sparse.load_npz(file))
+        if self.key is None or f"{self.key}.npy" not in archive.namelist():
+            self.key = choose_key(self.path, _shapes(archive), self.key)
+        member = archive.getinfo(f"{self.key}.npy")
+        stored = _Member(archive.open(member), member.file_size, f'{self.path}, array "{self.key}"')
+        # Samples that have to be loaded whole then stay for further passes.
+        values = stored if stored.fortran == self.transpose or not stored.shape else stored[:]
+        return self.orient(values, fortran=stored.fortran)
+
+
+def _shapes(archive: ZipFile) -> dict[str, tuple[int, ...]]:
+    """List the numeric arrays, or a lone other one, which is refused with a reason of its own."""
+    names = [name for name in archive.namelist() if name.endswith(".npy")]
+    shapes = {}
+    for name in names:
+        with archive.open(name) as member:
+            shape, _, dtype = _read_header(member)
+        if dtype.kind in "biufc" or len(names) == 1:
+            shapes[name.removesuffix(".npy")] = shape
+    return shapes
 
 
 def _read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -64,6 +77,17 @@ class _NpyData(FlatArray):
         if min(shape, default=0) < 0:
             raise ValueError(f"its header gives the shape {shape}")
         self.check_length(length, name, shape)
+
+
+class _Member(_NpyData):
+    """An archive can only be read forwards, so what is spread over it loads whole."""
+
+    def read(self, box: Box) -> Array:
+        return self._whole[box] if len(run_starts(self.shape, box)) > 1 else super().read(box)
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self[()]
 
 
 @contextmanager
@@ -95,53 +119,3 @@ def writer(
     yield write
     file.seek(0)
     write_header()
-
-
-def open_npz(path: Path, options: ReadOptions) -> Rows:
-    """Open the array that `options.key` names, or the archive's only matrix."""
-    with binary_file(path) as file, ZipFile(file) as archive:
-        if not _SPARSE_MEMBERS.issubset(archive.namelist()):
-            key = choose_key(path, _shapes(archive, options.key), options.key)
-            return ArrayFile(path, opener(path, partial(_dense, path, key, options.transpose)), key)
-    if options.key is not None:
-        raise IsotropeError(f"{path} holds a single sparse matrix.", Remedy("Leave out", key=...))
-    return ArrayFile(path, opener(path, partial(_sparse, options.transpose)))
-
-
-def _shapes(archive: ZipFile, key: str | None) -> dict[str, tuple[int, ...]]:
-    """List the numeric arrays, and any that has to be refused with a reason of its own."""
-    headers = {}
-    for name in archive.namelist():
-        if name.endswith(".npy"):
-            with archive.open(name) as member:
-                headers[name.removesuffix(".npy")] = _read_header(member)
-    return {
-        name: shape
-        for name, (shape, _, dtype) in headers.items()
-        if dtype.kind in "biufc" or name == key or len(headers) == 1
-    }
-
-
-class _Member(_NpyData):
-    """An archive can only be read forwards, so what is spread over it loads whole."""
-
-    def read(self, box: Box) -> Array:
-        return self._whole[box] if len(run_starts(self.shape, box)) > 1 else super().read(box)
-
-    @cached_property
-    def _whole(self) -> Array:
-        return self[()]
-
-
-def _dense(path: Path, key: str, transpose: bool, file: Any) -> Any:
-    archive, name = ZipFile(file), f"{key}.npy"
-    stored = _Member(archive.open(name), archive.getinfo(name).file_size, f'{path}, array "{key}"')
-    # Samples that have to be loaded whole then stay for further passes.
-    values = stored if stored.fortran == transpose or not stored.shape else stored[:]
-    return orient(values, transpose, fortran=stored.fortran)
-
-
-def _sparse(transpose: bool, file: Any) -> Any:
-    from scipy import sparse
-
-    return orient(sparse.load_npz(file), transpose)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from isotrope._base.errors import IsotropeError
 
@@ -107,19 +108,21 @@ def parsing(path: Path, suffix: str) -> Iterator[None]:
         ) from error
     # Parsers fail on damaged bytes in ways of their own: IndexError, TokenError, zlib.error ...
     except Exception as error:
-        raise _diagnosis(path, suffix, error) from error
+        try:
+            with path.open("rb") as file:
+                head = file.read(256)
+        except OSError as failure:
+            cause = f"Could not read {path}: {failure.strerror}."
+            raise IsotropeError(cause, "Check its name and permissions.") from error
+        if not head:
+            raise IsotropeError(f"{path} is empty.", REPLACE_IT) from error
+        raise mistaken_format(path, head, suffix) or IsotropeError(
+            f"{path} is cut short, damaged or not a {suffix} file ({error!s:.200}).", REPLACE_IT
+        ) from error
 
 
-def _diagnosis(path: Path, suffix: str, error: Exception) -> IsotropeError:
-    try:
-        with path.open("rb") as file:
-            head = file.read(256)
-    except OSError as failure:
-        return IsotropeError(
-            f"Could not read {path}: {failure.strerror}.", "Check its name and permissions."
-        )
-    if not head:
-        return IsotropeError(f"{path} is empty.", REPLACE_IT)
-    return mistaken_format(path, head, suffix) or IsotropeError(
-        f"{path} is cut short, damaged or not a {suffix} file ({error!s:.200}).", REPLACE_IT
-    )
+@contextmanager
+def binary_file(path: Path, suffix: str = "") -> Iterator[Any]:
+    """Open a file, and report any failure to parse it as damage."""
+    with parsing(path, suffix or path.suffix.lower()), path.open("rb") as file:
+        yield file

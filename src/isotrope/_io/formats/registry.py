@@ -16,14 +16,15 @@ from isotrope._io.storage.atomic import first_bytes
 
 _TABLE = ("columns", "keep", "transpose", "na", "decimal")
 _SHEET = (*_TABLE, "rows", "skip", "header")
-_BENCHMARKS = (".fvecs", ".bvecs", ".ivecs", ".fbin", ".f16bin", ".u8bin", ".i8bin")
+_VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
+BENCHMARK_TYPES = _VECS_TYPES | {".fbin": "<f4", ".f16bin": "<f2", ".u8bin": "u1", ".i8bin": "i1"}
 # A workbook is a compound file, a zip archive, or bare records from the earliest Excels.
 _WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4", b"\t\x08")
 
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of file. `opener` is a module:function, imported when such a file is read."""
+    """A kind of file. `opener` is a module:name to call, imported when such a file is read."""
 
     title: str
     opener: str
@@ -71,12 +72,12 @@ _FORMATS = (
         "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
     ),
     Format("SPSS and Stata", "spss:open_rows", (".sav", ".zsav", ".dta"), (*_TABLE, "encoding")),
-    Format(".npy", "npy:open_npy", (".npy",), ("transpose",)),
-    Format(".npz", "npy:open_npz", (".npz",), ("transpose", "key")),
-    Format("safetensors", "safetensors:open_rows", (".safetensors",), ("transpose", "key")),
+    Format(".npy", "npy:NpyFile", (".npy",), ("transpose",)),
+    Format(".npz", "npy:NpzFile", (".npz",), ("transpose", "key")),
+    Format("safetensors", "flat:SafetensorsFile", (".safetensors",), ("transpose", "key")),
     # Each is a format of its own, so that a benchmark's neighbours are never taken for its vectors.
-    *(Format(name, "vecs:open_rows", (name,)) for name in _BENCHMARKS),
-    Format("idx", "vecs:open_rows", (".idx",), may_be_gzipped=True),
+    *(Format(name, "flat:BenchmarkFile", (name,)) for name in BENCHMARK_TYPES),
+    Format("idx", "flat:IdxFile", (".idx",), may_be_gzipped=True),
     Format("MATLAB", "matlab:open_rows", (".mat",), ("transpose", "key")),
     Format(
         "HDF5",

@@ -4,7 +4,8 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any
@@ -17,8 +18,9 @@ from isotrope._base.errors import IsotropeError
 from isotrope._core.rows import Block, Container, Rows, Schema
 from isotrope._io.containers.arrays import as_array, layout_of, real_type
 from isotrope._io.containers.hdf5_dataset import check_claim
-from isotrope._io.formats.arrayfile import Opener
 from isotrope._io.formats.parse_errors import REPLACE_IT
+
+Opener = Callable[[], AbstractContextManager[Any]]
 
 _PIECE_VALUES = 1 << 21
 _members = itemgetter("data", "indices", "indptr")
