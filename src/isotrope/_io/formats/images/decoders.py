@@ -26,22 +26,9 @@ _MAX_PIXELS = 500_000_000
 _STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 6: (-1, 1), 7: (-1, -1), 8: (1, -1)}
 _TRANSPOSED = range(5, 9)
 
-# How many samples make one colour in each of TIFF's colour models.
-_SAMPLES = {
-    PHOTOMETRIC.MINISWHITE: 1,
-    PHOTOMETRIC.MINISBLACK: 1,
-    PHOTOMETRIC.PALETTE: 1,
-    PHOTOMETRIC.RGB: 3,
-    PHOTOMETRIC.YCBCR: 3,
-    PHOTOMETRIC.SEPARATED: 4,
-}
-_BUILT_IN_COMPRESSIONS = (
-    COMPRESSION.NONE,
-    COMPRESSION.ADOBE_DEFLATE,
-    COMPRESSION.DEFLATE,
-    COMPRESSION.LZMA,
-    COMPRESSION.PACKBITS,
-)
+# How many samples make one colour in those of TIFF's colour models that become RGB.
+_SAMPLES = {PHOTOMETRIC.PALETTE: 1, PHOTOMETRIC.YCBCR: 3, PHOTOMETRIC.SEPARATED: 4}
+_BUILT_IN_COMPRESSIONS = ("NONE", "ADOBE_DEFLATE", "DEFLATE", "LZMA", "PACKBITS")
 
 
 def read_header(file: BinaryIO, name: str) -> Stack:
@@ -59,7 +46,7 @@ def read_header(file: BinaryIO, name: str) -> Stack:
 
 
 def _as_shown(stored: Stack, orientation: int) -> Stack:
-    """Check one image whose `load` gives (H, W, C), and return it in its EXIF orientation."""
+    """Check one image as it is stored, and return it in its EXIF orientation and without alpha."""
     if stored.count > 1:
         raise IsotropeError(
             f"{stored.name} holds several frames, and an image file is read as one picture.",
@@ -71,14 +58,17 @@ def _as_shown(stored: Stack, orientation: int) -> Stack:
             f"{_MAX_PIXELS // 10**6} megapixels.",
             "Cut it into tiles, or scale it down.",
         )
-    size = stored.size[::-1] if orientation in _TRANSPOSED else stored.size
-    return replace(stored, size=size, load=lambda: _upright(stored.load(), orientation)[np.newaxis])
-
-
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
     down, across = _STEPS.get(orientation, (1, 1))
-    flipped = pixels[::down, ::across]
-    return flipped.swapaxes(0, 1) if orientation in _TRANSPOSED else flipped
+    size = stored.size[::-1] if orientation in _TRANSPOSED else stored.size
+
+    def load() -> Pixels:
+        pixels = np.atleast_3d(stored.load())
+        if pixels.shape[2] > stored.channels:
+            pixels = over_white(pixels, full_scale(pixels.dtype))
+        pixels = pixels[np.newaxis, ::down, ::across]
+        return pixels.swapaxes(1, 2) if orientation in _TRANSPOSED else pixels
+
+    return replace(stored, size=size, load=load)
 
 
 def _codecs(name: str, kind: str) -> Any:
@@ -121,16 +111,13 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _decode_with_pillow(image: Image.Image, channels: int) -> Pixels:
-    has_alpha = image.has_transparency_data
-    mode = ("L" if channels == 1 else "RGB") + ("A" if has_alpha else "")
-    pixels = np.asarray(image if image.mode in (mode, "F", "I;16") else image.convert(mode))
-    return over_white(pixels, 255) if has_alpha else np.atleast_3d(pixels)
+    mode = ("L" if channels == 1 else "RGB") + ("A" if image.has_transparency_data else "")
+    return np.asarray(image if image.mode in (mode, "F", "I;16") else image.convert(mode))
 
 
 def _decode_png(file: BinaryIO, codecs: Any) -> Pixels:
     file.seek(0)
-    pixels = np.atleast_3d(codecs.png_decode(file.read()))
-    return over_white(pixels, full_scale(pixels.dtype)) if pixels.shape[2] in (2, 4) else pixels
+    return np.asarray(codecs.png_decode(file.read()))
 
 
 def _netpbm_bits(image: ImageFile.ImageFile) -> int:
@@ -165,9 +152,14 @@ def _tiff_header(file: BinaryIO, name: str) -> Stack:
         raise ValueError("it is truncated")
     if page.dtype is None or page.dtype.kind == "c" or not isinstance(page.bitspersample, int):
         raise ValueError("its values are not real numbers of one type")
-    channels, bits = _tiff_channels(page), page.bitspersample
-    if page.compression not in _BUILT_IN_COMPRESSIONS:
-        _codecs(name, f"a TIFF with {getattr(page.compression, 'name', 'unknown')} compression")
+    model = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
+    # JPEG's decoder itself turns interleaved YCbCr into RGB.
+    is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+    if model == PHOTOMETRIC.YCBCR and is_jpeg and page.planarconfig == PLANARCONFIG.CONTIG:
+        model = PHOTOMETRIC.RGB
+    channels, bits = _tiff_channels(page, model), page.bitspersample
+    if (compression := getattr(page.compression, "name", "unknown")) not in _BUILT_IN_COMPRESSIONS:
+        _codecs(name, f"a TIFF with {compression} compression")
     elif page.predictor > PREDICTOR.HORIZONTAL or bits not in (1, 8, 16, 32, 64):
         _codecs(name, "a TIFF with packed or predicted values")
     dtype = page.dtype
@@ -177,19 +169,16 @@ def _tiff_header(file: BinaryIO, name: str) -> Stack:
     is_stack = (tiff.is_imagej or tiff.is_stk or tiff.is_shaped) and tiff.series[0].size > page.size
     more_frames = next(pages, None) is not None or page.imagedepth > 1 or is_stack
     size = page.imagelength, page.imagewidth
-    orientation = int(page.tags.valueof("Orientation", 1))
-    decode = partial(_decode_tiff, page, channels)
-    if _colour_model(page) == PHOTOMETRIC.YCBCR and page.is_subsampled:
-        codecs = _codecs(name, "a TIFF with subsampled colour")
-        decode = partial(_render_tiff, file, codecs, page.index, orientation)
-    return _as_shown(Stack(name, 1 + more_frames, size, channels, dtype, bits, decode), orientation)
+    decode = partial(_decode_tiff, page, model, channels)
+    stored = Stack(name, 1 + more_frames, size, channels, dtype, bits, decode)
+    return _as_shown(stored, int(page.tags.valueof("Orientation", 1)))
 
 
-def _tiff_channels(page: Any) -> int:
-    model, samples = _colour_model(page), page.samplesperpixel
-    if model not in _SAMPLES:
-        raise ValueError("its colours are not grey, RGB, palette, CMYK or YCbCr")
+def _tiff_channels(page: Any, model: Any) -> int:
+    samples = page.samplesperpixel
     if model > PHOTOMETRIC.RGB:
+        if model not in _SAMPLES or (model == PHOTOMETRIC.YCBCR and page.is_subsampled):
+            raise ValueError("its colours are not grey, RGB, palette, CMYK or full-size YCbCr")
         if samples != _SAMPLES[model] or page.bitspersample > 8:
             raise ValueError("only plain grey and RGB TIFFs can have alpha or more than 8 bits")
         return 3
@@ -199,27 +188,11 @@ def _tiff_channels(page: Any) -> int:
     return int(samples - has_alpha)
 
 
-def _colour_model(page: Any) -> Any:
-    """Return what the decoded samples mean."""
-    is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
-    is_interleaved = page.planarconfig == PLANARCONFIG.CONTIG
-    if page.photometric == PHOTOMETRIC.YCBCR and is_jpeg and is_interleaved:
-        return PHOTOMETRIC.RGB
-    return page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
-
-
-def _render_tiff(file: BinaryIO, codecs: Any, index: int, orientation: int) -> Pixels:
-    file.seek(0)
-    pixels: Pixels = codecs.tiff_decode(file.read(), index, asrgb=True)[..., :3]
-    # libtiff takes orientations 5 to 8 for 1 to 4, and flips. Flip back.
-    return _upright(pixels, (orientation - 1) % 4 + 1)
-
-
-def _decode_tiff(page: Any, channels: int) -> Pixels:
+def _decode_tiff(page: Any, model: Any, channels: int) -> Pixels:
     # Of (planes, depth, height, width, samples), either the planes or the samples number 1.
     stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     pixels: Pixels = np.moveaxis(stored, 0, -1).reshape(*stored.shape[1:3], -1)
-    model, white = _colour_model(page), 2**page.bitspersample - 1
+    white = 2**page.bitspersample - 1
     if model == PHOTOMETRIC.PALETTE:
         # A palette has 16 bits, though some writers leave it at 8.
         palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap

@@ -88,14 +88,13 @@ def stack_of_file(path: Path) -> Stack:
     over white. Colour profiles are ignored.
     """
     with _opened(path) as stack:
-        shape = (1, *stack.size, stack.channels)
-        return replace(stack, load=partial(_load, path, shape, stack.dtype))
+        return replace(stack, load=partial(_load, path, (*stack.size, stack.channels), stack.dtype))
 
 
 def _load(path: Path, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Pixels:
     with _opened(path) as stack:
         pixels = stack.load()
-        if (pixels.shape, pixels.dtype) != (shape, dtype):
+        if (pixels.shape[1:], pixels.dtype) != (shape, dtype):
             raise ValueError("its size or depth changed while it was being read")
     return pixels
 
@@ -153,12 +152,12 @@ class ImageRows(Rows):
             yield Block(values.reshape(len(stacks), -1), start, carried)
 
     def split(self) -> Sequence[Rows]:
-        starts = range(0, len(self.stacks), _FILES_PER_PART)
-        return [self._part(slice(start, start + _FILES_PER_PART)) for start in starts]
-
-    def _part(self, chosen: slice) -> Rows:
-        stacks = self.stacks[chosen]
-        return self.described(stacks=stacks, _files=self._files[chosen], n_rows=len(stacks))
+        parts = []
+        for start in range(0, len(self.stacks), _FILES_PER_PART):
+            part = slice(start, start + _FILES_PER_PART)
+            stacks, files = self.stacks[part], self._files[part]
+            parts.append(self.described(stacks=stacks, _files=files, n_rows=len(stacks)))
+        return parts
 
     def place(self, row: int, feature: int) -> str:
         y, x = divmod(feature // self._format.channels, self.layout.shape[1])
