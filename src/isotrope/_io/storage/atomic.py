@@ -123,6 +123,23 @@ def atomic_write(path: StrPath, kind: Kind = "data") -> Iterator[BinaryIO]:
     sync_folder(target.parent)
 
 
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Make a hidden folder, and move its files into `target` if the block ends without an error."""
+    place = target if target.is_dir() else target.parent
+    with draft_folder(place) as drafts:
+        yield drafts
+        names = sorted(file.relative_to(drafts) for file in drafts.rglob("*") if file.is_file())
+        if isinstance(target, Url) or target.exists():
+            # The user's own folder stays, with its permissions; it may be the working directory.
+            for name in names:
+                move_into_place(drafts / name, target / name)
+        else:
+            drafts.rename(target)
+    for changed in {place, *(target / parent for name in names for parent in name.parents)}:
+        sync_folder(changed)
+
+
 def move_into_place(draft: Path, target: Path) -> None:
     """Give a finished file its name, in one step."""
     if isinstance(target, Url):

@@ -4,8 +4,7 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,39 +21,32 @@ _COARSEST_CLOCK_SECONDS = 2
 _SAMPLED_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
 class Fingerprint:
-    """A file's size, time and a checksum of its first `sampled` bytes, or a URL's version."""
+    """A file's size and time, with a checksum of its start if it is new, or a URL's version."""
 
-    path: Path
-    sampled: int
-    state: tuple[Any, ...] | None
-
-    @classmethod
-    def of(cls, path: Path) -> "Fingerprint":
-        state = _state(path := path.absolute(), 0)
+    def __init__(self, path: Path) -> None:
+        self.path, self._sampled = path.absolute(), 0
+        self.state = state = self.present_state()
         # A file this new can be written again before the file system's clock ticks.
         is_local = not isinstance(path, Url)
         if is_local and state and time.time() - state[1] / 1e9 < _COARSEST_CLOCK_SECONDS:
-            return cls(path, _SAMPLED_BYTES, _state(path, _SAMPLED_BYTES))
-        return cls(path, 0, state)
+            self._sampled = _SAMPLED_BYTES
+            self.state = self.present_state()
 
-
-def _state(path: Path, sampled: int) -> tuple[Any, ...] | None:
-    if isinstance(path, Url):
-        return path.version()
-    try:
-        status = path.stat()
-    except OSError:
+    def present_state(self) -> tuple[Any, ...] | None:
+        if isinstance(self.path, Url):
+            return self.path.version()
+        with suppress(OSError):
+            if stat.S_ISREG((status := self.path.stat()).st_mode):
+                head = first_bytes(self.path, self._sampled) if self._sampled else b""
+                return status.st_size, status.st_mtime_ns, zlib.crc32(head)
         return None
-    checksum = zlib.crc32(first_bytes(path, sampled)) if sampled else 0
-    return (status.st_size, status.st_mtime_ns, checksum) if stat.S_ISREG(status.st_mode) else None
 
 
 def fingerprints_of(listing: Listing) -> list[Fingerprint]:
     """Call this before any file is opened, so that no change can fall in between."""
     refresh(listing.files)
-    return [Fingerprint.of(file) for file in listing.files if file != STANDARD_STREAM]
+    return [Fingerprint(file) for file in listing.files if file != STANDARD_STREAM]
 
 
 def open_unchanged(listing: Listing, open_files: Callable[[Sequence[Path]], Rows]) -> "FileRows":
@@ -110,7 +102,7 @@ def _check(rows: Rows) -> None:
     fingerprints = rows.fingerprints if isinstance(rows, FileRows) else ()
     refresh([file.path for file in fingerprints])
     for file in fingerprints:
-        if _state(file.path, file.sampled) != file.state:
+        if file.present_state() != file.state:
             raise IsotropeError(
                 f"{file.path} changed or was removed after it was opened.",
                 "Wait until nothing writes to it, then open it and start again.",

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from importlib import metadata
@@ -20,39 +20,16 @@ _PATIENCE_SECONDS = 5
 @contextmanager
 def connected(address: str, paths: tuple[str, ...]) -> Iterator[tuple[Any, tuple[str, ...]]]:
     """Yield a client, and the paths as its workers must be given them."""
-    sizes = _files_to_share(paths)
-    with _client(address) as client:
-        _check_workers(client, sizes)
-        yield client, tuple(map(_absolute, paths))
-
-
-def _absolute(given: str) -> str:
-    """Return a path or pattern that means the same in a worker's own working folder."""
-    path = locate(given).expanduser()
-    if isinstance(path, Url):
-        return given
-    return str(path.absolute() if path.exists() else glob.escape(str(Path.cwd())) / path)
-
-
-def _files_to_share(paths: tuple[str, ...]) -> list[tuple[Path, int]]:
-    """Return each file's absolute path and size."""
     files = list_files(paths).files
-    for file in files:
-        if not file.is_file():
-            raise IsotropeError(
-                f'Workers cannot read "{file}", which is a pipe or standard input.',
-                Remedy("Save it as a file, or leave out", scheduler=...),
-            )
-    return [(file.absolute(), file.stat().st_size) for file in files]
-
-
-@contextmanager
-def _client(address: str) -> Iterator[Any]:
+    if pipe := next((file for file in files if not file.is_file()), None):
+        raise IsotropeError(
+            f'Workers cannot read "{pipe}", which is a pipe or standard input.',
+            Remedy("Save it as a file, or leave out", scheduler=...),
+        )
     distributed = import_extra("distributed", extra="dask", purpose="A cluster")
     try:
-        client = distributed.Client(
-            distributed.comm.normalize_address(address), timeout=_PATIENCE_SECONDS
-        )
+        scheduler = distributed.comm.normalize_address(address)
+        client = distributed.Client(scheduler, timeout=_PATIENCE_SECONDS)
     except (OSError, ValueError) as error:
         raise IsotropeError(
             f'Could not reach a Dask scheduler at "{address}" ({error}).',
@@ -60,7 +37,8 @@ def _client(address: str) -> Iterator[Any]:
         ) from error
     with client:
         try:
-            yield client
+            _check_workers(client, [(file.absolute(), file.stat().st_size) for file in files])
+            yield client, tuple(map(_absolute, paths))
         except distributed.KilledWorker as error:
             raise IsotropeError(
                 "Several workers died on the same file, most likely for lack of memory.",
@@ -73,6 +51,14 @@ def _client(address: str) -> Iterator[Any]:
             ) from error
 
 
+def _absolute(given: str) -> str:
+    """Return a path or pattern that means the same in a worker's own working folder."""
+    path = locate(given).expanduser()
+    if isinstance(path, Url):
+        return given
+    return str(path.absolute() if path.exists() else glob.escape(str(Path.cwd())) / path)
+
+
 def _check_workers(client: Any, sizes: list[tuple[Path, int]]) -> None:
     try:
         client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
@@ -82,12 +68,13 @@ def _check_workers(client: Any, sizes: list[tuple[Path, int]]) -> None:
             f"Start some with: dask worker {client.scheduler.address}",
         ) from error
     ours = metadata.version("isotrope")
-    for worker, theirs in _ask(client, metadata.version, "isotrope").items():
+    # Errors come back as answers, because a worker that has just died must not stop the command.
+    for worker, theirs in client.run(metadata.version, "isotrope", on_error="return").items():
         if isinstance(theirs, str | ImportError) and theirs != ours:
             raise IsotropeError(
                 f"The worker {worker} does not have isotrope {ours}.", "Install it on every worker."
             )
-    for worker, unseen in _ask(client, _first_unseen, sizes).items():
+    for worker, unseen in client.run(_first_unseen, sizes, on_error="return").items():
         if isinstance(unseen, str):
             raise IsotropeError(
                 f"The worker {worker} cannot read {unseen}, or has another file of that name.",
@@ -95,11 +82,6 @@ def _check_workers(client: Any, sizes: list[tuple[Path, int]]) -> None:
                 "a URL for which each has the remote extra and credentials.",
                 "Otherwise run `isotrope moments` on each machine and fit the parts.",
             )
-
-
-def _ask(client: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-    """Return each worker's answer or error. One that has just died must not stop the command."""
-    return dict(client.run(function, *arguments, on_error="return"))
 
 
 def _first_unseen(sizes: list[tuple[Path, int]]) -> str | None:
@@ -111,8 +93,9 @@ def _first_unseen(sizes: list[tuple[Path, int]]) -> str | None:
         except IsotropeError as error:
             return f"{url} ({error.cause.splitlines()[0]})"
     for path, size in sizes:
-        if not isinstance(path, Url) and not (
+        is_seen = isinstance(path, Url) or (
             os.access(path, os.R_OK) and path.stat().st_size == size
-        ):
+        )
+        if not is_seen:
             return str(path)
     return None
