@@ -78,13 +78,14 @@ class CellRows(DerivedRows):
         return rows
 
     def blocks(self, size: int) -> Iterator[Block]:
-        with self._cells() if self._cells and self.carried_names else nullcontext() as cells:
-            for block in self._blocks(size):
-                if cells is None:
-                    yield block
-                else:
-                    names = cells[block.start : block.start + block.values.shape[0]]
-                    yield replace(block, carried=_named(names))
+        if self._chosen is None:
+            blocks = self.source.blocks(size)
+        else:
+            # A block of all genes may be many times as large as the one that was planned.
+            whole = self.source.blocks(max(1, size * self.layout.size // self.source.layout.size))
+            chosen = (Block(as_array(block.values[:, self._chosen]), 0) for block in whole)
+            blocks = coalesce(chosen, size)
+        return _with_cells(blocks, self._cells) if self._cells and self.carried_names else blocks
 
     def load(self) -> Array:
         return self.source.load() if self._chosen is None else super().load()
@@ -100,16 +101,11 @@ class CellRows(DerivedRows):
         self._chosen, self.resident = positions, False
         self.layout = Layout((len(positions),), tuple(self._genes[index] for index in positions))
 
-    def _blocks(self, size: int) -> Iterator[Block]:
-        if self._chosen is None:
-            return self.source.blocks(size)
-        # A block of all genes may be many times as large as the one that was planned.
-        whole = self.source.blocks(max(1, size * self.layout.size // self.source.layout.size))
-        chosen = (Block(as_array(block.values[:, self._chosen]), 0) for block in whole)
-        return coalesce(chosen, size)
 
-
-def _named(cells: Any) -> Any:
+def _with_cells(blocks: Iterator[Block], open_cells: Opener) -> Iterator[Block]:
     import pyarrow as pa
 
-    return pa.table({_CELL_COLUMN: pa.array(list(map(str, cells)), pa.string())})
+    with open_cells() as cells:
+        for block in blocks:
+            names = cells[block.start : block.start + block.values.shape[0]]
+            yield replace(block, carried=pa.table({_CELL_COLUMN: list(map(str, names))}))

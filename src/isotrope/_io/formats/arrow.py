@@ -8,24 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
-from isotrope._core.rows import Rows
-from isotrope._io.formats.parse_errors import parsing
+from isotrope._io.formats.parse_errors import binary_file
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.table import Table
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def open_rows(path: Path, options: ReadOptions) -> Rows:
-    """Open a file with scalar columns or with one column of vectors."""
-    return file_rows(_ArrowTable(path), options)
+class ArrowTable(Table):
+    """A file with scalar columns or with one column of vectors."""
 
-
-class _ArrowTable(Table):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, _options: ReadOptions) -> None:
         self._path, self.name = path, str(path)
         with self._open(None) as (schema, batches):
             self.schema, self.n_rows = schema, None if any(map(len, batches)) else 0
@@ -50,26 +44,21 @@ class _ArrowTable(Table):
 
         The file is not mapped, because the process would crash if it were rewritten meanwhile.
         """
-        with parsing(self._path, ".arrow"), self._path.open("rb") as file:
-            start, size = file.read(6), self._path.stat().st_size
-            if start.startswith(b"FEA1"):
-                raise IsotropeError(
-                    f"{self.name} is in the first version of Feather.",
-                    "Load it with pandas.read_feather, and save it again.",
-                )
+        with binary_file(self._path, ".arrow") as file:
+            is_stream, size = file.read(6) != b"ARROW1", self._path.stat().st_size
             file.seek(max(0, size - len(_END_OF_STREAM)))
             # Without its mark, a stream that was cut between two batches would look whole.
-            if start != b"ARROW1" and file.read() != _END_OF_STREAM:
+            if is_stream and file.read() != _END_OF_STREAM:
                 raise ValueError("it lacks the mark that ends a stream")
             file.seek(0)
             source = pa.PythonFile(file, "r")
             options = pa.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
-            if start == b"ARROW1":
-                reader = pa.ipc.open_file(source, options=options)
-                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
-            else:
+            if is_stream:
                 reader = pa.ipc.open_stream(source, options=options)
                 yield reader.schema, _to_the_end(reader, source, size)
+            else:
+                reader = pa.ipc.open_file(source, options=options)
+                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
 
 
 def _to_the_end(reader: Any, source: Any, size: int) -> Iterator[Any]:

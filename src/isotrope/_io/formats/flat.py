@@ -93,10 +93,9 @@ class _Vectors(Store):
             raise ValueError(f"its first vector claims {length:,} values")
         count, spare = divmod(path.stat().st_size, row_bytes)
         if spare:
-            raise IsotropeError(
-                f"{path} has {spare:,} bytes left over after {count:,} vectors of {length:,} "
-                "values, so it is cut short, or its vectors differ in length.",
-                REPLACE_IT,
+            raise ValueError(
+                f"{spare:,} bytes are left over after {count:,} vectors of {length:,} values, "
+                "so its vectors may differ in length"
             )
         file.seek(0)
         self._records = FlatArray(file, (count,), [("length", "<i4"), ("values", dtype, (length,))])

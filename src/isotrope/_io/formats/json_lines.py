@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import chain, islice, pairwise, takewhile
+from operator import indexOf
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,9 @@ from pyarrow import json as arrow_json
 
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import ReadOptions
-from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import mistaken_format, parsing
 from isotrope._io.formats.text_source import Source, count_lines, map_ahead
 from isotrope._io.parts import NoRowsError
-from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.table import CACHE_BYTES, Table, cache, cached
 
 _FIRST_PIECE, _PIECE_BYTES = 1 << 17, 1 << 22
@@ -37,17 +36,14 @@ _FEW_CELLS, _CELLS_PER_BYTE = 1 << 22, 20
 Record = dict[str, Any]
 
 
-def open_rows(path: Path, options: ReadOptions) -> Rows:
-    """Open a file, plain or gzipped."""
-    return file_rows(_JsonTable(path, options.encoding), options)
+class JsonTable(Table):
+    """A file, plain or gzipped."""
 
-
-class _JsonTable(Table):
     n_rows: int
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self._path, self.name, self._text = path, str(path), Source(path, encoding)
-        self.n_rows = self._size = self._n_pieces = 0
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path, self.name, self._text = path, str(path), Source(path, options.encoding)
+        self.n_rows = self._size = 0
         with parsing(path, ".jsonl"):
             self._survey()
         if not self.n_rows:
@@ -66,16 +62,17 @@ class _JsonTable(Table):
         schema = pa.schema([self.schema.field(index) for index in positions])
         with parsing(self._path, ".jsonl"):
             kept = cached(self) or []
-            later = islice(self._pieces(), len(kept), None) if len(kept) < self._n_pieces else ()
-            parsed = map_ahead(lambda piece: self._table(*piece, schema), later, _PIECE_BYTES)
+            is_whole = sum(map(len, kept)) == self.n_rows
+            later = () if is_whole else islice(self._pieces(), len(kept), None)
+            parsed = map_ahead(lambda piece: self._table(piece, schema), later, _PIECE_BYTES)
             for table in chain(kept, parsed):
                 yield from table.select(schema.names).to_batches(size)
 
-    def _table(self, place: int, piece: bytes, schema: Any) -> Any:
+    def _table(self, piece: bytes, schema: Any) -> Any:
         as_text = self._as_text.intersection(schema.names)
         if not as_text and (table := _parsed_apart(piece, schema, "ignore")) is not None:
             return table
-        if not (records := list(self._records(piece, place))):
+        if not (records := list(self._records(piece))):
             return schema.empty_table()
         # The survey does not look inside vectors. As text, their bad cell can be named.
         for texts in as_text, as_text.union(_vector_fields(schema)):
@@ -84,10 +81,9 @@ class _JsonTable(Table):
                 return table
         raise ValueError("a field has changed its type")
 
-    def _pieces(self) -> Iterator[tuple[int, bytes]]:
-        """Yield whole lines, with the place of their piece among the others."""
-        pieces = self._text.pieces(min(_FIRST_PIECE, _PIECE_BYTES), _PIECE_BYTES, 0)
-        return enumerate(piece for piece, _ in pieces)
+    def _pieces(self) -> Iterator[bytes]:
+        first = min(_FIRST_PIECE, _PIECE_BYTES)
+        return (piece for piece, _ in self._text.pieces(first, _PIECE_BYTES, 0))
 
     def _survey(self) -> None:
         """Count the rows, and find their schema and the fields that are turned into text."""
@@ -95,15 +91,15 @@ class _JsonTable(Table):
         tables: list[Any] = []
         long, room, known = set(), CACHE_BYTES, pa.schema([])
 
-        def parse(numbered: tuple[int, bytes]) -> tuple[int, bytes, Any]:
+        def parse(piece: bytes) -> tuple[bytes, Any]:
             # Vectors that will not be kept need not be parsed yet.
-            lines = numbered[1] if room >= 0 else _without_vectors(numbered[1], known)[0]
-            return *numbered, _inferred(lines, known)
+            lines = piece if room >= 0 else _without_vectors(piece, known)[0]
+            return piece, _inferred(lines, known)
 
-        for place, piece, table in map_ahead(parse, self._pieces(), _PIECE_BYTES):
-            self._size, self._n_pieces = self._size + len(piece), self._n_pieces + 1
+        for piece, table in map_ahead(parse, self._pieces(), _PIECE_BYTES):
+            self._size += len(piece)
             if table is None:
-                records = list(self._records(piece, place))
+                records = list(self._records(piece))
                 count, columns, room = len(records), _columns_apart(records), -1
             else:
                 count, columns = len(table), {name: table[name] for name in table.column_names}
@@ -126,26 +122,23 @@ class _JsonTable(Table):
         # The first pieces are kept, as far as they fit and have the final types.
         cache(self, list(takewhile(lambda table: table.schema == self.schema, tables)))
 
-    def _records(self, piece: bytes, place: int) -> Iterator[Record]:
+    def _records(self, piece: bytes) -> Iterator[Record]:
         """Parse lines one by one, which is slow, but takes any mixture and can name a bad line."""
-        for number, line in enumerate(map(bytes.decode, piece.splitlines()), 1):
-            if not line.strip():
-                continue
+        for line in filter(str.strip, map(bytes.decode, piece.splitlines())):
             try:
                 record = json.loads(line)
             except json.JSONDecodeError as error:
-                cause = f"{error.msg}, column {error.colno}"
-                raise self._bad_line(place, number, line, cause) from None
+                raise self._bad_line(line.encode(), f"{error.msg}, column {error.colno}") from None
             if isinstance(record, list) and not any(isinstance(cell, dict) for cell in record):
                 record = {"vector": record}
             if not isinstance(record, dict):
-                raise self._bad_line(place, number, line, "it is neither an object nor a vector")
+                raise self._bad_line(line.encode(), "it is neither an object nor a vector")
             yield record
 
-    def _bad_line(self, place: int, number: int, line: str, cause: str) -> IsotropeError:
-        number += sum(count_lines(piece) for _, piece in islice(self._pieces(), place))
-        is_other = number == 1 and not line.lstrip().startswith(("{", "["))
-        if is_other and (mistake := mistaken_format(self._path, line.encode(), ".jsonl")):
+    def _bad_line(self, line: bytes, cause: str) -> IsotropeError:
+        number = 1 + indexOf(chain.from_iterable(map(bytes.splitlines, self._pieces())), line)
+        is_other = number == 1 and not line.lstrip().startswith((b"{", b"["))
+        if is_other and (mistake := mistaken_format(self._path, line, ".jsonl")):
             return mistake
         return IsotropeError(
             f"{self._path}, line {number} is not one whole row of JSON ({cause}).",
@@ -235,12 +228,11 @@ def _columns_apart(records: list[Record]) -> dict[str, Any]:
     for record in records:
         for name, cell in record.items():
             cells.setdefault(name, []).append({name: cell})
-    texts = {name: _lines(column) for name, column in cells.items()}
-    tables = {
-        name: None if _count_keys(text) > _MOST_KEYS else _parsed(text)
-        for name, text in texts.items()
-    }
-    return {name: None if table is None else table[0] for name, table in tables.items()}
+    columns = dict.fromkeys(cells)
+    for name, text in zip(cells, map(_lines, cells.values()), strict=True):
+        if _count_keys(text) <= _MOST_KEYS and (table := _parsed(text)) is not None:
+            columns[name] = table[0]
+    return columns
 
 
 def _plain(kind: Any) -> Any:

@@ -19,12 +19,16 @@ _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 
 
 class NpyFile(ArrayFile):
+    """A .npy file, in either order."""
+
     def find(self, file: Any) -> Any:
         stored = _NpyData(file, self.path.stat().st_size, str(self.path))
         return self.orient(stored, fortran=stored.fortran)
 
 
 class NpzFile(ArrayFile):
+    """The array that `key` names, or the archive's only matrix."""
+
     def find(self, file: Any) -> Any:
         archive = ZipFile(file)
         if _SPARSE_MEMBERS.issubset(archive.namelist()):

@@ -13,11 +13,9 @@ import pyarrow.parquet as pq
 from isotrope._base.errors import IsotropeError
 from isotrope._base.options import ReadOptions
 from isotrope._base.threads import Pool, allowed_threads
-from isotrope._core.rows import Rows
 from isotrope._io.formats.parse_errors import parsing
 from isotrope._io.parts import cell_bytes, join_tables
 from isotrope._io.storage.url import Url
-from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.table import Table
 
 # Pages that are larger than the buffer skip it, and so are copied once instead of twice.
@@ -33,13 +31,10 @@ _GROUP_BYTES = 1 << 25
 _WRITE_BATCH = 1 << 16
 
 
-def open_rows(path: Path, options: ReadOptions) -> Rows:
-    """Open a file with scalar columns or with one column of vectors."""
-    return file_rows(_ParquetTable(path), options)
+class ParquetTable(Table):
+    """A file with scalar columns or with one column of vectors."""
 
-
-class _ParquetTable(Table):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, _options: ReadOptions) -> None:
         self._path, self.name = path, str(path)
         with self._open(1) as file:
             self.schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
@@ -50,11 +45,8 @@ class _ParquetTable(Table):
             for batch in _read(file, size, positions):
                 count += batch.num_rows
                 yield batch
-        if count != self.n_rows:
-            raise IsotropeError(
-                f"{self.name} claimed {self.n_rows:,} rows but held {count:,}.",
-                "It is damaged, or changed while it was in use. Write or download it again.",
-            )
+            if count != self.n_rows:
+                raise ValueError(f"it claims {self.n_rows:,} rows but holds {count:,}")
 
     @contextmanager
     def _open(self, n_columns: int) -> Iterator[Any]:
@@ -84,8 +76,7 @@ def _read(file: Any, size: int, positions: Sequence[int]) -> Iterator[Any]:
         rows = min(size, most) if varies else size
         is_large = stored.total_byte_size > _LARGEST_OPEN_GROUP
         if chosen and len(chosen) > _MOST_OPEN_COLUMNS and is_large:
-            for table in _in_strips(file, group, rows, chosen):
-                yield from table.to_batches()
+            yield from _in_strips(file, group, rows, chosen)
             continue
         for batch in file.iter_batches(min(rows, fitting), [group], chosen, use_threads=False):
             if varies:
@@ -115,40 +106,38 @@ def _in_strips(file: Any, group: int, size: int, names: list[str]) -> Iterator[A
     # The first rows alone settle the columns' roles, so they come without unpacking the rest.
     early = int(group == 0)
     if early:
-        yield _side_by_side([next(tables(columns)) for columns in strips])
-    yield from _zip_on_disk(islice(tables(columns), early, None) for columns in strips)
+        yield from _side_by_side([next(tables(columns)) for columns in strips], names)
+    with tempfile.TemporaryFile(prefix="isotrope-") as scratch:
+        spilled = [_spill(islice(tables(columns), early, None), scratch) for columns in strips]
+        for offsets in zip(*spilled, strict=True):
+            pieces = []
+            for offset in offsets:
+                scratch.seek(offset)
+                pieces.append(pa.ipc.open_stream(scratch).read_all())
+            yield from _side_by_side(pieces, names)
 
 
-def _side_by_side(tables: Sequence[Any]) -> Any:
-    """Join tables that hold different columns of the same rows."""
-    columns = [column for table in tables for column in table.columns]
-    return pa.table(columns, [name for table in tables for name in table.column_names])
+def _side_by_side(tables: Sequence[Any], names: list[str]) -> Any:
+    """Join tables that hold different columns of the same rows, into batches."""
+    return pa.table([column for table in tables for column in table.columns], names).to_batches()
 
 
-def _zip_on_disk(strips: Iterable[Iterable[Any]]) -> Iterator[Any]:
-    """Yield the strips' tables side by side, having held only one strip open at a time."""
-    with tempfile.TemporaryFile(prefix="isotrope-") as file:
-
-        def store(table: Any) -> int:
-            start = file.tell()
-            try:
-                with pa.ipc.new_stream(file, table.schema) as stream:
-                    stream.write(table)
-                file.flush()
-            except OSError as error:
-                raise IsotropeError(
-                    f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.",
-                    "A large row group with many columns is unpacked there. Set TMPDIR to a folder "
-                    "with room, or save the file in smaller row groups.",
-                ) from error
-            return start
-
-        def fetch(start: int) -> Any:
-            file.seek(start)
-            return pa.ipc.open_stream(file).read_all()
-
-        for starts in zip(*[list(map(store, strip)) for strip in strips], strict=True):
-            yield _side_by_side(list(map(fetch, starts)))
+def _spill(tables: Iterable[Any], scratch: Any) -> list[int]:
+    """Append tables to a temporary file, and return where each starts."""
+    starts = []
+    for table in tables:
+        starts.append(scratch.tell())
+        try:
+            with pa.ipc.new_stream(scratch, table.schema) as stream:
+                stream.write(table)
+            scratch.flush()
+        except OSError as error:
+            raise IsotropeError(
+                f"Could not write to {tempfile.gettempdir()}: {error.strerror or error}.",
+                "A large row group with many columns is unpacked there. Set TMPDIR to a folder "
+                "with room, or save the file in smaller row groups.",
+            ) from error
+    return starts
 
 
 @contextmanager

@@ -78,6 +78,7 @@ _NOT_READ = (
         "pandas.read_csv(FILE, sep='\\t', skiprows=2, index_col=0, dtype=str)"
         ".iloc[-GENES:, -SAMPLES:].T.to_csv('NEW.csv', index_label='sample')",
     ),
+    (rb"FEA1\0", (), "a Feather V1 file", "Load it with pandas.read_feather, and save it again."),
     (rb"CDF[\1\2\5]", (), "a netCDF-3 file", "Convert it with: nccopy -k nc4 FILE NEW.nc"),
     (rb"\x0e\x03\x13\x01", (), "an HDF4 file", "Convert it with: h4toh5 FILE NEW.h5"),
 )

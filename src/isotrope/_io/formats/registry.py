@@ -24,13 +24,15 @@ _WORKBOOK_STARTS = (b"\xd0\xcf\x11\xe0", b"PK\3\4", b"\t\0\4\0", b"\t\2", b"\t\4
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of file. `opener` is a module:name to call, imported when such a file is read."""
+    """A kind of file. `opener` is a module:name, imported when such a file is read.
+
+    It is called with the path and the options, and returns `Rows` or a `Table`.
+    """
 
     title: str
     opener: str
     suffixes: tuple[str, ...]
     options: tuple[str, ...] = ()
-    may_be_gzipped: bool = False
 
     def check(self, options: ReadOptions, path: Path) -> None:
         """Refuse an option that would have no effect."""
@@ -43,8 +45,12 @@ class Format:
 
     def open(self, path: Path, options: ReadOptions) -> Rows:
         """Open one file."""
-        rows: Rows = resolve_name(f"isotrope._io.formats.{self.opener}")(path, options)
-        return rows
+        opened = resolve_name(f"isotrope._io.formats.{self.opener}")(path, options)
+        if isinstance(opened, Rows):
+            return opened
+        from isotrope._io.tables.rows import file_rows
+
+        return file_rows(opened, options)
 
 
 TEXT = Format(
@@ -55,19 +61,13 @@ TEXT = Format(
 )
 # Images have no opener for one file: each is a sample, so they are opened together.
 IMAGES = Format("image", "", tuple(sorted(IMAGE_SUFFIXES)))
-PARQUET = Format("Parquet", "parquet:open_rows", (".parquet", ".pq", ".parq"), _TABLE)
+PARQUET = Format("Parquet", "parquet:ParquetTable", (".parquet", ".pq", ".parq"), _TABLE)
 _FORMATS = (
     TEXT,
     IMAGES,
     PARQUET,
-    Format(
-        "JSON Lines",
-        "json_lines:open_rows",
-        (".jsonl", ".ndjson"),
-        (*_TABLE, "encoding"),
-        may_be_gzipped=True,
-    ),
-    Format("Arrow", "arrow:open_rows", (".arrow", ".arrows", ".feather", ".ipc"), _TABLE),
+    Format("JSON Lines", "json_lines:JsonTable", (".jsonl", ".ndjson"), (*_TABLE, "encoding")),
+    Format("Arrow", "arrow:ArrowTable", (".arrow", ".arrows", ".feather", ".ipc"), _TABLE),
     Format(
         "Excel", "excel:open_rows", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (*_SHEET, "sheet")
     ),
@@ -77,7 +77,7 @@ _FORMATS = (
     Format("safetensors", "flat:SafetensorsFile", (".safetensors",), ("transpose", "key")),
     # Each is a format of its own, so that a benchmark's neighbours are never taken for its vectors.
     *(Format(name, "flat:BenchmarkFile", (name,)) for name in BENCHMARK_TYPES),
-    Format("idx", "flat:IdxFile", (".idx",), may_be_gzipped=True),
+    Format("idx", "flat:IdxFile", (".idx",)),
     Format("MATLAB", "matlab:open_rows", (".mat",), ("transpose", "key")),
     Format(
         "HDF5",
@@ -101,7 +101,9 @@ def format_of(path: Path, options: ReadOptions) -> Format:
         suffix = ".idx"
     kind = _BY_SUFFIX.get(suffix, TEXT)
     if kind is TEXT or suffix == ".xls":
-        head = _unpacked_start(path)
+        head = first_bytes(path, 1024)
+        with suppress(zlib.error):  # Unless it is gzipped.
+            head = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 1024)
         if mistake := mistaken_format(path, b"" if options.skip else head, suffix):
             raise mistake
         if suffix not in _BY_SUFFIX and options.delimiter is None:
@@ -115,13 +117,6 @@ def format_of(path: Path, options: ReadOptions) -> Format:
         if suffix != ".xls" or not head.startswith(_WORKBOOK_STARTS):
             return TEXT
     # Spark writes part-0.gz.parquet, and some tools part-0.parquet.gz, for inner compression.
-    if name.endswith(".gz") and not kind.may_be_gzipped and not name.endswith(".parquet.gz"):
+    if name.endswith(".gz") and suffix not in (".jsonl", ".ndjson", ".idx", ".parquet"):
         raise IsotropeError(f"{path} is gzipped.", "Unpack it first.")
     return kind
-
-
-def _unpacked_start(path: Path) -> bytes:
-    head = first_bytes(path, 1024)
-    with suppress(zlib.error):
-        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, 1024)
-    return head

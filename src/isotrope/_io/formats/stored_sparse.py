@@ -1,13 +1,10 @@
 """A CSR or CSC matrix whose three arrays stay on disk, and are read a block of rows at a time."""
 
-import os
 import tempfile
-import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from itertools import pairwise
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ from scipy import sparse
 
 from isotrope._backends import Array
 from isotrope._base.errors import IsotropeError
+from isotrope._base.threads import cached_property
 from isotrope._core.rows import Block, Container, Rows, Schema
 from isotrope._io.containers.arrays import as_array, layout_of, real_type
 from isotrope._io.containers.hdf5_dataset import check_claim
@@ -23,13 +21,13 @@ from isotrope._io.formats.parse_errors import REPLACE_IT
 Opener = Callable[[], AbstractContextManager[Any]]
 
 _PIECE_VALUES = 1 << 21
-_members = itemgetter("data", "indices", "indptr")
 
 
 class CompressedRows(Rows):
     """The context of `opener` maps "data", "indices" and "indptr" to what can be sliced.
 
-    `by_rows` says that the pointers are those of the samples.
+    `by_rows` says that the pointers are those of the samples. Otherwise the first pass sorts the
+    values by row, into temporary files.
     """
 
     def __init__(
@@ -37,25 +35,23 @@ class CompressedRows(Rows):
     ) -> None:
         self.container, self._opener, self.schema = Container(name), opener, Schema(key=key)
         self.n_rows, self.layout = shape[0], layout_of(shape, name)
-        self._shape, self._is_canonical = shape, False
+        self._shape, self._by_rows, self._is_canonical = shape, by_rows, False
         with opener() as stored:
             self.dtype, pointers = real_type(stored["data"].dtype, name), stored["indptr"]
-            if pointers.shape != (shape[not by_rows] + 1,) or pointers[:1].any():
-                raise _damaged(name)
-            if (n_stored := int(pointers[-1:][0])) > stored["data"].shape[0]:
-                raise _damaged(name)
+            is_sound = pointers.shape == (shape[not by_rows] + 1,) and not pointers[:1].any()
+            if not is_sound or (n_stored := int(pointers[-1:][0])) > stored["data"].shape[0]:
+                raise self._damaged()
         check_claim(name, shape, shape[0], n_stored)
         self.density = n_stored / max(1, shape[0] * shape[1])
-        self._sorted = None if by_rows else _SortedByRow(name, opener, shape, self.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the temporary files. A copy writes its own."""
+        return {name: value for name, value in vars(self).items() if name != "_sorted"}
 
     def blocks(self, size: int) -> Iterator[Block]:
-        name, (n_rows, width) = self.container.name, self._shape
-        is_canonical = True
-        with self._opener() as opened:
-            stored = opened if self._sorted is None else self._sorted.arrays()
-            members = _members(stored)
-            for start in range(0, n_rows, size):
-                rows = _read_range(name, members, start, min(start + size, n_rows), width)
+        (n_rows, width), is_canonical = self._shape, True
+        with self._opener() if self._by_rows else nullcontext(self._sorted) as stored:
+            for start, rows in self._ranges(stored, chain(range(0, n_rows, size), [n_rows]), width):
                 # This scan takes half as long as the reading, so one whole pass settles it.
                 if self._is_canonical:
                     rows.has_canonical_format = True
@@ -63,56 +59,33 @@ class CompressedRows(Rows):
                 yield Block(rows if rows.has_canonical_format else as_array(rows), start)
         self._is_canonical = is_canonical
 
+    def _ranges(self, stored: Any, bounds: Iterable[int], width: int) -> Iterator[tuple[int, Any]]:
+        """Read compressed rows, and check what SciPy's compiled routines take on trust."""
+        data, indices, indptr = stored["data"], stored["indices"], stored["indptr"]
+        for start, stop in pairwise(bounds):
+            pointers = indptr[start : stop + 1].astype(np.int64)
+            first, last = int(pointers[0]), int(pointers[-1])
+            values, columns = data[first:last].astype(self.dtype, copy=False), indices[first:last]
+            columns = columns.astype(columns.dtype.newbyteorder("="), copy=False)
+            is_whole = len(values) == len(columns) == last - first and np.diff(pointers).min() >= 0
+            # Seen as unsigned, a negative index is too large.
+            if not is_whole or columns.view(f"u{columns.itemsize}").max(initial=0) >= width:
+                raise self._damaged()
+            index = np.int32 if max(width, last - first) < 1 << 31 else np.int64
+            parts = values, columns.astype(index, copy=False), (pointers - first).astype(index)
+            yield start, sparse.csr_array(parts, shape=(stop - start, width))
 
-def _read_range(name: str, members: Any, start: int, stop: int, width: int) -> Any:
-    """Read compressed rows, and check what SciPy's compiled routines take on trust."""
-    data, indices, indptr = members
-    pointers = indptr[start : stop + 1].astype(np.int64)
-    first, last = int(pointers[0]), int(pointers[-1])
-    values, columns = data[first:last], indices[first:last]
-    columns = columns.astype(columns.dtype.newbyteorder("="), copy=False)
-    is_whole = len(values) == len(columns) == last - first and (np.diff(pointers) >= 0).all()
-    # Seen as unsigned, a negative index is too large.
-    if not is_whole or columns.view(f"u{columns.itemsize}").max(initial=0) >= width:
-        raise _damaged(name)
-    index = np.int32 if max(width, last - first) < 1 << 31 else np.int64
-    values = values.astype(real_type(values.dtype), copy=False)
-    parts = values, columns.astype(index, copy=False), (pointers - first).astype(index)
-    return sparse.csr_array(parts, shape=(stop - start, width))
-
-
-def _damaged(name: str) -> IsotropeError:
-    return IsotropeError(
-        f"{name} is damaged: the indices of its sparse matrix do not fit its shape.", REPLACE_IT
-    )
-
-
-class _SortedByRow:
-    """A CSC matrix as CSR, in temporary files that are written on first use."""
-
-    def __init__(self, name: str, opener: Opener, shape: tuple[int, ...], dtype: Any) -> None:
-        self._name, self._opener, self._shape, self._dtype = name, opener, shape, dtype
-        self._arrays: dict[str, Any] | None = None
-        self._locks: dict[int, threading.Lock] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _SortedByRow, (self._name, self._opener, self._shape, self._dtype)
-
-    def arrays(self) -> dict[str, Any]:
-        # A forked process may have inherited a lock that is held.
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._arrays is None:
-                self._arrays = self._sort()
-        return self._arrays
+    def _damaged(self) -> IsotropeError:
+        cause = "the indices of its sparse matrix do not fit its shape"
+        return IsotropeError(f"{self.container.name} is damaged: {cause}.", REPLACE_IT)
 
     def _columns(self) -> Iterator[tuple[int, Any]]:
         """Yield runs of columns, transposed, with the position of the first."""
         with self._opener() as stored:
-            members = _members(stored)
-            for start, stop in pairwise(_cuts(members[2][:])):
-                yield start, _read_range(self._name, members, start, stop, self._shape[0])
+            yield from self._ranges(stored, _cuts(stored["indptr"][:]), self._shape[0])
 
-    def _sort(self) -> dict[str, Any]:
+    @cached_property
+    def _sorted(self) -> dict[str, Any]:
         """Deal the values out to bands of rows, and then sort each band where it lies."""
         n_rows = self._shape[0]
         pointers = np.zeros(n_rows + 1, np.int64)
@@ -120,7 +93,7 @@ class _SortedByRow:
             pointers[1:] += np.bincount(piece.indices, minlength=n_rows)
         pointers = pointers.cumsum()
         bands, index = _cuts(pointers), np.int32 if max(self._shape) < 1 << 31 else np.int64
-        files = data, rows, columns = _Scratch(self._dtype), _Scratch(index), _Scratch(index)
+        files = data, rows, columns = _Scratch(self.dtype), _Scratch(index), _Scratch(index)
         ends = pointers[bands[:-1]]
         for first, piece in self._columns():
             by_row = piece.T.tocsr()
