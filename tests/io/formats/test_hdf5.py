@@ -202,6 +202,19 @@ def test_a_sparse_matrix_is_read_only_where_its_order_is_known():
     assert_array_equal(isotrope.read("x.h5"), X)
 
 
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_a_sparse_matrix_of_float16_is_read_with_its_rounding(form):
+    matrix = sparse.csr_array(X).asformat(form)
+    with h5py.File("x.h5", "w") as file:
+        group = file.create_group("X")
+        group.update(data=matrix.data.astype("f2"), indices=matrix.indices, indptr=matrix.indptr)
+        group.attrs.update({"encoding-type": f"{form}_matrix", "shape": X.shape})
+    rows = isotrope.read("x.h5")
+    assert_array_equal(rows, X)
+    assert rows.unit_roundoff == np.finfo("f2").eps / 2
+    assert_allclose(isotrope.fit(rows, 1).eigenvalues[0], eigenvalues(X)[0], rtol=1e-5)
+
+
 def test_octaves_matrices_keep_their_orientation():
     with h5py.File("x.h5", "w") as file:
         file["x/value"] = X.T

@@ -41,6 +41,8 @@ class CompressedRows(Rows):
             is_sound = pointers.shape == (shape[not by_rows] + 1,) and not pointers[:1].any()
             if not is_sound or (n_stored := int(pointers[-1:][0])) > stored["data"].shape[0]:
                 raise self._damaged()
+        if self.dtype == np.float16:  # SciPy's sparse matrices cannot hold it.
+            self.dtype, self.packing_roundoff = np.dtype(np.float32), 2.0**-11
         check_claim(name, shape, shape[0], n_stored)
         self.density = n_stored / max(1, shape[0] * shape[1])
 
