@@ -1,26 +1,31 @@
 """What all the estimators do: fit, transform and invert, and take the rows in batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_array, validate_data
 
 from isotrope._api.accumulator import Accumulator, accumulator_for
+from isotrope._api.fit import fit
 from isotrope._api.model import Model
 from isotrope._api.moments import Moments
-from isotrope._backends import Array, Floats, output_type
+from isotrope._backends import Array, backend_of, is_tensor, output_type
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Options
 from isotrope._core.given_covariance import scatter_behind
 from isotrope._core.rows import Rows
 from isotrope._core.spectrum import drop_empty
-from isotrope._io.containers.frames import in_row_order
-from isotrope._sklearn.inputs import as_numbers, checked
+from isotrope._io.containers.arrays import as_array, is_masked
+from isotrope._io.containers.frames import LARGE_FRAME, frame_rows, in_row_order, is_frame
+from isotrope._io.containers.hdf5_dataset import decoded
+
+T = TypeVar("T")
 
 # What to do in place of giving an option of `isotrope.fit` that an estimator lacks.
 _ADVICE = {
@@ -73,19 +78,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def transform(self, X: Any) -> Any:
         """Apply the model to rows with the columns of the training data."""
         self._require_fitted()
-        return self._forward(checked(self, X, reset=False), self._current_model())
+        return self._forward(self._checked(X, reset=False), self._current_model())
 
     def inverse_transform(self, X: Any) -> Any:
         """Map outputs of `transform` back to the columns of the training data."""
         self._require_fitted()
         if not len(self.components_) and np.shape(X)[1:] == (0,):
             return np.tile(self.model_.mean.astype(self._dtype), (len(X), 1))
-        values, model = as_numbers(X, any_shape=self._ANY_SHAPE), self._current_model()
-        try:
-            return model.inverse_transform(values.astype(self._result_type(values), copy=False))
-        except IsotropeError as error:
-            self._advise(error)
-            raise
+        values, model = self._as_numbers(X), self._current_model()
+        values = values.astype(self._result_type(values), copy=False)
+        return self._advised(model.inverse_transform, values)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_samples_seen_" in vars(self)
@@ -115,11 +117,52 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _result_type(self, values: Any) -> np.dtype[Any]:
         return np.dtype(np.float32 if values.dtype.char == "f" else np.float64)
 
+    def _checked(self, X: Any, *, reset: bool, fewest_rows: int = 1) -> Any:
+        """Return X as an array, a sparse matrix or `Rows`, and record or compare its columns.
+
+        By scikit-learn's rules, every column is a feature, and names go by position.
+        """
+        values, names, record = X, None, self.__dict__
+        # scikit-learn's own checks take longer than a small fit, so plain input goes around them.
+        if type(X).__module__.startswith("pandas") and X.ndim == 2 and X.size < LARGE_FRAME:
+            names = X.columns.tolist()
+            if set(map(type, names)) == {str} and len(set(names)) == len(names):
+                values = X.to_numpy()
+        is_plain = type(values) is np.ndarray and values.ndim == 2 and values.dtype.kind in "fiub"
+        is_plain = is_plain and values.size > 0 and len(values) >= fewest_rows
+        if not is_plain:
+            values = _large_frame_rows(X) or self._as_numbers(X, fewest_rows)
+        if self.axis is not None and (values.ndim, self.axis) not in ((2, 1), (2, -1)):
+            return values  # Axis 1 may count samples, so only the model can check the shape.
+        if is_plain and reset:
+            self.n_features_in_ = values.shape[1]
+            record.pop("feature_names_in_", None)
+            if names:
+                self.feature_names_in_ = np.array(names, object)
+            return values
+        known = record["feature_names_in_"].tolist() if "feature_names_in_" in record else None
+        if not (is_plain and known == names and values.shape[1] == self.n_features_in_):
+            _with_our_error(validate_data, self, X, reset=reset, skip_check_array=True)
+        return values
+
+    def _as_numbers(self, X: Any, fewest_rows: int = 1) -> Any:
+        """Return X as an array or a sparse matrix."""
+        if any(map(is_masked, X if isinstance(X, list | tuple) else [X])):
+            X = as_array(X)  # scikit-learn would use the values under the mask.
+        return _with_our_error(
+            check_array,
+            backend_of(X).to_numpy(X) if is_tensor(X) else decoded(X),
+            accept_sparse=True,
+            ensure_all_finite=False,
+            allow_nd=self._ANY_SHAPE,
+            ensure_min_samples=fewest_rows,
+        )
+
     def _fit(self, X: Any, sample_weight: ArrayLike | None) -> Any:
         for name in vars(self).keys() & {"model_", "n_samples_seen_", "_batches", *self._DESCRIBED}:
             delattr(self, name)
         needs_two = sample_weight is None and self.axis is None
-        values = checked(self, X, reset=True, fewest_rows=1 + needs_two)
+        values = self._checked(X, reset=True, fewest_rows=1 + needs_two)
         self._dtype = self._result_type(values)
         if sample_weight is not None:
             sample_weight = in_row_order(sample_weight, X, "sample_weight")
@@ -128,11 +171,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return values
 
     def _adopt(self, data: Any, sample_weight: ArrayLike | None) -> None:
-        try:
-            model = self._solve(data, sample_weight)
-        except IsotropeError as error:
-            self._advise(error)
-            raise
+        model = self._advised(self._solve, data, sample_weight)
         if len(model.spectrum.stats.empty):
             self._check_empty(model.empty_features.tolist())
         if (names := vars(self).get("feature_names_in_")) is not None:
@@ -148,24 +187,24 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 out = np.empty((values.shape[0], model.forward.target.size), dtype)
             else:
                 values = values.astype(dtype)
-        try:
-            result = model.transform(values, out)
-        except IsotropeError as error:
-            self._advise(error)
-            raise
+        result = self._advised(model.transform, values, out)
         return result if len(self.components_) else result[:, :0]
 
-    def _advise(self, error: IsotropeError) -> None:
-        """Give the remedies this estimator's names, and replace those that it cannot follow."""
-        remedies = dict[str, Remedy]()
-        for remedy in error.remedies:
-            lacking = [name for name in remedy.options if name not in self._PARAMETERS]
-            if not lacking:
-                options = {self._PARAMETERS[name]: value for name, value in remedy.options.items()}
-                remedies[remedy.text] = Remedy(remedy.text, **options)
-            elif advice := _ADVICE.get(lacking[0]):
-                remedies[advice] = Remedy(advice)
-        error.remedies = tuple(remedies.values())
+    def _advised(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Call a step, with remedies in this estimator's names, or others that it can follow."""
+        try:
+            return step(*arguments)
+        except IsotropeError as error:
+            remedies, names = dict[str, Remedy](), self._PARAMETERS
+            for remedy in error.remedies:
+                lacking = [name for name in remedy.options if name not in names]
+                if not lacking:
+                    options = {names[name]: value for name, value in remedy.options.items()}
+                    remedies[remedy.text] = Remedy(remedy.text, **options)
+                elif advice := _ADVICE.get(lacking[0]):
+                    remedies[advice] = Remedy(advice)
+            error.remedies = tuple(remedies.values())
+            raise
 
     def _check_empty(self, features: Sequence[int]) -> None:
         """Refuse a column of NaN, as scikit-learn does."""
@@ -192,18 +231,14 @@ class BatchEstimator(Estimator):
         every batch is refused.
         """
         record, is_first = vars(self), not self.__sklearn_is_fitted__()
-        values = checked(self, X, reset=is_first)
-        try:
-            options, batches = self._batch_options(), record.get("_batches")
-            if is_first or batches is None or options != self._gathered_for:
-                earlier = None if is_first else batches.moments if batches else _behind(self.model_)
-                if earlier and earlier.center_rows != options.center_rows:
-                    raise _cannot_continue("had another center_rows")
-                batches = accumulator_for(options, self.axis, self.memory, earlier)
-            batches.update(values, in_row_order(sample_weight, X, "sample_weight"))
-        except IsotropeError as error:
-            self._advise(error)
-            raise
+        values = self._checked(X, reset=is_first)
+        options, batches = self._advised(self._batch_options), record.get("_batches")
+        if is_first or batches is None or options != self._gathered_for:
+            earlier = None if is_first else batches.moments if batches else _behind(self.model_)
+            if earlier and earlier.center_rows != options.center_rows:
+                raise _cannot_continue("had another center_rows")
+            batches = self._advised(accumulator_for, options, self.axis, self.memory, earlier)
+        self._advised(batches.update, values, in_row_order(sample_weight, X, "sample_weight"))
         # Later batches cannot bring a new empty column, and such a column shows in the first row.
         if is_first and (not isinstance(values, np.ndarray) or np.isnan(values[0]).any()):
             self._check_empty(batches.moments.empty_features)
@@ -226,8 +261,34 @@ class BatchEstimator(Estimator):
         return vars(self)[name]
 
     @abstractmethod
+    def _options(self) -> dict[str, Any]:
+        """Check the parameters, and return the options of `isotrope.fit` that they stand for."""
+
+    def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
+        return fit(data, sample_weight=sample_weight, **self._options())
+
     def _batch_options(self) -> Options:
-        """Check the parameters, and return the options that the batches' moments must serve."""
+        """Return the options that the batches' moments must serve."""
+        options = self._options()
+        for name in ("axis", "solver", "memory"):
+            options.pop(name, None)
+        if not isinstance(options.get("scale"), str | bool | np.bool_ | None):
+            options["scale"] = "given"
+        return Options(**options)
+
+
+def _large_frame_rows(frame: Any) -> Any:
+    n_rows, n_columns = getattr(frame, "shape", (0, 0)) if is_frame(frame) else (0, 0)
+    rows = frame_rows(frame) if n_rows * n_columns >= LARGE_FRAME else None
+    # The engine carries text columns along, where scikit-learn converts or refuses them.
+    return rows if rows and rows.layout.size == n_columns and not rows.carried_names else None
+
+
+def _with_our_error(check: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    try:
+        return check(*arguments, **options)
+    except ValueError as error:
+        raise IsotropeError(str(error)) from error
 
 
 def _behind(model: Model) -> Moments:
@@ -247,17 +308,3 @@ def _cannot_continue(reason: str) -> IsotropeError:
         f"partial_fit cannot add rows exactly to this fit, which {reason}.",
         "Start with a new estimator, and give it the first rows through partial_fit as well.",
     )
-
-
-def as_edited(fitted: Floats, shown: Array) -> Floats:
-    """Return the exact values, unless the attribute that shows them holds others by now."""
-    shown = np.asarray(shown)
-    is_float = shown.dtype.kind == "f"
-    is_same = is_float and np.array_equal(fitted.astype(shown.dtype, copy=False), shown)
-    return fitted if is_same else shown.astype(np.float64)
-
-
-def with_axes(model: Model, axes: Floats, mean: Floats, gains: Floats) -> Model:
-    """Return a model whose outputs are (x − mean) axesᵀ ∘ gains."""
-    projection = replace(model.projection, axes=axes, mean=mean, gains=gains)
-    return replace(model, projection=projection, choice=replace(model.choice, k=len(axes)))
