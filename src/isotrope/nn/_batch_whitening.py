@@ -217,11 +217,6 @@ def _laid_out_as(x: Tensor, matrices: Tensor) -> Tensor:
     return matrices.reshape(x.shape[1], x.shape[0], *x.shape[2:]).transpose(0, 1)
 
 
-def _times(symmetric: Tensor, rows: Tensor) -> Tensor:
-    """Return the product in the memory order of `rows`, which saves transposing it."""
-    return torch.bmm(rows.mT, symmetric).mT if rows.stride(1) == 1 else torch.bmm(symmetric, rows)
-
-
 def _whiten(x: Tensor, groups: int, eps: float) -> list[Tensor]:
     """Return Y, the mean and the covariance, and then X, Uᵀ, s and W for the backward pass."""
     (centred, mean), count = _centred(x, groups), x.numel() // x.shape[1]
@@ -235,7 +230,7 @@ def _whiten(x: Tensor, groups: int, eps: float) -> list[Tensor]:
     rows = centred if found else _widened(centred)
     axes, spreads = found or _decompose(torch.bmm(rows, rows.mT).div_(count).add_(lift), eps)
     matrix = torch.bmm(axes / spreads.unsqueeze(1), axes.mT)
-    y = torch.empty_like(x).copy_(_laid_out_as(x, _times(matrix, rows)))
+    y = torch.empty_like(x).copy_(_laid_out_as(x, matrix.bmm(rows)))
     saved = [axes.mT.contiguous(), spreads, matrix]
     saved = saved if found else [term.to(x.dtype) for term in saved]
     return [y, mean, covariance, centred, *saved]
@@ -255,7 +250,7 @@ def _gradient(of_y: Tensor, centred: Tensor, axes: Tensor, s: Tensor, matrix: Te
     # As they were saved, the axes are the rows.
     inner = axes.bmm(given.bmm(centred.mT)).bmm(axes.mT)
     inner = (inner + inner.mT).div_((left + right).mul_(left).mul_(right))
-    return _times(matrix, given).baddbmm_(axes.mT.bmm(inner).bmm(axes), centred, alpha=-1 / count)
+    return matrix.bmm(given).baddbmm_(axes.mT.bmm(inner).bmm(axes), centred, alpha=-1 / count)
 
 
 inverse_root = operator(_inverse_root, lambda covariance, _: covariance.new_empty(covariance.shape))

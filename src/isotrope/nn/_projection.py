@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from isotrope._api.map import Map
 from isotrope._api.model import Model, as_model
-from isotrope._backends import Array, Floats
+from isotrope._backends import Floats
 from isotrope._backends.torch import has_float64, torch_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
@@ -75,7 +75,7 @@ class Projection(torch.nn.Module):
     def forward(self, x: Any) -> torch.Tensor:
         """Rotate, reduce and whiten samples of shape (..., *sample_shape), or along its axis."""
         if self._pixel_max is None:
-            return self._through(self.there, x)
+            return self.there.forward(x, self._cast_to)
         if not (isinstance(x, torch.Tensor) and x.is_floating_point() and x.ndim >= 3):
             raise IsotropeError(
                 "With pixel_max, give (..., C, H, W) tensors of floats from 0 to 1."
@@ -93,7 +93,7 @@ class Projection(torch.nn.Module):
                 f'Use Projection(model, dtype="{written}"), or convert plain numbers to floats.',
             )
         if self._pixel_max is None:
-            return self._through(self.back, z)
+            return self.back.forward(z, self._cast_to)
         return self._on_images(self.back, torch.as_tensor(z)) / self._pixel_max
 
     def _on_images(self, layer: "_Map", images: torch.Tensor) -> torch.Tensor:
@@ -102,21 +102,10 @@ class Projection(torch.nn.Module):
         has_axis, moves = layer.layout.axis is not None, self._channels_last
         if moves and (rank == 3 or has_axis):
             images = images.movedim(-3, -1)
-        result = self._through(layer, images.squeeze(-3) if rank == 2 else images)
+        result = layer.forward(images.squeeze(-3) if rank == 2 else images, self._cast_to)
         if moves and (rank_out == 3 or has_axis):
             return result.movedim(-1, -3)
         return result.unsqueeze(-3) if rank_out == 2 else result
-
-    def _through(self, layer: "_Map", samples: Any) -> torch.Tensor:
-        by_rows = False
-        if not isinstance(samples, torch.Tensor):
-            by_rows = _has_labels(samples)
-            samples = torch.from_numpy(layer.array_of(samples)).to(self._cast_to.device)
-        dtype = self._cast_to.dtype
-        if dtype == torch.float32 and not _fits_float32(samples) and has_float64(samples.device):
-            dtype = torch.float64
-        result: torch.Tensor = layer(samples, dtype, by_rows)
-        return result
 
 
 def conv2d(
@@ -177,10 +166,6 @@ def conv2d(
     return layer.requires_grad_(False)
 
 
-def _has_labels(samples: Any) -> bool:
-    return is_frame(samples) or is_instance(samples, "xarray", "DataArray")
-
-
 def _has_channels_last(layout: Layout) -> bool:
     """Tell where an image's channels are. A wrong answer cannot fit the shape of the input."""
     if layout.axis is not None:
@@ -207,17 +192,22 @@ class _Map(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.layout.shape} → {self.target.shape}"
 
-    def array_of(self, samples: Any) -> Array:
-        """Return a copy that torch can take over, with named columns in the model's order."""
-        is_series = sample_rows(samples) is not None
-        if _has_labels(samples) or (is_series and self.layout.names):
-            rows = np.array(matched(samples, self.layout))
-            return rows[0] if is_series else rows
-        values = as_array(samples) if is_masked(samples) else np.asarray(samples)
-        return values.astype(values.dtype.newbyteorder("="))
-
-    def forward(self, x: torch.Tensor, dtype: torch.dtype, by_rows: bool) -> torch.Tensor:
-        layout = Layout(self.layout.shape) if by_rows else self.layout
+    def forward(self, x: Any, cast_to: torch.Tensor) -> torch.Tensor:
+        """Map samples. `cast_to` has the device and the type that the module was cast to."""
+        layout, dtype = self.layout, cast_to.dtype
+        if not isinstance(x, torch.Tensor):
+            # torch takes over a copy, with named columns in the model's order.
+            if is_frame(x) or is_instance(x, "xarray", "DataArray"):
+                x, layout = np.array(matched(x, layout)), Layout(layout.shape)
+            elif layout.names and sample_rows(x) is not None:
+                x = np.array(matched(x, layout))[0]
+            else:
+                x = as_array(x) if is_masked(x) else np.asarray(x)
+                x = x.astype(x.dtype.newbyteorder("="))
+            x = torch.from_numpy(x).to(cast_to.device)
+        fits_float32 = x.element_size() <= (4 if x.is_floating_point() else 2)
+        if dtype == torch.float32 and not fits_float32 and has_float64(x.device):
+            dtype = torch.float64
         start = layout.position_in(tuple(x.shape))
         if start is None or x.is_complex():
             axes = "the last axes" if layout.axis is None else f"axis {layout.axis}"
@@ -229,7 +219,7 @@ class _Map(torch.nn.Module):
         x = x if layout.axis is None else x.movedim(start, -1)
         batch = x.shape[: x.ndim - len(self.layout.shape)]
         rows = x.reshape(-1, math.prod(self.layout.shape))
-        if _fits_float32(x) and dtype != torch.float64 and self.narrow.is_accurate:
+        if fits_float32 and dtype != torch.float64 and self.narrow.is_accurate:
             result = self.narrow(rows)
         elif has_float64(x.device):
             result = self.wide(rows)
@@ -239,10 +229,6 @@ class _Map(torch.nn.Module):
         mapped: torch.Tensor = result.reshape((*batch, *self.target.shape))
         mapped = mapped if layout.axis is None else mapped.movedim(-1, start)
         return mapped if self.encodes else mapped.to(dtype)
-
-
-def _fits_float32(x: torch.Tensor) -> bool:
-    return x.element_size() <= (4 if x.is_floating_point() else 2)
 
 
 class _Steps(torch.nn.Module):
