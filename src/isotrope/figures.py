@@ -36,7 +36,7 @@ from isotrope._report.pictures import (
     samples,
     whitening,
 )
-from isotrope._report.survey import Survey
+from isotrope._report.survey import Survey, worst_rows
 from isotrope._report.variants import drawable, principal
 
 __all__ = [
@@ -82,14 +82,11 @@ def scores(
     `components` are counted from 1. With `ellipses`, each group of `color` gets the ellipse that
     holds 95% of a Gaussian with the group's mean and covariance.
     """
-    model = drawable(model, "scores")
-    pair = variants.chosen_pair(model, components)
-    plane = variants.plotted(model, max(pair) + 1)
-    seen = Survey(model, data, plane, color=color, label=label, seed=seed)
-    figure, axes, points = _plane(ax, "Scores", seen, plane, pair, (5.4, 4.4))
+    seen = Survey(drawable(model, "scores"), data, components, color=color, label=label, seed=seed)
+    figure, axes, points = _plane(ax, "Scores", seen, (5.4, 4.4))
     for members, hue, _ in canvas.colouring(seen.points["colour"])[0].values():
         is_group = hue != NEUTRAL and members.sum() > 2 and any(seen.points["colour"])
-        if ellipses and is_group and len(pair) == 2:
+        if ellipses and is_group and len(seen.pair) == 2:
             variances, directions = np.linalg.eigh(np.cov(points[members].T))
             sides = 2 * _ELLIPSE_RADIUS * np.sqrt(np.abs(variances))
             angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
@@ -112,19 +109,17 @@ def biplot(
     """Plot `scores` with the heaviest columns as arrows, or correlations if standardised."""
     from scipy.optimize import linear_sum_assignment
 
-    model = drawable(model, "biplot")
-    if len(pair := variants.chosen_pair(model, components)) < 2:
+    seen = Survey(drawable(model, "biplot"), data, components, color=color, seed=seed)
+    if len(pair := seen.pair) < 2:
         raise IsotropeError("A biplot needs two components, and this model has one.", "Use scores.")
-    plane = variants.plotted(model, max(pair) + 1)
-    arrows, has_circle = variants.arrows(plane)
+    arrows, has_circle = variants.arrows(seen.shown)
     lengths = np.hypot(*arrows[:, pair].T)
     features = np.argsort(-lengths, kind="stable")[:_MOST_ARROWS]
     features = features[lengths[features] >= 0.05 * lengths.max()]
     tips = arrows[features][:, pair] * (1 if has_circle else 0.9 / lengths.max())
-    names = [feature_name(model.layout, feature) for feature in features]
+    names = [feature_name(seen.model.layout, feature) for feature in features]
     reach = np.array([_RING + (0.1 + _LETTER * max(map(display_width, names))) / _DISC, 1.15])
-    seen = Survey(model, data, plane, color=color, seed=seed)
-    figure, axes, points = _plane(ax, "Biplot", seen, plane, pair, 0.7 + 2 * _DISC * reach)
+    figure, axes, points = _plane(ax, "Biplot", seen, 0.7 + 2 * _DISC * reach)
     radius = np.hypot(*points.T).max() or 1.0
     # Angles between arrows mean something only if both axes have one unit.
     axes.set(xlim=radius * reach[0] * np.r_[-1, 1], ylim=radius * reach[1] * np.r_[-1, 1], aspect=1)
@@ -159,7 +154,7 @@ def outliers(
     """
     seen = Survey(drawable(model, "outliers"), data, label=label, alpha=alpha, seed=seed)
     rows = seen.with_extremes()
-    excess, (x, y) = seen.excess(rows), seen.outlier_axes(rows)
+    excess, (x, y) = rows["excess"], seen.outlier_axes(rows)
     title = f"Outliers, with {counted(seen.k, 'component')}"
     figure, axes = canvas.new_plot(ax, title, x["title"], y["title"], (4.6, 3.9))
     points, style = np.c_[x["values"], y["values"]], _point_style(len(excess))
@@ -169,8 +164,7 @@ def outliers(
         if axis["limit"]:
             draw_line(axis["limit"], color=GREY, linestyle="--", linewidth=1)
     axes.margins(0.08)
-    worst = np.argsort(-excess)[: min(_MOST_NAMED_OUTLIERS, (excess > 1).sum())]
-    _Names(axes, points, rows["name"], worst)
+    _Names(axes, points, rows["name"], worst_rows(rows, _MOST_NAMED_OUTLIERS))
     return figure
 
 
@@ -208,12 +202,10 @@ def steps(model: Model, data: Any, *, seed: int = 0, ax: Sequence[Axes] | None =
     return figure
 
 
-def _plane(
-    ax: Axes | None, title: str, seen: Survey, plane: Model, pair: list[int], size: Any
-) -> tuple[Figure, Axes, Floats]:
+def _plane(ax: Axes | None, title: str, seen: Survey, size: Any) -> tuple[Figure, Axes, Floats]:
     """Draw the rows on a pair of components, or on the only one against their numbers."""
-    rows, (x, y) = seen.points, ["Row", *np.take(variants.axis_titles(plane), pair)][-2:]
-    points = np.c_[rows["number"], rows["scores"][:, pair]][:, -2:]
+    rows, (x, y) = seen.points, ["Row", *np.take(variants.axis_titles(seen.shown), seen.pair)][-2:]
+    points = np.c_[rows["number"], rows["scores"][:, seen.pair]][:, -2:]
     (groups, numbers), style = canvas.colouring(rows["colour"]), _point_style(len(points))
     has_key = any(rows["colour"])
     figure, axes = canvas.new_plot(ax, title, x, y, (size[0] + 1.4 * has_key, size[1]))

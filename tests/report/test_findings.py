@@ -6,8 +6,8 @@ import pytest
 
 import isotrope
 from isotrope._base.errors import python_spelling
+from isotrope._report.page import row_findings
 from isotrope._report.survey import Survey
-from isotrope._report.unusual import row_findings
 from tests.support import gaussian, with_exact_spectrum
 
 

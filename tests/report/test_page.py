@@ -5,9 +5,8 @@ import pytest
 
 import isotrope
 from isotrope import figures
+from isotrope._report.page import row_findings
 from isotrope._report.survey import Survey
-from isotrope._report.unusual import row_findings
-from isotrope._report.variants import plotted
 from tests.support import gaussian, in_blocks
 
 
@@ -47,7 +46,7 @@ def test_unusual_models_get_a_page(rng, page_text, tmp_path, make, options, word
 def test_steps_after_the_components_change_no_finding(rng, options, words):
     X = gaussian(rng, 100, 6)
     plain, model = isotrope.fit(X, 3, whiten="pca"), isotrope.fit(X, 3, whiten="pca", **options)
-    seen, expected = (Survey(fitted, X, plotted(fitted, 2)) for fitted in (model, plain))
+    seen, expected = (Survey(fitted, X) for fitted in (model, plain))
     assert list(row_findings(seen, str)) == list(row_findings(expected, str))
     assert model.summary().findings == plain.summary().findings
     assert seen.points["scores"] == pytest.approx(expected.points["scores"])

@@ -7,7 +7,6 @@ from scipy import sparse
 
 import isotrope
 from isotrope._report.survey import Survey
-from isotrope._report.variants import plotted
 from tests.support import gaussian, in_blocks, reference_pca
 
 
@@ -26,9 +25,9 @@ def test_the_sample_is_uniform_and_depends_on_the_seed_alone(rng):
 def test_scores_are_those_of_the_rotation_whatever_the_whitening(rng, whiten):
     X = gaussian(rng, 80, 5) * [1, 10, 100, 1, 1]
     model = isotrope.fit(X, whiten=whiten)
-    points = Survey(model, X, plotted(model, 2)).points
+    points = Survey(model, X).points
     expected = reference_pca(X, scale="std" if whiten == "pca-cor" else None)
-    scores = expected.standardised @ expected.components[:2].T
+    scores = expected.standardised @ expected.components.T
     assert points["scores"] == pytest.approx(scores[points["position"]])
 
 

@@ -6,8 +6,8 @@ With y the scores of the rows in which a column has a value, and x those values:
     η² = var(y's group means) / var y       for groups
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,7 @@ _MOST_GROUPS = 10_000
 _SHOWN_COMPONENTS = 10
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Associations(Mapping[str, Floats]):
+class Associations(dict[str, Floats]):
     """For each column's name, the share of each of the k components' variance that it explains.
 
     Attributes
@@ -44,22 +43,28 @@ class Associations(Mapping[str, Floats]):
         The shares of the first components, as they are printed.
     """
 
-    _shares: dict[str, Floats]
-    n_groups: dict[str, int]
-    skipped: tuple[str, ...]
-    table: Table
-
-    def __getitem__(self, column: str) -> Floats:
-        return self._shares[column]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._shares)
-
-    def __len__(self) -> int:
-        return len(self._shares)
+    def __init__(self, sums: "AssociationSums") -> None:
+        self.n_groups: dict[str, int] = {}
+        for column in sums.columns:
+            if (shares := column.shares()) is not None:
+                self[column.name] = shares
+                if not column.is_numeric:
+                    self.n_groups[column.name] = len(column.groups)
+        self.skipped = tuple(column.name for column in sums.columns if column.name not in self)
+        names = component_labels(sums.model, _SHOWN_COMPONENTS)
+        kinds = {name: f"{count:,} groups" for name, count in self.n_groups.items()}
+        note = f"Skipped as ids or constants: {shown(quoted(self.skipped), 600)}."
+        self.table = Table(
+            "Share of each component's variance that a column explains",
+            ["Column", *names],
+            [f"{shown(name, WHOLE)} ({kinds.get(name, 'numbers')})" for name in self],
+            np.reshape([shares[: len(names)] for shares in self.values()], (-1, len(names))),
+            [".3f"] * len(names),
+            note if self.skipped else "",
+        )
 
     def __repr__(self) -> str:
-        if self._shares:
+        if self:
             return repr(self.table)
         return f"The data have no groups or numbers besides the features. {self.table.note}".strip()
 
@@ -93,14 +98,18 @@ def associations(model: Model, data: Any, *, groups: Sequence[str] = ()) -> Asso
     sums = AssociationSums(model, rows.carried_names, groups)
     if sums.columns:
         sums.model.forward.stream(rows, lambda block: sums.add(block.carried, block.values))
-    return sums.result()
+    return Associations(sums)
 
 
 class AssociationSums:
     """What a pass over the rows gathers. It takes the scores that its own `model` gives."""
 
     def __init__(self, model: Model, names: Sequence[str], groups: Sequence[str] = ()) -> None:
-        self.model = _component_model(model)
+        # The outputs of this model are the components, after any rotation.
+        options = replace(model.options, whiten=None, scale=model.options.scaling, normalize=False)
+        plain = project(model.spectrum, options, model.n_components, 0.0)
+        projection = model.projection if options.rotate else plain
+        self.model = replace(model, options=options, projection=projection)
         self.columns = [_Column(name, model.n_components, name in groups) for name in names]
         self._origin: Floats | None = None
 
@@ -115,33 +124,6 @@ class AssociationSums:
         for position, column in enumerate(self.columns):
             column.add(carried.column(position).combine_chunks().filter(is_scored), terms)
 
-    def result(self, groups: Sequence[str] = ()) -> Associations:
-        """Return the shares. `groups` names more columns whose numbers are codes."""
-        columns, k = self.columns, self.model.n_components
-        for column in columns:
-            column.may_be_numbers &= shown(column.name, WHOLE) not in groups
-        shares = {c.name: found for c in columns if (found := c.shares()) is not None}
-        n_groups = {c.name: len(c.groups) for c in columns if c.name in shares and not c.is_numeric}
-        skipped = tuple(column.name for column in columns if column.name not in shares)
-        names = component_labels(self.model, _SHOWN_COMPONENTS)
-        kinds = {name: f"{count:,} groups" for name, count in n_groups.items()}
-        table = Table(
-            "Share of each component's variance that a column explains",
-            ["Column", *names],
-            [f"{shown(name, WHOLE)} ({kinds.get(name, 'numbers')})" for name in shares],
-            np.reshape(list(shares.values()), (-1, k))[:, : len(names)],
-            [".3f"] * len(names),
-            f"Skipped as ids or constants: {shown(quoted(skipped), 600)}." * bool(skipped),
-        )
-        return Associations(shares, n_groups, skipped, table)
-
-
-def _component_model(model: Model) -> Model:
-    """Return the model whose outputs are the components, after any rotation."""
-    options = replace(model.options, whiten=None, scale=model.options.scaling, normalize=False)
-    plain = project(model.spectrum, options, model.n_components, 0.0)
-    return replace(model, options=options, projection=model.projection if options.rotate else plain)
-
 
 class _Column:
     """Sums of the terms (y, y², 1) for both readings of a column, until its cells rule one out.
@@ -151,11 +133,10 @@ class _Column:
 
     def __init__(self, name: str, k: int, is_named_as_groups: bool) -> None:
         self.name, self._is_named_as_groups, self._k = name, is_named_as_groups, k
-        self.groups: dict[Any, int] = {}
         self.may_be_numbers, self._may_be_groups = not is_named_as_groups, True
-        self._has_fractions, self._origin = False, 0.0
+        self._has_fractions, self._origin, self._squares = False, 0.0, 0.0
         self._by_number, self._by_group = np.zeros((2, 2 * k + 1)), np.zeros((0, 2 * k + 1))
-        self._squares = 0.0
+        self.groups: dict[Any, int] = {}
 
     @property
     def is_numeric(self) -> bool:
@@ -164,35 +145,9 @@ class _Column:
 
     def add(self, cells: Any, terms: Floats) -> None:
         """Take in one block's cells."""
-        if pa.types.is_nested(cells.type):
-            self.may_be_numbers = self._may_be_groups = False
         if pa.types.is_dictionary(cells.type):
             self.may_be_numbers, cells = False, cells.dictionary_decode()
-        if self.may_be_numbers:
-            self._add_numbers(_numbers(cells), terms)
-        if self._may_be_groups:
-            self._add_groups(cells, terms)
-
-    def shares(self) -> Floats | None:
-        """Return R² or η² for each component, or None for ids and for a constant column."""
-        k, sums = self._k, self._by_number[0] if self.is_numeric else self._by_group.sum(axis=0)
-        count, means = sums[-1], sums[:k] / max(sums[-1], 1)
-        if self.is_numeric:
-            products, total = self._by_number[1, :k], self._by_number[1, -1]
-            if not (squares := self._squares - total**2 / max(count, 1)) > 0:
-                return None
-            explained = ((products - total * means) / np.sqrt(squares)) ** 2
-        else:
-            # Where most groups have one row, they explain everything and mean nothing.
-            is_id = 2 * len(self.groups) > count and not self._is_named_as_groups
-            if len(self.groups) < 2 or is_id:
-                return None
-            counts = self._by_group[:, -1]
-            explained = counts @ (self._by_group[:, :k] / counts[:, None] - means) ** 2
-        scatter = sums[k:-1] - count * means**2
-        return np.asarray(np.minimum(explained / np.where(scatter > 0, scatter, np.inf), 1))
-
-    def _add_numbers(self, values: Floats | None, terms: Floats) -> None:
+        values = _numbers(cells) if self.may_be_numbers else None
         if values is None:
             self.may_be_numbers = False
         elif (used := np.isfinite(values)).any():
@@ -201,9 +156,10 @@ class _Column:
             x = np.where(used, values - self._origin, 0)
             self._by_number += np.stack([used, x]) @ terms
             self._squares += x @ x
+        if self._may_be_groups and not pa.types.is_nested(cells.type):
+            self._add_groups(cells.dictionary_encode(), terms)
 
-    def _add_groups(self, cells: Any, terms: Floats) -> None:
-        encoded = cells.dictionary_encode()
+    def _add_groups(self, encoded: Any, terms: Floats) -> None:
         numbers = [
             -1 if _is_blank(label) else self.groups.setdefault(label, len(self.groups))
             for label in encoded.dictionary.to_pylist()
@@ -216,6 +172,24 @@ class _Column:
         for position, term in enumerate(terms.T):
             sums[:, position] += np.bincount(group + 1, term, len(sums) + 1)[1:]
         self._by_group = sums
+
+    def shares(self) -> Floats | None:
+        """Return R² or η² for each component, or None for ids and for a constant column."""
+        k, groups, n_groups = self._k, self._by_group, len(self.groups)
+        sums = self._by_number[0] if self.is_numeric else groups.sum(axis=0)
+        count, means = sums[-1], sums[:k] / max(sums[-1], 1)
+        if self.is_numeric:
+            products, total = self._by_number[1, :k], self._by_number[1, -1]
+            if not (squares := self._squares - total**2 / max(count, 1)) > 0:
+                return None
+            explained = ((products - total * means) / np.sqrt(squares)) ** 2
+        # Where most groups have one row, they explain everything and mean nothing.
+        elif n_groups < 2 or (2 * n_groups > count and not self._is_named_as_groups):
+            return None
+        else:
+            explained = groups[:, -1] @ (groups[:, :k] / groups[:, -1:] - means) ** 2
+        scatter = sums[k:-1] - count * means**2
+        return np.asarray(np.minimum(explained / np.where(scatter > 0, scatter, np.inf), 1))
 
 
 def _numbers(cells: Any) -> Floats | None:

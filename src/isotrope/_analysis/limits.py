@@ -7,7 +7,7 @@ Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -38,59 +38,86 @@ def control_limits(
     """Return the limits of T² and Q, for rows that are stored with this unit roundoff."""
     question, latest = (alpha, training, roundoff), _LATEST.get(model)
     if latest is None or latest[0] != question:
-        limits = Limits(model, alpha, training)
-        latest = _LATEST[model] = question, (limits.t2(), limits.q(roundoff))
+        limits = Limits(model, training)
+        q = limits.gaussian_q(alpha, roundoff) * Limits(model, True).measured_excess(alpha)
+        latest = _LATEST[model] = question, (limits.t2(alpha), q)
     return latest[1]
 
 
-@dataclass(frozen=True, eq=False)
 class Limits:
     """Control limits for new rows, or for the rows that the model was fitted on."""
 
-    model: Model
-    alpha: float
-    training: bool
+    def __init__(self, model: Model, training: bool) -> None:
+        stats, options, k = model.spectrum.stats, model.options, live_components(model)
+        self._model, self._training = model, training
+        self._dof = stats.n_independent - options.center
+        # The most directions that rows like these can span.
+        self._directions = int(((stats.std > 0) | (not options.center)).sum()) - options.center_rows
+        # Whether the kept components span the fitted rows only because those are so few.
+        self._lacks_rows = self._dof <= k < self._directions
+        self._kept = model.eigenvalues[:k]
+        self._rest = _residual_eigenvalues(model.spectrum, k, min(self._dof, self._directions))
+        # The scatter over the covariance, times a row's variance about the fitted mean.
+        unbiased = 1 - options.ddof / stats.n_samples
+        about_mean = stats.n_independent + options.center * (-1 if training else 1)
+        self._row_factor = about_mean * unbiased
+        # The mean row along each axis, which is 0 in a centred model.
+        self._offsets = np.zeros(k + len(self._rest))
+        if not options.center:
+            mean = stats.column_means - options.center_rows * stats.column_means.mean()
+            axes = model.spectrum.axes[: len(self._offsets)]
+            self._offsets[: len(axes)] = axes @ (mean / stats.scale) / math.sqrt(unbiased)
 
-    def t2(self) -> float:
+    def t2(self, alpha: float) -> float:
         k, dof = len(self._kept), self._dof
         if k == 0:
             return 0.0
-        if self.training and k >= dof:
+        if self._training and k >= dof:
             return self._row_factor * (1 + PROMISE)  # Every training row has the same T².
-        if self.training:
-            limit = special.betainccinv(k / 2, (dof - k) / 2, self.alpha)
+        if self._training:
+            limit = special.betainccinv(k / 2, (dof - k) / 2, alpha)
         else:
-            limit = self._new_t2()
+            limit = self._new_t2(alpha)
         ones, offsets = np.ones(k), self._offsets[:k] / np.sqrt(self._kept)
-        inflation = self._row_factor * limit / _upper(ones, self.alpha)
+        inflation = self._row_factor * limit / _upper(ones, alpha)
         # In an uncentred model every row shares the mean row's T², which few rows do not inflate.
         shared = offsets @ offsets
-        varying = _upper(ones, self.alpha, offsets) - shared
+        varying = _upper(ones, alpha, offsets) - shared
         return float(shared * self._row_factor / dof + varying * inflation)
 
-    def q(self, roundoff: float) -> float:
-        """Return the limit for rows that are stored with this unit roundoff."""
-        return self._gaussian_q(roundoff) * self._measured_excess()
+    def gaussian_q(self, alpha: float, roundoff: float = 0) -> float:
+        """Return the limit for Gaussian rows that are stored with this unit roundoff."""
+        k, rest, dof = len(self._kept), self._rest, self._dof
+        if len(rest):
+            draws = self._draws
+            simulated = draws.q_training if self._training else draws.q
+            if not self._training and dof - k >= 2:
+                # Taking Q relative to the residual variance allows for the error in that variance.
+                simulated = draws.q * (rest.sum() / draws.residual) * (dof - k - 1) / (dof - k)
+            known = _upper(rest, alpha, self._offsets[k:]) / dof
+            limit = known * (_quantile(simulated, alpha) / _quantile(draws.q_known, alpha))
+        elif self._lacks_rows and not self._training:
+            limit = _quantile(self._draws.q, alpha)
+        else:
+            return _rounding_limit(self._model, k, roundoff)
+        return float(self._row_factor * limit * self._scale_optimism(limit))
 
-    def _measured_excess(self) -> float:
+    def measured_excess(self, alpha: float) -> float:
         """Return the factor by which the fitted rows' Q exceeds that of Gaussian rows, at α.
 
         The cube root of Q is close to normal (Wilson and Hilferty), so it is taken as linear in the
         normal quantile between and beyond the measured levels.
         """
-        measured, k = self.model.spectrum.residuals, len(self._kept)
+        measured, k = self._model.spectrum.residuals, len(self._kept)
         if not len(self._rest) or not 0 < k <= len(measured.quantiles):
             return 1.0
-
-        def gaussian(alphas: Floats) -> Floats:
-            return np.array([Limits(self.model, level, True)._gaussian_q(0) for level in alphas])
-
+        gaussian = np.vectorize(self.gaussian_q, [float])
         levels, found = np.array(Q_LEVELS), measured.quantiles[k - 1]
         chance = 2.6 * np.sqrt(levels * (1 - levels) / measured.n_rows)
         lowest, highest = gaussian(levels + chance), gaussian(np.maximum(levels - chance, _RAREST))
         if ((lowest <= found) & (found <= highest)).all():
             return 1.0
-        normal, wanted = -special.ndtri(levels), max(-special.ndtri(self.alpha), 0)
+        normal, wanted = -special.ndtri(levels), max(-special.ndtri(alpha), 0)
         measured_roots = np.cbrt([found, gaussian(levels)])
         body, tail = (np.diff(measured_roots) / np.diff(normal)).T
         # A tail that is far steeper than the body is made of outliers, which must not hide others.
@@ -99,59 +126,37 @@ class Limits:
         # Rows of a few kinds tie at a quantile, and must not pass it by rounding.
         return float((roots[0] / roots[1]) ** 3) * (1 + PROMISE)
 
-    def _gaussian_q(self, roundoff: float) -> float:
-        k, rest, dof = len(self._kept), self._rest, self._dof
-        if len(rest):
-            known = _upper(rest, self.alpha, self._offsets[k:]) / dof
-            limit = known * (self._quantile(self._q_draws()) / self._quantile(self._draws.q_known))
-        elif self._lacks_rows and not self.training:
-            limit = self._quantile(self._draws.q)
-        else:
-            return _rounding_limit(self.model, k, roundoff)
-        return float(self._row_factor * limit * self._scale_optimism(limit))
-
     def completion(self) -> Completion:
         """Return what predicts a row's cells from its others, with the residuals as noise."""
-        noise = float(self._rest.mean()) if len(self._rest) else 0.0
-        fitted = completion_of(self.model.spectrum, self.model.options, len(self._kept))
-        return replace(fitted, noise=noise)
+        fitted = completion_of(self._model.spectrum, self._model.options, len(self._kept))
+        return replace(fitted, noise=float(self._rest.mean()) if len(self._rest) else 0.0)
 
-    def _new_t2(self) -> float:
+    def _new_t2(self, alpha: float) -> float:
         """Return the F limit, unless the kept components are so much noise that it is too high."""
         k, dof = len(self._kept), self._dof
+        f_limit = _f_ratio(k, dof, alpha)
         if dof < 2 or not (len(self._rest) or self._lacks_rows):
-            return _f_ratio(k, dof, self.alpha)
+            return f_limit
         draws = self._draws
-        textbook = self._quantile(draws.t2_fixed_axes)
+        textbook = _quantile(draws.t2_fixed_axes, alpha)
         flagged = np.mean(draws.t2 > textbook) / np.mean(draws.t2_fixed_axes > textbook)
         if not self._lacks_rows and flagged > 1 - _CLOSE_ENOUGH:
-            return _f_ratio(k, dof, self.alpha)
-        ones, level = np.ones(k), max(self.alpha, _RAREST)
-        rarer = _upper(ones, self.alpha) / _upper(ones, level)
+            return f_limit
+        ones, level = np.ones(k), max(alpha, _RAREST)
+        rarer = _upper(ones, alpha) / _upper(ones, level)
         if dof > 10 * k:  # The draws' own error then cancels against that of the textbook limit.
             rarer *= _f_ratio(k, dof, level) / textbook
         # Whatever the draws say, a kept axis holds no less than the average direction left out.
         least = draws.q.mean() / (self._directions - k) / self._kept
-        simulated = max(self._quantile(draws.t2) * rarer, _upper(least, self.alpha))
-        return min(simulated, _f_ratio(k, dof, self.alpha))
-
-    def _q_draws(self) -> Floats:
-        draws, spare = self._draws, self._dof - len(self._kept)
-        if self.training:
-            return draws.q_training
-        if spare < 2:
-            return draws.q
-        # Taking Q relative to the residual variance allows for the error in that variance.
-        mean_ratio = (self._rest.sum() / spare) / (draws.residual / (spare - 1))
-        return np.asarray(draws.q * mean_ratio)
+        return min(max(_quantile(draws.t2, alpha) * rarer, _upper(least, alpha)), f_limit)
 
     def _scale_optimism(self, limit: float) -> float:
         """Return how much larger residuals are in rows that had no part in the columns' scales.
 
         By Stein's lemma that is m / (m − 2ρ) for a column whose residual is a share ρ of it.
         """
-        model, dof = self.model, self._dof
-        if self.training or model.options.scaling in (None, "given") or dof <= 2:
+        model, dof = self._model, self._dof
+        if self._training or model.options.scaling in (None, "given") or dof <= 2:
             return 1.0
         variances = (model.spectrum.stats.std / model.scale) ** 2
         explained = self._kept @ model.components[: len(self._kept)] ** 2
@@ -161,59 +166,15 @@ class Limits:
         share = shares @ residuals / (residuals.sum() or 1)
         return float(dof / (dof - 2 * share))
 
-    def _quantile(self, values: Floats) -> float:
-        return float(np.quantile(values, 1 - max(self.alpha, _RAREST)))
-
-    @cached_property
-    def _kept(self) -> Floats:
-        return self.model.eigenvalues[: live_components(self.model)]
-
-    @cached_property
-    def _rest(self) -> Floats:
-        rank = min(self._dof, self._directions)
-        return residual_eigenvalues(self.model.spectrum, len(self._kept), rank)
-
     @cached_property
     def _draws(self) -> Draws:
         if self._lacks_rows:  # A fit without one of them has one component fewer.
             return draw_held_out(self._kept[:-1], self._kept[-1:], self._dof)
         return draw_held_out(self._kept, self._rest, self._dof)
 
-    @property
-    def _lacks_rows(self) -> bool:
-        """Whether the kept components span the fitted rows only because those are so few."""
-        return self._dof <= len(self._kept) < self._directions
 
-    @cached_property
-    def _offsets(self) -> Floats:
-        """The mean row along each axis, which is 0 in a centred model."""
-        stats, options = self.model.spectrum.stats, self.model.options
-        offsets = np.zeros(len(self._kept) + len(self._rest))
-        if not options.center:
-            mean = stats.column_means - options.center_rows * stats.column_means.mean()
-            axes = self.model.spectrum.axes[: len(offsets)]
-            shrink = math.sqrt(stats.n_samples / (stats.n_samples - options.ddof))
-            offsets[: len(axes)] = axes @ (mean / stats.scale) * shrink
-        return offsets
-
-    @property
-    def _dof(self) -> int:
-        return self.model.spectrum.stats.n_independent - self.model.options.center
-
-    @property
-    def _directions(self) -> int:
-        """The most directions that rows like these can span."""
-        stats, options = self.model.spectrum.stats, self.model.options
-        live = (stats.std > 0) | (not options.center)
-        return int(live.sum()) - options.center_rows
-
-    @property
-    def _row_factor(self) -> float:
-        """The scatter over the covariance, times a row's variance about the fitted mean."""
-        stats, options = self.model.spectrum.stats, self.model.options
-        n = stats.n_independent
-        about_mean = n + options.center * (-1 if self.training else 1)
-        return about_mean * (1 - options.ddof / stats.n_samples)
+def _quantile(values: Floats, alpha: float) -> float:
+    return float(np.quantile(values, 1 - max(alpha, _RAREST)))
 
 
 def _f_ratio(k: int, dof: int, alpha: float) -> float:
@@ -251,7 +212,7 @@ def _rounding_limit(model: Model, k: int, roundoff: float) -> float:
     return float(outside @ (stored**2 + computed**2) + arithmetic)
 
 
-def residual_eigenvalues(spectrum: Spectrum, k: int, rank: int) -> Floats:
+def _residual_eigenvalues(spectrum: Spectrum, k: int, rank: int) -> Floats:
     """Return the positive eigenvalues after the first k, of at most `rank` in all."""
     values = np.append(np.maximum(spectrum.eigenvalues, spectrum.errors), spectrum.tail.first)
     if not spectrum.is_complete and len(values) < rank:

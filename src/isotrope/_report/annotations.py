@@ -80,44 +80,38 @@ class Cells:
         return np.array(list(map(_text, cells)), object)
 
 
-class RowNames:
+class RowNames(Cells):
     """The rows' names: as `label` chooses them, else by the rule above, else their numbers.
 
-    `source` says where they come from, or is None for numbers, and `heading` is what to write
-    above them. The first block settles both.
+    `carried` is that of the first block. `source` says where the names come from, or is None for
+    numbers.
     """
 
-    def __init__(self, label: Any, data: Any, rows: Rows) -> None:
-        self._data, self._rows, self._is_default = data, rows, label is None
-        self.source: str | None = None
-        self.cells = Cells(None, data, rows, "label")
+    def __init__(self, label: Any, data: Any, rows: Rows, carried: Any) -> None:
         # Rows of files have the numbers that `isotrope outliers` gives them.
         first = data[0] if isinstance(data, list | tuple) else data
         self._first_row = int(isinstance(first, str | os.PathLike | Rows))
-        self._numbers = None
-        if label is None:
-            if (index := _index_of(data)) is None:
-                return
+        self._is_default, self._numbers = label is None, None
+        if label is None and (index := _index_of(data)) is not None:
             if index.dtype.kind in "iu" and index.name is None:
                 self._numbers = index
             elif not _is_private(str(index.names), list(index[:_ROWS_TO_JUDGE])):
-                self.cells, self.source = Cells(index, data, rows, "label"), "the frame’s index"
-        elif label.lower() not in ("none", "") if isinstance(label, str) else label is not False:
-            self._use(label)
-
-    def choose(self, carried: Any) -> None:
-        """Pick a column of the first block's carried table, if there are no names yet."""
-        is_open = self._is_default and self.source is None
-        if is_open and (column := naming_column(self._rows, carried)) is not None:
-            self._use(self._rows.carried_names[column])
-
-    @property
-    def heading(self) -> str:
-        return self.cells.name or "Label"
+                label = index
+        if label is False or (isinstance(label, str) and label.lower() in ("none", "")):
+            label = None
+        elif label is None and (column := naming_column(rows, carried)) is not None:
+            label = rows.carried_names[column]
+        super().__init__(label, data, rows, "label")
+        self.source = None
+        if isinstance(label, str):
+            self.source = f'the column "{self.name}"' if label else "their row names"
+        elif label is not None:
+            self.source = "the frame’s index" if self._is_default else "the values given"
+        self.name = self.name or "Label"
 
     def of(self, block: Block, chosen: NDArray[np.intp]) -> NDArray[np.object_]:
         """Return the names of some rows of a block."""
-        cells = self.cells.of(block, chosen)
+        cells = super().of(block, chosen)
         names = map(unless_address, cells) if self._is_default else cells
         pairs = zip(names, self.numbers(block.start + chosen), strict=True)
         return np.array([shown(name or f"row {number}", WHOLE) for name, number in pairs], object)
@@ -127,13 +121,6 @@ class RowNames:
         if self._numbers is None:
             return places + self._first_row
         return np.array(self._numbers[places])
-
-    def _use(self, label: Any) -> None:
-        self.cells = Cells(label, self._data, self._rows, "label")
-        if isinstance(label, str):
-            self.source = f'the column "{self.cells.name}"' if label else "their row names"
-        else:
-            self.source = "the values given"
 
 
 def naming_column(rows: Rows, carried: Any) -> int | None:

@@ -1,6 +1,7 @@
 """One pass over the data, in bounded memory, for everything that the figures show of them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ from isotrope._io.matching import matched
 from isotrope._report import variants
 from isotrope._report.annotations import Cells, RowNames
 
-_MOST_ROWS, _MOST_EXTREMES = 3000, 100
+_MOST_ROWS, _MOST_EXTREMES, _MOST_AXES = 3000, 100, 10
 _MOST_VALUES, _FEWEST_ROWS = 1 << 22, 12
 _ALL_COLUMNS_UP_TO, _SOME_COLUMNS = 150, 64
 
@@ -34,13 +35,16 @@ class Survey:
     Attributes
     ----------
     points : dict of arrays
-        Each sampled row's "position", "number", "name", "colour", "t2" and "q", its "scores" under
-        the model `shown`, and its first columns "before" and "after" the transform.
+        Each sampled row's "position", "number", "name", "colour", "t2" and "q"; its "excess", the
+        larger of those two as a multiple of its limit; its "scores" under the model `shown`; and
+        its first columns "before" and "after" the transform.
     extremes : dict of arrays
         The same for the rows that are furthest out of all, with their "values" and the columns to
         "blame" for them.
     values : (m, d) array
         The first of the sampled rows, whole: as many as are cheap to hold.
+    pair, offered : lists of int
+        The outputs of `shown` that are plotted, and those that a reader may choose instead.
     monitored : Model
         The k components that T² and Q are measured with.
     limits, n_over : arrays
@@ -51,16 +55,20 @@ class Survey:
         self,
         model: Model,
         data: Any,
-        shown: Model | None = None,
+        components: Sequence[int] | None = None,
         *,
         color: Any = None,
         label: Any = None,
         alpha: float = 0.05,
         seed: int = 0,
     ) -> None:
+        self.model, self.alpha, known = variants.by_rows(model), alpha, variants.known_axes(model)
+        self.pair = variants.chosen_pair(model, (1, 2) if components is None else components)
+        self.offered = sorted({*range(min(model.n_components, known, _MOST_AXES)), *self.pair})
+        self.shown = variants.plotted(model, self.offered[-1] + 1) if known else self.model
         rows = matched(data, model.layout)
-        self.model, self.shown, self.alpha = variants.by_rows(model), shown, alpha
-        self.names, self.colours = RowNames(label, data, rows), Cells(color, data, rows, "color")
+        self.colours = Cells(color, data, rows, "color")
+        self._name_rows = partial(RowNames, label, data, rows)
         self.associations = AssociationSums(self.model, rows.carried_names)
         self.monitored = _monitored(model)
         self.k = live_components(self.monitored)
@@ -83,10 +91,10 @@ class Survey:
         self._monitor.stream(self._take)
 
         self.colours.check_count(self.n_read)
-        self.names.cells.check_count(self.n_read)
         if not self.n_rows:
             remedy = Remedy("Give other data, or a model that was fitted with", missing="mean")
             raise IsotropeError("The data have no complete row to show.", remedy)
+        self.names.check_count(self.n_read)
         self.points, self.extremes = self._points.columns(), self._extremes.columns()
         self.values = self._whole.columns()["values"]
         # Over the rows that a model was fitted on, T² adds up to exactly k (n − ddof).
@@ -95,11 +103,10 @@ class Survey:
         )
         self.limits = self._limits[int(self.training)]
         self.n_over = self._n_over[int(self.training)]
-
-    def excess(self, rows: Columns) -> Floats:
-        """Return T² or Q as a multiple of its limit, whichever is more."""
-        with np.errstate(all="ignore"):
-            return np.asarray(np.fmax(rows["t2"] / self.limits[0], rows["q"] / self.limits[1]))
+        # It is known by now which of the limits apply.
+        self._monitor.t2_limit, self._monitor.q_limit = self.limits
+        for sample in (self.points, self.extremes):
+            sample["excess"] = np.maximum(*self._monitor.excess(sample["t2"], sample["q"]))
 
     def with_extremes(self) -> Columns:
         """Return the sampled rows, followed by the most extreme of the others."""
@@ -122,7 +129,7 @@ class Survey:
         block, t2, q = scored.carried, scored.outliers.t2, scored.outliers.q
         complete = ~np.isnan(t2)
         if not self.n_read:
-            self.names.choose(block.carried)
+            self.names = self._name_rows(block.carried)
         self.n_read += len(complete)
         self.n_rows += int(complete.sum())
         self._t2_sum += float(t2[complete].sum())
@@ -147,7 +154,7 @@ class Survey:
             "colour": self.colours.of(scored.carried, chosen),
             "t2": scored.outliers.t2[chosen],
             "q": scored.outliers.q[chosen],
-            "scores": self.shown.transform(samples) if self.shown else np.empty((len(chosen), 0)),
+            "scores": self.shown.transform(samples) if self.offered else np.empty((len(chosen), 0)),
             "before": _first_columns(samples),
             "after": _first_columns(self.model.transform(samples)),
         }
@@ -166,6 +173,12 @@ def surveyed(model: Model, data: Any, seed: int, figure: str) -> Survey:
     if isinstance(data, Survey):
         return data
     return Survey(variants.drawable(model, figure), data, seed=seed)
+
+
+def worst_rows(rows: Columns, most: int) -> list[int]:
+    """Return which of these rows are over a limit, worst first."""
+    order = np.argsort(-rows["excess"], kind="stable")[:most]
+    return [row for row in order.tolist() if rows["excess"][row] > 1]
 
 
 def _monitored(model: Model) -> Model:
