@@ -3,7 +3,6 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -14,7 +13,7 @@ from isotrope._backends import DENSE, Array, Backend, backend_of
 from isotrope._base.layout import Dimension, Layout
 from isotrope._base.options import Missing
 from isotrope._base.progress import progress_bar
-from isotrope._core.sample_grid import Box, Grid
+from isotrope._core.sample_grid import Grid
 
 T = TypeVar("T")
 
@@ -267,10 +266,6 @@ class Rows(ABC):
         if not blocks:
             return np.empty((0, self.layout.size), self.dtype)
         return backend_of(blocks[0]).concatenate(blocks)
-
-    def slicer(self) -> AbstractContextManager[Callable[[Box], Array]] | None:
-        """Return the context of a function that reads any box, if the source is a dense array."""
-        return None
 
     def place(self, row: int, feature: int) -> str:
         """Say where a cell is, in the words of whoever made the source."""

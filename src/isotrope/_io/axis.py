@@ -42,10 +42,12 @@ def along(rows: Rows, axis: int | str | None, rank: int = 1) -> Rows:
             f"axis is {axis}, but a table has its features as columns.",
             Remedy("If they are its rows, pass the frame's .T, or use", transpose=True),
         )
-    if rows.density is None:
+    if rows.density is None and (grid.axis or isinstance(rows, ArrayRows)):
         return _AxisRows(rows, layout, grid)
+    # Each sample has a value in every row, and these rows come only whole.
     schema = replace(rows.schema, grid=grid, carried_names=(), carried_schema=None)
-    return ArrayRows(rows.load().T).described(layout=layout, schema=schema)
+    samples = ArrayRows(rows.load().T)
+    return samples.described(layout=layout, schema=schema, packing_roundoff=rows.unit_roundoff)
 
 
 def is_flat_table(rows: Rows) -> bool:
@@ -78,15 +80,10 @@ def split_shape(rows: Rows, axis: Any, rank: int) -> tuple[Layout, Grid | None]:
 
 
 class _AxisRows(DerivedRows):
-    """A source that has a `slicer` is read in boxes, and any other by its own rows."""
+    """An array is read in boxes, and any other source by its own rows."""
 
     def __init__(self, source: Rows, layout: Layout, grid: Grid) -> None:
         super().__init__(source)
-        self._sliced: Any = source if source.slicer() is not None else None
-        if grid.axis == 0 and self._sliced is None:
-            self._sliced = source = ArrayRows(source.load().reshape(-1, *source.layout.shape))
-        if self._sliced is not None:
-            self.schema = replace(self.schema, carried_names=(), carried_schema=None)
         self.layout, self._grid, self._rank = layout, grid, len(layout.shape)
         self.schema = replace(self.schema, grid=grid)
         self.n_rows, self.n_originals = (
@@ -97,16 +94,16 @@ class _AxisRows(DerivedRows):
         self.resident = source.resident and grid.axis in (0, len(source.shape) - self._rank)
 
     def blocks(self, size: int) -> Iterator[Block]:
-        if self._sliced is None:
+        if not isinstance(source := self.source, ArrayRows):
             return coalesce(self._regrouped(size), size)
-        if self._sliced.resident:
-            return self._boxes(size)
-        return coalesce(self._boxes(max(size, _READ_VALUES // self.layout.size)), size)
+        if source.resident:
+            return self._boxes(source, size)
+        return coalesce(self._boxes(source, max(size, _READ_VALUES // self.layout.size)), size)
 
     def load(self) -> Any:
-        if not self.resident or self._sliced is None:
+        if not (self.resident and isinstance(self.source, ArrayRows)):
             return super().load()
-        with self._sliced.slicer() as read:
+        with self.source.slicer() as read:
             return self._flat(read((slice(None),)))
 
     def place(self, row: int, feature: int) -> str:
@@ -114,9 +111,9 @@ class _AxisRows(DerivedRows):
         index[self._grid.axis : self._grid.axis] = np.unravel_index(feature, self.layout.shape)
         return f"{self.source.container.name}, index {list(map(int, index))}".lstrip(", ")
 
-    def _boxes(self, size: int) -> Iterator[Block]:
+    def _boxes(self, array: ArrayRows, size: int) -> Iterator[Block]:
         start, n_rows = 0, self.n_rows or 0
-        with self._sliced.slicer() as read:
+        with array.slicer() as read:
             while start < n_rows:
                 index, counts = self._grid.box(start, min(start + size, n_rows), self._rank)
                 yield Block(self._flat(read(index)), start)

@@ -1,12 +1,11 @@
-"""Join the parts of a source: each must agree with the first, and all are cut to one size."""
+"""Cut blocks to one size, and join their carried columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from isotrope._backends import backend_of, is_sparse
+from isotrope._backends import backend_of
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.wording import quoted
-from isotrope._core.rows import Block, Rows, Wanted
+from isotrope._core.rows import Block
 
 _CARRIED_BYTES = 1 << 23
 
@@ -17,58 +16,6 @@ class NoRowsError(IsotropeError):
     def __init__(self, cause: str, *remedies: Remedy | str, names: Sequence[str] = ()) -> None:
         super().__init__(cause, *remedies)
         self.names = names
-
-
-def conform(part: Rows, name: str, first: Rows, first_name: str) -> Rows:
-    """Return `part` with the features of `first` in the same order, or say how the two differ."""
-    if part.layout == first.layout and part.carried_names == first.carried_names:
-        return part
-    ours, theirs = column_names(part), column_names(first)
-    if ours != theirs:
-        absent, extra = sorted(theirs - ours), sorted(ours - theirs)
-        differences = [f"lacks {quoted(absent)}"] * bool(absent)
-        differences += [f"adds {quoted(extra)}"] * bool(extra)
-        raise IsotropeError(
-            f"{name} has other columns than {first_name}: it {' and '.join(differences)}.",
-            "Give only parts of one data set, with the same columns.",
-        )
-    first.layout.check_depth(part.layout.depth, name, first_name)
-    names, dims = first.layout.names, first.layout.dims
-    if (names or dims) and (part.layout.names, part.layout.dims) != (names, dims):
-        part = part.with_columns(Wanted(names, dims=dims))
-    if part.layout.shape != first.layout.shape:
-        raise IsotropeError(
-            f"{name} has samples of shape {part.layout.shape}, but {first_name} has "
-            f"{first.layout.shape}.",
-            "Give only parts of one data set, with samples of one shape.",
-            Remedy("If one axis holds the features, name it with", axis=...),
-        )
-    return part
-
-
-def blocks_like(whole: Rows, part: Rows, size: int) -> Iterator[Block]:
-    """Yield the blocks of `part`, as sparse or dense as `whole`, with its order of columns."""
-    stored = set(part.carried_names)
-    order = tuple(name for name in whole.carried_names if name in stored)
-    for block in part.blocks(size):
-        values, carried = block.values, block.carried
-        if whole.density is None and is_sparse(values):
-            values = backend_of(values).to_numpy(values)
-        elif whole.density is not None and not is_sparse(values):
-            from scipy import sparse
-
-            dense = backend_of(values).to_numpy(values)
-            values = sparse.csr_array(dense.astype("f4") if dense.dtype == "f2" else dense)
-        if part.backend is not whole.backend and whole.density is None:
-            values = whole.backend.from_numpy(part.backend.to_numpy(values))
-        if part.carried_names != order:
-            carried = carried.select(order)
-        yield Block(values, block.start, carried)
-
-
-def column_names(rows: Rows) -> set[str]:
-    """Return the names of the features and of the carried columns."""
-    return {*(rows.layout.names or ()), *rows.carried_names}
 
 
 def coalesce(blocks: Iterable[Block], size: int) -> Iterator[Block]:
@@ -141,10 +88,9 @@ def _common_type(kinds: set[Any]) -> Any:
     if len(kinds) > 1:
         kinds = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
     # No one type of number holds both long ids and fractions, or both signs of 64-bit integers.
-    wide = kinds & {pa.int64(), pa.uint64()}
-    if wide and any(pa.types.is_floating(kind) for kind in kinds):
-        return pa.large_string()
-    if pa.uint64() in kinds and any(pa.types.is_signed_integer(kind) for kind in kinds):
+    has_fractions = any(map(pa.types.is_floating, kinds))
+    has_signs = has_fractions or any(map(pa.types.is_signed_integer, kinds))
+    if (pa.int64() in kinds and has_fractions) or (pa.uint64() in kinds and has_signs):
         return pa.large_string()
     try:
         schemas = [pa.schema([("column", kind)]) for kind in kinds]

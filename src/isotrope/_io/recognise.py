@@ -14,7 +14,7 @@ from isotrope._io.axis import along
 from isotrope._io.containers.arrays import ArrayRows, is_store
 from isotrope._io.containers.frames import frame_rows, is_frame, is_instance
 from isotrope._io.containers.hdf5_dataset import decoded
-from isotrope._io.containers.stream import StreamRows
+from isotrope._io.joined import StreamRows
 from isotrope._io.read import read
 
 
@@ -24,7 +24,7 @@ def as_rows(data: Any) -> Rows:
         return ArrayRows(data)
     if isinstance(data, Rows):
         return data
-    if isinstance(_first(data), str | os.PathLike):
+    if _is_paths(data):
         return read(data)
     if is_instance(data, "dask.dataframe", "Series") and data.dtype != object:
         data = data.to_dask_array()
@@ -37,7 +37,7 @@ def as_rows(data: Any) -> Rows:
     if is_instance(data, "xarray", "DataArray"):
         from isotrope._io.containers.xarrays import data_array_rows
 
-        return data_array_rows(data, None, as_rows)
+        return data_array_rows(data)
     if isinstance(data, list | tuple) and _holds_blocks(data):
         return StreamRows(data, as_rows)
     if is_tensor(_first(data)):
@@ -47,7 +47,7 @@ def as_rows(data: Any) -> Rows:
     if is_instance(data, "torch.utils.data", "DataLoader"):
         from isotrope._io.containers.tensors import loader_rows
 
-        return loader_rows(data, as_rows)
+        return loader_rows(data)
     if is_instance(data, "xarray", "Dataset"):
         raise IsotropeError(
             "An xarray Dataset holds several variables.",
@@ -55,8 +55,11 @@ def as_rows(data: Any) -> Rows:
         )
     if isinstance(data, list | tuple | range) or hasattr(data, "__array__") or is_store(data):
         return ArrayRows(decoded(data))
+    if isinstance(data, Iterator):
+        head = list(islice(data, 1))
+        return read([*head, *data]) if _is_paths(head) else StreamRows(chain(head, data), as_rows)
     if isinstance(data, Iterable) and not isinstance(data, Mapping | Set | bytes):
-        return _from_iterable(data)
+        return StreamRows(data, as_rows)
     raise IsotropeError(
         f"Cannot read rows from a value of type {type(data).__name__}.",
         "Give an array, a sparse matrix, a data frame, paths or an iterator of blocks of rows.",
@@ -79,7 +82,7 @@ def rows_along(
                 "If the vector is one sample, stack it with the others.",
                 "If it is one feature of many samples, make it a column: x.reshape(-1, 1).",
             )
-    elif isinstance(_first(data), str | os.PathLike):
+    elif _is_paths(data):
         # Files may then differ in their other sizes.
         rows = read(data, axis=axis) if isinstance(axis, int) else along(read(data), axis)
     else:
@@ -104,13 +107,8 @@ def _first(data: Any) -> Any:
     return data[0] if isinstance(data, list | tuple) and data else data
 
 
-def _from_iterable(items: Iterable[Any]) -> Rows:
-    if not isinstance(items, Iterator):
-        return StreamRows(items, as_rows)
-    head = list(islice(items, 1))
-    if head and isinstance(head[0], str | os.PathLike):
-        return read([*head, *items])
-    return StreamRows(chain(head, items), as_rows)
+def _is_paths(data: Any) -> bool:
+    return isinstance(_first(data), str | os.PathLike)
 
 
 def _holds_blocks(items: Sequence[Any]) -> bool:

@@ -13,13 +13,12 @@ from isotrope._base.options import ReadOptions
 from isotrope._core.rows import Rows, Wanted
 from isotrope._io.containers.frames import is_frame, is_instance
 from isotrope._io.formats.registry import format_of
+from isotrope._io.joined import column_names
 from isotrope._io.read import read
 from isotrope._io.recognise import as_rows
 from isotrope._io.storage.change_detection import FileRows
 from isotrope._io.storage.listing import list_files
 from isotrope._io.tables.doubts import AS_COVARIANCE
-
-Names = tuple[str, ...] | None
 
 _CELL_OPTIONS = {"encoding", "delimiter", "sheet", "decimal", "skip", "na"}
 
@@ -36,7 +35,12 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
         matrix, names, labels = read_matrix(files[0], kind, asked)
     else:
         rows = read(data, **options) if is_path else as_rows(data)
-        matrix, names, labels = _with_labels(data, rows)
+        labels = _labels(data, rows, rows.layout.size + len(rows.carried_names))
+        if labels and set(rows.layout.names or ()) <= set(labels) <= column_names(rows):
+            # A variable may have a name, such as "date", that would be carried among samples.
+            order = rows.layout.names if len(labels) == rows.layout.size else labels
+            rows = rows.with_columns(Wanted(order))
+        matrix, names = np.asarray(rows), rows.layout.names
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise IsotropeError(
             f"A covariance matrix is square, and these numbers have shape {matrix.shape}.",
@@ -59,7 +63,7 @@ def square_matrix(data: Any, **options: Any) -> tuple[Array, Layout]:
 
 def refuse_matrix_as_samples(data: Any, rows: Rows) -> None:
     """Stop at a file or a frame that is symmetric, with the same names on both sides."""
-    names = {*(rows.layout.names or ()), *rows.carried_names}
+    names = column_names(rows)
     is_at_hand = isinstance(rows, FileRows) or (is_frame(data) and rows.n_rows is not None)
     if not is_at_hand or (rows.n_rows or 0) > len(names):
         return
@@ -82,23 +86,12 @@ def refuse_matrix_as_samples(data: Any, rows: Rows) -> None:
         )
 
 
-def _with_labels(data: Any, rows: Rows) -> tuple[Array, Names, Names]:
-    columns = {*(rows.layout.names or ()), *rows.carried_names}
-    labels = _labels(data, rows, rows.layout.size + len(rows.carried_names))
-    if labels and set(rows.layout.names or ()) <= set(labels) <= columns:
-        # A variable may have a name, such as "date", that would be carried among samples.
-        order = rows.layout.names if len(labels) == rows.layout.size else labels
-        rows = rows.with_columns(Wanted(order))
-    return np.asarray(rows), rows.layout.names, labels
-
-
-def _labels(data: Any, rows: Rows, most: int) -> Names:
+def _labels(data: Any, rows: Rows, most: int) -> tuple[str, ...] | None:
     """Return the names of the first rows: a frame's index, or else a carried column."""
+    index = data.index if is_instance(data, "pandas", "DataFrame") else None
     # A range only counts the rows.
-    if is_instance(data, "pandas", "DataFrame") and not is_instance(
-        data.index, "pandas", "RangeIndex"
-    ):
-        cells = data.index[:most]
+    if index is not None and not is_instance(index, "pandas", "RangeIndex"):
+        cells = index[:most]
     elif rows.carried_names and (block := next(rows.blocks(most), None)):
         # Parquet keeps the index of a frame in its last column.
         cells = block.carried.column(0 if rows.schema.carries_first else -1).to_pylist()

@@ -2,8 +2,8 @@
 
 import gzip
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -57,9 +57,9 @@ def write_rows(
         file: Any = sys.stdout.buffer if to_stream else stack.enter_context(atomic_write(path))
         if suffix == ".npy":
             writer = npy.writer(file, layout.shape, np.dtype(dtype), schema.grid, n_rows)
+            append = stack.enter_context(writer)
         else:
-            writer = _table_writer(file, suffix, schema, layout, completes)
-        append = stack.enter_context(writer)
+            append = _table_writer(stack, file, suffix, schema, layout, completes)
 
         def write(block: Block) -> None:
             nonlocal count
@@ -73,30 +73,25 @@ def write_rows(
     return count
 
 
-@contextmanager
 def _table_writer(
-    file: Any, suffix: str, schema: Schema, layout: Layout, completes: bool
-) -> Iterator[Callable[[Any, Any], None]]:
+    stack: ExitStack, file: Any, suffix: str, schema: Schema, layout: Layout, completes: bool
+) -> Callable[[Any, Any], None]:
     from isotrope._io.formats import parquet, text_writer
     from isotrope._io.tables.results import completed_table, result_table
 
     vector = None
-    with ExitStack() as stack:
-        if suffix.endswith(".gz"):
-            # Digits gain little from a higher level, which takes several times as long.
-            file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
-        if suffix in (".parquet", ".pq"):
-            # The results of a table of numbers get a column each, and all others are one column.
-            is_plain = schema.is_table and schema.vector_name is None
-            vector = None if is_plain else schema.vector_name or _VECTOR_NAME
-            append = stack.enter_context(parquet.writer(file, len(schema.carried_names)))
-        else:
-            delimiter = "\t" if suffix.startswith(".tsv") else ","
-            append = stack.enter_context(text_writer.writer(file, delimiter))
-        if completes and schema.column_types:
-            yield lambda values, carried: append(completed_table(values, carried, layout, schema))
-        else:
-            yield lambda values, carried: append(result_table(values, carried, layout, vector))
+    if suffix.endswith(".gz"):
+        # Digits gain little from a higher level, which takes several times as long.
+        file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
+    if suffix in (".parquet", ".pq"):
+        # The results of a table of numbers get a column each, and all others are one column.
+        vector = schema.vector_name or (None if schema.is_table else _VECTOR_NAME)
+        append = stack.enter_context(parquet.writer(file, len(schema.carried_names)))
+    else:
+        append = stack.enter_context(text_writer.writer(file, "\t" if ".tsv" in suffix else ","))
+    if completes and schema.column_types:
+        return lambda values, carried: append(completed_table(values, carried, layout, schema))
+    return lambda values, carried: append(result_table(values, carried, layout, vector))
 
 
 def _no_cells(schema: Schema) -> Any:

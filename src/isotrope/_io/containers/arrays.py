@@ -122,6 +122,7 @@ class ArrayRows(Rows):
             return read((slice(None),)).reshape(self.n_rows or 0, self.layout.size)
 
     def slicer(self) -> AbstractContextManager[Callable[[Box], Array]]:
+        """Return the context of a function that reads any box."""
         return nullcontext(self._box)
 
     def _slices(self, size: int) -> Iterator[Block]:

@@ -19,11 +19,12 @@ from isotrope._base.threads import on_one_core
 from isotrope._core.rows import Block, Container, Results, Rows, Wanted, restore
 from isotrope._io.axis import split_shape
 from isotrope._io.containers.arrays import ArrayRows, layout_of
-from isotrope._io.parts import blocks_like, coalesce, conform
+from isotrope._io.joined import blocks_like, conform
+from isotrope._io.parts import coalesce
 from isotrope._io.storage.change_detection import unchanged
+from isotrope._io.write import Write
 
 T = TypeVar("T")
-Write = Callable[[Block], None]
 
 _HEAD_VALUES, _FEWEST_HEAD_ROWS = 1 << 14, 16
 _UNKNOWN_SIZES = "Call its compute_chunk_sizes()."

@@ -13,7 +13,7 @@ from isotrope._backends import Array
 from isotrope._base.layout import Layout
 from isotrope._base.options import ReadOptions
 from isotrope._base.threads import cached_property
-from isotrope._core.rows import Rows, Schema, Wanted
+from isotrope._core.rows import DerivedRows, Rows, Schema, Wanted
 from isotrope._io.containers.arrays import ArrayRows, real_type
 from isotrope._io.containers.arrow_frames import Frame
 from isotrope._io.containers.frames import LARGE_FRAME
@@ -58,46 +58,54 @@ class _PandasFrame(Table, Frame):
     def rows(self, options: ReadOptions) -> Rows:
         """Open the frame as an array if every column is plainly a feature, and else as a table."""
         if options == _NO_OPTIONS and not any(map(is_label, self.names)):
-            values = self.numbers(range(len(self.names)))
+            values = self._numbers(range(len(self.names)))
             # Integers as large as these may be ids or times.
             if values is not None and not (np.abs(values[:_HEAD_ROWS]) >= _LONG_INTEGER).any():
-                return self.array_rows(values, Layout(values.shape[1:], self.names))
-        return _FrameRows(self, options).described(container=self)
+                return self._as_array(values, Layout(values.shape[1:], self.names))
+        return self._as_table(TableRows(self, options))
 
-    def numbers(self, positions: Sequence[int]) -> Any:
-        """Return columns of plain numbers as an array or a store of rows, and others as None."""
-        types = {self._dtypes[position] for position in positions}
-        if not types or not all(
-            isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types
-        ):
-            return None
-        frame, dtype = self.frame, np.result_type(*types)
-        if list(positions) != list(range(len(self.names))):
-            frame = frame.take(positions, axis=1)
-        is_large = frame.size > LARGE_FRAME
-        if is_large and not np.may_share_memory(
-            frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy()
-        ):
-            return _Columns([column.to_numpy() for _, column in frame.items()], dtype)
-        return frame.to_numpy(dtype)
+    def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
+        if isinstance(rows, DerivedRows):
+            table: Any = rows.source.described(layout=rows.layout)
+        elif wanted.na or (wanted.names is not None and tuple(wanted.names) != rows.layout.names):
+            table = TableRows(self, _NO_OPTIONS)
+        else:
+            return rows
+        is_unlabelled = self.frame.columns.equals(pd.RangeIndex(len(self.names)))
+        if is_unlabelled and set(wanted.names or ()).isdisjoint(self.names):
+            wanted = replace(wanted, names=None)
+        table = table.with_columns(wanted)
+        if wanted.carried or table.options.na or (values := self._numbers(table.features)) is None:
+            return self._as_table(table).with_missing(rows.schema.missing)
+        table.refuse_doubtful_columns()
+        return self._as_array(values, table.layout).with_missing(rows.schema.missing)
 
-    def array_rows(self, values: Any, layout: Layout) -> Rows:
+    def _as_array(self, values: Any, layout: Layout) -> Rows:
         return ArrayRows(values).described(
             container=self, layout=layout, schema=Schema(is_table=True), resident=True
         )
 
-    def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
-        if not wanted.na and (wanted.names is None or tuple(wanted.names) == rows.layout.names):
-            return rows
-        table: Rows = _FrameRows(self, _NO_OPTIONS).described(container=self)
-        return table.with_missing(rows.schema.missing).with_columns(wanted)
+    def _as_table(self, table: Rows) -> Rows:
+        return DerivedRows(table).described(container=self, resident=True)
+
+    def _numbers(self, positions: Sequence[int]) -> Any:
+        """Return columns of plain numbers as an array or a store of rows, and others as None."""
+        types = {self._dtypes[position] for position in positions}
+        kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in types}
+        if not kinds or not kinds.issubset("biuf"):
+            return None
+        frame, dtype = self.frame, np.result_type(*types)
+        if list(positions) != list(range(len(self.names))):
+            frame = frame.take(positions, axis=1)
+        # pandas gives views of a frame that it holds as one array, and copies of any other.
+        if frame.size <= LARGE_FRAME or np.may_share_memory(frame.iloc[:1], frame.iloc[:, 0]):
+            return frame.to_numpy(dtype)
+        return _Columns([column.to_numpy() for _, column in frame.items()], dtype)
 
     @cached_property
     def _plain(self) -> list[Any]:
         """The native NumPy type of each column of plain numbers, and None for the others."""
-        owners = dict(zip(self._dtypes, self.names, strict=True))
-        plain = {dtype: _plain_type(dtype, name) for dtype, name in owners.items()}
-        return [plain[dtype] for dtype in self._dtypes]
+        return list(map(_plain_type, self._dtypes, self.names))
 
     @cached_property
     def _others(self) -> dict[int, Any]:
@@ -131,7 +139,7 @@ class _PandasFrame(Table, Frame):
         if vector is None:
             names, cells = output_names(layout), values.reshape(len(values), layout.size)
         else:
-            names, cells = (vector,), pd.Series(list(values), dtype=object).to_numpy()[:, None]
+            names, cells = (vector,), np.fromiter(values, object)[:, None]
         names = (*names_beside([self.names[position] for position in carried], names), *names)
         # Labels that are not strings, such as years, come back as they were.
         labels = dict(zip(self.names, self.frame.columns.tolist(), strict=True))
@@ -145,34 +153,10 @@ class _PandasFrame(Table, Frame):
     def completed(self, columns: Mapping[int, Array]) -> Any:
         frame = self.frame.copy()
         for position, cells in columns.items():
-            dtype = frame.iloc[:, position].dtype
-            if cells.ndim > 1:
-                frame.isetitem(position, pd.Series(list(cells), dtype=object).array)
-            else:
-                frame.isetitem(
-                    position, pd.array(cells, dtype if dtype.kind == "f" else cells.dtype)
-                )
+            dtype = self._dtypes[position] if self._dtypes[position].kind == "f" else cells.dtype
+            column = np.fromiter(cells, object) if cells.ndim > 1 else pd.array(cells, dtype)
+            frame.isetitem(position, column)
         return frame if self._part is None else frame.iloc[self._part]
-
-
-class _FrameRows(TableRows):
-    """A frame with columns to carry, or to convert."""
-
-    table: _PandasFrame
-
-    def with_columns(self, wanted: Wanted) -> Any:
-        if wanted.names is not None and set(wanted.names).isdisjoint(self.names):
-            is_unlabelled = self.table.frame.columns.equals(pd.RangeIndex(len(self.names)))
-            wanted = replace(wanted, names=None) if is_unlabelled else wanted
-        rows = super().with_columns(wanted)
-        if (
-            wanted.carried
-            or rows.options.na
-            or (values := self.table.numbers(rows.features)) is None
-        ):
-            return rows
-        rows.refuse_doubtful_columns()
-        return self.table.array_rows(values, rows.layout).with_missing(self.schema.missing)
 
 
 class _Columns:
@@ -218,6 +202,5 @@ def _converted(column: Any) -> Any:
             lists = column.map(lambda cell: np.asarray(cell).tolist(), na_action="ignore")
             return pa.array(lists, from_pandas=True)
     # Cells of mixed kinds are judged as a file's would be, by their text.
-    return pa.array(
-        column.astype(object).map(str, na_action="ignore"), pa.large_string(), from_pandas=True
-    )
+    text = column.astype(object).map(str, na_action="ignore")
+    return pa.array(text, pa.large_string(), from_pandas=True)

@@ -22,7 +22,8 @@ from isotrope._base.wording import quoted
 from isotrope._core.rows import Container, Results, Rows
 from isotrope._core.sample_grid import Box
 from isotrope._io.containers.arrays import ArrayRows, flat_view, layout_of
-from isotrope._io.containers.stream import StreamRows
+from isotrope._io.joined import StreamRows
+from isotrope._io.recognise import as_rows
 
 
 class _Tensor(Container):
@@ -37,7 +38,13 @@ class _Tensor(Container):
 
 def tensor_rows(data: Any) -> Rows:
     """Return the rows of a tensor, or of a list of tensors that are one sample each."""
-    tensor = data if isinstance(data, torch.Tensor) else _stacked(data)
+    try:
+        tensor = data if isinstance(data, torch.Tensor) else torch.stack(list(data))
+    except (RuntimeError, TypeError) as error:
+        raise IsotropeError(
+            f"The list of tensors cannot be stacked ({error}).",
+            "Give samples of one shape on one device, without their labels.",
+        ) from error
     _check(tensor)
     is_viewable = _is_on_host(tensor) and not _is_packed(tensor)
     rows = ArrayRows(tensor.numpy(force=True)) if is_viewable else _TensorRows(tensor.detach())
@@ -96,16 +103,6 @@ def _addresses(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), tensor.data_ptr() + length
 
 
-def _stacked(samples: Any) -> torch.Tensor:
-    try:
-        return torch.stack(list(samples))
-    except (RuntimeError, TypeError) as error:
-        raise IsotropeError(
-            f"The list of tensors cannot be stacked ({error}).",
-            "Give samples of one shape on one device, without their labels.",
-        ) from error
-
-
 def _check(tensor: torch.Tensor) -> None:
     if tensor.is_nested:
         problem, remedy = "is nested", "Give samples of one shape."
@@ -123,7 +120,7 @@ def _check(tensor: torch.Tensor) -> None:
     raise IsotropeError(f"The tensor {problem}.", remedy)
 
 
-def loader_rows(loader: Any, as_rows: Callable[[Any], Rows]) -> Rows:
+def loader_rows(loader: Any) -> Rows:
     """Return the rows of one epoch. Of (x, label) batches, they are the rows of x.
 
     A loader may shuffle, drop and augment its samples afresh on each pass.
@@ -189,30 +186,23 @@ def _check_batch(loader: DataLoader[Any], inputs: Any, labels: list[Any]) -> Non
     """Refuse a batch whose first axis may not count samples."""
     shape, batched = getattr(inputs, "shape", None), loader.batch_sampler is not None
     remedy = "Have its dataset return x or (x, label), where x is a tensor or an array"
+    stacks = loader.collate_fn is default_collate or (shape or ())[:1] == (1 + len(labels),)
+    has_one_label = labels and (np.isscalar(labels[0]) or getattr(labels[0], "ndim", None) == 0)
     if isinstance(inputs, Mapping):
         problem = f"batches are dictionaries of {quoted(list(map(str, inputs)))}"
         remedy = "Pick the features, as in (batch[name] for batch in loader)"
     elif shape is None:
         problem = f"batches begin with a {type(inputs).__name__}"
-    elif batched and labels and _lists_samples(loader, shape, 1 + len(labels)):
+    elif labels and 1 + len(labels) == loader.batch_size and not stacks:
         problem, remedy = "batches are lists of samples", "Have its collate_fn stack them"
     elif batched and len(shape) == 1:
         problem = "batches begin with one number for each sample"
-    elif not batched and len(shape) > 1 and labels and _is_single(labels[0]):
+    elif not batched and len(shape) > 1 and has_one_label:
         problem = f"items have shape {tuple(shape)} and one label, so they may be single samples"
         remedy = "Give it a batch_size or, if they are blocks of samples, leave out the label"
     else:
         return
     raise IsotropeError(f"The DataLoader's {problem}.", f"{remedy}.")
-
-
-def _lists_samples(loader: DataLoader[Any], shape: tuple[int, ...], n_items: int) -> bool:
-    stacks = loader.collate_fn is default_collate or shape[:1] == (n_items,)
-    return n_items == loader.batch_size and not stacks
-
-
-def _is_single(label: Any) -> bool:
-    return np.isscalar(label) or getattr(label, "ndim", None) == 0
 
 
 def _sum_of_bits(batch: Any) -> Any:

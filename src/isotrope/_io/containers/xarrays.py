@@ -1,8 +1,8 @@
 """xarray's DataArray, whose dimensions and coordinates are matched by name and come back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+import copy
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,108 +14,103 @@ from isotrope._base.layout import Dimension, Layout
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Container, Results, Rows, Wanted, restore
 from isotrope._io.axis import along, split_shape
+from isotrope._io.recognise import as_rows
 
 # One coordinate may have been through float32, and the other not.
 _SAME_COORDINATE = 2e-7
 
 
-def data_array_rows(
-    array: Any, features: Sequence[str] | None, as_rows: Callable[[Any], Rows]
-) -> Rows:
-    """Return the samples of a DataArray, which span the dimensions `features`, or all but one."""
-    features = tuple(array.dims[1:] if features is None else features)
-    others = [dim for dim in array.dims if dim not in features]
-    axis = array.dims.index(features[0]) if len(features) == 1 else len(others)
-    variable = array.variable.transpose(*others[:axis], *features, *others[axis:])
-    # The data of a variable in a file would be loaded whole.
-    is_in_file = variable.chunks is None and not getattr(variable, "_in_memory", True)
-    values = variable if is_in_file else variable.data
-    rows = as_rows(values[None] if features and not others else values)
-    if others and (axis, len(others)) != (1, 1):
-        rows = along(rows, axis, len(features))
-    dims = tuple(_dimension(array, name) for name in features)
-    names: Any = dims[0].labels if len(dims) == 1 and dims[0].dtype == "str" else None
-    layout = Layout(rows.layout.shape, names, dims=None if _is_unnamed(array) else dims)
-    container = _DataArray(array, features, others, axis, rows, as_rows)
-    return rows.described(layout=layout, container=container)
+def data_array_rows(array: Any) -> Rows:
+    """Return the samples of a DataArray, which its first dimension counts."""
+    return _DataArray(array, array.dims[1:]).rows()
 
 
-@dataclass(frozen=True, eq=False)
 class _DataArray(Container):
-    """An array whose `features` follow the first `axis` of the `others` in the rows of `source`.
+    """An array whose samples span the dimensions `features`.
 
     `asked` are the dimensions that a model asked for, and `own_order` undoes their order.
     """
 
-    array: Any
-    features: tuple[str, ...]
-    others: Sequence[str]
-    axis: int
-    source: Rows
-    as_rows: Callable[[Any], Rows]
-    asked: tuple[Dimension, ...] | None = None
-    own_order: Any = None
+    def __init__(
+        self, array: Any, features: Sequence[str], asked: Any = None, own_order: Any = None
+    ) -> None:
+        self._array, self._features = array, tuple(features)
+        self._asked, self._own_order = asked, own_order
+        self._others = others = [dim for dim in array.dims if dim not in features]
+        self._axis = axis = array.dims.index(features[0]) if len(features) == 1 else len(others)
+        variable = array.variable.transpose(*others[:axis], *features, *others[axis:])
+        # The data of a variable in a file would be loaded whole.
+        is_in_file = variable.chunks is None and not getattr(variable, "_in_memory", True)
+        values = variable if is_in_file else variable.data
+        self._source = as_rows(values[None] if features and not others else values)
+        if others and (axis, len(others)) != (1, 1):
+            self._source = along(self._source, axis, len(features))
+
+    def rows(self, axis: int | None = None) -> Rows:
+        """Return the samples with their labels, as found along `axis` if that is given."""
+        dims = tuple(_dimension(self._array, name) for name in self._features)
+        names: Any = dims[0].labels if len(dims) == 1 and dims[0].dtype == "str" else None
+        known = None if _is_unnamed(self._array) else dims
+        ndim = None if axis is None else self._array.ndim
+        layout = Layout(self._source.layout.shape, names, axis=axis, ndim=ndim, dims=known)
+        return self._source.described(layout=layout, container=self)
 
     def split_axis(self, rows: Rows, axis: Any, rank: int) -> Rows:
-        dims = self.array.dims
+        dims = self._array.dims
         if isinstance(axis, str) and axis not in dims:
             remedy = Remedy(f"Choose among {quoted(dims)} with", axis=...)
             raise IsotropeError(f'The DataArray has no dimension "{axis}".', remedy)
         axis = dims.index(axis) if isinstance(axis, str) else axis
         split_shape(rows, axis, rank)
-        return self._reopened(self.array, dims[axis:][:rank], axis, asked=self.asked)
+        return _DataArray(self._array, dims[axis:][:rank], self._asked).rows(axis)
 
     def with_columns(self, rows: Rows, wanted: Wanted) -> Rows:
         dims = wanted.dims or self._holding(wanted.names)
-        names, given = [dim.name for dim in dims], self.array.dims
+        names, given = [dim.name for dim in dims], self._array.dims
         # Nothing can be matched by name then, and there is no order to mistake.
-        if set(names).isdisjoint(given) and (len(names) < 2 or _is_unnamed(self.array)):
-            return rows.described(container=replace(self, asked=wanted.dims or self.asked))
+        if set(names).isdisjoint(given) and (len(names) < 2 or _is_unnamed(self._array)):
+            unmatched = copy.copy(self)
+            unmatched._asked = wanted.dims or self._asked
+            return rows.described(container=unmatched)
         if not set(names) <= set(given):
             raise IsotropeError(
                 f"The features have the dimensions {quoted(names)}, but the DataArray has "
                 f"{quoted(given)}.",
                 "Rename its dimensions to match.",
             )
-        array, own_order = _in_order(self.array, dims, "The DataArray")
-        return self._reopened(array, names, None, asked=wanted.dims, own_order=own_order)
-
-    def _reopened(self, array: Any, features: Any, axis: int | None, **matched: Any) -> Rows:
-        rows = data_array_rows(array, features, self.as_rows)
-        container = replace(cast(_DataArray, rows.container), **matched)
-        axis = container.axis if axis is None else axis
-        layout = replace(rows.layout, axis=axis, ndim=array.ndim)
-        return rows.described(layout=layout, container=container)
+        array, own_order = _in_order(self._array, dims, "The DataArray")
+        matched = _DataArray(array, names, wanted.dims, own_order)
+        return matched.rows(matched._axis)
 
     def _holding(self, names: Sequence[str] | None) -> tuple[Dimension, ...]:
         """Find the dimension whose labels are the columns of a model of a table."""
-        holders = [dim for dim, index in self.array.indexes.items() if names and names[0] in index]
+        holders = [dim for dim, index in self._array.indexes.items() if names and names[0] in index]
         return tuple(Dimension(dim, tuple(names or ()), "str") for dim in holders[-1:])
 
     def in_row_order(self, values: Any, name: str) -> Any:
         """Return the values of a DataArray over some of the dimensions that count samples."""
         if not isinstance(values, xr.DataArray):
             return values
-        dims = tuple(_dimension(self.array, dim) for dim in self.others)
-        shape = tuple(self.array.sizes[dim] for dim in self.others)
+        dims = tuple(_dimension(self._array, dim) for dim in self._others)
+        shape = tuple(self._array.sizes[dim] for dim in self._others)
         return spread_over(values, Layout(shape, dims=dims), name)
 
     def restore(self, rows: Rows, results: Results) -> Any:
-        layout, array, values = results.layout, self.array, restore(self.source, results)
-        values = values if self.others else values[0]
-        before, after = self.others[: self.axis], self.others[self.axis :]
-        is_alike = layout.dims == self.asked if layout.dims else self.features != ("component",)
+        layout, array, values = results.layout, self._array, restore(self._source, results)
+        values = values if self._others else values[0]
+        before, after = self._others[: self._axis], self._others[self._axis :]
+        is_alike = layout.dims == self._asked if layout.dims else self._features != ("component",)
         if is_alike and layout.shape == rows.layout.shape:
-            dims = (*before, *self.features, *after)
+            dims = (*before, *self._features, *after)
             result = xr.DataArray(values, array.coords, dims, array.name)
-            return result.transpose(*array.dims).isel(self.own_order)
+            return result.transpose(*array.dims).isel(self._own_order)
         plain = [f"feature_{index}" for index in range(len(layout.shape))]
         new = layout.dims or tuple(map(Dimension, ["feature"] if len(plain) == 1 else plain))
         names = [dim.name for dim in new]
-        if taken := [name for name in names if name in self.others]:
+        if taken := [name for name in names if name in self._others]:
             cause = f"The result needs the dimension {quoted(taken)} for itself."
             raise IsotropeError(cause, "Rename the array's.")
-        gone = {*self.features, *names}
+        gone = {*self._features, *names}
         kept = array.drop_vars([name for name in array.coords if gone & {name, *array[name].dims}])
         result = xr.DataArray(values, kept.coords, (*before, *names, *after), array.name)
         labels = {dim.name: np.array(dim.labels, dim.dtype) for dim in new if dim.labels}
