@@ -10,7 +10,7 @@ Terms that depend on the query alone change no ranking, and are left out of the 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -39,10 +39,11 @@ _SPANNED, _RESOLUTION, _MOST_QUERIES = 10, 1e-3, 0.9
 class Store:
     """A model's outputs in one type, or else as `transform` gives them, and what ranks them.
 
-    Queries are encoded as the rows are, unless the store takes `float_queries`.
+    Queries are encoded as the rows are, unless the store takes `float_queries`. Without a model,
+    it holds the original rows.
     """
 
-    model: Model
+    model: Model | None
     dtype: Dtype | None
     search: Search
     float_queries: bool = False
@@ -57,52 +58,56 @@ def shares_found(
     again by their original vectors. A row that ties with the last true neighbour counts as found.
     A store whose type cannot hold the outputs finds nothing.
     """
+    spanned = min(max(count, _SPANNED), corpus.n_rows or count)
     for working in dict.fromkeys([output_type(corpus.dtype), np.dtype(np.float64)]):
         with np.errstate(all="ignore"):
-            original = _Scorer(queries.astype(working), metric)
-            indexes = [_Index(store, queries.astype(working), RESCORED * count) for store in stores]
-            best = _search(corpus, original, indexes, max(count, _SPANNED), working)
-            rounding = original.rounding(best[:, count - 1])
+            truth = _Ranking(Store(None, None, metric), queries.astype(working), spanned)
+            found = [_Ranking(store, queries.astype(working), RESCORED * count) for store in stores]
+            _search(corpus, [truth, *found])
+            best = truth.best
+            rounding = truth.rounding(best[:, count - 1])
             if np.mean(rounding < _RESOLUTION * (best[:, 0] - best[:, -1])) >= _MOST_QUERIES:
                 break
     needed = (best[:, count - 1] - rounding)[:, None]
-    hits = (np.cumsum(index.best.true_scores >= needed, axis=1) * index.holds for index in indexes)
+    hits = (np.cumsum(ranking.true_scores >= needed, axis=1) * ranking.holds for ranking in found)
     return [np.minimum(counts[:, [count - 1, -1]].T / count, 1) for counts in hits]
 
 
-def _search(
-    corpus: Rows, original: "_Scorer", indexes: list["_Index"], count: int, working: np.dtype[Any]
-) -> Floats:
-    """Fill each index's `best`, and return each query's `count` best scores among the originals."""
-    truth = _Best(len(original.queries), min(count, corpus.n_rows or count))
+def _search(corpus: Rows, rankings: list["_Ranking"]) -> None:
+    """Offer every row to each ranking. The first is that of the original rows."""
+    truth, *others = rankings
 
     def search(block: Block) -> list[Candidates]:
-        values = backend_of(block.values).to_numpy(block.values).astype(working, copy=False)
-        true = original.scores(values)
-        found = (index.best.candidates(index.scores(values), true) for index in indexes)
+        values = backend_of(block.values).to_numpy(block.values)
+        values = values.astype(truth.queries.dtype, copy=False)
+        true = truth.scores(values)
+        found = (ranking.candidates(ranking.scores(values), true) for ranking in others)
         return [truth.candidates(true, true), *found]
 
     def merge(results: list[Candidates]) -> None:
-        for best, candidates in zip([truth, *(i.best for i in indexes)], results, strict=True):
-            best.merge(*candidates)
+        for ranking, candidates in zip(rankings, results, strict=True):
+            ranking.merge(*candidates)
 
-    size = max(16, _BLOCK_VALUES // max(original.queries.shape))
+    size = max(16, _BLOCK_VALUES // max(truth.queries.shape))
     scan(corpus, search, merge, size=size, task="Searching")
-    return np.asarray(truth.scores)
 
 
-class _Scorer:
-    """Compares blocks of rows with fixed queries, in the queries' type."""
+class _Ranking:
+    """Each query's `best` scores in a store so far, descending, and those rows' original ones."""
 
-    def __init__(self, queries: Array, search: Search) -> None:
-        self._cosine, self._centre, self.queries = search == "cosine", None, queries
-        if search in ("cosine", "euclidean"):
+    def __init__(self, store: Store, queries: Array, count: int) -> None:
+        self._store, self.holds = store, True
+        self.best, self.true_scores = np.full((2, len(queries), count), -np.inf)
+        queries = self._stored(queries, None if store.float_queries else store.dtype)
+        self._cosine, self._centre, self.queries = store.search == "cosine", None, queries
+        if store.search in ("cosine", "euclidean"):
             placed = queries / _lengths(queries)[0] if self._cosine else queries
             self._centre = np.median(placed[:101], axis=0)
             self.queries = np.column_stack([placed - self._centre, np.ones_like(placed[:, 0])])
 
-    def scores(self, rows: Array) -> Array:
+    def scores(self, values: Array) -> Array:
         """Return a (queries, rows) array. A zero row has cosine 0 with every query."""
+        rows = self._stored(values, self._store.dtype)
         if self._centre is None:
             return self.queries @ rows.T
         extended = np.empty((len(rows), rows.shape[1] + 1), self.queries.dtype)
@@ -122,30 +127,25 @@ class _Scorer:
         terms = squares + np.abs(scores) + self._cosine * np.sqrt(squares)
         return np.asarray(16 * np.finfo(placed.dtype).eps * terms)
 
+    def candidates(self, scores: Array, true_scores: Array) -> Candidates:
+        # Other threads may be raising the bar meanwhile. An old one only lets more through.
+        queries = np.flatnonzero(scores.max(axis=1) > self.best[:, -1])
+        count = min(self.best.shape[1], scores.shape[1])
+        top = queries[:, None], np.argpartition(scores[queries], -count, axis=1)[:, -count:]
+        return queries, scores[top], true_scores[top]
 
-def _lengths(rows: Array) -> tuple[Array, Array]:
-    """Return the rows' lengths as a column, with 1 for a zero row, and which those are."""
-    lengths = np.sqrt(np.vecdot(rows, rows))
-    unsafe = ~((lengths > 1e-15) & (lengths < 1e15))
-    lengths[unsafe] = np.hypot.reduce(rows[unsafe], axis=1, initial=0)
-    return np.where(lengths == 0, 1, lengths)[:, None], lengths == 0
+    def merge(self, queries: Array, scores: Array, true_scores: Array) -> None:
+        scores = np.hstack([self.best[queries], scores])
+        true_scores = np.hstack([self.true_scores[queries], true_scores])
+        order = np.argsort(-scores, axis=1, kind="stable")[:, : self.best.shape[1]]
+        self.best[queries] = np.take_along_axis(scores, order, axis=1)
+        self.true_scores[queries] = np.take_along_axis(true_scores, order, axis=1)
 
-
-class _Index:
-    """A store under search."""
-
-    def __init__(self, store: Store, queries: Array, count: int) -> None:
-        self._model, self._dtype, self.holds = store.model, store.dtype, True
-        encoded = self._stored(queries, None if store.float_queries else store.dtype)
-        self._scorer, self.best = _Scorer(encoded, store.search), _Best(len(queries), count)
-
-    def scores(self, values: Array) -> Array:
-        return self._scorer.scores(self._stored(values, self._dtype))
-
-    def _stored(self, values: Array, dtype: Dtype | None) -> Any:
-        model = self._model
+    def _stored(self, values: Array, dtype: Dtype | None) -> Array:
+        if (model := self._store.model) is None:
+            return values
         try:
-            codes = model.transform(values, dtype=dtype)
+            codes: Array = model.transform(values, dtype=dtype)
         except IsotropeError:
             # The rows are finite, so a result has overflowed.
             self.holds = False
@@ -155,22 +155,9 @@ class _Index:
         return codes.astype(values.dtype, copy=False)
 
 
-class _Best:
-    """Each query's highest scores so far, descending, and the original scores of those rows."""
-
-    def __init__(self, n_queries: int, count: int) -> None:
-        self.scores, self.true_scores = np.full((2, n_queries, count), -np.inf)
-
-    def candidates(self, scores: Array, true_scores: Array) -> Candidates:
-        # Other threads may be raising the bar meanwhile. An old one only lets more through.
-        queries = np.flatnonzero(scores.max(axis=1) > self.scores[:, -1])
-        count = min(self.scores.shape[1], scores.shape[1])
-        top = queries[:, None], np.argpartition(scores[queries], -count, axis=1)[:, -count:]
-        return queries, scores[top], true_scores[top]
-
-    def merge(self, queries: Array, scores: Array, true_scores: Array) -> None:
-        scores = np.hstack([self.scores[queries], scores])
-        true_scores = np.hstack([self.true_scores[queries], true_scores])
-        order = np.argsort(-scores, axis=1, kind="stable")[:, : self.scores.shape[1]]
-        self.scores[queries] = np.take_along_axis(scores, order, axis=1)
-        self.true_scores[queries] = np.take_along_axis(true_scores, order, axis=1)
+def _lengths(rows: Array) -> tuple[Array, Array]:
+    """Return the rows' lengths as a column, with 1 for a zero row, and which those are."""
+    lengths = np.sqrt(np.vecdot(rows, rows))
+    unsafe = ~((lengths > 1e-15) & (lengths < 1e15))
+    lengths[unsafe] = np.hypot.reduce(rows[unsafe], axis=1, initial=0)
+    return np.where(lengths == 0, 1, lengths)[:, None], lengths == 0

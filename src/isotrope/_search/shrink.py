@@ -9,8 +9,8 @@ from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Dtype
 from isotrope._core.quantise import code_bytes
 from isotrope._core.rows import Rows
+from isotrope._search.recall import MOST_QUERIES, Trial
 from isotrope._search.recall_table import Recall, Setting
-from isotrope._search.trial import MOST_QUERIES, Trial
 
 # A type that trails the best by this much recall on the sample is not measured on every row.
 _OUT_OF_THE_RACE = 0.1
@@ -27,15 +27,13 @@ def choose(
     target: float | None,
     dtypes: Sequence[Dtype],
     others: Sequence[Dtype],
-    queries: Any,
     **options: Any,
 ) -> tuple[Setting, Recall, dict[Dtype, float]]:
     """Return the setting, its measurement, and what the `others` among the types would gain."""
-    if queries is None:
-        # Each held-out row costs a product with the whole corpus.
-        affordable = _MULTIPLICATIONS // max(1, (rows.n_rows or 0) * rows.layout.size)
-        queries = min(max(affordable, _FEWEST_QUERIES), MOST_QUERIES)
-    trial = Trial(rows, queries, **options, most_fitted=_MOST_FITTED)
+    # Each held-out row costs a product with the whole corpus.
+    affordable = _MULTIPLICATIONS // max(1, (rows.n_rows or 0) * rows.layout.size)
+    options.setdefault("queries", min(max(affordable, _FEWEST_QUERIES), MOST_QUERIES))
+    trial = Trial(rows, **options, most_fitted=_MOST_FITTED)
     if target is None:
         best, result = _within_bytes(trial, budget or 0, dtypes)
     else:
@@ -45,7 +43,7 @@ def choose(
 
 def _within_bytes(trial: Trial, budget: int, dtypes: Sequence[Dtype]) -> tuple[Setting, Recall]:
     """Return the setting that keeps the most neighbours, and the measurement that says so."""
-    shortlist = trial.shortlist(trial.shapes([budget], dtypes))
+    shortlist = trial.shortlist([budget], dtypes)
     lowest = max(setting.recall for setting in shortlist) - _OUT_OF_THE_RACE
     result = trial.measure([], [tried for tried in shortlist if tried.recall >= lowest], [budget])
     return result.best(budget), result
@@ -55,7 +53,7 @@ def _better_types(trial: Trial, chosen: Setting, dtypes: Sequence[Dtype]) -> dic
     """Return the recall that each type gains on the sample in the same bytes, if that is much."""
     if not dtypes or chosen.recall > 1 - _MUCH_BETTER:
         return {}
-    tried = trial.shortlist(trial.shapes([chosen.bytes], [chosen.dtype, *dtypes]))
+    tried = trial.shortlist([chosen.bytes], [chosen.dtype, *dtypes])
     recalls = {setting.dtype: setting.recall for setting in tried}
     gains = {dtype: round(recalls[dtype] - recalls[chosen.dtype], 12) for dtype in dtypes}
     return {dtype: gain for dtype, gain in gains.items() if gain >= _MUCH_BETTER}
