@@ -6,21 +6,20 @@ from typing import Literal
 from isotrope._api.map import Map
 from isotrope._api.model import Model, as_model
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.options import Dtype, check_choice
+from isotrope._base.options import DTYPES, Dtype, check_choice
 from isotrope._export.faiss import write_index, write_transform
 from isotrope._export.linear import write_dense_module
 from isotrope._export.onnx import write_onnx
 from isotrope._io.storage.location import StrPath, locate
 
-__all__ = ["Format", "export", "format_for"]
-
 Format = Literal["onnx", "faiss", "faiss-index", "sentence-transformers"]
 
-_WRITERS: dict[Format, Callable[[Model, Map, StrPath], object]] = {
-    "onnx": write_onnx,
-    "faiss": write_transform,
-    "faiss-index": write_index,
-    "sentence-transformers": write_dense_module,
+# Each format's writer, and the types that it can give.
+_FORMATS: dict[Format, tuple[Callable[[Model, Map, StrPath], object], tuple[Dtype, ...]]] = {
+    "onnx": (write_onnx, ("float32", "float16", "int8", "int4", "bit")),
+    "faiss": (write_transform, ("float32",)),
+    "faiss-index": (write_index, DTYPES),
+    "sentence-transformers": (write_dense_module, ("float32",)),
 }
 _SUFFIXES: dict[str, Format] = {
     ".onnx": "onnx",
@@ -66,8 +65,15 @@ def export(
     model = as_model(model, "export")
     check_choice("metric", metric, (None, "dot", "euclidean"))
     format, transform = format_for(path, format), model.encoder(dtype)
+    write, types = _FORMATS[format]
+    if transform.codes and transform.codes[0] not in types:
+        raise IsotropeError(
+            f"The format {format} gives {', '.join(types)}, not {transform.codes[0]}.",
+            Remedy("Encode with model.transform instead, or leave out", dtype=...),
+            Remedy("Or export an index, which holds every type, with", format="faiss-index"),
+        )
     if metric is None:
-        _WRITERS[format](model, transform, path)
+        write(model, transform, path)
     elif format == "faiss-index":
         write_index(model, transform, path, metric)
     else:
@@ -76,15 +82,10 @@ def export(
 
 def format_for(path: StrPath, format: Format | None) -> Format:
     """Return the format that was asked for, or else the one that the suffix names."""
-    if format is not None:
-        check_choice("format", format, tuple(_WRITERS))
-        return format
-    if (suffix := locate(path).suffix.lower()) not in _SUFFIXES:
+    if format is None and (format := _SUFFIXES.get(locate(path).suffix.lower())) is None:
+        remedy = f"End it in .onnx, .faiss or .index, or choose {', '.join(_FORMATS)} with"
         raise IsotropeError(
-            f"The name {locate(path)} does not tell the format.",
-            Remedy(
-                f"End it in .onnx, .faiss or .index, or choose {', '.join(_WRITERS)} with",
-                format=...,
-            ),
+            f"The name {locate(path)} does not tell the format.", Remedy(remedy, format=...)
         )
-    return _SUFFIXES[suffix]
+    check_choice("format", format, tuple(_FORMATS))
+    return format

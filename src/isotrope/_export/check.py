@@ -7,14 +7,13 @@ Unit length divides an error and the spread alike, so it needs no check of its o
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from isotrope._api.model import Model
 from isotrope._backends import DENSE, ROUNDOFF_32, Array, Floats
-from isotrope._backends.affine import Affine, unless_folded
+from isotrope._backends.affine import unless_folded
 
 TOLERANCE = 1e-4
 """The largest error of an export, in units of the largest output's spread."""
@@ -27,60 +26,36 @@ _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 1024, 1 << 20
 
 
 class ExportCheck:
-    """Simulated rows, and the model's exact outputs for them.
-
-    Attributes
-    ----------
-    spread : float
-        The root mean square of the largest output.
-    """
+    """Simulated rows and their exact outputs. `spread` is the largest output's root mean square."""
 
     def __init__(self, model: Model) -> None:
-        self._affine, self._rows = model.forward.affine, _rows_like_training(model)
-        if _float32_holds(model, self._rows):
-            self._rows = self._rows.astype(np.float32).astype(np.float64)
-        self._exact = _applied(self._affine, self._rows, np.float64)
+        self._affine = replace(model.forward.affine, suits_float32=unless_folded)
+        rows, roundoff = _rows_like_training(model), model.spectrum.stats.roundoff
+        with np.errstate(over="ignore"):
+            self._rows = rows.astype(np.float32)
+        # Training data in float32 or coarser lose nothing as input, nor do small integers.
+        is_held = roundoff >= ROUNDOFF_32 or (roundoff == 0 and np.abs(rows).max() < 2**22)
+        self._exact = self._applied(self._rows.astype(np.float64) if is_held else rows, np.float64)
         moments = model.projection.output_moments(model.spectrum, model.options)
         self.spread = float(np.hypot(*moments).max()) or 1.0
 
-    def error_of(self, affine: Affine) -> float:
-        """Estimate the largest relative error of `affine`, with float32 input and arithmetic."""
-        affine = replace(affine, suits_float32=unless_folded)
-        if affine.working_type(np.float32) != np.float32:
-            return math.inf
-        return self._error(lambda rows: _applied(affine, rows, np.float32))
-
-    def error_of_matrix(self, weights: Floats, bias: Floats, shift: Array | None) -> float:
-        """Estimate the same for (x − shift) @ weights + bias, which may use float32's range."""
-
-        def apply(rows: Array) -> Any:
-            shifted = rows if shift is None else rows - shift
-            return shifted @ weights.astype(np.float32) + bias.astype(np.float32)
-
-        return self._error(apply)
-
-    def input_error(self) -> float:
-        """Estimate the largest relative error that comes of rounding the input to float32 alone."""
-        return self._error(lambda rows: _applied(self._affine, rows, np.float64))
-
-    def _error(self, apply: Callable[[Array], Array]) -> float:
+    def error_of(self, apply: Callable[[Array], Array]) -> float:
+        """Estimate the largest relative error of a stand-in for the model, on float32 input."""
         with np.errstate(all="ignore"):
-            outputs = apply(self._rows.astype(np.float32))
-            errors = (outputs.astype(np.float32) - self._exact) / self.spread
+            errors = (apply(self._rows).astype(np.float32) - self._exact) / self.spread
             error = np.sqrt((errors**2).mean(axis=0).max())
         return _DEVIATIONS * float(error) if np.isfinite(error) else math.inf
 
+    def error_in(self, working: DTypeLike) -> float:
+        """Estimate the same for the model's own steps, computed in this type."""
+        if working == np.float32 and self._affine.working_type(working) != working:
+            return math.inf
+        return self.error_of(lambda rows: self._applied(rows, working))
 
-def _applied(affine: Affine, rows: Floats, working: DTypeLike) -> Floats:
-    outputs = np.empty((len(rows), affine.n_out), working)
-    DENSE.applier(replace(affine, suits_float32=unless_folded), working)(rows, outputs)
-    return outputs
-
-
-def _float32_holds(model: Model, rows: Floats) -> bool:
-    """Tell whether the training data were float32 or coarser, or integers that float32 holds."""
-    roundoff = model.spectrum.stats.roundoff
-    return roundoff >= ROUNDOFF_32 or (roundoff == 0 and np.abs(rows).max() < 2**22)
+    def _applied(self, rows: Array, working: DTypeLike) -> Floats:
+        outputs = np.empty((len(rows), self._affine.n_out), working)
+        DENSE.applier(self._affine, working)(rows, outputs)
+        return outputs
 
 
 def _rows_like_training(model: Model) -> Floats:

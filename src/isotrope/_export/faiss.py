@@ -11,7 +11,7 @@ from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError, Remedy, import_extra
 from isotrope._core.quantise import code_bytes
 from isotrope._core.rows import FEATURES_ONLY, Block, Rows
-from isotrope._export.linear import matrix_and_bias, refuse_codes
+from isotrope._export.linear import matrix_and_bias
 from isotrope._io.matching import matched
 from isotrope._io.storage.atomic import atomic_write
 from isotrope._io.storage.location import StrPath
@@ -20,11 +20,10 @@ from isotrope._io.storage.location import StrPath
 def write_transform(model: Model, transform: Map, path: StrPath) -> None:
     """Write a `LinearTransform`, for `faiss.read_VectorTransform`."""
     faiss = import_extra("faiss", extra="faiss", purpose="Exporting to faiss")
-    remedy = Remedy("Export an index, which holds every step, with", format="faiss-index")
-    refuse_codes(transform, "A faiss transform", remedy)
     if transform.normalize:
         raise IsotropeError(
-            "A faiss transform is one matrix, and cannot also give unit length.", remedy
+            "A faiss transform is one matrix, and cannot also give unit length.",
+            Remedy("Export an index, which holds every step, with", format="faiss-index"),
         )
     linear = _linear(faiss, *matrix_and_bias(model, "faiss"))
     with atomic_write(path, "faiss") as file:

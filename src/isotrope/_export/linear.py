@@ -22,8 +22,6 @@ _MODULES = "sentence_transformers.models"
 
 def write_dense_module(model: Model, transform: Map, path: StrPath) -> None:
     """Write a folder of modules. It holds plain files, so this needs no torch."""
-    remedy = Remedy("Give the encoder's outputs to model.transform, or leave out", dtype=...)
-    refuse_codes(transform, "A sentence-transformers module", remedy)
     matrix, bias = matrix_and_bias(model, "sentence-transformers")
     config = {
         "in_features": matrix.shape[1],
@@ -77,12 +75,6 @@ def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
     sync_folder(scratch.parent)
 
 
-def refuse_codes(transform: Map, target: str, remedy: Remedy) -> None:
-    """Refuse any type of output but float32."""
-    if transform.codes and transform.codes[0] != "float32":
-        raise IsotropeError(f"{target} gives float32, not {transform.codes[0]}.", remedy)
-
-
 def matrix_and_bias(
     model: Model, target: str, shift: NDArray[np.float32] | None = None
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -103,12 +95,15 @@ def matrix_and_bias(
             Remedy("Or fit again with fewer components and", whiten="pca"),
         )
     weights, bias = affine.folded(np.arange(affine.n_out))
-    if shift is not None:
-        with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
+        if shift is not None:
             bias += shift @ weights
-    if (error := ExportCheck(model).error_of_matrix(weights, bias, shift)) > TOLERANCE:
+        matrix, offsets = weights.astype(np.float32), bias.astype(np.float32)
+    centre = 0 if shift is None else shift
+    error = ExportCheck(model).error_of(lambda rows: (rows - centre) @ matrix + offsets)
+    if error > TOLERANCE:
         raise _inaccurate(model, target, error, folded=shift is None)
-    return np.ascontiguousarray(weights.T, np.float32), bias.astype(np.float32)
+    return np.ascontiguousarray(matrix.T), offsets
 
 
 def _inaccurate(model: Model, target: str, error: float, *, folded: bool) -> IsotropeError:
