@@ -9,6 +9,7 @@ import pytest
 
 import isotrope
 from tests.cli.running import facts, refusal, run
+from tests.servers import SIGNATURE, web_server
 from tests.support import gaussian, overlap, searched, unit
 
 SHRINK = "shrink v.parquet -o small.parquet --model m"
@@ -193,6 +194,14 @@ def test_a_much_better_type_is_named_with_a_command_that_gets_it(vectors):
         better = float(facts(run(line))["Recall@10"][:5])
         assert better == pytest.approx(float(expected), abs=0.02)
     assert "Real questions" in run(f"{SHRINK} --bytes 16 --dtype int8").stdout
+
+
+def test_a_printed_command_hides_the_credentials_of_the_queries(vectors, tmp_path):
+    pytest.importorskip("aiohttp")
+    with web_server(tmp_path) as url:
+        shown = run(f"{SHRINK} --bytes 16 --queries {url}/queries.npy?{SIGNATURE}").stdout
+    assert "/queries.npy" in commands(shown)[0]
+    assert SIGNATURE not in shown
 
 
 def test_the_printed_export_of_bits_gives_the_recall_of_float_queries(vectors):

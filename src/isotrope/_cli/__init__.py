@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
@@ -15,26 +15,26 @@ import click
 from isotrope._base.errors import IsotropeError, IsotropeWarning, Remedy
 from isotrope._base.progress import showing_progress
 from isotrope._base.wording import printable_lines
-from isotrope._cli.terminal import as_argument, explained, set_up_streams, tell
+from isotrope._cli.terminal import as_argument, command_spelling, set_up_streams, tell
 
-# Each command's module and function, which is imported only when it is asked for, and its summary.
+# Each command's module, which is imported only when it is asked for, and its summary.
 _COMMANDS = {
-    "demo": ("demo:demo", "See PCA and whitening step by step, on two photographs."),
-    "fit": ("fit:fit", "Fit a PCA or whitening model to data."),
-    "transform": ("transform:transform", "Reduce or whiten data with a model."),
-    "inverse": ("transform:inverse", "Map transformed data back to the original features."),
-    "impute": ("transform:impute", "Fill in missing values with a model."),
-    "moments": ("fit:moments", "Save the mean and covariance of some data, to fit later."),
-    "info": ("analysis:info", "Describe a model or a moments file."),
-    "loadings": ("analysis:loadings", "List how each feature relates to each component."),
-    "adequacy": ("analysis:adequacy", "Test whether data suit a PCA (KMO and Bartlett's test)."),
-    "associations": ("analysis:associations", "Relate components to groups and other columns."),
-    "outliers": ("analysis:outliers", "Score each row by how badly the model fits it."),
-    "report": ("analysis:report", "Write a web page of findings and plots about a model."),
-    "drift": ("search:drift", "Check whether a model still fits new data."),
-    "recall": ("search:recall", "Measure how many nearest neighbours smaller vectors keep."),
-    "shrink": ("search:shrink", "Shrink embeddings to a number of bytes, or to a recall."),
-    "export": ("search:export", "Convert a model for ONNX, faiss or sentence-transformers."),
+    "demo": ("demo", "See PCA and whitening step by step, on two photographs."),
+    "fit": ("fit", "Fit a PCA or whitening model to data."),
+    "transform": ("transform", "Reduce or whiten data with a model."),
+    "inverse": ("transform", "Map transformed data back to the original features."),
+    "impute": ("transform", "Fill in missing values with a model."),
+    "moments": ("fit", "Save the mean and covariance of some data, to fit later."),
+    "info": ("analysis", "Describe a model or a moments file."),
+    "loadings": ("analysis", "List how each feature relates to each component."),
+    "adequacy": ("analysis", "Test whether data suit a PCA (KMO and Bartlett's test)."),
+    "associations": ("analysis", "Relate components to groups and other columns."),
+    "outliers": ("analysis", "Score each row by how badly the model fits it."),
+    "report": ("analysis", "Write a web page of findings and plots about a model."),
+    "drift": ("search", "Check whether a model still fits new data."),
+    "recall": ("search", "Measure how many nearest neighbours smaller vectors keep."),
+    "shrink": ("search", "Shrink embeddings to a number of bytes, or to a recall."),
+    "export": ("search", "Convert a model for ONNX, faiss or sentence-transformers."),
 }
 
 # A shell reports a command that a signal ended as 128 plus the signal's number.
@@ -49,10 +49,8 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = resolve_name(f"{__name__}.{_COMMANDS[cmd_name][0]}")
-        return command
+        known = _COMMANDS.get(cmd_name)
+        return resolve_name(f"{__name__}.{known[0]}:{cmd_name}") if known else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -69,42 +67,27 @@ class _Commands(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        is_terminal = sys.stderr is not None and sys.stderr.isatty()
-        with _ending_cleanly(), _printing_notes(), showing_progress(is_terminal):
+        """Turn whatever a user can cause into a message."""
+        try:
             return super().invoke(ctx)
-
-
-class _Stopped(KeyboardInterrupt):
-    """A signal to stop. Raising it lets writers remove their unfinished files, as for Ctrl-C."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
-@contextmanager
-def _ending_cleanly() -> Iterator[None]:
-    """Turn whatever a user can cause into a message."""
-    try:
-        with _raising_on_signals():
-            yield
-    except IsotropeError as error:
-        raise click.ClickException(_redacted(explained(error))) from error
-    except click.UsageError as error:
-        vars(error).update(message=_redacted(error.message))
-        raise
-    except BrokenPipeError:
-        _discard_output()
-        _stop("Stopped: the pipe for the output was closed.", _SIGPIPE)
-    except OSError as error:
-        _discard_output()
-        place = f"{error.filename}: " if error.filename else ""
-        raise click.ClickException(printable_lines(f"{place}{error.strerror or error}.")) from error
-    except MemoryError as error:
-        limit = Remedy("Set a limit with", memory=...)
-        shortage = IsotropeError("Memory ran out.", "Free some, or use fewer components.", limit)
-        raise click.ClickException(explained(shortage)) from error
-    except KeyboardInterrupt as error:
-        _stop("Interrupted.", error.number if isinstance(error, _Stopped) else signal.SIGINT)
+        except IsotropeError as error:
+            raise click.ClickException(_redacted(error.render(command_spelling))) from error
+        except click.UsageError as error:
+            vars(error).update(message=_redacted(error.message))
+            raise
+        except OSError as error:
+            _discard_output()
+            if isinstance(error, BrokenPipeError):
+                _stop("Stopped: the pipe for the output was closed.", _SIGPIPE)
+            place = f"{error.filename}: " if error.filename else ""
+            message = printable_lines(f"{place}{error.strerror or error}.")
+            raise click.ClickException(message) from error
+        except MemoryError as error:
+            limit = Remedy("Set a limit with", memory=...).render(command_spelling)
+            message = f"Memory ran out.\nFree some, or use fewer components.\n{limit}"
+            raise click.ClickException(message) from error
+        except KeyboardInterrupt:
+            _stop("Interrupted.", ctx.meta.get("signal", signal.SIGINT))
 
 
 def _redacted(message: str) -> str:
@@ -130,58 +113,43 @@ def _discard_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-@contextmanager
-def _raising_on_signals() -> Iterator[None]:
-    def stop(number: int, _frame: object) -> None:
-        raise _Stopped(number)
+def _interrupt_on_signals(context: click.Context) -> None:
+    """Treat a signal to stop as Ctrl-C, so that writers remove their unfinished files."""
 
-    is_main = threading.current_thread() is threading.main_thread()
-    stops = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
-    # A signal that nohup has set to be ignored stays so.
-    handled = [number for number in stops if is_main and signal.getsignal(number) == signal.SIG_DFL]
-    for number in handled:
-        signal.signal(number, stop)
-    try:
-        yield
-    finally:
-        for number in handled:
-            signal.signal(number, signal.SIG_DFL)
+    def interrupt(number: int, _frame: object) -> None:
+        context.meta["signal"] = number
+        raise KeyboardInterrupt
+
+    for number in signal.Signals:
+        # A signal that nohup has set to be ignored stays so.
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, interrupt)
+            context.call_on_close(partial(signal.signal, number, signal.SIG_DFL))
 
 
-@contextmanager
-def _printing_notes() -> Iterator[None]:
+def _print_notes(context: click.Context) -> None:
     """Print each `IsotropeWarning` once, without Python's file name and line of source."""
     printed, show_other = set(), warnings.showwarning
-    context = click.get_current_context()
 
     def show(message: Warning | str, *details: Any, **more: Any) -> None:
         if not isinstance(message, IsotropeWarning):
             show_other(message, *details, **more)
             return
         with context.scope(cleanup=False):  # The warning may come from a worker thread.
-            note = explained(message)
+            note = message.render(command_spelling)
         if note not in printed:
             printed.add(note)
             tell(f"Note: {note}")
 
-    with warnings.catch_warnings(action="always", category=IsotropeWarning):
-        warnings.showwarning = show
-        yield
-
-
-def _show_version(context: click.Context, _option: object, is_asked: bool) -> None:
-    if is_asked:
-        from importlib import metadata
-
-        from isotrope._backends.compiled import VARIANT
-
-        click.echo(f"isotrope {metadata.version('isotrope')}\nkernels: {VARIANT or 'none'}")
-        context.exit()
+    context.with_resource(warnings.catch_warnings(action="always", category=IsotropeWarning))
+    warnings.showwarning = show
 
 
 @click.group(
     "isotrope",
     cls=_Commands,
+    invoke_without_command=True,
+    no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
@@ -190,13 +158,18 @@ Examples:
 
 Run isotrope COMMAND --help for a command's options.""",
 )
-@click.option(
-    "--version",
-    is_flag=True,
-    is_eager=True,
-    expose_value=False,
-    callback=_show_version,
-    help="Show the version and the compiled kernels in use, and exit.",
-)
-def main() -> None:
+@click.option("--version", is_flag=True, help="Show the version and the compiled kernels in use.")
+@click.pass_context
+def main(context: click.Context, version: bool) -> None:
     """PCA and whitening for embeddings, images and tables, from files to files."""
+    if version:
+        from importlib import metadata
+
+        from isotrope._backends.compiled import VARIANT
+
+        click.echo(f"isotrope {metadata.version('isotrope')}\nkernels: {VARIANT or 'none'}")
+        context.exit()
+    context.with_resource(showing_progress(sys.stderr is not None and sys.stderr.isatty()))
+    _print_notes(context)
+    if threading.current_thread() is threading.main_thread():
+        _interrupt_on_signals(context)

@@ -8,85 +8,62 @@ import click
 import isotrope
 from isotrope._base.options import LOADINGS, Loadings
 from isotrope._base.wording import printable
-from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import (
-    ROWS_OUTPUT,
-    covariance_option,
-    json_option,
-    load_model,
-    model_argument,
-    number_list,
-    output_option,
-    rows_output_option,
-)
-from isotrope._cli.terminal import command_spelling, describe, show, show_json, tell
+from isotrope._cli.command import Output, command, load_model, number_list, option
+from isotrope._cli.data import Data, describe
+from isotrope._cli.options import COVARIANCE, DATA, JSON, MODEL, READING, TABLE, TABLE_HELP
+from isotrope._cli.terminal import command_spelling, show, show_json, tell
 from isotrope._io.storage.location import STANDARD_STREAM, locate
 
-_ALPHA = click.option(
-    "--alpha",
-    default=0.05,
-    metavar="SHARE",
-    show_default=True,
-    help="The share of ordinary rows that each outlier limit flags.",
+_ALPHA = option(
+    "--alpha SHARE", "The share of ordinary rows that each outlier limit flags.", default=0.05
 )
-_OF_BOTH = ("n_samples", "n_features", "feature_names")
-_OF_MODELS = (
-    *("n_components", "rank", "rank_is_exact", "whiten", "eps", "converged", "n_excluded"),
-    *("variance_retained", "total_variance", "error_bound"),
+_ATTRIBUTES = (
+    *("n_samples", "n_features", "feature_names", "empty_features", "n_dropped", "n_components"),
+    *("rank", "rank_is_exact", "whiten", "eps", "converged", "n_excluded", "variance_retained"),
+    *("total_variance", "error_bound", "eigenvalues", "variance_ratio"),
+    *("explained_variance_ratio", "communalities"),
 )
-_ARRAYS = ("eigenvalues", "variance_ratio", "explained_variance_ratio", "communalities")
 _OPTIONS = ("center", "center_rows", "ddof", "missing", "rotate", "normalize", "seed", "robust")
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope info model.safetensors
-  isotrope info model.safetensors --json | jq .eigenvalues"""
-)
-@model_argument
-@json_option
-def info(model_path: Path, as_json: bool) -> None:
+@command("info model.safetensors", "info model.safetensors --json | jq .eigenvalues")
+@MODEL
+@JSON
+def info(model_path: Path, json: bool) -> None:
     """Print the summary of MODEL, which may also be a moments file."""
     saved = isotrope.load(model_path)
-    if not as_json:
-        show(describe(saved))
+    is_model = isinstance(saved, isotrope.Model)
+    if not json:
+        show(describe(saved, {} if is_model else {"Kind": "moments, for isotrope fit"}))
         return
-    fields = {name: getattr(saved, name) for name in _OF_BOTH}
-    fields |= {
-        "sample_shape": saved.layout.shape,
-        "empty_features": list(map(int, saved.empty_features)),
-    }
+    # Scripts can read the same keys of any file. Some have no value before a fit.
+    fields = {name: getattr(saved, name, None) for name in (*_ATTRIBUTES, "solver")}
+    fields |= {"kind": "model" if is_model else "moments", "sample_shape": saved.layout.shape}
     if isinstance(saved, isotrope.Model):
-        fields |= {name: getattr(saved, name) for name in ("n_dropped", *_OF_MODELS)}
         fields |= {name: getattr(saved.options, name) for name in _OPTIONS}
         fields |= {"scale": saved.options.scaling, "solver": saved.plan.solver}
-        fields |= {"kind": "model", "int8_step": saved.levels.int8_step}
-        fields |= {name: getattr(saved, name).tolist() for name in _ARRAYS}
+        fields |= {"int8_step": saved.levels.int8_step}
     else:
-        fields |= {"kind": "moments", "center_rows": saved.center_rows}
-        fields |= {"n_dropped": saved.scatter.n_dropped}
-        # Scripts can read the same keys of any file. These have no value before a fit.
-        fields |= dict.fromkeys((*_OF_MODELS, "solver", *_ARRAYS))
+        fields |= {"center_rows": saved.center_rows, "n_dropped": saved.scatter.n_dropped}
     show_json(fields)
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope loadings model.safetensors --kind correlations
-  isotrope loadings model.safetensors -o weights.csv"""
+@command(
+    "loadings model.safetensors --kind correlations", "loadings model.safetensors -o weights.csv"
 )
-@model_argument
-@rows_output_option(f"{ROWS_OUTPUT} By default, print a table to three decimals.", default=None)
-@click.option(
+@MODEL
+@option(
+    "-o --output OUT",
+    f"{TABLE_HELP} By default, print a table to three decimals.",
+    type=TABLE,
+)
+@option(
     "--kind",
-    type=click.Choice(LOADINGS),
-    default="weights",
-    show_default=True,
-    help="Each component's weights at unit length, its correlations with the features, the "
+    "Each component's weights at unit length, its correlations with the features, the "
     "pattern coefficients that promax simplifies, each feature's share of a component, or the "
     "squared correlations.",
+    type=click.Choice(LOADINGS),
+    default="weights",
 )
 def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
@@ -113,14 +90,9 @@ def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
         tell(f"Wrote {output}")
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope adequacy survey.csv --missing drop
-  isotrope adequacy correlations.csv --covariance 600"""
-)
-@covariance_option
-@data_options()
+@command("adequacy survey.csv --missing drop", "adequacy correlations.csv --covariance 600")
+@COVARIANCE
+@DATA
 def adequacy(data: Data, covariance: int | None) -> None:
     """Test whether the features of DATA are correlated enough for a component analysis.
 
@@ -131,48 +103,41 @@ def adequacy(data: Data, covariance: int | None) -> None:
     show(str(isotrope.adequacy(source, missing=data.options.get("missing"))))
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope associations model.safetensors samples.csv
-  isotrope associations model.safetensors samples.csv --groups batch --json"""
+@command(
+    "associations model.safetensors samples.csv",
+    "associations model.safetensors samples.csv --groups batch --json",
 )
-@model_argument
-@click.option(
-    "--groups",
-    metavar="NAME",
+@MODEL
+@option(
+    "--groups NAME",
+    "This column's numbers are codes for groups, and not amounts. Repeatable.",
     multiple=True,
-    help="This column's numbers are codes for groups, and not amounts. Repeatable.",
 )
-@json_option
-@data_options()
-def associations(model_path: Path, data: Data, groups: tuple[str, ...], as_json: bool) -> None:
+@JSON
+@DATA
+def associations(model_path: Path, data: Data, groups: tuple[str, ...], json: bool) -> None:
     """Measure how much of each of MODEL's components the other columns of DATA explain.
 
     Each column that is not a feature gets a share of each component's variance: R squared for
     numbers, and eta squared for groups. This finds batch effects. Ids are skipped.
     """
     model = load_model(model_path)
-    found = isotrope.associations(model, data.open(model.layout), groups=groups)
-    if as_json:
-        show_json({name: shares.tolist() for name, shares in found.items()})
+    found = isotrope.associations(model, data.open_like(model.layout), groups=groups)
+    if json:
+        show_json(dict(found))
     else:
         show(str(found))
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope outliers model.safetensors today.csv
-  isotrope outliers model.safetensors fitted.csv -o scores.parquet --training --alpha 0.01"""
+@command(
+    "outliers model.safetensors today.csv",
+    "outliers model.safetensors fitted.csv -o scores.parquet --training --alpha 0.01",
 )
-@model_argument
-@rows_output_option(f"{ROWS_OUTPUT} A .npy file holds only T² and Q.", default=None)
+@MODEL
+@option("-o --output OUT", f"{TABLE_HELP} A .npy file holds only T² and Q.", type=TABLE)
 @_ALPHA
-@click.option(
-    "--training", is_flag=True, help="DATA is what MODEL was fitted on, and not new rows."
-)
-@data_options()
+@option("--training", "DATA is what MODEL was fitted on, and not new rows.")
+@DATA
 def outliers(
     model_path: Path, data: Data, output: Path | None, alpha: float, training: bool
 ) -> None:
@@ -185,39 +150,39 @@ def outliers(
     from isotrope._cli.outlier_scores import score_rows
 
     model = load_model(model_path)
-    summary = score_rows(model, data.open(model.layout), output, alpha, training)
+    summary = score_rows(model, data.open_like(model.layout), output, alpha, training)
     (tell if output == STANDARD_STREAM else show)(summary)
     if output != STANDARD_STREAM:
         tell(f"Wrote {output}" if output else "To save every row's scores, add -o scores.csv.")
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope report model.safetensors -o report.html
-  isotrope report model.safetensors iris.csv --color Species -o report.html""",
+@command(
+    "report model.safetensors -o report.html",
+    "report model.safetensors iris.csv --color Species -o report.html",
 )
-@model_argument
-@output_option("The page to write.", "PAGE", kind="page", default="report.html", show_default=True)
-@click.option("--color", metavar="COLUMN", help="Colour the scores by a column of DATA.")
-@click.option(
-    "--label",
-    metavar="COLUMN",
-    help='Name the rows by a column of DATA, or by their numbers with "none". The default is the '
+@MODEL
+@option(
+    "-o --output PAGE",
+    "The page to write.",
+    type=Output("page", folder=True),
+    default="report.html",
+)
+@option("--color COLUMN", "Colour the scores by a column of DATA.")
+@option(
+    "--label COLUMN",
+    'Name the rows by a column of DATA, or by their numbers with "none". The default is the '
     "row names, an id or the first column, unless that holds addresses.",
 )
-@click.option(
-    "--components",
+@option(
+    "--components I,J",
+    "The pair of components that the scores plot opens on, counted from 1.",
     type=number_list,
-    metavar="I,J",
-    help="The pair of components that the scores plot opens on, counted from 1.",
 )
-@click.option("--title", metavar="TEXT", help="The page's heading.")
+@option("--title TEXT", "The page's heading.")
 @_ALPHA
-@click.option(
-    "--seed", type=click.IntRange(0), default=0, help="Chooses the sample of rows to plot."
-)
-@data_options(required=False)
+@option("--seed N", "Chooses the sample of rows to plot.", type=click.IntRange(0), default=0)
+@click.argument("paths", metavar="[DATA...]", nargs=-1)
+@READING
 def report(model_path: Path, data: Data, output: Path, title: str | None, **chosen: Any) -> None:
     """Write a page of findings and plots about a model.
 
@@ -227,8 +192,10 @@ def report(model_path: Path, data: Data, output: Path, title: str | None, **chos
     """
     from isotrope._report.page import analysis_name, write_report
 
+    if not data.paths:
+        data.refuse_options("a command without DATA")
     model = load_model(model_path)
-    rows = data.open(model.layout) if data.paths else None
+    rows = data.open_like(model.layout) if data.paths else None
     if title is None:
         subject = locate(data.paths[0]).name if len(data.paths) == 1 else ""
         subject = model_path.name if subject in ("", "-") else subject

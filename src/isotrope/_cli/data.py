@@ -1,19 +1,20 @@
-"""The DATA argument and the options for reading it."""
+"""Open the DATA of a command, and say how it was read."""
 
-import csv
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import isotrope
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.options import MISSING, ReadOptions
-from isotrope._cli.shared_options import Callback, Decorator, together
+from isotrope._base.options import ReadOptions
+from isotrope._base.wording import tabulated
+from isotrope._cli.terminal import command_spelling, listed, omissions
 
 if TYPE_CHECKING:
-    from isotrope import Moments, Rows
+    from isotrope import Model, Moments, Rows
     from isotrope._base.layout import Layout
     from isotrope._io.storage.listing import Listing
 
@@ -22,10 +23,11 @@ _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,eE+-]*")
 
 @dataclass(frozen=True)
 class Data:
-    """The paths that were given, and the options of `isotrope.read` that were given with them."""
+    """The given paths and options of `isotrope.read`, and any Dask client that is to read them."""
 
     paths: tuple[str, ...]
     options: dict[str, Any]
+    cluster: Any = None
 
     @functools.cached_property
     def listing(self) -> "Listing":
@@ -33,25 +35,22 @@ class Data:
 
         return list_files(self.paths)
 
-    def open(self, expected: "Layout | None" = None) -> "Rows":
-        """Open the data as rows.
+    def open(self) -> "Rows":
+        return isotrope.read(self.paths, **self.options)
 
-        For a model whose samples have the layout `expected`, images are read as its own were:
-        in grey if it is grey, and cut into a grid of patches if it is a model of patches.
-        """
-        from isotrope._io.read import read
-
-        if expected is not None and len(expected.shape) >= 2 and self.are_images():
-            gray = len(expected.shape) == 2
-            if expected.kind == "patch":
-                return self.patches((expected.shape[0], expected.shape[1]), gray=gray)
-            return self.images(gray=gray)
+    def open_like(self, expected: "Layout") -> "Rows":
+        """Open the data as a model's own samples were, which have the layout `expected`."""
+        if len(expected.shape) >= 2 and self.are_images():
+            size = expected.shape[:2] if expected.kind == "patch" else None
+            return self.images(size, gray=len(expected.shape) == 2)
         options = dict(self.options)
-        if expected is not None and self._header_looks_like_data(expected):
+        # A header of wavelengths or years looks like data.
+        is_numeric = any(map(_NUMBER.fullmatch, expected.names or ()))
+        if is_numeric and "transpose" not in options and self._format_takes("header"):
             options.setdefault("header", True)
-        if expected is not None and expected.axis is not None and not self._format_takes("keep"):
+        if expected.axis is not None and not self._format_takes("keep"):
             options.setdefault("axis", expected.axis)
-        return read(self.paths, **options)
+        return isotrope.read(self.paths, **options)
 
     def rows_or_moments(self, covariance: int | None) -> "Rows | Moments":
         """Open the data as rows, as moments files, or as the matrix of `covariance` samples."""
@@ -75,21 +74,16 @@ class Data:
 
         return any(file.suffix.lower() in IMAGE_SUFFIXES for file in self.listing.files)
 
-    def images(self, *, gray: bool) -> "Rows":
-        """Open image files as one sample each."""
+    def images(self, patch: Any, gray: bool, **cutting: Any) -> "Rows":
+        """Open images whole, or as patches of this size, with options of `isotrope.patches`."""
         from isotrope._io.formats.images.files import ImageRows
         from isotrope._io.storage.change_detection import open_unchanged
 
         self.refuse_options("images", but="missing")
-        rows = open_unchanged(self.listing, functools.partial(ImageRows, gray=gray))
-        return rows.with_missing(self.options.get("missing"))
-
-    def patches(self, size: int | tuple[int, int], **cutting: Any) -> "Rows":
-        """Open image files as patches. `cutting` holds options of `isotrope.patches`."""
-        from isotrope._io.patches import patches
-
-        self.refuse_options("images", but="missing")
-        rows = patches(self.paths, size, **cutting)
+        if patch is not None:
+            rows = isotrope.patches(self.paths, patch, gray=gray, **cutting)
+        else:
+            rows = open_unchanged(self.listing, functools.partial(ImageRows, gray=gray))
         return rows.with_missing(self.options.get("missing"))
 
     def refuse_options(self, what: str, *, but: str = "") -> None:
@@ -98,11 +92,28 @@ class Data:
             remedy = Remedy("Leave out", **dict.fromkeys(unused, ...))
             raise IsotropeError(f"An option for reading does not apply to {what}.", remedy)
 
-    def _header_looks_like_data(self, expected: "Layout") -> bool:
-        """Whether the model's columns are named by numbers, as wavelengths and years are."""
-        if "transpose" in self.options or not any(map(_NUMBER.fullmatch, expected.names or ())):
-            return False
-        return self._format_takes("header")
+    def facts(self, source: "Rows | Moments") -> dict[str, str]:
+        """Say which files, columns and rows were read as `source`, and which were not."""
+        from isotrope._io.storage.change_detection import FileRows
+
+        listing = source.listing if isinstance(source, FileRows) else self.listing
+        others = [str(file) for file in listing.passed_over]
+        names = f": {listed(others)}" if others else ""
+        facts = {"Files": f"{len(listing.files):,} read, {len(others):,} passed over{names}"}
+        if self.options.get("transpose"):
+            facts["Samples"] = "Columns were taken as samples, as --transpose asks."
+        if isinstance(source, isotrope.Moments):
+            return facts
+        schema = source.schema
+        if schema.feature_columns:
+            facts["Columns used"] = listed(schema.feature_columns)
+        elif schema.vector_name is not None:
+            facts["Columns used"] = f"{listed([schema.vector_name])} (vectors)"
+        if schema.is_table:
+            facts["Columns carried"] = listed(schema.carried_names) or "none"
+        if schema.key is not None:
+            facts["Array"] = listed([schema.key])
+        return facts | omissions(schema.left_out)
 
     def _format_takes(self, option: str) -> bool:
         from isotrope._io.formats.registry import format_of
@@ -111,75 +122,23 @@ class Data:
         return option in format_of(self.listing.files[0], hints).options
 
 
-def _split_names(_context: object, _option: object, lists: tuple[str, ...]) -> list[str] | None:
-    """Read each list as a line of CSV, so that quotes protect a comma in a name."""
-    if not lists:
-        return None
-    return [name for row in csv.reader(lists, skipinitialspace=True) for name in row]
+def describe(saved: "Model | Moments", reading: dict[str, str]) -> str:
+    """Return the summary, with the facts of the `reading` beside those of the rows."""
+    from isotrope._api.summary import data_facts, summarise
 
-
-_NAMES: dict[str, Any] = {"metavar": "A,B", "multiple": True, "callback": _split_names}
-# Each is passed to `isotrope.read` under its own name, if it is given.
-_READING: dict[str, dict[str, Any]] = {
-    "--columns": {
-        **_NAMES,
-        "help": 'Use only these columns as features: names, patterns ("nm_*") or ranges (Jan:Dec). '
-        "Can be repeated. Put a name that holds a comma in double quotes, as in CSV.",
-    },
-    "--keep": {
-        **_NAMES,
-        "help": "Copy these columns to the output, and leave them out of the PCA.",
-    },
-    "--rows": {
-        "metavar": "FIRST:LAST",
-        "help": "The lines of a table that are samples, counted from 1, such as 4: or 2:30.",
-    },
-    "--missing": {
-        "type": click.Choice(MISSING),
-        "help": "What to do with missing values: stop, drop their rows, fill them in, or estimate "
-        "them from the rest of the row (iterative, which needs -k).  [default: as the model was "
-        "fitted, or else error]",
-    },
-    "--na": {**_NAMES, "help": 'More cell values that mean missing, such as -999 or "<*".'},
-    "--transpose": {"is_flag": True, "help": "Each column of the file is a sample."},
-    "--encoding": {"metavar": "NAME", "help": "The encoding of a text file."},
-    "--delimiter": {"metavar": "CHAR", "help": "The character between the cells of a text file."},
-    "--decimal": {"metavar": "CHAR", "help": "The decimal mark: a point or a comma."},
-    "--skip": {"metavar": "N", "type": int, "help": "The number of lines above the header."},
-    "--header/--no-header": {"help": "Whether the first line names the columns."},
-    "--sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},
-    "--key": {
-        "metavar": "NAME",
-        "help": "The array in a .npz, safetensors, MATLAB or HDF5 file, or the AnnData layer.",
-    },
-    "--axis": {
-        "metavar": "N",
-        "type": int,
-        "help": "The axis of an array that holds the features: 0 is the first and -1 the last. "
-        "All other axes count samples. A model remembers it.",
-    },
-}
-
-
-def data_options(*, required: bool = True) -> Decorator:
-    """Add DATA and the reading options, which are passed together as `data`, a `Data`.
-
-    Put it last among a command's decorators, so that its options come last in the help.
-    """
-
-    def decorate(callback: Callback) -> Callback:
-        @functools.wraps(callback)
-        def gathered(paths: tuple[str, ...], **arguments: Any) -> None:
-            names = (flag.split("/")[0].removeprefix("--").replace("-", "_") for flag in _READING)
-            given = {name: value for name in names if (value := arguments.pop(name)) is not None}
-            data = Data(paths, given)
-            if not paths:
-                data.refuse_options("a command without DATA")
-            callback(data=data, **arguments)
-
-        options = (click.option(flag, default=None, **rest) for flag, rest in _READING.items())
-        metavar = "DATA..." if required else "[DATA...]"
-        argument = click.argument("paths", metavar=metavar, nargs=-1, required=required)
-        return together(argument, *options)(gathered)
-
-    return decorate
+    spell = functools.partial(command_spelling, running="fit")
+    if isinstance(saved, isotrope.Model):
+        summary = summarise(saved, spell=spell)
+        facts = summary.facts
+    else:
+        empty = list(saved.empty_features)
+        facts = data_facts(saved.layout, saved.n_samples, saved.scatter.n_dropped, empty, spell)
+        facts["Row means"] = "removed" if saved.center_rows else "kept"
+    if saved.layout.names:
+        reading = {"Columns used": listed(saved.layout.names)} | reading
+    facts = facts | reading
+    order = ("Kind", "Files", "Rows", "Samples", "Features", *reading, *facts)
+    facts = {name: facts[name] for name in order if name in facts}
+    if isinstance(saved, isotrope.Model):
+        return str(replace(summary, facts=facts))
+    return tabulated(facts.items())

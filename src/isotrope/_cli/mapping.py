@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from isotrope._api.model import Model
 from isotrope._backends import backend_of, output_type
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
-from isotrope._base.options import Missing
 from isotrope._base.wording import counted, tabulated
 from isotrope._cli.terminal import listed, omissions, tell
 from isotrope._core.device import on_device
@@ -37,16 +35,27 @@ def write_mapped(
     transform: Map,
     rows: Rows,
     output: Path,
-    remembered: Missing,
     memory: int | None,
     device: str | None = None,
     cluster: Any = None,
 ) -> None:
     """Write the results for `rows`, and say what was written."""
-    rows = matched(_with_unnamed_features(rows, transform.source), transform.source)
-    missing = missing_policy(rows, remembered)
+    rows = _matched(rows, transform.source)
+    missing = missing_policy(rows, transform.preprocess.missing)
     reports: list[tuple[int, Sequence[Omission]]] = []
-    stream = partial(_stream, transform, missing, memory, device)
+
+    def stream(part: Rows, write: Write) -> tuple[int, Sequence[Omission]]:
+        """Pass on the results, and return the number of incomplete rows and those left out."""
+        counts: list[int] = []
+
+        def count_incomplete(_source: Rows, block: Block) -> Block:
+            in_row, feature = backend_of(block.values).find(block.values, np.isnan)
+            counts.append(len(np.unique(in_row[~np.isin(feature, transform.preprocess.empty)])))
+            return block
+
+        watched = part if missing == "error" else edited(part, count_incomplete)
+        transform.stream(on_device(watched.with_missing(missing), device), write, memory)
+        return sum(counts), part.schema.left_out
 
     def produce(write: Write) -> None:
         if cluster is None:
@@ -60,10 +69,8 @@ def write_mapped(
     left_out = [omission for _, found in reports for omission in found]
     _tell_written(rows, output, written, transform.target, left_out)
     if incomplete := sum(count for count, _ in reports):
-        fate = _FATES[missing]
-        tell(
-            f"{counted(incomplete, 'incomplete row')} {'were' if incomplete > 1 else 'was'} {fate}."
-        )
+        verb = "were" if incomplete > 1 else "was"
+        tell(f"{counted(incomplete, 'incomplete row')} {verb} {_FATES[missing]}.")
 
 
 def _tell_written(
@@ -71,8 +78,7 @@ def _tell_written(
 ) -> None:
     """Say what was written, and what of `rows` was not."""
     place = "standard output" if output == STANDARD_STREAM else output
-    width = counted(layout.size, "value")
-    tell(f"Wrote {counted(written, 'row')} of {width} to {place}")
+    tell(f"Wrote {counted(written, 'row')} of {counted(layout.size, 'value')} to {place}")
     if left_out:
         tell(tabulated(omissions(left_out).items()))
     if rows.carried_names and output_suffix(output) == ".npy":
@@ -82,40 +88,19 @@ def _tell_written(
         )
 
 
-def _stream(
-    transform: Map,
-    missing: Missing,
-    memory: int | None,
-    device: str | None,
-    rows: Rows,
-    write: Write,
-) -> tuple[int, Sequence[Omission]]:
-    """Pass the results to `write`, and return the number of incomplete rows and those left out."""
-    incomplete: list[int] = []
-
-    def count_incomplete(_source: Rows, block: Block) -> Block:
-        in_row, in_feature = backend_of(block.values).find(block.values, np.isnan)
-        incomplete.append(len(np.unique(in_row[~np.isin(in_feature, transform.preprocess.empty)])))
-        return block
-
-    watched = rows if missing == "error" else edited(rows, count_incomplete)
-    watched = watched.with_missing(missing)
-    transform.stream(on_device(watched, device), write, memory)
-    return sum(incomplete), rows.schema.left_out
-
-
-def _with_unnamed_features(rows: Rows, layout: Layout) -> Rows:
-    """Find features that have no names in a table of our own, where numbers may be carried too."""
-    if layout.names is not None or rows.layout.names is None:
-        return rows
-    written = output_names(layout)
-    return rows.with_columns(Wanted(written)) if set(written) <= set(rows.layout.names) else rows
+def _matched(rows: Rows, layout: Layout) -> Rows:
+    """Also find features without names in a table of our own, where numbers may be carried too."""
+    if layout.names is None and rows.layout.names is not None:
+        written = output_names(layout)
+        if set(written) <= set(rows.layout.names):
+            rows = rows.with_columns(Wanted(written))
+    return matched(rows, layout)
 
 
 def write_imputed(model: Model, rows: Rows, output: Path) -> None:
     """Write `rows` with their missing values filled in, and say how many there were."""
     n_filled = 0
-    rows = matched(_with_unnamed_features(rows, model.layout), model.layout)
+    rows = _matched(rows, model.layout)
     is_text = output_suffix(output).startswith((".csv", ".tsv"))
     spelled = rows.with_columns(Wanted(spelling=True)) if is_text else rows
 
@@ -132,9 +117,8 @@ def write_imputed(model: Model, rows: Rows, output: Path) -> None:
             n_filled += count
 
     layout, dtype = replace(model.layout, names=rows.layout.names), output_type(rows.dtype)
-    written = write_rows(
-        output, _with_final_types(rows), layout, dtype, produce, rows.n_rows, completes=True
-    )
+    schema = _with_final_types(rows)
+    written = write_rows(output, schema, layout, dtype, produce, rows.n_rows, completes=True)
     _tell_written(rows, output, written, layout, rows.schema.left_out)
     tell(f"Filled {counted(n_filled, 'missing cell')}.")
 

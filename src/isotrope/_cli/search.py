@@ -1,31 +1,21 @@
 """The commands for embeddings and their serving: `shrink`, `recall`, `drift` and `export`."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 import isotrope
 from isotrope._base.errors import IsotropeError, import_extra
 from isotrope._base.options import DTYPES, Dtype
 from isotrope._base.wording import counted, tabulated
-from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import (
-    POSITIVE,
-    Location,
-    check_output,
-    dtype_option,
-    json_option,
-    load_model,
-    memory_option,
-    model_argument,
-    number_list,
-    output_option,
-    together,
-)
+from isotrope._cli.command import Output, command, given, load_model, number_list, option, together
+from isotrope._cli.data import Data
+from isotrope._cli.options import DATA, JSON, MEMORY, MODEL, POSITIVE
 from isotrope._cli.terminal import as_argument, command_line, listed, show, show_json, tell
+from isotrope._io.storage.atomic import atomic_write
 
 if TYPE_CHECKING:
     from isotrope._search.recall_table import Recall, Setting
@@ -50,78 +40,64 @@ def _type_names(text: str) -> list[str]:
 
 
 def _share(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < (value := float(text.removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
             return round(value, 12)
-    except ValueError:
-        pass
     raise click.BadParameter(f"{text!r} is not a recall like 0.95 or 95%.")
 
 
-_LIST: dict[str, Any] = {"type": number_list, "metavar": "N,N"}
-_TYPES: dict[str, Any] = {"type": _type_names, "metavar": "T,T"}
-_RECALL: dict[str, Any] = {"type": _share, "metavar": "RECALL"}
-_FILE = Location(dir_okay=False, readable=False, path_type=Path)
 _SEARCH_OPTIONS = together(
-    click.option(
-        "--queries",
-        metavar="N|DATA",
-        help="Hold out N rows, up to a fifth, or use your own queries.  [default: up to 1000]",
+    option(
+        "--queries N|DATA",
+        "Hold out N rows, up to a fifth, or use your own queries.  [default: up to 1000]",
+        type=lambda text: int(text) if text.removeprefix("-").isdecimal() else text,
     ),
-    click.option(
+    option(
         "--metric",
+        "What ranks the original neighbours.  [default: cosine]",
         type=click.Choice(["cosine", "dot", "euclidean"]),
-        default="cosine",
-        help="What ranks the original neighbours.  [default: cosine]",
     ),
-    click.option("--neighbours", **POSITIVE, default=10, help="How many to find.  [default: 10]"),
-    click.option("--seed", default=0, metavar="N", help="It picks the queries.  [default: 0]"),
-    json_option,
-    memory_option,
-    data_options(),
+    option("--neighbours N", "How many to find.  [default: 10]", type=POSITIVE),
+    option("--seed N", "It picks the queries.  [default: 0]", type=int),
+    JSON,
+    MEMORY,
+    DATA,
 )
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope shrink shards/ --bytes 64 -o index.faiss --model model.safetensors
-  isotrope shrink shards/ --recall 0.9 -o small.parquet --model model.safetensors \\
-      --dtype float16,bit --queries questions.npy"""
+@command(
+    "shrink shards/ --bytes 64 -o index.faiss --model model.safetensors",
+    "shrink shards/ --recall 0.9 -o small.parquet --model model.safetensors \\\n"
+    "      --dtype float16,bit --queries questions.npy",
 )
-@output_option("A .faiss index, or a .parquet, .npy, .csv or .tsv file of codes.", folder=False)
-@click.option("--model", required=True, type=_FILE, help="The model file to write.")
-@click.option("--bytes", "budget", **POSITIVE, help="The most bytes for one vector.")
-@click.option("--recall", "target", **_RECALL, help="Or use the fewest bytes with this recall.")
-@click.option(
-    "--dtype",
-    "dtypes",
-    **_TYPES,
-    help=f"The types to choose among, of {', '.join(DTYPES)}.  [default: all for a faiss index, "
+@option(
+    "-o --output OUT",
+    "A .faiss index, or a .parquet, .npy, .csv or .tsv file of codes.",
+    type=Output("data"),
+    required=True,
+)
+@option("--model FILE", "The model file to write.", type=Output("model"), required=True)
+@option("--bytes N", "The most bytes for one vector.", type=POSITIVE)
+@option("--recall RECALL", "Or use the fewest bytes with this recall.", type=_share)
+@option(
+    "--dtype T,T",
+    f"The types to choose among, of {', '.join(DTYPES)}.  [default: all for a faiss index, "
     f"and else {','.join(_USUAL_TYPES)}]",
+    type=_type_names,
 )
 @_SEARCH_OPTIONS
-def shrink(
-    data: Data,
-    output: Path,
-    model: Path,
-    budget: int | None,
-    target: float | None,
-    dtypes: list[Dtype] | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def shrink(data: Data, output: Path, model: Path, json: bool, **options: Any) -> None:
     """Shrink the embeddings in DATA to a number of bytes, keeping the most nearest neighbours.
 
     It tries dimensions, types, centring, rotation and unit length, and fits the best. OUT is a
     faiss index that takes full queries, or a table of codes beside the other columns of DATA.
     """
+    budget, target, dtypes = map(options.pop, ("bytes", "recall", "dtype"))
     if (budget is None) == (target is None):
         raise click.UsageError("Give either --bytes 64 or --recall 0.9.")
     from isotrope._api.file_format import model_bytes
     from isotrope._cli.mapping import write_mapped
     from isotrope._export.faiss import write_index
-    from isotrope._io.storage.atomic import atomic_write
     from isotrope._io.write import output_suffix
     from isotrope._search.shrink import choose
 
@@ -133,18 +109,13 @@ def shrink(
         except IsotropeError as error:
             remedy = "End it in .faiss for an index, or in .parquet, .npy, .csv or .tsv for codes."
             raise IsotropeError(error.cause, remedy) from error
-    check_output(model, list(data.paths), "model", stream=False)
     if output.resolve() == model.resolve():
         raise IsotropeError(f"-o and --model are both {output}.", "Give each its own name.")
     rows, memory = data.open(), options["memory"]
-    source = click.get_current_context().get_parameter_source
-    given = {key: options[key] for key in options if source(key) != ParameterSource.DEFAULT}
-    options["queries"] = _open_queries(options["queries"], data, output, model)
     others: list[Dtype] = [] if dtypes or is_index else ["int4", "pq"]
     allowed = dtypes or (DTYPES if is_index else _USUAL_TYPES)
-    best, result, gains = choose(
-        rows, budget, target, allowed, others, float_queries=is_index, **options
-    )
+    search = _search_arguments(data, options) | {"float_queries": is_index}
+    best, result, gains = choose(rows, budget, target, allowed, others, **search)
     fitted = isotrope.fit(rows, **best.options, memory=memory)
     encoder = fitted.encoder(best.dtype)
     # Neither file is replaced until both are written, since each is useless without the other.
@@ -155,9 +126,9 @@ def shrink(
             count = write_index(fitted, encoder, output, best.search, rows, memory)
             tell(f"Wrote {counted(count, 'row')} to {output}, numbered from 0 in input order")
         else:
-            write_mapped(encoder, rows, output, fitted.options.missing, memory)
+            write_mapped(encoder, rows, output, memory)
     tell(f"Wrote {model}")
-    if as_json:
+    if json:
         show_json({**asdict(best), **_conditions(result), "better_types": gains})
         return
     columns = [rows.schema.vector_name] if rows.schema.vector_name else rows.layout.names
@@ -169,16 +140,16 @@ def shrink(
         show("\nReal questions can score lower than held-out rows. Measure yours with --queries.")
     if len(result.encodings) > 1 or not len(result.queries):
         show("\n" * (not len(result.queries)) + result.caveat)
+    if isinstance(options["queries"], str):
+        options["queries"] = as_argument(options["queries"])
     for dtype, gain in gains.items():
         name = "better.faiss" if dtype == "pq" else f"better{output.suffix}"
-        command = command_line(
-            ["shrink", *map(as_argument, data.paths), "-o", name, "--model", "better.safetensors"],
-            **{"bytes": best.bytes, "dtype": dtype, **given, **data.options},
-        )
+        files = {"output": name, "model": "better.safetensors"}
+        chosen = {"bytes": best.bytes, "dtype": dtype, **options, **data.options}
         better = min(best.recall + gain, 1)
         show(f"\n{dtype} would raise the recall to about {better:.2f}, judging by a sample:")
-        show(f"  {command}")
-    show(_next_steps(best, str(model), str(output) if is_index else None))
+        show(f"  {command_line('shrink', *data.paths, **files, **chosen)}")
+    _show_next_steps(best, str(model), str(output) if is_index else None)
 
 
 def _recall_facts(best: "Setting", result: "Recall", is_index: bool) -> dict[str, str]:
@@ -200,72 +171,56 @@ def _recall_facts(best: "Setting", result: "Recall", is_index: bool) -> dict[str
     return facts
 
 
-def _next_steps(best: "Setting", model: str, index: str | None) -> str:
-    """Return the commands that search the output, and that encode and decode rows."""
-
-    def command(name: str, *paths: str, **options: object) -> str:
-        return "  " + command_line([name, as_argument(model), *paths], **options)
-
-    load, is_decoded = f"  isotrope.load({model!r})", best.dtype in ("int4", "pq")
-    decode = f"{load}.decode(codes, {best.dtype!r})"
+def _show_next_steps(best: "Setting", model: str, index: str | None) -> None:
+    """Print the commands that search the output, and that encode and decode rows."""
+    load, dtype = f"  isotrope.load({model!r})", best.dtype
+    decode = f"{load}.decode(codes, {dtype!r})"
     if index:
-        return (
-            f"\nSearch it with full vectors:\n  faiss.read_index({index!r}).search(queries, 10)\n"
-            "\nindex.add takes further rows. To write their codes instead, and read them back:\n"
-            f"{command('transform', 'rows.npy', output='codes.npy', dtype=best.dtype)}\n{decode}"
-        )
-    metric = None if best.dtype == "bit" else best.search
-    dtype = "float32" if is_decoded else best.dtype
-    return (
-        "\nFor an empty faiss index that takes the full vectors, and stores them so:\n"
-        f"{command('export', output='empty.index', dtype=best.dtype, metric=metric)}\n"
-        + f"\nDecode an array of codes into the rows to search:\n{decode}\n"
-        * is_decoded
-        + "\nEncode a query with the same model, in Python or in a shell:\n"
-        f"{load}.transform(query, dtype={dtype!r})\n"
-        f"{command('transform', 'queries.npy', output='encoded.npy', dtype=dtype)}"
-    )
+        encode = command_line("transform", model, "rows.npy", output="codes.npy", dtype=dtype)
+        show(f"\nSearch it with full vectors:\n  faiss.read_index({index!r}).search(queries, 10)")
+        show("\nindex.add takes further rows. To write their codes instead, and read them back:")
+        show(f"  {encode}\n{decode}")
+        return
+    metric = None if dtype == "bit" else best.search
+    show("\nFor an empty faiss index that takes the full vectors, and stores them so:")
+    show(f"  {command_line('export', model, output='empty.index', dtype=dtype, metric=metric)}")
+    if dtype in ("int4", "pq"):
+        show(f"\nDecode an array of codes into the rows to search:\n{decode}")
+        dtype = "float32"
+    encode = command_line("transform", model, "queries.npy", output="encoded.npy", dtype=dtype)
+    show("\nEncode a query with the same model, in Python or in a shell:")
+    show(f"{load}.transform(query, dtype={dtype!r})\n  {encode}")
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope recall shards/ --bytes 32,64,128 --plot recall.png
-  isotrope recall shards/ --bytes 64 --dtypes int4,pq --queries questions.npy
-  isotrope recall shards/ --dims 64,128,256 --target 0.95"""
+@command(
+    "recall shards/ --bytes 32,64,128 --plot recall.png",
+    "recall shards/ --bytes 64 --dtypes int4,pq --queries questions.npy",
+    "recall shards/ --dims 64,128,256 --target 0.95",
 )
-@click.option("--bytes", **_LIST, help="The bytes for one vector.  [default: up to five sizes]")
-@click.option("--dtypes", **_TYPES, help=f"Any of {', '.join(DTYPES)}.  [default: all but pq]")
-@click.option("--dims", **_LIST, help="The dimensions to try.  [default: up to eight sizes]")
-@click.option("--target", **_RECALL, help="Print how to fit the smallest setting with this recall.")
-@click.option("--plot", type=_FILE, help="Draw recall against bytes in a .png, .svg or .pdf file.")
+@option("--bytes N,N", "The bytes for one vector.  [default: up to five sizes]", type=number_list)
+@option("--dtypes T,T", f"Any of {', '.join(DTYPES)}.  [default: all but pq]", type=_type_names)
+@option("--dims N,N", "The dimensions to try.  [default: up to eight sizes]", type=number_list)
+@option("--target RECALL", "Print how to fit the smallest setting with this recall.", type=_share)
+@option("--plot FILE", "Draw recall against bytes in a .png, .svg or .pdf file.", type=Output(None))
 @_SEARCH_OPTIONS
-def recall(
-    data: Data, target: float | None, plot: Path | None, as_json: bool, **options: Any
-) -> None:
+def recall(data: Data, target: float | None, plot: Path | None, json: bool, **options: Any) -> None:
     """Measure how many of the nearest neighbours in DATA survive each reduction.
 
     --bytes tries each type with the centring, rotation and unit length that suit it, searched as a
     store would search it. --dims alone tries floats: uncentred, centred and whitened. With neither,
     it does both. This measures fidelity to the original neighbours, not relevance.
     """
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise IsotropeError(f"Cannot draw {plot}.", "End its name in .png, .svg or .pdf.")
+    result = isotrope.recall(data.open(), **_search_arguments(data, options))
     if plot:
-        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise IsotropeError(f"Cannot draw {plot}.", "End its name in .png, .svg or .pdf.")
-        check_output(plot, list(data.paths), None, stream=False)
-    options["queries"] = _open_queries(options["queries"], data, plot)
-    result = isotrope.recall(data.open(), **options)
-    if plot:
-        from isotrope._io.storage.atomic import atomic_write
-        from isotrope._report.curves import recall as draw
-
         with atomic_write(plot) as file:
-            draw(result).savefig(file, format=plot.suffix.lower()[1:], dpi=150)
+            isotrope.figures.recall(result).savefig(file, format=plot.suffix.lower()[1:], dpi=150)
         tell(f"Wrote {plot}")
     choice = None if target is None else result.smallest(target)
-    words = ["fit", *map(as_argument, data.paths), "-o", "model.safetensors"]
-    fit = choice and command_line(words, **choice.options, **data.options)
-    if as_json:
+    fitting = choice and {"output": "model.safetensors", **choice.options, **data.options}
+    fit = fitting and command_line("fit", *data.paths, **fitting)
+    if json:
         tried = {name: asdict(result)[name] for name in ("settings", "encodings")}
         chosen = {"target": target, "choice": choice and asdict(choice), "command": fit}
         show_json(_conditions(result) | tried | chosen)
@@ -281,17 +236,13 @@ def recall(
         show(f"Try larger --{'dims' if result.settings else 'bytes'}, or keep the vectors whole.")
 
 
-def _open_queries(queries: str | None, data: Data, *outputs: Path | None) -> Any:
-    """Return a count or rows. Files of DATA's format are read as DATA is."""
-    from isotrope._io.target import refuse_overwrite
-
-    if queries is None or queries.removeprefix("-").isdecimal():
-        return queries and int(queries)
-    for output in filter(None, outputs):
-        refuse_overwrite(output, [queries])
-    alike = Data((queries,), {}).listing.files[0].suffix == data.listing.files[0].suffix
-    options = {key: value for key, value in data.options.items() if key not in ("keep", "rows")}
-    return Data((queries,), options if alike else {}).open()
+def _search_arguments(data: Data, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the given options, with any queries opened: as DATA is, if they have its format."""
+    if not isinstance(path := options["queries"], str):
+        return given(options)
+    alike = Data((path,), {}).listing.files[0].suffix == data.listing.files[0].suffix
+    reading = {key: value for key, value in data.options.items() if key not in ("keep", "rows")}
+    return given(options) | {"queries": isotrope.read(path, **(reading if alike else {}))}
 
 
 def _conditions(result: "Recall") -> dict[str, Any]:
@@ -300,23 +251,19 @@ def _conditions(result: "Recall") -> dict[str, Any]:
     return {name: getattr(result, name) for name in names}
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope drift model.safetensors this-week/
-  isotrope drift model.safetensors this-week/ -o refitted.safetensors"""
+@command(
+    "drift model.safetensors this-week/",
+    "drift model.safetensors this-week/ -o refitted.safetensors",
 )
-@model_argument
-@output_option(
+@MODEL
+@option(
+    "-o --output NEW",
     "Also write a model of MODEL's own rows and DATA together, aligned with MODEL's outputs.",
-    "NEW",
-    kind="model",
-    folder=False,
-    default=None,
+    type=Output("model"),
 )
-@json_option
-@data_options()
-def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> None:
+@JSON
+@DATA
+def drift(model_path: Path, data: Data, output: Path | None, json: bool) -> None:
     """Say whether MODEL still fits DATA.
 
     It compares the variance that MODEL retains, the mean and the spread with those of the rows that
@@ -325,7 +272,7 @@ def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> N
     from isotrope._analysis.drift import can_refit, compare, refit
 
     model = load_model(model_path)
-    found = compare(model, rows := data.open(model.layout))
+    found = compare(model, rows := data.open_like(model.layout))
     obstacle = None
     if found.unrelated:
         obstacle = (
@@ -341,7 +288,7 @@ def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> N
         tell(f"Wrote {output}, a model of {counted(new.n_samples, 'row')}.")
         if (agreement := new.projection.agreement) is not None:
             tell(f"Agreement: {agreement:.1%} of its outputs' variance is along the old axes.")
-    if as_json:
+    if json:
         show_json({**asdict(found), "fits": not found.signs})
         return
     facts = {
@@ -362,35 +309,41 @@ def drift(model_path: Path, data: Data, output: Path | None, as_json: bool) -> N
         show(obstacle)
     elif output is None:
         name = "refitted.safetensors" if model_path.stem != "refitted" else "refitted-2.safetensors"
-        words = ["drift", *map(as_argument, [str(model_path), *data.paths]), "-o", name]
         if model.options.pq_bytes:
             show("A refit keeps the codebooks. For new ones, run shrink again on all the vectors.")
         show("To refit on the old and the new rows together, and keep an existing index:")
-        show(f"  {command_line(words, **data.options)}")
+        show(f"  {command_line('drift', model_path, *data.paths, output=name, **data.options)}")
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope export model.safetensors -o model.onnx
-  isotrope export model.safetensors --to faiss -o model.vt
-  isotrope export model.safetensors --to faiss-index --dtype int8 -o model.index
-  isotrope export model.safetensors --to sentence-transformers -o reducer"""
+@command(
+    "export model.safetensors -o model.onnx",
+    "export model.safetensors --to faiss -o model.vt",
+    "export model.safetensors --to faiss-index --dtype int8 -o model.index",
+    "export model.safetensors --to sentence-transformers -o reducer",
 )
-@model_argument
+@MODEL
 @click.option(
     "--to",
     "format",
     type=click.Choice(list(_HOW_TO_LOAD), case_sensitive=False),
     help="The format. A PATH that ends in .onnx, .faiss, .vt or .index needs none.",
 )
-@dtype_option(help="What ONNX outputs, or what the faiss index stores.  [default: float32]")
-@click.option(
-    "--metric",
-    type=click.Choice(["dot", "euclidean"]),
-    help="How the faiss index compares.  [default: dot if normalised or not centred]",
+@option(
+    "--dtype",
+    "What ONNX outputs, or what the faiss index stores.  [default: float32]",
+    type=click.Choice(DTYPES),
 )
-@output_option("The file to write, or a new folder for sentence-transformers.", "PATH", kind=None)
+@option(
+    "--metric",
+    "How the faiss index compares.  [default: dot if normalised or not centred]",
+    type=click.Choice(["dot", "euclidean"]),
+)
+@option(
+    "-o --output PATH",
+    "The file to write, or a new folder for sentence-transformers.",
+    type=Output(None, folder=True),
+    required=True,
+)
 def export(model_path: Path, format: Any, output: Path, **chosen: Any) -> None:
     """Convert MODEL's transform for ONNX, faiss or sentence-transformers.
 

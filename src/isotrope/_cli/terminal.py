@@ -7,20 +7,16 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from isotrope._base.errors import Message, python_spelling
-from isotrope._base.wording import counted, printable, printable_lines, shell_word, tabulated
-from isotrope._io.storage.location import locate
+from isotrope._base.errors import python_spelling
+from isotrope._base.wording import counted, printable, printable_lines, shell_word
+from isotrope._io.storage.location import StrPath, locate
 from isotrope._io.storage.url import Url
 
 if TYPE_CHECKING:
-    from isotrope import Model, Moments, Rows
-    from isotrope._cli.data import Data
     from isotrope._core.rows import Omission
 
 _LISTED_WHOLE = 20
@@ -51,7 +47,7 @@ def show_json(result: Any) -> None:
     """Write a result as strict JSON, in ASCII."""
     import json
 
-    click.echo(json.dumps(result, indent=2, allow_nan=False))
+    click.echo(json.dumps(result, indent=2, allow_nan=False, default=lambda array: array.tolist()))
 
 
 def listed(names: Sequence[str]) -> str:
@@ -66,49 +62,36 @@ def _name(name: str) -> str:
     return f'"{short}"' if "," in name or name != name.strip() else short or "(unnamed)"
 
 
-def as_argument(path: str) -> str:
+def as_argument(path: StrPath) -> str:
     """Keep a path from being read as an option, and a URL from showing its credentials."""
-    if isinstance(place := locate(path), Url):
-        return str(place)
-    return f"./{path}" if path.startswith("-") and path != "-" else path
+    text = str(place if isinstance(place := locate(path), Url) else path)
+    return f"./{text}" if text.startswith("-") and text != "-" else text
 
 
-def command_line(words: Sequence[str], **options: object) -> str:
+def command_line(command: str, /, *paths: StrPath, **options: object) -> str:
     """Return a command to paste into a shell. `options` have the names that they have in Python."""
-    known = _options_of(words[0])
+    known = _options_of(command)
     flags = (word for name, value in options.items() for word in _words(known[name], value))
-    return " ".join(["isotrope", *map(shell_word, [*words, *flags])])
+    return " ".join(["isotrope", command, *map(shell_word, [*map(as_argument, paths), *flags])])
 
 
-def explained(message: Message) -> str:
-    """Return an error or a warning, with the options as the running command takes them."""
-    return message.render(command_spelling)
-
-
-def command_spelling(options: Mapping[str, object]) -> str:
+def command_spelling(options: Mapping[str, object], running: str = "") -> str:
     """Write options as the running command takes them, or else as `isotrope fit` or Python does."""
-    running = click.get_current_context().find_root().invoked_subcommand or ""
-    for name, note in ((running, ""), ("fit", " (in isotrope fit)")):
-        if options.keys() <= (known := _options_of(name)).keys():
-            return _spelled(options, known) + note
+    running = running or click.get_current_context().find_root().invoked_subcommand or ""
+    for command, note in ((running, ""), ("fit", " (in isotrope fit)")):
+        if options.keys() <= (known := _options_of(command)).keys():
+            spelled = (
+                " ".join(map(shell_word, _words(known[name], value))) or f"no {known[name].opts[0]}"
+                for name, value in options.items()
+            )
+            return " ".join(spelled) + note
     return f"{python_spelling(options)} (in Python)"
 
 
 def _options_of(name: str) -> dict[str, click.Parameter]:
-    """Return a command's options, under their flags' names and their parameters' names."""
-    context = click.get_current_context().find_root()
-    group = context.command
-    command = group.get_command(context, name) if isinstance(group, click.Group) else None
-    options = [option for option in command.params if option.opts[0][0] == "-"] if command else []
-    by_flag = {option.opts[-1].lstrip("-").replace("-", "_"): option for option in options}
-    return {str(option.name): option for option in options} | by_flag
-
-
-def _spelled(options: Mapping[str, object], known: Mapping[str, click.Parameter]) -> str:
-    return " ".join(
-        " ".join(map(shell_word, _words(known[name], value))) or f"no {known[name].opts[0]}"
-        for name, value in options.items()
-    )
+    root = click.get_current_context().find_root()
+    command = cast(click.Group, root.command).get_command(root, name)
+    return {str(option.name): option for option in command.params} if command else {}
 
 
 def _words(option: click.Parameter, value: object) -> list[str]:
@@ -130,52 +113,6 @@ def _csv_line(items: Sequence[object]) -> str:
     line = io.StringIO()
     csv.writer(line, quoting=csv.QUOTE_ALL if is_spaced else csv.QUOTE_MINIMAL).writerow(items)
     return line.getvalue().removesuffix("\r\n")
-
-
-def describe(
-    saved: "Model | Moments", source: "Rows | Moments | None" = None, data: "Data | None" = None
-) -> str:
-    """Return the summary, and say how `data` were read as the `source` that it was made of."""
-    from isotrope import Model, Rows
-    from isotrope._api.summary import data_facts, summarise
-    from isotrope._io.storage.change_detection import FileRows
-
-    spell = partial(_spelled, known=_options_of("fit"))
-    if isinstance(saved, Model):
-        summary = summarise(saved, spell=spell)
-        facts = dict(summary.facts)
-    else:
-        empty = list(saved.empty_features)
-        facts = data_facts(saved.layout, saved.n_samples, saved.scatter.n_dropped, empty, spell)
-        facts["Row means"] = "removed" if saved.center_rows else "kept"
-    about = {} if isinstance(saved, Model) or data else {"Kind": "moments, for isotrope fit"}
-    if data is not None:
-        listing = source.listing if isinstance(source, FileRows) else data.listing
-        others = [str(file) for file in listing.passed_over]
-        names = f": {listed(others)}" if others else ""
-        about["Files"] = f"{len(listing.files):,} read, {len(others):,} passed over{names}"
-        if data.options.get("transpose"):
-            facts["Samples"] = "Columns were taken as samples, as --transpose asks."
-    about |= {name: facts.pop(name) for name in ("Rows", "Samples", "Features") if name in facts}
-    if saved.layout.names:
-        about["Columns used"] = listed(saved.layout.names)
-    facts = about | (_read_facts(source) if isinstance(source, Rows) else {}) | facts
-    return (
-        str(replace(summary, facts=facts)) if isinstance(saved, Model) else tabulated(facts.items())
-    )
-
-
-def _read_facts(rows: "Rows") -> dict[str, str]:
-    facts, schema = {}, rows.schema
-    if schema.feature_columns:
-        facts["Columns used"] = listed(schema.feature_columns)
-    elif schema.vector_name is not None:
-        facts["Columns used"] = f"{listed([schema.vector_name])} (vectors)"
-    if schema.is_table:
-        facts["Columns carried"] = listed(rows.carried_names) or "none"
-    if schema.key is not None:
-        facts["Array"] = listed([schema.key])
-    return facts | omissions(schema.left_out)
 
 
 def omissions(left_out: Sequence["Omission"]) -> dict[str, str]:

@@ -6,56 +6,49 @@ from typing import Any
 import click
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import Dtype
+from isotrope._base.options import DTYPES, Dtype
 from isotrope._base.wording import counted
-from isotrope._cli.data import Data, data_options
-from isotrope._cli.shared_options import (
-    ROWS_OUTPUT,
-    dtype_option,
-    load_model,
-    memory_option,
-    model_argument,
-    output_option,
-    placement_options,
-    rows_output_option,
-)
+from isotrope._cli.command import Output, command, load_model, option
+from isotrope._cli.data import Data
+from isotrope._cli.options import DATA, MEMORY, MODEL, RESOURCES, TABLE, TABLE_HELP
 from isotrope._cli.terminal import tell
 
+_OUT = option("-o --output OUT", TABLE_HELP, type=TABLE, required=True)
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope transform model.safetensors sales.csv -o scores.csv
-  isotrope transform model.safetensors shards/ -o codes.parquet --dtype int8
-  isotrope transform zca.safetensors photo.jpg -o white.png
-  isotrope transform zca.safetensors photos/ -o white/ --format tiff"""
+
+@command(
+    "transform model.safetensors sales.csv -o scores.csv",
+    "transform model.safetensors shards/ -o codes.parquet --dtype int8",
+    "transform zca.safetensors photo.jpg -o white.png",
+    "transform zca.safetensors photos/ -o white/ --format tiff",
 )
-@model_argument
-@output_option(
-    f"{ROWS_OUTPUT} For whole images: a .npy, .tif or .png file, or a folder.", stream=True
+@MODEL
+@option(
+    "-o --output OUT",
+    f"{TABLE_HELP} For whole images: a .npy, .tif or .png file, or a folder.",
+    type=Output("data", stream=True, folder=True),
+    required=True,
 )
-@click.option(
+@option(
     "--format",
-    "image_format",
+    "The format of whole images in a folder. PNG is rescaled for viewing.  [default: npy]",
     type=click.Choice(["npy", "tiff", "png"]),
-    help="The format of whole images in a folder. PNG is rescaled for viewing.  [default: npy]",
 )
-@dtype_option(
-    help="The type of the outputs. int4, bit and pq are packed into bytes.  [default: float32, or "
-    "float64 if DATA needs it]"
+@option(
+    "--dtype",
+    "The type of the outputs. int4, bit and pq are packed into bytes.  [default: float32, or "
+    "float64 if DATA needs it]",
+    type=click.Choice(DTYPES),
 )
-@memory_option
-@placement_options
-@data_options()
+@RESOURCES
+@DATA
 def transform(
     model_path: Path,
     data: Data,
     output: Path,
-    image_format: str | None,
+    format: str | None,
     dtype: Dtype | None,
-    memory: int | None,
-    device: str | None,
-    cluster: Any,
+    **resources: Any,
 ) -> None:
     """Reduce or whiten DATA with MODEL. DATA may be larger than memory.
 
@@ -66,11 +59,10 @@ def transform(
     each image into a grid, and writes one row for each patch.
     """
     from isotrope._cli.mapping import write_mapped
-    from isotrope._io.write import output_suffix
 
     model = load_model(model_path)
     if model.layout.kind == "patch" and model.options.rotates_back and data.are_images():
-        if device is not None or cluster is not None:
+        if resources["device"] is not None or data.cluster is not None:
             raise click.UsageError(
                 "Whole images are whitened on this machine's CPU. Leave out --device and "
                 "--scheduler, or use isotrope.nn.conv2d."
@@ -80,16 +72,15 @@ def transform(
         from isotrope._io.formats.images.writing import write_images
 
         data.refuse_options("whole images")
-        count = write_images(data.paths, model.transform_image, output, image_format)
+        count = write_images(data.paths, model.transform_image, output, format)
         tell(f"Wrote {counted(count, 'whitened image')} to {output}")
         return
-    if image_format:
+    if format:
         raise click.UsageError(
             "--format applies to images and a ZCA model of patches. Here the suffix of OUT decides."
         )
-    output_suffix(output)
-    rows, encoder = data.open(model.layout), model.encoder(dtype)
-    write_mapped(encoder, rows, output, model.options.missing, memory, device, cluster)
+    rows, encoder = data.open_like(model.layout), model.encoder(dtype)
+    write_mapped(encoder, rows, output, cluster=data.cluster, **resources)
     if dtype is None and rows.dtype == "float16":
         tell(
             f"A row took {2 * rows.layout.size:,} bytes in float16, and now takes "
@@ -98,17 +89,19 @@ def transform(
         )
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope transform model.safetensors sales.csv -o scores.csv
-  isotrope inverse model.safetensors scores.csv -o restored.csv"""
+@command(
+    "transform model.safetensors sales.csv -o scores.csv",
+    "inverse model.safetensors scores.csv -o restored.csv",
 )
-@model_argument
-@rows_output_option(ROWS_OUTPUT)
-@dtype_option(help="The type that DATA was written in, where the file does not show it.")
-@memory_option
-@data_options()
+@MODEL
+@_OUT
+@option(
+    "--dtype",
+    "The type that DATA was written in, where the file does not show it.",
+    type=click.Choice(DTYPES),
+)
+@MEMORY
+@DATA
 def inverse(
     model_path: Path, data: Data, output: Path, dtype: Dtype | None, memory: int | None
 ) -> None:
@@ -126,19 +119,17 @@ def inverse(
             "A picture cannot be mapped back.",
             "Give the .npy, Parquet or CSV file of transformed patches.",
         )
-    rows = data.open(model.backward.source)
-    write_mapped(model.decoder(rows, dtype), rows, output, model.options.missing, memory)
+    rows = data.open_like(model.backward.source)
+    write_mapped(model.decoder(rows, dtype), rows, output, memory)
 
 
-@click.command(
-    epilog="""\b
-Examples:
-  isotrope fit survey.csv -o model.safetensors -k 5 --scale std --missing iterative
-  isotrope impute model.safetensors survey.csv -o filled.csv"""
+@command(
+    "fit survey.csv -o model.safetensors -k 5 --scale std --missing iterative",
+    "impute model.safetensors survey.csv -o filled.csv",
 )
-@model_argument
-@rows_output_option(ROWS_OUTPUT)
-@data_options()
+@MODEL
+@_OUT
+@DATA
 def impute(model_path: Path, data: Data, output: Path) -> None:
     """Write DATA with its missing values filled in by MODEL. DATA may be larger than memory.
 
@@ -148,4 +139,4 @@ def impute(model_path: Path, data: Data, output: Path) -> None:
     from isotrope._cli.mapping import write_imputed
 
     model = load_model(model_path)
-    write_imputed(model, data.open(model.layout), output)
+    write_imputed(model, data.open_like(model.layout), output)
