@@ -6,7 +6,6 @@ At its minimum over the missing cells, they equal their own reconstruction with 
 general case, for many rows at once.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,20 +41,20 @@ class Completion:
         is_few = 0 < len(self.axes) <= _MOST_DIRECT_COMPONENTS and not self.center_rows
         if is_few and self.noise > _LEAST_DIRECT_NOISE * self.variances[0]:
             return self._regressed(values, missing)
-
-        def level_of(rows: Floats) -> Floats | float:
-            if not self.center_rows:
-                return 0.0
+        centred, level = values - self.mean, 0
+        if self.center_rows:
             counts = np.maximum((~missing).sum(axis=1, keepdims=True), 1)
-            return np.asarray(np.where(missing, 0, rows).sum(axis=1, keepdims=True) / counts)
-
-        centred = values - self.mean
-        level = level_of(centred)
-        start = np.where(missing, 0, centred - level) / self.scale
-        ones = 1 / self.scale if self.center_rows else None
-        found = self.scale * _likeliest(start, missing, self.axes, self.variances, self.noise, ones)
-        # The known cells have moved only with their row's mean, which this takes back.
-        return np.asarray((found + (level - level_of(found)) + self.mean)[missing])
+            level = np.where(missing, 0, centred).sum(axis=1, keepdims=True) / counts
+        z, axes = np.where(missing, 0, centred - level) / self.scale, self.axes
+        has_rest = len(axes) < len(self.mean) - self.center_rows
+        rest_weight = has_rest / (self.noise or 1e-6 * self.variances.min(initial=1))
+        outside = np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0)
+        diagonal = (1 / self.variances) @ axes**2 + rest_weight * outside
+        z = self._minimise(z, missing, 1 / self.variances, rest_weight, diagonal)
+        if has_rest and not self.noise:
+            # Exact relations between columns must hold exactly, and not just very nearly.
+            z = self._minimise(z, missing, np.zeros(1), 1, np.ones(1))
+        return np.asarray((self.scale * z + level + self.mean)[missing])
 
     def _regressed(self, values: Array, missing: Array) -> Floats:
         """With W = Uᵀ √(Λ − σ²) over the known cells, the scores are (WᵀW + σ²I)⁻¹ Wᵀz."""
@@ -68,65 +67,34 @@ class Completion:
         scores = np.linalg.solve(systems, (centred @ (loadings / self.scale[:, None]))[..., None])
         return np.asarray((scores[..., 0] @ (loadings.T * self.scale) + self.mean)[missing])
 
+    def _minimise(
+        self, z: Floats, missing: Array, weights: Floats, rest_weight: float, diagonal: Floats
+    ) -> Floats:
+        """Move each row's `missing` cells to minimise Σ weightsᵢ tᵢ² + rest_weight ‖r‖².
 
-def _likeliest(
-    z: Floats, missing: Array, axes: Floats, variances: Floats, noise: float, level: Floats | None
-) -> Floats:
-    """Return standardised rows with their `missing` cells moved to the likeliest values.
+        The steps are scaled by the `diagonal` of that quadratic form.
+        """
 
-    `noise` is σ², the mean variance outside the `axes`. Where row means are removed, `level` is
-    1 / scale, along which a change in one cell moves them all.
-    """
+        def slope(rows: Floats) -> Floats:
+            if self.center_rows:  # A change in one cell then moves them all.
+                rows = rows - (rows * self.scale).mean(axis=1, keepdims=True) / self.scale
+            rows = rest_weight * rows + (rows @ self.axes.T * (weights - rest_weight)) @ self.axes
+            if self.center_rows:
+                rows -= (rows / self.scale).mean(axis=1, keepdims=True) * self.scale
+            return np.asarray(rows * missing)
 
-    def moved(change: Floats) -> Floats:
-        if level is None:
-            return change
-        return np.asarray(change - (change / level).mean(axis=1, keepdims=True) * level)
-
-    def slope(gradient: Floats) -> Floats:
-        if level is not None:
-            gradient = gradient - (gradient * level).mean(axis=1, keepdims=True) / level
-        return np.asarray(gradient * missing)
-
-    has_rest = len(axes) < z.shape[1] - (level is not None)
-    rest_weight = has_rest / (noise or 1e-6 * variances.min(initial=1))
-    outside = np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0)
-    steps = 20 + 4 * min(int(missing.sum(axis=1).max()), len(axes))
-
-    def precision(rows: Floats) -> Floats:
-        along_axes = (rows @ axes.T * (1 / variances - rest_weight)) @ axes
-        return np.asarray(rest_weight * rows + along_axes)
-
-    diagonal = (1 / variances) @ axes**2 + rest_weight * outside
-    z = _minimise(z, precision, diagonal, moved, slope, steps)
-    if has_rest and not noise:
-        # Exact relations between columns must hold exactly, and not just very nearly.
-        z = _minimise(z, lambda rows: rows - rows @ axes.T @ axes, np.ones(1), moved, slope, steps)
-    return z
-
-
-def _minimise(
-    z: Floats,
-    times: Callable[[Floats], Floats],
-    diagonal: Floats,
-    moved: Callable[[Floats], Floats],
-    slope: Callable[[Floats], Floats],
-    steps: int,
-) -> Floats:
-    """Minimise z · times(z) for each row, in steps that are scaled by the matrix's `diagonal`."""
-    diagonal = np.where(diagonal > 0, diagonal, 1)
-    gradient, floor = slope(times(z)), _CONVERGED * np.vecdot(z, z * diagonal)
-    direction, size = -gradient / diagonal, np.vecdot(gradient, gradient / diagonal)
-    for _ in range(steps):
-        if not (active := size > floor).any():
-            break
-        change = moved(direction)
-        image = slope(times(change))
-        curvature = np.vecdot(direction, image)
-        active &= curvature > 1e-14 * np.vecdot(direction, direction * diagonal)
-        length = np.divide(size, curvature, out=np.zeros(len(z)), where=active)[:, None]
-        z, gradient = z + length * change, gradient + length * image
-        size, before = np.vecdot(gradient, gradient / diagonal) * active, size
-        kept = np.divide(size, before, out=np.zeros(len(z)), where=active)[:, None]
-        direction = kept * direction - gradient / diagonal
-    return z
+        diagonal = np.where(diagonal > 0, diagonal, 1)
+        gradient, floor = slope(z), _CONVERGED * np.vecdot(z, z * diagonal)
+        direction, size = -gradient / diagonal, np.vecdot(gradient, gradient / diagonal)
+        for _ in range(20 + 4 * min(int(missing.sum(axis=1).max()), len(self.axes))):
+            if not (active := size > floor).any():
+                break
+            image = slope(direction)
+            curvature = np.vecdot(direction, image)
+            active &= curvature > 1e-14 * np.vecdot(direction, direction * diagonal)
+            length = np.divide(size, curvature, out=np.zeros(len(z)), where=active)[:, None]
+            z, gradient = z + length * direction, gradient + length * image
+            size, before = np.vecdot(gradient, gradient / diagonal) * active, size
+            kept = np.divide(size, before, out=np.zeros(len(z)), where=active)[:, None]
+            direction = kept * direction - gradient / diagonal
+        return z

@@ -10,7 +10,6 @@ import numpy as np
 from isotrope._backends import ROUNDOFF_64, Floats
 from isotrope._base.options import Components, is_small_job
 from isotrope._base.plan import PROMISE
-from isotrope._core.rounding import dither_deviations
 from isotrope._core.rows import NO_FEATURES
 from isotrope._core.spectrum import (
     FEWEST_SAMPLED,
@@ -45,29 +44,24 @@ class Eigenpairs:
         axes = self.axes[chosen[chosen < len(self.axes)]]
         return Eigenpairs(self.values[chosen], self.errors[chosen], axes)
 
+    def along(self, per_column: Floats) -> Floats:
+        """Return uᵀ diag(per_column) u for each pair, or its most where the axis u is unknown."""
+        known = np.square(self.axes) @ per_column
+        n_unknown = len(self.values) - len(self.axes)
+        return np.append(known, np.full(n_unknown, per_column.max())) if n_unknown else known
+
 
 def along(axes: Floats, per_column: Floats) -> Floats:
     """Return uᵀ diag(per_column) u for each axis u."""
     return np.asarray(np.einsum("ij,ij,j->i", axes, axes, per_column))
 
 
-def product_error(
-    pairs: Eigenpairs, noise: Floats, diagonal: Floats, steps: Floats | None, n_kept: int
-) -> Floats:
-    """Bound what a product's `noise`, and a dither of these squared steps, add to each error."""
-    squares, n_unknown = pairs.axes * pairs.axes, len(pairs.values) - len(pairs.axes)
-    bounds = noise[None] if steps is None else np.array([noise, steps])
-    along_axes = bounds @ squares.T
-    if n_unknown:
-        along_axes = np.hstack([along_axes, np.tile(bounds.max(axis=1)[:, None], n_unknown)])
+def product_error(pairs: Eigenpairs, noise: Floats, diagonal: Floats) -> Floats:
+    """Bound what the `noise` of a product with this `diagonal` adds to each error."""
     # Equal columns round alike, so their large eigenvalue is as far off as a single entry.
     relative = noise / (diagonal + noise + _SMALLEST_ERROR)
     alike = relative.item(relative.argmax()) / 3
-    errors: Floats = np.maximum(along_axes[0], alike * pairs.values)
-    if steps is not None:
-        deviations = np.sqrt(np.maximum(pairs.values, 0) * along_axes[1])
-        errors += dither_deviations(len(noise), n_kept) * deviations
-    return errors
+    return np.maximum(pairs.along(noise), alike * pairs.values)
 
 
 def spectrum_of(

@@ -267,23 +267,15 @@ def cholesky_factor(product: Floats, margin: Floats | None, *, center_rows: bool
     Columns of zeros, and the direction that `center_rows` removes, are allowed to be null.
     """
     live = np.flatnonzero(product.diagonal() > 0)
-    whole = len(live) == len(product)
-    matrix = product.copy() if whole else product[np.ix_(live, live)]
+    matrix = product[live][:, live]
     if center_rows and len(live):
         matrix += matrix.diagonal().min()
-    if margin is not None:
-        matrix.flat[:: len(live) + 1] -= margin[live]
+    matrix.flat[:: len(live) + 1] -= 0 if margin is None else margin[live]
     try:
         is_wide = len(matrix) > WIDEST_THREADED
-        upper = (
-            on_one_thread(np.linalg.cholesky, matrix) if is_wide else np.linalg.cholesky(matrix)
-        ).T
+        lower = on_one_thread(np.linalg.cholesky, matrix) if is_wide else np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
         return None
-    if center_rows and len(live):
-        upper -= upper.mean(axis=1, keepdims=True)
-    if whole:
-        return np.asarray(upper)
-    factor = np.zeros((len(live), len(product)))
-    factor[:, live] = upper
-    return factor
+    transposed = np.zeros((len(product), len(live)))
+    transposed[live] = lower - lower.mean(axis=0) if center_rows and len(live) else lower
+    return transposed.T

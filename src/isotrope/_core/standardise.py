@@ -84,7 +84,6 @@ class Statistics:
     converged: bool = True
 
 
-@dataclass(eq=False)
 class Standardised:
     """The rows z = (x − centre) / divisors in their live columns, which no solver ever stores.
 
@@ -98,29 +97,82 @@ class Standardised:
         The columns that are not constant. The others are null directions.
     divisors, variances : (l,) arrays
         scale · unit, and the diagonal of the covariance.
-    noise, steps : (l,) arrays
-        What bounds the rounding of the products, in the covariance's units. `steps` may be None.
     max_rank : int
         The rank that the numbers of rows and of live columns allow.
-    with_exponents : callable
-        Returns a scatter that has the exponents of the values, which can take another pass.
     rounding_ceiling : float
         No entry of `rounding_variances` is larger. This is far cheaper to know.
     """
 
-    options: Options
-    scatter: Scatter
-    stats: Statistics
-    dof: float
-    unit: float
-    live: Any
-    divisors: Floats
-    variances: Floats
-    noise: Floats
-    steps: Floats | None
-    max_rank: int
-    with_exponents: Callable[[], Scatter]
-    rounding_ceiling: float
+    def __init__(
+        self,
+        scatter: Scatter,
+        options: Options,
+        layout: Layout,
+        given_scale: Floats | None,
+        with_exponents: Callable[[], Scatter],
+    ) -> None:
+        """Apply the options to the columns' moments, or refuse data that they do not suit.
+
+        `with_exponents` returns a scatter that has those of the values. It can take another pass.
+        """
+        self.scatter, self.options, self._with_exponents = scatter, options, with_exponents
+        n_features, n_effective = len(scatter.origin), max(scatter.n_rows, round(scatter.weight))
+        check_shape(options, n_effective, n_features, scatter.n_dropped)
+        self.dof = _degrees_of_freedom(scatter, options.ddof)
+        if len(scatter.empty):
+            layout = layout.of_features(np.delete(np.arange(layout.size), scatter.empty).tolist())
+        mean, level_spread, roundoff = scatter.mean, scatter.level_spread, scatter.roundoff
+        std = spread = np.sqrt(scatter.squares / self.dof)
+        if not options.center:
+            spread = np.hypot(std, mean * math.sqrt(scatter.weight / self.dof))
+        # On a small array, argmax takes a fraction of the time of max.
+        smallest, largest = std.item(std.argmin()), spread.item(spread.argmax())
+        if roundoff and not _ORDINARY_SPREADS[0] < smallest <= largest < _ORDINARY_SPREADS[1]:
+            _check_range(scatter, std, spread, layout)
+
+        if scatter.float32_votes is not None and scatter.float32_votes[0] >= 0:
+            roundoff = float(np.max(_roundoffs(scatter)))
+        size = abs(mean.item(abs(mean).argmax())) + abs(scatter.level)
+        coarsest = max(roundoff, ROUNDOFF_64) * (2 * size + 10 * (largest + level_spread))
+        if smallest <= coarsest:
+            # One step of a half-precision float is a difference that people mean.
+            std = std * (std > _resolution(scatter, std, coarsest_roundoff=ROUNDOFF_32))
+        if options.scaling == "maxabs":
+            scale = _largest_values(scatter, options.center, std > 0)
+        elif options.scaling == "given" and given_scale is not None:
+            scale = _usable_scale(np.delete(given_scale, scatter.empty), layout)
+        else:
+            scale = np.where(std > 0, std, 1.0) if options.scaling else np.ones(n_features)
+        is_large_integer = options.center and not roundoff and size > 2.0**40
+        self.stats = Statistics(
+            n_features=n_features,
+            width=min(n_effective, n_features),
+            n_samples=scatter.weight,
+            n_effective=n_effective,
+            n_independent=scatter.n_rows - scatter.n_copies,
+            n_dropped=scatter.n_dropped,
+            n_filled=scatter.n_filled,
+            mean=mean if options.center else np.zeros(n_features),
+            scale=scale,
+            mean_remainder=scatter.mean_remainder if is_large_integer else np.zeros(n_features),
+            std=std,
+            column_means=mean + scatter.level,
+            level_spread=level_spread,
+            roundoff=roundoff,
+            unit_rows=n_features >= _NARROWEST_EMBEDDING and _are_normalised_embeddings(scatter),
+        )
+
+        # Columns that each hold no more than rounding can hold a real direction together.
+        self.live: Any = slice(None) if smallest else spread.nonzero()[0]
+        scale, spread = scale[self.live], (spread / scale)[self.live]
+        if options.scaling and len(spread):
+            largest, coarsest = float(spread.max()), coarsest / float(scale.min())
+        self.unit = 1.0 if 1e-6 < largest < 1e6 or not largest else 2.0 ** round(math.log2(largest))
+        self.divisors, self.variances = scale * self.unit, np.square(spread / self.unit)
+        ceiling = coarsest * (1 + math.sqrt(n_features / scatter.n_rows)) + _SOLVER_FLOOR * largest
+        self.rounding_ceiling = (ceiling / self.unit) * (ceiling / self.unit)
+        n_directions = len(spread) - options.center_rows
+        self.max_rank = max(0, min(scatter.n_rows - options.center, n_directions))
 
     @cached_property
     def centre(self) -> Floats:
@@ -136,18 +188,18 @@ class Standardised:
     @cached_property
     def rounding_variances(self) -> Floats:
         """The variance below which a column of z holds only rounding."""
-        return self.rounding_given(self.with_exponents())
+        return self.rounding_given(self._with_exponents())
 
     def rounding_given(self, scatter: Scatter) -> Floats:
         """Return those variances, or an upper limit if the scatter has no exponents."""
         # Independent noise in d columns of n rows has eigenvalues up to (1 + √(d/n))² of its own.
         edge = 1 + math.sqrt(len(self.divisors) / scatter.n_rows)
-        with np.errstate(all="ignore"):
-            spread = np.sqrt(scatter.squares / self.dof)
-            stored = _resolution(scatter, spread, _roundoffs(self.scatter))
-        return np.asarray(
-            (edge * stored[self.live] / self.divisors) ** 2 + _SOLVER_FLOOR**2 * self.variances
-        )
+        stored = _resolution(scatter, np.sqrt(scatter.squares / self.dof))[self.live]
+        return np.asarray((edge * stored / self.divisors) ** 2 + _SOLVER_FLOOR**2 * self.variances)
+
+    def rescaled(self, squares: Floats) -> Floats:
+        """Return a diagonal that has the scatter's units in those of the covariance."""
+        return np.asarray(squares[self.live] / self.dof / self.divisors / self.divisors)
 
     def factor(self, root: Floats | None = None) -> Floats:
         """Return A with AᵀA = Σ, given a `root` of the scatter's product, or else F's part of Σ."""
@@ -163,105 +215,16 @@ class Standardised:
         return wide
 
 
-def standardise(
-    scatter: Scatter,
-    options: Options,
-    layout: Layout,
-    given_scale: Floats | None,
-    with_exponents: Callable[[], Scatter],
-) -> Standardised:
-    """Apply the options to the columns' moments, or refuse data that they do not suit."""
-    n_features, n_effective = len(scatter.origin), max(scatter.n_rows, round(scatter.weight))
-    check_shape(options, n_effective, n_features, scatter.n_dropped)
-    dof, is_weighted = scatter.weight - options.ddof, scatter.weight != scatter.n_rows
-    if dof <= (0.999999 if is_weighted else 1e-9) * options.ddof:
-        raise _too_light_error(scatter.weight, options.ddof, is_weighted)
-    if len(scatter.empty):
-        layout = layout.of_features(np.delete(np.arange(layout.size), scatter.empty).tolist())
-    mean = scatter.origin + scatter.offset
-    std = spread = np.sqrt(scatter.squares / dof)
-    if not options.center:
-        spread = np.hypot(std, mean * math.sqrt(scatter.weight / dof))
-    # On a small array, argmax takes a fraction of the time of max.
-    smallest, largest = std.item(std.argmin()), spread.item(spread.argmax())
-    if scatter.roundoff and not _ORDINARY_SPREADS[0] < smallest <= largest < _ORDINARY_SPREADS[1]:
-        _check_range(scatter, std, spread, layout)
-
-    roundoff, level_spread = scatter.roundoff, 0.0
-    if scatter.float32_votes is not None and scatter.float32_votes[0] >= 0:
-        roundoff = float(np.max(_roundoffs(scatter)))
-    if options.center_rows:
-        level_spread = scatter.level_spread
-    size = abs(mean.item(abs(mean).argmax())) + abs(scatter.level)
-    coarsest = max(roundoff, ROUNDOFF_64) * (2 * size + 10 * (largest + level_spread))
-    if smallest <= coarsest:
-        # One step of a half-precision float is a difference that people mean.
-        with np.errstate(all="ignore"):
-            rounding = _resolution(scatter, std, np.minimum(_roundoffs(scatter), ROUNDOFF_32))
-        std = std * (std > rounding)
-
-    if options.scaling == "maxabs":
-        scale = _largest_values(scatter, options.center, std > 0)
-    elif options.scaling == "given" and given_scale is not None:
-        scale = _usable_scale(np.delete(given_scale, scatter.empty), layout)
-    else:
-        scale = np.where(std > 0, std, 1.0) if options.scaling else np.ones(n_features)
-    # Columns that each hold no more than rounding can hold a real direction together.
-    live = slice(None) if smallest else spread.nonzero()[0]
-    divisors, spread = scale[live], (spread / scale)[live]
-    if options.scaling and len(spread):
-        largest, coarsest = float(spread.max()), coarsest / float(divisors.min())
-    unit = 1.0 if 1e-6 < largest < 1e6 or not largest else 2.0 ** round(math.log2(largest))
-    if unit != 1:
-        divisors, spread = divisors * unit, spread / unit
-    ceiling = (
-        coarsest * (1 + math.sqrt(n_features / scatter.n_rows)) + _SOLVER_FLOOR * largest
-    ) / unit
-
-    is_large_integer = options.center and not roundoff and size > 2.0**40
-    stats = Statistics(
-        n_features=n_features,
-        width=min(n_effective, n_features),
-        n_samples=scatter.weight,
-        n_effective=n_effective,
-        n_independent=scatter.n_rows - scatter.n_copies,
-        n_dropped=scatter.n_dropped,
-        n_filled=scatter.n_filled,
-        mean=mean if options.center else np.zeros(n_features),
-        scale=scale,
-        mean_remainder=scatter.mean_remainder if is_large_integer else np.zeros(n_features),
-        std=std,
-        column_means=mean + scatter.level,
-        level_spread=level_spread,
-        roundoff=roundoff,
-        unit_rows=n_features >= _NARROWEST_EMBEDDING and _are_normalised_embeddings(scatter),
-    )
-    max_rank = max(0, min(scatter.n_rows - options.center, len(spread) - options.center_rows))
-    noise = scatter.noise if scatter.measured is None else scatter.total_noise()
-    return Standardised(
-        options,
-        scatter,
-        stats,
-        dof,
-        unit,
-        live,
-        divisors,
-        spread * spread,
-        np.zeros(len(spread)) if noise is None else noise[live] / dof / divisors / divisors,
-        None if scatter.steps is None else scatter.steps[live] / dof / divisors / divisors,
-        max_rank,
-        with_exponents,
-        ceiling * ceiling,
-    )
-
-
-def _too_light_error(weight: float, ddof: float, is_weighted: bool) -> IsotropeError:
+def _degrees_of_freedom(scatter: Scatter, ddof: float) -> float:
+    weight, is_weighted = scatter.weight, scatter.weight != scatter.n_rows
+    if weight - ddof > (0.999999 if is_weighted else 1e-9) * ddof:
+        return weight - ddof
     if not is_weighted:
-        return IsotropeError(
+        raise IsotropeError(
             f"There are {weight:g} rows, which leaves nothing to divide by with ddof={ddof:g}.",
             Remedy("Divide by the number of rows with", ddof=0),
         )
-    return IsotropeError(
+    raise IsotropeError(
         f"The sample weights sum to {weight:.7g}. A weight counts a row that many times, and the "
         f"covariance divides by their sum minus {ddof:g}, so they must total {2 * ddof:g} or more.",
         "Rescale the weights to average 1, as in weights / weights.mean().",
@@ -313,13 +276,14 @@ def _largest_values(scatter: Scatter, center: bool, varying: NDArray[np.bool_]) 
     return np.where(largest > 0, largest, 1.0)
 
 
-def _resolution(scatter: Scatter, spread: Floats, roundoffs: Floats | float) -> Floats:
+@np.errstate(all="ignore")
+def _resolution(scatter: Scatter, spread: Floats, coarsest_roundoff: float = 1) -> Floats:
     """Return the standard deviation that rounding alone could give each column.
 
     That is about twice the rounding of storing a value, plus room for the float32 arithmetic
     that made it, such as a normalisation layer's.
     """
-    roundoff = np.maximum(roundoffs, ROUNDOFF_64)
+    roundoff = np.clip(_roundoffs(scatter), ROUNDOFF_64, coarsest_roundoff)
     size = np.abs(scatter.mean + scatter.level)
     spacing = np.ldexp(roundoff, np.frexp(size)[1]) * (size > 0)
     if not scatter.roundoff:

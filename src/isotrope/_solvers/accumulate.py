@@ -19,7 +19,7 @@ from isotrope._core.rounding import columns_to_check
 from isotrope._core.rows import Block, Rows
 from isotrope._core.scan import scan
 from isotrope._core.scatter import Sample, Scatter
-from isotrope._core.standardise import Standardised, standardise
+from isotrope._core.standardise import Standardised
 from isotrope._solvers.job import Job
 from isotrope._solvers.totals import OnePassTotal, Total
 
@@ -40,7 +40,7 @@ def measure(job: Job, plan: Plan, form: Form) -> Standardised:
             job.preprocess = replace(job.preprocess, empty=scatter.empty)
     # A reference cycle would keep the data in memory after the fit, and on Windows a file locked.
     with_exponents = partial(_with_exponents, weakref.proxy(job), plan, scatter)
-    job.z = standardise(scatter, job.options, job.layout, job.scale, with_exponents)
+    job.z = Standardised(scatter, job.options, job.layout, job.scale, with_exponents)
     return job.z
 
 

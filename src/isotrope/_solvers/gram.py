@@ -22,7 +22,7 @@ from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
 from isotrope._solvers.accumulate import measure_columns
 from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
-from isotrope._solvers.job import FEWEST_ROWS, Job
+from isotrope._solvers.job import FEWEST_ROWS, Job, even_size
 
 _PANEL_COLUMNS = 2048
 
@@ -61,7 +61,7 @@ def solve(job: Job, plan: Plan) -> Spectrum:
         for found in decompositions(gram, job, count, is_rough=is_rough):
             pairs = found.take(np.arange(min(z.max_rank, len(found.values))))
             values, own, k = pairs.values, pairs.errors, count(pairs.values)
-            errors = product_error(pairs, noise, gram.diagonal(), None, k)
+            errors = product_error(pairs, noise, gram.diagonal())
             # An axis holds as much of the larger ones as the rounding of Zᵀv and v leaves in it.
             errors += 2 * roundoff * values[0] / math.sqrt(len(gram))
             if (own <= np.maximum(0.99 * job.tolerance * values - errors, errors))[:k].all():
@@ -144,9 +144,8 @@ class _Panels:
         return axes
 
     def _slices(self, widest: int) -> list[slice]:
-        # An even number of equal panels leaves no thread idle at the end.
         d = self._matrix.shape[1]
-        width = d if d <= self._widest else -(-d // (2 * -(-d // (2 * widest))))
+        width = d if d <= self._widest else even_size(d, min(widest, d - 1))
         return [slice(start, start + width) for start in range(0, d, width)]
 
     def _centred(self, columns: slice, dtype: str) -> Any:

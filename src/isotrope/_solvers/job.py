@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 
-from isotrope._backends import ROUNDOFF_32, Floats, compiled
+from isotrope._backends import ROUNDOFF_32, Floats, compiled, output_type
 from isotrope._base.layout import Layout
 from isotrope._base.memory import free_memory
 from isotrope._base.options import Options, is_small_job, parse_memory
 from isotrope._base.plan import PROMISE, Plan, Precision
 from isotrope._base.threads import cached_property, threads_for
 from isotrope._core.components import Choice, choose, count_wanted
+from isotrope._core.eigenpairs import Eigenpairs, product_error
 from isotrope._core.preprocess import Preprocess
+from isotrope._core.rounding import dither_deviations
 from isotrope._core.rows import Rows
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
@@ -94,8 +96,7 @@ class Job:
             dtype, self.density = source.dtype, source.density
             self.itemsize, self.repeatable = dtype.itemsize, source.repeatable and not one_pass
             # In float32's tolerance, the last changes of an iteration would be lost in rounding.
-            self.is_float32 = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
-            self.is_float32 &= options.missing != "iterative"
+            self.is_float32 = output_type(dtype).itemsize == 4 and options.missing != "iterative"
             is_small = is_small_job(n, d, is_float32=self.is_float32)
             is_copied = options.missing in ("drop", "iterative")
             # Wide data are read by columns, and must be whole in memory for that.
@@ -154,25 +155,15 @@ class Job:
         It `needs` some bytes in any case, some for each worker, and some for each row in a block.
         """
         d, n, workers, k = self.n_features, self.n_rows, self.threads, self.options.n_components
-        fixed, per_worker, per_row = needs
-        if self.solver != "auto":
-            reason = "it was asked for"
+        reason = reason if self.solver == "auto" else "it was asked for"
         if isinstance(self.source, Scatter):
-            reason, passes, fixed, per_worker, per_row = (
-                "moments were given",
-                0,
-                48 * self.width * d,
-                0,
-                0,
-            )
+            reason, passes, needs = "moments were given", 0, (48 * self.width * d, 0, 0)
         else:
             block_rows = max(block_rows, self.source.backend.block_values // d)
+        fixed, per_worker, per_row = needs
         if not self.resident:
             per_row += math.ceil(3 * d * self.itemsize * (self.density or 1))
-        if n is not None and n > block_rows:
-            # An even number of equal blocks leaves no thread idle at the end.
-            block_rows = -(-n // (2 * -(-n // (2 * block_rows))))
-        block_rows = max(1, min(block_rows, self.expected_rows))
+        block_rows = min(block_rows, self.expected_rows) if n is None else even_size(n, block_rows)
         while not self.fits(memory := fixed + workers * (per_worker + block_rows * per_row)):
             if block_rows > 1024 or (workers == 1 and block_rows > FEWEST_ROWS):
                 block_rows //= 2
@@ -194,12 +185,23 @@ class Job:
         k = count_wanted(values * z.unit**2, z.variances.sum() * z.unit**2, z.stats, self.options)
         return len(values) if k is None else min(max(k, 1), len(values))
 
+    def product_error(self, pairs: Eigenpairs, noise: Floats) -> Floats:
+        """Bound what the `noise` of the last pass's products, and their dither, add to errors."""
+        errors = product_error(pairs, noise, self.z.variances)
+        if (steps := self.z.scatter.steps) is not None:
+            deviations = np.sqrt(np.maximum(pairs.values, 0) * pairs.along(self.z.rescaled(steps)))
+            errors += dither_deviations(len(noise), self.count_axes(pairs.values)) * deviations
+        return errors
+
     def judge(self, spectrum: Spectrum) -> tuple[Choice, bool]:
         """Return k and ε, and whether the spectrum is as accurate as this job aims to be."""
         choice = choose(spectrum, self.options)
         is_resolved = choice.error <= self.tolerance
         if is_resolved and self.full_spectrum:
-            is_resolved = not np.count_nonzero(
-                spectrum.errors > self.tolerance * spectrum.eigenvalues
-            )
+            is_resolved = not (spectrum.errors > self.tolerance * spectrum.eigenvalues).any()
         return choice, is_resolved
+
+
+def even_size(total: int, most: int) -> int:
+    """Return the size of equal parts. An even number of them leaves no thread idle at the end."""
+    return max(total, 1) if total <= most else math.ceil(total / (2 * math.ceil(total / 2 / most)))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from isotrope._backends import ROUNDOFF_32, Floats, backend_of
-from isotrope._backends.affine import Affine
 from isotrope._backends.compiled import SPARSE_TERMS
 from isotrope._base.plan import Plan, Precision
 from isotrope._base.threads import sharing_cores
@@ -42,7 +41,8 @@ def cost(job: Job) -> float:
     return max(vectors * _vector_cost(job), 0 if job.is_float32 else _NEGLIGIBLE_COST)
 
 
-def plans(job: Job) -> list[Plan]:
+def plans(job: Job, budget: float = math.inf) -> list[Plan]:
+    """The `budget` is what the next best solver would cost, and limits the vectors."""
     d, wanted = job.n_features, job.options.n_components
     k = wanted if isinstance(wanted, int) else job.width if wanted in (None, 1.0) else 1
     # Vectors leave out empty columns, and hashed features have many.
@@ -53,24 +53,16 @@ def plans(job: Job) -> list[Plan]:
     basis = max(least, min(roomy, job.memory // 2 // vector_bytes))
     block = _block(job, job.floats[0])
     rows = max(512, int((1 << 20) / max(stored, 1)))
-    if job.kernels and job.resident:
-        rows = (
-            -(-job.expected_rows // job.threads)
-            if job.expected_rows * stored < 1 << 22
-            else rows * (8 if job.density is None else 2)
-        )
+    if job.kernels and job.resident and job.expected_rows * stored < 1 << 22:
+        rows = -(-job.expected_rows // job.threads)
+    elif job.kernels and job.resident:
+        rows *= 8 if job.density is None else 2
+    patience = budget / _vector_cost(job) * (2 if isinstance(wanted, int) else 1 / 3)
+    max_vectors = int(patience) if patience < math.inf else None
     needs = basis * vector_bytes, 32 * block * d, int(8 * stored)
     passes, reason = 1 + _usual_vectors(k) // block, "few components are wanted"
     found = (job.plan("krylov", precision, reason, rows, needs, passes) for precision in job.floats)
-    return [replace(plan, max_basis=basis) for plan in found]
-
-
-def with_budget(plan: Plan, job: Job, budget: float) -> Plan:
-    """Return the plan with a limit on its vectors, given what the next best solver would cost."""
-    patience = (
-        budget / _vector_cost(job) * (2 if isinstance(job.options.n_components, int) else 1 / 3)
-    )
-    return replace(plan, max_vectors=int(patience) if patience < math.inf else None)
+    return [replace(plan, max_basis=basis, max_vectors=max_vectors) for plan in found]
 
 
 def solve(job: Job, plan: Plan) -> Spectrum:
@@ -94,7 +86,7 @@ def solve(job: Job, plan: Plan) -> Spectrum:
         graded=bool(z.variances.max() > _FAR_LARGER * np.median(z.variances)),
     )
     with sharing_cores(plan.workers):
-        pairs = largest_eigenpairs(CovarianceOperator(job, plan).times, size, search)
+        pairs = largest_eigenpairs(partial(times_covariance, job, plan), size, search)
     return spectrum_of(replace(pairs, errors=pairs.errors + bias * abs(pairs.values)), z)
 
 
@@ -142,45 +134,26 @@ def _count(z: Standardised, values: Floats) -> int:
     return min(count, z.max_rank)
 
 
-class CovarianceOperator:
-    """Σ = Σ w z zᵀ / (n − ddof), applied to vectors in one pass over the stored rows."""
-
-    def __init__(self, job: Job, plan: Plan) -> None:
-        self._job, self._plan = job, plan
-        self._z = z = job.z
-        # Half of the division comes before the pass, which keeps its sums within float32's range.
-        self._per_column = 1 / (z.divisors * math.sqrt(z.dof))
-
-    def times(self, vectors: Floats) -> Floats:
-        """Return Σv for each row v."""
-        z, directions = self._z, self._directions(vectors)
-        rounded, preprocess = directions.astype(self._plan.precision), self._job.preprocess
-        multiply = partial(_normal_product, rounded, z.centre, preprocess, self._plan)
-        products: Floats = self._job.rows.reduce(multiply, operator.add).T
-        if z.stats.mean_remainder.any() or z.options.center_rows:
-            # The pass subtracted a rounded centre, which adds these terms.
-            lost, mean = z.centre_remainder, z.scatter.mean * (not z.options.center)
-            moved = np.outer(directions.T @ lost, mean + lost) + np.outer(directions.T @ mean, lost)
-            products = products - z.scatter.weight * moved
-        if z.options.center_rows:
-            products = products - products.mean(axis=1, keepdims=True)
-        return np.asarray(np.multiply(products[:, z.live], self._per_column, order="C"))
-
-    def variances(self, vectors: Floats) -> Floats:
-        """Return the variance along each row v, accurately even where vᵀΣv is lost in rounding."""
-        directions = self._directions(vectors)
-        bias = -self._z.centre_remainder @ directions
-        scoring = Affine(self._z.centre, (directions,), None, bias)
-        square = partial(_sums_of_squares, scoring, self._job.preprocess, self._plan)
-        return self._job.rows.reduce(square, np.add)
-
-    def _directions(self, vectors: Floats) -> Floats:
-        """Return the vectors as columns that apply to the stored values."""
-        self._job.passes += 1
-        directions = self._z.spread_out(vectors * self._per_column)
-        if self._z.options.center_rows:
-            directions -= directions.mean(axis=1, keepdims=True)
-        return np.ascontiguousarray(directions.T)
+def times_covariance(job: Job, plan: Plan, vectors: Floats) -> Floats:
+    """Return Σv = Σ w z (zᵀv) / (n − ddof) for each row v, in one pass over the stored rows."""
+    job.passes += 1
+    z, center_rows = job.z, job.options.center_rows
+    # Half of the division comes before the pass, which keeps its sums within float32's range.
+    per_column = 1 / (z.divisors * math.sqrt(z.dof))
+    directions = z.spread_out(vectors * per_column)
+    if center_rows:
+        directions -= directions.mean(axis=1, keepdims=True)
+    columns = np.ascontiguousarray(directions.T, plan.precision)
+    multiply = partial(_normal_product, columns, z.centre, job.preprocess, plan)
+    products: Floats = job.rows.reduce(multiply, operator.add).T
+    if center_rows or plan.precision == "float64":
+        # The pass subtracted a rounded centre, which adds these terms.
+        lost, mean = z.centre_remainder, z.scatter.mean * (not z.options.center)
+        moved = z.scatter.weight * (directions @ np.array([lost, mean]).T)
+        products -= moved @ np.array([mean + lost, lost])
+    if center_rows:
+        products -= products.mean(axis=1, keepdims=True)
+    return np.asarray(np.multiply(products[:, z.live], per_column, order="C"))
 
 
 def _normal_product(
@@ -199,20 +172,3 @@ def _normal_product(
 
     scan(rows, work, take, size=plan.block_rows, workers=plan.workers, task="Refining")
     return total - np.outer(centre, sums) if sums.any() else total
-
-
-def _sums_of_squares(scoring: Affine, preprocess: Preprocess, plan: Plan, rows: Rows) -> Floats:
-    total = np.zeros(scoring.n_out)
-    applier = cache(lambda backend: backend.applier(scoring, np.float64))
-
-    def work(block: Block) -> Any:
-        values, weights, *_ = preprocess.for_fit(rows, block)
-        backend = backend_of(values)
-        scores = backend.empty((values.shape[0], len(total)), np.float64)
-        if values.shape[0]:
-            applier(backend)(values, scores)
-        squares = backend.to_numpy(scores) ** 2
-        return squares.sum(axis=0) if weights is None else weights @ squares
-
-    scan(rows, work, total.__iadd__, size=plan.block_rows, workers=plan.workers, task="Refining")
-    return total

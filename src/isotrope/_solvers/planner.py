@@ -1,9 +1,9 @@
 """Choose the solvers for a job, and follow their plans until a spectrum is accurate enough."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Protocol
 
 import numpy as np
 
@@ -26,36 +26,34 @@ from isotrope._solvers.job import Job
 _PROBES = 8
 
 
-class Solver(NamedTuple):
-    """One way from data to a spectrum.
+class Solver(Protocol):
+    """A module that holds one way from data to a spectrum."""
 
-    Attributes
-    ----------
-    solve : callable
-        Follows a plan, or returns None if it can tell at once that the next plan is needed.
-    cost : callable
-        In float32 operations of a large matrix product; infinite where it does not apply.
-    plans : callable
-        Its plans, from the cheapest precision to the most accurate.
-    """
+    def cost(self, job: Job) -> float:
+        """Return it in float32 operations of a large matrix product; ∞ if it does not apply."""
 
-    solve: Callable[[Job, Plan], Spectrum | None]
-    cost: Callable[[Job], float]
-    plans: Callable[[Job], list[Plan]]
+    def plans(self, job: Job) -> list[Plan]:
+        """Return its plans, from the cheapest precision to the most accurate."""
+
+    def solve(self, job: Job, plan: Plan) -> Spectrum | None:
+        """Follow a plan, or return None if it is plain at once that the next one is needed."""
 
 
-SOLVERS = {
-    "scatter": Solver(scatter.solve, scatter.cost, scatter.plans),
-    "gram": Solver(gram.solve, gram.cost, gram.plans),
-    "krylov": Solver(krylov.solve, krylov.cost, krylov.plans),
-    "qr": Solver(qr.solve, qr.cost, qr.plans),
-}
+SOLVERS: dict[str, Solver] = {"scatter": scatter, "gram": gram, "krylov": krylov, "qr": qr}
 
 
 def solve(job: Job) -> tuple[Spectrum, Choice, Plan]:
     """Return the first spectrum that meets the aim, or else the best that keeps the promise."""
+    spectrum, choice, plan = _first_or_best(job)
+    if choice.error > PROMISE:
+        raise _unresolved_error(spectrum, plan, job)
+    if not job.repeatable and (summed := job.z.scatter).measured is not None:
+        plan = replace(plan, precision="float32" if summed.steps is None else "int16")
+    return spectrum, choice, plan if plan.passes == job.passes else replace(plan, passes=job.passes)
+
+
+def _first_or_best(job: Job) -> tuple[Spectrum, Choice, Plan]:
     best: tuple[Spectrum, Choice, Plan] | None = None
-    is_resolved = False
     for plans in plans_for(job):
         for plan in plans:
             if (spectrum := SOLVERS[plan.solver].solve(job, plan)) is None:
@@ -64,27 +62,18 @@ def solve(job: Job) -> tuple[Spectrum, Choice, Plan]:
             if not is_resolved and job.repeatable and plan is plans[-1] and plan.solver != "qr":
                 spectrum = _with_nulls_confirmed(spectrum, job, plan)
                 choice, is_resolved = job.judge(spectrum)
-            reason = plan.reason
             if best is not None and best[2].solver == plan.solver:
-                reason += f"; {best[2].precision} was not accurate enough"
-            if is_resolved or best is None or choice.error <= best[1].error:
-                best = (
-                    spectrum,
-                    choice,
-                    plan if reason == plan.reason else replace(plan, reason=reason),
-                )
+                reason = f"{plan.reason}; {best[2].precision} was not accurate enough"
+                plan = replace(plan, reason=reason)
+            if is_resolved:
+                return spectrum, choice, plan
+            if best is None or choice.error <= best[1].error:
+                best = spectrum, choice, plan
             # Where even the first eigenvalue is lost, more digits would not help.
-            if is_resolved or spectrum.errors[0] >= spectrum.eigenvalues[0]:
+            if spectrum.errors[0] >= spectrum.eigenvalues[0]:
                 break
-        if is_resolved:
-            break
     assert best is not None
-    spectrum, choice, plan = best
-    if choice.error > PROMISE:
-        raise _unresolved_error(spectrum, plan, job)
-    if not job.repeatable and (summed := job.z.scatter).measured is not None:
-        plan = replace(plan, precision="float32" if summed.steps is None else "int16")
-    return spectrum, choice, plan if plan.passes == job.passes else replace(plan, passes=job.passes)
+    return best
 
 
 def plans_for(job: Job) -> Iterator[list[Plan]]:
@@ -99,12 +88,9 @@ def plans_for(job: Job) -> Iterator[list[Plan]]:
             needed.append(memory)
             continue
         if name == "krylov":
-            others = (SOLVERS[other] for other in names[index + 1 :])
-            affordable = (
-                other for other in others if job.fits(_memory_needed(other.plans(job), job))
-            )
-            budget = next((other.cost(job) for other in affordable), math.inf)
-            plans = [krylov.with_budget(plan, job, budget) for plan in plans]
+            others = [SOLVERS[other] for other in names[index + 1 :]]
+            fitting = (other for other in others if job.fits(_memory_needed(other.plans(job), job)))
+            plans = krylov.plans(job, budget=next((other.cost(job) for other in fitting), math.inf))
         yield plans if len(plans) == 1 else [plan for plan in plans if job.fits(plan.memory)]
     if len(needed) == len(names):
         shape = "" if job.n_rows is None else f"{job.n_rows:,} rows of "
@@ -157,7 +143,8 @@ def _with_nulls_confirmed(spectrum: Spectrum, job: Job, plan: Plan) -> Spectrum:
     # Gram has no axes for lost directions. A few random ones would show their variance.
     count = min(len(values), max(len(spectrum.axes), found + _PROBES))
     axes = complete_basis(spectrum.axes[:count, z.live], count)
-    measured = krylov.CovarianceOperator(job, plan).variances(axes[found:])
+    # Scores are taken first, so this is accurate even where vᵀΣv from the matrix is only rounding.
+    measured = np.abs(np.vecdot(axes[found:], krylov.times_covariance(job, plan, axes[found:])))
     if (measured > np.minimum(along(axes[found:], z.rounding_variances), safe_null_level(z))).any():
         return spectrum
     values[found:], errors[found:] = 0, 0

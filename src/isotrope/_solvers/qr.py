@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from isotrope._backends import Floats
 from isotrope._base.plan import PROMISE, Plan
-from isotrope._core.eigenpairs import null_spectrum, product_error, spectrum_of
+from isotrope._core.eigenpairs import null_spectrum, spectrum_of
 from isotrope._core.moments import float64_noise
 from isotrope._core.scatter import cholesky_factor, compress
 from isotrope._core.spectrum import Spectrum
@@ -38,18 +37,16 @@ def solve(job: Job, plan: Plan) -> Spectrum:
     return spectrum_of_factor(job)
 
 
-def spectrum_of_factor(job: Job, root: Floats | None = None) -> Spectrum:
-    """Return the spectrum of the scatter's factor, and of a `root` of its product if it has one."""
+def spectrum_of_factor(job: Job) -> Spectrum:
+    """Return the spectrum of the scatter's factor, and of a root of its product if it has one."""
     if not (z := job.z).max_rank:
         return null_spectrum(z)
-    noise = z.noise
-    if root is None and (product := z.scatter.product) is not None:
+    root, added = None, np.zeros(len(z.scatter.squares))
+    if (product := z.scatter.product) is not None:
         # A product that holds only the kept directions accurately need not be positive definite.
-        added, center_rows = np.zeros(len(product)), z.options.center_rows
-        while (root := cholesky_factor(product, -added, center_rows=center_rows)) is None:
+        while (root := cholesky_factor(product, -added, center_rows=z.options.center_rows)) is None:
             added = 10 * added + float64_noise(np.abs(product.diagonal()))
-        noise = noise + added[z.live] / z.dof / z.divisors / z.divisors
-    factor, steps = compress(z.factor(root)), z.steps
+    factor, noise = compress(z.factor(root)), z.rescaled(z.scatter.total_noise() + added)
 
     def rank_of() -> int:
         equilibrated = factor / np.sqrt(z.rounding_variances)
@@ -57,14 +54,12 @@ def spectrum_of_factor(job: Job, root: Floats | None = None) -> Spectrum:
 
     for jacobi in (False, True) if factor.size < SCIPY_WIDTH**2 else (False,):
         pairs = factor_eigenpairs(factor, jacobi=jacobi)
-        n_kept = 0 if steps is None else job.count_axes(pairs.values)
-        errors = pairs.errors + product_error(pairs, noise, z.variances, steps, n_kept)
-        spectrum = spectrum_of(replace(pairs, errors=errors), z, rank_of)
-        choice, is_resolved = job.judge(spectrum)
+        pairs = replace(pairs, errors=pairs.errors + job.product_error(pairs, noise))
+        choice, is_resolved = job.judge(spectrum := spectrum_of(pairs, z, rank_of))
         if is_resolved:
             return spectrum
     if z.options.whiten is None and choice.error > PROMISE:
         # Tiny columns can add to the rank by less than float64 can measure beside the large ones.
         # Such directions are null, unless whitening is to magnify them.
-        return spectrum_of(replace(pairs, errors=errors), z)
+        return spectrum_of(pairs, z)
     return spectrum

@@ -3,13 +3,14 @@
 Σ = Σ w z zᵀ / (n − ddof), for the standardised rows z.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from isotrope._backends import DENSE, Floats
 from isotrope._base.plan import Plan, Precision
-from isotrope._core.eigenpairs import Eigenpairs, product_error, spectrum_of
+from isotrope._core.eigenpairs import spectrum_of
 from isotrope._core.moments import float64_noise
 from isotrope._core.scatter import cholesky_factor
 from isotrope._core.spectrum import Spectrum
@@ -75,25 +76,18 @@ def solve(job: Job, plan: Plan) -> Spectrum | None:
         if (product := z.scatter.product) is None or not len(z.divisors):
             return spectrum_of_factor(job)
         matrix, noise = _covariance(product, z)
-        steps = z.steps
         rank_of = partial(_count_real_directions, matrix, z)
         is_rough = plan.precision != "float64" or z.scatter.measured is not None
         for pairs in decompositions(matrix, job, job.count_axes, is_rough=is_rough):
-            n_kept = 0 if steps is None else job.count_axes(pairs.values)
-            own, from_products = (
-                pairs.errors,
-                product_error(pairs, noise, z.variances, steps, n_kept),
-            )
-            pairs = Eigenpairs(pairs.values, own + from_products, pairs.axes, pairs.tail)
-            spectrum = spectrum_of(pairs, z, rank_of)
+            own, from_products = pairs.errors, job.product_error(pairs, noise)
+            spectrum = spectrum_of(replace(pairs, errors=own + from_products), z, rank_of)
             to_blame = own > np.maximum(job.tolerance / 4 * pairs.values, from_products / 4)
             if not np.count_nonzero(to_blame[: z.max_rank]) or job.judge(spectrum)[1]:
                 return spectrum
         # The eigensolver falls short of the products, as it does on columns in different units.
-        if not job.repeatable:
-            return spectrum_of_factor(job)
         root = cholesky_factor(product, None, center_rows=z.options.center_rows)
-        return spectrum if root is None or steps is not None else spectrum_of_factor(job, root)
+        needs_next_plan = job.repeatable and (root is None or z.scatter.steps is not None)
+        return spectrum if needs_next_plan else spectrum_of_factor(job)
 
 
 def _covariance(product: Floats, z: Standardised) -> tuple[Floats, Floats]:
@@ -103,7 +97,7 @@ def _covariance(product: Floats, z: Standardised) -> tuple[Floats, Floats]:
         # Rounding left a little along the removed direction.
         product = product - product.mean(axis=0)
         product -= product.mean(axis=1, keepdims=True)
-    matrix, noise = product / z.dof, z.noise
+    matrix, noise = product / z.dof, z.rescaled(z.scatter.total_noise())
     if options.scaling or z.unit != 1:
         matrix /= z.divisors
         matrix /= z.divisors[:, None]

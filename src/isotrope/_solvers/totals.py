@@ -34,8 +34,6 @@ _LEVELS: tuple[tuple[Form, Precision], ...] = (
     ("factor", "float64"),
 )
 _FLOAT64, _FACTOR = 2, 3
-# Merging has a fixed cost, so small parts wait until they hold about this many values.
-_WAITING_VALUES = 1 << 18
 # A floor is proved with this much room, and the level is reviewed when the rows have so multiplied.
 _HEADROOM, _REVIEW_GROWTH = 4, 3
 
@@ -61,15 +59,9 @@ class Total:
         return how._replace(seed=block.start)
 
     def add(self, part: Scatter, block: Block, how: Summing, summarise: Summarise) -> None:
-        self.parts.append(part)
-        width = len(part.origin)
-        size = 1024 + width * (8 if how.form == "squares" else width)
-        if len(self.parts) * size > _WAITING_VALUES:
-            self.scatter()
+        self.parts = [self.parts[0].merge(part, same_pass=True) if self.parts else part]
 
     def scatter(self) -> Scatter | None:
-        if len(self.parts) > 1:
-            self.parts = [self.parts[0].merge(*self.parts[1:], same_pass=True)]
         return self.parts[0] if self.parts else None
 
 
