@@ -38,24 +38,21 @@ def with_means(
             Remedy("Give an array or a file, or use", missing="drop"),
         )
     observe = partial(_observe_part, preprocess, size, workers)
-    weights, means, low, high = rows.reduce(observe, _merge_observed)
+    weights, means = rows.reduce(observe, _merge_observed)
     if not weights.any():
         raise IsotropeError("Every cell is missing.", "Give rows that hold some numbers.")
-    # Within its range, the mean of a constant column is exactly its value.
-    means = np.where(weights > 0, np.clip(means, low, high), 0)
     return replace(preprocess, means=means, empty=np.flatnonzero(weights == 0))
 
 
 def _observe_part(preprocess: Preprocess, size: int, workers: int | None, rows: Rows) -> Floats:
-    """Return four rows: each feature's weight, mean, least and greatest of the known cells."""
-    nothing = np.tile([[0], [0], [np.inf], [-np.inf]], rows.layout.size)
-    total = nothing.copy()
+    """Return two rows: the weight and the mean of each feature's known cells."""
+    total = np.zeros((2, rows.layout.size))
 
     def work(block: Block) -> Floats:
         values, weights = block.values, preprocess.weights_of(block)
         if weights is not None and not weights.all():
             values, weights = values[np.flatnonzero(weights)], weights[weights > 0]
-        found = _observe(values, weights) if values.shape[0] else nothing
+        found = _observe(values, weights) if values.shape[0] else np.zeros_like(total)
         if found is None:
             refuse_infinite(rows, block)
             raise IsotropeError(
@@ -97,11 +94,12 @@ def _observe(values: Any, weights: Floats | None) -> Floats | None:
             weight, sums = row_weights @ is_known, row_weights @ np.where(is_known, shifted, 0)
             low, high = np.fmin.reduce(shifted), np.fmax.reduce(shifted)
     means = shift + np.divide(sums, weight, out=np.zeros(d), where=weight > 0)
-    return np.array([weight, means, shift + low, shift + high]) if np.isfinite(sums).all() else None
+    # Within its range, the mean of a constant column is exactly its value.
+    means = np.where(weight > 0, np.clip(means, shift + low, shift + high), 0)
+    return np.array([weight, means]) if np.isfinite(sums).all() else None
 
 
 def _merge_observed(first: Floats, second: Floats) -> Floats:
     weights = first[0] + second[0]
     shares = np.divide(second[0], weights, out=np.zeros(len(weights)), where=weights > 0)
-    means = np.where(first[0] > 0, first[1] + shares * (second[1] - first[1]), second[1])
-    return np.array([weights, means, np.fmin(first[2], second[2]), np.fmax(first[3], second[3])])
+    return np.array([weights, first[1] + shares * (second[1] - first[1])])

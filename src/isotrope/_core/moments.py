@@ -69,24 +69,12 @@ def block_scatter(
 
     `fill` replaces NaN in each column. `shift` is subtracted first, by default a rough mean.
     """
-    is_host = isinstance(values, np.ndarray)
-    backend = DENSE if is_host else backend_of(values)
-    if backend.keeps_zeros and how.form == "squares" and not how.center_rows:
-        return _sparse_squares(backend, values, how, weights, fill)
+    backend = backend_of(values)
+    keeps_zeros = backend.keeps_zeros and how.form == "squares" and not how.center_rows
     if shift is None:
-        n_rows = values.shape[0]
-        chosen: Any = slice(None, None, max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8))
-        if weights is not None:
-            # A row of little weight can lie far from the weighted mean.
-            shares = (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS
-            chosen = np.searchsorted(totals := weights.cumsum(), shares * totals[-1])
-        sample = values[chosen]
-        sample = compiled.widened(sample) if is_host else backend.to_numpy(sample)
-        shift = _rough_mean(
-            sample, fill, is_whole=how.precision != "float64" or sample.itemsize == 1
-        )
-        if math.isnan(shift @ shift) and not backend.all_finite(values):
-            return None
+        shift = np.zeros(values.shape[1]) if keeps_zeros else _shift(values, how, weights, fill)
+    if math.isnan(shift @ shift) and not backend.all_finite(values):
+        return None
     if how.form != "factor" and compiled.takes(values):
         is_exact = values.itemsize == 1 and weights is None
         is_exact &= not (how.center_rows and (how.ranges or how.precision == "float64"))
@@ -99,8 +87,12 @@ def block_scatter(
                 return None
             # The fallback has float64's range, and can tell a constant from underflow.
             how = how._replace(precision="float64")
-    filled, n_filled = _filled(backend, values, fill)
-    scatter = _sweep(backend, filled, how, weights, shift)
+    filled, n_filled = values, 0
+    if fill is not None and not backend.all_finite(values):
+        at_rows, at_columns = backend.find(values, np.isnan)
+        filled = backend.with_cells(values, at_rows, at_columns, fill[at_columns])
+        n_filled = len(at_rows)
+    scatter = (_sparse_squares if keeps_zeros else _sweep)(backend, filled, how, weights, shift)
     if scatter is None and how.precision != "float64" and backend.all_finite(filled):
         scatter = _sweep(backend, filled, how._replace(precision="float64"), weights, shift)
     if scatter is not None:
@@ -115,22 +107,23 @@ def float64_noise(diagonal: Floats) -> Floats:
     return 32 * ROUNDOFF_64 * (2 + math.sqrt(len(diagonal))) * diagonal
 
 
-def _rough_mean(rows: NDArray[Any], fill: Floats | None, *, is_whole: bool) -> Floats:
-    sample = rows.astype(np.float64, copy=False)
+def _shift(values: Array, how: Summing, weights: Floats | None, fill: Floats | None) -> Floats:
+    """Return a rough mean of the rows."""
+    n_rows = values.shape[0]
+    chosen: Any = slice(None, None, max(n_rows // _SAMPLED_ROWS, 1 if n_rows <= 16 else 8))
+    if weights is not None:
+        # A row of little weight can lie far from the weighted mean.
+        shares = (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS
+        chosen = np.searchsorted(totals := weights.cumsum(), shares * totals[-1])
+    stored = backend_of(values).to_numpy(values[chosen])
+    sample = stored.astype(np.float64, copy=False)
     sample = sample if fill is None else np.where(np.isnan(sample), fill, sample)
     # Averaging differences gives a constant column exactly its value, so it becomes exactly 0.
     mean: Floats = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
+    if how.precision == "float64" and stored.itemsize > 1:
+        return mean
     # A whole shift keeps whole numbers whole, so that their products are exact.
-    return (
-        np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean) if is_whole else mean
-    )
-
-
-def _filled(backend: Backend, values: Array, fill: Floats | None) -> tuple[Array, int]:
-    if fill is None or backend.all_finite(values):
-        return values, 0
-    at_rows, at_columns = backend.find(values, np.isnan)
-    return backend.with_cells(values, at_rows, at_columns, fill[at_columns]), len(at_rows)
+    return np.where((sample == np.rint(sample)).all(axis=0), np.rint(mean), mean)
 
 
 def _by_kernel(
@@ -295,23 +288,22 @@ def _varying_columns(
 
 
 def _sparse_squares(
-    backend: Backend, stored: Array, how: Summing, weights: Floats | None, fill: Floats | None
+    backend: Backend, stored: Array, how: Summing, weights: Floats | None, origin: Floats
 ) -> Scatter | None:
     """Take squares in time proportional to the stored values: an absent one is −origin."""
-    filled, n_filled = _filled(backend, stored, fill)
-    if not backend.all_finite(filled):
+    if not backend.all_finite(stored):
         return None
-    values: Any = backend.cast(filled, np.float64)
+    values: Any = backend.cast(stored, np.float64)
     n_rows, ones = values.shape[0], np.ones(values.shape[0])
     weights = ones if weights is None else weights
     weight, pattern = float(weights.sum()), copy.copy(values)
     mean = (weights @ values) / weight
     pattern.data = values.data * values.data
     squares = weights @ pattern
-    extremes = backend.column_range(values) if how.ranges else (mean, mean)
+    low, high = backend.column_range(values) if how.ranges else (mean, mean)
     if (weight * mean**2 <= 0.9 * squares).all() and pattern.data.all():
-        # Most columns are mostly 0, so that nothing cancels about that origin.
-        scatter = Scatter(n_rows, weight, np.zeros(len(mean)), mean, squares, squares > 0)
+        # Most columns are mostly 0, so that nothing cancels about an origin of 0.
+        scatter = Scatter(n_rows, weight, origin, mean, squares, squares > 0)
     else:
         pattern.data = np.ones(len(values.data))
         absent = np.maximum(weight - weights @ pattern, 0) * (ones @ pattern < n_rows)
@@ -323,11 +315,7 @@ def _sparse_squares(
         squares = weights @ pattern + absent * origin**2
         varies = (squares > weight * offset**2) | ((absent > 0) & (origin != 0))
         scatter = Scatter(n_rows, weight, origin, offset, squares, varies)
-    scatter.n_filled = n_filled
-    if how.exponents:
-        scatter.exponents, scatter.n_exponents = backend.exponent_sums(stored)
-    low, high = extremes
-    return _about_mean(scatter, how, (low - scatter.origin, high - scatter.origin), (0, 0))
+    return _about_mean(scatter, how, (low - origin, high - origin), (0, 0))
 
 
 def float32_votes(values: Any) -> Floats:
@@ -335,16 +323,11 @@ def float32_votes(values: Any) -> Floats:
 
     If float32 cannot hold every value, all columns get −∞.
     """
-    # Most tables settle this in their first cell.
-    if isinstance(values, np.ndarray) and math.frexp(values.item(0))[0] * 2**24 % 1 > 0:
-        return np.full(values.shape[1], -np.inf)
-    votes = np.zeros(values.shape[1])
-    backend = backend_of(values)
+    votes, backend = np.zeros(values.shape[1]), backend_of(values)
     cells = values.data if backend.keeps_zeros else backend.to_numpy(values)
-    if (_bits(cells[:8]) << 35).any() or (
-        (combined := np.bitwise_or.reduce(_bits(cells))) << np.uint64(35)
-    ).any():
-        return votes - np.inf
+    for rows in cells[:1], cells:  # Most tables settle this in their first row.
+        if ((combined := np.bitwise_or.reduce(_bits(rows))) << np.uint64(35)).any():
+            return votes - np.inf
     if backend.keeps_zeros:
         votes[values.indices[_are_rounded(cells)]] = 1
         return votes

@@ -63,8 +63,7 @@ def _with_exponents(job: Job, plan: Plan, scatter: Scatter) -> Scatter:
 
 def accumulate(job: Job, plan: Plan, form: Form, *, exponents: bool = False) -> Scatter:
     """Return the moments of the job's rows: the columns' "squares", a "product" or a "factor"."""
-    rows, options = job.source, job.options
-    assert not isinstance(rows, Scatter)
+    rows, options = job.rows, job.options
     how = Summing(form, plan.precision, options.center_rows, options.scaling == "maxabs", exponents)
     job.passes += 1
     is_one_block = job.is_viewed and job.repeatable and job.expected_rows <= plan.block_rows
@@ -113,19 +112,13 @@ def add_rows(total: Total, rows: Rows, preprocess: Preprocess, how: Summing, pla
         n_read += block.values.shape[0]
         if total.parts and preprocess.missing != "drop":
             _refuse_other_empty(total.parts[0], part, block)
-        total.add(part, block, summing, summarise)
+        with rows.backend.arithmetic():
+            total.add(part, block, summing, summarise)
 
     task = "Measuring" if how.form == "squares" else "Fitting"
+    stored, size, workers = rows.as_stored(), plan.block_rows, plan.workers
     try:
-        scan(
-            rows.as_stored(),
-            work,
-            take,
-            size=plan.block_rows,
-            workers=plan.workers,
-            task=task,
-            first_alone=first_alone,
-        )
+        scan(stored, work, take, size=size, workers=workers, task=task, first_alone=first_alone)
     except IsotropeError as error:
         if isinstance(total, OnePassTotal):
             error.remedies = tuple(
@@ -140,12 +133,10 @@ def add_rows(total: Total, rows: Rows, preprocess: Preprocess, how: Summing, pla
 
 def summarise_block(rows: Rows, preprocess: Preprocess, block: Block, how: Summing) -> Scatter:
     """Return one block's moments. This runs on any thread."""
-    values, fill = block.values, preprocess.means if len(preprocess.means) else None
-    weights = None if preprocess.weights is None else preprocess.weights_of(block)
-    is_whole = weights is None or weights.all()
-    scatter = None
-    if is_whole and not len(preprocess.empty) and preprocess.missing not in ("drop", "iterative"):
-        scatter = block_scatter(values, how, weights, fill)
+    values, weights, scatter = block.values, preprocess.weights_of(block), None
+    is_whole = (weights is None or weights.all()) and not len(preprocess.empty)
+    if is_whole and preprocess.missing not in ("drop", "iterative"):
+        scatter = block_scatter(values, how, weights, preprocess.fill)
     if scatter is None:
         values, weights, empty, incomplete, n_filled = preprocess.for_fit(
             rows, block, is_first_pass=True
@@ -160,15 +151,14 @@ def summarise_block(rows: Rows, preprocess: Preprocess, block: Block, how: Summi
         if (scatter := block_scatter(values, how, weights)) is None:
             raise NotFiniteError(block)
         scatter.empty, scatter.n_dropped, scatter.n_filled = empty, len(incomplete), n_filled
-        fill = None
     scatter.roundoff = rows.unit_roundoff
     if scatter.roundoff == ROUNDOFF_64:
         votes = float32_votes(block.values)
         scatter.float32_votes = np.delete(votes, scatter.empty) if len(scatter.empty) else votes
     scatter.sample = _draw_sample(values, block.start, block.values.shape[0], rows.n_rows)
-    if fill is not None:
+    if scatter.n_filled and values is block.values:  # The cells were filled only on their way in.
         piece = scatter.sample.pieces[0]
-        np.copyto(piece, fill, "unsafe", np.isnan(piece))
+        np.copyto(piece, preprocess.means, "unsafe", np.isnan(piece))
     return scatter
 
 

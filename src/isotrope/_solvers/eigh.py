@@ -63,7 +63,8 @@ def decompositions(
             count = len
         elif _lanczos_cost(job, size) < _tridiagonal_cost(job, size):
             assert isinstance(k, int)
-            yield _leading(matrix, min(k, size), job.tolerance)
+            residual = 1e-4 if job.tolerance > 1e-4 else 1e-10
+            yield _leading(matrix, min(k, size), residual, job.tolerance / 8, size // 3)
         if job.repeatable and not job.resident and size <= _WHOLE_FOR_FILES:
             yield eigh(matrix)
             return
@@ -82,8 +83,7 @@ def decompositions(
 def eigh(matrix: Floats) -> Eigenpairs:
     """Return all the eigenpairs, in float64."""
     values, vectors = np.linalg.eigh(matrix)
-    errors = np.empty(len(values))
-    errors.fill(4 * ROUNDOFF_64 * (4 + math.sqrt(len(values))) * values[-1])
+    errors = np.full(len(values), 4 * ROUNDOFF_64 * (4 + math.sqrt(len(values))) * values[-1])
     return Eigenpairs(values[::-1], errors, vectors.T[::-1].copy())
 
 
@@ -104,11 +104,8 @@ def _float32_eigh(matrix: Floats, count: Count) -> Eigenpairs:
 def deflated_eigh(matrix: Floats, count: Count = len, n_leading: int = 64) -> Eigenpairs:
     """Return the leading eigenpairs in float64, and the rest in float32."""
     size = len(matrix)
-    search = Search(
-        lambda _: n_leading, 1e-6, 1e-6, block_for(n_leading), size, 12 * n_leading + 96
-    )
-    leading = largest_eigenpairs(partial(_times, matrix), size, search, with_tail=False)
-    if not (leading.errors <= search.tolerance * leading.values).all():
+    leading = _leading(matrix, n_leading, 1e-6, 1e-6, 12 * n_leading + 96)
+    if not (leading.errors <= 1e-6 * leading.values).all():
         return _tridiagonal_eigh(matrix, count)
     # In these units the rest lies between 0 and 1, and the leading pairs move to −1.
     unit = leading.values[-1]
@@ -170,17 +167,10 @@ def _tridiagonal_eigh(matrix: NDArray[Any], count: Count, n_spare: int = 0) -> E
     return Eigenpairs(values, errors, rows)
 
 
-def _leading(matrix: Floats, k: int, tolerance: float) -> Eigenpairs:
-    size = len(matrix)
-    search = Search(
-        lambda _: k,
-        1e-4 if tolerance > 1e-4 else 1e-10,
-        tolerance / 8,
-        block_for(k),
-        size,
-        size / 3,
-    )
-    return largest_eigenpairs(partial(_times, matrix), size, search)
+def _leading(matrix: Floats, k: int, residual: float, tolerance: float, most: int) -> Eigenpairs:
+    """Return the first k pairs by Lanczos, which gives up after the `most` vectors."""
+    search = Search(lambda _: k, residual, tolerance, block_for(k), len(matrix), most)
+    return largest_eigenpairs(partial(_times, matrix), len(matrix), search)
 
 
 def _times(matrix: Floats, rows: Floats) -> Floats:

@@ -83,23 +83,20 @@ class _Panels:
         self._multipliers = None if is_unscaled else z.spread_out(1 / z.divisors)
         # A device takes more columns, as it sends n × n values back for each panel.
         values = min(self._backend.block_values, plan.block_rows * d)
-        widest = max(_PANEL_COLUMNS, values // n)
+        self._widest = max(_PANEL_COLUMNS, values // n)
         # A kernel centres the stored values as it reads them, so its panels can be long.
         is_plain = is_unscaled and weights is None and not z.options.center_rows
-        precision: compiled.Precision = "exact" if job.itemsize == 1 else plan.precision
-        self._is_stored = (
-            is_plain and compiled.takes(self._matrix) and compiled.moments_pay(n, precision)
-        )
-        self._widest = widest
+        pays = compiled.moments_pay(n, "exact" if job.itemsize == 1 else plan.precision)
+        self._is_stored = is_plain and pays and compiled.takes(self._matrix)
         self._levels = None
         if z.options.center_rows:
-            sums = [self._centred(columns, "float64").sum(1) for columns in self._slices(widest)]
+            sums = [self._centred(columns, "float64").sum(1) for columns in self._slices()]
             self._levels = sum(map(self._backend.to_numpy, sums)) / d
 
     def gram(self) -> tuple[Floats, Floats]:
         """Return Z Zᵀ / (n − ddof), and the bound on its rounding."""
         z, n, parts = self._z, self._matrix.shape[0], list[Scatter]()
-        slices = self._slices(self._widest * (8 if self._is_stored else 1))
+        slices = self._slices(8 if self._is_stored else 1)
         is_exact = self._is_stored and self._matrix.itemsize == 1
         center = self._is_stored and z.options.center
         how = Summing("product", "int16" if is_exact else self._plan.precision, center)
@@ -137,15 +134,15 @@ class _Panels:
         def fill(columns: slice) -> None:
             axes[:, columns] = self._backend.to_numpy(left @ self._read(columns))
 
-        self._for_each(self._slices(self._widest), fill, lambda _: None, "Finding axes")
+        self._for_each(self._slices(), fill, lambda _: None, "Finding axes")
         if len(self._z.divisors) < axes.shape[1]:
             axes = axes[:, self._z.live]
         axes /= np.sqrt(np.einsum("ij,ij->i", axes, axes))[:, None]
         return axes
 
-    def _slices(self, widest: int) -> list[slice]:
+    def _slices(self, stretch: int = 1) -> list[slice]:
         d = self._matrix.shape[1]
-        width = d if d <= self._widest else even_size(d, min(widest, d - 1))
+        width = d if d <= self._widest else even_size(d, min(stretch * self._widest, d - 1))
         return [slice(start, start + width) for start in range(0, d, width)]
 
     def _centred(self, columns: slice, dtype: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotrope._backends import ROUNDOFF_32, Floats, backend_of
+from isotrope._backends.affine import Affine
 from isotrope._backends.compiled import SPARSE_TERMS
 from isotrope._base.plan import Plan, Precision
 from isotrope._base.threads import sharing_cores
@@ -86,7 +87,7 @@ def solve(job: Job, plan: Plan) -> Spectrum:
         graded=bool(z.variances.max() > _FAR_LARGER * np.median(z.variances)),
     )
     with sharing_cores(plan.workers):
-        pairs = largest_eigenpairs(partial(times_covariance, job, plan), size, search)
+        pairs = largest_eigenpairs(partial(_times_covariance, job, plan), size, search)
     return spectrum_of(replace(pairs, errors=pairs.errors + bias * abs(pairs.values)), z)
 
 
@@ -134,26 +135,37 @@ def _count(z: Standardised, values: Floats) -> int:
     return min(count, z.max_rank)
 
 
-def times_covariance(job: Job, plan: Plan, vectors: Floats) -> Floats:
+def _times_covariance(job: Job, plan: Plan, vectors: Floats) -> Floats:
     """Return Σv = Σ w z (zᵀv) / (n − ddof) for each row v, in one pass over the stored rows."""
-    job.passes += 1
-    z, center_rows = job.z, job.options.center_rows
-    # Half of the division comes before the pass, which keeps its sums within float32's range.
-    per_column = 1 / (z.divisors * math.sqrt(z.dof))
-    directions = z.spread_out(vectors * per_column)
-    if center_rows:
-        directions -= directions.mean(axis=1, keepdims=True)
-    columns = np.ascontiguousarray(directions.T, plan.precision)
-    multiply = partial(_normal_product, columns, z.centre, job.preprocess, plan)
+    z, directions = job.z, _directions(job, vectors)
+    rounded = directions.astype(plan.precision)
+    multiply = partial(_normal_product, rounded, z.centre, job.preprocess, plan)
     products: Floats = job.rows.reduce(multiply, operator.add).T
-    if center_rows or plan.precision == "float64":
+    if z.stats.mean_remainder.any() or z.options.center_rows:
         # The pass subtracted a rounded centre, which adds these terms.
         lost, mean = z.centre_remainder, z.scatter.mean * (not z.options.center)
-        moved = z.scatter.weight * (directions @ np.array([lost, mean]).T)
-        products -= moved @ np.array([mean + lost, lost])
-    if center_rows:
+        moved = np.outer(directions.T @ lost, mean + lost) + np.outer(directions.T @ mean, lost)
+        products -= z.scatter.weight * moved
+    if z.options.center_rows:
         products -= products.mean(axis=1, keepdims=True)
-    return np.asarray(np.multiply(products[:, z.live], per_column, order="C"))
+    return np.asarray(np.divide(products[:, z.live], z.divisors * math.sqrt(z.dof), order="C"))
+
+
+def variances_along(job: Job, plan: Plan, vectors: Floats) -> Floats:
+    """Return the variance along each row v, accurately even where vᵀΣv is lost in rounding."""
+    directions = _directions(job, vectors)
+    scoring = Affine(job.z.centre, (directions,), None, -job.z.centre_remainder @ directions)
+    return job.rows.reduce(partial(_sums_of_squares, scoring, job.preprocess, plan), np.add)
+
+
+def _directions(job: Job, vectors: Floats) -> Floats:
+    """Count a pass, and return the vectors as columns that apply to the stored values."""
+    job.passes += 1
+    # Half of the division comes before the pass, which keeps its sums within float32's range.
+    directions = job.z.spread_out(vectors / (job.z.divisors * math.sqrt(job.z.dof)))
+    if job.options.center_rows:
+        directions -= directions.mean(axis=1, keepdims=True)
+    return np.ascontiguousarray(directions.T)
 
 
 def _normal_product(
@@ -172,3 +184,20 @@ def _normal_product(
 
     scan(rows, work, take, size=plan.block_rows, workers=plan.workers, task="Refining")
     return total - np.outer(centre, sums) if sums.any() else total
+
+
+def _sums_of_squares(scoring: Affine, preprocess: Preprocess, plan: Plan, rows: Rows) -> Floats:
+    total = np.zeros(scoring.n_out)
+    applier = cache(lambda backend: backend.applier(scoring, np.float64))
+
+    def work(block: Block) -> Any:
+        values, weights, *_ = preprocess.for_fit(rows, block)
+        backend = backend_of(values)
+        scores = backend.empty((values.shape[0], len(total)), np.float64)
+        if values.shape[0]:
+            applier(backend)(values, scores)
+        squares = backend.to_numpy(scores) ** 2
+        return squares.sum(axis=0) if weights is None else weights @ squares
+
+    scan(rows, work, total.__iadd__, size=plan.block_rows, workers=plan.workers, task="Refining")
+    return total

@@ -12,7 +12,7 @@ import numpy as np
 
 from isotrope._backends import ROUNDOFF_64, Floats
 from isotrope._core.eigenpairs import Eigenpairs
-from isotrope._core.spectrum import NO_TAIL, Tail
+from isotrope._core.spectrum import Tail
 
 # Ritz pairs beyond the wanted ones, which show the gap below them.
 _GUARD = 8
@@ -59,9 +59,7 @@ def block_for(k: int) -> int:
     return 8 if k <= 12 else 16 if k <= 100 else 32
 
 
-def largest_eigenpairs(
-    times: Callable[[Floats], Floats], size: int, search: Search, *, with_tail: bool = True
-) -> Eigenpairs:
+def largest_eigenpairs(times: Callable[[Floats], Floats], size: int, search: Search) -> Eigenpairs:
     """Return the wanted pairs, or the best found. Their errors say which."""
     rng = np.random.default_rng(0)
     space = _Space(size, min(size, search.max_basis), rng)
@@ -88,8 +86,7 @@ def largest_eigenpairs(
                 pairs, converged, stuck = space.assess(values, rotation, k, search)
                 done = converged and not _may_hide_copies(values[:k], block, search.residual)
                 if done or exhausted or stuck:
-                    tail = space.tail(values, rotation, pairs.axes) if with_tail else NO_TAIL
-                    return replace(pairs, tail=tail)
+                    return replace(pairs, tail=space.tail(values, rotation, len(pairs.axes)))
                 if hopeless:
                     return Eigenpairs(pairs.values, pairs.errors + pairs.values, pairs.axes)
                 if converged:
@@ -98,7 +95,8 @@ def largest_eigenpairs(
         fresh = space.orthonormalise(image, is_image=steps > 0)
         if space.dimension + len(fresh) > search.max_basis:
             values, rotation = space.ritz()
-            space.restart(rotation, (search.count(values) + search.max_basis - block) // 2)
+            room = search.max_basis - len(fresh)
+            space.restart(rotation[: min(room, (search.count(values) + room) // 2)])
 
 
 def _count_dominant(values: Floats) -> int:
@@ -149,9 +147,9 @@ class _Space:
     """An orthonormal basis as rows, its image, and the operator projected onto it."""
 
     def __init__(self, size: int, most: int, rng: np.random.Generator) -> None:
-        self._most, self._rng = most, rng
-        self._room = np.empty((2, 0, size))
-        self._basis, self._image = self._room
+        # The system supplies pages only as they are written, so unused room costs nothing.
+        self._room, self._rng = np.empty((2, most, size)), rng
+        self._basis, self._image = self._room[:, :0]
         self._projected = np.empty((0, 0))
         self._probed = np.empty((0, size))
 
@@ -182,14 +180,8 @@ class _Space:
         return rows
 
     def extend(self, rows: Floats, image: Floats) -> None:
-        old = self.dimension
+        old, new = self.dimension, self.dimension + len(rows)
         self._probed = self._probed if old else image
-        if (new := old + len(rows)) > self._room.shape[1]:
-            room = np.empty(
-                (2, min(max(2 * new, 48 * len(rows)), max(self._most, new)), rows.shape[1])
-            )
-            room[:, :old] = self._room[:, :old]
-            self._room = room
         self._room[0, old:new], self._room[1, old:new] = rows, image
         self._basis, self._image = self._room[:, :new]
         projected = np.empty((self.dimension, self.dimension))
@@ -214,8 +206,7 @@ class _Space:
         last = rotation[:, -len(self._beyond) :]
         return np.asarray(np.sqrt(np.abs(np.vecdot(last @ (self._beyond @ self._beyond.T), last))))
 
-    def restart(self, rotation: Floats, keep: int) -> None:
-        rotation = rotation[:keep]
+    def restart(self, rotation: Floats) -> None:
         for rows in self._room:
             rows[: len(rotation)] = rotation @ rows[: self.dimension]
         self._basis, self._image = self._room[:, : len(rotation)]
@@ -245,13 +236,13 @@ class _Space:
         stuck = not good.all() and (good | floored).all()
         return Eigenpairs(kept, errors, axes), bool(good.all()), bool(stuck)
 
-    def tail(self, values: Floats, rotation: Floats, axes: Floats) -> Tail:
-        """Return what the basis shows of the eigenvalues after those of `axes`."""
-        beyond = slice(len(axes), len(axes) + _MOST_ESTIMATES)
+    def tail(self, values: Floats, rotation: Floats, k: int) -> Tail:
+        """Return what the basis shows of the eigenvalues after the first k."""
+        beyond = slice(k, k + _MOST_ESTIMATES)
         residuals = self.estimated_residuals(rotation[beyond])
         count = int(np.cumprod(residuals < _ROUGH * values[beyond]).sum())
         # The first block was random, so its image measures the rest of the operator (Hutchinson).
-        found = rotation[: len(axes) + count]
+        found = rotation[: k + count]
         rest = self._probed - self._probed @ self._basis.T @ found.T @ found @ self._basis
         norm = float(np.linalg.norm(rest)) * math.sqrt(rest.shape[1] / len(rest))
         return Tail(values[beyond][:count], norm)

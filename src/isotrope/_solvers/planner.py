@@ -143,8 +143,7 @@ def _with_nulls_confirmed(spectrum: Spectrum, job: Job, plan: Plan) -> Spectrum:
     # Gram has no axes for lost directions. A few random ones would show their variance.
     count = min(len(values), max(len(spectrum.axes), found + _PROBES))
     axes = complete_basis(spectrum.axes[:count, z.live], count)
-    # Scores are taken first, so this is accurate even where vᵀΣv from the matrix is only rounding.
-    measured = np.abs(np.vecdot(axes[found:], krylov.times_covariance(job, plan, axes[found:])))
+    measured = krylov.variances_along(job, plan, axes[found:])
     if (measured > np.minimum(along(axes[found:], z.rounding_variances), safe_null_level(z))).any():
         return spectrum
     values[found:], errors[found:] = 0, 0

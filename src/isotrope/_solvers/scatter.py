@@ -1,26 +1,31 @@
 """The solver for tall data: sum the d × d scatter in one pass, and decompose the covariance.
 
 Σ = Σ w z zᵀ / (n − ddof), for the standardised rows z.
+
+A product's relative error grows with κ = σ² / (λₖ + ε), where σ² is a column's variance. So a few
+rows and columns are asked for κ before a pass is spent on a precision coarser than the data's.
 """
 
-from dataclasses import replace
+import math
 from functools import partial
 
 import numpy as np
 
 from isotrope._backends import DENSE, Floats
 from isotrope._base.plan import Plan, Precision
-from isotrope._core.eigenpairs import spectrum_of
+from isotrope._base.threads import on_one_thread
+from isotrope._core.components import count_for_variance
+from isotrope._core.eigenpairs import Eigenpairs, spectrum_of
 from isotrope._core.moments import float64_noise
+from isotrope._core.rounding import USUAL_NOISE, USUAL_STEP, dither_deviations
 from isotrope._core.scatter import cholesky_factor
 from isotrope._core.spectrum import Spectrum
 from isotrope._core.standardise import Standardised
 from isotrope._solvers.accumulate import measure
-from isotrope._solvers.condition_estimate import can_estimate, looks_promising
 from isotrope._solvers.eigh import decompositions, eigh_cost, threads_around
 from isotrope._solvers.job import Job
 from isotrope._solvers.qr import spectrum_of_factor
-from isotrope._solvers.totals import NARROWEST, one_pass_block_rows
+from isotrope._solvers.totals import NARROWEST, columns_to_see, least_share, one_pass_block_rows
 
 # Below this width, float32 products of float64 values gain nothing.
 _NARROWEST_FOR_FLOAT64_VALUES = 128
@@ -60,17 +65,72 @@ def _precisions(job: Job) -> list[Precision]:
         is_exact = not job.options.center_rows and job.preprocess.weights is None
         return ["int16"] if is_exact else ["int16", "float64"]
     if not job.is_float32:
-        may_do = d >= _NARROWEST_FOR_FLOAT64_VALUES and can_estimate(job)
+        may_do = d >= _NARROWEST_FOR_FLOAT64_VALUES and _can_estimate(job, "float32")
         return ["float32", "float64"] if may_do else ["float64"]
-    if d < NARROWEST["float32"]:
-        return ["float64"]
-    return ["int16", *job.floats] if d >= NARROWEST["int16"] and can_estimate(job) else job.floats
+    if d >= NARROWEST["int16"] and _can_estimate(job, "int16"):
+        return ["int16", *job.floats]
+    return job.floats if d >= NARROWEST["float32"] else ["float64"]
+
+
+def _can_estimate(job: Job, precision: Precision) -> bool:
+    """Tell whether the options bound κ, or else an estimate costs little beside the pass."""
+    cost = 600 * columns_to_see(job.options, job.n_features) ** 3 + 5e8
+    is_affordable = job.n_rows is not None and job.n_rows * job.n_features**2 >= cost
+    return is_affordable or _is_enough(job, precision, least_share(job.options))
+
+
+def _looks_promising(job: Job, precision: Precision) -> bool:
+    """Tell whether to try a precision. Only one that is coarser than the data needs an estimate."""
+    if precision != ("int16" if job.is_float32 else "float32") or job.itemsize == 1:
+        return True
+    if job.rows.distributed:
+        return False  # No rows are at hand, and all parts would be dithered alike.
+    is_sure = _is_enough(job, precision, least_share(job.options))
+    return is_sure or _is_enough(job, precision, _sampled_share(job))
+
+
+def _is_enough(job: Job, precision: Precision, share: float) -> bool:
+    """Tell whether the usual rounding is within the tolerance, for κ = 1 / share."""
+    condition = 1 / share if share > 0 else math.inf
+    error = USUAL_NOISE * condition
+    if precision == "int16":
+        deviations = dither_deviations(job.n_features, job.options.n_components)
+        error += deviations * math.sqrt(USUAL_STEP * condition / job.expected_rows)
+    return error <= job.tolerance
+
+
+def _sampled_share(job: Job) -> float:
+    """Estimate 1 / κ, as λₖ of the correlations in a few rows and columns."""
+    options, width = job.options, columns_to_see(job.options, job.n_features)
+    count = 4 * width + 64
+    # A matrix in memory can be sampled all over. Other rows show their first block.
+    size = job.expected_rows if job.is_viewed else count
+    values = next(iter(job.rows.as_stored().blocks(size))).values
+    columns = np.arange(width) * job.n_features // width
+    sample = DENSE.to_numpy(values[:: max(1, len(values) // count), columns]).astype(np.float64)
+    if len(sample) <= width:
+        return 0.0
+    with np.errstate(all="ignore"):
+        is_known = np.isfinite(sample)
+        means = np.sum(sample, axis=0, where=is_known) / np.maximum(is_known.sum(axis=0), 1)
+        sample = np.where(is_known, sample - means, 0)
+        if options.center_rows:
+            sample -= sample.mean(axis=1, keepdims=True)
+        norms = np.linalg.norm(sample, axis=0)
+        sample = np.nan_to_num(sample[:, norms > 0] / norms[norms > 0])
+    eigenvalues = on_one_thread(lambda: np.linalg.eigvalsh(sample.T @ sample))[::-1]
+    k, kept = options.n_components, len(eigenvalues) - options.center_rows
+    if isinstance(k, float):
+        k = count_for_variance(eigenvalues, len(eigenvalues), k, 0) if k < 1 and kept > 0 else None
+    kept = min(k, kept) if isinstance(k, int) else kept
+    # So few rows make small eigenvalues about half as large as they are.
+    return 2 * float(eigenvalues[kept - 1]) if kept > 0 else 0.0
 
 
 def solve(job: Job, plan: Plan) -> Spectrum | None:
     """Return the spectrum by the cheapest decomposition that is accurate enough, or the best."""
     with threads_around(job, plan):
-        if plan.precision != "float64" and not looks_promising(job, plan.precision):
+        if not _looks_promising(job, plan.precision):
             return None
         z = measure(job, plan, "product")
         if (product := z.scatter.product) is None or not len(z.divisors):
@@ -80,7 +140,8 @@ def solve(job: Job, plan: Plan) -> Spectrum | None:
         is_rough = plan.precision != "float64" or z.scatter.measured is not None
         for pairs in decompositions(matrix, job, job.count_axes, is_rough=is_rough):
             own, from_products = pairs.errors, job.product_error(pairs, noise)
-            spectrum = spectrum_of(replace(pairs, errors=own + from_products), z, rank_of)
+            pairs = Eigenpairs(pairs.values, own + from_products, pairs.axes, pairs.tail)
+            spectrum = spectrum_of(pairs, z, rank_of)
             to_blame = own > np.maximum(job.tolerance / 4 * pairs.values, from_products / 4)
             if not np.count_nonzero(to_blame[: z.max_rank]) or job.judge(spectrum)[1]:
                 return spectrum

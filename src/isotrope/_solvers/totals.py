@@ -10,15 +10,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isotrope._backends import Floats, backend_of
+from isotrope._backends import Floats, backend_of, output_type
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.options import Options, is_small_job
+from isotrope._base.options import Options, is_small_job, share_of
 from isotrope._base.plan import Plan, Precision
 from isotrope._core.moments import Form, Summing, float32_votes
 from isotrope._core.rounding import USUAL_NOISE, USUAL_STEP, dither_deviations
 from isotrope._core.rows import Block, Rows
 from isotrope._core.scatter import Scatter, cholesky_factor
-from isotrope._solvers.condition_estimate import columns_to_see, least_share
 from isotrope._solvers.job import FLOAT32_TOLERANCE, FLOAT64_TOLERANCE
 
 Summarise = Callable[[Block, Summing], Scatter]
@@ -42,6 +41,24 @@ def one_pass_block_rows(n_features: int) -> int:
     """Return rows enough to repay the checks on each block, in a size that usual batches fill."""
     wanted = max(min((1 << 22) // n_features, 8192), (1 << 21) // n_features, 4096)
     return max(wanted - wanted % 4096, min(3 * n_features // 2, 8192))
+
+
+def least_share(options: Options) -> float:
+    """Return a share of the mean eigenvalue that λₖ + ε is sure to reach.
+
+    What a fraction leaves of the variance, and an ε that is given as a share, are both floors.
+    """
+    share = 1 - k if isinstance(k := options.n_components, float) else 0.0
+    keeps_rank = isinstance(k, float) and k == 1
+    if options.whiten and isinstance(options.eps, str) and options.eps != "auto" and not keeps_rank:
+        share += share_of(options.eps)
+    return share
+
+
+def columns_to_see(options: Options, n_features: int) -> int:
+    """By interlacing, λₖ of a few more than k columns is no larger than λₖ of all."""
+    k = options.n_components
+    return min(3 * k // 2 + 16, n_features) if isinstance(k, int) else n_features
 
 
 class Total:
@@ -77,9 +94,8 @@ class OnePassTotal(Total):
 
     def start(self, rows: Rows, plan: Plan) -> bool:
         self._first_row, self._max_rows = self._n_read, plan.max_rows
-        self._is_float32 = rows.dtype.itemsize <= (4 if rows.dtype.kind == "f" else 2)
-        self._has_kernels, self._arithmetic = plan.kernels is not None, rows.backend.arithmetic
-        self._is_floating = rows.dtype.kind == "f"
+        self._is_float32 = output_type(rows.dtype).itemsize == 4
+        self._has_kernels, self._is_floating = plan.kernels is not None, rows.dtype.kind == "f"
         # Workers run ahead. A new level starts beyond their reach, so that results repeat exactly.
         self._lag = 2 * plan.workers * plan.block_rows if plan.workers > 1 else 0
         self._levels = [(0, self._levels[-1][1])]
@@ -97,23 +113,21 @@ class OnePassTotal(Total):
         return how._replace(form=form, precision=precision, exponents=exponents, seed=seed)
 
     def add(self, part: Scatter, block: Block, how: Summing, summarise: Summarise) -> None:
-        first = _LEVELS.index((how.form, how.precision))
-        with self._arithmetic():
-            for level in range(first, len(_LEVELS)):
-                if level > first:
-                    form, precision = _LEVELS[level]
-                    part = summarise(block, how._replace(form=form, precision=precision))
-                whole = part.merge(*self.parts, same_pass=True)
-                if level == _FACTOR or not part.n_rows or self._is_accurate(whole):
-                    break
-            self.parts, end = [whole], block.start + block.values.shape[0]
-            self._n_read = self._first_row + end
-            start = end if self._first_alone and not block.start else end + self._lag
-            if level > first:
-                self._levels = [*self._levels[-64:], (start, level)]
-            elif self._n_read >= self._next_review and whole.n_rows:
-                self._next_review = _REVIEW_GROWTH * self._n_read
-                self._levels = [*self._levels[-64:], (start, self._cheapest(whole))]
+        level = first = _LEVELS.index((how.form, how.precision))
+        whole = part.merge(*self.parts, same_pass=True)
+        while level < _FACTOR and part.n_rows and not self._is_accurate(whole):
+            level += 1
+            form, precision = _LEVELS[level]
+            part = summarise(block, how._replace(form=form, precision=precision))
+            whole = part.merge(*self.parts, same_pass=True)
+        self.parts, end = [whole], block.start + block.values.shape[0]
+        self._n_read = self._first_row + end
+        start = end if self._first_alone and not block.start else end + self._lag
+        if level > first:
+            self._levels = [*self._levels[-64:], (start, level)]
+        elif self._n_read >= self._next_review and whole.n_rows:
+            self._next_review = _REVIEW_GROWTH * self._n_read
+            self._levels = [*self._levels[-64:], (start, self._cheapest(whole))]
         if self._max_rows is not None and whole.n_rows > self._max_rows:
             raise IsotropeError(
                 f"Only {self._max_rows:,} rows of {len(whole.origin):,} features fit in memory "
@@ -151,20 +165,18 @@ class OnePassTotal(Total):
 
     def _exceeds(self, whole: Scatter, margin: Floats) -> bool:
         """Tell whether every wanted λ + ε of the final scatter is sure to exceed the margin."""
-        if len(self._floor) == len(margin) and (margin <= self._floor).all():
+        is_proved = len(self._floor) == len(margin) and (margin <= self._floor).all()
+        if is_proved or whole.product is None:
             return True
-        if whole.product is None:
+        if not self._is_small(whole) and (margin <= (floor := self._floor_of_kept(whole))).all():
+            self._floor = floor
             return True
-        floor = np.zeros(len(margin)) if self._is_small(whole) else self._floor_of_kept(whole)
-        if not (margin <= floor).all():
-            center_rows = self._options.center_rows
-            for floor in _HEADROOM * margin, margin:
-                if cholesky_factor(whole.product, floor, center_rows=center_rows) is not None:
-                    break
-            else:
-                return False
-        self._floor = floor
-        return True
+        for floor in _HEADROOM * margin, margin:
+            root = cholesky_factor(whole.product, floor, center_rows=self._options.center_rows)
+            if root is not None:
+                self._floor = floor
+                return True
+        return False
 
     def _floor_of_kept(self, whole: Scatter) -> Floats:
         """Return what the options promise of λₖ + ε, whatever the directions below it hold."""
@@ -175,7 +187,6 @@ class OnePassTotal(Total):
             return (options.scaling == "std") * share * float(whole.varies.mean()) * squares
         least = share * squares.mean()
         if isinstance(k := options.n_components, int) and k <= len(squares):
-            # By interlacing, λₖ of some of the columns is no larger than λₖ of all.
             seen = np.argsort(squares)[-columns_to_see(options, len(squares)) :]
             matrix = whole.product[np.ix_(seen, seen)]
             least += np.linalg.eigvalsh(matrix)[-k] if np.isfinite(matrix).all() else 0
