@@ -114,3 +114,9 @@ def test_a_sparse_matrix_without_values_is_planned_as_one_with_few():
     empty = sparse.csr_array((200_000, 128), dtype=np.float32)
     nearly = sparse.csr_array(([1], ([5], [5])), empty.shape, dtype=np.float32)
     assert isotrope.plan(empty).precision == isotrope.plan(nearly).precision
+
+
+@pytest.mark.parametrize(("k", "solver"), [(None, "qr"), (2, "auto")])
+def test_rows_longer_than_a_usual_block_are_planned(k, solver):
+    data = sparse.eye_array(100_000 if k else 5, 5_000_000, format="csr")
+    assert isotrope.plan(data, k, solver=solver, memory="16GB").block_rows >= 1

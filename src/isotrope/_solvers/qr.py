@@ -25,7 +25,7 @@ def plans(job: Job) -> list[Plan]:
         # The stream may yet turn out to have few rows, which need no d × d matrix.
         width = max_rows = max(2, job.memory // (128 * d))
     n = max_rows or job.expected_rows
-    block_rows = min(n, max(4096, 4 * d) if n > d else (1 << 22) // d)
+    block_rows = min(n, max(4096, 4 * d) if n > d else max(1, (1 << 22) // d))
     reason = "products might not resolve the smallest kept component"
     plan = job.plan("qr", "float64", reason, block_rows, (64 * width * d, 16 * width * d, 24 * d))
     return [replace(plan, max_rows=max_rows)]
