@@ -15,8 +15,6 @@ from isotrope._backends import Array, Floats
 _CONVERGED = 1e-24
 # The systems cost k² for each cell, and are as ill-conditioned as λ₁ / σ².
 _MOST_DIRECT_COMPONENTS, _LEAST_DIRECT_NOISE = 24, 1e-6
-# The steps go over their rows many times, so those should stay in a core's cache.
-_PIECE_VALUES, _PIECE_ROWS = 1 << 15, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +30,6 @@ class Completion:
 
     def __call__(self, values: Array, missing: Array) -> Floats:
         """Return the likeliest values of the `missing` cells, row after row."""
-        step = max(_PIECE_ROWS, _PIECE_VALUES // len(self.mean))
-        incomplete = np.flatnonzero(missing.any(axis=1))
-        pieces = (incomplete[start : start + step] for start in range(0, len(incomplete), step))
-        return np.concatenate([[], *(self._cells(values[rows], missing[rows]) for rows in pieces)])
-
-    def _cells(self, values: Array, missing: Array) -> Floats:
         is_few = 0 < len(self.axes) <= _MOST_DIRECT_COMPONENTS and not self.center_rows
         if is_few and self.noise > _LEAST_DIRECT_NOISE * self.variances[0]:
             return self._regressed(values, missing)

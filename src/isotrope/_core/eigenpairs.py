@@ -46,7 +46,7 @@ class Eigenpairs:
 
     def along(self, per_column: Floats) -> Floats:
         """Return uᵀ diag(per_column) u for each pair, or its most where the axis u is unknown."""
-        known = np.square(self.axes) @ per_column
+        known = (self.axes * self.axes) @ per_column
         n_unknown = len(self.values) - len(self.axes)
         return np.append(known, np.full(n_unknown, per_column.max())) if n_unknown else known
 

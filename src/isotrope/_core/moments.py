@@ -323,9 +323,12 @@ def float32_votes(values: Any) -> Floats:
 
     If float32 cannot hold every value, all columns get −∞.
     """
+    # Most tables settle this in their first cell.
+    if isinstance(values, np.ndarray) and math.frexp(values.item(0))[0] * 2**24 % 1 > 0:
+        return np.full(values.shape[1], -np.inf)
     votes, backend = np.zeros(values.shape[1]), backend_of(values)
     cells = values.data if backend.keeps_zeros else backend.to_numpy(values)
-    for rows in cells[:1], cells:  # Most tables settle this in their first row.
+    for rows in cells[:8], cells:
         if ((combined := np.bitwise_or.reduce(_bits(rows))) << np.uint64(35)).any():
             return votes - np.inf
     if backend.keeps_zeros:

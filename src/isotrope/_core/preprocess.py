@@ -13,7 +13,9 @@ from isotrope._base.options import Missing
 from isotrope._core.missing import find_missing, missing_policy
 from isotrope._core.rows import NO_FEATURES, Block, Rows, edited
 
-_DENSE_VALUES = 1 << 20
+# A completion goes over its rows many times, so those should stay in a core's cache. And a sparse
+# block may be far too large to make dense.
+_CACHED_VALUES, _FEWEST_CACHED_ROWS, _DENSE_VALUES = 1 << 15, 64, 1 << 20
 _NO_MEANS = np.empty(0)
 
 
@@ -131,14 +133,13 @@ class Preprocess:
         """Return what fills these cells: all that are missing outside the empty features."""
         if (fill := self.fill) is not None or self.complete is None:
             return np.asarray((self.means if fill is None else fill)[at_features])
-        backend, cells = backend_of(values), np.empty(len(at_rows))
-        # A few rows at a time, because a sparse block may be far too large to make dense.
-        step = max(1, _DENSE_VALUES // values.shape[1])
-        for start in range(0, values.shape[0], step):
-            first, stop = np.searchsorted(at_rows, [start, start + step])
-            if first == stop:
-                continue
-            piece = backend.to_numpy(backend.row_range(values, start, start + step))
+        backend, cells, d = backend_of(values), np.empty(len(at_rows)), values.shape[1]
+        step = max(1, _CACHED_VALUES // d, min(_FEWEST_CACHED_ROWS, _DENSE_VALUES // d))
+        incomplete = at_rows[np.diff(at_rows, prepend=-1) > 0]
+        for start in range(0, len(incomplete), step):
+            chosen = incomplete[start : start + step]
+            first, stop = np.searchsorted(at_rows, [chosen[0], chosen[-1] + 1])
+            piece = backend.to_numpy(values[chosen])
             piece = np.delete(piece, self.empty, axis=1) if len(self.empty) else piece
             order: Any = slice(None)
             if backend.keeps_zeros:  # Sparse rows need not list their cells in order.

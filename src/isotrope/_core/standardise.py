@@ -121,7 +121,7 @@ class Standardised:
         self.dof = _degrees_of_freedom(scatter, options.ddof)
         if len(scatter.empty):
             layout = layout.of_features(np.delete(np.arange(layout.size), scatter.empty).tolist())
-        mean, level_spread, roundoff = scatter.mean, scatter.level_spread, scatter.roundoff
+        mean, roundoff = scatter.mean, scatter.roundoff
         std = spread = np.sqrt(scatter.squares / self.dof)
         if not options.center:
             spread = np.hypot(std, mean * math.sqrt(scatter.weight / self.dof))
@@ -133,7 +133,7 @@ class Standardised:
         if scatter.float32_votes is not None and scatter.float32_votes[0] >= 0:
             roundoff = float(np.max(_roundoffs(scatter)))
         size = abs(mean.item(abs(mean).argmax())) + abs(scatter.level)
-        coarsest = max(roundoff, ROUNDOFF_64) * (2 * size + 10 * (largest + level_spread))
+        coarsest = max(roundoff, ROUNDOFF_64) * (2 * size + 10 * (largest + scatter.level_spread))
         if smallest <= coarsest:
             # One step of a half-precision float is a difference that people mean.
             std = std * (std > _resolution(scatter, std, coarsest_roundoff=ROUNDOFF_32))
@@ -157,7 +157,7 @@ class Standardised:
             mean_remainder=scatter.mean_remainder if is_large_integer else np.zeros(n_features),
             std=std,
             column_means=mean + scatter.level,
-            level_spread=level_spread,
+            level_spread=scatter.level_spread,
             roundoff=roundoff,
             unit_rows=n_features >= _NARROWEST_EMBEDDING and _are_normalised_embeddings(scatter),
         )

@@ -87,24 +87,21 @@ class _Mixer:
         self._typical = float(np.sqrt(np.mean(spreads**2))) or 1.0
         self._units = np.where(spreads > 0, spreads, self._typical)
         self._current = self._vector(first, None)
-        self._results: deque[Floats] = deque(maxlen=_REMEMBERED)
-        self._changes: deque[Floats] = deque(maxlen=_REMEMBERED)
+        self._history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED)
 
     def change_to(self, result: Completion) -> float:
         """Note what the current completion led to, and return how far that is from it."""
         vector = self._vector(result, self._current)
         change = vector - self._current
-        if self._changes and np.linalg.norm(change) > np.linalg.norm(self._changes[-1]):
+        if self._history and np.linalg.norm(change) > np.linalg.norm(self._history[-1][1]):
             # Mixing assumes steps that shrink. Where they grow, it would turn back to a saddle.
-            self._results.clear()
-            self._changes.clear()
-        self._results.append(vector)
-        self._changes.append(change)
+            self._history.clear()
+        self._history.append((vector, change))
         return float(np.abs(change).max())
 
     def next(self) -> Completion:
         """Return the mixture of the results whose changes cancel best."""
-        results, changes = np.array(self._results), np.array(self._changes)
+        results, changes = np.stack(self._history, axis=1)
         shares = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-10)[0]
         self._current = results[-1] - shares @ np.diff(results, axis=0)
         rows, first = self._rows(self._current), self._first
@@ -125,16 +122,11 @@ class _Mixer:
 
     def _vector(self, completion: Completion, last: Floats | None) -> Floats:
         first, loadings = self._first, np.zeros((self._k, len(self._units)))
-        loadings[: len(completion.axes)] = (
-            np.sqrt(np.maximum(completion.variances - completion.noise, 0))[:, None]
-            * completion.axes
-        )
-        loadings /= self._units
+        lengths = np.sqrt(np.maximum(completion.variances - completion.noise, 0))
+        loadings[: len(lengths)] = lengths[:, None] * completion.axes / self._units
         if last is not None:
             left, _, right = np.linalg.svd(self._rows(last)[2:] @ loadings.T)
             loadings = left @ right @ loadings
         mean = (completion.mean - first.mean) / (self._units * first.scale)
-        noise = np.sqrt(completion.noise) / self._typical
-        return np.concatenate(
-            [mean, np.log(completion.scale / first.scale), loadings.ravel(), [noise]]
-        )
+        log_scale = np.log(completion.scale / first.scale)
+        return np.append([mean, log_scale, *loadings], np.sqrt(completion.noise) / self._typical)

@@ -198,7 +198,8 @@ class Job:
         choice = choose(spectrum, self.options)
         is_resolved = choice.error <= self.tolerance
         if is_resolved and self.full_spectrum:
-            is_resolved = not (spectrum.errors > self.tolerance * spectrum.eigenvalues).any()
+            too_large = spectrum.errors > self.tolerance * spectrum.eigenvalues
+            is_resolved = not np.count_nonzero(too_large)
         return choice, is_resolved
 
 
