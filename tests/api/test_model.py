@@ -94,6 +94,13 @@ def test_results_go_into_out(rng, tmp_path, order, dtype):
     assert_allclose(out, model.transform(X), atol=1e-6)
 
 
+def test_results_go_into_an_hdf5_dataset(X, tmp_path):
+    h5py, model = pytest.importorskip("h5py"), isotrope.fit(X, 2)
+    with h5py.File(tmp_path / "out.h5", "w") as file:
+        out = model.transform(X, out=file.create_dataset("scores", (200, 2), "f8"))
+        assert_allclose(out[:], model.transform(X))
+
+
 def test_an_unsuitable_out_is_refused(X):
     model = isotrope.fit(X)
     for data, out in [

@@ -118,8 +118,9 @@ class Map:
         rows = matched(data, self.source)
         mapping = self._for_rows(rows)
         if out is not None:
-            write = mapping._collect if rows.schema.grid is None else mapping._write_in_layout
-            return write(rows, out)
+            # A slice of any other target, such as an HDF5 dataset, is a copy.
+            in_place = rows.schema.grid is None and (isinstance(out, np.ndarray) or is_tensor(out))
+            return (mapping._collect if in_place else mapping._write_in_layout)(rows, out)
         return restore(rows, Results(mapping._collect, self.target, self.output_type(rows.dtype)))
 
     def stream(
