@@ -78,6 +78,16 @@ def test_a_version_3_model_opens_whole(tmp_path):
         assert_allclose(opened.decode(codes, "pq"), model.transform(ROWS), atol=0.25)
 
 
+def test_a_version_3_model_is_written_again_as_it_was(tmp_path):
+    path, again = DATA / "model-v3.safetensors", tmp_path / "again"
+    isotrope.load(path).save(again)
+    np.testing.assert_equal(load_file(again), load_file(path))
+    # This file is older than the field layout.na.
+    expected = fields_of(path) | {"sha256": fields_of(again)["sha256"]}
+    expected["layout"]["na"] = []
+    assert fields_of(again) == expected
+
+
 def test_the_specification_alone_decodes_and_checks_pq_codes(rng, tmp_path):
     X = gaussian(rng, 200, 11) + 1
     model = isotrope.fit(X, center=False, pq_bytes=3)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isotrope._api.arguments import weights_for
-from isotrope._api.moments import Moments, plan_for_summary, summary_options
+from isotrope._api.moments import Moments, one_pass, summary_options
 from isotrope._backends import Floats, backend_of
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import Layout
@@ -19,7 +19,6 @@ from isotrope._core.rows import Block, Rows, Wanted
 from isotrope._core.scatter import Scatter
 from isotrope._io.recognise import as_rows, rows_along
 from isotrope._solvers.accumulate import add_rows
-from isotrope._solvers.job import Job
 from isotrope._solvers.totals import OnePassTotal, one_pass_block_rows
 
 _MOST_BUFFER_VALUES = 1 << 26
@@ -74,10 +73,8 @@ class Accumulator:
         if self._layout is None:
             raise IsotropeError("The accumulator has no rows yet.", "Call update(batch) first.")
         scatter = self._total.scatter() or Scatter.of_no_rows(self._layout.size)
-        options = self._options
-        return Moments(
-            self._layout, options.center_rows, replace(scatter, sample=None), options.missing
-        )
+        scatter = replace(scatter, sample=None)
+        return Moments(self._layout, self._options.center_rows, scatter, self._options.missing)
 
     @property
     def n_samples(self) -> int | float:
@@ -144,11 +141,7 @@ class Accumulator:
             buffer.n_rows, buffer.weight = 0, 0.0
 
     def _add(self, rows: Rows, weights: Floats | None) -> None:
-        n_rows = rows.n_rows if weights is None else len(weights)
-        job = Job(
-            rows, rows.layout, self._options, n_rows, weights, memory=self._memory, one_pass=True
-        )
-        plan, form = plan_for_summary(job)
+        job, plan, form = one_pass(rows, self._options, weights, self._memory)
         how = Summing(form, plan.precision, self._options.center_rows, self._total.needs_ranges)
         total = copy.copy(self._total)
         add_rows(total, rows, job.preprocess, how, plan)

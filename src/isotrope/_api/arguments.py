@@ -18,8 +18,10 @@ from isotrope._io.matching import matched
 _ALWAYS_TALL = 512
 
 
-def count_rows(rows: Rows, solver: str) -> int | None:
-    """Count rows of unknown number, as far as the choice of a solver depends on it."""
+def count_rows(rows: Rows, weights: Floats | None, solver: str = "auto") -> int | None:
+    """Return the number of rows. An unknown one is counted as far as the solver depends on it."""
+    if weights is not None or rows.n_rows is not None:
+        return rows.n_rows if weights is None else len(weights)
     d, count = rows.layout.size, 0
     limit = math.inf if solver == "gram" else d
     if not rows.repeatable or (solver != "gram" and (rows.distributed or d <= _ALWAYS_TALL)):

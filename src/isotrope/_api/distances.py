@@ -17,12 +17,13 @@ import numpy as np
 
 from isotrope._api.model import Model
 from isotrope._backends import DENSE, Array, Floats, backend_of, output_type
+from isotrope._backends.affine import unless_folded
 from isotrope._base.options import Missing
 from isotrope._core.missing import excuse_non_finite
 from isotrope._core.probabilistic import completion_of
-from isotrope._core.projection import suits_float32
 from isotrope._core.rows import Block, Rows
 from isotrope._core.scan import scan
+from isotrope._core.whitening import project
 
 T = TypeVar("T")
 
@@ -53,23 +54,23 @@ class Distances:
         self.axes, self.variances = model.components[:k], model.eigenvalues[:k]
         self._model, self._preprocess = model, preprocess
         self._rows = replace(preprocess, missing="error").applied(rows)
-        self._spans_all = k == model.n_features
-        projection = replace(model.projection, axes=self.axes, gains=np.ones(k), rest_gain=0.0)
-        forward = replace(projection, rotates_back=False, rotation=None).forward()
-        forward = replace(forward, metric=1 / model.scale)
+        d = model.n_features
+        self._spans_all = k == d
+        self._piece_rows = max(1, _PIECE_VALUES // d, min(_PIECE_ROWS, _BLOCK_VALUES // d))
+        projection = project(model.spectrum, replace(model.options, whiten=None), k, 0.0)
+        forward = replace(projection.forward(), metric=1 / model.scale)
 
         left = 1.0 if self._spans_all else 1 - self.variances.sum() / (model.total_variance or 1)
-        is_long = rows.n_rows is None or rows.n_rows * model.n_features > _PIECE_VALUES
+        is_long = rows.n_rows is None or rows.n_rows * d > _PIECE_VALUES
         self.dtype: np.dtype[np.floating] = np.dtype(np.float64)
         fits_float32 = left > 4 * _SAFE_SHARE_32 and (self.variances > _SMALLEST_Q).all()
-        is_dense = rows.density is None
-        if is_long and fits_float32 and is_dense and suits_float32(projection, model.spectrum):
+        if is_long and fits_float32 and rows.density is None:
             self.dtype = forward.working_type(output_type(rows.dtype))
-        self._project = DENSE.applier(forward, self.dtype)
+        self._project = DENSE.applier(replace(forward, suits_float32=unless_folded), self.dtype)
         self._standardise = cache(partial(DENSE.applier, projection.standardising()))
         self._columns = np.ascontiguousarray(self.axes.T)
         self._weights = np.array([1 / self.variances, np.ones(k)], self.dtype)
-        self._remainder = np.linalg.norm(projection.mean_remainder / model.scale)
+        self._remainder = np.linalg.norm(model.spectrum.stats.mean_remainder / model.scale)
 
     def scan(self, work: Callable[[Block], T], take: Callable[[T], object]) -> None:
         """Call `take(work(block))` for each block, in order."""
@@ -118,19 +119,9 @@ class Distances:
             missing[is_blank] = False
             values = self._preprocess.filled(values)
             values[is_blank] = np.nan
-        model, dtype = self._model, np.dtype(np.float64) if exact else self.dtype
-        if dtype == np.float64 or model.options.center_rows:
-            self._standardise(dtype)(values, z := np.empty(values.shape, dtype))
-            return z, missing
-        # Long inputs flag many rows, and this takes half of the applier's passes over them.
-        z = DENSE.shifted(values, shift := model.mean.astype(dtype))
-        DENSE.add_to_rows(z, (shift - model.mean).astype(dtype))
-        return z / model.scale.astype(dtype) if model.options.scaling else z, missing
-
-    @property
-    def _piece_rows(self) -> int:
-        width = self._model.n_features
-        return max(1, _PIECE_VALUES // width, min(_PIECE_ROWS, _BLOCK_VALUES // width))
+        dtype = np.dtype(np.float64) if exact else self.dtype
+        self._standardise(dtype)(values, z := np.empty(values.shape, dtype))
+        return z, missing
 
     def _of_dense(self, values: Array) -> tuple[Floats, Floats, Floats]:
         """Return T², Q, and the least Q that can be trusted."""

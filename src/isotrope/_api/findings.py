@@ -1,14 +1,12 @@
 """What a model's spectrum shows about its data, in plain sentences."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from isotrope._api.fitted import Fitted
 from isotrope._api.words import listed, number, quoted_names
 from isotrope._backends import Floats
 from isotrope._base.errors import Remedy, Spelling
@@ -18,9 +16,6 @@ from isotrope._core.eigenpairs import with_null_axes
 from isotrope._core.parallel_analysis import count_above_chance, parallel_thresholds
 from isotrope._core.spectrum import drop_empty, with_empty
 from isotrope._core.whitening import auto_eps, count_occupied
-
-if TYPE_CHECKING:
-    from isotrope._api.model import Model
 
 _MOST_DOMINANT = 3
 _OVER_MEAN, _OVER_NEXT = 10, 4
@@ -51,47 +46,43 @@ class Finding:
         return f"{self.headline} {self.detail}" if self.caution else self.headline
 
 
-def model_findings(model: Model, spell: Spelling) -> list[Finding]:
+def model_findings(model: Fitted, spell: Spelling) -> list[Finding]:
     """Return all that applies, with options written as `spell` writes them."""
     found = [_widths(model, spell), _parallel(model), _nulls(model), _dominance(model, spell)]
     found += _whitening(model, spell) if model.whiten and model.rank else []
     return [finding for finding in [*found, *_rows(model)] if finding is not None]
 
 
-def count_for(model: Model, fraction: float) -> int | None:
+def count_for(model: Fitted, fraction: float) -> int | None:
     """Return the k that retains a fraction of the variance; None if too few were computed."""
     roundoff = model.spectrum.stats.roundoff
     return count_for_variance(model.eigenvalues, model.total_variance, fraction, roundoff)
 
 
-def by_chance(model: Model) -> Floats | None:
+def by_chance(model: Fitted) -> Floats | None:
     """Return the thresholds of parallel analysis, if the columns could have been independent."""
     if model.options.center_rows or model.n_features < 2 or not model.rank:
         return None
     return parallel_thresholds(model.spectrum.stats, model.options)[: model.rank]
 
 
-def _spreads(model: Model) -> Floats:
+def _spreads(model: Fitted) -> Floats:
     """Return each column's root mean square about the point that the model rotates around."""
-    return model.scores.feature_deviations * model.scale
+    return model.feature_deviations * model.scale
 
 
-def _widths(model: Model, spell: Spelling) -> Finding:
+def _widths(model: Fitted, spell: Spelling) -> Finding:
     if not model.total_variance:
         return Finding("The data do not vary.", "There are no components to choose from.", True)
-    ks = {share: count_for(model, share) for share in (0.9, 0.95, 0.99)}
-    first, *others = (
-        f"{k:,}" if k else f"at least {_fewest_beyond(model, share):,}" for share, k in ks.items()
-    )
-    noun = "component" if first == "1" else "components"
-    headline = f"90% of the variance takes {first} {noun}, "
-    headline += f"95% takes {others[0]}, and 99% takes {others[1]}."
+    k90, k95, k99 = (_width(model, share) for share in (0.9, 0.95, 0.99))
+    noun = "component" if k90 == "1" else "components"
+    headline = f"90% of the variance takes {k90} {noun}, 95% takes {k95}, and 99% takes {k99}."
     dimensions = counted(model.spectrum.stats.n_features, "dimension")
     detail = (
         f"The model keeps {model.n_components:,} of {dimensions}, "
         f"and with that {percent(model.variance_retained)} of the variance."
     )
-    if None in ks.values():
+    if count_for(model, 0.99) is None:
         computed = counted(len(model.eigenvalues), "component")
         remedy = Remedy("To go further, fit with", n_components=0.99)
         detail += f" The fit stopped at {computed}. {remedy.render(spell)}"
@@ -100,14 +91,16 @@ def _widths(model: Model, spell: Spelling) -> Finding:
     return Finding(headline, detail)
 
 
-def _fewest_beyond(model: Model, share: float) -> int:
-    """Bound k from below: no eigenvalue that was left out exceeds the last one computed."""
-    values, errors = model.eigenvalues, model.spectrum.errors
-    missing = share * model.total_variance - (values + errors).sum()
-    return len(values) + max(math.ceil(missing / (values[-1] + errors[-1])), 1)
+def _width(model: Fitted, share: float) -> str:
+    """Write k, or bound it from below: no eigenvalue left out exceeds the last one computed."""
+    if k := count_for(model, share):
+        return f"{k:,}"
+    values = model.eigenvalues + model.spectrum.errors
+    more = math.ceil((share * model.total_variance - values.sum()) / values[-1])
+    return f"at least {len(values) + max(more, 1):,}"
 
 
-def _parallel(model: Model) -> Finding | None:
+def _parallel(model: Fitted) -> Finding | None:
     if by_chance(model) is None:
         return None
     count = count_above_chance(model.eigenvalues, model.spectrum.stats, model.options)
@@ -120,24 +113,20 @@ def _parallel(model: Model) -> Finding | None:
     )
 
 
-def _nulls(model: Model) -> Finding | None:
-    n_features = model.spectrum.stats.n_features
-    n_null = n_features - model.rank
+def _nulls(model: Fitted) -> Finding:
+    n_features, causes = model.spectrum.stats.n_features, null_causes(model)
     if not model.rank_is_exact:
-        causes = _partial_causes(model)
         detail = "The fit did not resolve the smallest directions, so it cannot count null ones."
         headline = f"The rank is at least {model.rank:,}."
         return Finding(headline, " ".join([detail, *causes]), bool(causes))
-    if not n_null:
+    if not (n_null := n_features - model.rank):
         return Finding("There are no null directions.", "No column is a combination of the others.")
-    headline = (
-        f"{counted(n_null, 'direction')} {'is' if n_null == 1 else 'are'} null: "
-        f"the rank is {model.rank:,} of {n_features:,}."
-    )
-    return Finding(headline, " ".join(null_causes(model)), n_null > model.options.center_rows)
+    null = f"{counted(n_null, 'direction')} {'is' if n_null == 1 else 'are'} null"
+    headline = f"{null}: the rank is {model.rank:,} of {n_features:,}."
+    return Finding(headline, " ".join(causes), n_null > model.options.center_rows)
 
 
-def _dominance(model: Model, spell: Spelling) -> Finding | None:
+def _dominance(model: Fitted, spell: Spelling) -> Finding | None:
     variances = _spreads(model) ** 2
     order = np.argsort(-variances, kind="stable")[: np.count_nonzero(variances)]
     if model.options.scaling or len(model.sample_shape) > 1 or len(order) < 2:
@@ -167,7 +156,7 @@ def _dominance(model: Model, spell: Spelling) -> Finding | None:
     )
 
 
-def _whitening(model: Model, spell: Spelling) -> Iterator[Finding]:
+def _whitening(model: Fitted, spell: Spelling) -> Iterator[Finding]:
     kept = model.eigenvalues[: model.n_components]
     kept, n_rows, eps = kept[kept > 0], model.spectrum.stats.n_independent, number(model.eps)
     rows, directions = counted(n_rows, "row"), counted(len(kept), "direction")
@@ -209,7 +198,7 @@ def _whitening(model: Model, spell: Spelling) -> Iterator[Finding]:
     )
 
 
-def _rows(model: Model) -> Iterator[Finding]:
+def _rows(model: Fitted) -> Iterator[Finding]:
     if model.n_dropped:
         headline = f"The fit left out {counted(model.n_dropped, 'incomplete row')}."
         yield Finding(headline, f"It used {counted(model.n_samples, 'row')}.", caution=True)
@@ -217,42 +206,44 @@ def _rows(model: Model) -> Iterator[Finding]:
         headline = f"The robust fit left out {counted(count, 'row')} far from the others."
         yield Finding(headline, "Score the same rows for outliers to see which.", caution=True)
     if count := model.n_filled:
-        share, how = (
-            count / model.n_samples / model.spectrum.stats.n_features,
-            model.options.missing,
-        )
+        share = count / model.n_samples / model.spectrum.stats.n_features
+        how = model.options.missing
         headline = f"The fit filled in {counted(count, 'missing cell')}, {percent(share)} of all."
         unsettled = " The estimates had not converged: fit fewer components."
         detail = _FILLINGS.get(how, _FILLINGS["zero"]) + unsettled * (not model.converged)
         yield Finding(headline, detail, not model.converged or (how == "mean" and share > 0.05))
 
 
-def null_causes(model: Model) -> list[str]:
-    """Account for the d − rank null directions of a model whose rank is exact."""
-    causes, possible, most = _evident(model)
+def null_causes(model: Fitted) -> list[str]:
+    """Account for the null directions, as far as the fit has resolved them."""
+    options, spectrum, causes = model.options, model.spectrum, []
+    if dead := np.setdiff1d(np.flatnonzero(_spreads(model) == 0), model.empty_features).tolist():
+        state = "Constant" if options.center else "Always zero"
+        when = ", once each row’s mean is removed" if options.center_rows else ""
+        causes.append(f"{state}{when}: {quoted_names(model.layout, dead)}.")
+    n_rows, possible = spectrum.stats.n_effective, spectrum.stats.n_features - len(dead)
+    if options.center_rows and possible:
+        possible -= 1
+        causes.append("Removing each row’s own mean takes away one direction, as intended.")
+    most = n_rows - options.center
+    if is_wide := most < possible:
+        causes.append(f"{counted(n_rows, 'row')} can span at most {counted(most, 'direction')}.")
+    if not model.rank_is_exact:
+        faint = ~spectrum.null & (spectrum.eigenvalues <= spectrum.errors)
+        if is_wide or not faint.any() or (axes := _all_axes(model)) is None:
+            return causes
+        # A direction may be faint only because its columns are in small units. That is no relation.
+        if_independent = axes**2 @ model.feature_deviations**2
+        faint &= spectrum.eigenvalues + spectrum.errors < _NEARLY_NULL * if_independent
+        return causes + _relations(model, axes[faint], int(faint.sum()))
     if (count := min(most, possible) - model.rank) <= 0:
         return causes
-    if most < possible or (axes := _all_axes(model)) is None:
+    if is_wide or (axes := _all_axes(model)) is None:
         return [*causes, "Some rows or columns are copies or exact combinations of others."]
-    groups = _related(model, axes[model.spectrum.null], count, _INVOLVED)
-    return causes + _named(model, groups, "Copies, up to scale and offset", "Linearly dependent")
+    return causes + _relations(model, axes[spectrum.null], count)
 
 
-def _partial_causes(model: Model) -> list[str]:
-    """Say what can be told of the null directions of a model whose rank is a lower bound."""
-    causes, possible, most = _evident(model)
-    spectrum = model.spectrum
-    faint = ~spectrum.null & (spectrum.eigenvalues <= spectrum.errors)
-    if most < possible or not faint.any() or (axes := _all_axes(model)) is None:
-        return causes
-    # A direction may be faint only because its columns are in small units. That is no relation.
-    if_independent = axes**2 @ (_spreads(model) / model.scale) ** 2
-    faint &= spectrum.eigenvalues + spectrum.errors < _NEARLY_NULL * if_independent
-    groups = _related(model, axes[faint], int(faint.sum()), _SURELY_INVOLVED)
-    return causes + _named(model, groups, *["Linearly dependent, or nearly so"] * 2)
-
-
-def _all_axes(model: Model) -> Floats | None:
+def _all_axes(model: Fitted) -> Floats | None:
     """Return all d axes, unless some are unknown or the null ones would dwarf the model."""
     if model.n_features > max(2 * len(model.spectrum.axes), _MOST_TO_COMPLETE):
         return None
@@ -260,28 +251,11 @@ def _all_axes(model: Model) -> Floats | None:
     return with_empty(axes, model.empty_features, 0) if len(axes) == axes.shape[1] else None
 
 
-def _evident(model: Model) -> tuple[list[str], int, int]:
-    """Return the causes that need no axes, and the ranks that the columns and the rows allow."""
-    options, n_rows, causes = model.options, model.spectrum.stats.n_effective, []
-    if dead := np.setdiff1d(np.flatnonzero(_spreads(model) == 0), model.empty_features).tolist():
-        state = "Constant" if options.center else "Always zero"
-        when = ", once each row’s mean is removed" if options.center_rows else ""
-        causes.append(f"{state}{when}: {quoted_names(model.layout, dead)}.")
-    possible = model.spectrum.stats.n_features - len(dead)
-    if options.center_rows and possible:
-        possible -= 1
-        causes.append("Removing each row’s own mean takes away one direction, as intended.")
-    most = n_rows - options.center
-    if most < possible:
-        causes.append(f"{counted(n_rows, 'row')} can span at most {counted(most, 'direction')}.")
-    return causes, possible, most
-
-
-def _related(model: Model, axes: Floats, count: int, least: float) -> list[list[int]]:
-    """Group the columns of the `count` relations that these axes hold, so that none is shared."""
+def _relations(model: Fitted, axes: Floats, count: int) -> list[str]:
+    """Name the columns of the `count` relations that these axes hold, in groups that share none."""
     from scipy.sparse.csgraph import connected_components
 
-    spread = _spreads(model)
+    spread, least = _spreads(model), _INVOLVED if model.rank_is_exact else _SURELY_INVOLVED
     live = np.flatnonzero(spread)
     relations = (axes / model.scale)[:, live]
     if model.options.center_rows:
@@ -290,19 +264,16 @@ def _related(model: Model, axes: Floats, count: int, least: float) -> list[list[
     relations = np.linalg.svd(relations * spread[live], full_matrices=False).Vh[:count]
     weights = np.linalg.norm(relations, axis=0)
     involved = np.flatnonzero(weights > least)
-    if len(involved) > _MOST_TO_GROUP:
-        return [live[involved].tolist()]
-    unit = relations[:, involved] / weights[involved]
-    n_groups, labels = connected_components(np.abs(unit.T @ unit) > least, directed=False)
-    groups = [live[involved[labels == group]].tolist() for group in range(n_groups)]
-    return [group for group in groups if len(group) > 1]
-
-
-def _named(model: Model, groups: list[list[int]], of_two: str, of_more: str) -> list[str]:
-    causes = [
-        f"{of_two if len(group) == 2 else of_more}: {quoted_names(model.layout, group)}."
-        for group in groups[:_MOST_GROUPS]
-    ]
+    labels = np.zeros(len(involved), int)
+    if len(involved) <= _MOST_TO_GROUP:
+        unit = relations[:, involved] / weights[involved]
+        labels = connected_components(np.abs(unit.T @ unit) > least, directed=False)[1]
+    groups, causes = np.flatnonzero(np.bincount(labels) > 1), []
+    for group in groups[:_MOST_GROUPS]:
+        columns = live[involved[labels == group]].tolist()
+        exactly = "Copies, up to scale and offset" if len(columns) == 2 else "Linearly dependent"
+        relation = exactly if model.rank_is_exact else "Linearly dependent, or nearly so"
+        causes.append(f"{relation}: {quoted_names(model.layout, columns)}.")
     if len(groups) > _MOST_GROUPS:
         causes.append(f"The same goes for {counted(len(groups) - _MOST_GROUPS, 'more group')}.")
     return causes

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isotrope._api.alignment import check_earlier_models, oriented, with_rotation
 from isotrope._api.arguments import count_rows, scale_for, weights_for
+from isotrope._api.derive import check_earlier_models, oriented, with_rotation
 from isotrope._api.model import Model
-from isotrope._api.moments import Moments
 from isotrope._api.robust import exclude_outliers
 from isotrope._api.saved import as_moments
 from isotrope._base.errors import IsotropeError, Remedy
@@ -31,7 +30,6 @@ from isotrope._base.plan import Plan
 from isotrope._base.progress import showing_progress
 from isotrope._core.device import on_device
 from isotrope._core.spectrum import insert_empty
-from isotrope._core.whitening import project
 from isotrope._io.recognise import rows_along
 from isotrope._io.square import refuse_matrix_as_samples
 from isotrope._io.storage.change_detection import unchanged
@@ -133,32 +131,8 @@ def fit(
     IsotropeError
         If the data or the options are at fault, or the job does not fit in memory.
     """
-    job = _job(
-        data,
-        n_components,
-        whiten=whiten,
-        eps=eps,
-        center=center,
-        center_rows=center_rows,
-        scale=scale,
-        ddof=ddof,
-        rotate=rotate,
-        signs=signs,
-        robust=robust,
-        normalize=normalize,
-        pq_bytes=pq_bytes,
-        seed=seed,
-        axis=axis,
-        sample_weight=sample_weight,
-        missing=missing,
-        solver=solver,
-        memory=memory,
-        device=device,
-    )
-    with (
-        nullcontext() if job.resident else unchanged(job.rows),
-        showing_progress() if progress else nullcontext(),
-    ):
+    job = _job(**locals())
+    with nullcontext() if job.resident else unchanged(job.rows), showing_progress(progress):
         n_excluded = exclude_outliers(job, _fitted) if robust else 0
         return _fitted(job, rotate, signs, n_excluded)
 
@@ -169,7 +143,6 @@ def plan(data: Any, n_components: Components = None, **options: Any) -> Plan:
     It takes the arguments of `fit`, and refuses what `fit` would refuse from the shape alone.
     Of an iterator it uses up the first block.
     """
-    options.pop("progress", None)
     job = _job(data, n_components, **options)
     first = next(plans_for(job))[0]
     # Filling starts with a pass for the means.
@@ -190,11 +163,11 @@ def _job(
     solver: Solver = "auto",
     memory: float | str | None = None,
     device: Any = None,
+    progress: bool = False,
     **chosen: Any,
 ) -> Job:
     """Open the data, and refuse the arguments that do not suit their shape."""
-    if solver != "auto":
-        check_choice("solver", solver, SOLVERS)
+    check_choice("solver", solver, SOLVERS)
     if isinstance(scale, str):
         check_choice("scale", scale, (None, *SCALES))
     chosen["scale"] = scale if isinstance(scale, str | bool | np.bool_ | None) else "given"
@@ -205,20 +178,26 @@ def _job(
     if isinstance(data, np.ndarray) or (moments := as_moments(data)) is None:
         source = rows_along(data, axis, refuse_matrix_as_samples)
         weights = None if sample_weight is None else weights_for(data, source, sample_weight)
-        source = source if device is None else on_device(source, device)
-        layout, n_rows, n_dropped = source.layout, source.n_rows, 0
+        source = on_device(source, device)
+        layout, n_rows, n_dropped = source.layout, count_rows(source, weights, solver), 0
         if missing is None and source.schema.missing:
             options = replace(options, missing=source.schema.missing)
-        if weights is None:
-            n_rows = n_counted = count_rows(source, solver) if n_rows is None else n_rows
-        elif weights.any():
-            n_rows, n_counted = len(weights), max(len(weights), round(weights.sum()))
-        else:
+        if weights is not None and not weights.any():
             raise IsotropeError(
                 "Every sample_weight is zero.", "Give two rows or more some weight."
             )
+        n_counted = n_rows if weights is None else max(len(weights), round(weights.sum()))
     else:
-        _refuse_options_of_rows(moments, options, axis, sample_weight)
+        for name, value, is_given in (
+            ("sample_weight", ..., sample_weight is not None),
+            ("center_rows", True, options.center_rows and not moments.center_rows),
+            ("axis", ..., axis not in (None, moments.layout.axis)),
+        ):
+            if is_given:
+                raise IsotropeError(
+                    "These are moments, and an option applies to the rows behind them.",
+                    Remedy("Make the moments with", **{name: value}),
+                )
         missing = missing or moments.missing
         options = replace(options, center_rows=moments.center_rows, missing=missing)
         source, layout, weights = moments.scatter, moments.layout, None
@@ -237,25 +216,11 @@ def _job(
 def _fitted(
     job: Job, rotate: Rotate | Model | None = None, signs: Model | None = None, n_excluded: int = 0
 ) -> Model:
-    options = job.options
+    layout, options = job.layout, job.options
     spectrum, choice, used = (solve_iteratively if options.missing == "iterative" else solve)(job)
-    if len(empty := job.z.scatter.empty):
-        spectrum = insert_empty(spectrum, empty, options)
-    projection = project(spectrum, options, choice.k, choice.eps)
-    model = Model(job.layout, options, spectrum, choice, projection, used, n_excluded)
-    return model if rotate is None and signs is None else oriented(model, rotate, signs)
-
-
-def _refuse_options_of_rows(
-    moments: Moments, options: Options, axis: int | str | None, sample_weight: ArrayLike | None
-) -> None:
-    for name, is_given in {
-        "sample_weight": sample_weight is not None,
-        "center_rows": options.center_rows and not moments.center_rows,
-        "axis": axis not in (None, moments.layout.axis),
-    }.items():
-        if is_given:
-            raise IsotropeError(
-                "These are moments, and an option applies to the rows behind them.",
-                Remedy("Make the moments with", **{name: True if name == "center_rows" else ...}),
-            )
+    spectrum = insert_empty(spectrum, job.z.scatter.empty, options)
+    if rotate is not None:
+        check_earlier_models(layout, choice.k, rotate, None)
+    projection = oriented(spectrum, options, choice, rotate, signs)
+    options, spectrum = projection.options, projection.spectrum
+    return Model(layout, options, spectrum, choice, projection, used, n_excluded)

@@ -1,18 +1,16 @@
 """What a fit found, and the figures that users read from it. `Model` adds the operations."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from isotrope._backends import Array, Floats
 from isotrope._base.layout import Layout
-from isotrope._base.options import Options, Whiten
+from isotrope._base.options import Loadings, Options, Whiten
 from isotrope._base.plan import Plan
 from isotrope._base.threads import cached_property
 from isotrope._base.wording import counted, quoted
 from isotrope._core.components import Choice
-from isotrope._core.loadings import Scores
 from isotrope._core.projection import Projection
 from isotrope._core.quantise import Levels, levels_for
 from isotrope._core.spectrum import Spectrum
@@ -110,7 +108,7 @@ class Fitted:
     @property
     def scale(self) -> Floats:
         """(d,) What each column is then divided by; ones without scaling."""
-        return read_only(self.projection.scale)
+        return read_only(self.spectrum.stats.scale)
 
     @property
     def components(self) -> Floats:
@@ -134,17 +132,23 @@ class Fitted:
     @property
     def explained_variance_ratio(self) -> Floats:
         """(k,) The share of the total variance that each output explains, after any rotation."""
-        return read_only(self.scores.variances() / (self.total_variance or 1))
+        variances = self.eigenvalues[: self.n_components]
+        if self.options.rotate:  # This is diag(R⁻¹ Λ R), which sums to trace Λ.
+            rotation, inverse = self.projection.rotations()
+            variances = variances @ (rotation * inverse.T)
+        return read_only(variances / (self.total_variance or 1))
 
     @property
     def communalities(self) -> Floats:
         """(d,) The share of each feature's variance that the kept components explain."""
-        return read_only(self.scores.communalities())
+        axes, variances = self.components, self.eigenvalues[: self.n_components]
+        explained = np.einsum("ij,ij,i->j", axes, axes, variances)
+        return read_only(np.minimum(_over(explained, self.feature_deviations**2), 1))
 
     @property
     def component_correlation(self) -> Floats:
         """(k, k) The correlations between the outputs, after any rotation."""
-        return read_only(self.scores.correlation())
+        return read_only(self.leading_correlation(self.n_components))
 
     @property
     def variance_retained(self) -> float:
@@ -155,22 +159,58 @@ class Fitted:
     @cached_property
     def levels(self) -> Levels:
         """What integer outputs stand for: `int8_step`, `int4_start`, `int4_step`, `codebooks`."""
-        levels = self.projection.levels or levels_for(
-            *self.projection.output_moments(self.spectrum, self.options), self.options
-        )
+        projection = self.projection
+        levels = projection.levels or levels_for(*projection.output_moments(), self.options)
         start, step = read_only(levels.int4_start), read_only(levels.int4_step)
         return replace(levels, int4_start=start, int4_step=step)
 
     @cached_property
-    def scores(self) -> Scores:
-        """ZCA and Cholesky models are described by their principal components."""
-        k, projection = self.n_components, self.projection
-        deviations = np.sqrt(column_variances(self.spectrum.stats, self.options))
-        matrices: Any = (projection.rotation, projection.undo_rotation)
-        rotation = matrices if self.options.rotate else None
-        return Scores(
-            self.components.T, self.eigenvalues[:k], deviations, projection.gains[:k], rotation
-        )
+    def feature_deviations(self) -> Floats:
+        """(d,) The root mean square of each feature after centring and scaling, sd(z)."""
+        return np.sqrt(column_variances(self.spectrum.stats, self.options))
+
+    def leading_loadings(self, kind: Loadings, count: int) -> Floats:
+        """Relate the features z to the first scores y = z Uᵀ B, where B = diag(gains) R.
+
+            weights          the columns of Uᵀ B, at unit length
+            correlations     cov(z, y) / (sd(z) sd(y)), with cov(z, y) = Uᵀ Λ B; 0 without variance
+            cos2             their squares
+            pattern          the coefficients Uᵀ B⁻ᵀ that rebuild z from y, both at unit variance
+            contributions    the squares of the columns of Uᵀ B⁻ᵀ, at unit length
+
+        Without `rotate` the gains cancel, and B may be taken as I. So ZCA and Cholesky models are
+        described by their principal components.
+        """
+        spreads = np.sqrt(self.eigenvalues[: self.n_components])
+        is_unit = kind in ("weights", "contributions")
+        if self.options.rotate:
+            rotation, inverse = self.projection.rotations()
+            gains, spreads = self.projection.gains[:, None], spreads[:, None]
+            mixing, unmixing = gains * rotation[:, :count], _over(inverse[:count].T, gains)
+            if is_unit:
+                mixture = _unit(mixing if kind == "weights" else unmixing)
+            elif kind == "pattern":
+                mixture = (spreads > 0) * unmixing * np.linalg.norm(spreads * mixing, axis=0)
+            else:
+                mixture = spreads * _unit(spreads * mixing)
+            table = self.components.T @ mixture
+        else:
+            table = self.components[:count].T * (1 if is_unit else spreads[:count])
+        if not is_unit:
+            table = _over(table, self.feature_deviations[:, None])
+        if kind in ("correlations", "cos2"):
+            table = np.clip(table, -1, 1)
+        return table**2 if kind in ("contributions", "cos2") else table
+
+    def leading_correlation(self, count: int) -> Floats:
+        """Return the correlations between the first scores."""
+        if not self.options.rotate:
+            return np.eye(count)
+        spreads = np.sqrt(self.eigenvalues[: self.n_components]) * self.projection.gains
+        scores = _unit(spreads[:, None] * self.projection.rotations()[0][:, :count])
+        correlation = scores.T @ scores
+        np.fill_diagonal(correlation, 1)
+        return correlation
 
     def __repr__(self) -> str:
         chosen = f", whiten={self.whiten!r}, eps={self.eps:.3g}" if self.whiten else ""
@@ -191,3 +231,11 @@ def read_only(array: Floats) -> Floats:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _unit(columns: Floats) -> Floats:
+    return _over(columns, np.linalg.norm(columns, axis=0))
+
+
+def _over(values: Floats, divisors: Floats) -> Floats:
+    return np.divide(values, divisors, out=np.zeros(values.shape), where=divisors > 0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from isotrope._api.alignment import oriented, with_rotation
+from isotrope._api.derive import check_earlier_models, derive, oriented, with_rotation
 from isotrope._api.fitted import Fitted, read_only
 from isotrope._api.impute import impute
 from isotrope._api.map import Map
@@ -28,17 +28,15 @@ from isotrope._base.options import (
 from isotrope._base.threads import cached_property
 from isotrope._base.wording import describe_bytes
 from isotrope._core.convolve import check_convolvable, convolve
-from isotrope._core.derive import derive
 from isotrope._core.preprocess import Preprocess
 from isotrope._core.probabilistic import complete_by
-from isotrope._core.projection import Check, suits_float32
 from isotrope._core.quantise import BITS, decode, named_type, written_type
 from isotrope._core.rows import NO_FEATURES
-from isotrope._core.whitening import project
 from isotrope._io.containers.frames import sample_rows
 from isotrope._io.formats.images.files import map_images
 from isotrope._io.matching import batch_of_one
 from isotrope._io.recognise import as_rows
+from isotrope._io.storage.atomic import atomic_write
 from isotrope._io.storage.location import StrPath
 from isotrope._io.target import refuse_unsafe_target
 
@@ -94,7 +92,7 @@ class Model(Fitted):
             Further axes of samples are kept, and k lies along the model's `axis` if it has one.
             In X's kind of container. By default float32 if that holds X's type, else float64.
         """
-        return (self.forward if dtype is None else self.encoder(dtype))(X, out)
+        return self.encoder(dtype)(X, out)
 
     def inverse_transform(self, Z: Any, out: Any = None, dtype: Dtype | None = None) -> Any:
         """Map outputs of `transform` back to samples, without the row means that were removed.
@@ -184,11 +182,10 @@ class Model(Fitted):
         options = replace(self.options, **{k: v for k, v in changes.items() if v is not _UNCHANGED})
         options = with_rotation(options, rotate)
         spectrum, choice = derive(self.spectrum, self.options, options)
-        projection = project(spectrum, options, choice.k, choice.eps)
-        model = replace(
-            self, options=options, spectrum=spectrum, choice=choice, projection=projection
-        )
-        return oriented(model, rotate, self if options.signs else None)
+        check_earlier_models(self.layout, choice.k, rotate, None)
+        projection = oriented(spectrum, options, choice, rotate, self if options.signs else None)
+        options, spectrum = projection.options, projection.spectrum
+        return Model(self.layout, options, spectrum, choice, projection, self.plan, self.n_excluded)
 
     def loadings(self, kind: Loadings = "weights", as_frame: bool = False) -> Any:
         """Return a (d, k) table that relates each feature to each component, after `rotate`.
@@ -207,7 +204,7 @@ class Model(Fitted):
             Return a pandas DataFrame with the features' names as its index.
         """
         check_choice("kind", kind, LOADINGS)
-        table = self.scores.loadings(kind)
+        table = self.leading_loadings(kind, self.n_components)
         if not as_frame:
             return table
         import pandas as pd
@@ -224,16 +221,12 @@ class Model(Fitted):
         Tables stop after `max_components`. Of more than `max_features` features, a fifth of that
         number are listed: those with the largest loadings.
         """
-        return summarise(
-            self,
-            whole_number("max_components", max_components, least=1),
-            whole_number("max_features", max_features, least=1),
-        )
+        most_components = whole_number("max_components", max_components, least=1)
+        return summarise(self, most_components, whole_number("max_features", max_features, least=1))
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, replacing an old one only when the new one is complete."""
         from isotrope._api.file_format import model_bytes
-        from isotrope._io.storage.atomic import atomic_write
 
         with atomic_write(path, "model") as file:
             file.write(model_bytes(self))
@@ -261,10 +254,8 @@ class Model(Fitted):
 
     @cached_property
     def forward(self) -> Map:
-        options, (target, blank) = self.options, self._outputs()
-        check = self._float32_check(normalizes=options.normalize)
-        affine = self.projection.forward(check, is_triangular=options.whiten == "cholesky")
-        return Map(affine, self.layout, target, self.preprocess, blank, options.normalize)
+        affine, (target, blank) = self.projection.forward(), self._outputs()
+        return Map(affine, self.layout, target, self.preprocess, blank, self.options.normalize)
 
     def encoder(self, dtype: Dtype | None) -> Map:
         """Return `forward` with outputs of this type."""
@@ -272,19 +263,14 @@ class Model(Fitted):
 
     @cached_property
     def round_trip(self) -> Map:
-        affine = self.projection.round_trip(self._float32_check(normalizes=False))
+        affine = self.projection.round_trip()
         return Map(affine, self.layout, self.layout, self.preprocess, self.empty_features)
 
     @cached_property
     def backward(self) -> Map:
-        projection = self.projection
-        if self.options.normalize:
-            length = np.linalg.norm(projection.output_moments(self.spectrum, self.options)) or 1
-            gains, rest_gain = projection.gains / length, float(projection.rest_gain / length)
-            projection = replace(projection, gains=gains, rest_gain=rest_gain)
         source, empty = self._outputs()
         preprocess = Preprocess(self.options.missing, np.zeros(source.size), empty=empty)
-        return Map(projection.inverse(), source, self.layout, preprocess, self.empty_features)
+        return Map(self.projection.inverse(), source, self.layout, preprocess, self.empty_features)
 
     def decoder(self, outputs: Any, dtype: Dtype | None) -> Map:
         """Return `backward` for outputs of this type, or else of the type that they show."""
@@ -321,16 +307,12 @@ class Model(Fitted):
     def _outputs(self) -> tuple[Layout, Array]:
         """Return the outputs' layout, and the positions that stand for empty features."""
         layout, empty = self.layout, self.spectrum.stats.empty
-        if self.projection.rotates_back:
+        if self.options.rotates_back:
             return replace(layout, depth=None), empty
         if self.options.whiten == "cholesky":
             dims = layout.dims if len(layout.shape) == 1 else None
             return replace(layout, shape=(layout.size,), kind="array", depth=None, dims=dims), empty
         return component_layout(self.choice.k, layout.axis, layout.ndim), NO_FEATURES
-
-    def _float32_check(self, *, normalizes: bool) -> Check:
-        whitens = bool(self.options.whiten)
-        return partial(suits_float32, self.projection, self.spectrum, whitens, normalizes)
 
 
 @lru_cache(maxsize=16)

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from isotrope._api.arguments import count_rows, weights_for
-from isotrope._api.file_format import moments_bytes
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.layout import Layout
+from isotrope._base.layout import Layout, align
 from isotrope._base.options import Missing, Options, whole_number
 from isotrope._base.plan import Plan
 from isotrope._base.progress import showing_progress
 from isotrope._core.device import on_device
 from isotrope._core.given_covariance import completed, scatter_of
 from isotrope._core.moments import Form
+from isotrope._core.rows import Rows
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import with_empty
 from isotrope._io.containers.frames import sample_rows
@@ -61,11 +61,8 @@ class Moments:
         weights = None if sample_weight is None else weights_for(data, rows, sample_weight)
         rows = on_device(rows, device)
         options = summary_options(center_rows, missing or rows.schema.missing)
-        n_rows = rows.n_rows if weights is None else len(weights)
-        n_rows = count_rows(rows, "auto") if n_rows is None else n_rows
-        job = Job(rows, rows.layout, options, n_rows, weights, memory=memory, one_pass=True)
         with showing_progress(progress):
-            scatter = accumulate(job, *plan_for_summary(job))
+            scatter = accumulate(*one_pass(rows, options, weights, memory))
         return cls(rows.layout, options.center_rows, replace(scatter, sample=None), options.missing)
 
     @classmethod
@@ -93,7 +90,7 @@ class Moments:
 
     def merge(self, *others: "Moments") -> "Moments":
         """Return the moments of these rows and the others' together, matching columns by name."""
-        parts = [self, *(self._aligned(other, number) for number, other in enumerate(others, 2))]
+        parts = [self, *(aligned(other, self, f"Part {i}") for i, other in enumerate(others, 2))]
         choices = {part.missing for part in parts} - {"error"}
         if len(choices) > 1:
             raise IsotropeError(
@@ -122,6 +119,8 @@ class Moments:
 
     def save(self, path: StrPath) -> None:
         """Write one safetensors file, which `isotrope.load` and `isotrope fit` read."""
+        from isotrope._api.file_format import moments_bytes
+
         with atomic_write(path, "moments") as file:
             file.write(moments_bytes(self))
 
@@ -167,16 +166,11 @@ class Moments:
         removed = ", row means removed" if self.center_rows else ""
         return f"Moments({self.n_samples:,} rows, {self.n_features:,} features{removed})"
 
-    def _aligned(self, other: "Moments", number: int) -> "Moments":
-        if not isinstance(other, Moments):
-            raise IsotropeError(
-                f"Part {number} is not Moments.", "Pass it through Moments.of first."
-            )
-        return aligned(other, self, f"Part {number}")
-
 
 def aligned(part: Moments, first: Moments, name: str) -> Moments:
     """Return a part with its features in the order of the first, or say how the two differ."""
+    if not isinstance(part, Moments):
+        raise IsotropeError(f"{name} is not Moments.", "Pass it through Moments.of first.")
     ours, theirs = first.layout, part.layout
     ours.check_depth(theirs.depth, name, "the first")
     problem = theirs.difference_from(ours)
@@ -189,8 +183,7 @@ def aligned(part: Moments, first: Moments, name: str) -> Moments:
         )
     if ours.names is None or theirs.names is None or ours.names == theirs.names:
         return part
-    position = {column: index for index, column in enumerate(theirs.names)}
-    order = np.array([position[column] for column in ours.names])
+    order = np.array(align(ours.names, theirs.names))
     return replace(part, layout=ours, scatter=part.scatter.reordered(order))
 
 
@@ -205,10 +198,14 @@ def summary_options(center_rows: bool, missing: Missing | None) -> Options:
     return Options(center_rows=center_rows, scale="maxabs", missing=missing or "error")
 
 
-def plan_for_summary(job: Job) -> tuple[Plan, Form]:
-    """Return the plan of a job's one pass, and the form in which it sums the blocks."""
+def one_pass(
+    rows: Rows, options: Options, weights: Floats | None, memory: float | str | None
+) -> tuple[Job, Plan, Form]:
+    """Return the job and the plan of a single pass, and the form in which it sums the blocks."""
+    n_rows = count_rows(rows, weights)
+    job = Job(rows, rows.layout, options, n_rows, weights, memory=memory, one_pass=True)
     plan = next(plans_for(job))[0]
-    return plan, "factor" if plan.solver == "qr" else "product"
+    return job, plan, "factor" if plan.solver == "qr" else "product"
 
 
 def covariance_moments(

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from isotrope._api.findings import Finding, by_chance, model_findings
+from isotrope._api.fitted import Fitted
 from isotrope._api.words import WHOLE, feature_name
 from isotrope._backends import Array, Floats
 from isotrope._base.errors import Remedy, Spelling, python_spelling
@@ -14,9 +14,6 @@ from isotrope._base.layout import Layout
 from isotrope._base.options import Loadings
 from isotrope._base.plan import PROMISE
 from isotrope._base.wording import counted, percent, quoted, tabulated
-
-if TYPE_CHECKING:
-    from isotrope._api.model import Model
 
 _SMALL_LOADING = 0.3
 _MEANINGS = {
@@ -127,7 +124,7 @@ class Summary:
 
 
 def summarise(
-    model: "Model",
+    model: Fitted,
     most_components: int = 10,
     most_features: int = 100,
     spell: Spelling = python_spelling,
@@ -146,28 +143,26 @@ def summarise(
             [column_format(shares * model.total_variance), ".2%", ".2%"],
             _first(count, model.n_components, "output"),
         )
-    is_oblique = False
     if rotate not in (None, "random"):
-        between = model.scores.first(count).correlation()
+        between = model.leading_correlation(count)
         # ε makes whitened scores correlate a little, which is no reason for another table.
-        is_oblique = rotate == "promax" or np.abs(between - np.eye(count)).max() > 0.1
-    if is_oblique:
-        title = "Correlations between the components"
-        correlations = Table(title, ["", *names], names, between, ["z.3f"] * count)
+        if rotate == "promax" or np.abs(between - np.eye(count)).max() > 0.1:
+            title = "Correlations between the components"
+            correlations = Table(title, ["", *names], names, between, ["z.3f"] * count)
     if rotate != "random" and model.total_variance and len(model.sample_shape) < 2:
-        kind: Loadings = "pattern" if is_oblique else "correlations"
+        kind: Loadings = "pattern" if correlations else "correlations"
         loadings = loadings_table(model, kind, count, most_features)
     eigenvalues, findings = eigenvalue_table(model, most_components), model_findings(model, spell)
     return Summary(_facts(model, spell), eigenvalues, rotated, loadings, correlations, findings)
 
 
-def component_labels(model: "Model", most: int) -> list[str]:
+def component_labels(model: Fitted, most: int) -> list[str]:
     """Name the first outputs: PC1 is a principal component, and RC1 a rotated one."""
     kind = "RC" if model.options.rotate else "PC"
     return [f"{kind}{i + 1}" for i in range(min(model.n_components, most))]
 
 
-def eigenvalue_table(model: "Model", most: int) -> Table:
+def eigenvalue_table(model: Fitted, most: int) -> Table:
     """List the leading eigenvalues that are accurate, and the last one that is kept."""
     values, k = model.eigenvalues, model.n_components
     accurate = np.cumprod(model.spectrum.errors <= PROMISE * values).sum()
@@ -192,10 +187,10 @@ def column_format(variances: Floats) -> str:
     return f".{max(3 - np.floor(np.log10(most)), 2 - np.floor(np.log10(least)), 0):.0f}f"
 
 
-def loadings_table(model: "Model", kind: Loadings, most_components: int, most: int) -> Table:
+def loadings_table(model: Fitted, kind: Loadings, most_components: int, most: int) -> Table:
     """List the features by the component that each loads on most, with the largest first."""
     components = component_labels(model, most_components)
-    values = model.scores.first(len(components)).loadings(kind)
+    values = model.leading_loadings(kind, len(components))
     sizes, is_cut = np.abs(values), model.n_features > most
     features = heaviest(values, max(most // 5, 1)) if is_cut else np.arange(model.n_features)
     sizes = sizes[features]
@@ -227,19 +222,16 @@ def _first(count: int, total: int, noun: str) -> str:
     return f"Shown: the first {count:,} of {counted(total, noun)}." * (count < total)
 
 
-def _facts(model: "Model", spell: Spelling) -> dict[str, str]:
-    options, retained = model.options, model.variance_retained
+def _facts(model: Fitted, spell: Spelling) -> dict[str, str]:
+    options, retained, empty = model.options, model.variance_retained, model.empty_features.tolist()
     agreement = model.projection.agreement
-    rotations = {
-        "random": f"rotated at random (seed {options.seed})",
-        "model": "aligned with a model",
-    }
-    facts = data_facts(
-        model.layout, model.n_samples, model.n_dropped, model.empty_features.tolist(), spell
-    ) | {
+    how = ", by parallel analysis" * (options.n_components == "parallel")
+    seeded = f"rotated at random (seed {options.seed})"
+    rotations = {"random": seeded, "model": "aligned with a model"}
+    n_bytes = len(model.levels.pq.groups) if options.pq_bytes else 0
+    facts = data_facts(model.layout, model.n_samples, model.n_dropped, empty, spell) | {
         "Preparation": _preparation(model),
-        "Components": f"{model.n_components:,}"
-        + ", by parallel analysis" * (options.n_components == "parallel"),
+        "Components": f"{model.n_components:,}{how}",
         "Variance retained": "over 99.99%" if 0.9999 < retained < 1 - 1e-9 else f"{retained:.2%}",
         "Rank": f"{'' if model.rank_is_exact else 'at least '}{model.rank:,}",
         "Whitening": _whitening(model),
@@ -247,8 +239,7 @@ def _facts(model: "Model", spell: Spelling) -> dict[str, str]:
             options.rotate and rotations.get(options.rotate, f"rotated by {options.rotate}"),
             options.signs and "signs aligned with a model",
             options.normalize and "unit length",
-            bool(options.pq_bytes)
-            and f"pq codes of {counted(len(model.levels.pq.groups), 'byte')}",
+            n_bytes > 0 and f"pq codes of {counted(n_bytes, 'byte')}",
         ),
         "Agreement": ""
         if agreement is None
@@ -265,10 +256,8 @@ def data_facts(
     dropped = f" ({counted(n_dropped, 'incomplete row')} dropped)" * bool(n_dropped)
     facts = {"Rows": f"{round(n_samples, 2):,.12g}{dropped}"}
     if layout.kind == "array":
-        remedy = Remedy(
-            "Rows were taken as samples. If columns are the samples, use", transpose=True
-        )
-        facts["Samples"] = remedy.render(spell)
+        advice = "Rows were taken as samples. If columns are the samples, use"
+        facts["Samples"] = Remedy(advice, transpose=True).render(spell)
     facts["Features"] = f"{layout.size:,}{_shape(layout)}"
     if empty:
         names = f": {quoted([layout.names[i] for i in empty])}" if layout.names else ""
@@ -286,11 +275,10 @@ def _shape(layout: Layout) -> str:
     return f" ({'colour' if channels else 'grey'} {things}, {width} wide and {height} high)"
 
 
-def _preparation(model: "Model") -> str:
+def _preparation(model: Fitted) -> str:
     options, filled = model.options, f"{counted(model.n_filled, 'missing cell')} filled"
-    passes = (
-        f"{'converged' if model.converged else 'NOT converged'} in {model.plan.passes:,} passes"
-    )
+    state = "converged" if model.converged else "NOT converged"
+    passes = f"{state} in {model.plan.passes:,} passes"
     fillings = {"mean": "with means", "zero": "with zeros", "iterative": f"iteratively ({passes})"}
     return _steps(
         options.missing in fillings and f"{filled} {fillings[options.missing]}",
@@ -302,7 +290,7 @@ def _preparation(model: "Model") -> str:
     )
 
 
-def _whitening(model: "Model") -> str:
+def _whitening(model: Fitted) -> str:
     asked, text = model.options.eps, f"{model.whiten or 'none'}, eps = {model.eps:.4g}"
     if model.whiten is None or not isinstance(asked, str):
         return text

@@ -40,17 +40,6 @@ def count_wanted(values: Floats, total: float, stats: Statistics, options: Optio
     return wanted
 
 
-def count_components(spectrum: Spectrum, options: Options) -> int | None:
-    """Return k, or None if too few eigenvalues are known."""
-    if (wanted := options.n_components) == "parallel":
-        return _count_real(spectrum, options)
-    if not isinstance(wanted, float):
-        return wanted or spectrum.stats.width
-    if k := count_wanted(spectrum.eigenvalues, spectrum.total_variance, spectrum.stats, options):
-        return k
-    return max(1, int(np.count_nonzero(~spectrum.null))) if spectrum.is_complete else None
-
-
 def _count_real(spectrum: Spectrum, options: Options) -> int | None:
     """Return k by parallel analysis, which must also know the first eigenvalue that falls short."""
     values, errors = spectrum.eigenvalues, spectrum.errors
@@ -83,7 +72,14 @@ def count_for_variance(
 
 def choose(spectrum: Spectrum, options: Options) -> Choice:
     """Choose k and ε. The error is infinite if the spectrum has too few axes."""
-    k = count_components(spectrum, options)
+    if options.n_components == "parallel":
+        k = _count_real(spectrum, options)
+    elif isinstance(options.n_components, float):
+        k = count_wanted(spectrum.eigenvalues, spectrum.total_variance, spectrum.stats, options)
+        if k is None and spectrum.is_complete:
+            k = max(1, int(np.count_nonzero(~spectrum.null)))
+    else:
+        k = options.n_components or spectrum.stats.width
     if k is None or k > len(spectrum.axes):
         return Choice(k or 0, 0.0, math.inf)
     eps = regulariser(spectrum, k, options) if options.whiten else 0.0

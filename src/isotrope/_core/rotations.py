@@ -32,38 +32,33 @@ _MOST_OBLIQUE = 1e4
 _LEAST_WEIGHT = 1e-10
 
 
-def rotated(projection: Projection, spectrum: Spectrum, options: Options) -> Projection:
-    """Return the projection with the random, varimax or promax rotation of the options."""
-    k = len(projection.gains)
+def rotated(projection: Projection) -> Projection:
+    """Return the projection with the random, varimax or promax rotation of its options."""
+    k, options = len(projection.gains), projection.options
     if options.rotate == "random":
         orthogonal, upper = np.linalg.qr(np.random.default_rng(options.seed).normal(size=(k, k)))
         return replace(projection, rotation=orthogonal * np.sign(upper.diagonal()))
     rotation, inverse = np.eye(k), np.eye(k)
     # Null directions stay as they are, at the end.
-    if m := np.count_nonzero(spectrum.eigenvalues[:k]):
-        rotation[:m, :m], inverse[:m, :m] = _simple_structure(
-            projection.axes[:m], spectrum.eigenvalues[:m], options, tie_margin(spectrum.stats)
-        )
+    if m := int(np.count_nonzero(projection.spectrum.eigenvalues[:k])):
+        rotation[:m, :m], inverse[:m, :m] = _simple_structure(projection.spectrum, m, options)
     if options.whiten and options.rotate == "varimax":
         return replace(projection, rotation=rotation)
-    projection = projection if options.whiten else _whitened(projection, spectrum)
-    return replace(projection, rotation=rotation, inverse_rotation=inverse)
+    return replace(_whitened(projection), rotation=rotation, inverse_rotation=inverse)
 
 
-def aligned(
-    projection: Projection, spectrum: Spectrum, options: Options, earlier: Projection, whiten: bool
-) -> Projection:
-    """Rotate the outputs to match those of an earlier projection, which may `whiten`."""
-    scores = replace(projection, rotates_back=False, rotation=None)
-    variances = scores.output_moments(spectrum, options)[1] ** 2
+def aligned(projection: Projection, earlier: Projection) -> Projection:
+    """Rotate the outputs to match those of an earlier projection."""
+    variances = projection.output_moments()[1] ** 2
     shared = variances @ ((projection.axes @ earlier.axes.T) ** 2).sum(axis=1)
     projection = replace(projection, agreement=min(float(shared / (variances.sum() or 1)), 1.0))
     rotation, inverse = earlier.rotation, earlier.inverse_rotation
-    if rotation is None or inverse is None or whiten != bool(options.whiten):
-        return replace(projection, rotation=_procrustes(projection, spectrum, options, earlier))
+    whiten_alike = bool(earlier.options.whiten) == bool(projection.options.whiten)
+    if rotation is None or inverse is None or not whiten_alike:
+        return replace(projection, rotation=_procrustes(projection, earlier))
     # No orthogonal matrix reaches those outputs, so match the whitened scores that they mix.
-    projection = projection if whiten else _whitened(projection, spectrum)
-    first = _procrustes(projection, spectrum, options, replace(earlier, rotation=None))
+    projection = _whitened(projection)
+    first = _procrustes(projection, replace(earlier, rotation=None))
     return replace(projection, rotation=first @ rotation, inverse_rotation=inverse @ first.T)
 
 
@@ -72,17 +67,15 @@ def with_axis_signs(spectrum: Spectrum, earlier: Spectrum) -> Spectrum:
     return replace(spectrum, axes=spectrum.axes * _signs(spectrum.axes, earlier.axes)[:, None])
 
 
-def with_output_signs(projection: Projection, spectrum: Spectrum, weights: Floats) -> Projection:
+def with_output_signs(projection: Projection, weights: Floats) -> Projection:
     """Flip each rotated output that correlates negatively with the score along `weights`."""
-    assert projection.rotation is not None
-    variances = spectrum.eigenvalues[: len(projection.gains)]
-    covariances = (projection.axes.T * (projection.gains * variances)) @ projection.rotation
-    signs, inverse = _signs(covariances.T, weights.T), projection.inverse_rotation
-    return replace(
-        projection,
-        rotation=signs * projection.rotation,
-        inverse_rotation=None if inverse is None else inverse * signs[:, None],
-    )
+    rotation, inverse = projection.rotation, projection.inverse_rotation
+    assert rotation is not None
+    variances = projection.spectrum.eigenvalues[: len(rotation)]
+    covariances = (projection.axes.T * (projection.gains * variances)) @ rotation
+    signs = _signs(covariances.T, weights.T)
+    inverse = None if inverse is None else inverse * signs[:, None]
+    return replace(projection, rotation=signs * rotation, inverse_rotation=inverse)
 
 
 def _signs(rows: Floats, earlier: Floats) -> Floats:
@@ -91,36 +84,34 @@ def _signs(rows: Floats, earlier: Floats) -> Floats:
     return signs
 
 
-def _whitened(projection: Projection, spectrum: Spectrum) -> Projection:
-    spreads = np.sqrt(spectrum.eigenvalues[: len(projection.gains)])
+def _whitened(projection: Projection) -> Projection:
+    if projection.options.whiten:
+        return projection
+    spreads = np.sqrt(projection.spectrum.eigenvalues[: len(projection.gains)])
     return replace(projection, gains=1 / np.where(spreads > 0, spreads, 1))
 
 
-def _procrustes(
-    projection: Projection, spectrum: Spectrum, options: Options, earlier: Projection
-) -> Floats:
+def _procrustes(projection: Projection, earlier: Projection) -> Floats:
     """Return the R that brings the outputs y of the fitted rows nearest to their `earlier` ones, t.
 
     If the mean of yᵀt is P S Qᵀ, that is P Qᵀ. It needs no rows: the mean of yᵀz is gains Λ U.
     """
-    k = len(projection.gains)
+    k, spectrum = len(projection.gains), projection.spectrum
     variances = np.maximum(spectrum.eigenvalues[:k], _LEAST_WEIGHT * spectrum.eigenvalues[0])
-    with_samples = (projection.gains * variances)[:, None] * projection.axes * projection.scale
+    with_samples = (projection.gains * variances)[:, None] * projection.axes * spectrum.stats.scale
     # Outputs that were not centred also go with the difference between the two models' means.
-    output_means = projection.output_moments(spectrum, options)[0]
-    with_samples += np.outer(output_means, projection.mean - earlier.mean)
+    with_samples += np.outer(projection.output_moments()[0], projection.mean - earlier.mean)
     left, _, right = np.linalg.svd(earlier.forward().linear(with_samples))
     return np.asarray(left @ right)
 
 
-def _simple_structure(
-    axes: Floats, eigenvalues: Floats, options: Options, margin: float
-) -> tuple[Floats, Floats]:
-    """Return the matrix that rotates whitened scores, and its inverse. `margin` is that of ties.
+def _simple_structure(spectrum: Spectrum, k: int, options: Options) -> tuple[Floats, Floats]:
+    """Return the matrix that rotates the first k whitened scores, and its inverse.
 
     Without whitening, it also gives each score the variance that the score explains.
     """
-    loadings = axes.T * np.sqrt(eigenvalues / eigenvalues[0])
+    eigenvalues, margin = spectrum.eigenvalues[:k], max(tie_margin(spectrum.stats), _TIED)
+    loadings = spectrum.axes[:k].T * np.sqrt(eigenvalues / eigenvalues[0])
     lengths = np.linalg.norm(loadings, axis=1)
     # A feature that the components do not reach has no direction to normalise.
     reached = lengths > 1e-12 * lengths.max()
@@ -128,7 +119,7 @@ def _simple_structure(
     transform = _rotated_in_planes(rows, _ascended(rows))
     if options.rotate == "promax":
         transform = transform @ _promax(loadings @ transform)
-    transform = transform @ _order_and_signs(loadings @ transform, max(margin, _TIED))
+    transform = transform @ _order_and_signs(loadings @ transform, margin)
     rotation = np.linalg.inv(transform).T if options.rotate == "promax" else transform
     if options.whiten:
         return np.asarray(rotation), transform.T

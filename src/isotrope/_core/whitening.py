@@ -57,12 +57,12 @@ def project(spectrum: Spectrum, options: Options, k: int, eps: float) -> Project
     """Return the map that the options describe."""
     stats = spectrum.stats
     axes, variances = spectrum.axes[:k], spectrum.eigenvalues[:k] + eps
-    gains, rest_gain, rotation = np.ones(k), 0.0, None
-    if options.whiten and (occupied := count_occupied(spectrum, options)) < k:
-        # An empty direction gets the gain of an average one, which keeps the map invertible.
-        average = spectrum.total_variance / stats.n_features
-        variances[occupied:] += average * ~spectrum.null[occupied:k]
+    gains, rest_gain, rotation = np.ones(k), 0.0, axes if options.rotates_back else None
     if options.whiten:
+        if (occupied := count_occupied(spectrum, options)) < k:
+            # An empty direction gets the gain of an average one, which keeps the map invertible.
+            average = spectrum.total_variance / stats.n_features
+            variances[occupied:] += average * ~spectrum.null[occupied:k]
         gains = np.divide(1, np.sqrt(variances), out=np.zeros(k), where=variances > 0)
     keeps_all = not isinstance(options.n_components, float) and k == stats.width
     if options.rotates_back and keeps_all and eps > 0 and k < stats.n_features:
@@ -70,18 +70,7 @@ def project(spectrum: Spectrum, options: Options, k: int, eps: float) -> Project
     if options.whiten == "cholesky":
         axes, gains, rotation = _cholesky(np.delete(axes, stats.empty, axis=1), variances, eps)
         axes, rotation = with_empty(axes, stats.empty, 0), with_empty(rotation, stats.empty, 0)
-    return Projection(
-        stats.mean,
-        stats.mean_remainder,
-        stats.scale,
-        options.center_rows,
-        axes,
-        gains,
-        rest_gain,
-        options.rotates_back,
-        rotation,
-        stats.empty,
-    )
+    return Projection(spectrum, options, stats.mean, axes, gains, rest_gain, rotation)
 
 
 def _cholesky(axes: Floats, variances: Floats, eps: float) -> tuple[Floats, Floats, Floats]:
