@@ -1,6 +1,7 @@
 import matplotlib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import isotrope
@@ -134,3 +135,17 @@ def test_numbers_that_colour_groups_are_measured_as_groups(rng, page_text):
     text = page_text(model, frame, color="origin")
     assert "origin (3 groups)" in text
     assert "doors (numbers)" in text
+
+
+def test_text_that_is_stored_as_views_names_colours_and_groups_the_rows(rng, page_text):
+    frame = pd.DataFrame(gaussian(rng, 60, 3), columns=list("abc"))
+    frame.loc[4, "b"] = np.nan
+    model, tables = isotrope.fit(frame, 2, missing="drop"), []
+    for text in (pa.string(), pa.string_view()):
+        kinds = pa.DictionaryArray.from_arrays([0, 1] * 30, pa.array(["p", "q"], text))
+        ids, sites = (pa.array(cells, text) for cells in (map(str, range(60)), list("xyz") * 20))
+        tables.append(pa.table({"id": ids, **frame, "site": sites, "kind": kinds}))
+    plain, viewed = (page_text(model, table, color="site") for table in tables)
+    assert viewed == plain
+    assert "site (3 groups)" in viewed
+    assert isotrope.associations(model, tables[1]).n_groups == {"site": 3, "kind": 2}

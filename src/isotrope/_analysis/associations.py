@@ -28,6 +28,8 @@ from isotrope._io.tables.roles import is_label
 # More groups than this are taken for ids, which keeps the memory bounded.
 _MOST_GROUPS = 10_000
 _SHOWN_COMPONENTS = 10
+# Polars writes these views, from which pyarrow cannot select cells.
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Associations(dict[str, Floats]):
@@ -114,6 +116,7 @@ class AssociationSums:
         self._origin: Floats | None = None
 
     def add(self, carried: Any, scores: Array) -> None:
+        """Take in one block. Rows whose scores are NaN are left out."""
         scores = backend_of(scores).to_numpy(scores).astype(np.float64)
         if not (is_scored := ~np.isnan(scores[:, 0])).any():
             return
@@ -122,7 +125,7 @@ class AssociationSums:
         scores = scores[is_scored] - self._origin
         terms = np.c_[scores, scores**2, np.ones(len(scores))]
         for position, column in enumerate(self.columns):
-            column.add(carried.column(position).combine_chunks().filter(is_scored), terms)
+            column.add(carried.column(position).combine_chunks(), is_scored, terms)
 
 
 class _Column:
@@ -143,10 +146,13 @@ class _Column:
         """Whole numbers under a name such as batch_id are labels, and not amounts."""
         return self.may_be_numbers and (self._has_fractions or not is_label(self.name))
 
-    def add(self, cells: Any, terms: Floats) -> None:
-        """Take in one block's cells."""
+    def add(self, cells: Any, is_scored: Array, terms: Floats) -> None:
+        """Take in those of a block's cells that the terms belong to."""
+        if pa.types.is_nested(cells.type):
+            return
         if pa.types.is_dictionary(cells.type):
-            self.may_be_numbers, cells = False, cells.dictionary_decode()
+            self.may_be_numbers, cells = False, _selectable(cells.dictionary).take(cells.indices)
+        cells = _selectable(cells).filter(is_scored)
         values = _numbers(cells) if self.may_be_numbers else None
         if values is None:
             self.may_be_numbers = False
@@ -156,7 +162,7 @@ class _Column:
             x = np.where(used, values - self._origin, 0)
             self._by_number += np.stack([used, x]) @ terms
             self._squares += x @ x
-        if self._may_be_groups and not pa.types.is_nested(cells.type):
+        if self._may_be_groups:
             self._add_groups(cells.dictionary_encode(), terms)
 
     def _add_groups(self, encoded: Any, terms: Floats) -> None:
@@ -190,6 +196,10 @@ class _Column:
             explained = groups[:, -1] @ (groups[:, :k] / groups[:, -1:] - means) ** 2
         scatter = sums[k:-1] - count * means**2
         return np.asarray(np.minimum(explained / np.where(scatter > 0, scatter, np.inf), 1))
+
+
+def _selectable(cells: Any) -> Any:
+    return cells.cast(_WITHOUT_VIEWS[cells.type]) if cells.type in _WITHOUT_VIEWS else cells
 
 
 def _numbers(cells: Any) -> Floats | None:

@@ -73,7 +73,7 @@ class Cells:
         elif self._position is None:
             cells = [None] * len(chosen)
         elif self._position < self._n_carried:
-            cells = block.carried.column(self._position).take(chosen).to_pylist()
+            cells = [block.carried.column(self._position)[row].as_py() for row in chosen.tolist()]
         else:
             values = backend_of(block.values).to_numpy(block.values)
             cells = list(values[chosen, self._position - self._n_carried])

@@ -136,9 +136,10 @@ class Survey:
         over = np.c_[t2, q][:, None] > self._limits
         self._n_over += np.c_[over.sum(axis=0), over.any(axis=2).sum(axis=0)]
         if self.associations.columns and complete.any():
+            scores = np.full((len(complete), self.model.n_components), np.nan)
             samples = self._samples(block, np.flatnonzero(complete))
-            scores = self.associations.model.transform(samples)
-            self.associations.add(block.carried.filter(complete), scores)
+            scores[complete] = self.associations.model.transform(samples)
+            self.associations.add(block.carried, scores)
         keys = np.where(complete, self._rng.random(len(complete)), np.nan)
         self._points.offer(keys, partial(self._describe, scored))
         self._whole.offer(keys, lambda chosen: {"values": _dense(block, chosen)})
