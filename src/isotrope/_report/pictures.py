@@ -140,22 +140,19 @@ def components(model: Model, *, ax: Axes | None = None) -> Figure:
     sizes = np.abs(tiles).max(axis=(1, 2, 3), keepdims=True)
     labels = [f"{i}: {share:.1%}" for i, share in enumerate(shown.explained_variance_ratio, 1)]
     title = "Rotated components" if variants.is_rotated(model) else "Principal components"
-    return _grid(ax, title, 0.5 + 0.5 * tiles / np.where(sizes, sizes, 1), per_row, below=labels)
+    return _grid(ax, title, {"": 0.5 + 0.5 * tiles / np.where(sizes, sizes, 1)}, per_row, labels)
 
 
 def samples(model: Model, data: Any, *, seed: int = 0, ax: Axes | None = None) -> Figure:
     """Show random images or patches, and also less their own means if the model removes those."""
     seen = surveyed(model, data, seed, "samples")
     model, per_row = seen.model, min(_per_row(seen.model), len(seen.values))
-    n_rows = min(3, len(seen.values) // per_row)
-    kinds = {"As stored": (values := seen.values[: n_rows * per_row])}
+    values = seen.values[: min(3, len(seen.values) // per_row) * per_row]
+    kinds = {"As stored": values}
     if model.options.center_rows:
         kinds["Mean removed"] = values - values.mean(axis=1, keepdims=True)
-    tiles = np.concatenate([stretched(_tiles(kind, model)) for kind in kinds.values()])
-    labels = [label for kind in kinds for label in [kind] + [""] * (n_rows - 1)]
-    return _grid(
-        ax, "Patches" if model.layout.kind == "patch" else "Samples", tiles, per_row, labels
-    )
+    rows = {label: stretched(_tiles(kind, model)) for label, kind in kinds.items()}
+    return _grid(ax, "Patches" if model.layout.kind == "patch" else "Samples", rows, per_row)
 
 
 def reconstructions(
@@ -179,8 +176,8 @@ def reconstructions(
     for reduced in (principal(model, k) for k in n_components):
         label = f"k = {reduced.n_components:,} ({percent(reduced.variance_retained)})"
         rows[label] = _tiles(reduced.reconstruct(chosen), model)
-    tiles = stretched(np.concatenate(list(rows.values())), rows["Original"])
-    return _grid(ax, "Reconstructions", tiles, len(chosen), list(rows))
+    tiles = {label: stretched(row, rows["Original"]) for label, row in rows.items()}
+    return _grid(ax, "Reconstructions", tiles, len(chosen))
 
 
 def whitening(
@@ -209,8 +206,8 @@ def whitening(
     title = "Original" + ", centred" * (model.options.center or model.options.center_rows)
     rows = {title: variants.prepared(model, chosen.reshape(len(chosen), -1))}
     rows |= dict(whitened[value] for value in (sorted(whitened) if eps is None else whitened))
-    tiles = np.concatenate([stretched(_tiles(row, model)) for row in rows.values()])
-    return _grid(ax, "ZCA whitening", tiles, len(chosen), list(rows))
+    tiles = {label: stretched(_tiles(row, model)) for label, row in rows.items()}
+    return _grid(ax, "ZCA whitening", tiles, len(chosen))
 
 
 def is_pictorial(layout: Layout) -> bool:
@@ -260,13 +257,10 @@ def _tiles(values: Floats, model: Model) -> Floats:
 
 
 def _grid(
-    ax: Axes | None,
-    title: str,
-    tiles: Floats,
-    per_row: int,
-    beside: Sequence[str] = (),
-    below: Sequence[str] = (),
+    ax: Axes | None, title: str, kinds: dict[str, Floats], per_row: int, below: Sequence[str] = ()
 ) -> Figure:
+    """Draw equally many tiles of each kind, with its name beside the first row of them."""
+    tiles, beside = np.concatenate(list(kinds.values())), list(filter(None, kinds))
     height = 0.92 * min(max(tiles.shape[1] / tiles.shape[2], 0.25), 2)
     pitch, columns = height + (0.3 if below else 0.08), max(per_row, 6)
     bottom, inches = math.ceil(len(tiles) / per_row) * pitch, FULL - (1.4 if beside else 0.1)
@@ -278,7 +272,8 @@ def _grid(
         axes.imshow(tile, extent=extent, interpolation="none", in_layout=False)
         if below:
             axes.text(left + 0.46, extent[2] + 0.04, below[index], ha="center", va="top", size=8)
-    axes.set_yticks(np.arange(len(beside)) * pitch + height / 2, beside, size=9, c=INK, **PLAIN)
+    tops = np.linspace(0, bottom, len(beside), endpoint=False)
+    axes.set_yticks(tops + height / 2, beside, size=9, c=INK, **PLAIN)
     axes.tick_params(length=0)
     canvas.set_title(axes, title)
     return figure
