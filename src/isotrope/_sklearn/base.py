@@ -221,7 +221,7 @@ class BatchEstimator(Estimator):
     """An estimator that also has `partial_fit`."""
 
     _batches: Accumulator
-    _gathered_for: Options
+    _gathered_for: dict[str, Any]
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Add a batch of any size, giving the model that one `fit` to all the rows would give.
@@ -232,12 +232,13 @@ class BatchEstimator(Estimator):
         """
         record, is_first = vars(self), not self.__sklearn_is_fitted__()
         values = self._checked(X, reset=is_first)
-        options, batches = self._advised(self._batch_options), record.get("_batches")
+        options, batches = self._batch_options(), record.get("_batches")
         if is_first or batches is None or options != self._gathered_for:
+            wanted = self._advised(lambda: Options(**options))
             earlier = None if is_first else batches.moments if batches else _behind(self.model_)
-            if earlier and earlier.center_rows != options.center_rows:
+            if earlier and earlier.center_rows != wanted.center_rows:
                 raise _cannot_continue("had another center_rows")
-            batches = self._advised(accumulator_for, options, self.axis, self.memory, earlier)
+            batches = self._advised(accumulator_for, wanted, self.axis, self.memory, earlier)
         self._advised(batches.update, values, in_row_order(sample_weight, X, "sample_weight"))
         # Later batches cannot bring a new empty column, and such a column shows in the first row.
         if is_first and (not isinstance(values, np.ndarray) or np.isnan(values[0]).any()):
@@ -267,14 +268,14 @@ class BatchEstimator(Estimator):
     def _solve(self, data: Any, sample_weight: ArrayLike | None) -> Model:
         return fit(data, sample_weight=sample_weight, **self._options())
 
-    def _batch_options(self) -> Options:
+    def _batch_options(self) -> dict[str, Any]:
         """Return the options that the batches' moments must serve."""
         options = self._options()
         for name in ("axis", "solver", "memory"):
             options.pop(name, None)
         if not isinstance(options.get("scale"), str | bool | np.bool_ | None):
             options["scale"] = "given"
-        return Options(**options)
+        return options
 
 
 def _large_frame_rows(frame: Any) -> Any:
