@@ -69,23 +69,22 @@ def loadings(model_path: Path, output: Path | None, kind: Loadings) -> None:
     """Relate MODEL's features to its components: one row per feature, with its name first."""
     from isotrope._api.model import component_layout
     from isotrope._api.summary import Table
-    from isotrope._base.layout import Layout
     from isotrope._core.rows import Block, Schema
     from isotrope._io.tables.results import output_names
     from isotrope._io.write import write_rows
 
     model = load_model(model_path)
     values, k = model.loadings(kind), model.n_components
-    features, components = output_names(model.layout), output_names(component_layout(k))
+    features, components = output_names(model.layout), component_layout(k)
     if output is None:
         names = list(map(printable, features))
-        show(str(Table("", ["feature", *components], names, values, ["z.3f"] * k)))
+        show(str(Table("", ["feature", *output_names(components)], names, values, ["z.3f"] * k)))
         return
     import pyarrow as pa
 
     block = Block(values, 0, pa.table({"feature": features}))
     schema = Schema(is_table=True, carried_names=("feature",))
-    write_rows(output, schema, Layout((k,), components), values.dtype, lambda write: write(block))
+    write_rows(output, schema, components, values.dtype, lambda write: write(block))
     if output != STANDARD_STREAM:
         tell(f"Wrote {output}")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from isotrope._base.options import MISSING, parse_memory
+from isotrope._base.options import DTYPES, MISSING, parse_memory
 from isotrope._cli.command import Location, Output, option, together
 
 POSITIVE = click.IntRange(min=1)
@@ -25,6 +25,7 @@ def _split_names(_context: object, _option: object, lists: tuple[str, ...]) -> l
     return names if lists else None
 
 
+dtype_option = functools.partial(option, "--dtype", type=click.Choice(DTYPES))
 _list_option = functools.partial(option, multiple=True, callback=_split_names)
 
 MODEL = click.argument(

@@ -13,7 +13,7 @@ from isotrope._base.options import DTYPES, Dtype
 from isotrope._base.wording import counted, tabulated
 from isotrope._cli.command import Output, command, given, load_model, number_list, option, together
 from isotrope._cli.data import Data
-from isotrope._cli.options import DATA, JSON, MEMORY, MODEL, POSITIVE
+from isotrope._cli.options import DATA, JSON, MEMORY, MODEL, POSITIVE, dtype_option
 from isotrope._cli.terminal import as_argument, command_line, listed, show, show_json, tell
 from isotrope._io.storage.atomic import atomic_write
 
@@ -328,11 +328,7 @@ def drift(model_path: Path, data: Data, output: Path | None, json: bool) -> None
     type=click.Choice(list(_HOW_TO_LOAD), case_sensitive=False),
     help="The format. A PATH that ends in .onnx, .faiss, .vt or .index needs none.",
 )
-@option(
-    "--dtype",
-    "What ONNX outputs, or what the faiss index stores.  [default: float32]",
-    type=click.Choice(DTYPES),
-)
+@dtype_option("What ONNX outputs, or what the faiss index stores.  [default: float32]")
 @option(
     "--metric",
     "How the faiss index compares.  [default: dot if normalised or not centred]",

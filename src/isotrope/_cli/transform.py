@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from isotrope._base.errors import IsotropeError
-from isotrope._base.options import DTYPES, Dtype
+from isotrope._base.options import Dtype
 from isotrope._base.wording import counted
 from isotrope._cli.command import Output, command, load_model, option
 from isotrope._cli.data import Data
-from isotrope._cli.options import DATA, MEMORY, MODEL, RESOURCES, TABLE, TABLE_HELP
+from isotrope._cli.options import DATA, MEMORY, MODEL, RESOURCES, TABLE, TABLE_HELP, dtype_option
 from isotrope._cli.terminal import tell
 
 _OUT = option("-o --output OUT", TABLE_HELP, type=TABLE, required=True)
@@ -34,11 +34,9 @@ _OUT = option("-o --output OUT", TABLE_HELP, type=TABLE, required=True)
     "The format of whole images in a folder. PNG is rescaled for viewing.  [default: npy]",
     type=click.Choice(["npy", "tiff", "png"]),
 )
-@option(
-    "--dtype",
+@dtype_option(
     "The type of the outputs. int4, bit and pq are packed into bytes.  [default: float32, or "
-    "float64 if DATA needs it]",
-    type=click.Choice(DTYPES),
+    "float64 if DATA needs it]"
 )
 @RESOURCES
 @DATA
@@ -95,11 +93,7 @@ def transform(
 )
 @MODEL
 @_OUT
-@option(
-    "--dtype",
-    "The type that DATA was written in, where the file does not show it.",
-    type=click.Choice(DTYPES),
-)
+@dtype_option("The type that DATA was written in, where the file does not show it.")
 @MEMORY
 @DATA
 def inverse(
