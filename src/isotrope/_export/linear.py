@@ -11,9 +11,8 @@ from isotrope._api.model import Model
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.wording import describe_bytes
 from isotrope._export.check import TOLERANCE, ExportCheck
-from isotrope._io.storage.atomic import atomic_write, draft_folder, move_into_place, sync_folder
+from isotrope._io.storage.atomic import atomic_folder, atomic_write
 from isotrope._io.storage.location import StrPath, locate
-from isotrope._io.storage.url import Url
 
 _MOST_WEIGHTS = 1 << 28
 # Newer releases have moved these classes, and still open them under their first names.
@@ -45,34 +44,22 @@ def write_dense_module(model: Model, transform: Map, path: StrPath) -> None:
     ]
     files["modules.json"] = json.dumps(modules, indent=2).encode()
     try:
-        _write_folder(path, files)
+        target = locate(path).resolve()
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise IsotropeError(
+                f"{locate(path)} exists, and is not an empty folder. It was left as it is.",
+                "Give the name of a new folder for the module.",
+            )
+        with atomic_folder(target) as drafts:
+            for name, content in files.items():
+                (drafts / name).parent.mkdir(exist_ok=True)
+                with atomic_write(drafts / name) as file:
+                    file.write(content)
     except OSError as error:
         raise IsotropeError(
             f"Could not write {locate(path)}: {error.strerror or error}. Nothing was replaced.",
             "Choose a place that exists, is writable and has room.",
         ) from error
-
-
-def _write_folder(path: StrPath, files: dict[str, bytes]) -> None:
-    target = locate(path).resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise IsotropeError(
-            f"{locate(path)} exists, and is not an empty folder. It was left as it is.",
-            "Give the name of a new folder for the module.",
-        )
-    with draft_folder(target if target.exists() else target.parent) as scratch:
-        draft = scratch / "module"
-        for name, content in files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(draft / name) as file:
-                file.write(content)
-        if target.exists() or isinstance(target, Url):
-            # The user's own folder stays, with its permissions; it may be the working directory.
-            for name in files:
-                move_into_place(draft / name, target / name)
-        else:
-            draft.rename(target)
-    sync_folder(scratch.parent)
 
 
 def matrix_and_bias(
