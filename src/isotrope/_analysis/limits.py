@@ -7,7 +7,6 @@ Real rows are seldom Gaussian, so the Q limit also follows a sample that the fit
 """
 
 import math
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,9 +17,7 @@ from isotrope._api.model import Model
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.plan import PROMISE
 from isotrope._base.threads import cached_property
-from isotrope._core.completion import Completion
 from isotrope._core.held_out import Draws, draw_held_out
-from isotrope._core.probabilistic import completion_of
 from isotrope._core.spectrum import Q_LEVELS, Spectrum
 
 # The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
@@ -38,13 +35,13 @@ def control_limits(
     """Return the limits of T² and Q, for rows that are stored with this unit roundoff."""
     question, latest = (alpha, training, roundoff), _LATEST.get(model)
     if latest is None or latest[0] != question:
-        limits = Limits(model, training)
-        q = limits.gaussian_q(alpha, roundoff) * Limits(model, True).measured_excess(alpha)
+        limits = _Limits(model, training)
+        q = limits.gaussian_q(alpha, roundoff) * _Limits(model, True).measured_excess(alpha)
         latest = _LATEST[model] = question, (limits.t2(alpha), q)
     return latest[1]
 
 
-class Limits:
+class _Limits:
     """Control limits for new rows, or for the rows that the model was fitted on."""
 
     def __init__(self, model: Model, training: bool) -> None:
@@ -125,11 +122,6 @@ class Limits:
         roots = measured_roots[:, 1] + (wanted - normal[1]) * (tail if wanted > normal[1] else body)
         # Rows of a few kinds tie at a quantile, and must not pass it by rounding.
         return float((roots[0] / roots[1]) ** 3) * (1 + PROMISE)
-
-    def completion(self) -> Completion:
-        """Return what predicts a row's cells from its others, with the residuals as noise."""
-        fitted = completion_of(self._model.spectrum, self._model.options, len(self._kept))
-        return replace(fitted, noise=float(self._rest.mean()) if len(self._rest) else 0.0)
 
     def _new_t2(self, alpha: float) -> float:
         """Return the F limit, unless the kept components are so much noise that it is too high."""

@@ -18,7 +18,6 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from isotrope._analysis.associations import Associations
-from isotrope._analysis.limits import Limits
 from isotrope._api.findings import Finding
 from isotrope._api.model import Model, as_model
 from isotrope._api.summary import Table, column_format, eigenvalue_table, loadings_table, summarise
@@ -217,12 +216,12 @@ def _reasons(seen: Survey, row: int) -> str:
     model, values, names = seen.monitored, seen.extremes["values"][row], seen.model.layout.names
     suspects = [names.index(column) if names else column for column in seen.extremes["blame"][row]]
     predicted = suspects[: max(model.spectrum.stats.n_features // 2, 1)]
-    completion = Limits(model, seen.training).completion()
     mended = values[None].copy()
     mended[0, predicted] = np.nan
-    mended = replace(model.preprocess, missing="iterative", complete=completion).filled(mended)
+    mended = replace(model.preprocess, missing="iterative").filled(mended)
     scores = model.components[: seen.k] @ variants.prepared(model, mended)[0]
-    if _is_by_q(seen, row) or 2 * sum(scores**2 / completion.variances) < seen.extremes["t2"][row]:
+    mended_t2 = sum(scores**2 / model.eigenvalues[: seen.k])
+    if _is_by_q(seen, row) or 2 * mended_t2 < seen.extremes["t2"][row]:
         kind, usual, suspects = "expected", mended[0], predicted
     else:
         # The other values are as extreme, and so would predict these.
