@@ -15,11 +15,10 @@ from isotrope._base.plan import PROMISE
 from isotrope._base.wording import quoted
 from isotrope._core.components import Choice, choose
 from isotrope._core.eigenpairs import fix_signs, rounding_as_null, tie_margin, with_null_axes
-from isotrope._core.projection import Projection
 from isotrope._core.rotations import aligned, rotated, with_axis_signs, with_output_signs
 from isotrope._core.spectrum import Spectrum, drop_empty, insert_empty
 from isotrope._core.svd import factor_eigenpairs
-from isotrope._core.whitening import project
+from isotrope._core.whitening import Projection, project
 from isotrope._io.storage.location import locate
 
 Rotation = Rotate | Fitted | None

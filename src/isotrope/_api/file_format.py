@@ -20,11 +20,11 @@ from isotrope._base.plan import Plan
 from isotrope._core.completion import Completion
 from isotrope._core.components import Choice
 from isotrope._core.product_quantisation import Codebooks
-from isotrope._core.projection import Projection
 from isotrope._core.quantise import Levels
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import NO_RESIDUALS, NO_TAIL, Residuals, Spectrum, Tail
 from isotrope._core.standardise import Statistics
+from isotrope._core.whitening import Projection
 from isotrope._io.storage.atomic import kind_of
 from isotrope._io.storage.location import StrPath, locate
 
@@ -74,6 +74,10 @@ _RENAMED = {
     "first": "estimates",
     "empty": "empty_features",
 }
+_NAMES = {
+    cls: [(name, _PREFIXES.get(cls, "") + _RENAMED.get(name, name)) for name in attributes]
+    for cls, attributes in _ATTRIBUTES.items()
+}
 _LEFT_OUT_IF_EMPTY = ("estimates", "q_quantiles", "rounding_only", "empty_features")
 # Every array is saved as float64, and these are read back as another type.
 _TYPES = {"empty_features": np.intp, "rounding_only": np.intp, "pq_groups": np.intp, "varies": bool}
@@ -91,8 +95,9 @@ def load(path: StrPath) -> Model | Moments:
     try:
         if saved["format_version"] == 1:
             _migrate_version_1(saved)
-        dims = tuple(_restored(Dimension, dim) for dim in saved["layout"].get("dims") or ())
-        layout = _restored(Layout, saved["layout"], dims=dims or None)
+        fields = _with_tuples(saved["layout"])
+        dims = tuple(_restored(Dimension, _with_tuples(dim)) for dim in fields.get("dims") or ())
+        layout = _restored(Layout, fields, dims=dims or None)
         return _moments(saved, layout) if saved["kind"] == "moments" else _model(saved, layout)
     except (KeyError, TypeError, AttributeError) as error:
         raise IsotropeError(
@@ -121,7 +126,7 @@ def _model(saved: Saved, layout: Layout) -> Model:
     stats = _restored(Statistics, saved, n_features=d, width=min(saved["n_effective"], d))
     if "completion_noise" in saved:
         stats.completion = _restored(Completion, saved, center_rows=options.center_rows)
-    tail = _restored(Tail, {"estimates": NO_TAIL.first} | saved)
+    tail = _restored(Tail, saved, first=saved.get("estimates", NO_TAIL.first))
     residuals = Residuals(saved["q_rows"], saved.get("q_quantiles", NO_RESIDUALS.quantiles))
     axes = saved["axes"][: len(saved["eigenvalues"])]
     spectrum = _restored(Spectrum, saved, stats=stats, axes=axes, tail=tail, residuals=residuals)
@@ -161,20 +166,15 @@ def _migrate_version_1(saved: Saved) -> None:
         saved["above"] = saved["high"] - saved["origin"] - saved["offset"]
 
 
-def _names(cls: type) -> list[tuple[str, str]]:
-    """Pair each saved attribute of a class with its name in a file."""
-    return [(name, _PREFIXES.get(cls, "") + _RENAMED.get(name, name)) for name in _ATTRIBUTES[cls]]
-
-
 def _saved(*parts: object) -> Saved:
     """Return what is saved of the parts that are not None."""
     present = (part for part in parts if part is not None)
-    return {key: getattr(part, name) for part in present for name, key in _names(type(part))}
+    return {key: getattr(part, name) for part in present for name, key in _NAMES[type(part)]}
 
 
-def _restored(cls: type[T], saved: Saved, *first: Any, **others: Any) -> T:
+def _restored(cls: type[T], saved: Saved, *leading: Any, **others: Any) -> T:
     """Make an instance from what was saved of it, and from its other arguments."""
-    return cls(*first, **{name: saved[key] for name, key in _names(cls) if key in saved} | others)
+    return cls(*leading, **{name: saved[key] for name, key in _NAMES[cls] if key in saved} | others)
 
 
 def _content(saved: Saved) -> bytes:
@@ -210,7 +210,7 @@ def _read(path: StrPath) -> Saved:
     try:
         length = int.from_bytes(content[:_LENGTH_BYTES], "little")
         header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
-        saved: Saved = json.loads(header["__metadata__"][_KEY], object_hook=_with_tuples)
+        saved: Saved = json.loads(header["__metadata__"][_KEY])
         newer = saved["format_version"] > FORMAT_VERSION
         digest = hashlib.sha256(content.replace(saved["sha256"].encode(), _BLANK_CHECKSUM, 1))
         intact = digest.hexdigest() == saved["sha256"]
@@ -228,7 +228,7 @@ def _read(path: StrPath) -> Saved:
             "Copy it again from its source, or fit again.",
         )
     for name, array in safetensors.numpy.load(content).items():
-        saved[name] = array.astype(_TYPES.get(name, np.float64), copy=False)
+        saved[name] = array.astype(_TYPES[name]) if name in _TYPES else array
     return saved
 
 

@@ -11,11 +11,10 @@ from isotrope._api.words import listed, number, quoted_names
 from isotrope._backends import Floats
 from isotrope._base.errors import Remedy, Spelling
 from isotrope._base.wording import counted, percent
-from isotrope._core.components import count_for_variance
+from isotrope._core.components import auto_eps, count_for_variance, count_occupied
 from isotrope._core.eigenpairs import with_null_axes
 from isotrope._core.parallel_analysis import count_above_chance, parallel_thresholds
 from isotrope._core.spectrum import drop_empty, with_empty
-from isotrope._core.whitening import auto_eps, count_occupied
 
 _MOST_DOMINANT = 3
 _OVER_MEAN, _OVER_NEXT = 10, 4
@@ -114,16 +113,16 @@ def _parallel(model: Fitted) -> Finding | None:
 
 
 def _nulls(model: Fitted) -> Finding:
-    n_features, causes = model.spectrum.stats.n_features, null_causes(model)
+    n_features = model.spectrum.stats.n_features
     if not model.rank_is_exact:
         detail = "The fit did not resolve the smallest directions, so it cannot count null ones."
-        headline = f"The rank is at least {model.rank:,}."
+        headline, causes = f"The rank is at least {model.rank:,}.", null_causes(model)
         return Finding(headline, " ".join([detail, *causes]), bool(causes))
     if not (n_null := n_features - model.rank):
         return Finding("There are no null directions.", "No column is a combination of the others.")
     null = f"{counted(n_null, 'direction')} {'is' if n_null == 1 else 'are'} null"
     headline = f"{null}: the rank is {model.rank:,} of {n_features:,}."
-    return Finding(headline, " ".join(causes), n_null > model.options.center_rows)
+    return Finding(headline, " ".join(null_causes(model)), n_null > model.options.center_rows)
 
 
 def _dominance(model: Fitted, spell: Spelling) -> Finding | None:

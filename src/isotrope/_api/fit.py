@@ -132,7 +132,8 @@ def fit(
         If the data or the options are at fault, or the job does not fit in memory.
     """
     job = _job(**locals())
-    with nullcontext() if job.resident else unchanged(job.rows), showing_progress(progress):
+    watching = nullcontext() if job.resident else unchanged(job.rows)
+    with watching, showing_progress() if progress else nullcontext():
         n_excluded = exclude_outliers(job, _fitted) if robust else 0
         return _fitted(job, rotate, signs, n_excluded)
 

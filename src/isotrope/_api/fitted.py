@@ -11,10 +11,10 @@ from isotrope._base.plan import Plan
 from isotrope._base.threads import cached_property
 from isotrope._base.wording import counted, quoted
 from isotrope._core.components import Choice
-from isotrope._core.projection import Projection
 from isotrope._core.quantise import Levels, levels_for
 from isotrope._core.spectrum import Spectrum
 from isotrope._core.standardise import column_variances
+from isotrope._core.whitening import Projection
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,7 +167,7 @@ class Fitted:
     @cached_property
     def feature_deviations(self) -> Floats:
         """(d,) The root mean square of each feature after centring and scaling, sd(z)."""
-        return np.sqrt(column_variances(self.spectrum.stats, self.options))
+        return read_only(np.sqrt(column_variances(self.spectrum.stats, self.options)))
 
     def leading_loadings(self, kind: Loadings, count: int) -> Floats:
         """Relate the features z to the first scores y = z Uᵀ B, where B = diag(gains) R.

@@ -1,4 +1,4 @@
-"""How many components to keep, and whether the spectrum is accurate enough for them.
+"""How many components to keep, ε, and whether the spectrum is accurate enough for them.
 
 For a fraction, k is the smallest with (λ₁ + … + λₖ) / trace Σ ≥ fraction. For "parallel", it
 is the number of leading eigenvalues that are above chance.
@@ -11,12 +11,15 @@ import numpy as np
 
 from isotrope._backends import ROUNDOFF_32, Floats
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.options import Options
+from isotrope._base.options import Options, share_of
 from isotrope._base.plan import PROMISE
 from isotrope._core.parallel_analysis import count_above_chance, parallel_thresholds
 from isotrope._core.spectrum import Spectrum
 from isotrope._core.standardise import Statistics
-from isotrope._core.whitening import count_occupied, regulariser
+
+# A direction is empty below the first share of the mean eigenvalue, and also below the second
+# after a fall by the factor.
+_EMPTY, _FAINT, _FALL = 1e-6, 1e-4, 100
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,44 @@ def count_for_variance(
     return int(reached.argmax()) + 1 if reached.any() else None
 
 
+def count_occupied(spectrum: Spectrum, options: Options) -> int:
+    """Count the eigenvalues before the first that whitening takes to be empty, and damps.
+
+    A tiny variance may come from a small unit, but the columns of embeddings share one unit.
+    """
+    values, is_automatic = spectrum.eigenvalues, options.whiten and options.eps == "auto"
+    if not (is_automatic and spectrum.stats.unit_rows) or options.scaling:
+        return len(values)
+    mean = spectrum.total_variance / spectrum.stats.n_features
+    limits = np.clip(np.append(mean, values[:-1]) / _FALL, _EMPTY * mean, _FAINT * mean)
+    return int(np.cumprod(values + spectrum.errors >= limits).sum())
+
+
+def _regulariser(spectrum: Spectrum, k: int, options: Options) -> float:
+    """Return ε for k components."""
+    if options.eps == "auto":
+        kept = spectrum.eigenvalues[: min(k, count_occupied(spectrum, options))]
+        return auto_eps(kept[kept > 0], spectrum.stats.n_independent)
+    if isinstance(options.eps, str):
+        return share_of(options.eps) * spectrum.total_variance / spectrum.stats.n_features
+    return options.eps
+
+
+def auto_eps(eigenvalues: Floats, n: int) -> float:
+    """Return the smallest ε ≥ 0 with Σ λ / (λ + ε) ≤ (n − 1) / 2, for positive λ."""
+    limit = max(n - 1, 1) / 2
+    if len(eigenvalues) <= limit:
+        return 0.0
+    # The sum is convex and falls with ε, so Newton's steps rise to the root from below.
+    eps = float(eigenvalues.min()) * (len(eigenvalues) / limit - 1)
+    while True:
+        shares = eigenvalues / (eigenvalues + eps)
+        step = float((shares.sum() - limit) / (shares @ (1 - shares)))
+        if not step > 1e-14:
+            return eps
+        eps *= 1 + step
+
+
 def choose(spectrum: Spectrum, options: Options) -> Choice:
     """Choose k and ε. The error is infinite if the spectrum has too few axes."""
     if options.n_components == "parallel":
@@ -82,7 +123,7 @@ def choose(spectrum: Spectrum, options: Options) -> Choice:
         k = options.n_components or spectrum.stats.width
     if k is None or k > len(spectrum.axes):
         return Choice(k or 0, 0.0, math.inf)
-    eps = regulariser(spectrum, k, options) if options.whiten else 0.0
+    eps = _regulariser(spectrum, k, options) if options.whiten else 0.0
     # ε cannot help to tell the rank, which is what a fraction of 1 keeps.
     keeps_rank = isinstance(options.n_components, float) and options.n_components == 1
     judged = k if keeps_rank or not options.whiten else min(k, count_occupied(spectrum, options))

@@ -17,8 +17,8 @@ from isotrope._backends import Floats
 from isotrope._base.errors import IsotropeError, Remedy
 from isotrope._base.options import Options
 from isotrope._core.eigenpairs import fix_signs, tie_margin
-from isotrope._core.projection import Projection
 from isotrope._core.spectrum import Spectrum
+from isotrope._core.whitening import Projection
 
 # R's varimax stops here too. Going on would move loadings by up to 0.01 from those that it prints.
 _TOLERANCE, _MOST_STEPS = 1e-5, 1000
