@@ -96,3 +96,8 @@ def test_a_fit_repeats_exactly(rng, solver):
     X = gaussian(rng, 300, 120)
     first, second = (isotrope.fit(X, 5, solver=solver) for _ in range(2))
     assert np.array_equal(first.components, second.components)
+
+
+def test_values_beyond_the_range_of_variances_are_refused(rng, solver):
+    with pytest.raises(isotrope.IsotropeError, match="too large for float64"):
+        isotrope.fit(1e160 * gaussian(rng, 40, 5), center_rows=True, solver=solver)

@@ -281,7 +281,7 @@ def _resolution(scatter: Scatter, spread: Floats, coarsest_roundoff: float = 1) 
     """Return the standard deviation that rounding alone could give each column.
 
     That is about twice the rounding of storing a value, plus room for the float32 arithmetic
-    that made it, such as a normalisation layer's.
+    that made it, such as a normalisation layer's. A coarser type counts as `coarsest_roundoff`.
     """
     roundoff = np.clip(_roundoffs(scatter), ROUNDOFF_64, coarsest_roundoff)
     size = np.abs(scatter.mean + scatter.level)

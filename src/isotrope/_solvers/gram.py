@@ -141,6 +141,7 @@ class _Panels:
         return axes
 
     def _slices(self, stretch: int = 1) -> list[slice]:
+        """Cut the columns into panels. Stretched ones still come to two, for threads to share."""
         d = self._matrix.shape[1]
         width = d if d <= self._widest else even_size(d, min(stretch * self._widest, d - 1))
         return [slice(start, start + width) for start in range(0, d, width)]
