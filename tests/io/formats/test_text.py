@@ -304,6 +304,12 @@ def test_a_long_file_streams_in_full_blocks(read, rng):
     assert blocks[-1].carried["note"][-1].as_py() == f"{PADDING}\n{LONG - 1}"
 
 
+def test_cells_of_several_lines_do_not_need_the_slow_parser(read, monkeypatch):
+    monkeypatch.delattr(text_parser, "_chunk_of")
+    note = f"{PADDING}\n" * 20
+    assert_array_equal(read("x,note\n" + f'1,"{note}end"\n' * 2000), np.ones((2000, 1)))
+
+
 def test_what_comes_late_in_a_long_file_is_not_missed(read):
     early = "n,x,y\n" + f"{PADDING},1,\n" * LONG
     assert_array_equal(np.asarray(read(early + "b,1.6,7\n"))[-2:], [[1, np.nan], [1.6, 7]])

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from isotrope._base.errors import IsotropeError, Remedy, import_extra
-from isotrope._base.options import LAST_LINE, ReadOptions
+from isotrope._base.options import ReadOptions
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Rows
 from isotrope._io.storage.location import on_disk
-from isotrope._io.tables.heading import Heading, Record, find_heading
+from isotrope._io.tables.heading import Heading, Record, named_lines
 from isotrope._io.tables.numbers import AMBIGUOUS, decimal_mark, join_text, matches, parse_numbers
 from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.sheet import Chunk, Sheet
@@ -37,14 +37,14 @@ class _WorkbookSheet(Sheet):
 
 def _chunks(sheet: Any, heading: Heading, _typed: Set[int], line: int) -> Iterator[Chunk]:
     """Yield the cells of a sheet, which are held in memory as text."""
-    cells, width, end = sheet.slice(line - 1), heading.width, len(sheet) + 1
+    cells, width = sheet.slice(line - 1), heading.width
     beyond = [matches(column, r"\S") for column in cells.columns[width:]]
     ragged = np.flatnonzero(np.any(beyond, axis=0)).tolist()
 
     def record(row: int) -> Record:
         return _records(sheet, line + row, 1)[0]
 
-    yield Chunk(cells.select(range(width)), np.arange(line, end), end, record, ragged)
+    yield Chunk(cells.select(range(width)), line + np.arange(len(cells)), 0, record, ragged)
 
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
@@ -52,18 +52,17 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
     source, text, numbers = _open_sheet(path, options)
     cells, top = _spelled(text, numbers, "."), (options.skip or 0) + 1
     count = min(max(_SAMPLE_CELLS // max(1, len(text)), 20), 500)
-    first, last = (
-        (max(top, options.rows[0][0]), options.rows[-1][1]) if options.rows else (top, LAST_LINE)
-    )
+    first, last = named_lines(options)
+    first = max(top, first)
     records = _records(cells, top, min(count, first - top))
     records += _records(cells, first, min(count, last + 1 - first))
     if not any(record.extent for record in records):
         raise IsotropeError(f"{source} is empty.", Remedy("Choose another with", sheet=...))
-    heading = find_heading(records, options, f"{source}, row")
-    decimal = options.decimal or _typed_decimal(source, text, numbers, heading)
-    if decimal != ".":
-        cells = _spelled(text, numbers, decimal)
-    options, heading = replace(options, decimal=decimal), replace(heading, decimal=decimal)
+    heading = Heading(records, options, f"{source}, row")
+    heading.decimal = options.decimal or _typed_decimal(source, text, numbers, heading)
+    if heading.decimal != ".":
+        cells = _spelled(text, numbers, heading.decimal)
+    options = replace(options, decimal=heading.decimal)
     return file_rows(_WorkbookSheet(source, heading, options, partial(_chunks, cells)), options)
 
 

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from isotrope._base.errors import IsotropeError
+from isotrope._base.options import LAST_LINE
 from isotrope._io.formats.text_source import MAX_LINE, Source, count_byte, count_lines, map_ahead
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.tables.heading import Heading, Record
@@ -29,15 +30,9 @@ _NULLS = sorted(
 )
 # Arrow builds a search tree of these for each column, so a short list is tried first.
 _USUAL_NULLS = ["", "NA", "NaN", "nan"]
-_FIRST_PIECE, _PIECE, _LARGEST_PIECE, _BLOCK_BYTES = 1 << 19, 1 << 22, 1 << 24, 1 << 20
+_FIRST_PIECE, _PIECE, _LARGEST_PIECE = 1 << 19, 1 << 22, 1 << 24
 
 Piece = tuple[bytes, bool]
-
-
-class OpenQuoteError(IsotropeError):
-    """A quote that opens on `line`, and is not closed in the text at hand."""
-
-    line = 0
 
 
 @dataclass(frozen=True)
@@ -53,12 +48,13 @@ class Parser:
     padded: bool
     quoting: bool = True
 
-    def records(self, lines: Iterable[str], line: int) -> Iterator[Record]:
-        """Yield rows one by one, each with as many cells as it has. The first starts on `line`."""
+    def records(self, lines: Iterable[str], line: int, last: int = LAST_LINE) -> Iterator[Record]:
+        """Yield the rows that start from `line` to `last`, each with as many cells as it has."""
         taken: list[str] = []
 
         def feed() -> Iterator[str]:
-            for text in lines:
+            source = iter(lines)
+            while (taken or line <= last) and (text := next(source, "")):
                 if self.delimiter == " ":
                     text = text.replace("\t", " ").rstrip("\r\n").rstrip(" ") + "\n"
                 taken.append(text)
@@ -74,12 +70,10 @@ class Parser:
                 line += len(taken)
                 taken.clear()
         except csv.Error:
-            error = OpenQuoteError(
+            raise IsotropeError(
                 f"{self.source.name}, line {line} opens a quote that is not closed properly.",
                 'Close it, and write a quote inside a cell as "".',
-            )
-            error.line = line
-            raise error from None
+            ) from None
 
     def _reader(self, lines: Iterable[str], *, strict: bool) -> Iterator[list[str]]:
         # A vector in one cell exceeds the module's limit, which can only be set for all its users.
@@ -108,23 +102,25 @@ class Parser:
         for piece, is_last, count, table, starts in map_ahead(parse, pieces, size):
             if starts is not None and not held:
                 record = self._finder(piece, line, starts)
-                yield Chunk(table, line + starts, line := line + count, record, (), is_last)
+                yield Chunk(table, line + starts, 0 if is_last else line + count, record)
+                line += count
                 continue
             lines = (held + piece).splitlines(keepends=True)
             count = len(lines)
             records: list[Record] = []
             try:
                 records.extend(self.records(map(bytes.decode, lines), line))
-            except OpenQuoteError as error:
-                count = error.line - line
+            except IsotropeError:
                 if is_last or len(held) > MAX_LINE:
                     raise
+                # The quote may close in the next piece. Go on from a row that has a known start.
+                count = records.pop().line - line if records else 0
             held, line = b"".join(lines[count:]), line + count
             for _, cells in () if self.quoting else records:
                 # A few of GloVe's words hold spaces.
                 if len(word := cells[: 1 - heading.width]) > 1 and not re.match(r"-?\d", word[-1]):
                     cells[: len(word)] = [" ".join(word)]
-            yield _chunk_of(records, line, heading.width, is_last)
+            yield _chunk_of(records, heading.width, 0 if is_last else line)
 
     def _uncut(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         """Move a last row whose quoted cell seems to run on to the next piece."""
@@ -137,9 +133,10 @@ class Parser:
                 start = piece.rfind(b"\n", 0, piece.rfind(b'"', 0, end)) + 1
                 quotes, end = quotes - piece.count(b'"', start, end), start
             # A quote that is far from the end is rather a stray one.
-            end = end if 2 * end > len(piece) else len(piece)
+            end = end if len(piece) - end < max(end, _FIRST_PIECE // 2) else len(piece)
             held = piece[end:]
-            yield piece[:end], is_last
+            if end:
+                yield piece[:end], is_last
 
     def _starts(self, table: Any, piece: bytes, count: int) -> Any:
         """Return the line on which each row starts, from 0, or None if Arrow may have erred."""
@@ -173,9 +170,9 @@ class Parser:
         if heading.fields < heading.width or (has_quotes and len(tidy) != len(piece)):
             return None
         names = [str(index) for index in range(heading.fields)]
-        # Blocks that fit the cache are faster, but to cut them between quotes takes another scan.
-        block = len(tidy) + 1 if has_quotes else max(_BLOCK_BYTES, len(names) << 12)
-        reading = pyarrow.csv.ReadOptions(column_names=names, block_size=block, use_threads=False)
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(tidy) + 1, column_names=names
+        )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.delimiter, quote_char='"' if has_quotes else False
         )
@@ -196,7 +193,7 @@ class Parser:
                 if b"'" in piece:
                     columns = [unescape(cells) if is_text(cells.type) else cells for cells in table]
                     table = pa.table(columns, table.column_names)
-                return table.combine_chunks() if len(tidy) > block else table
+                return table
         return None
 
     def _unpadded(self, piece: bytes) -> bytes:
@@ -211,7 +208,7 @@ class Parser:
         return piece.lstrip(b" ")
 
 
-def _chunk_of(records: list[Record], end: int, width: int, is_last: bool) -> Chunk:
+def _chunk_of(records: list[Record], width: int, next_line: int) -> Chunk:
     cells = pa.array([cell for row in records for cell in row.padded(width)], pa.string())
     by_column = unescape(cells).take(np.arange(len(cells)).reshape(-1, width).T.ravel())
     columns = [by_column.slice(index * len(records), len(records)) for index in range(width)]
@@ -222,4 +219,4 @@ def _chunk_of(records: list[Record], end: int, width: int, is_last: bool) -> Chu
     ]
     table = pa.table(columns, [str(index) for index in range(width)])
     lines = np.array([row.line for row in records], int)
-    return Chunk(table, lines, end, records.__getitem__, ragged, is_last)
+    return Chunk(table, lines, next_line, records.__getitem__, ragged)

@@ -1,10 +1,10 @@
 """Read delimited text as rows: CSV, TSV, columns between spaces, and word vectors."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from isotrope._io.formats.text_source import MAX_COLUMNS, Source, not_text, too_
 from isotrope._io.formats.text_writer import unescape
 from isotrope._io.parts import NoRowsError
 from isotrope._io.tables.doubts import AS_COVARIANCE, runs_one_way
-from isotrope._io.tables.heading import Record, find_heading, usual_width
+from isotrope._io.tables.heading import Heading, Record, named_lines, usual_width
 from isotrope._io.tables.numbers import matches, parse_numbers
 from isotrope._io.tables.rows import file_rows
 from isotrope._io.tables.sheet import Sheet
@@ -30,7 +30,6 @@ _SAMPLE_CHARACTERS, _FEW_CHARACTERS = 1 << 18, 1 << 12
 _HASH = "# "
 _WORD_VECTOR = re.compile(r"[^ \t]+( [-+]?\.?\d[-+.\de]*)+ ?[\r\n]*")
 _SHORTEST_EMBEDDING = 8
-_NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
 
 # In order of preference.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
@@ -41,15 +40,15 @@ _RUN_OF_NUMBERS = r"^\s*[-+]?\.?\d[-+.,\deE]*(\s+[-+]?\.?\d[-+.,\deE]*)+\s*$"
 
 def open_rows(path: Path, options: ReadOptions) -> Rows:
     """Open a delimited text file, or standard input where the path is "-"."""
-    source = Source(path, options.encoding)
-    skip = options.skip or 0
+    source, skip = Source(path, options.encoding), options.skip or 0
+    first, last = named_lines(options)
     # Rows that the user names may start far down, so they are sampled apart from the heading.
-    start = max(skip, options.rows[0][0] - 1) if options.rows else skip
-    lines, later = _sample(source, start)
-    above, later_above = _sample(source, skip) if start > skip else (lines, iter(()))
+    start = max(skip, first - 1)
+    lines = _sample(source, start)
+    above = _sample(source, skip)[: start - skip] if start > skip else []
     delimiter = options.delimiter and _named_delimiter(options.delimiter)
-    if above and (declared := re.fullmatch(r'"?sep=(.)"?\s*', above[0], re.IGNORECASE)):
-        delimiter, above[0] = delimiter or _named_delimiter(declared[1]), "\n"
+    if (top := above or lines) and (declared := re.fullmatch(r'(?i)"?sep=(.)"?\s*', top[0])):
+        delimiter, top[0] = delimiter or _named_delimiter(declared[1]), "\n"
     if delimiter in (None, " ") and (words := _word_vectors(lines)):
         parser = Parser(source, " ", padded=True, quoting=False)
         if not (options.rows or options.header) and (words == 2 or _is_embedding(lines)):
@@ -57,10 +56,8 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
             keep = options.keep if options.columns else (*options.keep, "1")
             options = replace(options, rows=((start + words, LAST_LINE),), keep=keep)
     else:
-        parser = _choose_parser(above[: start - skip][-1:] + lines, delimiter, source)
-    end = options.rows[-1][1] + 1 if options.rows else LAST_LINE
-    records = _first_records(above, later_above, parser, skip + 1, start + 1)
-    records += _first_records(lines, later, parser, start + 1, end)
+        parser = _choose_parser(above[-1:] + lines, delimiter, source)
+    records = _first_records(parser, above, skip, last) + _first_records(parser, lines, start, last)
     if not any(record.extent for record in records):
         below = f" below line {skip}" if skip else ""
         raise NoRowsError(f"{source.name} is empty{below}.", "Check that the export finished.")
@@ -68,10 +65,10 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
         records = [_without_lone_marker(record) for record in records]
     options = replace(options, delimiter=parser.delimiter)
     try:
-        heading = find_heading(records, options, f"{source.name}, line")
-        if heading.names:
-            first, *names = unescape(pa.array(heading.names, pa.string())).to_pylist()
-            heading = replace(heading, names=(first.removeprefix(_HASH), *names))
+        heading = Heading(records, options, f"{source.name}, line")
+        if heading.header:
+            heading.names[0] = heading.names[0].removeprefix(_HASH)
+            heading.names = unescape(pa.array(heading.names, pa.string())).to_pylist()
         return file_rows(Sheet(source.name, heading, options, parser.chunks), options)
     except IsotropeError as error:
         steps = np.diff([len(row.cells) for row in records if re.search(r"\d", "".join(row.cells))])
@@ -88,11 +85,10 @@ def open_rows(path: Path, options: ReadOptions) -> Rows:
 def all_records(path: Path, options: ReadOptions) -> list[Record]:
     """Return the cells of every line of a file that fits in memory, whatever their number."""
     source, skip = Source(path, options.encoding), options.skip or 0
-    sample, later = _sample(source, skip)
-    lines = [line for line in sample if line.strip()]
+    lines = [line for line in _sample(source, skip) if line.strip()]
     usual = (mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines))
     delimiter = _named_delimiter(options.delimiter or next(usual, " "))
-    return list(_parser(lines, delimiter, source).records(chain(sample, later), skip + 1))
+    return list(_parser(lines, delimiter, source).records(source.lines(skip), skip + 1))
 
 
 def _word_vectors(lines: Sequence[str]) -> int:
@@ -124,11 +120,10 @@ def _without_lone_marker(record: Record) -> Record:
     return Record(record.line, [_HASH + record.cells[1], *record.cells[2:]])
 
 
-def _sample(source: Source, skip: int) -> tuple[list[str], Iterator[str]]:
-    """Return the first lines after `skip`, and an iterator of the later ones."""
-    lines: list[str] = []
-    size, later = 0, source.lines(skip)
-    for line in later:
+def _sample(source: Source, skip: int) -> list[str]:
+    """Return the first lines after `skip`."""
+    lines, size = [], 0
+    for line in source.lines(skip):
         if len(line) >= MAX_COLUMNS and max(map(line.count, ",;\t|")) >= MAX_COLUMNS:
             raise too_wide(source.name)
         lines.append(line)
@@ -137,8 +132,7 @@ def _sample(source: Source, skip: int) -> tuple[list[str], Iterator[str]]:
             break
     if 20 * len(re.findall(r"[\0-\x08\x0e-\x19]", "".join(lines)[:10_000])) > min(size, 10_000):
         raise not_text(source.name, "it is full of control characters")
-    count = _count_telling(lines)
-    return lines[:count], chain(lines[count:], later)
+    return lines[: _count_telling(lines)]
 
 
 def _count_telling(lines: Sequence[str]) -> int:
@@ -167,13 +161,10 @@ def _count_telling(lines: Sequence[str]) -> int:
     return 3 * last + min(max(_FEW_CHARACTERS // len(lines[-1]), _FEWEST_LINES), 50)
 
 
-def _first_records(
-    lines: list[str], later: Iterator[str], parser: Parser, first: int, end: int
-) -> list[Record]:
-    """Return the rows that start in `lines`, above line `end`. The last may run on into `later`."""
-    end = min(end, first + len(lines))
-    records = parser.records(chain(lines, later) if end > first else (), first)
-    rows = list(takewhile(lambda row: row.line < end, records))
+def _first_records(parser: Parser, lines: list[str], skip: int, last: int) -> list[Record]:
+    """Return the rows that start in a sample, up to line `last`. One may run on below it."""
+    end = skip + len(lines)
+    rows = list(parser.records(chain(lines, parser.source.lines(end)), skip + 1, min(last, end)))
     if any(len(row.cells) > MAX_COLUMNS for row in rows):
         raise too_wide(parser.source.name)
     return rows
@@ -200,15 +191,10 @@ def _choose_parser(lines: Sequence[str], delimiter: str | None, source: Source) 
     # A delimiter that does not occur stands for a single column, and one such trial is enough.
     absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
     parsers = [_parser(lines, mark, source) for mark in _DELIMITERS if mark not in absent[1:]]
-    # Most files are settled by the first delimiter that they hold.
-    usual = next((parser for parser in parsers if parser.delimiter in text), parsers[0])
-    trial, digits = _trial(usual, lines), len(text.encode().translate(None, _NOT_DIGITS))
-    if trial.has_header and trial.is_clean and 2 * trial.digits > digits:
-        return usual
-    trials = [trial if parser is usual else _trial(parser, lines) for parser in parsers]
-    if any(trial.is_clean for trial in trials[:-1]):
-        # Spaces are then part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
-        trials.pop()
+    trials = [_trial(parser, lines) for parser in parsers[:-1]]
+    # Beside a clean split, spaces are part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
+    if not any(trial.is_clean for trial in trials):
+        trials.append(_trial(parsers[-1], lines))
     most = max(trial.digits for trial in trials)
     ranks = [
         (trial.has_header, 2 * trial.digits >= most, trial.fits, trial.digits, trial.width > 1)

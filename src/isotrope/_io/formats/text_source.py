@@ -10,7 +10,6 @@ import tempfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -94,7 +93,10 @@ class Source:
 
     def _decoded(self, first: int, size: int) -> Iterator[tuple[bytes, bool]]:
         decoder, is_last = None, False
-        with _explained(self.name), _open_bytes(self._path) as file:
+        with _explained(self.name), self._path.open("rb") as stored:
+            is_gzipped = stored.read(2) == b"\x1f\x8b"
+            stored.seek(0)
+            file = gzip.GzipFile(fileobj=stored) if is_gzipped else stored
             following = file.read(first)
             while not is_last:
                 first = min(4 * first, size)
@@ -104,9 +106,7 @@ class Source:
                     data += following
                 # ASCII reads alike in every encoding, so it says nothing about which one this is.
                 if self._encoding is None and not data.isascii():
-                    self._encoding = _encoding_of(
-                        data, b"" if is_last else following[:_SHORTEST_PIECE]
-                    )
+                    self._encoding = _encoding_of(data, b"" if is_last else following)
                 if self._encoding is not None:
                     decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
                     data = decoder.decode(data, is_last).encode()
@@ -121,21 +121,17 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], size: int) -> Iterator
     items, workers = iter(items), min(allowed_threads(), _BYTES_AHEAD // size)
     yield from map(work, islice(items, 1 if workers > 1 else None))
     with closing(Pool(max(1, workers))) as pool:
-        pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
+        submitted = (pool.submit(work, item) for item in items)
+        pending = deque(islice(submitted, workers))
         while pending:
+            pending.extend(islice(submitted, 1))
             yield pending.popleft().result()
 
 
 def count_byte(piece: bytes, byte: bytes) -> int:
     """Count as `bytes.count` does, but several times faster and while other threads run."""
-    codes, step = np.frombuffer(piece if byte in piece else b"", np.uint8), 1 << 18
-    # Short stretches keep the comparison in the cache.
-    stretches = (codes[start : start + step] for start in range(0, len(codes), step))
-    return sum(int(np.count_nonzero(stretch == ord(byte))) for stretch in stretches)
+    codes = np.frombuffer(piece if byte in piece else b"", np.uint8)
+    return int(np.count_nonzero(codes == ord(byte)))
 
 
 def count_lines(piece: bytes) -> int:
@@ -168,7 +164,7 @@ def too_wide(name: str) -> IsotropeError:
 
 def _encoding_of(data: bytes, following: bytes) -> str:
     # The detector is slow, so it is given only the words that are not ASCII.
-    words = (data + following).replace(b",", b" ").split()
+    words = (data + following[:_SHORTEST_PIECE]).replace(b",", b" ").split()
     words = words[:-1] if following and len(words) > 1 else words  # It may be cut short.
     evidence = b" ".join(islice((word for word in words if not word.isascii()), _EVIDENCE_WORDS))
     # It knows only prose, and would read £5 as Ł5 unless told that the file is western.
@@ -179,14 +175,6 @@ def _encoding_of(data: bytes, following: bytes) -> str:
     # Thai is the one encoding that the two libraries name differently.
     _, encoding = webencodings.decode(data[:4], label.replace("cp874", "windows-874"))
     return str(encoding.codec_info.name)
-
-
-@contextmanager
-def _open_bytes(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        gzipped = file.read(2) == b"\x1f\x8b"
-        file.seek(0)
-        yield gzip.GzipFile(fileobj=file) if gzipped else file
 
 
 def _spool(stream: Any) -> Path:

@@ -1,9 +1,10 @@
-"""What each column of an Arrow table holds, judged by its type, its name and its first cells."""
+"""What each column of an Arrow table holds, judged by its first cells, and its values."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from isotrope._base.errors import Remedy
 from isotrope._base.options import ReadOptions
 from isotrope._io.tables import numbers
-from isotrope._io.tables.doubts import are_years, runs_one_way
-from isotrope._io.tables.numbers import is_text, join_text
-from isotrope._io.tables.roles import Verdict, named_as_labels
-from isotrope._io.tables.table import Table
+from isotrope._io.tables.numbers import blank_markers, is_text, join_text, matches, read_number
+from isotrope._io.tables.roles import Verdict, judge_leading, named_as_labels
+from isotrope._io.tables.table import CellError, Table
 from isotrope._io.tables.vectors import buried_length, written_length
 
 _SAMPLE_CELLS = 100_000
@@ -36,14 +37,6 @@ _AFFIXED = re.compile(
 _MEASURED = re.compile(
     r"[<>≤≥~≈]=? ?[-\d.,eE]+$|[^\w<>=]?[\d,]+ ?([kKM]|bn|[*†]+|,\d+\+|±.*)$|(.*\W)?\d+\.\d"
 )
-# In a few rows, even steps may be chance. Short of many, they may be a series of doses.
-_SOME_ROWS, _MANY_ROWS = 5, 20
-_AXIS = re.compile(
-    r"(?i)([\W_]*|.*[\W_])(year|month|week|day|time|period|step|epoch|frame|channel|row|obs|idx|"
-    r"wave ?(length|number)|raman shift|frequency|nm|cm-1|hz)s?([\W_].*)?|t|no\.?|nr\.?|"
-    r"(sample|run|trial)[\W_]?(number|no|nr)\.?|date|timestamp|"
-)
-_CLOCK = re.compile(r"(?i)|date|datetime|timestamp")
 
 
 @dataclass(slots=True)
@@ -90,7 +83,7 @@ def describe_columns(
     sampled = set(labels)
     for index in candidates:
         kind, column = types[index], columns[index]
-        column.verdict = Verdict.QUANTITY if is_number(kind) else Verdict.TEXT
+        column.verdict = Verdict.QUANTITY if numbers.is_number(kind) else Verdict.TEXT
         is_unread = column.verdict == Verdict.TEXT and (is_text(kind) or "list<" in str(kind))
         if is_unread or (column.whole and kind.bit_width == 64):
             sampled.add(index)
@@ -120,17 +113,11 @@ def describe_columns(
     if finds_index:
         leading = [index for index in _leading(columns, candidates) if index in samples]
         first = {names[index]: columns[index].values(samples[index]) for index in leading}
-        for index, verdict in zip(leading, _judge_leading(first), strict=False):
+        for index, verdict in zip(leading, judge_leading(first), strict=False):
             # Where the samples are columns, a short axis is likely.
             is_doubtful = verdict == Verdict.EVEN and options.transpose
             columns[index].verdict = Verdict.DOUBT if is_doubtful else verdict
     return columns
-
-
-def is_number(kind: Any) -> bool:
-    """Whether an Arrow type holds single numbers or truth values."""
-    is_plain = pa.types.is_floating(kind) or pa.types.is_integer(kind)
-    return bool(is_plain or pa.types.is_boolean(kind) or pa.types.is_decimal(kind))
 
 
 def _leading(columns: Sequence[Column], candidates: Set[int]) -> list[int]:
@@ -144,7 +131,7 @@ def _describe_text(column: Column, sample: Any) -> Counter[str]:
     forms = numbers.forms_of(cells := pc.utf8_trim_whitespace(starts)).to_pylist()
     plain, lettered, words, units = Counter[str](), Counter[str](), Counter[str](), {}
     for form, count in Counter(forms).items():
-        value, units[form] = numbers.read_number(form, with_units=True)
+        value, units[form] = read_number(form, with_units=True)
         if value is None:
             words[form] = count
         elif units[form] and not re.fullmatch(numbers.SYMBOL, units[form]):
@@ -242,88 +229,102 @@ def _empty_cells(cells: Any) -> Any:
     return np.asarray(cells.is_null() if pa.types.is_nested(cells.type) else [False])
 
 
-def _judge_leading(columns: Mapping[str, Any]) -> list[Verdict]:
-    """Judge the first numeric columns by their first values, as far as they may be an index."""
-    verdicts = [Verdict.INDEX] * _date_parts(list(columns.values()))
-    for name, values in list(columns.items())[len(verdicts) :]:
-        verdict = _judge_index(name, values[np.isfinite(values)])
-        if verdict == Verdict.QUANTITY:
-            return verdicts
-        follows_feature = verdicts and verdicts[-1] < Verdict.DOUBT
-        verdicts.append(min(verdict, verdicts[-1]) if follows_feature else verdict)
-    # Where every column is as regular, none is there to index the others.
-    return [Verdict.FEW] * len(verdicts)
+def to_matrix(
+    batch: Any, columns: Sequence[Column], dtype: np.dtype[Any], markers: Sequence[str]
+) -> Any:
+    """Return the values of a record batch of features. `markers` also mean "missing"."""
+    if dtype.kind != "f":
+        exact = [_integers(batch, index, dtype, markers) for index in range(len(columns))]
+        return np.array(exact).T
+    # Arrow copies the columns if it can, because there may be thousands.
+    with suppress(pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        if dtype.itemsize > 2 and (not markers or len(set(batch.schema.types)) == 1):
+            tensor = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+            return blank_markers(tensor, markers).astype(dtype, copy=False)
+    values = np.empty(batch.shape, dtype, order="F")
+    notations: dict[tuple[str | None, bool], list[int]] = {}
+    for index, (cells, column) in enumerate(zip(batch.columns, columns, strict=True)):
+        if is_text(cells.type):
+            notations.setdefault((column.decimal, bool(column.unit)), []).append(index)
+        else:
+            read = np.asarray if pa.types.is_floating(cells.type) else numbers.floats
+            values[:, index] = blank_markers(read(cells), markers)
+    for group in notations.values():
+        values[:, group] = _parsed(batch, group, columns, markers).T
+    return values
 
 
-def _judge_index(name: str, values: Any) -> Verdict:
-    """Judge whether values only index the rows, as a counter, dates in order or an axis do."""
-    if len(values) < 3:
-        return Verdict.FEW
-    is_named, has_years = bool(_AXIS.fullmatch(name.strip())), are_years(values)
-    values = _of_one_unit(values) if has_years else values
-    if not (steps := np.diff(values)).all():
-        return Verdict.QUANTITY
-    is_ordered, months = runs_one_way(values), _months(values)
-    is_series = is_ordered and len(values) >= _SOME_ROWS
-    if is_series and (months is not None or (has_years and is_named)):
-        return Verdict.INDEX
-    if months is not None and values[0] < 1e6:
-        steps = np.diff(months)
-    step, is_long = np.sort(steps)[len(steps) // 2], len(values) >= _MANY_ROWS
-    # An axis is printed rounded, and a long one may skip rows or start again for each group.
-    slack = 0.1 if is_long else 0.02
-    # A spectrometer's steps drift, but so do those of a smooth measurement, such as a population.
-    # Its axis is named as one, or leads a file without a header.
-    drift = np.abs(values - np.linspace(values[0], values[-1], len(values))).max()
-    if not is_named and name != "1" and drift > slack * abs(step):
-        slack = 0.005
-    usual = np.isclose(steps, step, rtol=slack, atol=0)
-    if usual.mean() < 0.8:
-        return Verdict.DOUBT if is_series and _CLOCK.fullmatch(name.strip()) else Verdict.QUANTITY
-    if months is not None or has_years or (is_named and (is_ordered or is_long)):
-        return Verdict.INDEX
-    if len(values) < _SOME_ROWS:
-        return Verdict.EVEN
-    if not (is_long or usual.all()):
-        return Verdict.QUANTITY
-    is_counter = step == 1 and values[0] in (0, 1)
-    return Verdict.INDEX if is_ordered and (is_counter or is_long) else Verdict.DOUBT
+def _parsed(batch: Any, group: list[int], columns: Sequence[Column], markers: Sequence[str]) -> Any:
+    """Parse a group of columns of text that share one notation."""
+    decimal, with_units = columns[group[0]].decimal, bool(columns[group[0]].unit)
+    cells = numbers.without_markers(join_text(batch.select(group).columns), markers)
+    parsed = numbers.parse_numbers(cells, decimal or ".,", with_units=with_units)
+    values, wrong = parsed.values, parsed.text
+    if wrong.any():
+        true, false = (matches(cells, rf"(?i)^\s*{word}\s*$") for word in ("true", "false"))
+        values, wrong = np.where(true | false, true, values), wrong & ~true & ~false
+    wrong = wrong if decimal else wrong | matches(cells, numbers.AMBIGUOUS)
+    wrong = wrong.reshape(len(group), -1)
+    if parsed.units is not None:
+        all_units = parsed.units.reshape(wrong.shape)
+        for index, units, flags in zip(group, all_units, wrong, strict=True):
+            # A currency may first appear below the cells that described its column.
+            columns[index].unit = columns[index].unit or next(filter(None, units), None)
+            flags |= (units != "") & (units != columns[index].unit)
+    if wrong.any():
+        row, member = np.argwhere(wrong.T)[0].tolist()
+        index = group[member]
+        problem = explain(batch[index][row].as_py(), columns[index])
+        in_words = "is not a number" in problem[0] and 2 * wrong[:, row].sum() > len(columns)
+        raise CellError(*problem, row=row, column=index, in_words=in_words)
+    return blank_markers(values, markers).reshape(wrong.shape)
 
 
-def _of_one_unit(years: Any) -> Any:
-    """Return each year once if all units of a panel have the same years, or else all of them."""
-    _, firsts, counts = np.unique(years, return_index=True, return_counts=True)
-    once = years[np.sort(firsts)]
-    by_unit = np.array_equal(years, np.resize(once, len(years)))
-    # The first and the last year may be incomplete.
-    by_year = len(once) >= _SOME_ROWS and (counts[1:-1] == counts.max()).all()
-    by_year = by_year and np.count_nonzero(np.diff(years)) < len(once)
-    return once if len(once) >= 3 and (by_unit or by_year) else years
+def _integers(batch: Any, index: int, dtype: np.dtype[Any], markers: Sequence[str]) -> Any:
+    cells, remedy = batch[index], "Subtract a starting value from integers this long."
+    if is_text(cells.type) or markers:
+        text = numbers.without_markers(cells.cast(pa.large_string()), markers)
+        cells = pc.utf8_trim(pc.if_else(numbers.is_missing(text), None, text), "+ \t")
+    if cells.null_count:
+        cause = f"the cell is missing, which {dtype} cannot mark."
+        raise CellError(cause, remedy, row=pc.index(cells.is_null(), True).as_py(), column=index)
+    try:
+        return cells.cast(pa.from_numpy_dtype(dtype)).to_numpy()
+    except pa.ArrowInvalid as error:
+        cause = f"this or a later cell is no {dtype} ({error})."
+        raise CellError(cause, remedy, row=0, column=index) from error
 
 
-def _date_parts(columns: Sequence[Any]) -> int:
-    """Count the columns that spell rising dates together: year, month or quarter, and day."""
-    for order in ((0, 1), (1, 0), (0, 1, 2), (2, 1, 0), (2, 0, 1)):
-        count = len(order)
-        if len(columns) < count or len({len(part) for part in columns[:count]}) > 1:
-            break
-        parts = [columns[index] for index in order]
-        if not all(map(_within, parts, (1800, 1, 1), (2100, 12, 31))):
-            continue
-        dates = np.polyval(parts, 100)
-        repeats = len(np.unique(parts[0])) < len(dates) / 2
-        if repeats and len(dates) >= _SOME_ROWS and (np.diff(dates) > 0).all():
-            return count
-    return 0
+def surplus_of_numbers(batch: Any) -> Any:
+    """Estimate by how much numbers outnumber words in each column."""
+    step = max(1, len(batch) // 100)
+    found = numbers.parse_numbers(join_text([join_text([cells])[::step] for cells in batch]))
+    # The margin covers sampling error.
+    return step * (found.found - 1.25 * found.text).reshape(batch.num_columns, -1).sum(axis=1)
 
 
-def _months(values: Any) -> Any:
-    """Return the months since year 0 of dates such as 201912 or 20191231, or else None."""
-    if values[0] > 1e6 and _within(values % 100, 1, 31):
-        values = values // 100
-    years, months = np.divmod(values, 100)
-    return 12 * years + months if are_years(years) and _within(months, 1, 12) else None
-
-
-def _within(values: Any, low: int, high: int) -> bool:
-    return bool(((values >= low) & (values <= high) & (values == np.round(values))).all())
+def explain(cell: str, column: Column) -> tuple[str, str | Remedy]:
+    """Return the cause for which a cell cannot be used, and the remedy."""
+    cell, unit = cell.strip(), column.unit
+    shown = f'"{cell[:60]}"'
+    point, comma = (read_number(cell, mark, bool(unit))[0] for mark in ".,")
+    if unit and read_number(cell, with_units=True)[1] not in ("", unit):
+        cause = f"{shown} is not in {unit}, as the first value is."
+        return cause, "Convert the column to one unit."
+    if column.length is not None:
+        return f"{shown} is a vector.", "Use that column alone, or leave it out."
+    if point is not None and comma is not None:
+        cause = f"{shown} could be {point:g} or {comma:g}."
+        return cause, Remedy("Name the mark with", decimal=...)
+    if point is not None or comma is not None:
+        return f"{shown} is not a number with this column's decimal mark.", "Correct the cell."
+    cause = f"{shown} is not a number."
+    if cell.startswith(("<", "≤")):
+        below = [f"{cell[0]}*"]
+        return cause, Remedy("To take values below a limit as zero, give", na=below, missing="zero")
+    if cell.startswith((">", "≥")):
+        return cause, Remedy("To take values above a limit as missing, give", na=[f"{cell[0]}*"])
+    if re.search(r"\d", cell):
+        return cause, "Write the column's cells as plain numbers."
+    remedy = Remedy("Correct the cell or, if it means that there is no value, give", na=[cell[:60]])
+    return cause, remedy

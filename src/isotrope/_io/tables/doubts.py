@@ -1,6 +1,6 @@
 """Signs that some numbers in a table are not measurements. They only ever stop a fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ AS_COVARIANCE = Remedy(
 PROBES = 8
 """A few columns are enough to show that a row is a total, or is neither blank nor a header."""
 
-_END_SAMPLES, _MANY_FEATURES = 100, 10
-_FEWEST_OTHERS = 3
+END_SAMPLES = 100
+_MANY_FEATURES, _FEWEST_OTHERS = 10, 3
 _DECIMALS = [round(10**digits - 10.0**-places, 3) for digits in range(2, 10) for places in range(4)]
 _SURVEYS = [
     int(stem * size + last) for size in range(2, 7) for stem, last in ("77", "88", "97", "98")
@@ -68,32 +68,22 @@ def refusing_codes(blocks: Iterator[Block], rows: Rows) -> Iterator[Block]:
         )
 
 
-class Ends:
-    """The `first` samples, the `last` ones from the end backwards, and the `count` of all."""
+def column_sums(samples: Any) -> Any:
+    """Sum the first few features, so that a total can be told."""
+    with np.errstate(all="ignore"):
+        return np.nansum(samples[:, :PROBES], axis=0, dtype=float)
 
-    def __init__(self) -> None:
-        self.first: list[Any] = []
-        self.last: list[Any] = []
-        self.count, self._sums = 0, np.zeros(1)
 
-    def add(self, samples: Any) -> None:
-        """Take note of the next samples."""
-        self.first += list(samples[: _END_SAMPLES - len(self.first)].copy())
-        self.last = [*samples[: -_END_SAMPLES - 1 : -1].copy(), *self.last][:_END_SAMPLES]
-        self.count += len(samples)
-        with np.errstate(all="ignore"):
-            self._sums = self._sums + np.nansum(samples[:, :PROBES], axis=0, dtype=float)
-
-    def doubt(self, samples: Sequence[Any]) -> tuple[int, str]:
-        """Say how many of the samples at one end are doubtful, and why."""
-        if len(samples) <= _FEWEST_OTHERS:
-            return 0, ""
-        probes = np.array([row[:PROBES] for row in samples], float)
-        # Among few or sparse numbers, such a sum may be chance.
-        tells = np.count_nonzero(probes[0]) > 1 and probes[1:].any(axis=1).sum() > _FEWEST_OTHERS
-        if tells and np.allclose(probes[0], self._sums / 2, rtol=1e-3, atol=0):
-            return 1, "is the sum of the other samples."
-        return _count_unlike(samples), "holds most of the variance, and is unlike the others."
+def doubtful_end(samples: Any, sums: Any) -> tuple[int, str]:
+    """Say how many of the samples at one end are doubtful, and why. `sums` are those of all."""
+    if len(samples) <= _FEWEST_OTHERS:
+        return 0, ""
+    probes = samples[:, :PROBES].astype(float)
+    # Among few or sparse numbers, such a sum may be chance.
+    tells = np.count_nonzero(probes[0]) > 1 and probes[1:].any(axis=1).sum() > _FEWEST_OTHERS
+    if tells and np.allclose(probes[0], sums / 2, rtol=1e-3, atol=0):
+        return 1, "is the sum of the other samples."
+    return _count_unlike(samples), "holds most of the variance, and is unlike the others."
 
 
 def _count_unlike(samples: Any) -> int:
@@ -102,22 +92,31 @@ def _count_unlike(samples: Any) -> int:
     Such a sample lies far from the others in most features, and is no mere multiple of their mean,
     as a large town among villages is. It is rather an axis, or the lengths of genes.
     """
-    if len(samples[0]) < _MANY_FEATURES:
+    if samples.shape[1] < _MANY_FEATURES:
         return 0
-    samples = np.array([row[:: 1 + len(row) // 2000] for row in samples], float)
+    samples = samples[:, :: 1 + samples.shape[1] // 2000].astype(float)
     samples = samples[:, np.isfinite(samples[0])]
     samples = samples[np.isfinite(samples).mean(axis=1) > 0.5] if samples.size else samples[:0]
     # Two or three such samples would hide each other.
     for count in (3, 2, 1):
-        if len(others := samples[count:]) >= _FEWEST_OTHERS * count:
-            with np.errstate(all="ignore"):
-                known = np.isfinite(others)
-                n_known = np.maximum(known.sum(axis=0), 1)
-                mean = np.where(known, others, 0).sum(axis=0) / n_known
-                variance = np.where(known, (others - mean) ** 2, 0).sum(axis=0) / n_known
-                if all(_is_unlike(row, mean, variance, len(others)) for row in samples[:count]):
-                    return count
+        others = samples[count:]
+        if len(others) >= _FEWEST_OTHERS * count and _are_unlike(samples[:count], others):
+            return count
     return 0
+
+
+def _are_unlike(samples: Any, others: Any) -> bool:
+    known = np.isfinite(others)
+    n_known = np.maximum(known.sum(axis=0), 1)
+    with np.errstate(all="ignore"):
+        mean = others.sum(axis=0, where=known) / n_known
+        variance = ((others - mean) ** 2).sum(axis=0, where=known) / n_known
+        squares = (samples - mean) ** 2
+        is_large = squares.sum(axis=1) > max(len(others), 25) * variance.sum()
+        if not (is_large & ((squares > 9 * variance).mean(axis=1) > 0.5)).all():
+            return False
+        is_axis = runs_one_way(samples) & ~runs_one_way(mean)
+        return bool((is_axis | ~(np.corrcoef(samples, mean)[-1, :-1] > 0.8)).all())
 
 
 def runs_one_way(rows: Any) -> Any:
@@ -129,13 +128,3 @@ def runs_one_way(rows: Any) -> Any:
 def are_years(values: Any) -> bool:
     """Whether all the values are whole numbers that could be years."""
     return bool(((values >= 1800) & (values <= 2100) & (values % 1 == 0)).all())
-
-
-def _is_unlike(sample: Any, mean: Any, variance: Any, n_others: int) -> bool:
-    squares = (sample - mean) ** 2
-    if not (
-        squares.sum() > max(n_others, 25) * variance.sum() and (squares > 9 * variance).mean() > 0.5
-    ):
-        return False
-    is_axis = runs_one_way(sample) and not runs_one_way(mean)
-    return bool(is_axis or not np.corrcoef(sample, mean)[0, 1] > 0.8)

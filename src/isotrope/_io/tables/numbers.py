@@ -205,6 +205,12 @@ def is_text(kind: Any) -> bool:
     return kind.id in _TEXT_TYPES
 
 
+def is_number(kind: Any) -> bool:
+    """Whether an Arrow type holds single numbers or truth values."""
+    is_plain = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    return bool(is_plain or pa.types.is_boolean(kind) or pa.types.is_decimal(kind))
+
+
 def floats(cells: Any) -> NDArray[np.float64]:
     """Convert an Arrow array, with NaN for null."""
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))

@@ -17,11 +17,16 @@ from isotrope._base.threads import cached_property
 from isotrope._base.wording import quoted
 from isotrope._core.rows import Block, Rows, Schema, Wanted, rows_per_block
 from isotrope._io.parts import coalesce, join_tables
-from isotrope._io.tables.columns import Column, describe_columns, is_number
-from isotrope._io.tables.doubts import Ends, refusing_codes
-from isotrope._io.tables.numbers import blank_markers, is_text
+from isotrope._io.tables.columns import (
+    Column,
+    describe_columns,
+    explain,
+    surplus_of_numbers,
+    to_matrix,
+)
+from isotrope._io.tables.doubts import END_SAMPLES, column_sums, doubtful_end, refusing_codes
+from isotrope._io.tables.numbers import blank_markers, is_number, is_text
 from isotrope._io.tables.roles import Verdict, choose_columns, default_features, unique_names
-from isotrope._io.tables.scalars import explain, surplus_of_numbers, to_matrix
 from isotrope._io.tables.table import CellError, Table
 from isotrope._io.tables.vectors import as_lists, element_type, first_shape, unpack
 
@@ -382,15 +387,14 @@ class _TransposedRows(Rows):
 
 
 def _refuse_unlike_ends(samples: Array, rows: TableRows) -> None:
-    names = rows.layout.names or rows.schema.feature_columns or ()
-    ends = Ends()
-    ends.add(samples)
-    for outer, step in ((ends.first, 1), (ends.last, -1)):
-        count, cause = 0, ""
+    names, sums = rows.layout.names or rows.schema.feature_columns or (), column_sums(samples)
+    for step in (1, -1):
+        outer, count, cause = samples[::step][:END_SAMPLES], 0, ""
         # Among columns that describe the rows, a small one may come before the large ones.
         for start in range(_MOST_DESCRIBING):
-            if start in (count, count + (step > 0)) and (found := ends.doubt(outer[start:]))[0]:
-                count, cause = start + found[0], found[1]
+            if start in (count, count + (step > 0)):
+                found, reason = doubtful_end(outer[start:], sums)
+                count, cause = (start + found, reason) if found else (count, cause)
         if odd := names[::step][:count]:
             raise IsotropeError(
                 f'column "{odd[-1]}" {cause}',

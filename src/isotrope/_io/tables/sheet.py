@@ -1,12 +1,16 @@
-"""The samples below a heading, without blank rows, comments, remarks and totals."""
+"""The samples below a heading, without blank rows, comments, remarks and totals.
+
+A total is labelled so, and its numbers add other rows up. The label alone is too little, because
+Total is also a firm and Average a grade.
+"""
 
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import compress, pairwise, takewhile
-from typing import Any
+from itertools import compress, islice, pairwise, takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +18,31 @@ import pyarrow.compute as pc
 
 from isotrope._base.errors import IsotropeError, IsotropeWarning, Remedy
 from isotrope._base.options import LAST_LINE, ReadOptions
-from isotrope._base.threads import cached_property
 from isotrope._base.wording import UNPRINTABLE, counted
 from isotrope._core.rows import Block, Omission
-from isotrope._io.tables.doubts import PROBES, Ends
-from isotrope._io.tables.heading import COMMENT, Heading, Record
-from isotrope._io.tables.numbers import Mask, floats, is_text, rare_matches, read_number
+from isotrope._io.tables.doubts import END_SAMPLES, PROBES, column_sums, doubtful_end
+from isotrope._io.tables.heading import COMMENT, Heading, Record, named_lines
+from isotrope._io.tables.numbers import Mask, floats, is_text, rare_matches, read_number, values_of
 from isotrope._io.tables.roles import named_as_labels
 from isotrope._io.tables.table import CACHE_BYTES, CellError, Table, cache, cached
-from isotrope._io.tables.totals import COLON, TOTAL, find_totals, probed, total_labels
 
 _QUOTED_CHARACTERS = 60
 _FOOTER_ROWS, _SUMMARY_ROWS = 30, 8
 _FIRST_ROWS = 100
 _REMARK = re.compile(r"(?i)[*©]|(sources?|notes?|quelle|fuente|注|出典|来源)\s*[:：]")
+_WORDS = (
+    r"(?i:(sub-?|sous-)?total(s|es?)?|sums?|(zwischen)?summe|summ?a|somm[ae]|means?|average|"
+    r"(ins)?gesamt(summe|ergebnis)?|итого|всего|[小合总総][计計]|합계|소계)"
+)
+# One of those words begins or ends the label. "All" is the margin of a pivot table in pandas.
+_TOTAL = rf"^[^a-zA-Z]*{_WORDS}([^a-zA-Z]|$)|[^a-zA-Z]{_WORDS}[^a-zA-Z]*$|^All$"
+_COLON = r"[:：]\s*$"
+_LONGEST_LABEL = 100
+# How many subtotals one of a higher level may span, unless it is the total of all.
+_NESTING = 50
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """Consecutive rows, cut or padded to the table's width.
 
     Attributes
@@ -39,8 +50,8 @@ class Chunk:
     table : pyarrow.Table
     lines : int array
         The line on which each row starts.
-    end : int
-        The line below the last row.
+    next_line : int
+        The line below the last row, or 0 if the table ends there.
     record : callable
         Returns a row as it is written.
     ragged : sequence of int
@@ -49,10 +60,13 @@ class Chunk:
 
     table: Any
     lines: Any
-    end: int
+    next_line: int
     record: Callable[[int], Record]
     ragged: Sequence[int] = ()
-    is_last: bool = True
+
+    def filtered(self, keep: Mask) -> tuple[Any, Any]:
+        """Return some of the rows, and their lines."""
+        return (self.table if keep.all() else self.table.filter(keep)), self.lines[keep]
 
 
 Chunks = Callable[[Heading, Set[int], int], Iterator[Chunk]]
@@ -61,8 +75,7 @@ Chunks = Callable[[Heading, Set[int], int], Iterator[Chunk]]
 class Sheet(Table):
     """Rows of cells, which `chunks(heading, typed, line)` yields from a line on.
 
-    They are text, but the columns in `typed` may be float64. Without a header, the columns are
-    called 1, 2, 3 and so on.
+    They are text, but the columns in `typed` may be float64.
     """
 
     line_word = "line"
@@ -72,16 +85,15 @@ class Sheet(Table):
     def __init__(self, name: str, heading: Heading, options: ReadOptions, chunks: Chunks) -> None:
         self.name, self.heading, self.options = name, heading, options
         self.chunks = partial(chunks, heading)
-        self.named, self.decimal = heading.names is not None, heading.decimal
-        names = heading.names or [str(index + 1) for index in range(heading.width)]
-        self._plain = heading.plain - named_as_labels(names)
+        self.named, self.decimal = heading.header is not None, heading.decimal
+        self._plain = set(heading.plain) - named_as_labels(heading.names)
         number, text = pa.float64(), pa.string()
-        kinds = [number if index in self._plain else text for index in range(len(names))]
-        self.schema = pa.schema(zip(names, kinds, strict=True))
+        kinds = [number if index in self._plain else text for index in range(heading.width)]
+        self.schema = pa.schema(zip(heading.names, kinds, strict=True))
         self._repeats = [row.words for row in (heading.header, *heading.units) if row]
         self.left_out, self._last_counted = {}, 0
         self._totals: list[int] | None = None  # Their lines, once a label calls for them.
-        self._warned = {"titles", "units"} if options.rows and options.rows[0][0] else set()
+        self._warned = {"titles", "units"} if named_lines(options)[0] else set()
         for kind, records in (("titles", heading.titles), ("units", heading.units)):
             for record in records:
                 self._leave_out(kind, record)
@@ -96,14 +108,13 @@ class Sheet(Table):
                 stated.append(cell.strip("()[]-"))
         return " ".join(filter(None, stated)) or None
 
-    def select(self, size: int, positions: Sequence[int]) -> Iterator[Any]:
-        return self.select_verbatim(size, positions, ())
-
-    def select_verbatim(
-        self, size: int, positions: Sequence[int], carried: Sequence[int]
+    def select(
+        self, size: int, positions: Sequence[int], carried: Sequence[int] = ()
     ) -> Iterator[Any]:
         for table, _ in self._samples(self._plain.difference(carried)):
             yield from table.select(positions).to_batches()
+
+    select_verbatim = select
 
     def locate(self, row: int) -> str:
         return f"{self.line_word} {self._line(row)}"
@@ -120,19 +131,22 @@ class Sheet(Table):
         raise IsotropeError(cause, *remedies, *error.remedies, place=self._place(line)) from None
 
     def checked(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        ends = Ends()
+        first: list[Any] = []
+        last: list[Any] = []
+        sums = 0.0
         for block in blocks:
-            ends.add(block.values)
+            first += list(block.values[: END_SAMPLES - len(first)].copy())
+            last = [*block.values[: -END_SAMPLES - 1 : -1].copy(), *last][:END_SAMPLES]
+            sums, end = sums + column_sums(block.values), block.start + len(block.values)
             yield block
         if self.options.rows or self.options.transpose:
             return
-        count, cause = ends.doubt(ends.first)
+        count, cause = doubtful_end(np.array(first), sums)
         if count:
             raise self._doubtful_row(self._line(0), cause, 0, self._line(count) - 1)
-        count, cause = ends.doubt(ends.last)
+        count, cause = doubtful_end(np.array(last), sums)
         if count:
-            start = self._line(ends.count - count - 1) + 1
-            raise self._doubtful_row(self._line(ends.count - 1), cause, start)
+            raise self._doubtful_row(self._line(end - 1), cause, self._line(end - count - 1) + 1)
 
     def _first_numbers(self, line: int) -> int:
         """Return the line of the first row of numbers from `line` on, or 0 if none is near."""
@@ -166,15 +180,14 @@ class Sheet(Table):
         _, kept, line = known if known and known[0] == typed else (0, [], self.heading.first_line)
         yield from kept
         count = sum(len(lines) for _, lines in kept)
-        last = self.options.rows[-1][1] if self.options.rows else LAST_LINE
         for chunk in self.chunks(typed, line) if line else ():
             keep, others = self._sift(chunk)
             if not self.options.rows:
                 others |= dict.fromkeys(self._drop_totals(chunk, keep), "totals")
             for row in sorted(others):
                 self._leave_out(others[row], chunk.record(row))
-            samples = [_filtered(chunk, keep)] if keep.any() else []
-            line = 0 if chunk.is_last or chunk.end > last else chunk.end
+            samples = [chunk.filtered(keep)] if keep.any() else []
+            line = chunk.next_line if chunk.next_line <= named_lines(self.options)[1] else 0
             count += int(keep.sum())
             fits = count == keep.sum() or 8 * count * self.heading.width <= CACHE_BYTES
             kept = kept + samples if fits else []
@@ -188,22 +201,20 @@ class Sheet(Table):
 
     def _drop_totals(self, chunk: Chunk, keep: Mask) -> list[int]:
         """Take the totals out of `keep`, and return their rows."""
-        labels = total_labels(chunk.table, self.heading)
+        labels = self._total_labels(chunk.table)
         if not (rows := [row for row in labels if keep[row]]):
             return []
         if self._totals is None:
-            chunks = self.chunks(self._plain, self.heading.first_line)
-            tables = (_filtered(part, self._sift(part)[0]) for part in chunks)
-            self._totals = find_totals((table for table in tables if len(table[1])), self.heading)
+            self._totals = self._find_totals()
         totals = list(compress(rows, np.isin(chunk.lines[rows], self._totals)))
         keep[totals] = False
         # At the very end, some rows that do not add up are too doubtful to keep in silence.
-        samples = np.flatnonzero(keep if chunk.is_last else ())
+        samples = np.flatnonzero(() if chunk.next_line else keep)
         for row in reversed(list(takewhile(labels.__contains__, samples[:0:-1][:_FOOTER_ROWS]))):
             # Total is also a firm, but hardly one that is the largest in every way.
-            values = probed(chunk.table, self.heading)[samples[samples <= row]]
+            values = self._probed(chunk.table)[samples[samples <= row]]
             is_odd = self.heading.is_numbered or not (values[:-1] >= values[-1]).any()
-            if re.search(f"{COLON}|{TOTAL}" if is_odd else COLON, labels[row]):
+            if re.search(f"{_COLON}|{_TOTAL}" if is_odd else _COLON, labels[row]):
                 cause = f'is labelled "{labels[row]}", but is not the sum or mean of those above.'
                 raise self._doubtful_row(chunk.lines[row], cause, chunk.lines[row])
         below = chunk.lines[samples[samples > totals[0]]] if totals else []
@@ -211,6 +222,52 @@ class Sheet(Table):
             cause = "follows the only total, so it may be a summary too."
             raise self._doubtful_row(below[0], cause, self._totals[0])
         return totals
+
+    def _total_labels(self, table: Any) -> dict[int, str]:
+        """Return the rows that may be totals, with their labels."""
+        heading, labels = self.heading, {}
+        for index in sorted({*range(min(PROBES, heading.width)), heading.label_column}):
+            cells, pattern = table[index], _TOTAL
+            is_label = index == heading.label_column
+            if not is_text(cells.type) or (index in heading.numeric[2:] and not is_label):
+                continue
+            if is_label:
+                pattern += f"|{_COLON}" * (not heading.has_colons) + r"|^\D+$" * heading.is_numbered
+            for row in np.flatnonzero(rare_matches(cells, pattern)).tolist():
+                if len(label := cells[row].as_py()) <= _LONGEST_LABEL:
+                    labels[row] = label
+        return labels
+
+    def _probed(self, table: Any) -> Any:
+        """Return the values of the first numeric columns, with NaN for other cells."""
+        columns = [index for index in self.heading.numeric if index != self.heading.label_column]
+        marks = ",." if self.decimal == "," else ".,"
+        values = [values_of(table[index].combine_chunks(), marks) for index in columns[:PROBES]]
+        return np.reshape(values, (len(values), len(table))).T
+
+    def _find_totals(self) -> list[int]:
+        """Read the whole table for the lines of its totals. Some row has such a label."""
+        lines, labels, stated, above = [], [], [], []
+        # For each column: the sum and the count of the other rows so far.
+        running = np.zeros((1, 1, 1))
+        for chunk in self.chunks(self._plain, self.heading.first_line):
+            table, table_lines = chunk.filtered(self._sift(chunk)[0])
+            if not len(table):
+                continue
+            labelled = self._total_labels(table)
+            rows, values = sorted(labelled), self._probed(table)
+            counted = np.isfinite(values)
+            counted[rows] = False
+            running = running[-1] + np.stack([np.where(counted, values, 0), counted], 1).cumsum(0)
+            lines.append(table_lines[rows])
+            labels += [labelled[row] for row in rows]
+            stated.append(values[rows])
+            above.append(running[rows])
+        adds_up = _add_up(np.concatenate(stated), np.concatenate(above), running[-1:])
+        # All rows of one label are judged alike, so that neither chance nor rounding picks some.
+        _, group = np.unique(np.array(labels, object), return_inverse=True)
+        are_totals = 2 * np.bincount(group, adds_up) > np.bincount(group)
+        return list(np.concatenate(lines)[are_totals[group]])
 
     def _sift(self, chunk: Chunk) -> tuple[Mask, dict[int, str]]:
         """Return which rows may be samples, and which are blanks, comments, headers or footers."""
@@ -224,7 +281,7 @@ class Sheet(Table):
                     above = row - 1 - int(keep[:row][::-1].argmax())
                     self._refuse_second_table(chunk.record(above), above in ragged)
                 keep[row], others[row] = False, kind
-        rows = np.flatnonzero(keep)[-_FOOTER_ROWS:].tolist() if chunk.is_last else []
+        rows = [] if chunk.next_line else np.flatnonzero(keep)[-_FOOTER_ROWS:].tolist()
         for above, row in reversed(list(pairwise(rows))):
             apart = chunk.lines[row] > chunk.lines[above] + 1
             if not self._is_remark(chunk.record(row), row in ragged, apart):
@@ -236,27 +293,19 @@ class Sheet(Table):
 
     def _suspects(self, table: Any) -> Mask:
         """Narrow down which rows may be blank, comments or headers, without a loop over them."""
-        suspect, (words, numbers) = np.ones(len(table), bool), self._filler_cells
-        # Numbers are the quicker to rule rows out.
-        for index in (
-            *self._plain.intersection(range(PROBES)),
-            *range(min(PROBES, table.num_columns)),
-        ):
-            if is_text((cells := table[index]).type):
-                suspect &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells), words), bool)
+        words = ["", *(word for row in self._repeats for word in row[:PROBES])]
+        numbers = np.array([read_number(word, self.decimal or ".")[0] for word in words], float)
+        suspect = np.ones(len(table), bool)
+        for cells in islice(table, PROBES):
+            if is_text(cells.type):
+                trimmed = pc.utf8_trim_whitespace(cells)
+                suspect &= np.asarray(pc.is_in(trimmed, pa.array([None, *words])), bool)
             else:
                 values = floats(cells)
                 suspect &= np.isnan(values) | np.isin(values, numbers)
             if not suspect.any():
                 break
         return suspect | rare_matches(table[0], COMMENT) if is_text(table[0].type) else suspect
-
-    @cached_property
-    def _filler_cells(self) -> tuple[Any, list[float]]:
-        """The first cells of blank rows and of the header, as text and as numbers."""
-        words = ["", *(word for row in self._repeats for word in row[:PROBES])]
-        values = (read_number(word, self.decimal or ".")[0] for word in words[1:])
-        return pa.array([None, *words]), [value for value in values if value is not None]
 
     def _filler_kind(self, record: Record, is_ragged: bool) -> str | None:
         if not record.words:
@@ -323,7 +372,7 @@ class Sheet(Table):
     def _refuse_second_table(self, title: Record, is_ragged: bool) -> None:
         """Stop at a title above a repeat of the header."""
         is_word = self.heading.is_numbered and not title.cells[0].strip()[:1].isdigit()
-        if title.extent == 1 and (is_ragged or is_word or re.search(COLON, title.cells[0])):
+        if title.extent == 1 and (is_ragged or is_word or re.search(_COLON, title.cells[0])):
             raise IsotropeError(
                 f"{self._place(title.line)} opens a second table: "
                 f'"{title.words[0][:_QUOTED_CHARACTERS]}".',
@@ -348,5 +397,26 @@ class Sheet(Table):
         )
 
 
-def _filtered(chunk: Chunk, keep: Mask) -> tuple[Any, Any]:
-    return (chunk.table if keep.all() else chunk.table.filter(keep)), chunk.lines[keep]
+def _add_up(stated: Any, above: Any, end: Any) -> Mask:
+    """Which rows hold the sums or the means of a run of rows that ends or begins at them."""
+    edges = np.concatenate([0 * end, above, end])
+    _, firsts, places = np.unique(edges[:, 1].sum(axis=1), True, True)
+    edges, place = edges[firsts], places[1:-1]
+    # Zeros agree too easily to be evidence.
+    telling = np.isfinite(stated) & (stated != 0)
+    # Any sample may lie near a mean, so a mean must agree in every digit that it shows.
+    digits = sum((stated.round(places) != stated).astype(int) for places in range(9))
+    rounding = np.minimum(0.51 * 0.1**digits + 1e-9 * abs(stated), 5e-3 * abs(stated))
+
+    def share(run: Any, *, means: bool) -> Any:
+        sums, counts = run[:, 0], run[:, 1]
+        agree = np.isclose(stated, sums, rtol=np.where(counts > 1, 5e-3, 1e-9), atol=0)
+        if means:
+            agree |= (counts > 1) & (abs(stated - sums / counts.clip(1)) <= rounding)
+        return (agree & telling).sum(axis=1) / telling.sum(axis=1).clip(1)
+
+    found = (share(end, means=True) >= 0.5) & np.isin(place, [0, len(edges) - 1])
+    found |= share(edges[(place + 1).clip(max=len(edges) - 1)] - above, means=False) > 0.5
+    for back in range(1, min(_NESTING, len(edges))):
+        found |= share(above - edges[(place - back).clip(0)], means=back == 1) > 0.5
+    return np.asarray(found)

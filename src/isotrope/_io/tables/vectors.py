@@ -23,10 +23,9 @@ _REMEDY = "Correct or remove the row, or take the features from other columns."
 _SCALAR_TYPE = r"np\.[a-z]+\d+\(([^)]*)\)"  # As a list prints NumPy's numbers.
 # As a lone tensor or array prints itself: tensor([0.1, 0.2], device='cuda:0').
 _CALL, _ARGUMENTS = r"\s*(?:tensor|array)\(", r"(?:,\s*\w+=[^\]]*)?\)"
-WRITTEN = (
-    rf"(?i)^({_CALL})?\s*[\[{{]([-+\d.e,\s\[\]{{}}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*"
-    rf"([\]}}.…]|\]{_ARGUMENTS})\s*$"
-)
+_OPENING, _CLOSING = rf"^({_CALL})?\s*[\[{{]", rf"([\]}}]|\]{_ARGUMENTS})\s*$"
+_ELEMENTS = r"([-+\d.e,\s\[\]{}…]|nan|inf|null|none|np\.[a-z]+\d+\(|\))*"
+WRITTEN = rf"(?i){_OPENING}{_ELEMENTS}({_CLOSING}|[.…]\s*$)"
 # Without brackets, it takes many numbers to tell a vector from a pair of coordinates or a date.
 _JOINED = r"(?i)^\s*(-?\d+\.\d+(e[-+]?\d+)?([,\s]+|$)){8,}$"
 _ABBREVIATED = r"\.\.\.|…"
@@ -41,7 +40,7 @@ def written_length(sample: Any) -> int | None:
     It is 0 for lists that are rather tags or tokens, because their lengths vary.
     """
     first = (sample[0].as_py() or "") if len(sample) else ""
-    if not re.match(rf"({_CALL})?\s*[\[{{]", first) and not re.match(_JOINED, first):
+    if not re.match(_OPENING, first) and not re.match(_JOINED, first):
         return None
     cells = sample[:50].cast(pa.large_string())
     cells = cells.filter(~is_missing(cells))
@@ -50,7 +49,7 @@ def written_length(sample: Any) -> int | None:
         return None
     if matches(cells, _ABBREVIATED).any():
         return sys.maxsize  # Long enough to be chosen, and then refused by name.
-    lengths, counts = np.unique(_split(_unwrapped(cells)).value_lengths(), return_counts=True)
+    lengths, counts = np.unique(_split(cells).value_lengths(), return_counts=True)
     least = 0.5 if matches(cells, r"\.").any() else 0.9
     return int(lengths[counts.argmax()]) if counts.max() >= least * len(cells) else 0
 
@@ -69,7 +68,7 @@ def as_lists(cells: Any, markers: Sequence[str]) -> Any:
     """Turn text such as [0.1,0.2], [0.1 0.2] and {0.1,0.2} into lists. Other cells stay."""
     if not numbers.is_text(cells.type):
         return cells
-    cells = _unwrapped(cells.cast(pa.large_string()))
+    cells = cells.cast(pa.large_string())
     if (short := matches(cells, _ABBREVIATED)).any():
         raise CellError(
             'the vector is abbreviated with "...", so most of its values are lost.',
@@ -83,18 +82,14 @@ def as_lists(cells: Any, markers: Sequence[str]) -> Any:
         index = int(parsed.text.argmax())
         row = pc.list_parent_indices(lists)[index].as_py()
         raise CellError(f'"{words[index]!s:.60}" is not a number.', _REMEDY, row=row)
-    if (cut := matches(cells, r"^\s*[\[{]") & ~matches(cells, r"[\]}]\s*$")).any():
+    if (cut := matches(cells, _OPENING) & ~matches(cells, _CLOSING)).any():
         raise CellError("the vector has no closing bracket.", _REMEDY, row=int(cut.argmax()))
     return pa.ListArray.from_arrays(lists.offsets, parsed.values, mask=pa.array(is_missing(cells)))
 
 
-def _unwrapped(cells: Any) -> Any:
-    if not matches(cells, f"^{_CALL}").any():
-        return cells
-    return pc.replace_substring_regex(cells, rf"^{_CALL}|(\]){_ARGUMENTS}\s*$", r"\1")
-
-
 def _split(cells: Any) -> Any:
+    if matches(cells, f"^{_CALL}").any():
+        cells = pc.replace_substring_regex(cells, rf"^{_CALL}|(\]){_ARGUMENTS}\s*$", r"\1")
     if matches(cells, r"np\.").any():
         cells = pc.replace_substring_regex(cells, _SCALAR_TYPE, r"\1")
     spaced = numbers.translate(cells.fill_null(""), b",[]{}", b"     ")
