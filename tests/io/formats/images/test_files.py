@@ -1,4 +1,3 @@
-import io
 import struct
 import subprocess
 import sys
@@ -140,18 +139,18 @@ def test_compressed_tiffs_look_as_in_pillow(read, tmp_path, rgb, mode, compressi
         assert_allclose(pixels, image.convert("RGB" if pixels.ndim == 3 else "L"), atol=1)
 
 
-def test_a_tiff_with_subsampled_colour_is_refused_unless_it_is_jpeg(read):
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1)])
+def test_a_tiff_with_subsampled_colour_is_read(tmp_path, orientation, turns):
     # Two blocks of 2 × 2 brightnesses, each followed by its one Cb and Cr.
     blocks = bytes([60, 70, 80, 90, 128, 128, 100, 110, 120, 130, 100, 150])
-    tags = [(256, 1, 4), (257, 1, 2), (258, 1, 8), (262, 1, 6), (273, 1, 8)]
+    tags = [(256, 1, 4), (257, 1, 2), (258, 1, 8), (262, 1, 6), (273, 1, 8), (274, 1, orientation)]
     tags += [(277, 1, 3), (278, 1, 2), (279, 1, 12), (530, 2, 0x20002)]
     directory = b"".join(struct.pack("<HHII", tag, 3, count, it) for tag, count, it in tags)
     start = struct.pack("<2sHI12sH", b"II", 42, 20, blocks, len(tags))
-    with pytest.raises(IsotropeError, match=r"(?s)a\.tif.*full-size YCbCr.*copy in grey or RGB"):
-        read("a.tif", start + directory + bytes(4))
-    flat = np.full((32, 32, 3), (200, 90, 40), np.uint8)
-    tifffile.imwrite(file := io.BytesIO(), flat, compression="jpeg", subsampling=(2, 2))
-    assert_allclose(read("b.tif", file.getvalue()), flat, atol=2)
+    (tmp_path / "a.tif").write_bytes(start + directory + bytes(4))
+    expected = np.dstack([[[60.0, 70, 100, 110], [80, 90, 120, 130]]] * 3)
+    expected[:, 2:] += [1.402 * 22, 0.344 * 28 - 0.714 * 22, -1.772 * 28]
+    assert_allclose(read_image(tmp_path / "a.tif"), np.rot90(expected, turns), atol=1)
 
 
 def test_only_the_files_that_need_the_codecs_ask_for_them(tmp_path, rgb, deep):

@@ -169,16 +169,20 @@ def _tiff_header(file: BinaryIO, name: str) -> Stack:
     is_stack = (tiff.is_imagej or tiff.is_stk or tiff.is_shaped) and tiff.series[0].size > page.size
     more_frames = next(pages, None) is not None or page.imagedepth > 1 or is_stack
     size = page.imagelength, page.imagewidth
+    orientation = int(page.tags.valueof("Orientation", 1))
     decode = partial(_decode_tiff, page, model, channels)
+    if model == PHOTOMETRIC.YCBCR and page.is_subsampled:
+        codecs = _codecs(name, "a TIFF with subsampled colour")
+        decode = partial(_render_tiff, file, codecs, page.index, orientation)
     stored = Stack(name, 1 + more_frames, size, channels, dtype, bits, decode)
-    return _as_shown(stored, int(page.tags.valueof("Orientation", 1)))
+    return _as_shown(stored, orientation)
 
 
 def _tiff_channels(page: Any, model: Any) -> int:
     samples = page.samplesperpixel
     if model > PHOTOMETRIC.RGB:
-        if model not in _SAMPLES or (model == PHOTOMETRIC.YCBCR and page.is_subsampled):
-            raise ValueError("its colours are not grey, RGB, palette, CMYK or full-size YCbCr")
+        if model not in _SAMPLES:
+            raise ValueError("its colours are not grey, RGB, palette, CMYK or YCbCr")
         if samples != _SAMPLES[model] or page.bitspersample > 8:
             raise ValueError("only plain grey and RGB TIFFs can have alpha or more than 8 bits")
         return 3
@@ -186,6 +190,14 @@ def _tiff_channels(page: Any, model: Any) -> int:
     if samples - has_alpha not in (1, 3):
         raise ValueError(f"it has {samples} bands, so it is neither grey nor colour")
     return int(samples - has_alpha)
+
+
+def _render_tiff(file: BinaryIO, codecs: Any, index: int, orientation: int) -> Pixels:
+    file.seek(0)
+    pixels: Pixels = codecs.tiff_decode(file.read(), index, asrgb=True)
+    # libtiff takes orientations 5 to 8 for 1 to 4, and flips. Flip back.
+    down, across = _STEPS.get((orientation - 1) % 4 + 1, (1, 1))
+    return pixels[::down, ::across, :3]
 
 
 def _decode_tiff(page: Any, model: Any, channels: int) -> Pixels:
