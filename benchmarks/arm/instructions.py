@@ -47,7 +47,7 @@ def normal_product(rows, k):
 
 def sweep(d, dtype, form):
     rows = rng.random((20_000 if form == "product" else 1000, d)).astype(dtype)
-    return partial(block_scatter, rows, Summing("float64", form))
+    return partial(block_scatter, rows, Summing(form, "float64"))
 
 
 def encoding(dtype, k):
