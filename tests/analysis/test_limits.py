@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import isotrope
-from isotrope._core.held_out import draw_held_out
+from isotrope._analysis.held_out import draw_held_out
 from tests.support import in_blocks, with_exact_spectrum, with_spreads
 
 # Jackson and Mudholkar's h₀ is negative for what follows the first two of these.

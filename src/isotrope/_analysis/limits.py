@@ -12,12 +12,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import special
 
+from isotrope._analysis.held_out import Draws, draw_held_out
 from isotrope._api.distances import live_components
 from isotrope._api.model import Model
 from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.plan import PROMISE
 from isotrope._base.threads import cached_property
-from isotrope._core.held_out import Draws, draw_held_out
 from isotrope._core.spectrum import Q_LEVELS, Spectrum
 
 # The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.

@@ -108,7 +108,7 @@ class Projection:
         centres = self.options.center_rows
         return Affine(self.mean, factors, diagonal, self.mean, centres, centres, check)
 
-    def output_moments(self, *_: object) -> tuple[Floats, Floats]:
+    def output_moments(self) -> tuple[Floats, Floats]:
         """Return the mean and the standard deviation of each output, over the fitted rows."""
         stats, options = self.spectrum.stats, self.options
         centre = stats.column_means

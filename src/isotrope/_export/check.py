@@ -36,7 +36,7 @@ class ExportCheck:
         # Training data in float32 or coarser lose nothing as input, nor do small integers.
         is_held = roundoff >= ROUNDOFF_32 or (roundoff == 0 and np.abs(rows).max() < 2**22)
         self._exact = self._applied(self._rows.astype(np.float64) if is_held else rows, np.float64)
-        moments = model.projection.output_moments(model.spectrum, model.options)
+        moments = model.projection.output_moments()
         self.spread = float(np.hypot(*moments).max()) or 1.0
 
     def error_of(self, apply: Callable[[Array], Array]) -> float:

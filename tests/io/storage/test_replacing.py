@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope
 from isotrope import IsotropeError
-from isotrope._io.storage.atomic import draft_folder
+from isotrope._io.storage.atomic import atomic_folder
 from tests.cli.running import refusal, run, snapshot
 
 X = np.random.default_rng(0).normal(size=(30, 3))
@@ -134,6 +134,6 @@ def test_an_output_that_is_held_open_is_found_before_the_work(model):
 def test_a_folder_of_results_is_made_with_ordinary_permissions(model):
     Path("plain").mkdir()
     isotrope.export(model, "dense", "sentence-transformers")
-    with draft_folder(Path()) as drafts:
+    with atomic_folder(Path("plain")) as drafts:
         assert drafts.stat().st_mode == Path("dense").stat().st_mode == Path("plain").stat().st_mode
     assert not drafts.exists()

@@ -127,7 +127,10 @@ def atomic_write(path: StrPath, kind: Kind = "data") -> Iterator[BinaryIO]:
 def atomic_folder(target: Path) -> Iterator[Path]:
     """Make a hidden folder, and move its files into `target` if the block ends without an error."""
     place = target if target.is_dir() else target.parent
-    with draft_folder(place) as drafts:
+    drafts = _for_drafts(place) / f".isotrope-{secrets.token_hex(4)}.partial"
+    # On Windows, files keep the permissions of the folder that they were made in.
+    drafts.mkdir(0o700 if isinstance(place, Url) else 0o777)
+    try:
         yield drafts
         names = sorted(file.relative_to(drafts) for file in drafts.rglob("*") if file.is_file())
         if isinstance(target, Url) or target.exists():
@@ -136,6 +139,8 @@ def atomic_folder(target: Path) -> Iterator[Path]:
                 move_into_place(drafts / name, target / name)
         else:
             drafts.rename(target)
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
     for changed in {place, *(target / parent for name in names for parent in name.parents)}:
         sync_folder(changed)
 
@@ -164,15 +169,3 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-@contextmanager
-def draft_folder(parent: Path) -> Iterator[Path]:
-    """Make a hidden folder for unfinished files, and remove it with whatever is left in it."""
-    folder = _for_drafts(parent) / f".isotrope-{secrets.token_hex(4)}.partial"
-    # On Windows, files keep the permissions of the folder that they were made in.
-    folder.mkdir(0o700 if isinstance(parent, Url) else 0o777)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -57,7 +57,7 @@ def draw_held_out(kept: Floats, rest: Floats, dof: int) -> Draws:
     return _draw(kept.tobytes(), rest.tobytes(), dof)
 
 
-# The limits of one model ask for the same draws at several levels.
+# The limits for new rows and for the fitted ones ask for the same draws.
 @lru_cache(maxsize=4)
 def _draw(kept_bytes: bytes, rest_bytes: bytes, dof: int) -> Draws:
     kept, rest = np.frombuffer(kept_bytes), np.frombuffer(rest_bytes)
