@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from isotrope import IsotropeError
+from isotrope import IsotropeError, fit, read
 from isotrope._base.layout import Layout
 from isotrope._core.rows import Results, Wanted, restore
 from isotrope._io.containers.frames import sample_rows
@@ -129,3 +129,12 @@ def test_a_series_of_arrays_is_samples():
     result = doubled(as_rows(series))
     assert result.name == "emb"
     assert_array_equal(result["z"], 2 * X[3])
+
+
+def test_big_endian_columns_can_be_chosen_and_carried():
+    native = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 5)), columns=list("abcde"))
+    swapped = pd.DataFrame(native.to_numpy().astype(">f8"), columns=native.columns)
+    model = fit(read(swapped, columns=["a", "c"]))
+    expected = fit(read(native, columns=["a", "c"])).transform(native)
+    pd.testing.assert_frame_equal(model.transform(swapped), expected)
+    assert set(swapped.dtypes) == {np.dtype(">f8")}

@@ -51,9 +51,12 @@ class _PandasFrame(Table, Frame):
     in_file, resident = False, True
 
     def __init__(self, frame: Any, part: Any = None) -> None:
+        self._dtypes = frame.dtypes.tolist()
+        if not all(getattr(dtype, "isnative", True) for dtype in set(self._dtypes)):
+            frame = _in_native_order(frame)
+            self._dtypes = frame.dtypes.tolist()
         self.frame, self._part, self.index, self.n_rows = frame, part, frame.index, len(frame)
         self.names = unique_names(list(map(str, frame.columns.tolist())))
-        self._dtypes = frame.dtypes.tolist()
 
     def rows(self, options: ReadOptions) -> Rows:
         """Open the frame as an array if every column is plainly a feature, and else as a table."""
@@ -167,6 +170,15 @@ class _Columns:
 
     def __getitem__(self, rows: slice) -> Array:
         return np.array([column[rows] for column in self._columns], self.dtype).T
+
+
+def _in_native_order(frame: Any) -> Any:
+    """pandas cannot choose among big-endian columns, which FITS and netCDF readers give."""
+    native = frame.copy(deep=False)
+    for position, dtype in enumerate(frame.dtypes):
+        if not getattr(dtype, "isnative", True):
+            native.isetitem(position, frame.iloc[:, position].astype(dtype.newbyteorder("=")))
+    return native
 
 
 def _as_arrow(cells: Any) -> Any:
