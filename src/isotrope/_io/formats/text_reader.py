@@ -30,6 +30,7 @@ _SAMPLE_CHARACTERS, _FEW_CHARACTERS = 1 << 18, 1 << 12
 _HASH = "# "
 _WORD_VECTOR = re.compile(r"[^ \t]+( [-+]?\.?\d[-+.\de]*)+ ?[\r\n]*")
 _SHORTEST_EMBEDDING = 8
+_NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
 
 # In order of preference.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
@@ -191,10 +192,15 @@ def _choose_parser(lines: Sequence[str], delimiter: str | None, source: Source) 
     # A delimiter that does not occur stands for a single column, and one such trial is enough.
     absent = [mark for mark in _DELIMITERS[:-1] if mark not in text]
     parsers = [_parser(lines, mark, source) for mark in _DELIMITERS if mark not in absent[1:]]
-    trials = [_trial(parser, lines) for parser in parsers[:-1]]
-    # Beside a clean split, spaces are part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
-    if not any(trial.is_clean for trial in trials):
-        trials.append(_trial(parsers[-1], lines))
+    # Most files are settled by the first delimiter that they hold.
+    usual = next((parser for parser in parsers if parser.delimiter in text), parsers[0])
+    trial, digits = _trial(usual, lines), len(text.encode().translate(None, _NOT_DIGITS))
+    if trial.has_header and trial.is_clean and 2 * trial.digits > digits:
+        return usual
+    trials = [trial if parser is usual else _trial(parser, lines) for parser in parsers]
+    if any(trial.is_clean for trial in trials[:-1]):
+        # Spaces are then part of labels: 31 Jan 2024,5 is not 31, Jan and 2024.5.
+        trials.pop()
     most = max(trial.digits for trial in trials)
     ranks = [
         (trial.has_header, 2 * trial.digits >= most, trial.fits, trial.digits, trial.width > 1)
