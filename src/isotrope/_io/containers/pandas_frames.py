@@ -52,7 +52,7 @@ class _PandasFrame(Table, Frame):
 
     def __init__(self, frame: Any, part: Any = None) -> None:
         self._dtypes = frame.dtypes.tolist()
-        if not all(getattr(dtype, "isnative", True) for dtype in set(self._dtypes)):
+        if any(map(_is_byte_swapped, self._dtypes)):
             frame = _in_native_order(frame)
             self._dtypes = frame.dtypes.tolist()
         self.frame, self._part, self.index, self.n_rows = frame, part, frame.index, len(frame)
@@ -172,11 +172,15 @@ class _Columns:
         return np.array([column[rows] for column in self._columns], self.dtype).T
 
 
+def _is_byte_swapped(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
 def _in_native_order(frame: Any) -> Any:
     """pandas cannot choose among big-endian columns, which FITS and netCDF readers give."""
     native = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
-        if not getattr(dtype, "isnative", True):
+        if _is_byte_swapped(dtype):
             native.isetitem(position, frame.iloc[:, position].astype(dtype.newbyteorder("=")))
     return native
 
