@@ -5,10 +5,8 @@ the steps that need it move there and all others stay. Products keep all of floa
 whatever speed-ups the caller has switched on in torch.
 """
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -19,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from isotrope._backends import DENSE, output_type
 from isotrope._backends.dense import Backend, Floats
 from isotrope._base.errors import IsotropeError, Remedy
-from isotrope._base.threads import fork_safe_lock
+from isotrope._base.threads import SharedSetting
 
 Values: TypeAlias = Any
 """A tensor, or a NumPy array in place of float64 that the device cannot hold."""
@@ -27,12 +25,6 @@ Values: TypeAlias = Any
 # The rounding of a product grows with the length of its sums, so long ones are made in stretches.
 _STRETCH = 4096
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
-
-
-@cache
-def backend_on(device: torch.device) -> "TorchBackend":
-    """Return the primitives for a device that exists."""
-    return TorchBackend(device, has_float64=has_float64(device))
 
 
 def has_float64(device: torch.device) -> bool:
@@ -67,8 +59,8 @@ def host_tensor(values: Values) -> torch.Tensor:
 class TorchBackend(Backend):
     is_parallel = True
 
-    def __init__(self, device: torch.device, *, has_float64: bool) -> None:
-        self.device, self._has_float64 = device, has_float64
+    def __init__(self, device: torch.device) -> None:
+        self.device, self._has_float64 = device, has_float64(device)
         # Each block's summary goes to the host, and an accelerator stands idle meanwhile.
         self.block_values = 1 << (22 if device.type == "cpu" else 26)
 
@@ -220,6 +212,10 @@ class TorchBackend(Backend):
         return target.view(len(target), -1) if direct else None
 
 
+backend_on = cache(TorchBackend)
+"""Return the primitives for a device that exists."""
+
+
 class Uploader:
     """Copies blocks to a device from one thread, for use on another.
 
@@ -263,41 +259,6 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, enabled=False)
 
 
-class _FullPrecision:
-    """TF32 and bfloat16 products are set for the whole process, unlike autocast.
-
-    Overlapping users therefore share one saved setting, and the last to leave restores it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = fork_safe_lock()
-        self._users = 0
-        self._restore = ExitStack()
-        if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._forget_other_threads)
-
-    def _forget_other_threads(self) -> None:
-        """They do not exist after a fork, so they would never leave."""
-        self._users = 0
-        self._restore.close()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._restore.enter_context(_highest_precision())
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._restore.close()
-
-
-full_precision = _FullPrecision()
-"""The context in which float32 products use all of float32's digits."""
-
-
 @contextmanager
 def _highest_precision() -> Iterator[None]:
     """Since 2.9, torch has a switch per back end beside the overall one, and they must agree."""
@@ -321,3 +282,8 @@ def _highest_precision() -> Iterator[None]:
             switch.fp32_precision = "none"
             if switch.fp32_precision != value:
                 switch.fp32_precision = value
+
+
+# Unlike autocast, TF32 and bfloat16 products are set for the whole process.
+full_precision = SharedSetting(lambda _: _highest_precision())
+"""The context in which float32 products use all of float32's digits."""

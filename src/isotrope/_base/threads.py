@@ -4,17 +4,18 @@ One single-threaded BLAS call per core beats BLAS's own threads on tall blocks, 
 around each product run in parallel too. Taking results in order makes sums repeatable.
 """
 
+import functools
 import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
 from threadpoolctl import OpenBLASController, ThreadpoolController, register
@@ -28,28 +29,73 @@ WIDEST_THREADED = 12_000
 """Threaded OpenBLAS can crash in a symmetric product or a Cholesky factor that is much wider."""
 
 
-if TYPE_CHECKING or sys.version_info >= (3, 12):
-    from functools import cached_property as cached_property
-else:
+class cached_property(functools.cached_property[T]):
+    """Python 3.11's holds one lock for a whole class, which a fork can leave locked."""
 
-    class cached_property:
-        """Python 3.11's holds one lock for a whole class, which a fork can leave locked."""
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        super().__init__(compute)
+        self.lock = nullcontext()
 
-        def __init__(self, compute):
-            self._compute, self.__doc__ = compute, compute.__doc__
 
-        def __get__(self, instance, owner=None):
-            if instance is None:
-                return self
-            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+# Windows has no fork.
+_at_fork = getattr(os, "register_at_fork", lambda **handlers: None)
 
 
 def fork_safe_lock() -> threading.Lock:
     """Return a lock for a module to keep, which a child process never inherits locked."""
     lock = threading.Lock()
-    if sys.platform != "win32":
-        os.register_at_fork(after_in_child=lambda: lock.release() if lock.locked() else None)
+    _at_fork(after_in_child=lambda: lock.release() if lock.locked() else None)
     return lock
+
+
+class SharedSetting:
+    """A setting of the whole process, where the lowest request holds until the last user leaves.
+
+    `change(level)` is a context with the setting at that level. What it yields is `replaced`.
+    A plain `with` asks for level 1.
+    """
+
+    def __init__(self, change: Callable[[int], AbstractContextManager[Any]]) -> None:
+        self._change, self._changed = change, ExitStack()
+        self._requests: list[tuple[int, int]] = []  # A thread's identifier, and its level.
+        self._level: int | None = None
+        self.replaced: Any = None
+        self.lock = lock = threading.Lock()
+        # A fork waits for the lock, since threadpoolctl takes locks of its own under it.
+        _at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=self._in_child)
+
+    @contextmanager
+    def at_most(self, level: int) -> Iterator[None]:
+        request = threading.get_ident(), level
+        self._edit(list.append, request)
+        try:
+            yield
+        finally:
+            self._edit(list.remove, request)
+
+    def __enter__(self) -> None:
+        self._edit(list.append, (threading.get_ident(), 1))
+
+    def __exit__(self, *_: object) -> None:
+        self._edit(list.remove, (threading.get_ident(), 1))
+
+    def _edit(self, edit: Callable[..., None], request: tuple[int, int]) -> None:
+        with self.lock:
+            edit(self._requests, request)
+            self._apply()
+
+    def _apply(self) -> None:
+        level = min((level for _, level in self._requests), default=None)
+        if level != self._level:
+            self._changed.close()
+            self.replaced = level and self._changed.enter_context(self._change(level))
+            self._level = level
+
+    def _in_child(self) -> None:
+        """Other threads do not exist after a fork, so they would never leave."""
+        self._requests = [item for item in self._requests if item[0] == threading.get_ident()]
+        self._apply()
+        self.lock.release()
 
 
 class _WindowsOpenBlas(OpenBLASController):  # type: ignore[misc]
@@ -63,36 +109,23 @@ if sys.platform == "win32":
 
 
 @cache
-def _numpy_blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries(package: str) -> list[Any]:
+    """SciPy's BLAS is what was loaded after NumPy's: its own, unless it was imported first."""
+    earlier = [blas.filepath for blas in _libraries("numpy")] if package == "scipy" else []
+    loaded = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [blas for blas in loaded if blas.filepath not in earlier]
 
 
-@cache
-def _scipy_blas() -> Any:
-    """Return the libraries that were loaded since: SciPy's own, unless it was imported first."""
-    earlier = {blas.filepath for blas in _numpy_blas().lib_controllers}
-    loaded = ThreadpoolController().select(user_api="blas")
-    others = [blas.filepath for blas in loaded.lib_controllers if blas.filepath not in earlier]
-    return loaded.select(filepath=others)
-
-
-@cache
-def _select(libraries: Callable[[], Any], *, by_thread: bool) -> Any:
+def _is_by_thread(blas: Any) -> bool:
     """MKL, and an OpenBLAS built on OpenMP such as faiss's, keep a limit for each thread."""
-    paths = [
-        blas.filepath
-        for blas in libraries().lib_controllers
-        if by_thread == (blas.internal_api == "mkl" or _is_openblas_on_openmp(blas))
-    ]
-    return libraries().select(filepath=paths)
+    is_on_openmp = blas.internal_api == "openblas" and blas.threading_layer == "openmp"
+    return bool(is_on_openmp or blas.internal_api == "mkl")
 
 
-def _is_openblas_on_openmp(blas: Any) -> bool:
-    return bool(blas.internal_api == "openblas" and blas.threading_layer == "openmp")
-
-
-def _usable_cores() -> int:
-    """Return the caller's limit where no BLAS can be asked for it, as with Apple's Accelerate."""
+def _current_limit() -> int:
+    if counts := [blas.num_threads for blas in _libraries("numpy")]:
+        return int(min(counts))
+    # Apple's Accelerate cannot be asked.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"):
         limit = os.environ.get(name, "").partition(",")[0].strip()
@@ -101,77 +134,41 @@ def _usable_cores() -> int:
     return cores
 
 
-class _BlasLimit:
-    """Where BLAS's thread count is global, the lowest request holds until the last user leaves."""
-
-    def __init__(self, libraries: Callable[[], Any]) -> None:
-        self._libraries = libraries
-        self._lock = threading.Lock()
-        self._requests: list[tuple[int, int]] = []  # A thread's identifier, and its limit.
-        self._applied: int | None = None
-        self._allowed = 1
-        self._original: list[int] = []
-        if sys.platform != "win32":
-            # A fork waits for the lock, since threadpoolctl takes locks of its own under it.
-            os.register_at_fork(
-                before=self._lock.acquire,
-                after_in_parent=self._lock.release,
-                after_in_child=self._forget_other_threads,
-            )
-
-    def allowed(self) -> int:
-        """Return the caller's own limit, whatever has been requested here."""
-        with self._lock:
-            return self._current() if self._applied is None else self._allowed
-
-    @contextmanager
-    def at_most(self, threads: int) -> Iterator[None]:
-        request = threading.get_ident(), threads
-        with self._lock:
-            own = _select(self._libraries, by_thread=True)
-            self._requests.append(request)
-            self._apply()
-        try:
-            with own.limit(limits=threads) if own else nullcontext():
-                yield
-        finally:
-            with self._lock:
-                self._requests.remove(request)
-                self._apply()
-
-    def _apply(self) -> None:
-        lowest = min((threads for _, threads in self._requests), default=None)
-        if lowest == self._applied:
-            return
-        shared = _select(self._libraries, by_thread=False)
-        if self._applied is None:
-            self._allowed = self._current()
-            self._original = [blas.num_threads for blas in shared.lib_controllers]
-        self._applied = lowest
-        for blas, original in zip(shared.lib_controllers, self._original, strict=True):
-            blas.set_num_threads(min(lowest or original, original))
-        # threadpoolctl lets only the thread that set OpenBLAS's limit change it again, until that
-        # thread leaves a `with` block. Calls from the others silently do nothing.
-        with shared.select(filepath=[]).limit(limits=None):
-            pass
-
-    def _current(self) -> int:
-        counts = [blas.num_threads for blas in self._libraries().lib_controllers]
-        return int(min(counts)) if counts else _usable_cores()
-
-    def _forget_other_threads(self) -> None:
-        self._requests = [item for item in self._requests if item[0] == threading.get_ident()]
-        self._apply()
-        self._lock.release()
+def _set_threads(blas: Any, threads: int) -> None:
+    blas.set_num_threads(threads)
+    if not _is_by_thread(blas):
+        # Or threadpoolctl would silently ignore every later change by another thread.
+        OpenBLASController.clear_controlling_thread()
 
 
-_LIMIT, _SCIPY_LIMIT = _BlasLimit(_numpy_blas), _BlasLimit(_scipy_blas)
+@contextmanager
+def _limited(package: str, threads: int, *, by_thread: bool = False) -> Iterator[int]:
+    """Limit the libraries that keep a count for each thread, or the others. Yield the old limit."""
+    before = _current_limit()
+    with ExitStack() as restore:
+        for blas in _libraries(package):
+            if _is_by_thread(blas) == by_thread and (original := blas.num_threads) > threads:
+                restore.callback(_set_threads, blas, original)
+                _set_threads(blas, threads)
+        yield before
+
+
+@contextmanager
+def _at_most(threads: int, package: str = "numpy") -> Iterator[None]:
+    with _LIMITS[package].at_most(threads), _limited(package, threads, by_thread=True):
+        yield
+
+
+_LIMITS = {name: SharedSetting(partial(_limited, name)) for name in ("numpy", "scipy")}
 _ONE_CORE = ContextVar("one_core", default=False)
 
 
 def allowed_threads() -> int:
     """Return how many threads the caller allows, by environment variable or threadpoolctl."""
-    return 1 if _ONE_CORE.get() else _LIMIT.allowed()
+    if _ONE_CORE.get():
+        return 1
+    with _LIMITS["numpy"].lock:
+        return _LIMITS["numpy"].replaced or _current_limit()
 
 
 def threads_for(cost: float | None, *, has_kernels: bool = False) -> int:
@@ -190,18 +187,18 @@ def scipy_threads(*, serial: bool = False) -> Iterator[None]:
     import scipy.linalg  # noqa: F401  (which loads it)
 
     limit = 1 if serial else allowed_threads()
-    with sharing_cores(2 if serial else 1), _SCIPY_LIMIT.at_most(limit):
+    with sharing_cores(2 if serial else 1), _at_most(limit, "scipy"):
         yield
 
 
 def sharing_cores(workers: int) -> AbstractContextManager[None]:
     """Keep BLAS to one thread between passes too: its idle threads spin, and starve the workers."""
-    return _LIMIT.at_most(1) if workers > 1 else nullcontext()
+    return _at_most(1) if workers > 1 else nullcontext()
 
 
 def on_one_thread(function: Callable[..., R], *arguments: Any) -> R:
     """Call a function while BLAS is held to one thread."""
-    with _LIMIT.at_most(1):
+    with _at_most(1):
         return function(*arguments)
 
 
@@ -210,7 +207,7 @@ def on_one_core() -> Iterator[None]:
     """Keep this thread's work to one core, because a scheduler runs other tasks on the others."""
     token = _ONE_CORE.set(True)
     try:
-        with _LIMIT.at_most(1):
+        with _at_most(1):
             yield
     finally:
         _ONE_CORE.reset(token)
@@ -234,7 +231,7 @@ def for_each(
         return
     pending: deque[futures.Future[R]] = deque()
     pool = _pool(workers)
-    with _LIMIT.at_most(1):
+    with _at_most(1):
         try:
             for item in items:
                 pending.append(pool.submit(work, item))
@@ -250,16 +247,13 @@ class Pool:
     """Worker threads. Once the main thread has ended, Python has none, and the caller works."""
 
     def __init__(self, workers: int, initializer: Callable[[], object] | None = None) -> None:
-        try:
+        self._executor = None
+        with suppress(RuntimeError):  # From then on, the executor cannot even be imported.
             self._executor = futures.ThreadPoolExecutor(workers, "isotrope", initializer)
-        except RuntimeError:  # From then on, the executor cannot even be imported.
-            self._is_open = False
-        else:
-            self._is_open = True
 
     def submit(self, work: Callable[..., R], *arguments: Any) -> futures.Future[R]:
         try:
-            if self._is_open:
+            if self._executor:
                 return self._executor.submit(work, *arguments)
         except RuntimeError as error:
             if "shutdown" not in str(error):
@@ -270,13 +264,14 @@ class Pool:
 
     def close(self) -> None:
         """Wait for the work that has begun, and end the threads."""
-        if self._is_open:
+        if self._executor:
             self._executor.shutdown(cancel_futures=True)
 
 
 def _limit_this_thread() -> None:
     _ONE_CORE.set(True)  # Work that waited for its own pool would never end.
-    _select(_numpy_blas, by_thread=True).limit(limits=1)
+    for blas in filter(_is_by_thread, _libraries("numpy")):
+        blas.set_num_threads(1)
 
 
 @lru_cache(maxsize=2)
@@ -285,5 +280,4 @@ def _pool(workers: int) -> Pool:
     return Pool(workers, _limit_this_thread)
 
 
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+_at_fork(after_in_child=_pool.cache_clear)
