@@ -1,7 +1,6 @@
 """How much memory is free for this process."""
 
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 # The folder, the file of the limit, and the entry for memory in use that cannot be given back.
@@ -13,32 +12,20 @@ def free_memory(root: Path = Path("/")) -> int:
     """Return the bytes that are free on the machine, or in a container if that is less."""
     import psutil
 
-    machine = psutil.virtual_memory()
-    free = [int(machine.available)]
-    for folder, limit_file, used_entry in _limited_groups(root, machine.total):
-        with suppress(OSError, ValueError):
-            usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            free.append(int((folder / limit_file).read_text()) - int(usage.get(used_entry, 0)))
-    return max(min(free), 0)
-
-
-@cache
-def _limited_groups(root: Path, total: int) -> list[tuple[Path, str, str]]:
-    """A limit may be set on this process's own control group, or on any that holds it."""
-    try:
+    free, memberships = [int(psutil.virtual_memory().available)], []
+    with suppress(OSError):
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return []
-    limited = []
     for membership in memberships:
         _, controllers, name = membership.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
         mount, limit_file, used_entry = _CGROUP_V1 if controllers else _CGROUP_V2
         group = Path(name.lstrip("/"))
+        # A limit may be set on this process's own control group, or on any that holds it.
         for folder in (root / mount / path for path in (group, *group.parents)):
             # A group without a limit has no such file, or "max" in it.
             with suppress(OSError, ValueError):
-                if int((folder / limit_file).read_text()) < total:
-                    limited.append((folder, limit_file, used_entry))
-    return limited
+                limit = int((folder / limit_file).read_text())
+                usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                free.append(limit - int(usage.get(used_entry, 0)))
+    return max(min(free), 0)
