@@ -1,6 +1,7 @@
 """Open files as rows."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from isotrope._base.options import (
     check_choice,
     whole_number,
 )
+from isotrope._base.wording import counted
 from isotrope._core.rows import Rows
 from isotrope._io.axis import along
 from isotrope._io.containers.frames import frame_rows
@@ -26,7 +28,7 @@ from isotrope._io.joined import ShardRows, column_names
 from isotrope._io.parts import NoRowsError
 from isotrope._io.storage.change_detection import open_unchanged
 from isotrope._io.storage.listing import list_files
-from isotrope._io.storage.location import StrPath
+from isotrope._io.storage.location import StrPath, below_common_folder
 
 
 def read(
@@ -156,7 +158,7 @@ def _open(files: Sequence[Path], options: ReadOptions, axis: int | None) -> Rows
         if format_of(file, options) is not kind:
             raise IsotropeError(
                 f"{files[0]} and {file} are in different formats.",
-                'Name only the files of one format, with a pattern such as "folder/**/*.csv".',
+                f"Name only the files of one format.{_commonest_pattern(files)}",
             )
     kind.check(options, files[0])
     if kind is IMAGES:
@@ -164,6 +166,15 @@ def _open(files: Sequence[Path], options: ReadOptions, axis: int | None) -> Rows
     if len(files) == 1:
         return along(kind.open(files[0], options), axis)
     return ShardRows((file, along(rows, axis)) for file, rows in _shards(files, kind, options))
+
+
+def _commonest_pattern(files: Sequence[Path]) -> str:
+    ((suffix, count),) = Counter(file.suffix for file in files).most_common(1)
+    folder = files[0].absolute()
+    for _ in below_common_folder(files)[0]:
+        folder = folder.parent
+    pattern = f'"{folder / "**" / "*"}{suffix}"'
+    return f" The pattern {pattern} gives {counted(count, 'file')} of these." if suffix else ""
 
 
 def _shards(
