@@ -46,6 +46,7 @@ DETECTOR = "chardetng-py>=0.3.5; python_version < '3.15'"
 SOURCES = Path("src/isotrope/_backends/kernels")
 HEADERS = Path(sysconfig.get_path("include"))
 FLAGS = ["-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-fast-math"]
+FLAGS += ["-fno-math-errno"]  # A square root is then one instruction, and needs no library.
 # What the kernels may call of Windows' C runtime.
 C_NAMES = ["calloc", "free", "malloc", "memchr", "memcpy", "memmove", "memset", "strcmp", "strlen"]
 C_NAMES += ["strstr", "frexp", "ldexp", "sqrt", "sqrtf", "rint", "rintf", "floor", "ceil"]

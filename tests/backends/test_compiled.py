@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from isotrope._backends import compiled
-from isotrope._backends.native import NativeBackend, NativeSparseBackend
+from isotrope._backends import compiled, widened
+from isotrope._backends.affine import Affine
+from isotrope._backends.compiled import CompiledBackend, CompiledSparseBackend
 from isotrope._backends.sparse import SparseBackend
 from isotrope._core import quantise
 
 TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8, np.uint16, np.int16]
 WIDTHS = [1, 2, 3, 5, 8, 9, 16, 17, 30, 50, 64, 129, 150, 277]
 HEIGHTS = [1, 2, 3, 7, 8, 63, 65, 130, 511, 513, 1100]
+SPARSE = CompiledSparseBackend()
 ROUNDOFF = {"float64": 2.0**-53, "float32": 2.0**-24}
 
 
@@ -24,6 +26,7 @@ def variant(request, monkeypatch):
         assert request.param != os.environ.get("ISOTROPE_KERNELS")
         pytest.skip(f"the {request.param} kernels cannot run here")
     monkeypatch.setattr(compiled, "VARIANT", request.param)
+    monkeypatch.setattr(compiled, "_WIDEST", 1 << 28)  # Or NEON would leave wide blocks to NumPy.
 
 
 def stored_oddly(values, rng):
@@ -62,6 +65,10 @@ def random_blocks(seed, count, types=TYPES):
         yield stored_oddly(values, rng), shift, rng
 
 
+def affine(matrix, shift=None, bias=None, **steps):
+    return Affine(shift, (matrix,), None, bias, suits_float32=lambda _: True, **steps)
+
+
 def assert_within(found, expected, bound):
     assert found.shape == expected.shape
     assert (np.abs(found - expected) <= bound).all()
@@ -90,7 +97,6 @@ def test_moments_match_numpy(precision, center_rows):
             y -= means[:, None]
             assert found.row_mean_sum == pytest.approx(means.sum(), abs=len(y) * slack)
             assert found.row_mean_squares == pytest.approx(means @ means)
-        assert found.finite
         assert_within(found.sums, y.sum(axis=0), len(y) * slack)
         np.testing.assert_allclose(found.squares, (y * y).sum(axis=0), 1e-12, slack)
         assert_within(found.product, y.T @ y, allowed_error(found, y, precision) + slack)
@@ -140,7 +146,7 @@ def test_a_row_of_weight_zero_may_hold_anything():
     values = np.array([[1, 2], [np.nan, np.inf], [3, 5]])
     found = compiled.moments(values, [0, 0], "float64", weights=[1, 0, 4], center_rows=True)
     assert found.product.tolist() == [[4.25, -4.25], [-4.25, 4.25]]
-    assert not compiled.moments(values, [0, 0], "float64", fill=[0, 0]).finite
+    assert compiled.moments(values, [0, 0], "float64", fill=[0, 0]) is None
 
 
 def test_observed_cells_match_numpy():
@@ -151,13 +157,13 @@ def test_observed_cells_match_numpy():
         w = np.ones(len(x)) if weights is None else weights
         seen = ~np.isnan(x) & (w > 0)[:, None]
         y = np.where(seen, x - shift, 0)
-        assert (found.counts == seen.sum(axis=0)).all()
+        assert found.n_filled == np.isnan(x[w > 0]).sum()
         assert (found.weights == w @ seen).all()
         assert_within(found.sums, w @ y, 1e-13 * w @ np.abs(y))
         np.testing.assert_allclose(found.squares, w @ y**2, 1e-12)
         assert (found.lowest == y.min(axis=0, where=seen, initial=np.inf)).all()
         assert (found.highest == y.max(axis=0, where=seen, initial=-np.inf)).all()
-        assert (NativeBackend().incomplete_rows(values) == np.isnan(x).any(axis=1)).all()
+        assert (CompiledBackend().incomplete_rows(values) == np.isnan(x).any(axis=1)).all()
 
 
 def test_bytes_are_multiplied_exactly():
@@ -268,11 +274,11 @@ def test_one_cell_that_is_not_finite_is_noticed(fault):
         spoilt = values.copy()
         spoilt[rng.integers(n), rng.integers(d)] = fault
         for precision in ("float64", "float32", "int16"):
-            assert not compiled.moments(spoilt, shift, precision).finite
+            assert compiled.moments(spoilt, shift, precision) is None
         matrix, out = np.triu(rng.normal(size=(d, k))), np.empty((n, k))
-        assert not compiled.applier(matrix, np.float64, shift)(spoilt, out)
+        assert not compiled.multiplier(affine(matrix, shift), np.float64)(spoilt, out)
         rows = scipy.sparse.csr_array(spoilt.astype(np.float32))
-        assert not compiled.sparse_applier(matrix, np.float64)(rows, out)
+        assert not SPARSE.applier(affine(matrix), np.float64)(rows, out)
 
 
 @pytest.mark.parametrize("precision", ["float64", "float32", "int16"])
@@ -282,7 +288,6 @@ def test_extreme_scales_are_right_or_refused(precision):
         y = base.copy()
         y[:, 17] *= 10.0**power
         if found := compiled.moments(y, np.zeros(18), precision):
-            assert found.finite
             assert_within(found.product, y.T @ y, allowed_error(found, y, precision))
             taken.append(power)
     assert (taken[0], taken[-1]) == ((-140, 140) if precision == "float64" else (-14, 15))
@@ -292,7 +297,6 @@ def test_other_blocks_are_left_to_numpy():
     ones, shift = np.ones((4, 3)), np.zeros(3)
     for values in (ones.astype(np.int32), ones.astype(">f8"), ones[:0], ones[0], ones.tolist()):
         assert compiled.moments(values, shift, "float64") is None
-    assert not compiled.takes_sparse(scipy.sparse.csc_array(ones))
     assert compiled.moments(ones, shift, "exact") is None
     for inexact in (0.5, 256, np.nan):
         assert compiled.moments(ones.astype(np.uint8), shift + inexact, "exact") is None
@@ -320,7 +324,7 @@ def test_apply_matches_numpy_and_writes_nothing_else(dtype):
         matrix, bias = random_map(rng, len(shift), dtype)
         room = np.full((len(values) + 2, len(bias) + 2), 7, dtype)
         out, y = room[1:-1, 1:-1], values - shift
-        assert compiled.applier(matrix, np.dtype(dtype), shift, bias)(values, out)
+        assert compiled.multiplier(affine(matrix, shift, bias), np.dtype(dtype))(values, out)
         size = np.abs(y) @ np.abs(matrix) + np.abs(bias)
         assert_within(out, y @ matrix + bias, 16 * ROUNDOFF[dtype] * size)
         out[...] = 7
@@ -337,7 +341,7 @@ def test_apply_fills_centres_and_measures_as_numpy_does(dtype):
         )
         center_rows, out = bool(rng.integers(2)), np.empty((len(x), len(bias) + 1), dtype)
         steps = {"fill": fill, "metric": metric, "center_rows": center_rows}
-        assert compiled.applier(matrix, dtype, shift, bias, **steps)(values, out)
+        assert compiled.multiplier(affine(matrix, shift, bias, **steps), dtype)(values, out)
         y = np.where(np.isnan(x), fill, x) - shift
         slack = 16 * np.finfo(dtype).eps * (np.abs(y).max() * np.abs(matrix).sum(axis=0) + 4)
         y -= y.mean(axis=1, keepdims=True) * center_rows
@@ -349,7 +353,7 @@ def test_float32_rows_lose_no_digits_to_their_own_levels():
     for values, _, rng in random_blocks(23, 30, [np.float32]):
         (n, d), levels = values.shape, rng.normal(0, 1e5, (len(values), 1))
         x, out = stored_oddly(np.float32(values + levels), rng), np.empty((n, d), np.float32)
-        assert compiled.applier(np.eye(d), np.float32, center_rows=True)(x, out)
+        assert compiled.multiplier(affine(np.eye(d), center_rows=True), np.float32)(x, out)
         y = x - x.mean(axis=1, keepdims=True, dtype=float)
         assert_within(out, y, 4 * ROUNDOFF["float32"] * np.abs(y).max() + 1e-9)
 
@@ -358,7 +362,7 @@ def test_float32_rows_lose_no_digits_to_their_own_levels():
 def test_a_single_step_gives_what_it_gives_among_others(step):
     for complete, shift, rng in random_blocks(24, 30, TYPES[:3]):
         values = with_missing_cells(complete, rng)[0].copy()
-        values[np.isnan(compiled.widened(values))] = 0
+        values[np.isnan(widened(values))] = 0
         given = {step: rng.integers(3, size=len(values)) if step == "weights" else True}
         alone = compiled.moments(values, shift, "float64", **given)
         among = compiled.moments(values, shift, "float64", ranges=True, **given)
@@ -372,12 +376,12 @@ def test_a_matrix_larger_than_the_cache(is_triangular):
     values, matrix = rng.integers(9, size=(203, 790), dtype="u1"), rng.integers(9, size=(790, 790))
     matrix, out = np.triu(matrix) if is_triangular else matrix, np.empty((203, 790), np.float32)
     for n_rows in (203, 194, 1):
-        assert compiled.applier(matrix, np.float32)(values[:n_rows], out[:n_rows])
+        assert compiled.multiplier(affine(matrix), np.float32)(values[:n_rows], out[:n_rows])
         assert (out == values @ matrix.astype(float)).all()
 
 
 def test_apply_notices_overflow():
-    apply = compiled.applier(np.full((3, 2), 1e30), np.float32)
+    apply = compiled.multiplier(affine(np.full((3, 2), 1e30)), np.float32)
     assert not apply(np.full((1, 3), 1e30), np.empty((1, 2), np.float32))
 
 
@@ -392,9 +396,8 @@ def test_codes_match_numpy(dtype):
         y, k = (values - shift).astype(np.float32), len(shift)
         levels = quantise.Levels(0.04, rng.normal(size=k), rng.random(k) + 0.01)
         expected = quantise.encode(y, dtype, levels)
-        n, width = expected.shape
-        room = np.full((n + 1, width + rng.integers(2)), 7, expected.dtype)
-        out = room[:n, :width]
+        room = np.full((len(y) + 2, expected.shape[1]), 7, expected.dtype)
+        out = room[1:-1]
         encode = compiled.encoder(copy_into, levels.grid(dtype), quantise.BITS[dtype], None)
         assert encode(y, out)
         assert (out == expected).all()
@@ -419,13 +422,14 @@ def test_the_dense_normal_product_matches_numpy(dtype):
     for values, shift, rng in random_blocks(13, 60):
         vectors, _ = random_map(rng, len(shift), dtype)
         weights = rng.integers(3, size=len(values)) if rng.integers(2) else None
-        product, y = compiled.normal_product(vectors, shift)(values, weights), values - shift
+        product, _ = CompiledBackend().normal_product(vectors, shift)(values, weights)
+        y = values - shift
         weighted = y.T * (1 if weights is None else weights)
         slack = 32 * ROUNDOFF[dtype] * np.abs(y) @ np.abs(vectors)
         assert_within(product, weighted @ (y @ vectors), np.abs(weighted) @ slack)
 
 
-@pytest.mark.parametrize("backend", [NativeSparseBackend(), SparseBackend()])
+@pytest.mark.parametrize("backend", [SPARSE, SparseBackend()])
 def test_long_columns_of_indicators_are_summed_accurately(backend):
     columns = np.random.default_rng(22).choice(3, 300_000, p=[0.7, 0.2, 0.1])
     rows = scipy.sparse.csr_array(np.eye(3, dtype=np.float32)[columns])
@@ -444,13 +448,35 @@ def test_the_sparse_kernels_match_numpy(dtype):
         s = (values - shift) @ matrix
         slack = 64 * ROUNDOFF[dtype] * ((np.abs(values) + np.abs(shift)) @ np.abs(matrix) + 1)
         out = np.empty(s.shape, dtype)
-        assert compiled.sparse_applier(matrix, np.dtype(dtype), bias - shift @ matrix)(rows, out)
+        assert SPARSE.applier(affine(matrix, shift, bias), np.dtype(dtype))(rows, out)
         assert_within(out, s + bias, slack)
         weights = rng.random((len(s), 1))
-        product, sums = compiled.sparse_normal_product(matrix, shift)(rows, weights[:, 0])
+        product, sums = SPARSE.normal_product(matrix, shift)(rows, weights[:, 0])
         s *= weights
         assert_within(product, values.T @ s, np.abs(values).T @ slack)
         assert_within(sums, s.sum(axis=0), slack.sum(axis=0))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int64, np.float32])
+@pytest.mark.parametrize("n_rows", [0, 1, 6])
+def test_the_sparse_kernels_take_any_sparse_block(n_rows, dtype):
+    values, matrix = np.eye(n_rows, 5, dtype=dtype), np.arange(15.0).reshape(5, 3)
+    mixed = scipy.sparse.csr_array(values)
+    mixed.indices = mixed.indices.astype(np.int64)
+    for rows in (mixed, scipy.sparse.csc_array(values)):
+        out = np.empty((n_rows, 3))
+        assert SPARSE.applier(affine(matrix), np.float64)(rows, out)
+        assert (out == values @ matrix).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_zeros_below_any_diagonal_are_skipped_safely(dtype):
+    rng = np.random.default_rng(25)
+    values = rng.integers(9, size=(11, 600)).astype(dtype)
+    for k, diagonal in (600, 0), (600, -300), (600, 100), (40, 0), (700, 650):
+        matrix, out = np.triu(rng.integers(9, size=(600, k)), diagonal), np.empty((11, k), dtype)
+        assert compiled.multiplier(affine(matrix), dtype)(values, out)
+        assert (out == values @ matrix).all()
 
 
 @pytest.mark.parametrize(
@@ -461,20 +487,20 @@ def test_a_damaged_sparse_block_is_refused(part, place, index):
     rows, matrix = scipy.sparse.csr_array(np.eye(4)), np.ones((4, 2))
     getattr(rows, part)[place] = index
     with pytest.raises(ValueError, match="out of range"):
-        compiled.sparse_normal_product(matrix, np.zeros(4))(rows, None)
+        SPARSE.normal_product(matrix, np.zeros(4))(rows, None)
     with pytest.raises(ValueError, match="out of range"):
-        compiled.sparse_applier(matrix, np.float64)(rows, np.empty((4, 2)))
+        SPARSE.applier(affine(matrix), np.float64)(rows, np.empty((4, 2)))
 
 
 def test_arrays_that_do_not_fit_together_are_refused():
     values, matrix, out = np.ones((5, 4)), np.ones((4, 2)), np.empty((5, 2))
-    apply = compiled.applier(matrix, np.float64)
+    apply = compiled.multiplier(affine(matrix), np.float64)
     with pytest.raises(ValueError, match="size"):
         compiled.moments(values, np.zeros(3), "float64")
     with pytest.raises(ValueError, match="a column for each"):
         apply(values[:, :3], out)
     with pytest.raises(ValueError, match="a column for each"):
-        compiled.sparse_applier(matrix, np.float64)(scipy.sparse.csr_array(np.eye(5)), out)
+        SPARSE.applier(affine(matrix), np.float64)(scipy.sparse.csr_array(np.eye(5)), out)
     with pytest.raises(ValueError, match="matrix of floats"):
         apply(values.astype(">f8"), out)
     for wrong in (out[:4], out[:, :1], out.astype(np.float32), np.asfortranarray(out)):

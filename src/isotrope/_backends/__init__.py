@@ -9,31 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from isotrope._backends.compiled import BFLOAT16, VARIANT, widened
-from isotrope._backends.dense import NUMPY, Array, Backend, Floats
-from isotrope._backends.native import NativeBackend, NativeSparseBackend
+from isotrope._backends.compiled import VARIANT, CompiledBackend, CompiledSparseBackend
+from isotrope._backends.dense import BFLOAT16 as BFLOAT16
+from isotrope._backends.dense import NUMPY
+from isotrope._backends.dense import Array as Array
+from isotrope._backends.dense import Backend as Backend
+from isotrope._backends.dense import Floats as Floats
+from isotrope._backends.dense import widened as widened
 from isotrope._backends.sparse import SparseBackend
-
-__all__ = [
-    "BFLOAT16",
-    "DENSE",
-    "ROUNDOFF_32",
-    "ROUNDOFF_64",
-    "Array",
-    "Backend",
-    "Floats",
-    "backend_of",
-    "is_sparse",
-    "is_tensor",
-    "output_type",
-    "pooled_roundoff",
-    "widened",
-]
 
 ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
 
-DENSE = NativeBackend() if VARIANT else NUMPY
-_SPARSE = NativeSparseBackend() if VARIANT else SparseBackend()
+DENSE = CompiledBackend() if VARIANT else NUMPY
+_SPARSE = CompiledSparseBackend() if VARIANT else SparseBackend()
 
 
 def is_sparse(values: object) -> bool:

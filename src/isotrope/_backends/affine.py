@@ -147,10 +147,7 @@ class Applier:
 
     @np.errstate(all="ignore")
     def __call__(self, values: Array, out: Array) -> bool:
-        if self._fill is not None and not self._backend.all_finite(values):
-            at_rows, at_columns = self._backend.find(values, np.isnan)
-            values = self._backend.with_cells(values, at_rows, at_columns, self._fill[at_columns])
-        z, levels = self._centred(values)
+        z, levels = self._centred(self._backend.filled(values, self._fill))
         if self._metric is not None:
             out, lengths = out[:, :-1], out[:, -1]
             scaled = (z - self._remainder) * self._metric

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from isotrope._backends.affine import Affine, Applier
-from isotrope._backends.compiled import Apply, widened
 from isotrope._base.threads import WIDEST_THREADED, on_one_thread
 
 Array: TypeAlias = NDArray[Any]
@@ -17,10 +16,23 @@ Array: TypeAlias = NDArray[Any]
 against NumPy's interface, and leaves to a `Backend` whatever the three do not share."""
 
 Floats: TypeAlias = NDArray[np.float64]
+Apply = Callable[[Any, Any], bool]
+"""`apply(values, out)` writes the results of a block, and tells whether all are finite."""
+Multiply = Callable[[Any, Floats | None], tuple[Any, Any]]
+
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+"""The bits of bfloat16, which NumPy lacks. Arithmetic on them fails until they are `widened`."""
 
 # The most that one call maps without our threads: by its cost, or else by its rows and values.
 _ONE_THREAD_COST, _FEW_BATCH_ROWS, _FEW_BATCH_VALUES = 1 << 26, 2048, 1 << 22
 _LONG_ROW, _FEW_ROWS = 8192, 64
+
+
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """Return bfloat16 values as float32, and any others as they are."""
+    if values.dtype != BFLOAT16:
+        return values
+    return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
 
 
 class Backend:
@@ -47,7 +59,7 @@ class Backend:
         is_few = n_rows <= min(_FEW_BATCH_ROWS, _FEW_BATCH_VALUES // (affine.n_in + affine.n_out))
         return self if is_few or n_rows * affine.cost <= _ONE_THREAD_COST else None
 
-    def normal_product(self, vectors: Array, shift: Floats) -> Callable[[Array, Any], Any]:
+    def normal_product(self, vectors: Array, shift: Floats) -> Multiply:
         """Return `multiply(values, weights)`, which gives yᵀs for s = w y @ vectors, y = x − shift.
 
         A backend that keeps zeros gives xᵀs instead, and beside it the sums of s, and not None.
@@ -183,8 +195,15 @@ class Backend:
 
     def find(self, values: Array, test: Callable[[Array], Array]) -> tuple[Array, Array]:
         """Return the rows and columns, on the host, of the non-finite cells that pass `test`."""
-        at_rows, at_columns = np.nonzero(test(self.to_numpy(values)))
-        return at_rows, at_columns
+        # np.nonzero is many times slower on a matrix.
+        return np.divmod(np.flatnonzero(test(self.to_numpy(values))), values.shape[1])
+
+    def filled(self, values: Array, fill: Floats | None) -> Array:
+        """Return the values with each column's `fill`, if there is one, in place of NaN."""
+        if fill is None or self.all_finite(values):
+            return values
+        at_rows, at_columns = self.find(values, np.isnan)
+        return self.with_cells(values, at_rows, at_columns, fill[at_columns])
 
     def with_cells(self, values: Array, at_rows: Any, at_columns: Any, cells: Array) -> Array:
         """Return a copy, in the type of `cells`, with cells that `find` found replaced."""
@@ -195,11 +214,7 @@ class Backend:
 
     def column_squares(self, values: Array) -> Floats:
         """Return each column's sum of squares, summed in float64, on the host."""
-        if values.shape[1] > 16:
-            return np.asarray(np.einsum("ij,ij->j", values, values, dtype=np.float64))
-        # NumPy is slow along short rows.
-        columns = values.T.astype(np.float64, order="C")
-        return np.asarray(np.vecdot(columns, columns))
+        return np.asarray(np.einsum("ij,ij->j", values, values, dtype=np.float64))
 
     def flat_view(self, target: Array, dtype: DTypeLike) -> Array | None:
         """Return (m, ...) samples as an (m, d) view that products can write to, if there is one."""

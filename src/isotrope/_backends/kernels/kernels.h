@@ -1,24 +1,20 @@
 /* What module.c hands to the kernels, once it has checked every size. */
-#ifndef ISOTROPE_KERNELS_H
-#define ISOTROPE_KERNELS_H
-
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 
 typedef ptrdiff_t Size;
 typedef enum {
     FLOAT64, FLOAT32, FLOAT16, UINT16, INT16, UINT8, INT8, BFLOAT16, INT32, INT64, UNKNOWN
 } Type;
 typedef enum { IN_FLOAT64, IN_FLOAT32, IN_INT16, EXACTLY } Precision;
-typedef enum { DONE, NOT_FINITE, OUT_OF_RANGE, BAD_INDEX, NO_MEMORY } Status;
+typedef enum { DONE, OUT_OF_RANGE, BAD_INDEX, NO_MEMORY } Status; /* NaN is out of range too */
 
-static inline Size size_of(Type type) {
-    return type == FLOAT64 || type == INT64   ? 8
-           : type == FLOAT32 || type == INT32 ? 4
-           : type == UINT8 || type == INT8    ? 1
-                                              : 2;
-}
+static const Size SIZE_OF[] = {8, 4, 2, 2, 2, 1, 1, 2, 4, 8, 1}; /* for each Type */
+
 static inline Size least(Size a, Size b) { return a < b ? a : b; }
 static inline Size most(Size a, Size b) { return a > b ? a : b; }
 static inline Size round_up(Size count, Size unit) { return (count + unit - 1) / unit * unit; }
@@ -26,7 +22,7 @@ static inline Size round_up(Size count, Size unit) { return (count + unit - 1) /
 /* Every vector's number of lanes divides this, so arrays padded to it hold whole vectors. */
 enum { PADDING = 16, CACHE_LINE = 64 };
 
-static inline char *cache_line_from(char *start) { return start + -(uintptr_t)start % CACHE_LINE; }
+static inline void *cache_line_from(void *at) { return (char *)at + -(uintptr_t)at % CACHE_LINE; }
 
 /* Strides are in bytes, of either sign, and nothing need be aligned. */
 typedef struct {
@@ -34,6 +30,10 @@ typedef struct {
     Type type;
     Size rows, columns, row_stride, column_stride;
 } Block;
+
+static inline char *cell_at(const Block *block, Size row, Size column) {
+    return block->cells + row * block->row_stride + column * block->column_stride;
+}
 
 typedef struct {
     const char *data, *indices, *starts;
@@ -46,52 +46,47 @@ typedef struct {
 typedef struct {
     const double *shift, *fill; /* padded; `fill` may be NULL, and skips the cell where it is NaN */
     const double *weights;      /* or NULL */
-    bool center_rows;
+    int center_rows;
+    const float *split_shift; /* for a Map: padded, rounded to float32; then what that left out */
 } Preprocess;
 
-/* The rows of `statistics`. ROW_MEANS holds just two numbers: their sum and sum of squares. */
+/* The rows of `statistics`: the results that compiled.py describes, and then working room.
+ * ROW_MEANS holds just two numbers: their sum and sum of squares. */
 enum {
-    SUMS, SQUARES, LOWEST, HIGHEST, LARGEST_STEP, STEPS, EXPONENTS, NONZERO, MISSING, OBSERVED,
-    ROW_MEANS, STATISTICS
+    SUMS, SQUARES, LOWEST, HIGHEST, OBSERVED, LARGEST_STEP, STEPS, EXPONENTS, NONZERO, MISSING,
+    ROW_MEANS, SHIFT, FILL, PANEL_SQUARES, PANEL_STEPS, STATISTICS
 };
 
 typedef struct {
     Block values;
     Preprocess preprocess;
-    Precision precision;
-    bool ranges, exponents;
-    uint64_t seed;
+    int precision, ranges, exponents;
+    unsigned long long seed;
     double *statistics; /* STATISTICS x padded columns */
-    double *product;    /* room for padded x padded; ends as columns x columns */
+    double *product;    /* padded x padded zeros, or NULL; ends as columns x columns */
 } Moments;
 
-/* How a matrix is packed. A strip is one vector wide, and all is padded with zeros. */
-typedef enum {
-    IN_STRIPS, /* strips x inputs x lanes */
-    BY_OUTPUT, /* padded outputs x padded inputs, for few outputs */
-    BY_INPUT   /* inputs x (strips * lanes), for sparse rows */
-} Layout;
-
-/* s = y @ matrix + bias. With a metric, one more output follows: ‖y ∘ metric‖². */
+/* s = y @ matrix + bias. With a metric, one more output follows: ‖y ∘ metric‖².
+ * The matrix is strips x padded inputs x `strip_width`, with zeros as padding. A strip holds a
+ * vector of outputs; or one output, if they are few; or all of them, for sparse rows. */
 typedef struct {
     const struct Variant *variant;
     Type type;
-    Layout layout;
-    Size inputs, outputs;
+    bool is_sparse;
+    Size inputs, outputs, strip_width;
+    Size bandwidth; /* further than this below its diagonal, the matrix holds only zeros */
     Preprocess preprocess;
     void *matrix, *bias, *metric;
-    float *split_shift; /* padded, rounded to float32; and then what that left out */
-    Size *depths; /* after this many inputs, a strip and all before it hold only zeros */
 } Map;
 
 /* The steps of quantise.py, for float32 rows that are padded with any values. */
 typedef struct {
     float *values;
-    Size columns;
+    Size rows, columns;
     double zero;       /* rows get unit length, or become zeros if no larger than this; or -1 */
     const float *grid; /* the padded starts of integers, and then their steps */
     int bits;
-    Block out;
+    char *out; /* contiguous */
 } Encoding;
 
 /* Each pair of functions computes in FLOAT64 and in FLOAT32, and is indexed by that type. */
@@ -100,19 +95,8 @@ typedef struct Variant {
     Size vector_bytes;
     Status (*moments)(const Moments *);
     Status (*encode)(const Encoding *);
-    void (*pack[2])(const Block *matrix, const Map *);
-    Status (*apply[2])(const Block *, const Map *, const Block *out);
-    Status (*normal_product[2])(const Block *, const Map *, double *product);
+    Status (*dense[2])(const Block *, const Map *, const Block *out, double *product);
     Status (*sparse[2])(const SparseBlock *, const Map *, const Block *out, void *product);
 } Variant;
 
-#if defined(__x86_64__)
-#define HAS_X86
-extern const Variant avx2, avx512;
-#endif
-#if defined(__aarch64__) || defined(EMULATE_NEON)
-#define HAS_NEON
-extern const Variant neon;
-#endif
-
-#endif
+extern const Variant avx2, avx512, neon;

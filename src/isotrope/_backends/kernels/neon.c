@@ -1,18 +1,16 @@
 /* The kernels for NEON: 32 registers of 16 bytes. EMULATE_NEON builds them anywhere, for tests. */
 #include "kernels.h"
 
-#ifdef HAS_NEON
+#if defined(__aarch64__) || defined(EMULATE_NEON)
 #ifdef EMULATE_NEON
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/arm/neon.h>
 #else
 #include <arm_neon.h>
 #endif
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define VARIANT neon
+#define NAME "neon"
 #define VECTOR_BYTES 16
 #define TILE_ROWS 4
 #include "vectors.h"
@@ -41,7 +39,6 @@ INLINE Doubles higher(Doubles a, Doubles b) {
 INLINE Floats higher_32(Floats a, Floats b) {
     return (Floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
 }
-INLINE Doubles root(Doubles a) { return (Doubles){sqrt(a[0]), sqrt(a[1])}; }
 INLINE double total(Doubles a) { return a[0] + a[1]; }
 INLINE void zip(Doubles *to, Doubles a, Doubles b) {
     to[0] = (Doubles){a[0], b[0]};
@@ -66,12 +63,6 @@ INLINE void store_float16(char *to, Floats a) {
     float16x4_t halves = vcvt_f16_f32((float32x4_t)a);
     memcpy(to, &halves, sizeof halves);
 }
-INLINE void store_int8(char *to, Bits a) {
-    uint16x4_t shorts = vmovn_u32((uint32x4_t)a);
-    uint8x8_t bytes = vmovn_u16(vcombine_u16(shorts, shorts));
-    memcpy(to, &bytes, FLOATS);
-}
-#define store_part store_in_pieces
 
 #include "variant.h"
 #endif

@@ -28,7 +28,7 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
                                    double *totals, Vector *product, uint16_t *terms, Size strip,
                                    int vectors) {
     enum { AHEAD = 12 };
-    size_t strips = round_up(map->outputs, LANES) / LANES, columns = values.columns;
+    size_t strips = round_up(map->outputs, LANES) / LANES, columns = map->inputs;
     const Vector *matrix = (const Vector *)map->matrix + strip;
     Bits faults = {0};
     for (Size row = 0; row < values.rows; row++) {
@@ -80,47 +80,38 @@ INLINE Status NAMED(sparse_strips)(SparseBlock values, const Map *map, const Blo
             }
         }
     }
-    return any(faults) ? NOT_FINITE : DONE;
+    return any(faults) ? OUT_OF_RANGE : DONE;
 }
 
-/* Write s to `out`, or else Σ w valuesᵀ s to the zeros of `result`, and Σ w s to one more row. */
+/* Write s to `out`, or else Σ w valuesᵀ s to zeros in `product`, and Σ w s to one more row. */
 static Status NAMED(sparse)(const SparseBlock *values, const Map *map, const Block *out,
-                            void *result) {
-    Size strips = round_up(map->outputs, LANES) / LANES, rows = values->columns + 1;
-    Vector *product = result;
-    double *totals = result;
+                            void *product) {
+    Size width = map->strip_width, rows = map->inputs + 1;
+    double *totals = product;
     uint16_t *terms = NULL;
-    if (result && sizeof(Number) == 4) {
+    if (product && sizeof(Number) == 4) {
         /* Only the pages of frequent columns are ever touched. */
-        if (!(terms = malloc(2 * rows + CACHE_LINE + rows * strips * 2 * VECTOR_BYTES)))
+        if (!(terms = malloc(2 * rows + CACHE_LINE + rows * width * sizeof(double))))
             return NO_MEMORY;
         memset(terms, 0, 2 * rows);
-        totals = (double *)cache_line_from((char *)(terms + rows));
-        memset(totals + values->columns * strips * LANES, 0, strips * LANES * sizeof(double));
-        terms[values->columns] = NAMED(FIRST_SUM);
+        totals = cache_line_from(terms + rows);
+        memset(totals + map->inputs * width, 0, width * sizeof(double));
+        terms[map->inputs] = NAMED(FIRST_SUM);
     }
     Status worst = DONE;
     /* With the usual types as constants, the loops do not ask for them at every entry. */
     SparseBlock usual = *values;
     usual.index_type = INT32, usual.type = sizeof(Number) == 4 ? FLOAT32 : FLOAT64;
-    int is_usual = values->index_type == usual.index_type && values->type == usual.type;
-#define STRIPS(vectors)                                                                            \
-    (is_usual ? NAMED(sparse_strips)(usual, map, out, totals, product, terms, strip, vectors)      \
-              : NAMED(sparse_strips)(*values, map, out, totals, product, terms, strip, vectors))
-    for (Size strip = 0, vectors; strip < strips; strip += vectors) {
-        vectors = strips - strip >= 8 ? 8 : least(4, strips - strip);
-        Status status = vectors == 8   ? STRIPS(8)
-                        : vectors == 4 ? STRIPS(4)
-                        : vectors == 3 ? STRIPS(3)
-                        : vectors == 2 ? STRIPS(2)
-                                       : STRIPS(1);
-        if (status > worst) worst = status;
+    bool is_usual = values->index_type == usual.index_type && values->type == usual.type;
+#define STRIPS(values)                                                                             \
+    UP_TO_4_OR_8(vectors, NAMED(sparse_strips), values, map, out, totals, product, terms, strip)
+    for (Size strip = 0, strips = width / LANES, vectors; strip < strips; strip += vectors) {
+        vectors = strips - strip >= ROW_VECTORS ? ROW_VECTORS : least(4, strips - strip);
+        worst = most(worst, is_usual ? STRIPS(usual) : STRIPS(*values));
     }
-#undef STRIPS
     for (Size row = 0; terms && row < rows; row++) {
         if (terms[row] < NAMED(FIRST_SUM)) continue;
-        for (Size i = row * strips * LANES; i < (row + 1) * strips * LANES; i++)
-            ((Number *)result)[i] += totals[i];
+        for (Size i = row * width; i < (row + 1) * width; i++) ((Number *)product)[i] += totals[i];
     }
     free(terms);
     return worst;

@@ -5,30 +5,25 @@
  */
 #include "panel.h"
 
+#define Vector NAMED(Vector)
+#define LANES (VECTOR_BYTES / (int)sizeof(Number))
+
 #define NAMED(name) name##_16
 #define Number int32_t /* the int16 of two successive rows */
-#define Vector Ints
-#define LANES FLOATS
 #include "tile.h"
 #undef NAMED
 #undef Number
-#undef Vector
 
 #define NAMED(name) name##_32
 #define Number float
-#define Vector Floats
 #include "tile.h"
 #include "maps.h"
 #include "sparse.h"
 #undef NAMED
 #undef Number
-#undef Vector
-#undef LANES
 
 #define NAMED(name) name##_64
 #define Number double
-#define Vector Doubles
-#define LANES DOUBLES
 #include "tile.h"
 #include "maps.h"
 #include "sparse.h"
@@ -36,15 +31,6 @@
 #include "encode.h"
 #include "moments.h"
 
-#define QUOTED(name) #name
-#define TEXT(name) QUOTED(name)
 const Variant VARIANT = {
-    .name = TEXT(VARIANT),
-    .vector_bytes = VECTOR_BYTES,
-    .moments = moments,
-    .encode = encode,
-    .pack = {pack_64, pack_32},
-    .apply = {apply_64, apply_32},
-    .normal_product = {normal_product_64, normal_product_32},
-    .sparse = {sparse_64, sparse_32},
+    NAME, VECTOR_BYTES, moments, encode, {dense_64, dense_32}, {sparse_64, sparse_32},
 };
