@@ -225,3 +225,15 @@ def test_a_dropped_row_is_missing_as_a_whole(options, method):
     is_missing = np.isnan(getattr(isotrope.fit(X, missing="drop", **options), method)(X))
     assert is_missing[0].all()
     assert not is_missing[1:].any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("options", [{}, {"whiten": "pca"}, {"rotate": "random"}])
+def test_a_sparse_row_at_the_mean_has_no_direction(dtype, options):
+    rng = np.random.default_rng(0)
+    rows = (rng.random((200, 30)) * (rng.random((200, 30)) < 0.4)).astype(dtype)
+    model = isotrope.fit(rows, 9, missing="mean", normalize=True, **options)
+    rows[0], rows[1], rows[2] = np.nan, model.mean, model.mean + 1e-4 * model.components[0]
+    outputs = model.transform(sparse.csr_array(rows))
+    assert not outputs[:2].any()
+    assert_allclose(outputs, model.transform(rows), atol=1e-3)

@@ -144,7 +144,8 @@ class Map:
             if self.source_codes:
                 apply = quantise.with_decoding(apply, *self.source_codes)
             elif self.normalize or self.codes:
-                zero = affine.output_at_shift(working) if self.normalize else None
+                is_folded = backend.keeps_zeros
+                zero = affine.output_at_shift(working, is_folded) if self.normalize else None
                 apply = quantise.with_steps(apply, backend, working, affine.n_out, zero, self.codes)
             self._made[backend, working] = apply
         return apply

@@ -77,11 +77,16 @@ class Affine:
         bias = self.linear(moved) + (0 if self.bias is None else self.bias)
         return replace(self, shift=shift, bias=bias)
 
-    def output_at_shift(self, given: DTypeLike) -> float:
+    def output_at_shift(self, given: DTypeLike, is_folded: bool = False) -> float:
         """Bound the outputs of the row nearest to the shift in a type, which count as zeros."""
         with np.errstate(all="ignore"):
             bias = self.rounded_for(given).bias
-        return 0.0 if bias is None else 1.001 * float(np.nan_to_num(abs(bias).max(), posinf=0))
+            bound = 0.0 if bias is None else 1.001 * abs(bias)
+            if is_folded and self.shift is not None and self.factors:
+                # That row's product then cancels against the bias, but for float64's rounding.
+                terms = reduce(np.matmul, map(np.abs, self.factors), abs(self.shift))
+                bound += np.finfo(np.float64).eps * (4 + self.n_in**0.5) * terms
+        return float(np.nan_to_num(np.max(bound), posinf=0))
 
     def folded(self, outputs: Array) -> tuple[Floats, Floats]:
         """Return W and b such that these outputs of a map from samples are x @ W + b."""

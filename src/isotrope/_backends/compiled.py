@@ -87,7 +87,6 @@ class Sweep(NamedTuple):
     Each column has one step for each panel of 512 rows.
     """
 
-    finite: bool  #: always, because other values give no sweep
     product: Floats  #: Σ w y yᵀ, or nothing if it was not asked for
     sums: Floats  #: Σ w y
     squares: Floats  #: Σ w y²
@@ -142,7 +141,7 @@ def moments(
     square = np.empty((0, 0)) if room is None else room.ravel()[: d * d].reshape(d, d)
     row_means = statistics[_ROW_MEANS, :2].tolist()
     n_filled = 0 if fill is None else int(statistics[_MISSING, :d].sum())
-    return Sweep._make((True, square, *statistics[:_MISSING, :d], *row_means, n_filled))
+    return Sweep._make((square, *statistics[:_MISSING, :d], *row_means, n_filled))
 
 
 def observed(values: Any, shift: Floats, weights: Floats | None = None) -> Sweep | None:

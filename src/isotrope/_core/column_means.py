@@ -85,8 +85,6 @@ def _observe(values: Any, weights: Floats | None) -> Floats | None:
         # Sums about one of the values lose nothing to a large offset.
         shift = np.nan_to_num(np.fmax.reduce(backend.to_numpy(values[:16]), dtype=np.float64))
         if (found := compiled.observed(values, shift, weights)) is not None:
-            if not found.finite:
-                return None
             weight, sums, low, high = found.weights, found.sums, found.lowest, found.highest
         else:
             shifted = backend.to_numpy(backend.shifted(values, shift))

@@ -146,7 +146,7 @@ def _by_kernel(
         seed=how.seed,
         product=how.form == "product",
     )
-    if swept is None or not swept.finite:
+    if swept is None:
         return None
     varies = swept.squares > _TINY_SQUARES[8]
     if values.itemsize == 8 and np.count_nonzero(varies) < len(varies):
