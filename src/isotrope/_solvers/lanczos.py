@@ -147,9 +147,9 @@ class _Space:
     """An orthonormal basis as rows, its image, and the operator projected onto it."""
 
     def __init__(self, size: int, most: int, rng: np.random.Generator) -> None:
-        # The system supplies pages only as they are written, so unused room costs nothing.
-        self._room, self._rng = np.empty((2, most, size)), rng
-        self._basis, self._image = self._room[:, :0]
+        self._most, self._rng = most, rng
+        self._room = np.empty((2, 0, size))
+        self._basis, self._image = self._room
         self._projected = np.empty((0, 0))
         self._probed = np.empty((0, size))
 
@@ -182,6 +182,12 @@ class _Space:
     def extend(self, rows: Floats, image: Floats) -> None:
         old, new = self.dimension, self.dimension + len(rows)
         self._probed = self._probed if old else image
+        # The room grows as needed, because Windows charges for memory that is never written.
+        if new > self._room.shape[1]:
+            length = min(max(2 * new, 48 * len(rows)), max(self._most, new))
+            room = np.empty((2, length, rows.shape[1]))
+            room[:, :old] = self._room[:, :old]
+            self._room = room
         self._room[0, old:new], self._room[1, old:new] = rows, image
         self._basis, self._image = self._room[:, :new]
         projected = np.empty((self.dimension, self.dimension))
