@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.cli.running import run
+from tests.cli.running import refusal, run
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
 
@@ -126,3 +126,15 @@ def test_a_terminal_shows_progress_and_ctrl_c_stops_the_work(many_rows):
         job.send_signal(signal.SIGINT)
         job.stdout.read()
     assert job.returncode == 130
+
+
+def test_a_line_without_a_command_is_refused():
+    assert "Missing command" in refusal("--")
+
+
+@pytest.mark.parametrize("command", ["inverse", "impute", "outliers"])
+def test_the_name_of_a_table_to_write_is_checked_before_the_data_are_read(rng, command):
+    np.save("x.npy", rng.random((20, 4)))
+    run("fit x.npy -o m")
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-8])
+    assert "how to write out.xyz" in refusal(f"{command} m cut.npy -o out.xyz")

@@ -145,11 +145,19 @@ def _print_notes(context: click.Context) -> None:
     warnings.showwarning = show
 
 
+def _show_version(context: click.Context, _option: object, is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        from isotrope._backends.compiled import VARIANT
+
+        click.echo(f"isotrope {metadata.version('isotrope')}\nkernels: {VARIANT or 'none'}")
+        context.exit()
+
+
 @click.group(
     "isotrope",
     cls=_Commands,
-    invoke_without_command=True,
-    no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
@@ -158,17 +166,16 @@ Examples:
 
 Run isotrope COMMAND --help for a command's options.""",
 )
-@click.option("--version", is_flag=True, help="Show the version and the compiled kernels in use.")
+@click.option(
+    "--version",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and the compiled kernels in use.",
+)
 @click.pass_context
-def main(context: click.Context, version: bool) -> None:
+def main(context: click.Context) -> None:
     """PCA and whitening for embeddings, images and tables, from files to files."""
-    if version:
-        from importlib import metadata
-
-        from isotrope._backends.compiled import VARIANT
-
-        click.echo(f"isotrope {metadata.version('isotrope')}\nkernels: {VARIANT or 'none'}")
-        context.exit()
     context.with_resource(showing_progress(sys.stderr is not None and sys.stderr.isatty()))
     _print_notes(context)
     if threading.current_thread() is threading.main_thread():

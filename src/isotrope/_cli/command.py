@@ -94,6 +94,7 @@ class Output(Location):
     def check(self, output: Path, inputs: list[Any]) -> None:
         """Refuse an output that cannot be written, is an input, or holds another kind of thing."""
         from isotrope._io.target import refuse_overwrite
+        from isotrope._io.write import output_suffix
 
         if output == STANDARD_STREAM and not self.stream:
             raise IsotropeError("This command cannot write to standard output.", "Name a file.")
@@ -102,6 +103,8 @@ class Output(Location):
             return
         if self.kind is not None and not output.is_dir():
             check_replaceable(output, self.kind)
+        if self.stream and not self.dir_okay:  # It can only be a table.
+            output_suffix(output)
         if isinstance(output, Url):
             output.check_writable()
             return
