@@ -24,7 +24,7 @@ from isotrope._core.rows import FEATURES_ONLY, Block, Rows, rows_per_block
 from isotrope._core.scan import scan
 from isotrope._core.scatter import Scatter
 from isotrope._core.spectrum import Spectrum
-from isotrope._core.standardise import column_variances
+from isotrope._core.standardise import column_variances, mean_row
 from isotrope._io.matching import matched
 
 # With fewer features, chance alone makes two covariances alike or unlike.
@@ -118,8 +118,7 @@ def _complete(model: Model, source: Rows) -> Rows:
 
 def _scaled_mean(model: Model) -> Floats:
     """Return the mean of z over the model's own rows."""
-    means = model.spectrum.stats.column_means
-    return np.asarray((means - model.options.center_rows * means.mean() - model.mean) / model.scale)
+    return (mean_row(model.spectrum.stats, model.options) - model.mean) / model.scale
 
 
 def _scaled_moments(model: Model, rows: Rows) -> tuple[int, Floats, Floats, Floats]:

@@ -19,6 +19,7 @@ from isotrope._backends import ROUNDOFF_32, ROUNDOFF_64, Floats
 from isotrope._base.plan import PROMISE
 from isotrope._base.threads import cached_property
 from isotrope._core.spectrum import Q_LEVELS, Spectrum
+from isotrope._core.standardise import mean_row
 
 # The simulation is too small to see rarer rows, so rarer limits are scaled as this one is.
 _RAREST = 1e-3
@@ -61,7 +62,7 @@ class _Limits:
         # The mean row along each axis, which is 0 in a centred model.
         self._offsets = np.zeros(k + len(self._rest))
         if not options.center:
-            mean = stats.column_means - options.center_rows * stats.column_means.mean()
+            mean = mean_row(stats, options)
             axes = model.spectrum.axes[: len(self._offsets)]
             self._offsets[: len(axes)] = axes @ (mean / stats.scale) / math.sqrt(unbiased)
 

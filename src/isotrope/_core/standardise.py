@@ -243,11 +243,16 @@ def _are_normalised_embeddings(scatter: Scatter) -> bool:
     return bool(is_spread and is_indicator.mean() < 0.5)
 
 
+def mean_row(stats: Statistics, options: Options) -> Floats:
+    """Return the mean of the rows after any removal of their own means, and before centring."""
+    return stats.column_means - options.center_rows * float(stats.column_means.mean())
+
+
 def column_variances(stats: Statistics, options: Options) -> Floats:
     """Return the diagonal of Σ, which without centring holds mean squares."""
     spread = stats.std
     if not options.center:
-        means = stats.column_means - options.center_rows * stats.column_means.mean()
+        means = mean_row(stats, options)
         dof = stats.n_samples - options.ddof
         spread = np.hypot(spread, means * math.sqrt(stats.n_samples / dof))
     return (spread / stats.scale) ** 2

@@ -21,6 +21,7 @@ from isotrope._base.options import Options
 from isotrope._core.components import count_occupied
 from isotrope._core.quantise import Levels
 from isotrope._core.spectrum import Spectrum, with_empty
+from isotrope._core.standardise import mean_row
 
 _BUDGET, _FOLDING_BUDGET = 1e-4, 1e-5
 
@@ -111,8 +112,7 @@ class Projection:
     def output_moments(self) -> tuple[Floats, Floats]:
         """Return the mean and the standard deviation of each output, over the fitted rows."""
         stats, options = self.spectrum.stats, self.options
-        centre = stats.column_means
-        z = (centre - options.center_rows * centre.mean() - self.mean) / stats.scale
+        z = (mean_row(stats, options) - self.mean) / stats.scale
         means, squares = self.axes @ z * self.gains, np.zeros(len(self.gains))
         # Without centring, a variance is a difference, which the errors must not bring to 0.
         values = self.spectrum.eigenvalues + (0 if options.center else self.spectrum.errors)
