@@ -127,4 +127,9 @@ def runs_one_way(rows: Any) -> Any:
 
 def are_years(values: Any) -> bool:
     """Whether all the values are whole numbers that could be years."""
-    return bool(((values >= 1800) & (values <= 2100) & (values % 1 == 0)).all())
+    return are_whole_within(values, 1800, 2100)
+
+
+def are_whole_within(values: Any, low: int, high: int) -> bool:
+    """Whether all the values are whole numbers from `low` to `high`."""
+    return bool(((values >= low) & (values <= high) & (values == np.round(values))).all())

@@ -12,7 +12,7 @@ import numpy as np
 from isotrope._base.errors import IsotropeError
 from isotrope._base.layout import align, loosely, name_finder
 from isotrope._base.wording import quoted
-from isotrope._io.tables.doubts import are_years, runs_one_way
+from isotrope._io.tables.doubts import are_whole_within, are_years, runs_one_way
 
 _LABEL = re.compile(
     # Row names as R, pandas and spreadsheets write them.
@@ -208,7 +208,7 @@ def _date_parts(columns: Sequence[Any]) -> int:
         if len(columns) < count or len({len(part) for part in columns[:count]}) > 1:
             break
         parts = [columns[index] for index in order]
-        if not all(map(_within, parts, (1800, 1, 1), (2100, 12, 31))):
+        if not all(map(are_whole_within, parts, (1800, 1, 1), (2100, 12, 31))):
             continue
         dates = np.polyval(parts, 100)
         repeats = len(np.unique(parts[0])) < len(dates) / 2
@@ -219,11 +219,7 @@ def _date_parts(columns: Sequence[Any]) -> int:
 
 def _months(values: Any) -> Any:
     """Return the months since year 0 of dates such as 201912 or 20191231, or else None."""
-    if values[0] > 1e6 and _within(values % 100, 1, 31):
+    if values[0] > 1e6 and are_whole_within(values % 100, 1, 31):
         values = values // 100
     years, months = np.divmod(values, 100)
-    return 12 * years + months if are_years(years) and _within(months, 1, 12) else None
-
-
-def _within(values: Any, low: int, high: int) -> bool:
-    return bool(((values >= low) & (values <= high) & (values == np.round(values))).all())
+    return 12 * years + months if are_years(years) and are_whole_within(months, 1, 12) else None
