@@ -53,7 +53,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
         outer = gradients[0].movedim(ctx.axis, -1).reshape(-1, ctx.mapping.affine.n_out)
-        with without_autocast(outer.device), full_precision:
+        with without_autocast(outer.device), full_precision():
             inner = _transposed(ctx.mapping, outer).reshape(ctx.is_missing.shape)
         return inner.masked_fill(ctx.is_missing, 0).movedim(-1, ctx.axis), None, None
 

@@ -79,7 +79,7 @@ class TorchBackend(Backend):
     @contextmanager
     def arithmetic(self) -> Iterator[None]:
         try:
-            with super().arithmetic(), without_autocast(self.device), full_precision:
+            with super().arithmetic(), without_autocast(self.device), full_precision():
                 yield
         except torch.cuda.OutOfMemoryError as error:
             raise IsotropeError(
@@ -285,5 +285,9 @@ def _highest_precision() -> Iterator[None]:
 
 
 # Unlike autocast, TF32 and bfloat16 products are set for the whole process.
-full_precision = SharedSetting(lambda _: _highest_precision())
-"""The context in which float32 products use all of float32's digits."""
+_PRECISION = SharedSetting(lambda _: _highest_precision())
+
+
+def full_precision() -> AbstractContextManager[None]:
+    """Return the context in which float32 products use all of float32's digits."""
+    return _PRECISION.at_most(1)

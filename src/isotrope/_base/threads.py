@@ -52,7 +52,6 @@ class SharedSetting:
     """A setting of the whole process, where the lowest request holds until the last user leaves.
 
     `change(level)` is a context with the setting at that level. What it yields is `replaced`.
-    A plain `with` asks for level 1.
     """
 
     def __init__(self, change: Callable[[int], AbstractContextManager[Any]]) -> None:
@@ -72,12 +71,6 @@ class SharedSetting:
             yield
         finally:
             self._edit(list.remove, request)
-
-    def __enter__(self) -> None:
-        self._edit(list.append, (threading.get_ident(), 1))
-
-    def __exit__(self, *_: object) -> None:
-        self._edit(list.remove, (threading.get_ident(), 1))
 
     def _edit(self, edit: Callable[..., None], request: tuple[int, int]) -> None:
         with self.lock:

@@ -24,7 +24,7 @@ def operator(
     def exact(first: torch.Tensor, *others: Any) -> Any:
         if _is_default_precision(first):  # Switching would add a tenth to a small layer's time.
             return function(first, *others)
-        with without_autocast(first.device), full_precision:
+        with without_autocast(first.device), full_precision():
             return function(first, *others)
 
     opaque = torch.library.custom_op(f"isotrope::{function.__name__}", exact, mutates_args=())
