@@ -85,16 +85,20 @@ class Location(click.Path):
 
 
 class Output(Location):
-    """A place for a `kind` of file. `stream` allows "-", and `folder` an existing folder."""
+    """A place for a `kind` of file. `stream` allows "-", and `folder` an existing folder.
 
-    def __init__(self, kind: Kind | None, *, stream: bool = False, folder: bool = False) -> None:
+    A `table` must have a suffix that says how to write its rows.
+    """
+
+    def __init__(
+        self, kind: Kind | None, *, stream: bool = False, folder: bool = False, table: bool = False
+    ) -> None:
         super().__init__(dir_okay=folder, readable=False, allow_dash=True, path_type=Path)
-        self.kind, self.stream = kind, stream
+        self.kind, self.stream, self.table = kind, stream, table
 
     def check(self, output: Path, inputs: list[Any]) -> None:
         """Refuse an output that cannot be written, is an input, or holds another kind of thing."""
         from isotrope._io.target import refuse_overwrite
-        from isotrope._io.write import output_suffix
 
         if output == STANDARD_STREAM and not self.stream:
             raise IsotropeError("This command cannot write to standard output.", "Name a file.")
@@ -103,7 +107,9 @@ class Output(Location):
             return
         if self.kind is not None and not output.is_dir():
             check_replaceable(output, self.kind)
-        if self.stream and not self.dir_okay:  # It can only be a table.
+        if self.table:
+            from isotrope._io.write import output_suffix
+
             output_suffix(output)
         if isinstance(output, Url):
             output.check_writable()

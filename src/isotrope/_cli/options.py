@@ -10,7 +10,7 @@ from isotrope._base.options import DTYPES, MISSING, parse_memory
 from isotrope._cli.command import Location, Output, option, together
 
 POSITIVE = click.IntRange(min=1)
-TABLE = Output("data", stream=True)
+TABLE = Output("data", stream=True, table=True)
 TABLE_HELP = 'A .parquet, .npy, .csv or .tsv file, or "-" for CSV on standard output.'
 
 
